@@ -1,0 +1,32 @@
+/*
+ * A thread with all signals blocked and a small stack that is unmapped at the join, so that a
+ * daemon which has gone idle holds nothing of its busy hour. All zeros is a thread never started.
+ */
+#pragma once
+
+#include "base/macro.h"
+
+#include <pthread.h>
+
+#define THREAD_STACK_BYTES (512 * KIB)
+
+struct thread {
+    pthread_t id;
+    void *stack;
+    bool started;
+};
+
+/* `name` has at most 15 characters. */
+MUST_CHECK int thread_start(struct thread *thread, const char *name, void *(*run)(void *),
+                            void *context);
+/* Does nothing if the thread is not started. */
+void thread_join(struct thread *thread);
+
+static inline void mutex_unlockp(pthread_mutex_t **mutex) {
+    pthread_mutex_unlock(*mutex);
+}
+
+/* Holds a mutex until the end of the enclosing block. */
+#define LOCK_SCOPE(mutex)  \
+    CLEANUP(mutex_unlockp) \
+    __attribute__((unused)) pthread_mutex_t *held_ = (pthread_mutex_lock(mutex), (mutex))

@@ -1,0 +1,4 @@
+daemon_sources = []
+daemon_dependencies = [engine, proto]
+
+subdir('naming')

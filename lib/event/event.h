@@ -1,0 +1,72 @@
+/* Event names in perf's syntax, and the attrs that they stand for. Safe from any thread. */
+#pragma once
+
+#include "base/arena.h"
+#include "base/array.h"
+#include "base/error.h"
+#include "base/snapshot.h"
+#include "lib/topology/cpus.h"
+
+#include <linux/perf_event.h>
+
+#define EVENTS_MAX 512 /* in one session, after globs are expanded */
+
+enum event_class {
+    EVENT_SOFTWARE,
+    EVENT_HARDWARE, /* on a core PMU: generic, cache, raw, vendor or sysfs */
+    EVENT_TRACEPOINT,
+    EVENT_BREAKPOINT,
+    EVENT_UNCORE,    /* belongs to no task; opened on its PMU's cpumask */
+    EVENT_OTHER_PMU, /* follows tasks but is no core PMU, as msr; may refuse every exclude bit */
+};
+
+/* The event on one PMU. Hybrid CPUs and uncore prefixes give an event several parts. */
+struct event_part {
+    struct perf_event_attr attr; /* what to count, and in which modes; nothing about how */
+    const char *pmu;             /* or NULL */
+    const struct cpus *cpus;     /* where it can be opened; NULL for anywhere */
+};
+
+struct event {
+    const char *name; /* as written, or as a glob expanded, with its group's modifiers */
+    enum event_class class;
+    int32_t group;          /* equal and adjacent within a {group}; -1 outside any */
+    bool modes_given;       /* u, k or h was written, so nothing is left open to narrow */
+    bool narrowed;          /* by event_narrow */
+    uint64_t period;        /* from period=; or 0 */
+    uint64_t frequency;     /* from freq=; or 0 */
+    double scale;           /* 1 unless sysfs gives one */
+    const char *unit;       /* or NULL */
+    bool per_package;       /* the parts' cpus already hold one CPU a package */
+    bool snapshot;          /* its value is a level, not a running total */
+    const char *tracepoint; /* "subsystem/name"; or NULL */
+    struct event_part *parts;
+    size_t part_count; /* 0: a valid name that this machine has no PMU for */
+};
+
+/* All zeros is an empty list. */
+struct event_list {
+    ARRAY(struct event) events;
+    struct arena arena;
+};
+
+enum event_parse_flags {
+    EVENT_PARSE_FOREIGN = 1,        /* also accept vendor events of CPUs other than this one */
+    EVENT_PARSE_NO_TRACEPOINTS = 2, /* refuse them, naming the right, without looking in tracefs */
+};
+
+/* Appends the events of one comma-separated list. An unknown name's error suggests near ones. */
+MUST_CHECK int event_list_parse(struct event_list *list, const char *text, const char *sysfs,
+                                unsigned flags, struct error *error);
+void event_list_deinit(struct event_list *list);
+/* Keeps an event to user mode, and renames it to say so. */
+MUST_CHECK int event_narrow(struct event_list *list, struct event *event);
+
+void event_list_save(const struct event_list *list, struct snapshot *out);
+MUST_CHECK int event_list_restore(struct event_list *list, struct snapshot_reader *in);
+
+static inline bool event_is_clock(const struct event *event) {
+    return event->class == EVENT_SOFTWARE &&
+           (event->parts[0].attr.config == PERF_COUNT_SW_CPU_CLOCK ||
+            event->parts[0].attr.config == PERF_COUNT_SW_TASK_CLOCK);
+}

@@ -1,0 +1,42 @@
+/*
+ * All that the engine needs privilege for. The engine only declares these: the daemon links the
+ * ones that ask its opener, and tests link their own. They block, and are safe from any thread.
+ * Each returns a close-on-exec fd that the caller owns, or a negative errno.
+ */
+#pragma once
+
+#include <linux/perf_event.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct perf_request {
+    struct perf_event_attr attr;
+    int32_t pid; /* -1 for a whole CPU or a cgroup; 0 for a task of the daemon's that never exits */
+    int32_t cpu;
+    int32_t leader; /* how many requests back this one's group leader is; 0 for none */
+    int32_t result; /* out: the fd, or a negative errno; -ECANCELED if its leader failed */
+};
+
+#define PERF_GROUP_MAX 64
+
+/* Opens each in order, in the cgroup if `cgroup_fd` is not -1. On failure no fd is left open. */
+int privileged_perf_open(struct perf_request *requests, size_t count, int cgroup_fd);
+
+enum proc_file {
+    PROC_DIRECTORY, /* the task's own directory: an identity that a reused pid does not share */
+    PROC_STATUS,
+    PROC_STAT,
+    PROC_MAPS,
+    PROC_TASKS, /* the directory task/ */
+    PROC_PID_NAMESPACE,
+    PROC_USER_NAMESPACE,
+    PROC_ROOT, /* O_PATH */
+    PROC_EXE,  /* O_PATH */
+    PROC_ALL,  /* /proc itself, for listing; the task is ignored */
+    PROC_FILE_COUNT,
+};
+
+int privileged_proc_open(int32_t tid, enum proc_file file);
+
+/* A file or directory below tracefs's events/, "." for that itself. -ENODEV without tracefs. */
+int privileged_tracefs_open(const char *path);

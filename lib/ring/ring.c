@@ -1,0 +1,68 @@
+#include "lib/ring/ring.h"
+
+#include <string.h>
+#include <sys/mman.h>
+
+static uint64_t page_bytes(void) {
+    return (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+uint64_t ring_size_for(uint64_t bytes) {
+    uint64_t size = page_bytes();
+
+    while (size < bytes && size < GIB)
+        size *= 2;
+    return size;
+}
+
+int ring_init(struct ring *ring, int fd, uint64_t size, struct meter *meter, struct error *error) {
+    CLEANUP(charge_deinit) struct charge charge = {.meter = meter};
+    int r = charge_set(&charge, page_bytes() + size, error);
+
+    if (r < 0)
+        return r;
+
+    void *memory = mmap(NULL, page_bytes() + size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+    if (memory == MAP_FAILED && errno == EPERM)
+        return error_set(error, ERROR_OUT_OF_RESOURCES,
+                         "Ask for smaller rings, or run the daemon with CAP_IPC_LOCK.",
+                         "The kernel will not lock more ring memory for the daemon.");
+    if (memory == MAP_FAILED)
+        return error_from_errno(error, negative_errno(), "map a ring buffer");
+    *ring = (struct ring){
+        .page = memory,
+        .data = (uint8_t *)memory + page_bytes(),
+        .size = size,
+        .tail = ((struct perf_event_mmap_page *)memory)->data_tail,
+        .charge = charge,
+    };
+    charge.amount = 0;
+    return 0;
+}
+
+void ring_deinit(struct ring *ring) {
+    if (ring->page)
+        munmap(ring->page, page_bytes() + ring->size);
+    charge_deinit(&ring->charge);
+    *ring = (struct ring){0};
+}
+
+const struct perf_event_header *ring_record(const struct ring *ring, uint64_t position,
+                                            uint64_t head, void *scratch) {
+    uint64_t at = position & (ring->size - 1);
+    const struct perf_event_header *header = (const void *)(ring->data + at);
+
+    /* Records are multiples of 8 bytes, so a header itself never wraps. */
+    if (head - position < sizeof(*header) || at % 8 || header->size < sizeof(*header) ||
+        header->size % 8 || header->size > MIN(head - position, ring->size))
+        return NULL;
+    if (at + header->size <= ring->size)
+        return header;
+
+    size_t first = ring->size - at;
+
+    memcpy(scratch, header, first);
+    memcpy((uint8_t *)scratch + first, ring->data, header->size - first);
+    return scratch;
+}

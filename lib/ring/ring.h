@@ -1,0 +1,45 @@
+/*
+ * The reading side of a perf ring buffer. One thread reads a ring at a time.
+ *
+ * Positions are byte counts that never wrap. Records between the tail and the head stay in place
+ * until ring_release moves the tail past them.
+ */
+#pragma once
+
+#include "base/meter.h"
+
+#include <linux/perf_event.h>
+
+#define RING_RECORD_MAX 65536
+
+struct ring {
+    struct perf_event_mmap_page *page; /* NULL when not mapped */
+    uint8_t *data;
+    uint64_t size; /* 0, or a power of two */
+    uint64_t tail;
+    struct charge charge;
+};
+
+/* `bytes` rounded up to a size that a ring can have. */
+uint64_t ring_size_for(uint64_t bytes);
+/* Maps the ring of event `fd`, which stays the caller's, and charges its memory to `meter`. */
+MUST_CHECK int ring_init(struct ring *ring, int fd, uint64_t size, struct meter *meter,
+                         struct error *error);
+/* Takes all zeros. */
+void ring_deinit(struct ring *ring);
+
+static inline uint64_t ring_head(const struct ring *ring) {
+    return __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE);
+}
+
+static inline void ring_release(struct ring *ring, uint64_t position) {
+    ring->tail = position;
+    __atomic_store_n(&ring->page->data_tail, position, __ATOMIC_RELEASE);
+}
+
+/*
+ * The record at `position`: in place, or joined in `scratch` (RING_RECORD_MAX bytes, aligned to 8)
+ * if it wraps. NULL if what lies before `head` is not a whole record.
+ */
+const struct perf_event_header *ring_record(const struct ring *ring, uint64_t position,
+                                            uint64_t head, void *scratch);

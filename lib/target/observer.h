@@ -1,0 +1,49 @@
+/*
+ * Someone who looks at processes: which of them they can see, by which numbers, and which the
+ * kernel would let them inspect. Immutable and counted, so safe from any thread. Calls read /proc.
+ */
+#pragma once
+
+#include "base/meter.h"
+#include "base/snapshot.h"
+
+#include <sys/types.h>
+
+struct namespace_id {
+    uint64_t device, inode;
+};
+
+struct observer {
+    _Atomic unsigned references;
+    uid_t uid;
+    gid_t gid;
+    uint64_t capabilities;
+    bool confined;      /* in a pid or user namespace other than the daemon's */
+    unsigned pid_level; /* of its pid namespace, below the daemon's */
+    struct namespace_id pid_namespace, user_namespace;
+    int pid_namespace_fd, user_namespace_fd; /* held when confined, so that the ids stay theirs */
+    struct charge fd_charge;
+};
+
+/* Describes process `pid`, which must still have these ids. `pidfd` pins it, or is -1. */
+MUST_CHECK int observer_new(int32_t pid, int pidfd, uid_t uid, gid_t gid, struct meter *fds,
+                            struct observer **observer);
+struct observer *observer_ref(struct observer *observer);
+void observer_unref(struct observer *observer);
+/* Whether the two see the same processes, with the same standing. */
+bool observer_equal(const struct observer *a, const struct observer *b);
+void observer_save(const struct observer *observer, struct snapshot *out);
+MUST_CHECK int observer_restore(struct snapshot_reader *in, struct meter *fds,
+                                struct observer **observer);
+
+/* The daemon's number for the observer's task `number`, or -ESRCH. */
+int32_t observer_import_pid(const struct observer *observer, int32_t number);
+/* The observer's number for a task; 0 if it is gone or out of sight. Free when pid_level is 0. */
+int32_t observer_export_pid(const struct observer *observer, int32_t tid);
+
+/*
+ * 0 if the observer may watch this task now, -ESRCH if it is gone, -EACCES if not. With
+ * `any_process` it need only be within the observer's namespaces. A zombie is judged by its ids.
+ */
+MUST_CHECK int observer_check(const struct observer *observer, int32_t tid, bool any_process,
+                              struct error *error);

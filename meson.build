@@ -1,0 +1,35 @@
+project(
+  'kperfd',
+  'c',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>= 1.0.0',
+  default_options: ['c_std=gnu11', 'warning_level=2', 'werror=true', 'buildtype=debugoptimized', 'b_pie=true'],
+)
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DKPERF_VERSION="@0@"'.format(meson.project_version()),
+  '-Wconversion',
+  '-Wshadow',
+  '-Wformat=2',
+  '-Wno-format-nonliteral',
+  '-Wmissing-prototypes',
+  '-Wvla',
+  language: 'c',
+)
+
+root_include = include_directories('.')
+threads = dependency('threads')
+
+subdir('base')
+subdir('proto')
+subdir('lib')
+subdir('client')
+subdir('daemon')
+subdir('systemd')
+subdir('docs')
+if get_option('tests')
+  subdir('tests')
+endif

@@ -1,0 +1,1 @@
+proto = declare_dependency(include_directories: include_directories('include'), dependencies: base)
