@@ -1,1 +1,3 @@
+subdir('tools')
+subdir('workloads')
 subdir('unit')

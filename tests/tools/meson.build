@@ -1,0 +1,12 @@
+# Programs that the end-to-end tests drive. They are not under test, so they are never sanitized.
+unsanitized = ['-fno-sanitize=all']
+
+# Each is NAME.c, with the dependencies that it needs.
+test_tools = {
+  'as-user': [dependency('libseccomp')],
+  'peer': [],
+}
+
+foreach name, needs : test_tools
+  executable(name, name + '.c', dependencies: needs, c_args: unsanitized, link_args: unsanitized)
+endforeach

@@ -1,0 +1,23 @@
+# Programs to be measured. They are never sanitized, as that would change their known answers.
+# A row may set 'sources' (else NAME.c), 'c_args' (else frame pointers), 'link_args',
+# 'dependencies', 'pie' and 'type' ('shared_module' gives libNAME.so).
+frame_pointers = ['-O2', '-fno-omit-frame-pointer', '-fno-optimize-sibling-calls']
+frame_pointers += cc.get_supported_arguments('-mno-omit-leaf-frame-pointer')
+
+workloads = {
+  'known': {},
+}
+
+foreach name, row : workloads
+  type = row.get('type', 'executable')
+  build_target(
+    name,
+    row.get('sources', [name + '.c']),
+    target_type: type,
+    c_args: row.get('c_args', frame_pointers) + unsanitized,
+    link_args: row.get('link_args', []) + unsanitized,
+    include_directories: root_include,
+    dependencies: [threads] + row.get('dependencies', []),
+    kwargs: type == 'executable' ? {'pie': row.get('pie', true)} : {},
+  )
+endforeach
