@@ -38,8 +38,8 @@ MUST_CHECK int array_grow(void *items, size_t *capacity, size_t wanted, size_t i
     (free((array)->items), (array)->items = NULL, (void)((array)->count = (array)->capacity = 0))
 
 /* `item` points at each item in turn. The array must not grow meanwhile. */
-#define ARRAY_FOREACH(item, array)                         \
-    for (__typeof__((array)->items) item = (array)->items; \
+#define ARRAY_FOREACH(item, array)                           \
+    for (__typeof__(*(array)->items) *item = (array)->items; \
          item && item < (array)->items + (array)->count; item++)
 
 /* For CLEANUP on an array whose items own nothing. */

@@ -2,3 +2,4 @@ daemon_sources = []
 daemon_dependencies = [engine, proto]
 
 subdir('naming')
+subdir('policy')

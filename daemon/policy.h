@@ -50,6 +50,8 @@ const char *quota_name(enum quota quota);
  */
 MUST_CHECK int policy_load(const char *path, struct policy **policy, struct error *error);
 void policy_free(struct policy *policy);
+/* Each section that has no effect, such as an unknown user's: worth logging. NULL past the last. */
+const char *policy_warning(const struct policy *policy, size_t index);
 
 /* `groups` holds the primary group too. Never blocks. */
 struct grant policy_grant(const struct policy *policy, uid_t uid, const gid_t *groups,

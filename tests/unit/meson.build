@@ -3,6 +3,8 @@ check = dependency('check')
 # Each suite is NAME.c, with the sources and dependencies that it needs besides.
 unit_suites = {
   'base': {},
+  'policy': {'sources': policy_sources, 'dependencies': [inih]},
+  'sandbox': {'sources': sandbox_sources, 'dependencies': [libseccomp]},
 }
 
 foreach name, extra : unit_suites

@@ -1,0 +1,112 @@
+#include "daemon/sandbox.h"
+
+#include "base/thread.h"
+#include "tests/unit/suite.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#define SERVER (1 << SANDBOX_SERVER)
+#define OPENER (1 << SANDBOX_OPENER)
+#define SYMBOLIZER (1 << SANDBOX_SYMBOLIZER)
+#define NOBODY 0
+
+/* Each has an argument that the kernel rejects, so that a call which gets through does nothing. */
+static const struct probe {
+    const char *name;
+    int allowed;
+    long call;
+    long arguments[4];
+} probes[] = {
+    {"read", SERVER | OPENER | SYMBOLIZER, SYS_read, {-1}},
+    {"perf_event_open", OPENER, SYS_perf_event_open, {0}},
+    {"open to read", SERVER | OPENER, SYS_openat, {-1, 0, O_RDONLY}},
+    {"open to write", NOBODY, SYS_openat, {-1, 0, O_WRONLY}},
+    {"create", NOBODY, SYS_openat, {-1, 0, O_CREAT}},
+    {"Unix socket", SERVER, SYS_socket, {AF_UNIX, -1}},
+    {"network socket", NOBODY, SYS_socket, {AF_INET, -1}},
+    {"connect", SERVER, SYS_connect, {-1}},
+    {"thread", SERVER | OPENER, SYS_clone, {CLONE_THREAD}},
+    {"process", OPENER, SYS_clone, {CLONE_SIGHAND}},
+    {"namespace", NOBODY, SYS_clone, {CLONE_NEWUSER | CLONE_THREAD}},
+    {"unshare", NOBODY, SYS_unshare, {CLONE_NEWNS | CLONE_PTRACE}},
+    {"clone3", NOBODY, SYS_clone3, {0}},
+    {"exec", NOBODY, SYS_execve, {0}},
+    {"ptrace", NOBODY, SYS_ptrace, {-1, -1}},
+    {"read memory", NOBODY, SYS_process_vm_readv, {-1}},
+    {"kill", NOBODY, SYS_kill, {INT32_MAX, 0}},
+    {"mount", NOBODY, SYS_mount, {0}},
+    {"bpf", NOBODY, SYS_bpf, {-1}},
+    {"terminal ioctl", NOBODY, SYS_ioctl, {-1, TIOCSTI}},
+    {"new code", SERVER, SYS_mprotect, {1, 1, PROT_EXEC}},
+    {"another's limits", NOBODY, SYS_prlimit64, {-1}},
+};
+
+static int enter(enum sandbox_role role) {
+    return (role == SANDBOX_SYMBOLIZER ? sandbox_enter(SANDBOX_OPENER) : 0) ?: sandbox_enter(role);
+}
+
+static int exit_status(pid_t child) {
+    int status;
+
+    ck_assert_int_eq(waitpid(child, &status, 0), child);
+    ck_assert_msg(WIFEXITED(status), "killed by signal %d", WTERMSIG(status));
+    return WEXITSTATUS(status);
+}
+
+START_TEST(each_role_can_make_only_its_own_calls) {
+    const struct probe *probe = &probes[_i];
+    const long *with = probe->arguments;
+
+    for (enum sandbox_role role = SANDBOX_SERVER; role <= SANDBOX_SYMBOLIZER; role++) {
+        pid_t child = fork();
+
+        if (child == 0) {
+            if (enter(role) < 0)
+                _exit(2);
+            _exit(syscall(probe->call, with[0], with[1], with[2], with[3], 0, 0) >= 0 ||
+                  errno != ENOSYS);
+        }
+
+        int allowed = exit_status(child);
+
+        ck_assert_msg(allowed == (probe->allowed >> role & 1), "%s as role %d gave %d", probe->name,
+                      role, allowed);
+    }
+}
+
+static void *try_exec_when_told(void *pipe_fds) {
+    char byte;
+
+    _exit(read(*(int *)pipe_fds, &byte, 1) != 1 || syscall(SYS_execve, 0, 0, 0) >= 0 ||
+          errno != ENOSYS);
+}
+
+START_TEST(a_thread_that_was_already_running_is_confined_too) {
+    pid_t child = fork();
+
+    if (child == 0) {
+        struct thread thread = {0};
+        int fds[2];
+
+        if (pipe(fds) == 0 && thread_start(&thread, "early", try_exec_when_told, fds) == 0 &&
+            enter(SANDBOX_SERVER) == 0 && write(fds[1], "", 1) == 1)
+            thread_join(&thread);
+        _exit(2);
+    }
+    ck_assert_int_eq(exit_status(child), 0);
+}
+
+void add_tests(TCase *tests) {
+    tcase_add_test(tests, a_thread_that_was_already_running_is_confined_too);
+    if (SANITIZED)
+        puts("SKIP each_role_can_make_only_its_own_calls: sanitizers need a looser filter");
+    else
+        tcase_add_loop_test(tests, each_role_can_make_only_its_own_calls, 0, COUNT_OF(probes));
+}
