@@ -3,6 +3,7 @@
 engine_sources = []
 engine_dependencies = [base]
 
+subdir('kernel')
 subdir('topology')
 subdir('event')
 subdir('target')

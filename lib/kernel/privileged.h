@@ -23,7 +23,6 @@ struct perf_request {
 int privileged_perf_open(struct perf_request *requests, size_t count, int cgroup_fd);
 
 enum proc_file {
-    PROC_DIRECTORY, /* the task's own directory: an identity that a reused pid does not share */
     PROC_STATUS,
     PROC_STAT,
     PROC_MAPS,

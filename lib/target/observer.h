@@ -25,13 +25,13 @@ struct observer {
     struct charge fd_charge;
 };
 
-/* Describes process `pid`, which must still have these ids. `pidfd` pins it, or is -1. */
+/* Describes process `pid`. `pidfd` pins it; if that is -1, the process must still have `uid`. */
 MUST_CHECK int observer_new(int32_t pid, int pidfd, uid_t uid, gid_t gid, struct meter *fds,
                             struct observer **observer);
 struct observer *observer_ref(struct observer *observer);
 void observer_unref(struct observer *observer);
-/* Whether the two see the same processes, with the same standing. */
-bool observer_equal(const struct observer *a, const struct observer *b);
+/* Whether the two are in the same namespaces. */
+bool observer_same_view(const struct observer *a, const struct observer *b);
 void observer_save(const struct observer *observer, struct snapshot *out);
 MUST_CHECK int observer_restore(struct snapshot_reader *in, struct meter *fds,
                                 struct observer **observer);
@@ -41,6 +41,8 @@ int32_t observer_import_pid(const struct observer *observer, int32_t number);
 /* The observer's number for a task; 0 if it is gone or out of sight. Free when pid_level is 0. */
 int32_t observer_export_pid(const struct observer *observer, int32_t tid);
 
+/* One system call that is true only of a process that is still the observer's own and dumpable. */
+bool observer_still_owns(const struct observer *observer, int32_t pid);
 /*
  * 0 if the observer may watch this task now, -ESRCH if it is gone, -EACCES if not. With
  * `any_process` it need only be within the observer's namespaces. A zombie is judged by its ids.

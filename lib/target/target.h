@@ -32,6 +32,7 @@ struct target_task {
 struct target_cgroup {
     char *name;
     int fd;
+    uint64_t inode;
 };
 
 struct target {
@@ -41,13 +42,20 @@ struct target {
     struct cpus cpus; /* those asked for, else all that are present; some may be offline */
     bool cpus_given;
     struct observer *observer; /* borrowed */
-    bool any_process;          /* the observer may watch processes that are not its own */
+    _Atomic bool any_process;  /* the observer may watch processes that are not its own */
+    bool
+        awaits_exec; /* its tasks are about to exec, and their earlier children are no part of it */
 };
 
 void target_deinit(struct target *target);
 /* Adds a process or a thread by its number in the observer's namespace, and checks access. */
 MUST_CHECK int target_add_task(struct target *target, int32_t number, bool thread,
                                struct error *error);
+/* Adds the cgroups that match a glob, or the cgroup of a systemd unit. */
+MUST_CHECK int target_add_cgroups(struct target *target, const char *pattern, struct error *error);
+MUST_CHECK int target_add_unit(struct target *target, const char *unit, struct error *error);
+/* Whether the two are the same tasks, the same cgroups in the same order, or both the system. */
+bool target_same(const struct target *a, const struct target *b);
 void target_save(const struct target *target, struct snapshot *out);
 MUST_CHECK int target_restore(struct target *target, struct snapshot_reader *in);
 
@@ -66,8 +74,9 @@ struct probe {
     int32_t cpu;                 /* -1: wherever a task runs */
     int32_t leader;              /* how many probes back its group's leader is; 0 for none */
     bool own_thread_only;        /* not inherited */
-    const char *name;            /* for messages */
-    const char *filter;          /* a tracepoint filter; or NULL */
+    bool migrates;      /* the kernel moves it off a CPU that goes offline, as with uncore units */
+    const char *name;   /* for messages */
+    const char *filter; /* a tracepoint filter; or NULL */
 };
 
 struct site {
@@ -80,7 +89,8 @@ struct site {
 struct attachment {
     ARRAY(struct probe) probes;
     ARRAY(struct site) sites;
-    bool assured; /* every thread has each probe exactly once; if not, a note says so */
+    bool assured;      /* every thread has each probe exactly once; if not, a note says so */
+    bool has_left_out; /* some descendants are not the observer's to watch; a note says so */
     struct charge fd_charge;
     struct arena arena;
 };

@@ -1,0 +1,24 @@
+/* Lists, again and again, the threads that a target has just now, its descendants' included. */
+#pragma once
+
+#include "base/table.h"
+#include "lib/target/proc.h"
+#include "lib/target/target.h"
+
+struct census_thread {
+    int32_t pid, tid;
+    bool named; /* its process, or it, is one that the target names */
+};
+
+/* Set `target` and zero the rest. */
+struct census {
+    const struct target *target;
+    ARRAY(struct census_thread) threads;
+    struct pid_list processes; /* those taken whole, parents before their children */
+    struct table parents;      /* by pid, plus 1; read once for each process on the host */
+    struct table left_out;     /* pids to pass over, with their descendants */
+};
+
+void census_deinit(struct census *census);
+/* Replaces `threads` and `processes`. Tasks that have exited are simply absent. */
+MUST_CHECK int census_take(struct census *census);

@@ -1,0 +1,118 @@
+#include "lib/target/site.h"
+
+#include "lib/kernel/privileged.h"
+
+#include <stdio.h>
+#include <sys/ioctl.h>
+
+#define REBUILDS_MAX 20
+
+int event_open(const struct perf_event_attr *attr, int32_t tid, int cpu) {
+    struct perf_request request = {.attr = *attr, .pid = tid, .cpu = cpu};
+    int r = privileged_perf_open(&request, 1, -1);
+
+    return r < 0 ? r : request.result;
+}
+
+void probes_close(int *fds, size_t count) {
+    /* Members first: closing a leader makes the kernel regroup them. */
+    while (count--)
+        closep(&fds[count]);
+}
+
+size_t probes_group_size(const struct probe *probes, size_t count, size_t leader) {
+    size_t size = 1;
+
+    while (leader + size < count && probes[leader + size].leader)
+        size++;
+    return size;
+}
+
+static bool leads_group(const struct probe *probes, size_t count, size_t i) {
+    return !probes[i].leader && i + 1 < count && probes[i + 1].leader;
+}
+
+static bool cpu_is_offline(int cpu) {
+    char path[64];
+
+    snprintf(path, sizeof(path), SYSFS_ROOT "/devices/system/cpu/cpu%d/topology", cpu);
+    return cpu >= 0 && access(path, F_OK) < 0;
+}
+
+/* 0 if the failure only leaves a hole; -ECHILD if a fork may have broken the group. */
+static int probe_judge(const struct probe *probe, int r, struct error *error) {
+    if (r == -ECANCELED || (open_errno_is_unsupported(r) && cpu_is_offline(probe->cpu)))
+        return 0;
+    if (r == -ESRCH)
+        return r;
+    if (probe->leader && (r == -EINVAL || r == -ECHILD))
+        return -ECHILD;
+    return open_errno_explain(r, probe->name ?: "dummy", error);
+}
+
+/* Filters, checks and enables what has just been opened. */
+static int probe_arm(const struct probe *probes, size_t count, size_t i, int fd,
+                     struct error *error) {
+    uint64_t values[3 + 3 * PERF_GROUP_MAX];
+
+    if (probes[i].filter && ioctl(fd, PERF_EVENT_IOC_SET_FILTER, probes[i].filter) < 0)
+        return error_set(error, ERROR_INVALID_ARGUMENT,
+                         "Compare the tracepoint's own fields, as in 'fd == 1 && count > 100'.",
+                         "The kernel does not accept the filter '%s' for '%s'.", probes[i].filter,
+                         probes[i].name);
+    if (leads_group(probes, count, i) && read(fd, values, sizeof(values)) < 0 && errno == ECHILD)
+        return -ECHILD;
+    return 0;
+}
+
+static int probes_open_once(const struct probe *probes, size_t count, struct perf_request *requests,
+                            int cgroup_fd, int *fds, size_t *culprit, struct error *error) {
+    int r = privileged_perf_open(requests, count, cgroup_fd);
+
+    if (r < 0)
+        return r;
+    for (size_t i = 0; i < count; i++)
+        fds[i] = MAX(requests[i].result, -1);
+    for (size_t i = 0; i < count && r == 0; i++) {
+        *culprit = i;
+        r = fds[i] < 0 ? probe_judge(&probes[i], requests[i].result, error)
+                       : probe_arm(probes, count, i, fds[i], error);
+    }
+    for (size_t i = 0; i < count && r == 0; i++)
+        if (fds[i] >= 0 && requests[i].attr.disabled && !probes[i].attr.disabled &&
+            ioctl(fds[i], PERF_EVENT_IOC_ENABLE, 0) < 0)
+            r = negative_errno();
+    if (r < 0)
+        probes_close(fds, count);
+    return r;
+}
+
+int probes_open(const struct probe *probes, size_t count, int32_t tid, int cgroup_fd, int *fds,
+                struct error *error) {
+    CLEANUP(freep) struct perf_request *requests = calloc(count + 1, sizeof(*requests));
+    size_t culprit = 0;
+
+    memset(fds, -1, count * sizeof(*fds));
+    if (!requests)
+        return -ENOMEM;
+    for (size_t i = 0; i < count; i++) {
+        requests[i] =
+            (struct perf_request){probes[i].attr, tid, probes[i].cpu, probes[i].leader, -1};
+        requests[i].attr.size = sizeof(requests[i].attr);
+        requests[i].attr.inherit = tid >= 0 && !probes[i].own_thread_only;
+        /* Nothing may count before its group is whole and its filter is set. */
+        if (leads_group(probes, count, i) || (probes[i].filter && !probes[i].leader))
+            requests[i].attr.disabled = 1;
+    }
+    for (unsigned tries = tid < 0 ? 1 : REBUILDS_MAX; tries; tries--) {
+        int r = probes_open_once(probes, count, requests, cgroup_fd, fds, &culprit, error);
+
+        if (r != -ECHILD)
+            return r;
+    }
+    return error_set(error, ERROR_UNSUPPORTED,
+                     "Split the group, or leave out the braces to let its events take turns.",
+                     "The group can never be scheduled: with '%s' it needs more counters than the "
+                     "PMU has, or spans two PMUs.",
+                     probes[culprit].name);
+}

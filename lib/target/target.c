@@ -1,0 +1,191 @@
+#include "lib/target/target.h"
+
+#include "lib/target/proc.h"
+
+#define LIST_YOURS "Check the number with ps; in a container, use the container's own pids."
+
+void target_deinit(struct target *target) {
+    ARRAY_FOREACH (cgroup, &target->cgroups) {
+        free(cgroup->name);
+        closep(&cgroup->fd);
+    }
+    array_deinit(&target->cgroups);
+    array_deinit(&target->tasks);
+}
+
+static int task_identify(const struct target *target, int32_t number, bool thread,
+                         struct target_task *task, struct error *error) {
+    int32_t tid = observer_import_pid(target->observer, number);
+    struct proc_status status;
+    struct proc_stat stat;
+
+    if (tid < 0)
+        return tid;
+
+    int r = proc_read_stat(tid, &stat);
+    if (r < 0)
+        return r;
+    r = observer_check(target->observer, tid, target->any_process, error);
+    if (r < 0)
+        return r;
+    r = proc_read_status(tid, &status);
+    if (r < 0)
+        return r;
+    if (!thread && status.pid != tid)
+        return error_set(error, ERROR_NO_SUCH_PROCESS,
+                         "Name the process, or ask for the thread with -t.",
+                         "%d is a thread of process %d.", number,
+                         observer_export_pid(target->observer, status.pid));
+    *task = (struct target_task){status.pid, thread ? tid : 0, stat.start_time};
+    return 0;
+}
+
+static bool has_task(const struct target *target, const struct target_task *wanted) {
+    ARRAY_FOREACH (task, &target->tasks)
+        if (task->pid == wanted->pid && task->tid == wanted->tid &&
+            task->start_time == wanted->start_time)
+            return true;
+    return false;
+}
+
+int target_add_task(struct target *target, int32_t number, bool thread, struct error *error) {
+    const char *noun = thread ? "thread" : "process";
+    struct target_task task = {0};
+
+    if (number <= 0)
+        return error_set(error, ERROR_NO_SUCH_PROCESS, LIST_YOURS,
+                         "%d cannot be the number of a %s.", number, noun);
+
+    int r = task_identify(target, number, thread, &task, error);
+
+    if (r == -ESRCH && error->kind == ERROR_NONE)
+        return error_set(error, ERROR_NO_SUCH_PROCESS, LIST_YOURS, "There is no %s %d.", noun,
+                         number);
+    if (r < 0)
+        return r;
+    return has_task(target, &task) ? 0 : array_push(&target->tasks, task);
+}
+
+bool target_same(const struct target *a, const struct target *b) {
+    if (a->kind != b->kind || a->tasks.count != b->tasks.count ||
+        a->cgroups.count != b->cgroups.count)
+        return false;
+    ARRAY_FOREACH (task, &a->tasks)
+        if (!has_task(b, task))
+            return false;
+    for (size_t i = 0; i < a->cgroups.count; i++)
+        if (a->cgroups.items[i].inode != b->cgroups.items[i].inode)
+            return false;
+    return true;
+}
+
+void target_save(const struct target *target, struct snapshot *out) {
+    CLEANUP(buffer_deinit) struct buffer cpus = {0};
+
+    cpus_format(&target->cpus, &cpus);
+    buffer_string(&out->bytes, buffer_cstring(&cpus));
+    out->bytes.failed |= cpus.failed;
+    buffer_varint(&out->bytes, target->kind);
+    buffer_varint(&out->bytes, target->cpus_given);
+    buffer_varint(&out->bytes, target->any_process);
+    buffer_varint(&out->bytes, target->awaits_exec);
+    buffer_varint(&out->bytes, target->tasks.count);
+    ARRAY_FOREACH (task, &target->tasks) {
+        buffer_varint(&out->bytes, (uint32_t)task->pid);
+        buffer_varint(&out->bytes, (uint32_t)task->tid);
+        buffer_varint(&out->bytes, task->start_time);
+    }
+    buffer_varint(&out->bytes, target->cgroups.count);
+    ARRAY_FOREACH (cgroup, &target->cgroups) {
+        buffer_string(&out->bytes, cgroup->name);
+        buffer_varint(&out->bytes, cgroup->inode);
+        snapshot_put_fd(out, cgroup->fd);
+    }
+}
+
+int target_restore(struct target *target, struct snapshot_reader *in) {
+    struct cursor *bytes = &in->bytes;
+
+    if (cpus_parse(cursor_string(bytes) ?: "?", &target->cpus) < 0)
+        return -EBADMSG;
+    target->kind = (enum target_kind)cursor_varint(bytes);
+    target->cpus_given = cursor_varint(bytes);
+    target->any_process = cursor_varint(bytes);
+    target->awaits_exec = cursor_varint(bytes);
+    for (uint64_t left = cursor_varint(bytes); left && !bytes->failed; left--) {
+        struct target_task task;
+
+        task.pid = (int32_t)cursor_varint(bytes);
+        task.tid = (int32_t)cursor_varint(bytes);
+        task.start_time = cursor_varint(bytes);
+        if (array_push(&target->tasks, task) < 0)
+            return -ENOMEM;
+    }
+    for (uint64_t left = cursor_varint(bytes); left && !bytes->failed; left--) {
+        if (array_push(&target->cgroups, (struct target_cgroup){.fd = -1}) < 0)
+            return -ENOMEM;
+
+        struct target_cgroup *cgroup = &target->cgroups.items[target->cgroups.count - 1];
+
+        cgroup->name = strdup(cursor_string(bytes) ?: "");
+        cgroup->inode = cursor_varint(bytes);
+        cgroup->fd = snapshot_take_fd(in);
+        if (!cgroup->name)
+            return -ENOMEM;
+    }
+    return bytes->failed ? -EBADMSG : 0;
+}
+
+int target_try(const struct target *target, const struct perf_event_attr *attr, int cpu) {
+    /* For tasks, one of the daemon's own stands in: it cannot exit, and needs no checking. */
+    struct perf_request request = {
+        .attr = *attr, .pid = target->kind == TARGET_TASKS ? 0 : -1, .cpu = cpu};
+
+    request.attr.size = sizeof(request.attr);
+    request.attr.disabled = 1;
+    request.attr.enable_on_exec = 0;
+
+    int r = privileged_perf_open(&request, 1,
+                                 target->kind == TARGET_CGROUPS ? target->cgroups.items[0].fd : -1);
+
+    if (r < 0)
+        return r;
+    r = MIN(request.result, 0);
+    closep(&request.result);
+    return r;
+}
+
+bool open_errno_is_unsupported(int r) {
+    return r == -ENOENT || r == -EOPNOTSUPP || r == -ENODEV || r == -EINVAL || r == -ENXIO ||
+           r == -ENOSYS;
+}
+
+int open_errno_explain(int r, const char *name, struct error *error) {
+    if (open_errno_is_unsupported(r))
+        return error_set(error, ERROR_UNSUPPORTED,
+                         "Check its terms and modifiers; 'kperfctl events' lists what works here.",
+                         "The kernel does not accept the event '%s' here (%s).", name,
+                         strerrordesc_np(-r));
+    switch (r) {
+    case -EACCES:
+    case -EPERM:
+        return error_set(
+            error, ERROR_PERMISSION_DENIED,
+            "Have the daemon run as the system service; 'kperfctl doctor' says what it can do now.",
+            "The kernel does not let the daemon open the event '%s'.", name);
+    case -ENOSPC:
+        return error_set(error, ERROR_BUSY, "Use fewer breakpoints at once: most CPUs have four.",
+                         "No hardware slot is free for the event '%s'.", name);
+    case -EBUSY:
+        return error_set(error, ERROR_BUSY,
+                         "Try again when the other user of that PMU has finished.",
+                         "The PMU of the event '%s' is in exclusive use.", name);
+    case -E2BIG:
+        return error_set(error, ERROR_UNSUPPORTED, "Leave out the option, or use a newer kernel.",
+                         "This kernel is too old for what the event '%s' asks.", name);
+    case -ESRCH:
+        return error_set(error, ERROR_NO_SUCH_PROCESS, LIST_YOURS, "The target has exited.");
+    default:
+        return error_from_errno(error, r, "open an event");
+    }
+}
