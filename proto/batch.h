@@ -79,6 +79,6 @@ void batch_add_spe(struct batch *batch, const struct kperf_spe *spe);
 
 /* An upper bound on the size of the message so far, to be kept under PROTO_REPLY_MAX. */
 size_t batch_size(const struct batch *batch);
-/* Appends the whole Varlink reply to `out`. */
+/* Appends the whole Varlink reply to `out`, and empties the batch for its next use. */
 MUST_CHECK int batch_finish(struct batch *batch, const struct batch_envelope *envelope,
                             struct buffer *out);

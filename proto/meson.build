@@ -1,1 +1,27 @@
-proto = declare_dependency(include_directories: include_directories('include'), dependencies: base)
+json_c = dependency('json-c', version: '>= 0.15')
+proto_include = include_directories('include')
+proto_sources = files(
+  'batch.c',
+  'call.c',
+  'columns.c',
+  'decode.c',
+  'decoder.c',
+  'describe.c',
+  'inbox.c',
+  'interface.c',
+  'pack.c',
+  'reply.c',
+  'schema.c',
+  'text.c',
+  'types.c',
+  'unbatch.c',
+)
+proto_lib = static_library(
+  'proto',
+  proto_sources,
+  include_directories: proto_include,
+  dependencies: [base, json_c],
+  gnu_symbol_visibility: 'hidden',
+  pic: true,
+)
+proto = declare_dependency(link_with: proto_lib, include_directories: proto_include, dependencies: [base, json_c])

@@ -51,6 +51,22 @@ void varlink_encode_packed_counts(struct buffer *out, const struct counts_reply 
 void varlink_encode_error(struct buffer *out, const struct error *error);
 void varlink_encode_fault(struct buffer *out, enum call_fault fault, const char *culprit);
 
+struct varlink_reply {
+    bool continues;
+    int result; /* 0, or the negative errno that goes with `error` */
+    struct kperf_error error;
+    struct cursor packed; /* ReadSamples: the payload for unbatch_load, inside the message */
+};
+
+/*
+ * Decodes a reply to `method`, which it overwrites, into the struct that enum method names; for
+ * ReadSamples that is a batch_envelope. Strings and lists are put in `arena`. Unknown fields are
+ * ignored. 0 even if the reply is an error; -EBADMSG or -ENOMEM if it cannot be read.
+ */
+MUST_CHECK int varlink_decode_reply(struct decoder *decoder, char *text, size_t size,
+                                    enum method method, struct arena *arena, void *result,
+                                    struct varlink_reply *reply);
+
 /* Appends the description of io.kperf or org.varlink.service as text; -ENOENT for another. */
 MUST_CHECK int varlink_describe(struct buffer *out, const char *interface);
 /* "counting", "cpu"...: the protocol's words for these values. */

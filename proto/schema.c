@@ -1,0 +1,147 @@
+#include "proto/schema.h"
+
+#include "proto/text.h"
+
+size_t field_size(const struct field *field) {
+    static const uint8_t sizes[] = {
+        [FIELD_BOOL] = sizeof(bool),       [FIELD_INT32] = sizeof(int32_t),
+        [FIELD_INT64] = sizeof(int64_t),   [FIELD_UINT32] = sizeof(uint32_t),
+        [FIELD_UINT64] = sizeof(uint64_t), [FIELD_HEX] = sizeof(uint64_t),
+        [FIELD_ENUM] = sizeof(unsigned),   [FIELD_DOUBLE] = sizeof(double),
+        [FIELD_STRING] = sizeof(char *),   [FIELD_OBJECT] = sizeof(void *),
+    };
+
+    return sizes[field->type];
+}
+
+uint64_t field_load(const struct field *field, const void *at) {
+    switch (field->type) {
+    case FIELD_BOOL:
+        return *(const bool *)at;
+    case FIELD_INT32:
+        return (uint64_t)(int64_t)(*(const int32_t *)at);
+    case FIELD_UINT32:
+    case FIELD_ENUM:
+        return *(const uint32_t *)at;
+    default:
+        return *(const uint64_t *)at;
+    }
+}
+
+bool field_store(const struct field *field, void *at, uint64_t value) {
+    switch (field->type) {
+    case FIELD_BOOL:
+        *(bool *)at = value != 0;
+        return value <= 1;
+    case FIELD_INT32:
+        *(int32_t *)at = (int32_t)value;
+        return (int64_t)value == (int32_t)value;
+    case FIELD_UINT32:
+        *(uint32_t *)at = (uint32_t)value;
+        return value <= UINT32_MAX;
+    case FIELD_ENUM:
+        *(unsigned *)at = value < field->words->count ? (unsigned)value : field->words->fallback;
+        return true;
+    default:
+        *(uint64_t *)at = value;
+        return true;
+    }
+}
+
+void *field_make_list(const struct field *field, void *object, size_t count, struct arena *arena) {
+    void *items = arena_alloc(arena, count, field_size(field));
+
+    *(void **)((char *)object + field->offset) = items;
+    *(size_t *)((char *)object + field->count_offset) = items ? count : 0;
+    return items;
+}
+
+/* Lists grow to each power of two in turn, so that their capacity need not be kept. */
+void *field_append(const struct field *field, void *object, struct arena *arena) {
+    size_t count = field_count(field, object);
+    size_t size = field_size(field);
+    char **items = (char **)((char *)object + field->offset);
+
+    if (count == 0 || (count >= 8 && powerof2(count))) {
+        char *larger = arena_alloc(arena, MAX(count * 2, 8), size);
+
+        if (!larger)
+            return NULL;
+        *items = count ? memcpy(larger, *items, count * size) : larger;
+    }
+    *(size_t *)((char *)object + field->count_offset) = count + 1;
+    return *items + count * size;
+}
+
+bool field_is_default(const struct field *field, const void *object) {
+    if (field->flags & FIELD_LIST)
+        return field_count(field, object) == 0;
+    if (field_is_number(field))
+        return field_load(field, (const char *)object + field->offset) ==
+               (field->flags & FIELD_MINUS_ONE ? UINT64_MAX : 0);
+    return field->type != FIELD_DOUBLE && !field_pointer(field, object);
+}
+
+void schema_set_defaults(const struct schema *schema, void *object) {
+    for (const struct field *field = schema->fields; field < schema->fields + schema->count;
+         field++)
+        if (field->flags & FIELD_MINUS_ONE)
+            field_store(field, (char *)object + field->offset, UINT64_MAX);
+}
+
+const char *words_get(const struct words *words, uint64_t value) {
+    return words->words[value < words->count ? value : words->fallback];
+}
+
+void field_encode_number(struct buffer *out, const struct field *field, uint64_t value) {
+    if (field->type == FIELD_BOOL)
+        buffer_text(out, value ? "true" : "false");
+    else if (field->type == FIELD_HEX)
+        text_hex(out, value);
+    else if (field->type == FIELD_ENUM)
+        text_string(out, words_get(field->words, value));
+    else
+        text_integer(out, value, field_is_signed(field));
+}
+
+static void encode_value(struct buffer *out, const struct field *field, const void *at) {
+    if (field_is_number(field)) {
+        field_encode_number(out, field, field_load(field, at));
+    } else if (field->type == FIELD_DOUBLE) {
+        text_double(out, *(const double *)at);
+    } else if (field->type == FIELD_STRING) {
+        text_string(out, *(const char *const *)at);
+    } else {
+        buffer_byte(out, '{');
+        schema_encode(out, field->schema, *(const void *const *)at);
+        buffer_byte(out, '}');
+    }
+}
+
+static void encode_list(struct buffer *out, const struct field *field, const void *object) {
+    const char *items = field_pointer(field, object);
+
+    buffer_byte(out, '[');
+    for (size_t i = 0; i < field_count(field, object); i++) {
+        text_separate(out);
+        encode_value(out, field, items + i * field_size(field));
+    }
+    buffer_byte(out, ']');
+}
+
+void schema_encode(struct buffer *out, const struct schema *schema, const void *object) {
+    for (size_t i = 0; object && i < schema->count; i++) {
+        const struct field *field = &schema->fields[i];
+
+        if (field->flags & FIELD_FOREIGN ||
+            (field->flags & FIELD_OPTIONAL && field_is_default(field, object)))
+            continue;
+        text_key(out, field->name);
+        if (field->is_null && field->is_null(object))
+            buffer_text(out, "null");
+        else if (field->flags & FIELD_LIST)
+            encode_list(out, field, object);
+        else
+            encode_value(out, field, (const char *)object + field->offset);
+    }
+}

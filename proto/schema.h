@@ -1,0 +1,132 @@
+/*
+ * How a C struct appears on the wire. One table of fields gives its JSON encoder and decoder, its
+ * packed form, and its part of the interface description.
+ *
+ * A field's place in its table and a word's place in its enum are their numbers in the packed
+ * forms, so both only ever grow at the end.
+ */
+#pragma once
+
+#include "base/arena.h"
+#include "base/buffer.h"
+#include "proto/messages.h"
+
+struct json_object;
+
+enum field_type {
+    FIELD_BOOL,
+    FIELD_INT32,
+    FIELD_INT64,
+    FIELD_UINT32,
+    FIELD_UINT64,
+    FIELD_HEX, /* a uint64_t, as a string */
+    FIELD_ENUM,
+    FIELD_DOUBLE,
+    FIELD_STRING,
+    FIELD_OBJECT, /* a pointer to a struct; without a schema, any JSON object */
+};
+
+enum field_flags {
+    FIELD_OPTIONAL = 1,       /* absent when it has its default: 0, false, NULL or no items */
+    FIELD_MINUS_ONE = 2,      /* that default is -1 */
+    FIELD_LIST = 4,           /* a pointer to items, with their count at `count_offset` */
+    FIELD_FOREIGN = 8,        /* only described: other code reads and writes it */
+    FIELD_UNLESS_PACKED = 16, /* always in the plain form, and described as optional */
+};
+
+struct words {
+    const char *name;
+    const char *doc;
+    const char *const *words;
+    size_t count;
+    unsigned fallback; /* what a client takes a later release's word for */
+};
+
+struct field {
+    const char *name;
+    enum field_type type;
+    unsigned flags;
+    size_t offset;
+    size_t count_offset;
+    const char *doc;
+    const struct words *words;
+    const struct schema *schema;
+    bool (*is_null)(const void *object);
+};
+
+struct schema {
+    const char *name; /* NULL for a method's parameters */
+    const char *doc;
+    size_t size;
+    const struct field *fields;
+    size_t count;
+    bool numbered; /* a batch's table of definitions, which has `first` before its columns */
+};
+
+/* Rows of a table of fields, for the struct that SUBJECT names. */
+#define MEMBER(wire, member, kind, ...) \
+    { .name = (wire), .type = FIELD_##kind, .offset = offsetof(SUBJECT, member), __VA_ARGS__ }
+#define OPTIONAL(wire, member, kind, ...) \
+    MEMBER(wire, member, kind, .flags = FIELD_OPTIONAL, __VA_ARGS__)
+#define LIST_WITH(more_flags, wire, member, counter, kind, ...)    \
+    MEMBER(wire, member, kind, .flags = FIELD_LIST | (more_flags), \
+           .count_offset = offsetof(SUBJECT, counter), __VA_ARGS__)
+#define LIST(...) LIST_WITH(0, __VA_ARGS__)
+#define OPTIONAL_LIST(...) LIST_WITH(FIELD_OPTIONAL, __VA_ARGS__)
+#define FIELDS(table) .size = sizeof(SUBJECT), .fields = (table), .count = COUNT_OF(table)
+#define WORDS(...)                               \
+    .words = (const char *const[]){__VA_ARGS__}, \
+    .count = COUNT_OF(((const char *const[]){__VA_ARGS__}))
+
+static inline bool field_is_signed(const struct field *field) {
+    return field->type == FIELD_INT32 || field->type == FIELD_INT64;
+}
+
+static inline bool field_is_number(const struct field *field) {
+    return field->type <= FIELD_ENUM;
+}
+
+/* A list's items, a string or an object. */
+static inline const void *field_pointer(const struct field *field, const void *object) {
+    return *(const void *const *)((const char *)object + field->offset);
+}
+
+static inline size_t field_count(const struct field *field, const void *object) {
+    return *(const size_t *)((const char *)object + field->count_offset);
+}
+
+/* Of the C value; of one item, for a list. */
+size_t field_size(const struct field *field);
+/* The number at `at`, sign-extended. */
+uint64_t field_load(const struct field *field, const void *at);
+/* False if it does not fit. An enum's unknown value becomes its fallback. */
+bool field_store(const struct field *field, void *at, uint64_t value);
+/* Gives a list `count` zeroed items, and returns them; NULL when out of memory. */
+void *field_make_list(const struct field *field, void *object, size_t count, struct arena *arena);
+/* Adds a zeroed item to a list that only this function has grown; NULL when out of memory. */
+void *field_append(const struct field *field, void *object, struct arena *arena);
+bool field_is_default(const struct field *field, const void *object);
+/* Sets every field of a zeroed struct to its default. */
+void schema_set_defaults(const struct schema *schema, void *object);
+const char *words_get(const struct words *words, uint64_t value);
+
+/* A number as JSON, in the way that the field's type asks for. */
+void field_encode_number(struct buffer *out, const struct field *field, uint64_t value);
+/* The members of a JSON object, without its braces. */
+void schema_encode(struct buffer *out, const struct schema *schema, const void *object);
+
+struct decoding {
+    struct arena *arena;
+    bool request;        /* apply the limits of requests, and refuse unknown fields and words */
+    const char *culprit; /* after -EINVAL: the field */
+};
+
+/* Fills a zeroed struct from a JSON object, or from NULL as from {}. -EINVAL or -ENOMEM. */
+MUST_CHECK int schema_decode(struct decoding *decoding, const struct schema *schema,
+                             struct json_object *json, void *object);
+
+/* The packed form, which is Protocol Buffers' encoding. Lists in it hold objects. */
+void schema_pack(struct buffer *out, const struct schema *schema, const void *object);
+/* Fills a zeroed struct. -EINVAL or -ENOMEM. */
+MUST_CHECK int schema_unpack(struct cursor in, const struct schema *schema, struct arena *arena,
+                             void *object);

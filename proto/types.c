@@ -1,0 +1,204 @@
+/* The structs of <kperf/types.h> on the wire. */
+#include "proto/interface.h"
+
+#define KEY(wire, member, ...) \
+    MEMBER(wire, member, INT32, .flags = FIELD_OPTIONAL | FIELD_MINUS_ONE, __VA_ARGS__)
+
+const struct words kind_words = {"Kind", "What a session collects.",
+                                 WORDS("counting", "sampling", "spe")};
+const struct words state_words = {
+    "State", "finished: its targets have exited. revoked: its owner may no longer observe them.",
+    WORDS("stopped", "running", "finished", "revoked")};
+const struct words per_words = {
+    "Per", "What counts are split by. A cpu is logical, and a core physical.",
+    WORDS("default", "system", "cpu", "core", "numa", "socket", "thread", "process", "cgroup")};
+const struct words call_graph_words = {
+    "CallGraph", "How stacks are taken. auto picks what gives whole stacks for the target.",
+    WORDS("none", "auto", "fp", "dwarf")};
+static const struct words status_words = {
+    "Status", "How good a count is. A scaled one is an estimate.",
+    WORDS("exact", "scaled", "notCounted", "unsupported"), .fallback = KPERF_STATUS_NOT_COUNTED};
+static const struct words field_type_words = {
+    "FieldType", "The type of a tracepoint's field.",
+    WORDS("signed", "unsigned", "pointer", "text", "signedArray", "unsignedArray"),
+    .fallback = KPERF_FIELD_UNSIGNED};
+
+#define SUBJECT struct kperf_warning
+static const struct field warning_fields[] = {
+    MEMBER("code", code, STRING, .doc = "Stable, as \"narrowed\"."),
+    MEMBER("message", message, STRING),
+};
+const struct schema warning_schema = {
+    "Warning", "Something was narrowed, lost or left out. Show it beside the result.",
+    FIELDS(warning_fields)};
+#undef SUBJECT
+
+#define SUBJECT struct kperf_field_info
+static const struct field field_info_fields[] = {
+    MEMBER("name", name, STRING),
+    MEMBER("type", type, ENUM, .words = &field_type_words),
+    MEMBER("size", size, UINT32, .doc = "Bytes in the integer, or in one element of the array."),
+};
+static const struct schema field_info_schema = {"Field", "A field of a tracepoint.",
+                                                FIELDS(field_info_fields)};
+#undef SUBJECT
+
+#define SUBJECT struct kperf_event_info
+static const struct field event_fields[] = {
+    MEMBER("name", name, STRING, .doc = "As collected: cycles:u where cycles was narrowed."),
+    OPTIONAL("unit", unit, STRING),
+    MEMBER("scale", scale, DOUBLE, .doc = "A value times this is in the unit."),
+    MEMBER("supported", supported, BOOL),
+    MEMBER("narrowed", narrowed, BOOL),
+    KEY("group", group, .doc = "Equal within a {group}."),
+    MEMBER("type", type, UINT32, .doc = "This and config are perf_event_attr's."),
+    MEMBER("config", config, HEX),
+    OPTIONAL("frequency", frequency, UINT64),
+    OPTIONAL("period", period, UINT64),
+    OPTIONAL_LIST("fields", fields, field_count, OBJECT, .schema = &field_info_schema),
+};
+static const struct schema event_schema = {"Event", "An event of a session.", FIELDS(event_fields)};
+#undef SUBJECT
+
+#define SUBJECT struct kperf_summary
+static const struct field summary_fields[] = {
+    MEMBER("samples", samples, UINT64, .doc = "Stored, including those since released."),
+    MEMBER("lost", lost, UINT64, .doc = "The ring was full."),
+    MEMBER("dropped", dropped, UINT64, .doc = "The store was full, or overwrote or withheld them."),
+    MEMBER("throttled", throttled, UINT64, .doc = "Times that the kernel paused an event."),
+    MEMBER("overwritten", overwritten, UINT64, .doc = "The part of dropped that aged out."),
+    MEMBER("storedBytes", stored_bytes, UINT64),
+    MEMBER("stacks", stacks, UINT64, .doc = "Samples with a user call stack."),
+    MEMBER("wholeStacks", whole_stacks, UINT64),
+    MEMBER("frames", frames, UINT64, .doc = "In all samples' stacks, counting repeats."),
+    MEMBER("namedFrames", named_frames, UINT64),
+    OPTIONAL("gapNs", gap_ns, UINT64, .doc = "Not sampled, while the daemon restarted."),
+    OPTIONAL("speBadPackets", spe_bad_packets, UINT64),
+    OPTIONAL("speTruncations", spe_truncations, UINT64),
+    OPTIONAL("speCollisions", spe_collisions, UINT64),
+    OPTIONAL("switches", switches, UINT64, .doc = "Switch records, which are not samples."),
+};
+const struct schema summary_schema = {
+    "Summary", "samples + lost + dropped is what the kernel produced.", FIELDS(summary_fields)};
+#undef SUBJECT
+
+#define SUBJECT struct kperf_session_info
+static const struct field session_fields[] = {
+    MEMBER("id", id, STRING),
+    OPTIONAL("name", name, STRING),
+    MEMBER("uid", uid, UINT32),
+    MEMBER("kind", kind, ENUM, .words = &kind_words),
+    MEMBER("state", state, ENUM, .words = &state_words),
+    MEMBER("detached", detached, BOOL),
+    MEMBER("target", target, STRING, .doc = "For people, as \"pid 12\"."),
+    MEMBER("per", per, ENUM, .words = &per_words),
+    MEMBER("callGraph", call_graph, ENUM, .words = &call_graph_words, .doc = "The method in use."),
+    MEMBER("offCpu", off_cpu, BOOL),
+    MEMBER("aggregate", aggregate, BOOL),
+    MEMBER("elapsedNs", elapsed_ns, UINT64, .doc = "Spent running, since the last reset."),
+    OPTIONAL("expiresInNs", expires_in_ns, UINT64, .doc = "Until it is discarded, if left unread."),
+    LIST("events", events, event_count, OBJECT, .schema = &event_schema),
+    LIST("warnings", warnings, warning_count, OBJECT, .schema = &warning_schema),
+    OPTIONAL("summary", summary, OBJECT, .schema = &summary_schema, .doc = "Unless counting."),
+};
+const struct schema session_schema = {"Session", "Events being collected on a target.",
+                                      FIELDS(session_fields)};
+#undef SUBJECT
+
+static bool count_has_no_value(const void *object) {
+    const struct kperf_count *count = object;
+
+    return count->status != KPERF_STATUS_EXACT && count->status != KPERF_STATUS_SCALED;
+}
+
+#define SUBJECT struct kperf_count
+static const struct field count_fields[] = {
+    MEMBER("event", event, STRING),
+    MEMBER("eventIndex", event_index, UINT32, .doc = "Among the session's events."),
+    MEMBER("status", status, ENUM, .words = &status_words),
+    OPTIONAL("partial", partial, BOOL, .doc = "What was missed is unknown: a lower bound."),
+    MEMBER("value", value, UINT64, .is_null = count_has_no_value,
+           .doc = "Null when not counted or unsupported."),
+    MEMBER("raw", raw, UINT64, .doc = "Before scaling."),
+    MEMBER("enabledNs", enabled_ns, UINT64),
+    MEMBER("runningNs", running_ns, UINT64),
+    OPTIONAL("period", period, UINT64, .doc = "When sampling: the sum of the samples' periods."),
+    KEY("cpu", cpu,
+        .doc = "This and the rest are the row's key, and absent where they don't apply."),
+    KEY("core", core),
+    KEY("numa", numa),
+    KEY("socket", socket),
+    KEY("pid", pid),
+    KEY("tid", tid),
+    OPTIONAL("comm", comm, STRING),
+    OPTIONAL("cgroup", cgroup, STRING),
+};
+const struct schema count_schema = {
+    "Count", "One event in one row. When sampling, it counts the samples held.",
+    FIELDS(count_fields)};
+#undef SUBJECT
+
+#define SUBJECT struct kperf_catalog_event
+static const struct field catalog_event_fields[] = {
+    MEMBER("name", name, STRING),
+    MEMBER("kind", kind, STRING,
+           .doc = "software, hardware, cache, vendor, pmu, uncore or tracepoint."),
+    MEMBER("description", description, STRING),
+    OPTIONAL("aliases", aliases, STRING, .doc = "Separated by commas."),
+    MEMBER("usable", usable, BOOL, .doc = "By this caller, on this host."),
+    OPTIONAL("reason", reason, STRING, .doc = "Why not."),
+};
+const struct schema catalog_event_schema = {"CatalogEvent", "An event that can be named here.",
+                                            FIELDS(catalog_event_fields)};
+#undef SUBJECT
+
+#define SUBJECT struct kperf_encoding
+static const struct field encoding_fields[] = {
+    MEMBER("event", event, STRING),
+    OPTIONAL("pmu", pmu, STRING),
+    OPTIONAL("cpus", cpus, STRING, .doc = "Where it would be opened; absent for anywhere."),
+    MEMBER("type", type, UINT32),
+    MEMBER("config", config, HEX),
+    MEMBER("config1", config1, HEX),
+    MEMBER("config2", config2, HEX),
+    MEMBER("excludeUser", exclude_user, BOOL),
+    MEMBER("excludeKernel", exclude_kernel, BOOL),
+    MEMBER("excludeHv", exclude_hv, BOOL),
+    MEMBER("excludeHost", exclude_host, BOOL),
+    MEMBER("excludeGuest", exclude_guest, BOOL),
+    MEMBER("precise", precise, UINT32),
+    OPTIONAL("period", period, UINT64),
+};
+const struct schema encoding_schema = {"Encoding", "The perf_event_attr that a name stands for.",
+                                       FIELDS(encoding_fields)};
+#undef SUBJECT
+
+#define SUBJECT struct kperf_cpu
+static const struct field cpu_fields[] = {
+    MEMBER("cpu", cpu, INT32), MEMBER("online", online, BOOL), KEY("core", core),
+    KEY("numa", numa),         KEY("socket", socket),
+};
+const struct schema cpu_schema = {"Cpu", "A logical CPU. What is unknown is absent.",
+                                  FIELDS(cpu_fields)};
+#undef SUBJECT
+
+#define SUBJECT struct kperf_quota
+static const struct field quota_fields[] = {
+    MEMBER("name", name, STRING),
+    MEMBER("used", used, UINT64),
+    MEMBER("limit", limit, INT64, .flags = FIELD_OPTIONAL | FIELD_MINUS_ONE,
+           .doc = "Absent if there is none."),
+};
+const struct schema quota_schema = {"Quota", "One of the caller's quotas.", FIELDS(quota_fields)};
+#undef SUBJECT
+
+#define SUBJECT struct kperf_check
+static const struct field check_fields[] = {
+    MEMBER("name", name, STRING),
+    MEMBER("ok", ok, BOOL),
+    MEMBER("detail", detail, STRING),
+    OPTIONAL("remedy", remedy, STRING),
+};
+const struct schema check_schema = {"Check", "One thing that this caller can or cannot do here.",
+                                    FIELDS(check_fields)};
+#undef SUBJECT
