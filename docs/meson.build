@@ -1,0 +1,13 @@
+scdoc = find_program('scdoc', native: true, required: false)
+
+foreach page : scdoc.found() ? ['kperfd.8', 'kperfd.conf.5'] : []
+  custom_target(
+    input: 'man' / page + '.scd',
+    output: page,
+    command: scdoc,
+    feed: true,
+    capture: true,
+    install: true,
+    install_dir: get_option('mandir') / 'man' + page.split('.')[-1],
+  )
+endforeach

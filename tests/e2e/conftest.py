@@ -1,6 +1,7 @@
 """Fixtures for the end-to-end tests. Whatever a test starts through them ends with the test."""
 
 import functools
+import os
 import shutil
 
 import pytest
@@ -8,6 +9,15 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import Daemon, User, processes, stage  # noqa: E402
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Adds a line for each test to the results that .ci/run counts."""
+    words = {"passed": "PASS", "failed": "FAIL", "error": "FAIL", "skipped": "SKIP"}
+    with open(os.environ.get("KPERF_RESULTS", os.devnull), "a") as results:
+        for outcome, word in words.items():
+            for report in terminalreporter.stats.get(outcome, []):
+                print(word, report.nodeid, file=results, flush=True)
 
 
 @pytest.fixture(autouse=True)
