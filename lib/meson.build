@@ -5,6 +5,7 @@ engine_dependencies = [base]
 
 subdir('kernel')
 subdir('topology')
+subdir('trace')
 subdir('event')
 subdir('target')
 subdir('ring')

@@ -9,7 +9,9 @@
 
 #include <linux/perf_event.h>
 
-#define EVENTS_MAX 512 /* in one session, after globs are expanded */
+#define EVENTS_MAX 512       /* in one session, after globs are expanded */
+#define EVENT_PARTS_MAX 8192 /* of all those events together */
+#define EVENT_NAME_MAX 255
 
 enum event_class {
     EVENT_SOFTWARE,
@@ -39,14 +41,16 @@ struct event {
     const char *unit;       /* or NULL */
     bool per_package;       /* the parts' cpus already hold one CPU a package */
     bool snapshot;          /* its value is a level, not a running total */
+    bool whole_core;        /* also counts other tasks on the core's sibling threads (any=1) */
     const char *tracepoint; /* "subsystem/name"; or NULL */
     struct event_part *parts;
-    size_t part_count; /* 0: a valid name that this machine has no PMU for */
+    size_t part_count; /* at least 1, even where the machine has no PMU for it */
 };
 
 /* All zeros is an empty list. */
 struct event_list {
     ARRAY(struct event) events;
+    ARRAY(const struct cpus *) cpu_sets; /* the distinct ones among the parts */
     struct arena arena;
 };
 
@@ -55,7 +59,10 @@ enum event_parse_flags {
     EVENT_PARSE_NO_TRACEPOINTS = 2, /* refuse them, naming the right, without looking in tracefs */
 };
 
-/* Appends the events of one comma-separated list. An unknown name's error suggests near ones. */
+/*
+ * Appends the events of one comma-separated list, or none of them. An unknown name's error suggests
+ * near ones. Blocks.
+ */
 MUST_CHECK int event_list_parse(struct event_list *list, const char *text, const char *sysfs,
                                 unsigned flags, struct error *error);
 void event_list_deinit(struct event_list *list);
@@ -69,4 +76,9 @@ static inline bool event_is_clock(const struct event *event) {
     return event->class == EVENT_SOFTWARE &&
            (event->parts[0].attr.config == PERF_COUNT_SW_CPU_CLOCK ||
             event->parts[0].attr.config == PERF_COUNT_SW_TASK_CLOCK);
+}
+
+/* Such a breakpoint tells where the kernel is, and can be set in the path that handles it. */
+static inline bool event_watches_kernel(const struct event *event) {
+    return event->class == EVENT_BREAKPOINT && (int64_t)event->parts[0].attr.bp_addr < 0;
 }

@@ -28,6 +28,8 @@ void cpus_intersect(struct cpus *cpus, const struct cpus *other);
 /* "0-3,8"; "" is empty. -EINVAL or -ERANGE. */
 MUST_CHECK int cpus_parse(const char *text, struct cpus *out);
 void cpus_format(const struct cpus *cpus, struct buffer *out);
+/* Parses a file that holds such a list. */
+MUST_CHECK int cpus_read(int directory, const char *path, struct cpus *out);
 
 #define CPUS_FOREACH(cpu, cpus) \
     for (int cpu = cpus_next(cpus, 0); (cpu) >= 0; (cpu) = cpus_next(cpus, (cpu) + 1))

@@ -1,0 +1,185 @@
+/* Splits a list into groups and names, and finds the family of each name. */
+#include "lib/event/catalog.h"
+#include "lib/event/parser.h"
+#include "lib/kernel/privileged.h"
+
+#include <ctype.h>
+#include <stdio.h>
+
+#define SPACES " \t\r\n"
+#define SYNTAX_REMEDY "Write events as in 'cycles:u,{instructions,branches},cpu/event=0x3c/'."
+
+/* In order of precedence. EVENT:UMASK looks like a tracepoint, so vendors are asked first. */
+static const struct {
+    int (*resolve)(struct parser *parser, const struct spec *spec);
+    bool takes_terms; /* besides period, freq and name */
+} families[] = {
+    {resolve_breakpoint, false}, {resolve_generic, false}, {resolve_raw, false},
+    {resolve_pmu, true},         {resolve_alias, true},    {resolve_vendor, false},
+    {resolve_tracepoint, false},
+};
+
+static int refuse_unknown(struct parser *parser, const struct spec *spec) {
+    CLEANUP(catalog_deinit) struct catalog catalog = {0};
+    int r = parser_need_pmus(parser);
+
+    if (r >= 0)
+        r = catalog_add_generic(&catalog);
+    if (r >= 0)
+        r = catalog_add_sysfs(&catalog, &parser->pmus);
+    if (r >= 0)
+        r = catalog_add_vendor(&catalog, spec->head);
+    if (r >= 0 && !(parser->flags & EVENT_PARSE_NO_TRACEPOINTS))
+        r = catalog_add_tracepoints(&catalog);
+    if (r < 0)
+        return r;
+    if (spec->term_count)
+        r = spec_refuse(spec, parser->error, LIST_REMEDY,
+                        "names the PMU '%s', which this machine lacks.", spec->head);
+    else
+        r = error_set(parser->error, ERROR_INVALID_EVENT, LIST_REMEDY, "There is no event '%s'.",
+                      spec->head);
+    catalog_suggest(&catalog, spec->term_count ? spec->text : spec->head, parser->error);
+    return r;
+}
+
+static int parse_name(struct parser *parser, const char *text) {
+    struct spec spec;
+    int r = spec_parse(&spec, text, parser->error);
+
+    for (size_t i = 0; r == 0 && i < COUNT_OF(families); i++) {
+        r = families[i].resolve(parser, &spec);
+        if (r > 0 && spec.term_count && !families[i].takes_terms)
+            return spec_refuse(&spec, parser->error, "It takes period=, freq= and name=.",
+                               "has no term '%s'.", spec.terms[0].name);
+    }
+    return r == 0 ? refuse_unknown(parser, &spec) : r;
+}
+
+/* Up to the next comma or brace that is not among a name's terms. */
+static size_t name_length(const char *text) {
+    bool length_may_follow = strncasecmp(text, "mem:", 4) == 0;
+    bool in_terms = false;
+    size_t length = 0;
+
+    for (; text[length] && (in_terms || !strchr(",{}", text[length])); length++) {
+        if (text[length] != '/')
+            continue;
+        if (!length_may_follow || !isdigit((unsigned char)text[length + 1]))
+            in_terms = !in_terms;
+        length_may_follow = false;
+    }
+    return length;
+}
+
+static int refuse_list(struct parser *parser, const char *problem) {
+    return error_set(parser->error, ERROR_INVALID_EVENT, SYNTAX_REMEDY, "The list of events %s.",
+                     problem);
+}
+
+/* Copies the next name without the spaces around it, and moves past it. */
+static int take_name(struct parser *parser, const char **at, char name[EVENT_NAME_MAX + 1]) {
+    const char *start = *at + strspn(*at, SPACES);
+    size_t length = name_length(start);
+
+    *at = start + length;
+    while (length && strchr(SPACES, start[length - 1]))
+        length--;
+    if (length > EVENT_NAME_MAX)
+        return error_set(parser->error, ERROR_INVALID_EVENT, "Shorten it.",
+                         "The event '%.40s...' is longer than %d characters.", start,
+                         EVENT_NAME_MAX);
+    for (size_t i = 0; i < length; i++)
+        if ((unsigned char)start[i] < ' ' || (unsigned char)start[i] > '~')
+            return refuse_list(parser, "has a character that is not printable ASCII");
+    memcpy(name, start, length);
+    name[length] = 0;
+    return 0;
+}
+
+static int parse_member(struct parser *parser, const char **at, const char *modifiers) {
+    char name[EVENT_NAME_MAX + 1];
+    int r = take_name(parser, at, name);
+
+    if (r < 0)
+        return r;
+    if (!*name)
+        return refuse_list(parser, "has an empty name");
+    if (*modifiers) {
+        size_t length = strlen(name);
+        int more = snprintf(name + length, sizeof(name) - length, "%s%s", modifier_separator(name),
+                            modifiers);
+
+        if (length + (size_t)more > EVENT_NAME_MAX)
+            return refuse_list(parser, "has a name that its group's modifiers make too long");
+    }
+    return parse_name(parser, name);
+}
+
+static int number_group(struct parser *parser, size_t first) {
+    struct event_list *list = parser->list;
+    int32_t group = 0;
+
+    if (list->events.count - first > PERF_GROUP_MAX)
+        return error_set(parser->error, ERROR_INVALID_EVENT, "Split it into smaller groups.",
+                         "A group has more than %d events.", PERF_GROUP_MAX);
+    ARRAY_FOREACH (event, &list->events)
+        group = MAX(group, event->group + 1);
+    for (size_t i = first; i < list->events.count; i++)
+        list->events.items[i].group = group;
+    return 0;
+}
+
+/* *at is on the opening brace. The modifiers come last, but the members need them. */
+static int parse_group(struct parser *parser, const char **at) {
+    size_t first = parser->list->events.count;
+    const char *member = *at;
+    char suffix[EVENT_NAME_MAX + 1];
+
+    do {
+        *at += 1 + strspn(*at + 1, SPACES);
+        *at += name_length(*at);
+    } while (**at == ',');
+    if (**at != '}')
+        return refuse_list(parser, **at ? "has a group inside a group" : "lacks a closing '}'");
+
+    const char *end = (*at)++;
+    int r = take_name(parser, at, suffix);
+
+    if (r >= 0 && *suffix && (*suffix != ':' || !is_modifiers(suffix + 1)))
+        return error_set(parser->error, ERROR_INVALID_EVENT, MODIFIERS_REMEDY,
+                         "A group is followed by '%s', which is no modifier.", suffix);
+    while (r >= 0 && member < end) {
+        member++;
+        r = parse_member(parser, &member, *suffix ? suffix + 1 : "");
+    }
+    return r < 0 ? r : number_group(parser, first);
+}
+
+static int parse_list(struct parser *parser, const char *at) {
+    for (;; at++) {
+        at += strspn(at, SPACES);
+
+        int r = *at == '{' ? parse_group(parser, &at) : parse_member(parser, &at, "");
+
+        if (r < 0)
+            return r;
+        if (!*at)
+            return 0;
+        if (*at != ',')
+            return refuse_list(parser, "has a brace out of place");
+    }
+}
+
+int event_list_parse(struct event_list *list, const char *text, const char *sysfs, unsigned flags,
+                     struct error *error) {
+    struct parser parser = {.list = list, .sysfs = sysfs, .flags = flags, .error = error};
+    size_t count = list->events.count;
+    int r = parse_list(&parser, text);
+
+    pmus_deinit(&parser.pmus);
+    if (r >= 0)
+        return 0;
+    list->events.count = count;
+    return error_from_errno(error, r, "look up an event");
+}

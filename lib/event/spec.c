@@ -1,0 +1,135 @@
+/* The syntax of one name. What it means is for the resolvers. */
+#include "base/parse.h"
+#include "lib/event/parser.h"
+
+#include <ctype.h>
+#include <stdio.h>
+
+#define TERMS_REMEDY "Write terms as in cpu/event=0x3c,umask=0,period=1000/u."
+
+bool is_modifiers(const char *text) {
+    return *text && !text[strspn(text, "ukhUKGHp")];
+}
+
+const char *modifier_separator(const char *name) {
+    const char *last = name + strlen(name);
+
+    while (last > name && last[-1] != ':' && last[-1] != '/')
+        last--;
+    return last > name && (!*last || is_modifiers(last)) ? "" : ":";
+}
+
+static void add_modifiers(struct modifiers *modifiers, const char *text) {
+    modifiers->user |= strpbrk(text, "uU") != NULL;
+    modifiers->kernel |= strpbrk(text, "kK") != NULL;
+    modifiers->hypervisor |= strchr(text, 'h') != NULL;
+    modifiers->guest |= strchr(text, 'G') != NULL;
+    modifiers->host |= strchr(text, 'H') != NULL;
+    for (; *text; text++)
+        modifiers->precise += *text == 'p';
+}
+
+/* Cuts every ":MODIFIERS" off the end. */
+static void take_modifiers(struct modifiers *modifiers, char *text) {
+    for (char *colon; (colon = strrchr(text, ':')) && is_modifiers(colon + 1); *colon = 0)
+        add_modifiers(modifiers, colon + 1);
+}
+
+static char *trim(char *text) {
+    text += strspn(text, " ");
+    for (size_t length = strlen(text); length && text[length - 1] == ' ';)
+        text[--length] = 0;
+    return text;
+}
+
+int terms_split(char *text, struct term terms[TERMS_MAX]) {
+    int count = 0;
+
+    if (!*trim(text))
+        return 0;
+    for (char *value; (value = strsep(&text, ",")); count++) {
+        const char *name = trim(strsep(&value, "="));
+
+        if (count == TERMS_MAX)
+            return -E2BIG;
+        terms[count] = (struct term){name, value ? trim(value) : NULL};
+        if (!*name || (value && !*terms[count].value))
+            return -EINVAL;
+    }
+    return count;
+}
+
+static int take_rate(const struct spec *spec, const struct term *term, uint64_t *out,
+                     struct error *error) {
+    if (!term->value || parse_u64(term->value, out) < 0 || *out == 0 || *out > INT64_MAX)
+        return spec_refuse(spec, error, "Write it as in cycles/period=100000/ or cycles/freq=99/.",
+                           "needs a positive number for '%s'.", term->name);
+    return 0;
+}
+
+static int parse_terms(struct spec *spec, char *text, struct error *error) {
+    struct term terms[TERMS_MAX];
+    int count = terms_split(text, terms);
+    int r = 0;
+
+    if (count == -E2BIG)
+        return spec_refuse(spec, error, TERMS_REMEDY, "has more than %d terms.", TERMS_MAX);
+    if (count < 0)
+        return spec_refuse(spec, error, TERMS_REMEDY, "has a term without a name or a value.");
+    for (const struct term *term = terms; r >= 0 && term < terms + count; term++) {
+        if (strcasecmp(term->name, "period") == 0)
+            r = take_rate(spec, term, &spec->period, error);
+        else if (strcasecmp(term->name, "freq") == 0)
+            r = take_rate(spec, term, &spec->frequency, error);
+        else if (strcasecmp(term->name, "name") == 0 && term->value)
+            spec->label = term->value;
+        else
+            spec->terms[spec->term_count++] = *term;
+    }
+    if (r >= 0 && spec->period && spec->frequency)
+        return spec_refuse(spec, error, "Keep one of them.", "has both a period and a frequency.");
+    return r;
+}
+
+/* The slash that opens the terms. In mem:ADDRESS/8 the first one gives a length instead. */
+static char *find_terms(char *text) {
+    char *slash = strchr(text, '/');
+
+    if (slash && strncasecmp(text, "mem:", 4) == 0 && isdigit((unsigned char)slash[1]))
+        return strchr(slash + 1, '/');
+    return slash;
+}
+
+static int parse_after_head(struct spec *spec, char *rest, struct error *error) {
+    char *terms = strsep(&rest, "/");
+
+    if (!rest)
+        return spec_refuse(spec, error, TERMS_REMEDY, "lacks its closing '/'.");
+    take_modifiers(&spec->modifiers, rest);
+    if (*rest && !is_modifiers(rest))
+        return spec_refuse(spec, error, MODIFIERS_REMEDY, "has the unknown modifier '%s'.",
+                           rest + (*rest == ':'));
+    add_modifiers(&spec->modifiers, rest);
+    spec->has_slashes = true;
+    return parse_terms(spec, terms, error);
+}
+
+int spec_parse(struct spec *spec, const char *text, struct error *error) {
+    *spec = (struct spec){.text = text, .head = spec->storage};
+    snprintf(spec->storage, sizeof(spec->storage), "%s", text);
+
+    char *slash = find_terms(spec->storage);
+
+    if (slash) {
+        int r = parse_after_head(spec, slash + 1, error);
+
+        if (r < 0)
+            return r;
+        *slash = 0;
+    }
+    take_modifiers(&spec->modifiers, spec->storage);
+    spec->tail = text + strlen(spec->head);
+    if (spec->modifiers.precise > 3)
+        return spec_refuse(spec, error, MODIFIERS_REMEDY, "asks for more precision than exists.");
+    return 0;
+}
