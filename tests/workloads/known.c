@@ -9,6 +9,7 @@
  *   writes N    writes N times to one 8-byte variable
  *   spin MS     uses MS of CPU time: 75% in heavy_caller > heavy, 25% in light_caller > light
  *   sleep MS    sleeps in nap
+ *   pause 0     prints "done" and waits for a line
  *
  * With --wait it prints "ready ADDRESS" (the variable's) and waits for a line before the steps,
  * then prints "done" and waits for another.
@@ -108,6 +109,20 @@ static OWN_FRAME void nap(long ms) {
         continue;
 }
 
+static void say_and_wait(const char *line) {
+    char byte;
+
+    if (write(STDOUT_FILENO, line, strlen(line)) < 0)
+        err(EXIT_FAILURE, "write");
+    while (read(STDIN_FILENO, &byte, 1) == 1 && byte != '\n')
+        continue;
+}
+
+static void pause_between(long unused) {
+    (void)unused;
+    say_and_wait("done\n");
+}
+
 static const struct step {
     const char *name;
     void (*run)(long);
@@ -117,6 +132,7 @@ static const struct step {
     {"writes", write_watched},
     {"spin", spin},
     {"sleep", nap},
+    {"pause", pause_between},
     {0},
 };
 
@@ -142,15 +158,6 @@ static void take_steps_in_threads(char **arguments, size_t count) {
     for (size_t i = 0; i < count; i++)
         pthread_join(threads[i], NULL);
     free(threads);
-}
-
-static void say_and_wait(const char *line) {
-    char byte;
-
-    if (write(STDOUT_FILENO, line, strlen(line)) < 0)
-        err(EXIT_FAILURE, "write");
-    while (read(STDIN_FILENO, &byte, 1) == 1 && byte != '\n')
-        continue;
 }
 
 int main(int argc, char **argv) {
