@@ -4,9 +4,12 @@ unsanitized = ['-fno-sanitize=all']
 # Each is NAME.c, with the dependencies that it needs.
 test_tools = {
   'as-user': [dependency('libseccomp')],
+  'fail-syscall': [dependency('libseccomp')],
   'peer': [],
 }
 
 foreach name, needs : test_tools
   executable(name, name + '.c', dependencies: needs, c_args: unsanitized, link_args: unsanitized)
 endforeach
+
+shared_module('fail-malloc', 'fail-malloc.c', c_args: unsanitized, link_args: unsanitized)

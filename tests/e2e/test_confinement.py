@@ -1,0 +1,105 @@
+"""What /proc says of the privileges of every thread of the daemon, while it is busy."""
+
+import contextlib
+import os
+import re
+from pathlib import Path
+
+import pytest
+from harness import ROOT, program
+
+CAPABILITIES = {
+    "dac_read_search": 2,
+    "ipc_lock": 14,
+    "sys_ptrace": 19,
+    "sys_admin": 21,
+    "syslog": 34,
+    "perfmon": 38,
+    "checkpoint_restore": 40,
+}
+AS_LIST = ",".join(f"+{name}" for name in CAPABILITIES)
+STARTS = {
+    "as root": [],
+    "with ambient capabilities": [
+        *["setpriv", "--reuid=54100", "--regid=54100", "--clear-groups"],
+        *[f"--inh-caps={AS_LIST}", f"--ambient-caps={AS_LIST}"],
+    ],
+}
+
+
+def threads(pid):
+    found = []
+    for path in Path(f"/proc/{pid}/task").glob("*/status"):
+        with contextlib.suppress(OSError):
+            lines = (line.partition(":") for line in path.read_text().splitlines())
+            found.append({key: value.strip() for key, _, value in lines})
+    assert found
+    return found
+
+
+@pytest.fixture(params=STARTS)
+def busy_daemon(request, start_daemon, alice):
+    daemon = start_daemon(wrapper=STARTS[request.param])
+    workload = alice.known("spin", 50)
+    client = alice.connect()
+    opened = client.call("Open", kind="sampling", pids=[workload.pid], callGraph="fp", start=True)
+    workload.work()
+    assert "heavy" in str(client.call("ReadSamples", session=opened["session"]["id"]))
+    return daemon
+
+
+def test_every_thread_has_only_its_roles_privileges(busy_daemon):
+    (symbolizer,) = busy_daemon.symbolizer_pids
+    inherited = int(threads(os.getpid())[0]["Seccomp_filters"])
+    roles = [
+        (busy_daemon.server_pid, 1 << CAPABILITIES["ipc_lock"], 1),
+        (busy_daemon.opener_pid, sum(1 << bit for bit in CAPABILITIES.values()), 1),
+        (symbolizer, 0, 2),
+    ]
+    for pid, allowed, filters in roles:
+        for thread in threads(pid):
+            for key in ("CapInh", "CapPrm", "CapEff", "CapAmb"):
+                assert int(thread[key], 16) & ~allowed == 0, (key, thread)
+            assert "0" not in " ".join(thread[key] for key in ("Uid", "Gid", "Groups")).split()
+            assert thread["NoNewPrivs"] == "1", thread
+            assert int(thread["Seccomp_filters"]) == inherited + filters, thread
+
+
+def test_a_symbolizer_holds_nothing_of_the_daemons(busy_daemon):
+    (symbolizer,) = busy_daemon.symbolizer_pids
+    fds = busy_daemon.fds(symbolizer)
+    assert sum(fd.startswith("socket:") for fd in fds) == 1, fds
+    assert not [fd for fd in fds if "perf_event" in fd or fd.startswith(("/proc", "/sys"))]
+    assert not [line for line in busy_daemon.mappings(symbolizer) if "perf_event" in line]
+
+
+def test_the_daemons_own_uid_cannot_look_into_its_processes(busy_daemon, make_user):
+    twin = make_user(int(threads(busy_daemon.server_pid)[0]["Uid"].split()[0]))
+    for pid in busy_daemon.pids():
+        result = twin.run("cat", f"/proc/{pid}/maps", check=False)
+        assert "Permission denied" in result.stderr, pid
+
+
+def test_check_config_accepts_the_shipped_policy_and_names_a_bad_line(root, home):
+    policy = home / "policy"
+    policy.write_text((ROOT / "systemd/kperfd.conf").read_text())
+    policy.chmod(0o644)
+    root.run(program("kperfd"), "--check-config", "--config", policy)
+    policy.write_text("[default]\nallow = onw\n")
+    result = root.run(program("kperfd"), "--check-config", "--config", policy, check=False)
+    assert result.returncode != 0
+    assert f"{policy}:2: 'onw' is not a right" in result.stderr
+
+
+def test_the_shipped_policy_shows_the_real_defaults(start_daemon, make_user):
+    shipped = (ROOT / "systemd/kperfd.conf").read_text()
+    spelt_out = re.sub(r"^#(?=[a-z-]+ = )", "", shipped, flags=re.M)
+    assert spelt_out != shipped
+    hosts = [
+        make_user(54001).connect(start_daemon(policy, name=name).socket).call("DescribeHost")
+        for name, policy in [("shipped", shipped), ("spelt", spelt_out)]
+    ]
+    assert hosts[0]["rights"] == ["own"]
+    assert [quota["limit"] for quota in hosts[0]["quotas"]] == [
+        quota["limit"] for quota in hosts[1]["quotas"]
+    ]

@@ -1,0 +1,63 @@
+/* For LD_PRELOAD: fails the allocation that faults.h counts down to, and counts live blocks. */
+#include "faults.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <pthread.h>
+#include <stdio.h>
+
+#define NEXT(function)                                                        \
+    ({                                                                        \
+        static __typeof__(function) *_Atomic next;                            \
+        next ?: (next = (__typeof__(function) *)dlsym(RTLD_NEXT, #function)); \
+    })
+
+static struct faults *faults;
+static bool counting;
+
+static void stop_counting(void) {
+    counting = false;
+}
+
+static __attribute__((constructor)) void start(void) {
+    faults = faults_map();
+    counting = true;
+    pthread_atfork(NULL, NULL, stop_counting);
+}
+
+static bool fails(size_t size) {
+    if (!faults || !faults_step_fails(faults))
+        return false;
+    snprintf(faults->failed, sizeof(faults->failed), "allocation of %zu bytes", size);
+    errno = ENOMEM;
+    return true;
+}
+
+static void *counted(void *block, int change) {
+    if (block && counting)
+        faults->blocks += change;
+    return block;
+}
+
+void *malloc(size_t size) {
+    return fails(size) ? NULL : counted(NEXT(malloc)(size), 1);
+}
+
+void *calloc(size_t nmemb, size_t size) {
+    return fails(nmemb * size) ? NULL : counted(NEXT(calloc)(nmemb, size), 1);
+}
+
+void *aligned_alloc(size_t alignment, size_t size) {
+    return fails(size) ? NULL : counted(NEXT(aligned_alloc)(alignment, size), 1);
+}
+
+void *realloc(void *ptr, size_t size) {
+    int change = !ptr;
+
+    return fails(size) ? NULL : counted(NEXT(realloc)(ptr, size), change);
+}
+
+void free(void *ptr) {
+    if (ptr)
+        NEXT(free)(counted(ptr, -1));
+}

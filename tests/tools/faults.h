@@ -1,0 +1,31 @@
+/* The file, named by $KPERF_FAULTS, through which a test has one step of a process tree fail. */
+#pragma once
+
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+struct faults {
+    _Atomic int64_t countdown; /* the step that takes this from 1 to 0 fails */
+    _Atomic int64_t blocks;    /* allocated and not yet freed, in the first process */
+    char failed[48];           /* what that step was */
+};
+
+static inline struct faults *faults_map(void) {
+    const char *path = getenv("KPERF_FAULTS");
+    int fd = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
+    void *faults = mmap(NULL, sizeof(struct faults), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+    if (faults == MAP_FAILED)
+        abort();
+    close(fd);
+    return faults;
+}
+
+static inline bool faults_step_fails(struct faults *faults) {
+    return faults->countdown > 0 && atomic_fetch_sub(&faults->countdown, 1) == 1;
+}
