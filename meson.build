@@ -15,6 +15,7 @@ add_project_arguments(
   '-Wshadow',
   '-Wformat=2',
   '-Wno-format-nonliteral',
+  '-Wno-unused-parameter',
   '-Wmissing-prototypes',
   '-Wvla',
   language: 'c',

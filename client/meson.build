@@ -43,3 +43,4 @@ pkgconfig.generate(
   requires_private: 'json-c',
 )
 
+subdir('kperfctl')

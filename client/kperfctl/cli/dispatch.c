@@ -1,0 +1,201 @@
+#include "kperfctl/cli/dispatch.h"
+
+#include "kperfctl/output/text.h"
+#include "kperfctl/verbs/verbs.h"
+
+#include <locale.h>
+
+#define HELP_WIDTH 100
+#define ANY_NUMBER SIZE_MAX
+#define GROUPS_WHAT (GROUP_EVENTS | GROUP_SAMPLING | GROUP_STORE)
+#define GROUPS_RUN (GROUP_TARGET | GROUP_PER | GROUP_DURATION | GROUP_OUTPUT)
+
+static const struct verb {
+    const char *name;
+    int (*run)(struct run *run); /* NULL for serve */
+    unsigned groups;
+    size_t least, most; /* arguments; ANY_NUMBER is a COMMAND */
+    const char *usage;
+    const char *summary;
+    const char *examples;
+} verbs[] = {
+    {"stat", verb_stat, GROUP_EVENTS | GROUPS_RUN | GROUP_INTERVAL, 0, ANY_NUMBER,
+     "[FLAGS] (TARGET | -- COMMAND)", "Count events while a command runs, or for a time",
+     "  kperfctl stat -- gzip -9 -k big.txt\n"
+     "  kperfctl stat -e task-clock,page-faults -p 1234 --per thread --duration 5s\n"
+     "  kperfctl stat -e cycles,instructions -a --per socket -I 1000\n"},
+    {"record", verb_record, GROUPS_WHAT | GROUPS_RUN | GROUP_RANKING, 0, ANY_NUMBER,
+     "[FLAGS] (TARGET | -- COMMAND)", "Profile while a command runs, or for a time",
+     "  kperfctl record -g -- gzip -9 -k big.txt\n"
+     "  kperfctl record -g -o profile.html -p 1234 --duration 10s\n"
+     "  kperfctl record -g --off-cpu -- ./server\n"
+     "  kperfctl record -e syscalls:sys_enter_write --filter 'fd == 2' -o writes.jsonl -- make\n"},
+    {"start", verb_start, GROUPS_WHAT | GROUP_TARGET | GROUP_NAME | GROUP_PER, 0, 0,
+     "[FLAGS] TARGET", "Start a session that outlives this command, and print its id",
+     "  id=$(kperfctl start -e task-clock,page-faults -p 1234)\n"
+     "  kperfctl start -g --keep last:5min --name recorder --unit nginx.service\n"},
+    {"stop", verb_stop, 0, 1, 1, "SESSION", "Pause a session; its data stays",
+     "  kperfctl stop \"$id\"\n"},
+    {"resume", verb_resume, 0, 1, 1, "SESSION", "Go on with a session that was stopped",
+     "  kperfctl resume \"$id\"\n"},
+    {"reset", verb_reset, 0, 1, 1, "SESSION",
+     "Set a session's counts to zero and discard its samples", "  kperfctl reset \"$id\"\n"},
+    {"read", verb_read, GROUP_PER | GROUP_OUTPUT | GROUP_RANKING | GROUP_READ, 1, 1,
+     "SESSION [FLAGS]", "Report a session's counts or samples so far",
+     "  kperfctl read \"$id\" --format json\n"
+     "  kperfctl read recorder -o incident.html\n"
+     "  kperfctl read recorder --sort thread,function\n"
+     "  kperfctl read \"$id\" --follow --consume --format jsonl\n"},
+    {"close", verb_close, 0, 1, 1, "SESSION", "End a session and discard its data",
+     "  kperfctl close \"$id\"\n"},
+    {"sessions", verb_sessions, GROUP_OUTPUT, 0, 0, "[FLAGS]", "List your sessions",
+     "  kperfctl sessions\n  kperfctl sessions --format json\n"},
+    {"events", verb_events, GROUP_OUTPUT | GROUP_ENCODE, 0, 1, "[PATTERN] | --encode EVENT",
+     "List and search the events, and whether you can use each",
+     "  kperfctl events cache\n"
+     "  kperfctl events 'sched:*'\n"
+     "  kperfctl events --encode skx::MEM_LOAD_RETIRED:L3_MISS\n"},
+    {"doctor", verb_doctor, GROUP_OUTPUT, 0, 0, "[FLAGS]",
+     "Say what you can do on this host, and how to get the rest", "  kperfctl doctor\n"},
+};
+
+static const struct verb *verb_named(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(verbs); i++)
+        if (strcmp(verbs[i].name, name) == 0)
+            return &verbs[i];
+    return NULL;
+}
+
+static void print_overview(struct buffer *out) {
+    buffer_text(out, "Usage: kperfctl [--socket PATH] VERB ...\n\n"
+                     "Count and profile through kperfd, with no privileges.\n\n");
+    for (size_t i = 0; i < COUNT_OF(verbs); i++)
+        buffer_printf(out, "  %-10s%s\n", verbs[i].name, verbs[i].summary);
+    buffer_text(out, "\nExamples:\n"
+                     "  kperfctl stat -- gzip -9 -k big.txt\n"
+                     "  kperfctl record -g -o profile.html -- gzip -9 -k big.txt\n\n"
+                     "'kperfctl VERB --help' has each verb's flags and examples.\n");
+}
+
+static void print_formats(struct buffer *out, const char *subject, enum kperf_kind kind) {
+    buffer_printf(out, "Formats for %s: ", subject);
+    format_list(out, kind);
+    buffer_byte(out, '\n');
+}
+
+static void print_help(struct output *out, const struct verb *verb) {
+    out->width = MIN(out->width ?: HELP_WIDTH, HELP_WIDTH);
+    buffer_printf(&out->buffer, "Usage: kperfctl %s %s\n\n%s.\n\n", verb->name, verb->usage,
+                  verb->summary);
+    options_print_help(out, verb->groups);
+    if (verb->groups & GROUP_OUTPUT)
+        buffer_byte(&out->buffer, '\n');
+    if (verb->groups & (GROUP_INTERVAL | GROUP_READ))
+        print_formats(&out->buffer, "counts", KPERF_KIND_COUNTING);
+    if (verb->groups & GROUP_RANKING)
+        print_formats(&out->buffer, "samples", KPERF_KIND_SAMPLING);
+    if ((verb->groups & GROUP_OUTPUT) && !(verb->groups & GROUP_PER))
+        buffer_text(&out->buffer, "Formats: text, json\n");
+    buffer_printf(&out->buffer, "\nExamples:\n%s", verb->examples);
+}
+
+/* Prints a verb's help, the overview or the version. */
+static int explain(struct run *run, const struct verb *verb, bool version) {
+    int r = output_open(&run->out, NULL, 0, &run->error);
+
+    if (version)
+        buffer_text(&run->out.buffer, "kperfctl " KPERF_VERSION "\n");
+    else if (verb)
+        print_help(&run->out, verb);
+    else
+        print_overview(&run->out.buffer);
+    return r ?: output_flush(&run->out, &run->error);
+}
+
+static int check_arguments(struct run *run, const struct verb *verb) {
+    const struct options *options = &run->options;
+
+    if (options->argument_count < verb->least)
+        return error_set(&run->error, ERROR_INVALID_ARGUMENT,
+                         "'kperfctl sessions' lists their ids and names.", "%s needs a session.",
+                         verb->name);
+    if (options->argument_count <= verb->most)
+        return 0;
+    error_set(&run->error, ERROR_INVALID_ARGUMENT, "", "%s does not expect '%s'.", verb->name,
+              options->arguments[verb->most]);
+    error_remedy(&run->error, "Usage: kperfctl %s %s.%s", verb->name, verb->usage,
+                 verb->groups & GROUP_TARGET ? " Only stat and record run a command." : "");
+    return -EINVAL;
+}
+
+/* Steps over "--socket PATH" before the verb. */
+static char **take_socket(struct options *options, char **word) {
+    static const char joined[] = "--socket=";
+
+    while (*word) {
+        if (strncmp(*word, joined, strlen(joined)) == 0)
+            options->socket = *word + strlen(joined);
+        else if (strcmp(*word, "--socket") == 0 && word[1])
+            options->socket = *++word;
+        else
+            break;
+        word++;
+    }
+    return word;
+}
+
+static int run_words(struct run *run, char **words, char **end, int (*serve)(struct run *run)) {
+    if (!*words)
+        return explain(run, NULL, false) ?: STATUS_USAGE;
+    if (strcmp(*words, "--version") == 0)
+        return explain(run, NULL, true);
+    if (strcmp(*words, "--help") == 0 || strcmp(*words, "-h") == 0 || strcmp(*words, "help") == 0)
+        return explain(run, words[1] ? verb_named(words[1]) : NULL, false);
+
+    const struct verb *verb = verb_named(*words);
+
+    if (!verb)
+        return error_set(&run->error, ERROR_INVALID_ARGUMENT,
+                         "'kperfctl --help' lists the verbs; flags go after the verb.",
+                         "There is no verb '%s'.", *words);
+    run->verb = verb->name;
+
+    int r = options_parse(&run->options, verb->groups, verb->most == ANY_NUMBER, (int)(end - words),
+                          words, &run->error);
+
+    if (r < 0 || run->options.help)
+        return r ?: explain(run, verb, false);
+    return check_arguments(run, verb) ?: (verb->run ?: serve)(run);
+}
+
+static int report_failure(struct run *run, int r) {
+    CLEANUP(output_deinit) struct output out = OUTPUT_IN_MEMORY;
+    bool usage = run->error.kind == ERROR_INVALID_ARGUMENT;
+
+    error_from_errno(&run->error, r, "finish");
+    if (output_open(&out, NULL, OUTPUT_STDERR, NULL) == 0) {
+        text_notice(&out, STYLE_RED, "kperfctl", run->error.cause);
+        if (*run->error.remedy) {
+            text_pad(&out.buffer, strlen("kperfctl: "));
+            text_wrap(&out, strlen("kperfctl: "), run->error.remedy);
+        }
+        (void)!output_flush(&out, NULL);
+    }
+
+    /* A COMMAND is not cut short because measuring it went wrong. */
+    int status = child_reap(&run->child);
+
+    return r == -ENOEXEC && status ? status : usage ? STATUS_USAGE : EXIT_FAILURE;
+}
+
+int dispatch(int argc, char **argv, int (*serve)(struct run *run)) {
+    CLEANUP(run_deinit) struct run run;
+
+    run_init(&run);
+    run.argv = argv;
+    setlocale(LC_CTYPE, "");
+
+    int r = run_words(&run, take_socket(&run.options, argv + (argc > 0)), argv + argc, serve);
+
+    return r < 0 ? report_failure(&run, r) : r;
+}

@@ -1,0 +1,306 @@
+#include "kperfctl/cli/flags.h"
+
+#include "base/clock.h"
+#include "base/parse.h"
+#include "kperfctl/formats/names.h"
+
+#include <strings.h>
+
+#define FIELD(name) offsetof(struct options, name)
+#define DURATION_MAX (3650 * 86400 * NS_PER_S)
+
+static int set_number(struct options *options, const struct flag *flag, size_t option,
+                      int64_t value) {
+    int r = kperf_config_number(options->config, (enum kperf_option)option, value);
+
+    if (r < 0 || flag->group != GROUP_TARGET)
+        return r;
+    return kperf_config_number(options->target, (enum kperf_option)option, value);
+}
+
+static int apply_switch(struct options *options, const struct flag *flag, const char *value) {
+    options->keeps |= flag->where == KPERF_OPT_AGGREGATE;
+    return set_number(options, flag, flag->where, 1);
+}
+
+static int apply_string(struct options *options, const struct flag *flag, const char *value) {
+    int r = *value ? kperf_config_string(options->config, (enum kperf_option)flag->where, value)
+                   : -EINVAL;
+
+    if (r < 0 || flag->group != GROUP_TARGET)
+        return r;
+    return kperf_config_string(options->target, (enum kperf_option)flag->where, value);
+}
+
+static int for_each_item(struct options *options, const struct flag *flag, const char *list,
+                         int (*apply)(struct options *, const struct flag *, const char *)) {
+    CLEANUP(freep) char *copy = strdup(list);
+    int r = copy ? 0 : -ENOMEM;
+
+    for (char *rest = copy, *item; r == 0 && (item = strsep(&rest, ","));)
+        r = apply(options, flag, item);
+    return r;
+}
+
+static int apply_strings(struct options *options, const struct flag *flag, const char *value) {
+    return for_each_item(options, flag, value, apply_string);
+}
+
+static int apply_id(struct options *options, const struct flag *flag, const char *value) {
+    int64_t id;
+
+    return parse_int(value, 1, INT32_MAX, &id) ?: set_number(options, flag, flag->where, id);
+}
+
+/* Spaces and newlines separate too, for -p "$(pidof nginx)". */
+static int apply_ids(struct options *options, const struct flag *flag, const char *value) {
+    CLEANUP(freep) char *copy = strdup(value);
+
+    if (!copy)
+        return -ENOMEM;
+    for (char *at = copy; (at = strpbrk(at, " \n"));)
+        *at = ',';
+    return for_each_item(options, flag, copy, apply_id);
+}
+
+static int apply_rate(struct options *options, const struct flag *flag, const char *value) {
+    int64_t rate;
+
+    options->has_rate = true;
+    return parse_int(value, 1, INT64_MAX, &rate) ?: set_number(options, flag, flag->where, rate);
+}
+
+static int apply_nothing(struct options *options, const struct flag *flag, const char *value) {
+    return 0;
+}
+
+static int apply_call_graph(struct options *options, const struct flag *flag, const char *value) {
+    static const char sized[] = "dwarf,";
+    uint64_t bytes;
+
+    if (!value || strcmp(value, "fp") == 0)
+        return set_number(options, flag, flag->where,
+                          value ? KPERF_CALL_GRAPH_FP : KPERF_CALL_GRAPH_AUTO);
+    if (strcmp(value, "dwarf") == 0)
+        return set_number(options, flag, flag->where, KPERF_CALL_GRAPH_DWARF);
+    if (strncmp(value, sized, strlen(sized)) != 0 ||
+        parse_size(value + strlen(sized), &bytes) < 0 || !bytes || bytes > INT32_MAX)
+        return -EINVAL;
+    return set_number(options, flag, flag->where, KPERF_CALL_GRAPH_DWARF)
+               ?: set_number(options, flag, KPERF_OPT_STACK_BYTES, (int64_t)bytes);
+}
+
+static int apply_any_branch(struct options *options, const struct flag *flag, const char *value) {
+    return apply_string(options, flag, "any");
+}
+
+static int apply_ring_size(struct options *options, const struct flag *flag, const char *value) {
+    uint64_t bytes;
+    int64_t pages;
+
+    if (parse_int(value, 1, INT32_MAX, &pages) == 0)
+        return set_number(options, flag, flag->where, pages * sysconf(_SC_PAGESIZE));
+    if (parse_size(value, &bytes) < 0 || !bytes || bytes > INT64_MAX)
+        return -EINVAL;
+    return set_number(options, flag, flag->where, (int64_t)bytes);
+}
+
+static int apply_spe_option(struct options *options, const struct flag *flag, const char *value) {
+    static const char latency[] = "min-latency=";
+    int64_t cycles;
+
+    if (strncmp(value, latency, strlen(latency)) != 0)
+        return apply_string(options, flag, value);
+    return parse_int(value + strlen(latency), 0, INT32_MAX, &cycles)
+               ?: set_number(options, flag, KPERF_OPT_SPE_MIN_LATENCY, cycles);
+}
+
+static int apply_spe(struct options *options, const struct flag *flag, const char *value) {
+    options->spe = true;
+    return value ? for_each_item(options, flag, value, apply_spe_option) : 0;
+}
+
+/* "5m" is minutes and "5M" is mebibytes. A bare number could be either, and is refused. */
+static int apply_keep(struct options *options, const struct flag *flag, const char *value) {
+    static const char prefix[] = "last:";
+    uint64_t amount;
+
+    if (strncmp(value, prefix, strlen(prefix)) != 0)
+        return -EINVAL;
+    value += strlen(prefix);
+
+    const char *unit = value + strspn(value, "0123456789. ");
+    bool is_time = strcmp(unit, "M") != 0 && parse_duration(value, &amount) == 0;
+
+    if (!*unit || (!is_time && parse_size(value, &amount) < 0) || !amount || amount > INT64_MAX)
+        return -EINVAL;
+    options->keeps = true;
+    return set_number(options, flag, is_time ? KPERF_OPT_KEEP_NS : KPERF_OPT_KEEP_BYTES,
+                      (int64_t)amount);
+}
+
+static int apply_per(struct options *options, const struct flag *flag, const char *value) {
+    for (enum kperf_per per = KPERF_PER_SYSTEM; per <= KPERF_PER_CGROUP; per++) {
+        if (strcasecmp(value, per_name(per)) == 0) {
+            options->per = per;
+            return set_number(options, flag, flag->where, per);
+        }
+    }
+    return -EINVAL;
+}
+
+static int apply_sort_key(struct options *options, const struct flag *flag, const char *value) {
+    static const struct {
+        const char *name, *in_perf;
+        enum key key;
+    } keys[] = {
+        {"function", "symbol", KEY_FUNCTION},
+        {"function", "sym", KEY_FUNCTION},
+        {"module", "dso", KEY_MODULE},
+        {"file", "srcfile", KEY_FILE},
+        {"line", "srcline", KEY_LINE},
+        {"command", "comm", KEY_COMM},
+        {"process", "pid", KEY_PROCESS},
+        {"thread", "tid", KEY_THREAD},
+        {"cpu", "cpu", KEY_CPU},
+        {"cgroup", "cgroup", KEY_CGROUP},
+    };
+
+    if (strcasecmp(value, "total") == 0) {
+        options->sort.by_total = true;
+        return 0;
+    }
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        if (strcasecmp(value, keys[i].name) == 0 || strcasecmp(value, keys[i].in_perf) == 0) {
+            options->sort.keys |= keys[i].key;
+            return 0;
+        }
+    }
+    return -EINVAL;
+}
+
+static int apply_sort(struct options *options, const struct flag *flag, const char *value) {
+    return for_each_item(options, flag, value, apply_sort_key);
+}
+
+static int apply_limit(struct options *options, const struct flag *flag, const char *value) {
+    int64_t rows;
+
+    if (parse_int(value, 0, INT32_MAX, &rows) < 0)
+        return -EINVAL;
+    options->limit = rows ? (size_t)rows : SIZE_MAX;
+    return 0;
+}
+
+static int store_time(struct options *options, const struct flag *flag, const char *value) {
+    uint64_t ns;
+    int64_t ms;
+
+    if (flag->group == GROUP_INTERVAL && parse_int(value, 1, INT32_MAX, &ms) == 0)
+        ns = (uint64_t)ms * NS_PER_MS;
+    else if (parse_duration(value, &ns) < 0 || ns < NS_PER_MS || ns > DURATION_MAX)
+        return -EINVAL;
+    memcpy((char *)options + flag->where, &ns, sizeof(ns));
+    return 0;
+}
+
+static int store_text(struct options *options, const struct flag *flag, const char *value) {
+    memcpy((char *)options + flag->where, &value, sizeof(value));
+    return *value ? 0 : -EINVAL;
+}
+
+static int store_true(struct options *options, const struct flag *flag, const char *value) {
+    *((bool *)options + flag->where) = true;
+    return 0;
+}
+
+const struct flag flags[] = {
+    {"event", 'e', "EVENT,...", GROUP_EVENTS, apply_string, KPERF_OPT_EVENT,
+     "Events, in perf's syntax; 'kperfctl events' lists them",
+     "event names, as task-clock,page-faults"},
+    {"filter", 0, "EXPRESSION", GROUP_EVENTS, apply_string, KPERF_OPT_FILTER,
+     "A kernel filter for the tracepoints", "an expression, as 'fd == 1'"},
+
+    {"sample", 0, NULL, GROUP_SAMPLING, apply_nothing, 0, "Sample, at the default rate of 999 Hz",
+     NULL},
+    {"freq", 'F', "HZ", GROUP_SAMPLING, apply_rate, KPERF_OPT_FREQUENCY,
+     "Sample this many times a second", "a whole number above 0, as 999"},
+    {"count", 'c', "PERIOD", GROUP_SAMPLING, apply_rate, KPERF_OPT_PERIOD,
+     "Sample once in this many events", "a whole number above 0, as 100000"},
+    {NULL, 'g', NULL, GROUP_SAMPLING, apply_call_graph, KPERF_OPT_CALL_GRAPH,
+     "Call stacks, by the method that gives whole ones", NULL},
+    {"call-graph", 0, "fp|dwarf[,BYTES]", GROUP_SAMPLING, apply_call_graph, KPERF_OPT_CALL_GRAPH,
+     "Call stacks, by this method", "fp, dwarf, or dwarf and a size, as dwarf,16384"},
+    {"lines", 0, NULL, GROUP_SAMPLING, apply_switch, KPERF_OPT_LINES,
+     "Source lines and inlined functions", NULL},
+    {"off-cpu", 0, NULL, GROUP_SAMPLING, apply_switch, KPERF_OPT_OFF_CPU,
+     "Also where threads wait, and for how long", NULL},
+    {"mmap-pages", 'm', "PAGES|SIZE", GROUP_SAMPLING, apply_ring_size, KPERF_OPT_RING_BYTES,
+     "The size of each CPU's ring", "a number of pages or a size, as 128 or 4M"},
+    {"switch-events", 0, NULL, GROUP_STORE, apply_switch, KPERF_OPT_SWITCH_EVENTS,
+     "Also record context switches", NULL},
+    {"branch-any", 'b', NULL, GROUP_STORE, apply_any_branch, KPERF_OPT_BRANCH_FILTER,
+     "Branch stacks, of every taken branch", NULL},
+    {"branch-filter", 'j', "FILTER,...", GROUP_STORE, apply_string, KPERF_OPT_BRANCH_FILTER,
+     "Branch stacks, of some: any_call, any_ret, cond, u...", "perf's filter names, as any_call,u"},
+    {"spe", 0, "[=OPTION,...]", GROUP_STORE, apply_spe, KPERF_OPT_SPE_FLAG,
+     "Arm SPE. Options: loads, stores, branches, retired, l1d-refill, tlb-walk, mispredict, "
+     "min-latency=CYCLES, jitter, timestamps, physical-addresses, physical-timestamps, u, k",
+     "options, as --spe=loads,min-latency=50"},
+    {"keep", 0, "last:SIZE|last:TIME", GROUP_STORE, apply_keep, 0,
+     "A flight recorder: keep only the latest samples",
+     "a size or a time with its unit, as last:64M or last:5min"},
+    {"aggregate", 0, NULL, GROUP_STORE, apply_switch, KPERF_OPT_AGGREGATE,
+     "Keep only a count per stack", NULL},
+
+    {"pid", 'p', "PID,...", GROUP_TARGET, apply_ids, KPERF_OPT_PID,
+     "Processes, with their threads and children", "process ids, as 1200,1201"},
+    {"tid", 't', "TID,...", GROUP_TARGET, apply_ids, KPERF_OPT_TID, "Threads",
+     "thread ids, as 1200,1201"},
+    {"all-cpus", 'a', NULL, GROUP_TARGET, apply_switch, KPERF_OPT_ALL_CPUS, "The whole system",
+     NULL},
+    {"cpu", 'C', "CPUS", GROUP_TARGET, apply_string, KPERF_OPT_CPUS,
+     "These CPUs, alone or with another target", "a list of CPUs, as 0-3,8"},
+    {"cgroup", 'G', "CGROUP,...", GROUP_TARGET, apply_strings, KPERF_OPT_CGROUP,
+     "Cgroups, from the hierarchy's root; globs work", "cgroup paths, as system.slice"},
+    {"unit", 0, "UNIT,...", GROUP_TARGET, apply_strings, KPERF_OPT_UNIT, "systemd units",
+     "unit names, as nginx.service"},
+
+    {"name", 0, "NAME", GROUP_NAME, apply_string, KPERF_OPT_NAME,
+     "A name to use in place of the id", "a name"},
+    {"per", 0, "KEY", GROUP_PER, apply_per, KPERF_OPT_PER,
+     "A row per system, cpu, core, numa, socket, thread, process or cgroup",
+     "system, cpu, core, numa, socket, thread, process or cgroup"},
+    {"duration", 0, "TIME", GROUP_DURATION, store_time, FIELD(duration_ns), "Stop after this long",
+     "a time, as 10s, 500ms or 2min"},
+    {"interval-print", 'I', "MS", GROUP_INTERVAL, store_time, FIELD(interval_ns),
+     "Print what was counted in each interval", "milliseconds, as 1000"},
+    {"output", 'o', "FILE", GROUP_OUTPUT, store_text, FIELD(output),
+     "Write here; the extension picks the format, and - is standard output", "a file's name"},
+    {"format", 0, "FORMAT", GROUP_OUTPUT, store_text, FIELD(format), "One of the formats below",
+     "a format's name"},
+    {"sort", 's', "KEY,...", GROUP_RANKING, apply_sort, 0,
+     "Rank by function, module, file, line, command, process, thread, cpu or cgroup; add total to "
+     "put callers first",
+     "some of function, module, file, line, command, process, thread, cpu, cgroup and total"},
+    {"limit", 0, "ROWS", GROUP_RANKING, apply_limit, 0, "Rows in a ranking; 0 for all",
+     "a number of rows, or 0 for all"},
+    {"consume", 0, NULL, GROUP_READ, store_true, FIELD(consume),
+     "Discard the samples once they are safely written", NULL},
+    {"follow", 0, NULL, GROUP_READ, store_true, FIELD(follow),
+     "Go on reading while the session runs", NULL},
+    {"encode", 0, NULL, GROUP_ENCODE, store_true, FIELD(encode),
+     "Show the perf_event_attr that an event stands for", NULL},
+    {"listen", 0, "[ADDRESS:]PORT", GROUP_SERVE, store_text, FIELD(listen),
+     "Where to listen; 127.0.0.1:9464 by default", "an address and a port, as 127.0.0.1:9464"},
+    {"profiles", 0, NULL, GROUP_SERVE, store_true, FIELD(profiles),
+     "Serve /debug/pprof/profile to whoever can reach the port", NULL},
+
+    {"socket", 0, "PATH", GROUP_COMMON, store_text, FIELD(socket),
+     "The daemon's; else $KPERF_SOCKET, else /run/kperfd/kperfd.sock", "a path"},
+    {"help", 'h', NULL, GROUP_COMMON, store_true, FIELD(help), "Show this help", NULL},
+};
+
+const size_t flag_count = COUNT_OF(flags);
+
+_Static_assert(COUNT_OF(flags) <= FLAGS_MAX, "FLAGS_MAX is too small");

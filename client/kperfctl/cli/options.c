@@ -1,0 +1,146 @@
+#include "kperfctl/cli/options.h"
+
+#include "kperfctl/cli/flags.h"
+#include "kperfctl/output/text.h"
+
+#include <getopt.h>
+#include <stdio.h>
+
+#define FIRST_LONG 256
+#define HELP_COLUMN 30
+
+/* Every flag is known to getopt, so that one of another verb gets a better answer than a typo. */
+struct syntax {
+    char letters[2 * FLAGS_MAX + 3];
+    struct option names[FLAGS_MAX + 1];
+};
+
+static void syntax_init(struct syntax *syntax, bool stop_early) {
+    char *letter = stpcpy(syntax->letters, stop_early ? "+:" : ":");
+    struct option *name = syntax->names;
+
+    for (size_t i = 0; i < flag_count; i++) {
+        const struct flag *flag = &flags[i];
+        int takes = !flag->value            ? no_argument
+                    : flag->value[1] == '=' ? optional_argument
+                                            : required_argument;
+
+        if (flag->name)
+            *name++ = (struct option){flag->name, takes, NULL, FIRST_LONG + (int)i};
+        if (flag->letter)
+            *letter++ = flag->letter;
+        if (flag->letter && flag->value)
+            *letter++ = ':';
+    }
+}
+
+static const struct flag *flag_of(int code) {
+    if (code >= FIRST_LONG)
+        return &flags[code - FIRST_LONG];
+    for (size_t i = 0; code && i < flag_count; i++)
+        if (flags[i].letter == code)
+            return &flags[i];
+    return NULL;
+}
+
+/* As the user spelt it. */
+static struct figure flag_spelling(int code) {
+    struct figure spelling;
+
+    if (code >= FIRST_LONG)
+        snprintf(spelling.text, sizeof(spelling.text), "--%s", flag_of(code)->name);
+    else
+        snprintf(spelling.text, sizeof(spelling.text), "-%c", code);
+    return spelling;
+}
+
+static int refuse_flag(int code, char **argv, struct error *error) {
+    const struct flag *flag = flag_of(optopt);
+
+    if (code == ':' && flag) {
+        error_set(error, ERROR_INVALID_ARGUMENT, "", "%s needs a value.",
+                  flag_spelling(optopt).text);
+        error_remedy(error, "Give %s.", flag->expects);
+        return -EINVAL;
+    }
+    if (code == '?' && flag)
+        error_set(error, ERROR_INVALID_ARGUMENT, "", "%s takes no value.",
+                  flag_spelling(optopt).text);
+    else if (code == '?')
+        error_set(error, ERROR_INVALID_ARGUMENT, "", "There is no flag %s.",
+                  optopt ? flag_spelling(optopt).text : argv[optind - 1]);
+    else
+        error_set(error, ERROR_INVALID_ARGUMENT, "", "%s does not take %s.", argv[0],
+                  flag_spelling(code).text);
+    error_remedy(error, "'kperfctl %s --help' lists the flags.", argv[0]);
+    return -EINVAL;
+}
+
+static int options_apply(struct options *options, int code, const char *value,
+                         struct error *error) {
+    const struct flag *flag = flag_of(code);
+    int r = flag->apply(options, flag, flag->value ? value : NULL);
+
+    options->sampling |= (flag->group & (GROUP_SAMPLING | GROUP_STORE)) != 0;
+    options->has_target |= flag->group == GROUP_TARGET;
+    if (r == 0 || r == -ENOMEM)
+        return r;
+    error_set(error, ERROR_INVALID_ARGUMENT, "", "'%.200s' is not a value for %s.", value ?: "",
+              flag_spelling(code).text);
+    error_remedy(error, "Give %s.", flag->expects ?: "none");
+    return -EINVAL;
+}
+
+int options_parse(struct options *options, unsigned groups, bool stop_early, int argc, char **argv,
+                  struct error *error) {
+    struct syntax syntax = {0};
+    int r = kperf_config_new(&options->config) ?: kperf_config_new(&options->target), code;
+
+    syntax_init(&syntax, stop_early);
+    optind = 0;
+    while (r == 0 && (code = getopt_long(argc, argv, syntax.letters, syntax.names, NULL)) >= 0) {
+        const struct flag *flag = flag_of(code);
+
+        if (!flag || !(flag->group & (groups | GROUP_COMMON)))
+            return refuse_flag(code, argv, error);
+        r = options_apply(options, code, optarg, error);
+    }
+    options->arguments = argv + optind;
+    options->argument_count = (size_t)(argc - optind);
+    if (!options->sort.keys)
+        options->sort.keys = KEY_FUNCTION;
+    return r;
+}
+
+void options_deinit(struct options *options) {
+    kperf_config_free(options->config);
+    kperf_config_free(options->target);
+}
+
+static void flag_print_help(struct output *out, const struct flag *flag) {
+    size_t start = out->buffer.size;
+
+    if (flag->letter)
+        buffer_printf(&out->buffer, "  -%c%s", flag->letter, flag->name ? ", " : "");
+    else
+        text_pad(&out->buffer, 6);
+    if (flag->name)
+        buffer_printf(&out->buffer, "--%s", flag->name);
+    if (flag->value)
+        buffer_printf(&out->buffer, "%s%s", flag->value[1] == '=' ? "" : " ", flag->value);
+
+    size_t used = out->buffer.size - start;
+
+    if (used + 2 > HELP_COLUMN) {
+        buffer_byte(&out->buffer, '\n');
+        used = 0;
+    }
+    text_pad(&out->buffer, HELP_COLUMN - used);
+    text_wrap(out, HELP_COLUMN, flag->help);
+}
+
+void options_print_help(struct output *out, unsigned groups) {
+    for (size_t i = 0; i < flag_count; i++)
+        if (flags[i].group & (groups | GROUP_COMMON))
+            flag_print_help(out, &flags[i]);
+}

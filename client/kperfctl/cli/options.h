@@ -1,0 +1,59 @@
+/* The command line. Every flag is a row in one table, which also gives --help. */
+#pragma once
+
+#include "kperfctl/formats/report.h"
+
+/* A verb takes some of these groups of flags. */
+enum flag_group {
+    GROUP_EVENTS = 1 << 0,
+    GROUP_SAMPLING = 1 << 1,
+    GROUP_STORE = 1 << 2, /* more of sampling, which `top` has no use for */
+    GROUP_TARGET = 1 << 3,
+    GROUP_NAME = 1 << 4,
+    GROUP_PER = 1 << 5,
+    GROUP_OUTPUT = 1 << 6,
+    GROUP_RANKING = 1 << 7,
+    GROUP_READ = 1 << 8,
+    GROUP_DURATION = 1 << 9,
+    GROUP_INTERVAL = 1 << 10,
+    GROUP_ENCODE = 1 << 11,
+    GROUP_SERVE = 1 << 12,
+    GROUP_COMMON = 1 << 13,
+};
+
+struct options {
+    struct kperf_config *config; /* WHAT and TARGET, and --name and --per */
+    struct kperf_config *target; /* TARGET alone */
+    bool sampling;               /* a flag asked for samples */
+    bool spe;
+    bool has_target;
+    bool has_rate;
+    bool keeps; /* --keep or --aggregate: the daemon bounds the store */
+    enum kperf_per per;
+
+    const char *socket;
+    const char *output;
+    const char *format;
+    struct sort sort;
+    size_t limit;
+    uint64_t duration_ns;
+    uint64_t interval_ns;
+    const char *listen;
+    bool profiles;
+    bool consume;
+    bool follow;
+    bool encode;
+    bool help;
+
+    char **arguments; /* what is left; NULL follows the last */
+    size_t argument_count;
+};
+
+/*
+ * Parses argv[1..] into zeroed options; argv[0] is the verb. With `stop_early`, the first word that
+ * is not a flag ends the flags, as a COMMAND needs.
+ */
+MUST_CHECK int options_parse(struct options *options, unsigned groups, bool stop_early, int argc,
+                             char **argv, struct error *error);
+void options_deinit(struct options *options);
+void options_print_help(struct output *out, unsigned groups);

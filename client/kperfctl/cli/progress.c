@@ -1,0 +1,39 @@
+#include "kperfctl/cli/progress.h"
+
+#include "base/clock.h"
+#include "kperfctl/cli/signals.h"
+#include "kperfctl/output/text.h"
+
+#include <stdio.h>
+
+#define FIRST_NS NS_PER_S
+#define EVERY_NS (500 * NS_PER_MS)
+#define ERASE_LINE "\r\033[K"
+
+void progress_init(struct progress *progress, const struct output *report) {
+    const char *term = getenv("TERM");
+    bool wanted =
+        isatty(STDERR_FILENO) && term && strcmp(term, "dumb") != 0 && !(report && report->terminal);
+
+    *progress = (struct progress){.started_ns = clock_now_ns()};
+    progress->next_ns = wanted ? progress->started_ns + FIRST_NS : NO_DEADLINE;
+}
+
+void progress_show(struct progress *progress, const char *what) {
+    uint64_t now = clock_now_ns();
+
+    progress->next_ns = now + EVERY_NS;
+    if (tcgetpgrp(STDERR_FILENO) != getpgrp())
+        return;
+    /* The cursor goes back to the margin, so that what a COMMAND prints starts there. */
+    fprintf(stderr, ERASE_LINE "[%llu s%s%s; Ctrl-C ends]\r",
+            (unsigned long long)((now - progress->started_ns) / NS_PER_S), what ? ", " : "",
+            what ?: "");
+    progress->visible = true;
+}
+
+void progress_clear(struct progress *progress) {
+    if (progress->visible)
+        fputs(ERASE_LINE, stderr);
+    progress->visible = false;
+}

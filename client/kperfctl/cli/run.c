@@ -1,0 +1,229 @@
+#include "kperfctl/cli/run.h"
+
+#include "base/clock.h"
+#include "kperfctl/cli/signals.h"
+#include "kperfctl/formats/warnings.h"
+#include "kperfctl/output/text.h"
+
+#define COMMAND_COLUMNS_MAX 120
+
+void run_init(struct run *run) {
+    *run =
+        (struct run){.out = OUTPUT_IN_MEMORY, .report = {REPORT_INIT}, .deadline_ns = NO_DEADLINE};
+}
+
+void run_deinit(struct run *run) {
+    report_deinit(&run->report);
+    output_deinit(&run->out);
+    kperf_session_free(run->session);
+    kperf_free(run->client);
+    options_deinit(&run->options);
+    buffer_deinit(&run->command);
+}
+
+int run_check(struct run *run, int r) {
+    if (r < 0 && run->error.kind == ERROR_NONE) {
+        const struct kperf_error *failure = kperf_last_error(run->client);
+
+        if (failure->cause && *failure->cause)
+            error_set(&run->error, ERROR_FAILED, failure->remedy ?: "", "%s", failure->cause);
+    }
+    return r;
+}
+
+int run_connect(struct run *run) {
+    if (!run->client && kperf_new(&run->client) < 0)
+        return -ENOMEM;
+    return run_check(run, kperf_connect(run->client, run->options.socket));
+}
+
+int run_find_session(struct run *run) {
+    int r = run_connect(run);
+
+    if (r < 0)
+        return r;
+    return run_check(run,
+                     kperf_session_find(run->client, run->options.arguments[0], &run->session));
+}
+
+enum kperf_kind run_sampling_kind(const struct run *run) {
+    return run->options.spe ? KPERF_KIND_SPE : KPERF_KIND_SAMPLING;
+}
+
+int run_need_target(struct run *run) {
+    if (run->options.has_target)
+        return 0;
+    error_set(&run->error, ERROR_INVALID_ARGUMENT, "", "%s needs something to observe.", run->verb);
+    error_remedy(&run->error, "Give -p PID, -t TID, -a, -C CPUS, -G CGROUP or --unit UNIT%s.",
+                 strcmp(run->verb, "start") == 0 ? "" : ", or a command after --");
+    return -EINVAL;
+}
+
+int run_open_session(struct run *run, enum kperf_kind kind) {
+    struct kperf_config *config = run->options.config;
+    bool on_exec = run->child.pid && !run->options.has_target;
+    int r = kperf_config_number(config, KPERF_OPT_KIND, kind)
+                ?: kperf_config_number(config, on_exec ? KPERF_OPT_ON_EXEC : KPERF_OPT_START, 1);
+
+    if (r == 0 && on_exec)
+        r = kperf_config_number(config, KPERF_OPT_PID, run->child.pid);
+    if (r == 0 && (run->options.sort.keys & (KEY_FILE | KEY_LINE)))
+        r = kperf_config_number(config, KPERF_OPT_LINES, 1);
+    if (r == 0)
+        r = run_connect(run);
+    return r < 0 ? r : run_check(run, kperf_session_open(run->client, config, &run->session));
+}
+
+static int run_pick_format(struct run *run, enum kperf_kind kind) {
+    CLEANUP(buffer_deinit) struct buffer names = {0};
+    const struct options *options = &run->options;
+    const struct format *format = options->format ? format_named(options->format)
+                                                  : format_of_path(options->output ?: "") ?: &format_text;
+    const char *subject = kind == KPERF_KIND_COUNTING ? "counts" : "samples";
+
+    if (format && format_shows(format, kind)) {
+        run->report.format = format;
+        return 0;
+    }
+    if (format)
+        error_set(&run->error, ERROR_INVALID_ARGUMENT, "", "The format %s cannot show %s.",
+                  format->name, subject);
+    else
+        error_set(&run->error, ERROR_INVALID_ARGUMENT, "", "There is no format '%s'.",
+                  options->format);
+    format_list(&names, kind);
+    error_remedy(&run->error, "For %s, --format takes %s.", subject, buffer_cstring(&names) ?: "");
+    return -EINVAL;
+}
+
+static int run_check_format(struct run *run, enum kperf_kind kind) {
+    const struct format *format = run->report.format;
+
+    if (run->options.interval_ns && !(format->flags & FORMAT_INTERVALS))
+        return error_set(&run->error, ERROR_INVALID_ARGUMENT,
+                         "Use text, json, jsonl or csv with -I.",
+                         "The format %s cannot show intervals.", format->name);
+    if (kind != KPERF_KIND_COUNTING && run->options.per > KPERF_PER_SYSTEM &&
+        !(format->flags & FORMAT_ROWS))
+        return error_set(&run->error, ERROR_INVALID_ARGUMENT, "Use text, json or csv with --per.",
+                         "The format %s has no rows to split samples into.", format->name);
+    return 0;
+}
+
+int run_open_report(struct run *run, enum kperf_kind kind) {
+    const struct options *options = &run->options;
+    struct report *report = &run->report;
+    int r = run_pick_format(run, kind) ?: run_check_format(run, kind);
+
+    if (r < 0)
+        return r;
+
+    bool live =
+        options->interval_ns || (options->follow && (report->format->flags & FORMAT_STREAMS));
+
+    r = output_open(&run->out, options->output,
+                    (run->child.pid ? OUTPUT_STDERR : 0) | (live ? OUTPUT_IN_PLACE : 0),
+                    &run->error);
+    if (r < 0)
+        return r;
+    if (run->out.terminal && (report->format->flags & FORMAT_BINARY))
+        return error_set(&run->error, ERROR_INVALID_ARGUMENT, "Name a file with -o.",
+                         "The format %s is not for a terminal.", report->format->name);
+    report->out = &run->out;
+    report->error = &run->error;
+    report->sort = options->sort;
+    report->limit = options->limit;
+    report->intervals = options->interval_ns > 0;
+    if (!(report->format->flags & FORMAT_ROWS))
+        report->sort.keys = KEY_FUNCTION;
+    return 0;
+}
+
+int run_open_listing(struct run *run) {
+    const struct options *options = &run->options;
+    const struct format *format = options->format ? format_named(options->format)
+                                                  : format_of_path(options->output ?: "") ?: &format_text;
+
+    if (format != &format_text && format != &format_json)
+        return error_set(&run->error, ERROR_INVALID_ARGUMENT, "Use --format text or --format json.",
+                         "%s has no format '%s'.", run->verb,
+                         format ? format->name : options->format);
+    return output_open(&run->out, options->output, 0, &run->error) ?: format == &format_json;
+}
+
+void run_print_warnings(struct run *run) {
+    CLEANUP(output_deinit) struct output aside = OUTPUT_IN_MEMORY;
+
+    warnings_gather(&run->report.warnings, kperf_session_info(run->session), NULL);
+    if (output_open(&aside, NULL, OUTPUT_STDERR, NULL) == 0 &&
+        report_print_warnings(&run->report, &aside))
+        (void)!output_flush(&aside, NULL);
+}
+
+static void run_describe_command(struct run *run) {
+    CLEANUP(buffer_deinit) struct buffer words = {0};
+
+    for (char **word = run->options.arguments; *word; word++) {
+        buffer_text(&words, words.size ? " " : "");
+        text_safe(&words, *word);
+    }
+    buffer_byte(&run->command, '\'');
+    text_fit(&run->command, buffer_cstring(&words) ?: "", COMMAND_COLUMNS_MAX);
+    buffer_byte(&run->command, '\'');
+    run->report.subject = buffer_cstring(&run->command);
+}
+
+int run_launch(struct run *run, enum kperf_kind kind) {
+    struct options *options = &run->options;
+    int r = options->argument_count ? child_fork(&run->child, options->arguments, &run->error)
+                                    : run_need_target(run);
+
+    r = r ?: run_open_report(run, kind) ?: signals_catch() ?: run_open_session(run, kind);
+    if (r < 0)
+        return r;
+    run->report.info = kperf_session_info(run->session);
+    if (!options->has_target)
+        run_describe_command(run);
+    if (kind != KPERF_KIND_COUNTING && (r = report_begin(&run->report)) < 0)
+        return r;
+    if (run->child.pid && (r = child_release(&run->child, &run->error)) < 0)
+        return r;
+    if (options->duration_ns)
+        run->deadline_ns = clock_now_ns() + options->duration_ns;
+    return 0;
+}
+
+bool run_is_over(struct run *run) {
+    return signals_stop_request() || child_has_exited(&run->child) ||
+           (run->deadline_ns != NO_DEADLINE && clock_now_ns() >= run->deadline_ns);
+}
+
+int run_watch(struct run *run, struct kperf_watch **watch) {
+    return run->child.pid ? 0 : run_check(run, kperf_watch_new(&run->session, 1, watch));
+}
+
+int run_has_ended(struct run *run, struct kperf_watch *watch) {
+    enum kperf_state state;
+    size_t index;
+    int r = -EAGAIN;
+
+    while (watch && (r = kperf_watch_next(watch, 0, &index, &state)) >= 0)
+        if (state != KPERF_STATE_RUNNING)
+            return 1;
+    return r == -EAGAIN ? 0 : run_check(run, r);
+}
+
+int run_stop(struct run *run) {
+    int r = run_check(run, kperf_session_stop(run->session));
+
+    run->report.info = kperf_session_info(run->session);
+    if (r == 0)
+        child_dismiss(&run->child);
+    return r;
+}
+
+int run_finish(struct run *run) {
+    int r = output_commit(&run->out, false, &run->error);
+
+    return r < 0 ? r : child_reap(&run->child);
+}

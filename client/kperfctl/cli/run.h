@@ -1,0 +1,61 @@
+/* One run of kperfctl: what a verb is given, and the steps that verbs share. */
+#pragma once
+
+#include "kperfctl/cli/child.h"
+#include "kperfctl/cli/options.h"
+
+#define STATUS_USAGE 2
+
+DEFINE_CLEANUP(struct kperf_reader, kperf_reader_free)
+DEFINE_CLEANUP(struct kperf_watch, kperf_watch_free)
+
+/* For CLEANUP on a pointer to what kperf_result_free frees. */
+static inline void resultp(const void *pointer) {
+    kperf_result_free(*(const void *const *)pointer);
+}
+
+struct run {
+    const char *verb;
+    char **argv;
+    struct options options;
+    struct kperf *client;
+    struct kperf_session *session;
+    struct output out;
+    struct report report;
+    struct child child;
+    struct buffer command; /* the COMMAND, for people */
+    uint64_t deadline_ns;  /* from --duration */
+    struct error error;
+};
+
+void run_init(struct run *run);
+void run_deinit(struct run *run);
+/* Passes on the result of a call to the library, keeping its cause and remedy if it failed. */
+int run_check(struct run *run, int r);
+MUST_CHECK int run_connect(struct run *run);
+/* Connects, and finds the session that the first argument names. */
+MUST_CHECK int run_find_session(struct run *run);
+/* Opens a session of this kind from the options, running at once or from the COMMAND's exec. */
+MUST_CHECK int run_open_session(struct run *run, enum kperf_kind kind);
+/* The kind of sampling that the options ask for. */
+enum kperf_kind run_sampling_kind(const struct run *run);
+MUST_CHECK int run_need_target(struct run *run);
+/* Picks the format, opens the output, and readies run->report. */
+MUST_CHECK int run_open_report(struct run *run, enum kperf_kind kind);
+/* Opens the output of a verb that has only text and JSON. Gives 1 for JSON. */
+MUST_CHECK int run_open_listing(struct run *run);
+/* Shows the session's warnings on standard error. */
+void run_print_warnings(struct run *run);
+
+/* For stat and record: forks any COMMAND, opens the report and the session, and sets both going. */
+MUST_CHECK int run_launch(struct run *run, enum kperf_kind kind);
+/* Whether the COMMAND has exited, the duration is over, or a signal has asked us to finish. */
+bool run_is_over(struct run *run);
+/* Watches the session for its end. With a COMMAND, whose exit is the end, *watch stays NULL. */
+MUST_CHECK int run_watch(struct run *run, struct kperf_watch **watch);
+/* 1 once the watched session has ended by itself, as when its targets have exited. */
+MUST_CHECK int run_has_ended(struct run *run, struct kperf_watch *watch);
+/* Stops the session, and then tells any COMMAND that still runs to end. */
+MUST_CHECK int run_stop(struct run *run);
+/* Commits the output and waits for any COMMAND. Gives the exit status. */
+MUST_CHECK int run_finish(struct run *run);

@@ -1,0 +1,121 @@
+/* RFC 4180 tables for spreadsheets: counts, or a profile's ranking. */
+#include "kperfctl/formats/names.h"
+#include "kperfctl/formats/report.h"
+#include "kperfctl/output/json.h"
+#include "kperfctl/output/text.h"
+
+#include <inttypes.h>
+
+/* A quoted cell and a comma. An apostrophe keeps a spreadsheet from running a name as a formula. */
+static void csv_text(struct buffer *out, const char *text) {
+    CLEANUP(buffer_deinit) struct buffer safe = {0};
+
+    text = text ?: "";
+    text_safe(&safe, text);
+    out->failed |= safe.failed;
+    text += strspn(text, " ");
+    buffer_text(out, *text && strchr("=+-@", *text) ? "\"'" : "\"");
+    for (size_t i = 0; i < safe.size; i++) {
+        if (safe.data[i] == '"')
+            buffer_byte(out, '"');
+        buffer_byte(out, safe.data[i]);
+    }
+    buffer_text(out, "\",");
+}
+
+static void csv_tally(struct report *report, const struct tallies *tallies,
+                      const struct tally *tally) {
+    const struct kperf_event_info *event = report_event(report, tally->row->event_index);
+    struct buffer *out = &report->out->buffer;
+    struct row_key keys[ROW_KEYS_MAX];
+    size_t key_count = row_keys(tallies->counts->per, tally->row, keys);
+
+    if (report->info->kind != KPERF_KIND_COUNTING)
+        event = NULL;
+    for (size_t i = 0; i < key_count; i++) {
+        if (keys[i].text)
+            csv_text(out, keys[i].text);
+        else
+            buffer_printf(out, "%d,", keys[i].number);
+    }
+    csv_text(out, tally->row->event);
+    if (tally_has_value(tally))
+        buffer_printf(out, "%" PRIu64, tally->value);
+    buffer_byte(out, ',');
+    csv_text(out, event ? event->unit : NULL);
+    buffer_double(out, event && event->scale > 0 ? event->scale : 1);
+    buffer_printf(out, ",%" PRIu64 ",%" PRIu64 ",%" PRIu64 ",%s,%s,%" PRIu64 "\r\n", tally->raw,
+                  tally->enabled_ns, tally->running_ns, status_name(tally->status),
+                  tally->partial ? "true" : "false", tallies->counts->elapsed_ns);
+}
+
+static int csv_counts(struct report *report, const struct tallies *tallies) {
+    struct row_key keys[ROW_KEYS_MAX];
+    size_t key_count = row_keys(tallies->counts->per, NULL, keys);
+
+    if (!report->readings) {
+        for (size_t i = 0; i < key_count; i++)
+            buffer_printf(&report->out->buffer, "%s,", keys[i].name);
+        buffer_text(&report->out->buffer,
+                    "event,value,unit,scale,raw,enabledNs,runningNs,status,partial,elapsedNs\r\n");
+    }
+    ARRAY_FOREACH (tally, &tallies->rows) {
+        csv_tally(report, tallies, tally);
+        output_spill(report->out);
+    }
+    return 0;
+}
+
+/* An empty cell, unless the ranking has that key. */
+static void csv_number(struct buffer *out, bool present, int64_t number) {
+    if (present)
+        buffer_printf(out, "%" PRId64, number);
+    buffer_byte(out, ',');
+}
+
+static void csv_rank(struct report *report, const struct series *series, const struct rank *row) {
+    const struct profile *profile = &report->profile;
+    struct buffer *out = &report->out->buffer;
+    unsigned keys = report->sort.keys;
+
+    csv_text(out, series->name);
+    csv_text(out, row->code.function ? profile_function_name(profile, row->code.function) : NULL);
+    csv_text(out, profile_string(profile, row->code.module));
+    csv_text(out, profile_string(profile, row->code.file));
+    csv_number(out, row->code.line, row->code.line);
+    csv_text(out, profile_string(profile, row->context.comm));
+    csv_text(out, profile_string(profile, row->context.cgroup));
+    csv_number(out, keys & (KEY_PROCESS | KEY_THREAD), row->context.pid);
+    csv_number(out, keys & KEY_THREAD, row->context.tid);
+    csv_number(out, keys & KEY_CPU, row->context.cpu);
+    buffer_printf(out, "%" PRIu64 ",%" PRIu64 ",%" PRIu64 ",%.2f,%.2f\r\n", row->self.samples,
+                  row->total.samples, row->self.weight,
+                  percent_of(row->self.weight, series->total.weight),
+                  percent_of(row->total.weight, series->total.weight));
+}
+
+static int csv_profile(struct report *report) {
+    if (report->rows)
+        return csv_counts(report, report->rows);
+    buffer_text(&report->out->buffer, "event,function,module,file,line,comm,cgroup,pid,tid,cpu,"
+                                      "samples,total,period,percent,totalPercent\r\n");
+    for (uint32_t series = 0; series < report->profile.series.count; series++) {
+        CLEANUP(ranking_deinit) struct ranking ranking = {0};
+
+        if (ranking_build(&ranking, &report->profile, series, report->sort) < 0)
+            return -ENOMEM;
+        for (size_t i = 0; i < MIN(report->limit ?: SIZE_MAX, ranking.rows.count); i++) {
+            csv_rank(report, &report->profile.series.items[series], &ranking.rows.items[i]);
+            output_spill(report->out);
+        }
+    }
+    return 0;
+}
+
+const struct format format_csv = {
+    .name = "csv",
+    .extensions = ".csv ",
+    .flags = FORMAT_PROFILE | FORMAT_ROWS | FORMAT_INTERVALS,
+    .counts = csv_counts,
+    .end = csv_profile,
+};

@@ -1,0 +1,250 @@
+/* One JSON document: counts, or a profile's summary and ranking. */
+#include "kperfctl/formats/json.h"
+
+#include "kperfctl/formats/names.h"
+#include "kperfctl/output/text.h"
+
+#define HARDWARE_ROWS 1000
+
+void json_warnings(struct buffer *out, const struct notes *warnings) {
+    json_begin(out, "warnings", '[');
+    ARRAY_FOREACH (note, &warnings->list) {
+        json_begin(out, NULL, '{');
+        json_string(out, "code", note->code);
+        json_string(out, "message", note->message);
+        json_end(out, "}");
+    }
+    json_end(out, "]");
+}
+
+void json_summary(struct buffer *out, const struct kperf_summary *summary) {
+    json_begin(out, "summary", '{');
+    json_unsigned(out, "samples", summary->samples);
+    json_unsigned(out, "lost", summary->lost);
+    json_unsigned(out, "dropped", summary->dropped);
+    json_unsigned(out, "throttled", summary->throttled);
+    json_unsigned(out, "overwritten", summary->overwritten);
+    json_unsigned(out, "storedBytes", summary->stored_bytes);
+    json_unsigned(out, "stacks", summary->stacks);
+    json_unsigned(out, "wholeStacks", summary->whole_stacks);
+    json_unsigned(out, "frames", summary->frames);
+    json_unsigned(out, "namedFrames", summary->named_frames);
+    json_unsigned(out, "gapNs", summary->gap_ns);
+    json_unsigned(out, "switches", summary->switches);
+    json_unsigned(out, "speBadPackets", summary->spe_bad_packets);
+    json_unsigned(out, "speTruncations", summary->spe_truncations);
+    json_unsigned(out, "speCollisions", summary->spe_collisions);
+    json_end(out, "}");
+}
+
+void json_event_names(struct buffer *out, const struct kperf_session_info *info) {
+    json_begin(out, "events", '[');
+    for (size_t i = 0; i < info->event_count; i++)
+        json_string(out, NULL, info->events[i]->name);
+    json_end(out, "]");
+}
+
+void json_tally(struct buffer *out, const struct report *report, const struct tallies *tallies,
+                const struct tally *tally) {
+    const struct kperf_event_info *event = report_event(report, tally->row->event_index);
+    struct row_key keys[ROW_KEYS_MAX];
+    size_t key_count = row_keys(tallies->counts->per, tally->row, keys);
+
+    json_string(out, "event", tally->row->event);
+    for (size_t i = 0; i < key_count; i++) {
+        if (keys[i].text)
+            json_string(out, keys[i].name, keys[i].text);
+        else
+            json_signed(out, keys[i].name, keys[i].number);
+    }
+    if (tally_has_value(tally))
+        json_unsigned(out, "value", tally->value);
+    else
+        json_string(out, "value", NULL);
+    json_unsigned(out, "raw", tally->raw);
+    json_unsigned(out, "enabledNs", tally->enabled_ns);
+    json_unsigned(out, "runningNs", tally->running_ns);
+    json_string(out, "status", status_name(tally->status));
+    if (tally->partial)
+        json_bool(out, "partial", true);
+    if (report->info->kind != KPERF_KIND_COUNTING) {
+        json_unsigned(out, "period", tally->row->period);
+    } else if (event) {
+        json_optional(out, "unit", event->unit);
+        if (event->scale > 0 && event->scale != 1)
+            json_double(out, "scale", event->scale);
+    }
+}
+
+static void json_tallies(struct report *report, const struct tallies *tallies) {
+    struct buffer *out = &report->out->buffer;
+
+    json_begin(out, "counts", '[');
+    ARRAY_FOREACH (tally, &tallies->rows) {
+        json_begin(out, NULL, '{');
+        json_tally(out, report, tallies, tally);
+        json_end(out, "}");
+        output_spill(report->out);
+    }
+    json_end(out, "]");
+}
+
+static int json_counts(struct report *report, const struct tallies *tallies) {
+    struct buffer *out = &report->out->buffer;
+
+    json_begin(out, NULL, '{');
+    json_tallies(report, tallies);
+    json_unsigned(out, "elapsedNs", tallies->counts->elapsed_ns);
+    if (report->intervals)
+        json_unsigned(out, "intervalNs", tallies->span_ns);
+    json_string(out, "state", state_name(tallies->counts->state));
+    json_warnings(out, &report->warnings);
+    json_end(out, "}\n");
+    return 0;
+}
+
+static void json_rank_keys(struct buffer *out, const struct profile *profile,
+                           const struct rank *row, unsigned keys) {
+    if (row->code.function)
+        json_string(out, "function", profile_function_name(profile, row->code.function));
+    json_optional(out, "module", profile_string(profile, row->code.module));
+    if (keys & (KEY_FILE | KEY_LINE))
+        json_string(out, "file", profile_string(profile, row->code.file));
+    if (keys & KEY_LINE)
+        json_unsigned(out, "line", row->code.line);
+    json_optional(out, "comm", profile_string(profile, row->context.comm));
+    json_optional(out, "cgroup", profile_string(profile, row->context.cgroup));
+    if (keys & (KEY_PROCESS | KEY_THREAD))
+        json_signed(out, "pid", row->context.pid);
+    if (keys & KEY_THREAD)
+        json_signed(out, "tid", row->context.tid);
+    if (keys & KEY_CPU)
+        json_signed(out, "cpu", row->context.cpu);
+}
+
+static int json_ranking(struct report *report, uint32_t index) {
+    CLEANUP(ranking_deinit) struct ranking ranking = {0};
+    const struct series *series = &report->profile.series.items[index];
+    struct buffer *out = &report->out->buffer;
+
+    if (ranking_build(&ranking, &report->profile, index, report->sort) < 0)
+        return -ENOMEM;
+    for (size_t i = 0; i < MIN(report->limit ?: SIZE_MAX, ranking.rows.count); i++) {
+        const struct rank *row = &ranking.rows.items[i];
+
+        json_begin(out, NULL, '{');
+        json_rank_keys(out, &report->profile, row, report->sort.keys);
+        json_string(out, "event", series->name);
+        json_unsigned(out, "samples", row->self.samples);
+        json_unsigned(out, "total", row->total.samples);
+        json_unsigned(out, "period", row->self.weight);
+        json_printf(out, "percent", "%.2f", percent_of(row->self.weight, series->total.weight));
+        json_printf(out, "totalPercent", "%.2f",
+                    percent_of(row->total.weight, series->total.weight));
+        if (series->off_cpu) {
+            json_unsigned(out, "onCpuNs", row->total_by_activity[ACTIVITY_ON_CPU]);
+            json_unsigned(out, "blockedNs", row->total_by_activity[ACTIVITY_BLOCKED]);
+            json_unsigned(out, "preemptedNs", row->total_by_activity[ACTIVITY_PREEMPTED]);
+        }
+        json_end(out, "}");
+        output_spill(report->out);
+    }
+    return 0;
+}
+
+static void json_place(struct buffer *out, const char *key, const struct profile *profile,
+                       uint32_t id) {
+    const struct place *place = profile_place(profile, id);
+
+    json_begin(out, key, '{');
+    json_string(out, "function", profile_function_name(profile, place->function));
+    json_string(out, "module",
+                profile_string(profile, profile_function(profile, place->function)->module));
+    json_hex(out, "offset", place->offset);
+    json_end(out, "}");
+}
+
+static void json_jumps(struct report *report) {
+    struct hardware *hardware = &report->hardware;
+    struct buffer *out = &report->out->buffer;
+
+    if (!hardware->jumps.count)
+        return;
+    hardware_sort_jumps(hardware, false);
+    json_begin(out, "branches", '[');
+    for (size_t i = 0; i < MIN(report->limit ?: HARDWARE_ROWS, hardware->jumps.count); i++) {
+        const struct jump *jump = &hardware->jumps.items[i];
+
+        json_begin(out, NULL, '{');
+        json_place(out, "from", &report->profile, jump->from);
+        json_place(out, "to", &report->profile, jump->to);
+        json_unsigned(out, "count", jump->count);
+        json_unsigned(out, "mispredicted", jump->mispredicted);
+        json_unsigned(out, "cycles", jump->cycles);
+        json_end(out, "}");
+        output_spill(report->out);
+    }
+    json_end(out, "]");
+}
+
+static void json_operations(struct report *report, const char *key, struct operations_list *list) {
+    struct buffer *out = &report->out->buffer;
+
+    if (!list->rows.count)
+        return;
+    operations_sort(list, false);
+    json_begin(out, key, '[');
+    for (size_t i = 0; i < MIN(report->limit ?: HARDWARE_ROWS, list->rows.count); i++) {
+        const struct operations *row = &list->rows.items[i];
+
+        json_begin(out, NULL, '{');
+        if (list == &report->hardware.lines) {
+            json_hex(out, "address", row->address);
+            json_signed(out, "pid", row->pid);
+        }
+        json_place(out, "code", &report->profile, row->place);
+        json_unsigned(out, "count", row->count);
+        json_unsigned(out, "latency", row->latency);
+        json_unsigned(out, "l1dMisses", row->l1d_misses);
+        json_unsigned(out, "llcMisses", row->llc_misses);
+        json_unsigned(out, "tlbMisses", row->tlb_misses);
+        json_unsigned(out, "mispredicted", row->mispredicted);
+        json_end(out, "}");
+        output_spill(report->out);
+    }
+    json_end(out, "]");
+}
+
+static int json_profile(struct report *report) {
+    const struct kperf_session_info *info = report->info;
+    struct buffer *out = &report->out->buffer;
+
+    json_begin(out, NULL, '{');
+    json_summary(out, info->summary);
+    json_warnings(out, &report->warnings);
+    json_event_names(out, info);
+    json_string(out, "callGraph", call_graph_name(info->call_graph));
+    json_unsigned(out, "elapsedNs", info->elapsed_ns);
+    json_string(out, "state", state_name(info->state));
+    if (report->rows)
+        json_tallies(report, report->rows);
+    json_begin(out, "top", '[');
+    for (uint32_t i = 0; i < report->profile.series.count; i++)
+        if (report->profile.series.items[i].total.samples && json_ranking(report, i) < 0)
+            return -ENOMEM;
+    json_end(out, "]");
+    json_jumps(report);
+    json_operations(report, "instructions", &report->hardware.code);
+    json_operations(report, "cacheLines", &report->hardware.lines);
+    json_end(out, "}\n");
+    return 0;
+}
+
+const struct format format_json = {
+    .name = "json",
+    .extensions = ".json ",
+    .flags =
+        FORMAT_HAS_WARNINGS | FORMAT_PROFILE | FORMAT_HARDWARE | FORMAT_ROWS | FORMAT_INTERVALS,
+    .counts = json_counts,
+    .end = json_profile,
+};

@@ -1,0 +1,15 @@
+/* The pieces of JSON that several formats and verbs share. */
+#pragma once
+
+#include "kperfctl/formats/report.h"
+#include "kperfctl/output/json.h"
+
+/* The members of one count, within an open object. */
+void json_tally(struct buffer *out, const struct report *report, const struct tallies *tallies,
+                const struct tally *tally);
+/* The members "events", "summary" and "warnings". */
+void json_event_names(struct buffer *out, const struct kperf_session_info *info);
+void json_summary(struct buffer *out, const struct kperf_summary *summary);
+void json_warnings(struct buffer *out, const struct notes *warnings);
+/* The member "fields", if the sample has any. */
+void json_fields(struct buffer *out, const struct kperf_sample *sample);

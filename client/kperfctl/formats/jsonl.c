@@ -1,0 +1,209 @@
+/* A JSON object a line: a sample, a switch record or a count. */
+#include "kperfctl/formats/json.h"
+#include "kperfctl/formats/names.h"
+
+/* Where a frame's JSON is in `texts`: its names, then its details, with inlined ones expanded. */
+struct rendered {
+    size_t names, details, end;
+};
+
+struct jsonl {
+    uint32_t generation;
+    ARRAY(struct rendered) frames; /* by id */
+    struct buffer texts;
+};
+
+static void jsonl_deinit(void *state) {
+    struct jsonl *jsonl = state;
+
+    array_deinit(&jsonl->frames);
+    buffer_deinit(&jsonl->texts);
+}
+
+static void json_frame(struct buffer *out, const char *key, const struct kperf_frame *frame) {
+    json_begin(out, key, '{');
+    json_string(out, "function", frame->name);
+    json_string(out, "module", frame->module);
+    json_optional(out, "buildId", frame->build_id);
+    json_hex(out, "offset", frame->offset);
+    json_hex(out, "fileAddress", frame->file_address);
+    if (frame->file) {
+        json_string(out, "file", frame->file);
+        json_unsigned(out, "line", frame->line);
+    }
+    json_string(out, "kind", frame_kind_name(frame->kind));
+    json_bool(out, "named", frame->named);
+    json_bool(out, "inlined", frame->inlined_in);
+    json_end(out, "}");
+}
+
+static int jsonl_render(struct jsonl *jsonl, const struct kperf_frame *frame) {
+    struct buffer *texts = &jsonl->texts;
+
+    if (array_reach(&jsonl->frames, frame->id) < 0)
+        return -ENOMEM;
+
+    struct rendered *rendered = &jsonl->frames.items[frame->id];
+
+    if (rendered->end)
+        return 0;
+    /* A newline ends each part, so that the next one gets no comma. */
+    rendered->names = texts->size;
+    for (const struct kperf_frame *at = frame; at; at = at->inlined_in)
+        json_string(texts, NULL, at->name);
+    buffer_byte(texts, '\n');
+    rendered->details = texts->size;
+    for (const struct kperf_frame *at = frame; at; at = at->inlined_in)
+        json_frame(texts, NULL, at);
+    buffer_byte(texts, '\n');
+    rendered->end = texts->size;
+    return buffer_status(texts);
+}
+
+static int jsonl_stack(struct jsonl *jsonl, struct buffer *out, const struct kperf_stack *stack) {
+    json_begin(out, "stack", '[');
+    for (const struct kperf_stack *at = stack; at; at = at->caller) {
+        if (jsonl_render(jsonl, at->frame) < 0)
+            return -ENOMEM;
+
+        const struct rendered *frame = &jsonl->frames.items[at->frame->id];
+
+        json_splice(out, jsonl->texts.data + frame->names, frame->details - frame->names - 1);
+    }
+    json_end(out, "]");
+    json_begin(out, "frames", '[');
+    for (const struct kperf_stack *at = stack; at; at = at->caller) {
+        const struct rendered *frame = &jsonl->frames.items[at->frame->id];
+
+        json_splice(out, jsonl->texts.data + frame->details, frame->end - frame->details - 1);
+    }
+    json_end(out, "]");
+    return 0;
+}
+
+static void json_field_number(struct buffer *out, enum kperf_field_type type, uint64_t number) {
+    if (type == KPERF_FIELD_POINTER)
+        json_hex(out, NULL, number);
+    else if (type == KPERF_FIELD_SIGNED || type == KPERF_FIELD_SIGNED_ARRAY)
+        json_signed(out, NULL, (int64_t)number);
+    else
+        json_unsigned(out, NULL, number);
+}
+
+void json_fields(struct buffer *out, const struct kperf_sample *sample) {
+    if (!sample->field_count)
+        return;
+    json_begin(out, "fields", '{');
+    for (size_t i = 0; i < sample->field_count; i++) {
+        const struct kperf_field *field = sample->fields[i];
+        enum kperf_field_type type = field->info->type;
+
+        json_key(out, field->info->name);
+        if (field->hidden || type == KPERF_FIELD_STRING) {
+            json_string(out, NULL, field->hidden ? NULL : field->string);
+        } else if (type == KPERF_FIELD_SIGNED_ARRAY || type == KPERF_FIELD_UNSIGNED_ARRAY) {
+            json_begin(out, NULL, '[');
+            for (size_t j = 0; j < field->length; j++)
+                json_field_number(out, type, field->elements[j]);
+            json_end(out, "]");
+        } else {
+            json_field_number(out, type, field->number);
+        }
+    }
+    json_end(out, "}");
+}
+
+static void json_branches(struct buffer *out, const struct kperf_sample *sample) {
+    json_begin(out, "branches", '[');
+    for (size_t i = 0; i < sample->branch_count; i++) {
+        const struct kperf_branch *branch = sample->branches[i];
+
+        json_begin(out, NULL, '{');
+        json_string(out, "from", branch->from ? branch->from->name : NULL);
+        json_string(out, "to", branch->to ? branch->to->name : NULL);
+        json_hex(out, "fromAddress", branch->from_address);
+        json_hex(out, "toAddress", branch->to_address);
+        json_unsigned(out, "cycles", branch->cycles);
+        json_bool(out, "mispredicted", branch->mispredicted);
+        json_bool(out, "predicted", branch->predicted);
+        json_end(out, "}");
+    }
+    json_end(out, "]");
+}
+
+static void json_spe(struct buffer *out, const struct kperf_spe *spe) {
+    json_begin(out, "spe", '{');
+    json_string(out, "operation", spe_operation_name(spe->operation));
+    json_unsigned(out, "subclass", spe->subclass);
+    json_hex(out, "events", spe->events);
+    if (spe->virtual_address)
+        json_hex(out, "virtualAddress", spe->virtual_address);
+    if (spe->physical_address)
+        json_hex(out, "physicalAddress", spe->physical_address);
+    if (spe->target_address)
+        json_hex(out, "targetAddress", spe->target_address);
+    json_unsigned(out, "totalLatency", spe->total_latency);
+    json_unsigned(out, "issueLatency", spe->issue_latency);
+    json_unsigned(out, "translationLatency", spe->translation_latency);
+    if (spe->source >= 0)
+        json_signed(out, "source", spe->source);
+    json_end(out, "}");
+}
+
+static int jsonl_sample(struct report *report, const struct kperf_sample *sample) {
+    struct buffer *out = &report->out->buffer;
+    struct jsonl *jsonl = report->state;
+
+    if (sample->generation != jsonl->generation) {
+        jsonl->generation = sample->generation;
+        jsonl->frames.count = 0;
+        buffer_clear(&jsonl->texts);
+    }
+    json_begin(out, NULL, '{');
+    json_unsigned(out, "time", sample->time);
+    json_signed(out, "pid", sample->pid);
+    json_signed(out, "tid", sample->tid);
+    json_signed(out, "cpu", sample->cpu);
+    json_string(out, "comm", sample->comm);
+    json_optional(out, "cgroup", sample->cgroup);
+    json_string(out, "kind", sample_kind_name(sample->kind));
+    json_string(out, "event", sample->event ? sample->event->name : NULL);
+    json_unsigned(out, "period", sample->period);
+    if (report->info->aggregate)
+        json_unsigned(out, "count", sample->count);
+    if (jsonl_stack(jsonl, out, sample->stack) < 0)
+        return -ENOMEM;
+    json_bool(out, "cut", sample->cut);
+    json_fields(out, sample);
+    if (sample->branch_count)
+        json_branches(out, sample);
+    if (sample->spe)
+        json_spe(out, sample->spe);
+    json_end(out, "}\n");
+    return 0;
+}
+
+static int jsonl_counts(struct report *report, const struct tallies *tallies) {
+    struct buffer *out = &report->out->buffer;
+
+    ARRAY_FOREACH (tally, &tallies->rows) {
+        json_begin(out, NULL, '{');
+        json_tally(out, report, tallies, tally);
+        json_unsigned(out, "elapsedNs", tallies->counts->elapsed_ns);
+        if (report->intervals)
+            json_unsigned(out, "intervalNs", tallies->span_ns);
+        json_end(out, "}\n");
+        output_spill(report->out);
+    }
+    return 0;
+}
+
+const struct format format_jsonl = {
+    .name = "jsonl",
+    .extensions = ".jsonl .ndjson ",
+    .flags = FORMAT_STREAMS | FORMAT_INTERVALS,
+    .counts = jsonl_counts,
+    .state_size = sizeof(struct jsonl),
+    .sample = jsonl_sample,
+    .deinit = jsonl_deinit,
+};

@@ -1,0 +1,143 @@
+/* Counts in Prometheus's text format. An event with no value has no series, rather than a zero. */
+#include "base/clock.h"
+#include "kperfctl/formats/report.h"
+#include "kperfctl/output/json.h"
+#include "kperfctl/output/text.h"
+
+#include <inttypes.h>
+
+enum family {
+    FAMILY_EVENTS,
+    FAMILY_SECONDS,
+    FAMILY_ENABLED,
+    FAMILY_RUNNING,
+    FAMILY_RATIO,
+    FAMILY_EXACT,
+};
+
+static const struct {
+    const char *name, *type, *help;
+} families[] = {
+    [FAMILY_EVENTS] = {"kperf_events_total", "counter",
+                       "Events counted, scaled up for the time that the counter did not run."},
+    [FAMILY_SECONDS] = {"kperf_clock_seconds_total", "counter",
+                        "Time counted by task-clock or cpu-clock."},
+    [FAMILY_ENABLED] = {"kperf_enabled_seconds_total", "counter",
+                        "Time for which the event was to be counted."},
+    [FAMILY_RUNNING] = {"kperf_running_seconds_total", "counter",
+                        "Time for which the event had a counter."},
+    [FAMILY_RATIO] = {"kperf_running_ratio", "gauge",
+                      "Running time over enabled time; below 1 the count is an estimate."},
+    [FAMILY_EXACT] =
+        {"kperf_exact", "gauge",
+         "1 if the count is exact; 0 if it is scaled, partial, not counted or unsupported."},
+};
+
+static void prometheus_label(struct buffer *out, const char *name, const char *value) {
+    CLEANUP(buffer_deinit) struct buffer safe = {0};
+
+    text_safe(&safe, value);
+    out->failed |= safe.failed;
+    buffer_printf(out, "%s=\"", name);
+    for (size_t i = 0; i < safe.size; i++) {
+        if (safe.data[i] == '"' || safe.data[i] == '\\')
+            buffer_byte(out, '\\');
+        buffer_byte(out, safe.data[i]);
+    }
+    buffer_byte(out, '"');
+}
+
+static void prometheus_labels(struct buffer *out, enum kperf_per per, const struct kperf_count *row,
+                              const char *unit) {
+    struct row_key keys[ROW_KEYS_MAX];
+    size_t key_count = row_keys(per, row, keys);
+
+    prometheus_label(out, "{event", row->event);
+    if (unit)
+        prometheus_label(out, ",unit", unit);
+    for (size_t i = 0; i < key_count; i++) {
+        buffer_byte(out, ',');
+        if (keys[i].text)
+            prometheus_label(out, keys[i].name, keys[i].text);
+        else
+            buffer_printf(out, "%s=\"%d\"", keys[i].name, keys[i].number);
+    }
+    buffer_text(out, "} ");
+}
+
+static bool family_has(enum family family, const struct kperf_event_info *event,
+                       const struct tally *tally) {
+    if (family == FAMILY_EVENTS || family == FAMILY_SECONDS)
+        return tally_has_value(tally) && event_is_clock(event) == (family == FAMILY_SECONDS);
+    return family == FAMILY_EXACT || tally->status != KPERF_STATUS_UNSUPPORTED;
+}
+
+static double family_value(enum family family, const struct kperf_event_info *event,
+                           const struct tally *tally) {
+    switch (family) {
+    case FAMILY_EVENTS:
+        return (double)tally->value * (event->scale > 0 ? event->scale : 1);
+    case FAMILY_SECONDS:
+        return (double)tally->value / NS_PER_S;
+    case FAMILY_ENABLED:
+        return (double)tally->enabled_ns / NS_PER_S;
+    case FAMILY_RUNNING:
+        return (double)tally->running_ns / NS_PER_S;
+    case FAMILY_RATIO:
+        return tally->status == KPERF_STATUS_EXACT
+                   ? 1
+                   : percent_of(tally->running_ns, tally->enabled_ns) / 100;
+    default:
+        return tally->status == KPERF_STATUS_EXACT;
+    }
+}
+
+/* Prometheus refuses a series that comes twice, as it would with an event that was named twice. */
+static bool is_repeated(const struct report *report, uint32_t index) {
+    for (uint32_t i = 0; i < index; i++)
+        if (strcmp(report->info->events[i]->name, report->info->events[index]->name) == 0)
+            return true;
+    return false;
+}
+
+static void prometheus_family(struct report *report, const struct tallies *tallies,
+                              enum family family) {
+    struct buffer *out = &report->out->buffer;
+    const char *name = families[family].name;
+
+    buffer_printf(out, "# HELP %s %s\n# TYPE %s %s\n", name, families[family].help, name,
+                  families[family].type);
+    ARRAY_FOREACH (tally, &tallies->rows) {
+        const struct kperf_event_info *event = report_event(report, tally->row->event_index);
+
+        if (!event || !family_has(family, event, tally) ||
+            is_repeated(report, tally->row->event_index))
+            continue;
+        buffer_text(out, name);
+        prometheus_labels(out, tallies->counts->per, tally->row,
+                          family == FAMILY_EVENTS ? event->unit : NULL);
+        buffer_double(out, family_value(family, event, tally));
+        buffer_byte(out, '\n');
+        output_spill(report->out);
+    }
+}
+
+static int prometheus_counts(struct report *report, const struct tallies *tallies) {
+    struct buffer *out = &report->out->buffer;
+
+    for (size_t family = 0; family < COUNT_OF(families); family++)
+        prometheus_family(report, tallies, (enum family)family);
+    buffer_text(out, "# HELP kperf_warning Something was narrowed, lost or left out.\n"
+                     "# TYPE kperf_warning gauge\n");
+    ARRAY_FOREACH (note, &report->warnings.list) {
+        prometheus_label(out, "kperf_warning{code", note->code);
+        buffer_text(out, "} 1\n");
+    }
+    return 0;
+}
+
+const struct format format_prometheus = {
+    .name = "prometheus",
+    .extensions = ".prom ",
+    .counts = prometheus_counts,
+};

@@ -1,0 +1,145 @@
+#include "kperfctl/formats/report.h"
+
+#include "kperfctl/formats/warnings.h"
+#include "kperfctl/output/text.h"
+
+#include <strings.h>
+
+static const struct format *const formats[] = {
+    &format_text, &format_json, &format_jsonl, &format_folded, &format_csv, &format_prometheus,
+};
+
+const struct format *format_named(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(formats); i++)
+        if (strcasecmp(formats[i]->name, name) == 0)
+            return formats[i];
+    return NULL;
+}
+
+/* The longest extension wins, so that "x.trace.json" is a trace. */
+const struct format *format_of_path(const char *path) {
+    const struct format *best = NULL;
+    size_t best_length = 0, path_length = strlen(path);
+
+    for (size_t i = 0; i < COUNT_OF(formats); i++) {
+        for (const char *at = formats[i]->extensions; *at; at += strcspn(at, " ") + 1) {
+            size_t length = strcspn(at, " ");
+
+            if (length > best_length && length <= path_length &&
+                strncasecmp(path + path_length - length, at, length) == 0) {
+                best = formats[i];
+                best_length = length;
+            }
+        }
+    }
+    return best;
+}
+
+bool format_shows(const struct format *format, enum kperf_kind kind) {
+    return kind == KPERF_KIND_COUNTING ? format->counts != NULL : format->sample || format->end;
+}
+
+void format_list(struct buffer *out, enum kperf_kind kind) {
+    const char *separator = "";
+
+    for (size_t i = 0; i < COUNT_OF(formats); i++) {
+        if (format_shows(formats[i], kind)) {
+            buffer_printf(out, "%s%s", separator, formats[i]->name);
+            separator = ", ";
+        }
+    }
+}
+
+void report_deinit(struct report *report) {
+    if (report->state && report->format->deinit)
+        report->format->deinit(report->state);
+    free(report->state);
+    profile_deinit(&report->profile);
+    hardware_deinit(&report->hardware);
+    notes_deinit(&report->warnings);
+    intern_deinit(&report->told);
+}
+
+const char *report_subject(const struct report *report) {
+    return report->subject ?: report->info->target;
+}
+
+const struct kperf_event_info *report_event(const struct report *report, uint32_t index) {
+    return index < report->info->event_count ? report->info->events[index] : NULL;
+}
+
+size_t report_print_warnings(struct report *report, struct output *out) {
+    size_t count = 0;
+
+    ARRAY_FOREACH (note, &report->warnings.list) {
+        if (intern_find(&report->told, note->message, strlen(note->message)))
+            continue;
+        intern_add(&report->told, note->message, strlen(note->message));
+        text_notice(out, STYLE_YELLOW, "Warning", note->message);
+        count++;
+    }
+    return count;
+}
+
+static int report_finish(struct report *report) {
+    CLEANUP(output_deinit) struct output aside = OUTPUT_IN_MEMORY;
+    int r = output_flush(report->out, report->error);
+
+    if (r < 0 || (report->format->flags & FORMAT_HAS_WARNINGS))
+        return r;
+    r = output_open(&aside, NULL, OUTPUT_STDERR, report->error);
+    report_print_warnings(report, &aside);
+    return r < 0 ? r : output_flush(&aside, report->error);
+}
+
+int report_counts(struct report *report, const struct kperf_counts *counts,
+                  const struct kperf_counts *earlier) {
+    CLEANUP(tallies_deinit) struct tallies tallies = {0};
+    int r = tallies_build(&tallies, counts, earlier);
+
+    if (r < 0)
+        return r;
+    warnings_gather(&report->warnings, report->info, &tallies);
+    r = report->format->counts(report, &tallies);
+    report->readings++;
+    return r < 0 ? r : report_finish(report);
+}
+
+int report_begin(struct report *report) {
+    const struct format *format = report->format;
+
+    if (format->state_size && !(report->state = calloc(1, format->state_size)))
+        return -ENOMEM;
+    if ((format->flags & FORMAT_PROFILE) &&
+        profile_init(&report->profile, report->info, report->sort.keys) < 0)
+        return -ENOMEM;
+    return format->begin ? format->begin(report) : 0;
+}
+
+int report_sample(struct report *report, const struct kperf_sample *sample) {
+    const struct format *format = report->format;
+    int r = format->flags & FORMAT_PROFILE ? profile_add(&report->profile, sample) : 0;
+
+    if (r == 0 && (sample->branch_count || sample->spe) && (format->flags & FORMAT_HARDWARE))
+        r = hardware_add(&report->hardware, &report->profile, sample);
+    if (r < 0 || !format->sample)
+        return r;
+    r = format->sample(report, sample);
+    if (r == 0 && output_spill(report->out) < 0)
+        r = output_flush(report->out, report->error);
+    return r;
+}
+
+int report_end(struct report *report) {
+    warnings_gather(&report->warnings, report->info, report->rows);
+    if (report->hardware.beyond_lines)
+        notes_add(&report->warnings, "cacheLines",
+                  "%s records are left out of the cache lines, of which only the first %s are "
+                  "kept. Narrow the session with --spe=min-latency=CYCLES.",
+                  figure_count(report->hardware.beyond_lines).text,
+                  figure_count(CACHE_LINES_MAX).text);
+
+    int r = report->format->end ? report->format->end(report) : 0;
+
+    return r < 0 ? r : report_finish(report);
+}

@@ -1,0 +1,84 @@
+/*
+ * A result on its way to an output, in one of the formats. For counts, call report_counts once per
+ * reading. For samples, call report_begin, report_sample for each, and report_end.
+ */
+#pragma once
+
+#include "base/notes.h"
+#include "kperfctl/output/output.h"
+#include "kperfctl/profile/hardware.h"
+#include "kperfctl/profile/ranking.h"
+#include "kperfctl/profile/tally.h"
+
+struct report;
+
+enum format_flags {
+    FORMAT_BINARY = 1,       /* never for a terminal */
+    FORMAT_HAS_WARNINGS = 2, /* else they go to standard error */
+    FORMAT_PROFILE = 4,      /* `profile` is filled in, before `sample` is called */
+    FORMAT_HARDWARE = 8,     /* and so is `hardware` */
+    FORMAT_STREAMS = 16,     /* what has been written is of use even if the end never comes */
+    FORMAT_ROWS = 32,        /* can show --per rows of a sampling session */
+    FORMAT_INTERVALS = 64,   /* can show one reading of counts after another */
+};
+
+/* A format shows counts if it has `counts`, and samples if it has `sample` or `end`. */
+struct format {
+    const char *name;
+    const char *extensions; /* each followed by a space */
+    unsigned flags;
+    int (*counts)(struct report *report, const struct tallies *tallies);
+    size_t state_size; /* of report->state, which starts as zeros */
+    int (*begin)(struct report *report);
+    int (*sample)(struct report *report, const struct kperf_sample *sample);
+    int (*end)(struct report *report);
+    void (*deinit)(void *state);
+};
+
+extern const struct format format_text, format_json, format_jsonl, format_folded, format_csv,
+    format_flamegraph, format_pprof, format_perf, format_trace, format_prometheus;
+
+/* NULL if there is none. */
+const struct format *format_named(const char *name);
+const struct format *format_of_path(const char *path);
+bool format_shows(const struct format *format, enum kperf_kind kind);
+/* Appends the names of the formats that show `kind`, with commas. */
+void format_list(struct buffer *out, enum kperf_kind kind);
+
+struct report {
+    /* Set by the caller, who also renews `info` whenever the library does. */
+    const struct format *format;
+    struct output *out;
+    const struct kperf_session_info *info;
+    const char *subject;      /* what was measured, for people; NULL for the session's target */
+    const char *architecture; /* the daemon's; NULL for ours */
+    struct sort sort;
+    size_t limit; /* of rows in a ranking; 0 for the format's own default */
+    bool intervals;
+    const struct tallies *rows; /* of a sampling session under --per; or NULL */
+    struct error *error;
+
+    struct profile profile;
+    struct hardware hardware;
+    struct notes warnings;
+    struct intern told; /* warnings that were shown with an earlier reading */
+    uint64_t readings;  /* of counts, before this one */
+    void *state;
+};
+
+#define REPORT_INIT .warnings = {.lock = PTHREAD_MUTEX_INITIALIZER}
+
+void report_deinit(struct report *report);
+/* `earlier` is the reading before, if `intervals` is set and there was one. */
+MUST_CHECK int report_counts(struct report *report, const struct kperf_counts *counts,
+                             const struct kperf_counts *earlier);
+MUST_CHECK int report_begin(struct report *report);
+MUST_CHECK int report_sample(struct report *report, const struct kperf_sample *sample);
+MUST_CHECK int report_end(struct report *report);
+
+/* For the formats. */
+const char *report_subject(const struct report *report);
+/* NULL if the daemon named no such event. */
+const struct kperf_event_info *report_event(const struct report *report, uint32_t index);
+/* Appends the warnings that have not been shown yet, for people. Returns how many. */
+size_t report_print_warnings(struct report *report, struct output *out);

@@ -1,0 +1,15 @@
+/* The parts of the report for people, which `top` shows too. */
+#pragma once
+
+#include "kperfctl/formats/report.h"
+
+int text_counts(struct report *report, const struct tallies *tallies);
+/* A line of titles, and a line for each of the first `limit` rows. */
+void text_ranking(struct output *out, const struct profile *profile, uint32_t series,
+                  const struct ranking *ranking, unsigned keys, size_t limit);
+/* The ways to a function that have at least `least_percent` of the series, `depth` callers up. */
+MUST_CHECK int text_callers(struct output *out, const struct profile *profile, uint32_t series,
+                            uint32_t function, double least_percent, size_t depth);
+/* Branches and SPE records, if there are any. */
+void text_hardware(struct report *report);
+void text_heading(struct output *out, const char *heading);

@@ -1,0 +1,237 @@
+/* Counts for people, with the figures that perf stat derives from them. */
+#include "base/clock.h"
+#include "kperfctl/formats/text.h"
+#include "kperfctl/output/grid.h"
+#include "kperfctl/output/text.h"
+
+#include <linux/perf_event.h>
+
+#define CACHE_READS(cache, result)                                    \
+    (PERF_COUNT_HW_CACHE_##cache | PERF_COUNT_HW_CACHE_OP_READ << 8 | \
+     PERF_COUNT_HW_CACHE_RESULT_##result << 16)
+#define CACHE_RATIO(cache, words) \
+    { PERF_TYPE_HW_CACHE, CACHE_READS(cache, MISS), CACHE_READS(cache, ACCESS), 100, "% of " words }
+#define HARDWARE_RATIO(event, base, factor, words) \
+    { PERF_TYPE_HARDWARE, PERF_COUNT_HW_##event, PERF_COUNT_HW_##base, factor, words }
+
+static const struct ratio {
+    uint32_t type;
+    uint32_t config;
+    uint32_t base;
+    uint32_t factor;
+    const char *words;
+} ratios[] = {
+    HARDWARE_RATIO(INSTRUCTIONS, CPU_CYCLES, 1, " instructions per cycle (IPC)"),
+    HARDWARE_RATIO(BRANCH_MISSES, BRANCH_INSTRUCTIONS, 100, "% of branches"),
+    HARDWARE_RATIO(CACHE_MISSES, CACHE_REFERENCES, 100, "% of cache references"),
+    HARDWARE_RATIO(STALLED_CYCLES_FRONTEND, CPU_CYCLES, 100, "% of cycles"),
+    HARDWARE_RATIO(STALLED_CYCLES_BACKEND, CPU_CYCLES, 100, "% of cycles"),
+    CACHE_RATIO(L1D, "L1D loads"),
+    CACHE_RATIO(L1I, "L1I loads"),
+    CACHE_RATIO(LL, "LLC loads"),
+    CACHE_RATIO(DTLB, "dTLB loads"),
+    CACHE_RATIO(ITLB, "iTLB loads"),
+};
+
+/* The tallies that share a key. */
+struct peers {
+    const struct report *report;
+    const struct tally *first, *end;
+    uint64_t span_ns;
+};
+
+static const struct kperf_event_info *peer_event(const struct peers *peers,
+                                                 const struct tally *tally) {
+    return report_event(peers->report, tally->row->event_index);
+}
+
+/* "u" of "cycles:u" or of "cpu/cycles/u". */
+static const char *modifiers(const char *name) {
+    const char *last = strrchr(name, '/') ?: strrchr(name, ':');
+
+    return last ? last + 1 : "";
+}
+
+/* The upper half of a generic config names a hybrid CPU's PMU, which must be the same too. */
+static const struct tally *find_base(const struct peers *peers, const struct kperf_event_info *of,
+                                     uint32_t config) {
+    for (const struct tally *tally = peers->first; tally < peers->end; tally++) {
+        const struct kperf_event_info *event = peer_event(peers, tally);
+
+        if (event && tally_has_value(tally) && tally->value && event->type == of->type &&
+            event->config == id_pair((uint32_t)(of->config >> 32), config) &&
+            strcmp(modifiers(event->name), modifiers(of->name)) == 0)
+            return tally;
+    }
+    return NULL;
+}
+
+static const struct tally *find_clock(const struct peers *peers) {
+    for (const struct tally *tally = peers->first; tally < peers->end; tally++)
+        if (peer_event(peers, tally) && event_is_clock(peer_event(peers, tally)) &&
+            tally_has_value(tally) && tally->value)
+            return tally;
+    return NULL;
+}
+
+static const char *about(const struct tally *a, const struct tally *b) {
+    return a->status == KPERF_STATUS_SCALED || b->status == KPERF_STATUS_SCALED ? "~" : "";
+}
+
+static bool add_ratio(struct grid *grid, const struct peers *peers, const struct tally *tally) {
+    const struct kperf_event_info *event = peer_event(peers, tally);
+
+    for (const struct ratio *ratio = ratios; ratio < ratios + COUNT_OF(ratios); ratio++) {
+        if (event->type != ratio->type || (uint32_t)event->config != ratio->config)
+            continue;
+
+        const struct tally *base = find_base(peers, event, ratio->base);
+
+        if (base)
+            grid_printf(grid, "%s%.2f%s", about(tally, base),
+                        ratio->factor * (double)tally->value / (double)base->value, ratio->words);
+        return base;
+    }
+    return false;
+}
+
+static void add_rate(struct grid *grid, const struct peers *peers, const struct tally *tally) {
+    const struct kperf_event_info *event = peer_event(peers, tally);
+    const struct tally *clock = find_clock(peers);
+    const char *prefix = " KMG";
+
+    if (!clock || event->unit) {
+        grid_text(grid, NULL);
+        return;
+    }
+
+    double rate = (double)tally->value / (double)clock->value;
+
+    if (event->type == PERF_TYPE_HARDWARE && (uint32_t)event->config == PERF_COUNT_HW_CPU_CYCLES) {
+        grid_printf(grid, "%s%.2f GHz", about(tally, clock), rate);
+        return;
+    }
+    for (rate *= 1e9; rate >= 1000 && prefix[1]; prefix++)
+        rate /= 1000;
+    grid_printf(grid, "%s%.1f%.*s per CPU second", about(tally, clock), rate, *prefix != ' ',
+                prefix);
+}
+
+static void add_derived(struct grid *grid, const struct peers *peers, const struct tally *tally) {
+    const struct kperf_event_info *event = peer_event(peers, tally);
+
+    if (!event || !tally_has_value(tally) || !peers->span_ns)
+        grid_text(grid, NULL);
+    else if (event_is_clock(event))
+        grid_printf(grid, "%s%.3f CPUs used", about(tally, tally),
+                    (double)tally->value / (double)peers->span_ns);
+    else if (!add_ratio(grid, peers, tally))
+        add_rate(grid, peers, tally);
+    grid_style(grid, STYLE_DIM);
+}
+
+/* The value and its unit. */
+static void add_value(struct grid *grid, const struct kperf_event_info *event,
+                      const struct tally *tally) {
+    const char *mark = tally->partial ? ">=" : about(tally, tally);
+    double value = (double)tally->value;
+
+    if (!tally_has_value(tally)) {
+        grid_text(grid, tally->status == KPERF_STATUS_UNSUPPORTED ? "unsupported" : "not counted");
+        grid_style(grid, STYLE_DIM);
+        grid_text(grid, NULL);
+    } else if (event && event_is_clock(event)) {
+        grid_printf(grid, "%s%s", mark, figure_decimal(value / NS_PER_MS).text);
+        grid_text(grid, "ms");
+    } else {
+        bool scales = event && event->scale > 0 && event->scale != 1;
+
+        grid_printf(
+            grid, "%s%s", mark,
+            (scales ? figure_decimal(value * event->scale) : figure_count(tally->value)).text);
+        grid_text(grid, event ? event->unit : NULL);
+    }
+}
+
+static void add_status(struct grid *grid, const struct tally *tally) {
+    if (tally->partial)
+        grid_text(grid, "partial");
+    else if (tally->status == KPERF_STATUS_SCALED)
+        grid_printf(grid, "scaled, ran %s",
+                    figure_percent(tally->running_ns, tally->enabled_ns).text);
+    else
+        grid_text(grid, NULL);
+    grid_style(grid, STYLE_YELLOW);
+}
+
+static void add_row(struct grid *grid, const struct tallies *tallies, const struct peers *peers,
+                    const struct tally *tally) {
+    bool counting = peers->report->info->kind == KPERF_KIND_COUNTING;
+    struct row_key keys[ROW_KEYS_MAX];
+    size_t key_count = row_keys(tallies->counts->per, tally->row, keys);
+
+    if (peers->report->intervals)
+        grid_printf(grid, "%9.3f", (double)tallies->counts->elapsed_ns / NS_PER_S);
+    for (size_t i = 0; i < key_count; i++) {
+        if (keys[i].text)
+            grid_text(grid, keys[i].text);
+        else
+            grid_printf(grid, "%d", keys[i].number);
+    }
+    add_value(grid, counting ? peer_event(peers, tally) : NULL, tally);
+    grid_text(grid, tally->row->event);
+    add_status(grid, tally);
+    if (counting)
+        add_derived(grid, peers, tally);
+}
+
+static void print_table(struct report *report, const struct tallies *tallies) {
+    CLEANUP(grid_deinit) struct grid grid = {0};
+    struct peers peers = {.report = report, .span_ns = tallies->span_ns};
+    bool counting = report->info->kind == KPERF_KIND_COUNTING;
+    struct row_key keys[ROW_KEYS_MAX];
+    size_t key_count = row_keys(tallies->counts->per, NULL, keys);
+
+    if (report->intervals)
+        grid_column(&grid, "Seconds", GRID_RIGHT);
+    for (size_t i = 0; i < key_count; i++)
+        grid_column(&grid, keys[i].title, keys[i].text ? GRID_SHRINKS : GRID_RIGHT);
+    /* The padding keeps the columns of one interval under those of the last. */
+    grid_column(&grid,
+                !counting           ? "Samples"
+                : report->intervals ? "            Count"
+                                    : "Count",
+                GRID_RIGHT);
+    grid_column(&grid, "", 0);
+    grid_column(&grid, "Event", 0);
+    grid_column(&grid, "", 0);
+    if (counting)
+        grid_column(&grid, "", GRID_SHRINKS);
+    grid.untitled = report->readings > 0;
+    ARRAY_FOREACH (tally, &tallies->rows) {
+        if (!peers.end || tally == peers.end) {
+            peers.first = peers.end = tally;
+            while (peers.end < tallies->rows.items + tallies->rows.count &&
+                   rows_share_key(peers.end->row, tally->row))
+                peers.end++;
+        }
+        add_row(&grid, tallies, &peers, tally);
+    }
+    grid_print(&grid, report->out);
+}
+
+int text_counts(struct report *report, const struct tallies *tallies) {
+    CLEANUP(buffer_deinit) struct buffer heading = {0};
+
+    if (report->info->kind == KPERF_KIND_COUNTING && report_print_warnings(report, report->out))
+        buffer_byte(&report->out->buffer, '\n');
+    if (report->info->kind == KPERF_KIND_COUNTING && !report->intervals) {
+        buffer_printf(&heading, "Counts for %s over %s%s", report_subject(report),
+                      figure_duration(tallies->span_ns).text,
+                      tallies->counts->state == KPERF_STATE_RUNNING ? ", still running" : "");
+        text_heading(report->out, buffer_cstring(&heading) ?: "");
+        buffer_byte(&report->out->buffer, '\n');
+    }
+    print_table(report, tallies);
+    return 0;
+}

@@ -1,0 +1,101 @@
+/* Branch stacks and SPE records for people. */
+#include "kperfctl/formats/text.h"
+#include "kperfctl/output/grid.h"
+#include "kperfctl/output/text.h"
+
+#include <inttypes.h>
+
+#define DEFAULT_ROWS 10
+
+static void add_place(struct grid *grid, const struct profile *profile, uint32_t id) {
+    const struct place *place = profile_place(profile, id);
+    const char *name = profile_function_name(profile, place->function);
+
+    if (place->file)
+        grid_printf(grid, "%s (%s:%u)", name, path_leaf(profile_string(profile, place->file)),
+                    place->line);
+    else if (place->offset && !strstr(name, "+0x"))
+        grid_printf(grid, "%s (0x%" PRIx64 ")", name, place->offset);
+    else
+        grid_text(grid, name);
+}
+
+static void print_table(struct report *report, const char *heading, struct grid *grid) {
+    if (grid->cells.count == grid->column_count)
+        return;
+    buffer_byte(&report->out->buffer, '\n');
+    text_heading(report->out, heading);
+    grid_print(grid, report->out);
+}
+
+static void print_jumps(struct report *report, const char *heading, bool by_mispredictions) {
+    CLEANUP(grid_deinit) struct grid grid = {0};
+    struct hardware *hardware = &report->hardware;
+
+    hardware_sort_jumps(hardware, by_mispredictions);
+    grid_column(&grid, "Share", GRID_RIGHT);
+    grid_column(&grid, "Taken", GRID_RIGHT);
+    grid_column(&grid, "Mispredicted", GRID_RIGHT);
+    grid_column(&grid, "Cycles", GRID_RIGHT);
+    grid_column(&grid, "From", GRID_SHRINKS);
+    grid_column(&grid, "To", GRID_SHRINKS);
+    for (size_t i = 0; i < MIN(report->limit ?: DEFAULT_ROWS, hardware->jumps.count); i++) {
+        const struct jump *jump = &hardware->jumps.items[i];
+
+        if (by_mispredictions && !jump->mispredicted)
+            break;
+        grid_text(&grid, figure_percent(jump->count, hardware->jump_count).text);
+        grid_text(&grid, figure_count(jump->count).text);
+        grid_text(&grid, figure_count(jump->mispredicted).text);
+        grid_text(&grid, jump->timed ? figure_count(jump->cycles / jump->timed).text : NULL);
+        add_place(&grid, &report->profile, jump->from);
+        add_place(&grid, &report->profile, jump->to);
+    }
+    print_table(report, heading, &grid);
+}
+
+static void print_operations(struct report *report, const char *heading,
+                             struct operations_list *list, bool by_misses) {
+    static const char *const titles[] = {"Latency", "Records", "Mean", "L1D", "LLC", "TLB"};
+    CLEANUP(grid_deinit) struct grid grid = {0};
+    bool lines = list == &report->hardware.lines;
+
+    operations_sort(list, by_misses);
+    for (size_t i = 0; i < COUNT_OF(titles); i++)
+        grid_column(&grid, titles[i], GRID_RIGHT);
+    if (lines) {
+        grid_column(&grid, "PID", GRID_RIGHT);
+        grid_column(&grid, "Cache line", GRID_RIGHT);
+    }
+    grid_column(&grid, lines ? "Slowest access" : "Code", GRID_SHRINKS);
+    for (size_t i = 0; i < MIN(report->limit ?: DEFAULT_ROWS, list->rows.count); i++) {
+        const struct operations *row = &list->rows.items[i];
+
+        if (by_misses && !operations_misses(row))
+            break;
+        grid_text(&grid, figure_percent(row->latency, report->hardware.latency).text);
+        grid_text(&grid, figure_count(row->count).text);
+        grid_text(&grid, figure_count(row->latency / row->count).text);
+        grid_text(&grid, figure_count(row->l1d_misses).text);
+        grid_text(&grid, figure_count(row->llc_misses).text);
+        grid_text(&grid, figure_count(row->tlb_misses).text);
+        if (lines) {
+            grid_printf(&grid, "%d", row->pid);
+            grid_printf(&grid, "0x%" PRIx64, row->address);
+        }
+        add_place(&grid, &report->profile, row->place);
+    }
+    print_table(report, heading, &grid);
+}
+
+void text_hardware(struct report *report) {
+    struct hardware *hardware = &report->hardware;
+
+    print_jumps(report, "Hottest branches", false);
+    print_jumps(report, "Most mispredicted branches", true);
+    print_operations(report, "Code by latency (mean in cycles, then misses)", &hardware->code,
+                     false);
+    print_operations(report, "Code by misses", &hardware->code, true);
+    print_operations(report, "Cache lines by latency", &hardware->lines, false);
+    print_operations(report, "Cache lines by misses", &hardware->lines, true);
+}

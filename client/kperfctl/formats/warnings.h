@@ -1,0 +1,12 @@
+/* All that a reader must know before trusting a result. */
+#pragma once
+
+#include "base/notes.h"
+#include "kperfctl/profile/tally.h"
+
+/*
+ * Replaces `warnings` with the daemon's own, and with what the session's summary and state imply
+ * that those leave unsaid. `tallies` may be NULL.
+ */
+void warnings_gather(struct notes *warnings, const struct kperf_session_info *info,
+                     const struct tallies *tallies);

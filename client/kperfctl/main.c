@@ -1,0 +1,5 @@
+#include "kperfctl/cli/dispatch.h"
+
+int main(int argc, char **argv) {
+    return dispatch(argc, argv, NULL);
+}

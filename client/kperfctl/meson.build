@@ -1,0 +1,51 @@
+kperfctl_include = include_directories('..')
+kperfctl_dependencies = [base, kperf_client]
+
+kperfctl_lib = static_library(
+  'kperfctl',
+  files(
+    'cli/child.c',
+    'cli/dispatch.c',
+    'cli/flags.c',
+    'cli/options.c',
+    'cli/progress.c',
+    'cli/run.c',
+    'cli/signals.c',
+    'formats/csv.c',
+    'formats/folded.c',
+    'formats/json.c',
+    'formats/jsonl.c',
+    'formats/names.c',
+    'formats/prometheus.c',
+    'formats/report.c',
+    'formats/text.c',
+    'formats/text_callers.c',
+    'formats/text_counts.c',
+    'formats/text_hardware.c',
+    'formats/warnings.c',
+    'output/grid.c',
+    'output/json.c',
+    'output/output.c',
+    'output/text.c',
+    'profile/hardware.c',
+    'profile/profile.c',
+    'profile/ranking.c',
+    'profile/tally.c',
+    'profile/tree.c',
+    'verbs/doctor.c',
+    'verbs/events.c',
+    'verbs/samples.c',
+    'verbs/session.c',
+    'verbs/sessions.c',
+    'verbs/stat.c',
+  ),
+  include_directories: kperfctl_include,
+  dependencies: kperfctl_dependencies,
+)
+kperfctl_parts = declare_dependency(
+  link_with: kperfctl_lib,
+  include_directories: kperfctl_include,
+  dependencies: kperfctl_dependencies,
+)
+
+kperfctl = executable('kperfctl', 'main.c', dependencies: kperfctl_parts, install: true)

@@ -1,0 +1,144 @@
+#include "kperfctl/output/json.h"
+
+#include "kperfctl/output/text.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+static void json_lead(struct buffer *out, const char *key) {
+    uint8_t last = out->size ? out->data[out->size - 1] : '\n';
+
+    if (last != '{' && last != '[' && last != ':' && last != '\n')
+        buffer_byte(out, ',');
+    if (key) {
+        buffer_byte(out, '"');
+        buffer_text(out, key);
+        buffer_text(out, "\":");
+    }
+}
+
+void json_begin(struct buffer *out, const char *key, char bracket) {
+    json_lead(out, key);
+    buffer_byte(out, (uint8_t)bracket);
+}
+
+void json_end(struct buffer *out, const char *brackets) {
+    buffer_text(out, brackets);
+}
+
+void json_key(struct buffer *out, const char *key) {
+    json_string(out, NULL, key);
+    buffer_byte(out, ':');
+}
+
+static bool is_plain(char byte) {
+    return byte >= ' ' && byte <= '~' && byte != '"' && byte != '\\' && byte != '<';
+}
+
+static void json_character(struct buffer *out, const char **text) {
+    const char *start = *text;
+    uint32_t character = text_next(text);
+
+    /* Only "</" and "<!" mean something in a script element; C++ names stay readable. */
+    bool markup = character == '<' && (**text == '/' || **text == '!');
+
+    if (character == '"' || character == '\\')
+        buffer_printf(out, "\\%c", (int)character);
+    else if (markup || text_is_control(character) || character == UNICODE_REPLACEMENT)
+        buffer_printf(out, "\\u%04x", character);
+    else
+        buffer_append(out, start, (size_t)(*text - start));
+}
+
+void json_string(struct buffer *out, const char *key, const char *text) {
+    json_lead(out, key);
+    if (!text) {
+        buffer_text(out, "null");
+        return;
+    }
+    buffer_byte(out, '"');
+    while (*text) {
+        const char *start = text;
+
+        while (is_plain(*text))
+            text++;
+        buffer_append(out, start, (size_t)(text - start));
+        if (*text)
+            json_character(out, &text);
+    }
+    buffer_byte(out, '"');
+}
+
+void json_optional(struct buffer *out, const char *key, const char *text) {
+    if (text)
+        json_string(out, key, text);
+}
+
+/* Not printf, which would be most of the cost of a line of jsonl. */
+static void json_digits(struct buffer *out, uint64_t value) {
+    char digits[20];
+    size_t start = sizeof(digits);
+
+    do
+        digits[--start] = (char)('0' + value % 10);
+    while (value /= 10);
+    buffer_append(out, digits + start, sizeof(digits) - start);
+}
+
+void json_unsigned(struct buffer *out, const char *key, uint64_t value) {
+    json_lead(out, key);
+    json_digits(out, value);
+}
+
+void json_signed(struct buffer *out, const char *key, int64_t value) {
+    json_lead(out, key);
+    if (value < 0)
+        buffer_byte(out, '-');
+    json_digits(out, value < 0 ? -(uint64_t)value : (uint64_t)value);
+}
+
+void json_hex(struct buffer *out, const char *key, uint64_t value) {
+    json_printf(out, key, "\"0x%" PRIx64 "\"", value);
+}
+
+void json_bool(struct buffer *out, const char *key, bool value) {
+    json_lead(out, key);
+    buffer_text(out, value ? "true" : "false");
+}
+
+void json_printf(struct buffer *out, const char *key, const char *format, ...) {
+    char text[64];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    json_lead(out, key);
+    buffer_text(out, text);
+}
+
+void json_splice(struct buffer *out, const void *bytes, size_t size) {
+    json_lead(out, NULL);
+    buffer_append(out, bytes, size);
+}
+
+void buffer_double(struct buffer *out, double value) {
+    char text[32];
+
+    for (int digits = 15; digits <= 17; digits++) {
+        snprintf(text, sizeof(text), "%.*g", digits, value);
+        if (strtod(text, NULL) == value)
+            break;
+    }
+    buffer_text(out, text);
+}
+
+void json_double(struct buffer *out, const char *key, double value) {
+    json_lead(out, key);
+    if (isfinite(value))
+        buffer_double(out, value);
+    else
+        buffer_text(out, "null");
+}

@@ -1,0 +1,201 @@
+#include "kperfctl/output/text.h"
+
+#include "base/clock.h"
+
+#include <inttypes.h>
+#include <langinfo.h>
+#include <stdio.h>
+#include <wchar.h>
+
+uint32_t text_next(const char **text) {
+    static const uint32_t smallest[] = {0, 0x80, 0x800, 0x10000};
+    const uint8_t *bytes = (const uint8_t *)(*text)++;
+
+    if (bytes[0] < 0x80)
+        return bytes[0];
+    if (bytes[0] < 0xc0 || bytes[0] > 0xf4)
+        return UNICODE_REPLACEMENT;
+
+    unsigned more = 1U + (bytes[0] >= 0xe0) + (bytes[0] >= 0xf0);
+    uint32_t character = bytes[0] & (0x3fU >> more);
+
+    for (unsigned i = 1; i <= more; i++) {
+        if ((bytes[i] & 0xc0) != 0x80)
+            return UNICODE_REPLACEMENT;
+        character = character << 6 | (bytes[i] & 0x3fU);
+    }
+    if (character < smallest[more] || character > 0x10ffff || character >> 11 == 0xd800 >> 11)
+        return UNICODE_REPLACEMENT;
+    *text += more;
+    return character;
+}
+
+bool text_is_control(uint32_t character) {
+    return character < 0x20 || (character >= 0x7f && character < 0xa0) ||
+           (character >= 0x2028 && character <= 0x202e) ||
+           (character >= 0x2066 && character <= 0x2069);
+}
+
+void text_safe(struct buffer *out, const char *text) {
+    while (*text) {
+        const char *start = text;
+        uint32_t character = text_next(&text);
+
+        if (text_is_control(character))
+            buffer_printf(out, character < 0x100 ? "\\x%02x" : "\\u%04x", character);
+        else if (character == UNICODE_REPLACEMENT)
+            buffer_text(out, "\ufffd");
+        else
+            buffer_append(out, start, (size_t)(text - start));
+    }
+}
+
+static size_t next_width(const char **text) {
+    int width = wcwidth((wchar_t)text_next(text));
+
+    return width < 0 ? 1 : (size_t)width;
+}
+
+size_t text_width(const char *text) {
+    size_t width = 0;
+
+    while (*text)
+        width += next_width(&text);
+    return width;
+}
+
+size_t text_fit(struct buffer *out, const char *text, size_t width) {
+    const char *ellipsis = text_unicode() ? "…" : "~";
+    size_t used = text_width(text);
+    const char *end = text;
+
+    if (used <= width) {
+        buffer_text(out, text);
+        return used;
+    }
+    for (used = 1;;) {
+        const char *next = end;
+        size_t more = next_width(&next);
+
+        if (!*end || used + more > width)
+            break;
+        used += more;
+        end = next;
+    }
+    buffer_append(out, text, (size_t)(end - text));
+    buffer_text(out, ellipsis);
+    return used;
+}
+
+void text_pad(struct buffer *out, size_t columns) {
+    buffer_printf(out, "%*s", (int)columns, "");
+}
+
+void text_wrap(struct output *out, size_t indent, const char *text) {
+    CLEANUP(buffer_deinit) struct buffer safe = {0};
+    size_t column = indent;
+
+    text_safe(&safe, text);
+    for (char *rest = buffer_cstring(&safe), *word; (word = strsep(&rest, " "));) {
+        size_t width = text_width(word);
+
+        if (column > indent && out->width && column + 1 + width > out->width) {
+            buffer_byte(&out->buffer, '\n');
+            text_pad(&out->buffer, column = indent);
+        } else if (column > indent) {
+            buffer_byte(&out->buffer, ' ');
+            column++;
+        }
+        buffer_text(&out->buffer, word);
+        column += width;
+    }
+    buffer_byte(&out->buffer, '\n');
+}
+
+void text_notice(struct output *out, const char *style, const char *label, const char *text) {
+    output_style(out, style);
+    buffer_printf(&out->buffer, "%s:", label);
+    output_style(out, STYLE_PLAIN);
+    buffer_byte(&out->buffer, ' ');
+    text_wrap(out, strlen(label) + 2, text);
+}
+
+bool text_unicode(void) {
+    return strcmp(nl_langinfo(CODESET), "UTF-8") == 0;
+}
+
+/* `number` has at most 24 characters. */
+static struct figure figure_grouped(const char *number) {
+    struct figure figure = {0};
+    size_t digits = strspn(number, "0123456789"), length = 0;
+
+    for (size_t i = 0; number[i]; i++) {
+        if (i && i < digits && (digits - i) % 3 == 0)
+            figure.text[length++] = ',';
+        figure.text[length++] = number[i];
+    }
+    return figure;
+}
+
+struct figure figure_count(uint64_t value) {
+    char number[24];
+
+    snprintf(number, sizeof(number), "%" PRIu64, value);
+    return figure_grouped(number);
+}
+
+struct figure figure_decimal(double value) {
+    char number[24];
+
+    snprintf(number, sizeof(number), value < 1e18 ? "%.2f" : "%.3g", value);
+    return figure_grouped(number);
+}
+
+struct scale {
+    uint64_t factor;
+    const char *unit;
+};
+
+/* `scales` ends with a factor of 1. */
+static struct figure figure_scaled(uint64_t value, const struct scale *scales) {
+    struct figure figure;
+
+    while (scales->factor > MAX(value, 1))
+        scales++;
+
+    double scaled = (double)value / (double)scales->factor;
+    int decimals = scales->factor == 1 ? 0 : (scaled < 100) + (scaled < 10);
+
+    snprintf(figure.text, sizeof(figure.text), "%.*f %s", decimals, scaled, scales->unit);
+    return figure;
+}
+
+struct figure figure_duration(uint64_t ns) {
+    static const struct scale scales[] = {
+        {86400 * NS_PER_S, "d"}, {3600 * NS_PER_S, "h"}, {NS_PER_S, "s"},
+        {NS_PER_MS, "ms"},       {NS_PER_US, "us"},      {1, "ns"},
+    };
+
+    return figure_scaled(ns, scales);
+}
+
+struct figure figure_size(uint64_t bytes) {
+    static const struct scale scales[] = {{GIB, "GiB"}, {MIB, "MiB"}, {KIB, "KiB"}, {1, "B"}};
+
+    return figure_scaled(bytes, scales);
+}
+
+struct figure figure_percent(uint64_t part, uint64_t whole) {
+    double percent = percent_of(part, whole);
+    struct figure figure;
+
+    snprintf(figure.text, sizeof(figure.text), "%.1f%%",
+             part < whole ? MIN(percent, 99.9) : percent);
+    return figure;
+}
+
+const char *path_leaf(const char *path) {
+    const char *slash = strrchr(path, '/');
+
+    return slash && slash[1] ? slash + 1 : path;
+}

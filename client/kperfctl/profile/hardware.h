@@ -1,0 +1,57 @@
+/* What branch stacks and Arm SPE records add to a profile. All zeros is empty. */
+#pragma once
+
+#include "kperfctl/profile/profile.h"
+
+#define CACHE_LINE_BYTES 64
+#define CACHE_LINES_MAX (1U << 20)
+
+struct jump {
+    uint32_t from; /* places */
+    uint32_t to;
+    uint64_t count;
+    uint64_t mispredicted;
+    uint64_t cycles;
+    uint64_t timed; /* how many gave their cycles */
+};
+
+/* The SPE records of one instruction, or of one cache line. */
+struct operations {
+    uint32_t place; /* for a cache line: the slowest instruction that touched it */
+    int32_t pid;    /* only for a cache line */
+    uint64_t address;
+    uint64_t count;
+    uint64_t latency; /* cycles, in all */
+    uint32_t worst_latency;
+    uint64_t l1d_misses;
+    uint64_t llc_misses;
+    uint64_t tlb_misses;
+    uint64_t mispredicted;
+};
+
+struct operations_list {
+    ARRAY(struct operations) rows;
+    struct intern index;
+};
+
+struct hardware {
+    ARRAY(struct jump) jumps;
+    struct table jump_index;
+    uint64_t jump_count;
+    struct operations_list code, lines;
+    uint64_t latency;
+    uint64_t beyond_lines; /* records left out of `lines`, once it had CACHE_LINES_MAX */
+};
+
+void hardware_deinit(struct hardware *hardware);
+/* Call it after profile_add, with the same sample. */
+MUST_CHECK int hardware_add(struct hardware *hardware, struct profile *profile,
+                            const struct kperf_sample *sample);
+
+/* These sort the rows, worst first; nothing may be added afterwards. */
+void hardware_sort_jumps(struct hardware *hardware, bool by_mispredictions);
+void operations_sort(struct operations_list *list, bool by_misses);
+
+static inline uint64_t operations_misses(const struct operations *row) {
+    return row->l1d_misses + row->llc_misses + row->tlb_misses;
+}

@@ -1,0 +1,267 @@
+#include "kperfctl/profile/profile.h"
+
+#include "base/clock.h"
+
+#include <string.h>
+
+#define UNKNOWN "[unknown]"
+#define INLINE_DEPTH_MAX 256
+
+struct known_stack {
+    uint32_t node;
+    uint32_t context; /* of the latest sample with this stack */
+    uint32_t entry;   /* and the index of its entry */
+};
+
+int array_zero_fill(void *items, size_t *count, size_t *capacity, size_t index, size_t item_size) {
+    char *bytes;
+
+    if (index >= *capacity && array_grow(items, capacity, index + 1, item_size) < 0)
+        return -ENOMEM;
+    memcpy(&bytes, items, sizeof(bytes));
+    memset(bytes + *count * item_size, 0, (index + 1 - *count) * item_size);
+    *count = index + 1;
+    return 0;
+}
+
+/* Sets *id, to 0 for NULL. False if out of memory. */
+static bool profile_intern(struct profile *profile, const char *text, uint32_t *id) {
+    *id = text ? intern_add(&profile->strings, text, strlen(text)) : 0;
+    return *id || !text;
+}
+
+/* Off-CPU time goes beside the first event if that can be read as time on the CPU. */
+static void profile_find_wall_event(struct profile *profile, const struct kperf_event_info *event) {
+    bool cycles = strstr(event->name, "cycles") && event->frequency;
+
+    profile->has_wall_event = event_is_clock(event) || cycles;
+    if (cycles)
+        profile->wall_event.ns_per_sample = NS_PER_S / event->frequency;
+}
+
+int profile_init(struct profile *profile, const struct kperf_session_info *info, unsigned keys) {
+    *profile = (struct profile){.keys = keys};
+    for (size_t i = 0; i < info->event_count; i++) {
+        struct series series = {.timed = event_is_clock(info->events[i])};
+        uint32_t name;
+
+        if (!profile_intern(profile, info->events[i]->name, &name))
+            return -ENOMEM;
+        series.name = profile_string(profile, name);
+        if (array_push(&profile->series, series) < 0)
+            return -ENOMEM;
+    }
+    if (info->off_cpu && info->event_count)
+        profile_find_wall_event(profile, info->events[0]);
+    if (!info->off_cpu)
+        return 0;
+    profile->wall_event.series = (uint32_t)profile->series.count;
+    return array_push(&profile->series,
+                      (struct series){.name = profile->has_wall_event ? "wall-time" : "off-cpu",
+                                      .timed = true,
+                                      .off_cpu = true});
+}
+
+void profile_deinit(struct profile *profile) {
+    intern_deinit(&profile->strings);
+    intern_deinit(&profile->functions);
+    intern_deinit(&profile->places);
+    intern_deinit(&profile->contexts);
+    array_deinit(&profile->nodes);
+    array_deinit(&profile->entries);
+    array_deinit(&profile->series);
+    table_deinit(&profile->node_index);
+    table_deinit(&profile->entry_index);
+    array_deinit(&profile->place_of_frame);
+    array_deinit(&profile->known_stacks);
+    array_deinit(&profile->path);
+    table_deinit(&profile->string_of_pointer);
+    *profile = (struct profile){0};
+}
+
+static uint32_t profile_add_place(struct profile *profile, const struct kperf_frame *frame,
+                                  uint32_t inlined_in) {
+    struct function function = {.kind = frame->kind};
+    struct place place = {.line = frame->line, .inlined_in = inlined_in, .offset = frame->offset};
+
+    if (!profile_intern(profile, frame->name, &function.name) ||
+        !profile_intern(profile, frame->module ?: UNKNOWN, &function.module) ||
+        !profile_intern(profile, frame->symbol, &place.symbol) ||
+        !profile_intern(profile, frame->build_id, &place.build_id) ||
+        !profile_intern(profile, frame->file, &place.file))
+        return 0;
+    place.function = intern_add(&profile->functions, &function, sizeof(function));
+    return place.function ? intern_add(&profile->places, &place, sizeof(place)) : 0;
+}
+
+uint32_t profile_frame(struct profile *profile, const struct kperf_frame *frame) {
+    const struct kperf_frame *chain[INLINE_DEPTH_MAX];
+    uint32_t place = 0;
+    size_t depth = 0;
+
+    if (array_reach(&profile->place_of_frame, frame->id) < 0)
+        return 0;
+    if (profile->place_of_frame.items[frame->id])
+        return profile->place_of_frame.items[frame->id];
+    for (const struct kperf_frame *at = frame; at && depth < COUNT_OF(chain); at = at->inlined_in)
+        chain[depth++] = at;
+    while (depth--)
+        if (!(place = profile_add_place(profile, chain[depth], place)))
+            return 0;
+    return profile->place_of_frame.items[frame->id] = place;
+}
+
+static uint32_t profile_add_node(struct profile *profile, uint32_t caller, uint32_t place) {
+    uint64_t key = id_pair(caller, place), known = table_get(&profile->node_index, key);
+
+    if (known)
+        return (uint32_t)known;
+    if (array_push(&profile->nodes, (struct node){.place = place, .caller = caller}) < 0 ||
+        table_add(&profile->node_index, key, profile->nodes.count) < 0)
+        return 0;
+    return (uint32_t)profile->nodes.count;
+}
+
+/* Adds a frame below `caller`, with the functions that were inlined there. */
+static uint32_t profile_descend(struct profile *profile, uint32_t caller,
+                                const struct kperf_frame *frame) {
+    uint32_t chain[INLINE_DEPTH_MAX];
+    size_t depth = 0;
+
+    for (uint32_t at = profile_frame(profile, frame); at;
+         at = profile_place(profile, at)->inlined_in)
+        chain[depth++] = at;
+    if (!depth)
+        return 0;
+    while (depth--)
+        if (!(caller = profile_add_node(profile, caller, chain[depth])))
+            return 0;
+    return caller;
+}
+
+uint32_t profile_stack(struct profile *profile, const struct kperf_stack *stack) {
+    static const struct kperf_frame unknown_frame = {.kind = KPERF_FRAME_UNKNOWN, .name = UNKNOWN};
+    static const struct kperf_stack unknown_stack = {.depth = 1, .frame = &unknown_frame};
+    uint32_t node = 0;
+
+    profile->path.count = 0;
+    for (stack = stack ?: &unknown_stack; stack; stack = stack->caller) {
+        if (array_reach(&profile->known_stacks, stack->id) < 0)
+            return 0;
+        if ((node = profile->known_stacks.items[stack->id].node))
+            break;
+        if (array_push(&profile->path, stack) < 0)
+            return 0;
+    }
+    while (profile->path.count) {
+        stack = profile->path.items[--profile->path.count];
+        if (!(node = profile_descend(profile, node, stack->frame)))
+            return 0;
+        profile->known_stacks.items[stack->id].node = node;
+    }
+    return node;
+}
+
+static bool profile_intern_pointer(struct profile *profile, const char *text, uint32_t *id) {
+    *id = (uint32_t)table_get(&profile->string_of_pointer, (uintptr_t)text);
+    return *id || !text ||
+           (profile_intern(profile, text, id) &&
+            table_add(&profile->string_of_pointer, (uintptr_t)text, *id) == 0);
+}
+
+/* `context` has its series and activity. 0 if out of memory. */
+static uint32_t profile_add_context(struct profile *profile, const struct kperf_sample *sample,
+                                    struct context context) {
+    const char *cgroup = profile->keys & KEY_CGROUP ? sample->cgroup : NULL;
+
+    context.pid = profile->keys & (KEY_PROCESS | KEY_THREAD) ? sample->pid : 0;
+    context.tid = profile->keys & KEY_THREAD ? sample->tid : 0;
+    context.cpu = profile->keys & KEY_CPU ? sample->cpu : 0;
+    context.comm = profile->last_context.comm;
+    context.cgroup = profile->last_context.cgroup;
+    if (profile->last_context_id && sample->comm == profile->last_comm &&
+        cgroup == profile->last_cgroup &&
+        memcmp(&context, &profile->last_context, sizeof(context)) == 0)
+        return profile->last_context_id;
+    if (!profile_intern_pointer(profile, sample->comm && *sample->comm ? sample->comm : UNKNOWN,
+                                &context.comm) ||
+        !profile_intern_pointer(profile, cgroup, &context.cgroup))
+        return 0;
+    profile->last_comm = sample->comm;
+    profile->last_cgroup = cgroup;
+    profile->last_context = context;
+    return profile->last_context_id = intern_add(&profile->contexts, &context, sizeof(context));
+}
+
+static struct entry *profile_entry(struct profile *profile, const struct kperf_stack *stack,
+                                   uint32_t context) {
+    uint32_t id = stack ? stack->id : 0;
+
+    if (id < profile->known_stacks.count && profile->known_stacks.items[id].context == context)
+        return &profile->entries.items[profile->known_stacks.items[id].entry];
+
+    uint32_t node = profile_stack(profile, stack);
+    uint64_t key = id_pair(node, context), entry = table_get(&profile->entry_index, key);
+
+    if (!node)
+        return NULL;
+    if (!entry) {
+        entry = profile->entries.count + 1;
+        if (array_push(&profile->entries, (struct entry){.node = node, .context = context}) < 0 ||
+            table_add(&profile->entry_index, key, entry) < 0)
+            return NULL;
+    }
+    profile->known_stacks.items[id].context = context;
+    profile->known_stacks.items[id].entry = (uint32_t)entry - 1;
+    return &profile->entries.items[entry - 1];
+}
+
+static void profile_enter_generation(struct profile *profile, uint32_t generation) {
+    profile->generation = generation;
+    profile->place_of_frame.count = 0;
+    profile->known_stacks.count = 0;
+    profile->last_context_id = 0;
+    table_clear(&profile->string_of_pointer);
+}
+
+int profile_add(struct profile *profile, const struct kperf_sample *sample) {
+    struct context context = {.series = sample->event_index};
+    struct amount amount = {.samples = sample->count, .weight = sample->period};
+
+    if (UNLIKELY(sample->generation != profile->generation))
+        profile_enter_generation(profile, sample->generation);
+    if (sample_is_switch(sample))
+        return 0;
+    if (sample->kind != KPERF_SAMPLE_EVENT) {
+        context.series = profile->wall_event.series;
+        context.activity =
+            sample->kind == KPERF_SAMPLE_BLOCKED ? ACTIVITY_BLOCKED : ACTIVITY_PREEMPTED;
+    } else if (profile->has_wall_event && sample->event_index == 0) {
+        context.series = profile->wall_event.series;
+        amount.weight = profile->wall_event.ns_per_sample * sample->count ?: sample->period;
+    } else if (!amount.weight) {
+        amount.weight = sample->count;
+    }
+    if (context.series >= profile->series.count)
+        return -EBADMSG;
+
+    uint32_t context_id = profile_add_context(profile, sample, context);
+    struct entry *entry = context_id ? profile_entry(profile, sample->stack, context_id) : NULL;
+    struct series *series = &profile->series.items[context.series];
+
+    if (!entry)
+        return -ENOMEM;
+    amount_add(&entry->amount, amount);
+    amount_add(&series->total, amount);
+    series->by_activity[context.activity] += amount.weight;
+    profile->samples += amount.samples;
+    return 0;
+}
+
+size_t profile_series_in_use(const struct profile *profile) {
+    size_t count = 0;
+
+    ARRAY_FOREACH (series, &profile->series)
+        count += series->total.samples > 0;
+    return count;
+}

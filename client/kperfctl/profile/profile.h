@@ -1,0 +1,190 @@
+/*
+ * Samples, added up by call stack. Memory follows the number of distinct stacks, and a sample whose
+ * stack has been seen before costs a few comparisons and two additions.
+ *
+ * Strings, functions, places, nodes and contexts have ids from 1 that hold for the life of the
+ * profile, whatever the reader's generation; 0 is none.
+ */
+#pragma once
+
+#include "base/intern.h"
+
+#include <kperf/client.h>
+#include <string.h>
+
+/* What a profile can be split or ranked by. */
+enum key {
+    KEY_FUNCTION = 1 << 0,
+    KEY_MODULE = 1 << 1,
+    KEY_FILE = 1 << 2,
+    KEY_LINE = 1 << 3,
+    KEY_COMM = 1 << 4,
+    KEY_PROCESS = 1 << 5,
+    KEY_THREAD = 1 << 6,
+    KEY_CPU = 1 << 7,
+    KEY_CGROUP = 1 << 8,
+};
+
+#define KEYS_OF_CODE (KEY_FUNCTION | KEY_MODULE | KEY_FILE | KEY_LINE)
+
+/* What the thread was doing. */
+enum activity {
+    ACTIVITY_ON_CPU,
+    ACTIVITY_BLOCKED,
+    ACTIVITY_PREEMPTED,
+    ACTIVITY_COUNT,
+};
+
+struct function {
+    uint32_t name;
+    uint32_t module;
+    uint32_t kind; /* enum kperf_frame_kind */
+};
+
+/* A kperf_frame that outlasts its generation. */
+struct place {
+    uint32_t function;
+    uint32_t symbol;
+    uint32_t build_id;
+    uint32_t file;
+    uint32_t line;
+    uint32_t inlined_in; /* a place */
+    uint64_t offset;
+};
+
+/* A stack: its innermost place, and the rest. An inlined function has a node of its own. */
+struct node {
+    uint32_t place;
+    uint32_t caller;
+};
+
+/* All that tells samples apart, besides their stack. What was not asked for is 0. */
+struct context {
+    uint32_t series; /* an index */
+    uint32_t activity;
+    uint32_t comm;
+    uint32_t cgroup;
+    int32_t pid;
+    int32_t tid;
+    int32_t cpu;
+};
+
+struct amount {
+    uint64_t samples;
+    uint64_t weight; /* the sum of periods; nanoseconds in a timed series */
+};
+
+struct entry {
+    uint32_t node; /* never 0: an unknown stack is one "[unknown]" frame */
+    uint32_t context;
+    struct amount amount;
+};
+
+/* Samples that may be added together: one event's, or off-CPU time with the on-CPU time beside it.
+ */
+struct series {
+    const char *name;
+    bool timed;
+    bool off_cpu;
+    struct amount total;
+    uint64_t by_activity[ACTIVITY_COUNT];
+};
+
+struct profile {
+    unsigned keys;
+    struct intern strings, functions, places, contexts;
+    ARRAY(struct node) nodes; /* a caller comes before its callees */
+    ARRAY(struct entry) entries;
+    ARRAY(struct series) series; /* one per event; some stay empty */
+    uint64_t samples;
+
+    struct table node_index, entry_index;
+    struct {
+        uint32_t series;        /* where this event's samples go */
+        uint64_t ns_per_sample; /* if its periods are not the weights */
+    } wall_event;
+    bool has_wall_event;
+
+    /* What the reader's ids and pointers stand for, in this generation. */
+    uint32_t generation;
+    ARRAY(uint32_t) place_of_frame;
+    ARRAY(struct known_stack) known_stacks;
+    ARRAY(const struct kperf_stack *) path;
+    struct table string_of_pointer;
+    const char *last_comm, *last_cgroup;
+    struct context last_context;
+    uint32_t last_context_id;
+};
+
+/* Samples are always split by event, activity and comm, and by `keys` besides. */
+MUST_CHECK int profile_init(struct profile *profile, const struct kperf_session_info *info,
+                            unsigned keys);
+void profile_deinit(struct profile *profile);
+/* Ignores switch records. */
+MUST_CHECK int profile_add(struct profile *profile, const struct kperf_sample *sample);
+/* The place of a frame of the latest sample added; 0 if out of memory. */
+uint32_t profile_frame(struct profile *profile, const struct kperf_frame *frame);
+/* The node of the stack of the latest sample added; 0 if out of memory. */
+uint32_t profile_stack(struct profile *profile, const struct kperf_stack *stack);
+/* How many series have samples. */
+size_t profile_series_in_use(const struct profile *profile);
+
+static inline bool sample_is_switch(const struct kperf_sample *sample) {
+    return sample->kind >= KPERF_SAMPLE_SWITCH_IN;
+}
+
+static inline bool event_is_clock(const struct kperf_event_info *event) {
+    return event->unit && strcmp(event->unit, "ns") == 0;
+}
+
+static inline void amount_add(struct amount *sum, struct amount more) {
+    sum->samples += more.samples;
+    sum->weight += more.weight;
+}
+
+/* NULL for 0. */
+static inline const char *profile_string(const struct profile *profile, uint32_t id) {
+    return id ? intern_get(&profile->strings, id)->bytes : NULL;
+}
+
+static inline const struct function *profile_function(const struct profile *profile, uint32_t id) {
+    return (const void *)intern_get(&profile->functions, id)->bytes;
+}
+
+static inline const struct place *profile_place(const struct profile *profile, uint32_t id) {
+    return (const void *)intern_get(&profile->places, id)->bytes;
+}
+
+static inline const struct context *profile_context(const struct profile *profile, uint32_t id) {
+    return (const void *)intern_get(&profile->contexts, id)->bytes;
+}
+
+static inline const struct node *profile_node(const struct profile *profile, uint32_t id) {
+    return &profile->nodes.items[id - 1];
+}
+
+static inline uint32_t profile_node_function(const struct profile *profile, uint32_t node) {
+    return profile_place(profile, profile_node(profile, node)->place)->function;
+}
+
+static inline const char *profile_function_name(const struct profile *profile, uint32_t id) {
+    return profile_string(profile, profile_function(profile, id)->name);
+}
+
+/* For qsort: the larger first. */
+static inline int descending(uint64_t a, uint64_t b) {
+    return (a < b) - (a > b);
+}
+
+static inline uint64_t id_pair(uint32_t high, uint32_t low) {
+    return (uint64_t)high << 32 | low;
+}
+
+/* Grows an ARRAY with zeros until it has an item `index`. 0 or -ENOMEM. */
+#define array_reach(array, index)                                                       \
+    ((size_t)(index) < (array)->count                                                   \
+         ? 0                                                                            \
+         : array_zero_fill(&(array)->items, &(array)->count, &(array)->capacity, index, \
+                           sizeof(*(array)->items)))
+MUST_CHECK int array_zero_fill(void *items, size_t *count, size_t *capacity, size_t index,
+                               size_t item_size);

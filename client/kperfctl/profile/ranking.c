@@ -1,0 +1,133 @@
+#include "kperfctl/profile/ranking.h"
+
+struct builder {
+    const struct profile *profile;
+    struct ranking *ranking;
+    unsigned keys;
+    struct intern codes, contexts;
+    uint32_t *code_of_place;
+    struct table row_index;
+};
+
+static void builder_deinit(struct builder *builder) {
+    intern_deinit(&builder->codes);
+    intern_deinit(&builder->contexts);
+    free(builder->code_of_place);
+    table_deinit(&builder->row_index);
+}
+
+static uint32_t builder_code(struct builder *builder, uint32_t place_id) {
+    if (builder->code_of_place[place_id])
+        return builder->code_of_place[place_id];
+
+    const struct place *place = profile_place(builder->profile, place_id);
+    const struct function *function = profile_function(builder->profile, place->function);
+    unsigned keys = builder->keys;
+    struct rank_code code = {
+        /* A line with no function beside it is hard to recognize. */
+        .function = keys & (KEY_FUNCTION | KEY_LINE) ? place->function : 0,
+        .module = keys & KEYS_OF_CODE ? function->module : 0,
+        .file = keys & (KEY_FILE | KEY_LINE) ? place->file : 0,
+        .line = keys & KEY_LINE ? place->line : 0,
+    };
+
+    return builder->code_of_place[place_id] = intern_add(&builder->codes, &code, sizeof(code));
+}
+
+static uint32_t builder_context(struct builder *builder, struct context context) {
+    unsigned keys = builder->keys;
+
+    context.activity = 0;
+    context.comm = keys & (KEY_COMM | KEY_PROCESS | KEY_THREAD) ? context.comm : 0;
+    context.pid = keys & (KEY_PROCESS | KEY_THREAD) ? context.pid : 0;
+    context.tid = keys & KEY_THREAD ? context.tid : 0;
+    context.cpu = keys & KEY_CPU ? context.cpu : 0;
+    context.cgroup = keys & KEY_CGROUP ? context.cgroup : 0;
+    return intern_add(&builder->contexts, &context, sizeof(context));
+}
+
+static struct rank *builder_row(struct builder *builder, uint32_t code, uint32_t context) {
+    struct ranking *ranking = builder->ranking;
+
+    if (!code || !context)
+        return NULL;
+
+    uint64_t key = id_pair(code, context), row = table_get(&builder->row_index, key);
+
+    if (!row) {
+        struct rank rank = {
+            .code =
+                *(const struct rank_code *)(const void *)intern_get(&builder->codes, code)->bytes,
+            .context =
+                *(const struct context *)(const void *)intern_get(&builder->contexts, context)
+                     ->bytes,
+            .order = (uint32_t)ranking->rows.count,
+            .last_entry = SIZE_MAX,
+        };
+
+        row = ranking->rows.count + 1;
+        if (array_push(&ranking->rows, rank) < 0 || table_add(&builder->row_index, key, row) < 0)
+            return NULL;
+    }
+    return &ranking->rows.items[row - 1];
+}
+
+static int builder_add(struct builder *builder, size_t index) {
+    const struct profile *profile = builder->profile;
+    const struct entry *entry = &profile->entries.items[index];
+    const struct context *context = profile_context(profile, entry->context);
+    uint32_t context_id = builder_context(builder, *context);
+
+    for (uint32_t node = entry->node; node; node = profile_node(profile, node)->caller) {
+        uint32_t code = builder_code(builder, profile_node(profile, node)->place);
+        struct rank *row = builder_row(builder, code, context_id);
+
+        if (!row)
+            return -ENOMEM;
+        if (node == entry->node)
+            amount_add(&row->self, entry->amount);
+        if (row->last_entry == index)
+            continue;
+        row->last_entry = index;
+        amount_add(&row->total, entry->amount);
+        row->total_by_activity[context->activity] += entry->amount.weight;
+    }
+    return 0;
+}
+
+static int compare_by_self(const void *left, const void *right) {
+    const struct rank *a = left, *b = right;
+
+    return descending(a->self.weight, b->self.weight)
+               ?: descending(a->total.weight, b->total.weight) ?: descending(b->order, a->order);
+}
+
+static int compare_by_total(const void *left, const void *right) {
+    const struct rank *a = left, *b = right;
+
+    return descending(a->total.weight, b->total.weight) ?: compare_by_self(a, b);
+}
+
+int ranking_build(struct ranking *ranking, const struct profile *profile, uint32_t series,
+                  struct sort sort) {
+    CLEANUP(builder_deinit)
+    struct builder builder = {
+        .profile = profile,
+        .ranking = ranking,
+        .keys = sort.keys,
+        .code_of_place = calloc(profile->places.entries.count + 1, sizeof(uint32_t)),
+    };
+
+    if (!builder.code_of_place)
+        return -ENOMEM;
+    for (size_t i = 0; i < profile->entries.count; i++)
+        if (profile_context(profile, profile->entries.items[i].context)->series == series &&
+            builder_add(&builder, i) < 0)
+            return -ENOMEM;
+    array_sort(&ranking->rows, sort.by_total ? compare_by_total : compare_by_self);
+    return 0;
+}
+
+void ranking_deinit(struct ranking *ranking) {
+    array_deinit(&ranking->rows);
+}

@@ -1,0 +1,36 @@
+/* A profile's self and total cost by some keys, hottest first. */
+#pragma once
+
+#include "kperfctl/profile/profile.h"
+
+struct sort {
+    unsigned keys; /* enum key */
+    bool by_total;
+};
+
+/* What the keys leave out is 0. All but the numbers are ids in the profile. */
+struct rank_code {
+    uint32_t function;
+    uint32_t module;
+    uint32_t file;
+    uint32_t line;
+};
+
+struct rank {
+    struct rank_code code;
+    struct context context;
+    struct amount self;
+    struct amount total; /* with callees; recursion counts once */
+    uint64_t total_by_activity[ACTIVITY_COUNT];
+    uint32_t order; /* of first appearance, which breaks ties */
+    size_t last_entry;
+};
+
+struct ranking {
+    ARRAY(struct rank) rows;
+};
+
+/* `ranking` is all zeros. The profile must have been split by `sort.keys`. */
+MUST_CHECK int ranking_build(struct ranking *ranking, const struct profile *profile,
+                             uint32_t series, struct sort sort);
+void ranking_deinit(struct ranking *ranking);

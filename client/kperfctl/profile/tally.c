@@ -1,0 +1,104 @@
+#include "kperfctl/profile/tally.h"
+
+#include "base/table.h"
+
+#include <string.h>
+
+size_t row_keys(enum kperf_per per, const struct kperf_count *row,
+                struct row_key keys[ROW_KEYS_MAX]) {
+    static const struct kperf_count blank;
+    size_t count = 0;
+
+    row = row ?: &blank;
+    if (per == KPERF_PER_CPU)
+        keys[count++] = (struct row_key){"cpu", "CPU", row->cpu, NULL};
+    if (per == KPERF_PER_SOCKET || per == KPERF_PER_CORE)
+        keys[count++] = (struct row_key){"socket", "Socket", row->socket, NULL};
+    if (per == KPERF_PER_CORE)
+        keys[count++] = (struct row_key){"core", "Core", row->core, NULL};
+    if (per == KPERF_PER_NUMA)
+        keys[count++] = (struct row_key){"numa", "Node", row->numa, NULL};
+    if (per == KPERF_PER_PROCESS || per == KPERF_PER_THREAD)
+        keys[count++] = (struct row_key){"pid", "PID", row->pid, NULL};
+    if (per == KPERF_PER_THREAD)
+        keys[count++] = (struct row_key){"tid", "TID", row->tid, NULL};
+    if (per == KPERF_PER_PROCESS || per == KPERF_PER_THREAD)
+        keys[count++] = (struct row_key){"comm", "Command", 0, row->comm ?: ""};
+    if (per == KPERF_PER_CGROUP)
+        keys[count++] = (struct row_key){"cgroup", "Cgroup", 0, row->cgroup ?: ""};
+    return count;
+}
+
+/* Not by comm, which a thread may change. */
+bool rows_share_key(const struct kperf_count *a, const struct kperf_count *b) {
+    return a->cpu == b->cpu && a->core == b->core && a->numa == b->numa && a->socket == b->socket &&
+           a->pid == b->pid && a->tid == b->tid && strcmp(a->cgroup ?: "", b->cgroup ?: "") == 0;
+}
+
+static uint64_t row_hash(const struct kperf_count *row) {
+    int32_t numbers[] = {row->cpu, row->core, row->numa, row->socket, row->pid, row->tid};
+    const char *cgroup = row->cgroup ?: "";
+
+    return hash_bytes(hash_bytes(row->event_index, numbers, sizeof(numbers)), cgroup,
+                      strlen(cgroup));
+}
+
+static bool row_matches(uint64_t value, const void *context) {
+    const struct kperf_count *a = table_pointer(value), *b = context;
+
+    return a->event_index == b->event_index && rows_share_key(a, b);
+}
+
+static uint64_t growth(uint64_t now, uint64_t before) {
+    return now - MIN(now, before);
+}
+
+/* The status of a total says little about one interval, so it is worked out afresh. */
+static void tally_subtract(struct tally *tally, const struct kperf_count *before) {
+    bool shrank = tally->raw < before->raw;
+
+    tally->value = tally->raw = growth(tally->raw, before->raw);
+    tally->enabled_ns = growth(tally->enabled_ns, before->enabled_ns);
+    tally->running_ns = growth(tally->running_ns, before->running_ns);
+    tally->partial |= shrank;
+    if (!tally_has_value(tally) || (tally->status == KPERF_STATUS_EXACT && !shrank))
+        return;
+    if (tally->running_ns >= tally->enabled_ns) {
+        tally->status = tally->partial ? KPERF_STATUS_SCALED : KPERF_STATUS_EXACT;
+    } else if (!tally->running_ns) {
+        tally->status = KPERF_STATUS_NOT_COUNTED;
+        tally->partial = false;
+    } else {
+        __uint128_t scaled = (__uint128_t)tally->raw * tally->enabled_ns / tally->running_ns;
+
+        tally->status = KPERF_STATUS_SCALED;
+        tally->value = (uint64_t)MIN(scaled, UINT64_MAX);
+    }
+}
+
+int tallies_build(struct tallies *tallies, const struct kperf_counts *counts,
+                  const struct kperf_counts *earlier) {
+    CLEANUP(table_deinit) struct table index = {0};
+
+    tallies->counts = counts;
+    tallies->span_ns = growth(counts->elapsed_ns, earlier ? earlier->elapsed_ns : 0);
+    for (size_t i = 0; earlier && i < earlier->count; i++)
+        if (table_add(&index, row_hash(earlier->counts[i]), (uintptr_t)earlier->counts[i]) < 0)
+            return -ENOMEM;
+    for (size_t i = 0; i < counts->count; i++) {
+        const struct kperf_count *row = counts->counts[i];
+        uint64_t before = table_find(&index, row_hash(row), row_matches, row);
+        struct tally tally = {row,      row->status,     row->partial,   row->value,
+                              row->raw, row->enabled_ns, row->running_ns};
+
+        if (before)
+            tally_subtract(&tally, table_pointer(before));
+        if (array_push(&tallies->rows, tally) < 0)
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+void tallies_deinit(struct tallies *tallies) {
+    array_deinit(&tallies->rows);
+}

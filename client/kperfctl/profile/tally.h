@@ -1,0 +1,46 @@
+/* Counts as a report shows them: totals, or what was added between two readings. */
+#pragma once
+
+#include "base/array.h"
+
+#include <kperf/client.h>
+
+struct tally {
+    const struct kperf_count *row; /* for the event and the key; its numbers are totals */
+    enum kperf_status status;
+    bool partial;
+    uint64_t value;
+    uint64_t raw;
+    uint64_t enabled_ns;
+    uint64_t running_ns;
+};
+
+struct tallies {
+    ARRAY(struct tally) rows;
+    const struct kperf_counts *counts; /* borrowed */
+    uint64_t span_ns;                  /* the time that the rows cover */
+};
+
+/* `tallies` is all zeros. `earlier` is NULL for totals. */
+MUST_CHECK int tallies_build(struct tallies *tallies, const struct kperf_counts *counts,
+                             const struct kperf_counts *earlier);
+void tallies_deinit(struct tallies *tallies);
+
+static inline bool tally_has_value(const struct tally *tally) {
+    return tally->status == KPERF_STATUS_EXACT || tally->status == KPERF_STATUS_SCALED;
+}
+
+#define ROW_KEYS_MAX 3
+
+/* One part of what a row is about: a number, or else a text. */
+struct row_key {
+    const char *name;  /* in JSON, CSV and Prometheus */
+    const char *title; /* of a column */
+    int32_t number;
+    const char *text;
+};
+
+/* The parts of a row's key under `per`. Returns how many; `row` may be NULL to get their names. */
+size_t row_keys(enum kperf_per per, const struct kperf_count *row,
+                struct row_key keys[ROW_KEYS_MAX]);
+bool rows_share_key(const struct kperf_count *a, const struct kperf_count *b);

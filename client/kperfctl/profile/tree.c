@@ -1,0 +1,82 @@
+#include "kperfctl/profile/tree.h"
+
+void tree_deinit(struct tree *tree) {
+    array_deinit(&tree->branches);
+    table_deinit(&tree->index);
+}
+
+uint32_t tree_add(struct tree *tree, uint32_t parent, uint32_t label, uint64_t weight) {
+    uint64_t key = id_pair(parent, label), id = table_get(&tree->index, key);
+
+    if (!id) {
+        id = tree->branches.count + 1;
+        if (array_push(&tree->branches, (struct branch){.label = label, .parent = parent}) < 0 ||
+            table_add(&tree->index, key, id) < 0)
+            return 0;
+    }
+    tree_branch(tree, (uint32_t)id)->weight += weight;
+    return (uint32_t)id;
+}
+
+static int compare_lightest_first(const void *left, const void *right, void *tree) {
+    uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
+
+    return descending(tree_branch(tree, b)->weight, tree_branch(tree, a)->weight)
+               ?: descending(a, b);
+}
+
+int tree_order(struct tree *tree) {
+    size_t count = tree->branches.count;
+    CLEANUP(freep) uint32_t *ids = calloc(count + 1, sizeof(*ids));
+
+    if (!ids)
+        return -ENOMEM;
+    for (uint32_t i = 0; i < count; i++)
+        ids[i] = i + 1;
+    qsort_r(ids, count, sizeof(*ids), compare_lightest_first, tree);
+    for (size_t i = 0; i < count; i++) {
+        struct branch *branch = tree_branch(tree, ids[i]);
+
+        if (branch->parent) {
+            branch->next_sibling = tree_branch(tree, branch->parent)->first_child;
+            tree_branch(tree, branch->parent)->first_child = ids[i];
+        }
+    }
+    return 0;
+}
+
+int tree_of_callers(struct tree *tree, const struct profile *profile, uint32_t series,
+                    uint32_t function) {
+    ARRAY_FOREACH (entry, &profile->entries) {
+        uint32_t branch = 0, previous = 0;
+
+        if (profile_context(profile, entry->context)->series != series)
+            continue;
+        for (uint32_t node = entry->node; node; node = profile_node(profile, node)->caller) {
+            uint32_t label = profile_node_function(profile, node);
+
+            /* A function that calls itself is shown once, however deep it went. */
+            if (branch ? label == previous : label != function)
+                continue;
+            if (!(branch = tree_add(tree, branch, label, entry->amount.weight)))
+                return -ENOMEM;
+            previous = label;
+        }
+    }
+    return tree_order(tree);
+}
+
+int tree_of_functions(struct tree *tree, const struct profile *profile, uint32_t **branch_of_node) {
+    CLEANUP(freep) uint32_t *branches = calloc(profile->nodes.count + 1, sizeof(*branches));
+
+    if (!branches)
+        return -ENOMEM;
+    for (uint32_t node = 1; node <= profile->nodes.count; node++) {
+        branches[node] = tree_add(tree, branches[profile_node(profile, node)->caller],
+                                  profile_node_function(profile, node), 0);
+        if (!branches[node])
+            return -ENOMEM;
+    }
+    *branch_of_node = TAKE_PTR(branches);
+    return 0;
+}

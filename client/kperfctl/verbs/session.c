@@ -1,0 +1,38 @@
+/* start, stop, resume, reset and close. */
+#include "kperfctl/verbs/verbs.h"
+
+#include <signal.h>
+
+int verb_start(struct run *run) {
+    int r = run_need_target(run)
+                ?: output_open(&run->out, NULL, 0, &run->error)
+                ?: kperf_config_number(run->options.config, KPERF_OPT_DETACHED, 1)
+                ?: run_open_session(run, run->options.sampling ? run_sampling_kind(run) : KPERF_KIND_COUNTING);
+
+    if (r < 0)
+        return r;
+    signal(SIGPIPE, SIG_IGN);
+    run_print_warnings(run);
+    buffer_printf(&run->out.buffer, "%s\n", kperf_session_info(run->session)->id);
+    r = output_flush(&run->out, &run->error);
+    /* Nobody has learnt the id, so nobody would close the session. */
+    if (r < 0)
+        kperf_session_close(TAKE_PTR(run->session));
+    return r;
+}
+
+int verb_stop(struct run *run) {
+    return run_find_session(run) ?: run_check(run, kperf_session_stop(run->session));
+}
+
+int verb_resume(struct run *run) {
+    return run_find_session(run) ?: run_check(run, kperf_session_start(run->session));
+}
+
+int verb_reset(struct run *run) {
+    return run_find_session(run) ?: run_check(run, kperf_session_reset(run->session));
+}
+
+int verb_close(struct run *run) {
+    return run_find_session(run) ?: run_check(run, kperf_session_close(TAKE_PTR(run->session)));
+}

@@ -1,0 +1,96 @@
+#include "kperfctl/formats/json.h"
+#include "kperfctl/formats/names.h"
+#include "kperfctl/formats/warnings.h"
+#include "kperfctl/output/grid.h"
+#include "kperfctl/output/text.h"
+#include "kperfctl/verbs/verbs.h"
+
+static void session_json(struct buffer *out, const struct kperf_session_info *info) {
+    CLEANUP(notes_deinit) struct notes warnings = NOTES_INIT;
+
+    json_begin(out, NULL, '{');
+    json_string(out, "id", info->id);
+    json_string(out, "name", info->name);
+    json_unsigned(out, "uid", info->uid);
+    json_string(out, "kind", kind_name(info->kind));
+    json_string(out, "state", state_name(info->state));
+    json_bool(out, "detached", info->detached);
+    json_string(out, "target", info->target);
+    json_event_names(out, info);
+    json_unsigned(out, "elapsedNs", info->elapsed_ns);
+    if (info->expires_in_ns)
+        json_unsigned(out, "expiresInNs", info->expires_in_ns);
+    if (info->summary)
+        json_summary(out, info->summary);
+    warnings_gather(&warnings, info, NULL);
+    json_warnings(out, &warnings);
+    json_end(out, "}");
+}
+
+static void session_row(struct grid *grid, const struct kperf_session_info *info) {
+    CLEANUP(buffer_deinit) struct buffer events = {0};
+    const struct kperf_summary *summary = info->summary;
+    uint64_t missed = summary ? summary->lost + summary->dropped - summary->overwritten : 0;
+
+    for (size_t i = 0; i < info->event_count; i++)
+        buffer_printf(&events, "%s%s", i ? "," : "", info->events[i]->name);
+    grid_text(grid, info->id);
+    grid_text(grid, info->name);
+    if (info->uid == geteuid())
+        grid_text(grid, NULL);
+    else
+        grid_printf(grid, "%u", info->uid);
+    grid_text(grid, kind_name(info->kind));
+    grid_text(grid, state_name(info->state));
+    grid_style(grid, info->state == KPERF_STATE_RUNNING ? STYLE_GREEN : NULL);
+    grid_text(grid, figure_duration(info->elapsed_ns).text);
+    grid_text(grid, summary ? figure_count(summary->samples).text : NULL);
+    grid_text(grid, missed ? figure_count(missed).text : NULL);
+    grid_text(grid, info->expires_in_ns ? figure_duration(info->expires_in_ns).text : NULL);
+    grid_text(grid, info->target);
+    grid_text(grid, buffer_cstring(&events));
+}
+
+static void sessions_text(struct output *out, const struct kperf_session_list *list) {
+    static const struct grid_title titles[] = {
+        {"Id", 0},
+        {"Name", 0},
+        {"Uid", GRID_RIGHT},
+        {"Kind", 0},
+        {"State", 0},
+        {"Ran", GRID_RIGHT},
+        {"Samples", GRID_RIGHT},
+        {"Missed", GRID_RIGHT},
+        {"Expires in", GRID_RIGHT},
+        {"Target", GRID_SHRINKS},
+        {"Events", GRID_SHRINKS},
+    };
+    CLEANUP(grid_deinit) struct grid grid = {0};
+
+    grid_columns(&grid, titles, COUNT_OF(titles));
+    for (size_t i = 0; i < list->count; i++)
+        session_row(&grid, list->sessions[i]);
+    grid_print(&grid, out);
+    if (!list->count)
+        buffer_text(&out->buffer, "No sessions.\n");
+}
+
+int verb_sessions(struct run *run) {
+    CLEANUP(resultp) const struct kperf_session_list *list = NULL;
+    struct buffer *out = &run->out.buffer;
+    int json = run_open_listing(run);
+    int r = json < 0 ? json : run_connect(run) ?: run_check(run, kperf_list_sessions(run->client, &list));
+
+    if (r < 0)
+        return r;
+    if (json) {
+        json_begin(out, NULL, '{');
+        json_begin(out, "sessions", '[');
+        for (size_t i = 0; i < list->count; i++)
+            session_json(out, list->sessions[i]);
+        json_end(out, "]}\n");
+    } else {
+        sessions_text(&run->out, list);
+    }
+    return run_finish(run);
+}

@@ -1,0 +1,18 @@
+/* Each verb gives an exit status, or a negative errno with run->error set if it has more to say. */
+#pragma once
+
+#include "kperfctl/cli/run.h"
+
+int verb_start(struct run *run);
+int verb_stop(struct run *run);
+int verb_resume(struct run *run);
+int verb_reset(struct run *run);
+int verb_close(struct run *run);
+int verb_read(struct run *run);
+int verb_stat(struct run *run);
+int verb_record(struct run *run);
+int verb_sessions(struct run *run);
+int verb_events(struct run *run);
+int verb_doctor(struct run *run);
+int verb_top(struct run *run);
+int verb_serve(struct run *run);
