@@ -12,6 +12,7 @@ subdir('ring')
 subdir('count')
 subdir('sample')
 subdir('symbols')
+subdir('unwind')
 
 engine_lib = static_library('engine', engine_sources, dependencies: engine_dependencies)
 engine = declare_dependency(link_with: engine_lib, dependencies: engine_dependencies)

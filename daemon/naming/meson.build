@@ -1,1 +1,12 @@
-daemon_sources += files()
+naming_sources = files(
+  'call.c',
+  'jit_file.c',
+  'link.c',
+  'module.c',
+  'namer.c',
+  'names.c',
+  'pin.c',
+  'stacks.c',
+  'supply.c',
+)
+daemon_sources += naming_sources

@@ -1,0 +1,30 @@
+/* The life of a symbolizer process, as the server sees it. One thread at a time may use a link. */
+#pragma once
+
+#include "base/macro.h"
+#include "daemon/symbolizer/protocol.h"
+
+/* How many killed symbolizers of one user may linger, held by a file system that hangs. */
+#define LINK_UNDEAD_MAX 4
+
+struct link {
+    struct channel
+        channel; /* first, for the way back from it; its socket is -1 without a process */
+    int pidfd;
+    int undead[LINK_UNDEAD_MAX]; /* pidfds, or -1 */
+    struct exchange *exchange;
+    uint64_t deadline; /* of the whole request */
+};
+
+void link_init(struct link *link);
+/* Never blocks. */
+void link_deinit(struct link *link);
+/* Returns 1 if it replaced a process that had died, else 0. -EBUSY while too many linger. */
+MUST_CHECK int link_start(struct link *link, uint64_t memory_limit);
+/* Starts the clock of a request: transfers on the channel give -ETIMEDOUT when work stands still.
+ */
+void link_begin(struct link *link);
+/* Kills the process. */
+void link_stop(struct link *link);
+/* Gives back the memory that stacks went through. */
+void link_rest(struct link *link);

@@ -1,0 +1,1 @@
+engine_sources += files('expression.c', 'machine.c', 'rules.c', 'unwind.c')
