@@ -44,3 +44,4 @@ pkgconfig.generate(
 )
 
 subdir('kperfctl')
+subdir('pmu')

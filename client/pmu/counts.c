@@ -1,0 +1,149 @@
+/* libkperf's counts are differences between reads, and the daemon's are totals. */
+#include "base/clock.h"
+#include "client/pmu/internal.h"
+
+#include <string.h>
+
+typedef ARRAY(struct kperf_count) count_list;
+
+static void counts_freep(const struct kperf_counts **counts) {
+    kperf_result_free(*counts);
+}
+
+static int fetch(struct task *task, const struct kperf_counts **counts) {
+    int r = kperf_session_counts(task->session, KPERF_PER_DEFAULT, counts);
+
+    return r < 0 ? fail_client(task->client, r, UNKNOWN_ERROR) : 0;
+}
+
+int counts_note_threads(struct task *task) {
+    CLEANUP(counts_freep) const struct kperf_counts *counts = NULL;
+
+    if (fetch(task, &counts) < 0)
+        return -1;
+    for (size_t i = 0; i < counts->count; i++) {
+        const struct kperf_count *count = counts->counts[i];
+
+        if (count->tid > 0 && table_put(&task->first_threads, (uint64_t)count->tid, 1) < 0)
+            return fail_memory();
+    }
+    return 0;
+}
+
+static uint64_t event_key(uint32_t event, int32_t id) {
+    return (uint64_t)event << 32 | (uint32_t)id;
+}
+
+static bool has_own_row(const struct task *task, const struct kperf_count *count) {
+    return !task->first_threads.count || table_get(&task->first_threads, (uint64_t)count->tid);
+}
+
+static void add_to_row(struct kperf_count *row, const struct kperf_count *count) {
+    row->raw += count->raw;
+    row->enabled_ns += count->enabled_ns;
+    row->running_ns += count->running_ns;
+    row->partial |= count->partial;
+    if (count->status == KPERF_STATUS_SCALED ||
+        (row->status == KPERF_STATUS_NOT_COUNTED && count->status == KPERF_STATUS_EXACT))
+        row->status = count->status;
+}
+
+/* Adds threads born later to the first row of their process, or else of their event. */
+static int fold_threads(const struct task *task, const struct kperf_counts *counts,
+                        count_list *rows) {
+    CLEANUP(table_deinit) struct table heirs = {0};
+
+    for (size_t i = 0; i < counts->count; i++) {
+        const struct kperf_count *count = counts->counts[i];
+        const uint64_t keys[] = {event_key(count->event_index, count->pid),
+                                 event_key(count->event_index, -1)};
+
+        if (!has_own_row(task, count))
+            continue;
+        if (array_push(rows, *count) < 0)
+            return -ENOMEM;
+        for (size_t k = 0; k < COUNT_OF(keys); k++)
+            if (!table_get(&heirs, keys[k]) && table_put(&heirs, keys[k], rows->count) < 0)
+                return -ENOMEM;
+    }
+    for (size_t i = 0; i < counts->count; i++) {
+        const struct kperf_count *count = counts->counts[i];
+        uint64_t heir = table_get(&heirs, event_key(count->event_index, count->pid))
+                            ?: table_get(&heirs, event_key(count->event_index, -1));
+
+        if (has_own_row(task, count))
+            continue;
+        if (heir)
+            add_to_row(&rows->items[heir - 1], count);
+        else if (array_push(rows, *count) < 0)
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+static struct reported *find_reported(struct task *task, const struct kperf_count *count) {
+    uint64_t key = event_key(count->event_index, count->tid >= 0 ? count->tid : count->cpu);
+
+    if (count->cgroup)
+        key = hash_bytes(key, count->cgroup, strlen(count->cgroup));
+
+    uint64_t index = table_get(&task->rows, key);
+    if (!index && array_push(&task->reported, (struct reported){0}) == 0 &&
+        table_put(&task->rows, key, task->reported.count) == 0)
+        index = task->reported.count;
+    return index ? &task->reported.items[index - 1] : NULL;
+}
+
+static uint64_t advance(uint64_t *reported, uint64_t total) {
+    uint64_t change = total - MIN(*reported, total);
+
+    *reported += change;
+    return change;
+}
+
+/* False if the count is not exact. */
+static bool fill_count(struct PmuData *row, const struct kperf_count *count,
+                       struct reported *reported) {
+    uint64_t raw = advance(&reported->raw, count->raw);
+    uint64_t enabled = advance(&reported->enabled_ns, count->enabled_ns);
+    uint64_t running = advance(&reported->running_ns, count->running_ns);
+    bool missed = count->status != KPERF_STATUS_EXACT && running < enabled;
+
+    row->count = raw;
+    if (missed && running && !count->partial)
+        row->count = (uint64_t)((__uint128_t)raw * enabled / running);
+    row->countPercent = !row->count ? -1 : missed ? (double)running / (double)enabled : 1;
+    return !missed && !count->partial;
+}
+
+int counts_read(struct task *task, struct reading *reading) {
+    CLEANUP(counts_freep) const struct kperf_counts *counts = NULL;
+    CLEANUP(array_cleanup) count_list rows = {0};
+    int64_t now = (int64_t)clock_now_ns();
+    size_t inexact = 0;
+
+    if (fetch(task, &counts) < 0)
+        return -1;
+    if (fold_threads(task, counts, &rows) < 0)
+        return fail_memory();
+    ARRAY_FOREACH (count, &rows) {
+        struct reported *reported = find_reported(task, count);
+        struct PmuData *row = reading_add(reading, count->event_index, count->cpu);
+
+        if (!row || !reported)
+            return fail_memory();
+        row->ts = now;
+        row->pid = count->pid;
+        row->tid = count->tid;
+        row->comm = reading_text(reading, count->comm ? count->comm : "");
+        row->cgroupName = reading_text(reading, count->cgroup);
+        inexact += !fill_count(row, count, reported);
+    }
+    if (inexact)
+        add_warning(
+            KPERF_WARN_INEXACT,
+            "%zu of %zu counts missed part of the time; countPercent says how much they ran.",
+            inexact, rows.count);
+    add_warnings(counts->warnings, counts->warning_count);
+    return 0;
+}

@@ -1,0 +1,49 @@
+# The second folder lets a program say #include "pmu.h", as kperf-pmu.pc does.
+pmu_include = include_directories('include', 'include/kperf')
+pmu_symbols = files('libkperf-pmu.sym')
+pmu_objects = static_library(
+  'pmu-objects',
+  files(
+    'attr.c',
+    'catalog.c',
+    'collect.c',
+    'counts.c',
+    'data.c',
+    'registry.c',
+    'samples.c',
+    'status.c',
+    'task.c',
+  ),
+  include_directories: [pmu_include, client_include],
+  dependencies: base,
+  pic: true,
+)
+pmu_shared = shared_library(
+  'kperf-pmu',
+  link_whole: pmu_objects,
+  dependencies: [base, kperf_client],
+  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'libkperf-pmu.sym',
+  link_depends: pmu_symbols,
+  version: meson.project_version(),
+  soversion: 0,
+  install: true,
+)
+custom_target(
+  'libkperf-pmu.a',
+  output: 'libkperf-pmu.a',
+  input: [pmu_symbols, pmu_objects, base_lib],
+  command: [prelink, '@OUTPUT@', '@INPUT@', '--', cc.cmd_array()],
+  install: true,
+  install_dir: get_option('libdir'),
+)
+kperf_pmu = declare_dependency(link_with: pmu_shared, include_directories: pmu_include)
+
+install_headers('include/kperf/pcerrc.h', 'include/kperf/pmu.h', 'include/kperf/symbol.h', subdir: 'kperf')
+pkgconfig.generate(
+  name: 'kperf-pmu',
+  description: 'The interface of libkperf, served by kperfd',
+  libraries: ['-L${libdir}', '-lkperf-pmu'],
+  libraries_private: '-pthread',
+  requires_private: 'kperf-client',
+  subdirs: ['.', 'kperf'],
+)
