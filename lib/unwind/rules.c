@@ -26,7 +26,7 @@ static void rule_save_at(struct rule *rule, uint8_t target, int32_t offset) {
 static void rule_init(struct rule *rule, const struct machine *machine, enum rule_kind kind,
                       uint8_t base, int32_t offset) {
     *rule = (struct rule){
-        .kind = kind,
+        .kind = (uint8_t)kind,
         .return_address = machine->return_address,
         .cfa = {.kind = PLACE_REGISTER, .base = base, .offset = offset},
     };
