@@ -1,6 +1,7 @@
 daemon_sources = []
 daemon_dependencies = [engine, proto]
 
+subdir('host')
 subdir('naming')
 subdir('symbolizer')
 subdir('policy')

@@ -1,0 +1,1 @@
+daemon_sources += files('checks.c', 'describe.c', 'encode.c', 'events.c', 'trial.c')
