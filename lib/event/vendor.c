@@ -98,14 +98,17 @@ static bool has_attribute(const char *name, const char *attribute) {
 }
 
 /* Takes from the library's attr what a name may decide. It sets more of its own accord. */
-static void adopt_settings(struct spec *spec, const struct perf_event_attr *attr) {
+static int adopt_settings(struct spec *spec, const struct perf_event_attr *attr,
+                          struct error *error) {
     struct modifiers *modifiers = &spec->modifiers;
     const char *name = spec->head;
 
     if (has_attribute(name, "u") || has_attribute(name, "k") || has_attribute(name, "h")) {
         modifiers->user = !attr->exclude_user;
         modifiers->kernel = !attr->exclude_kernel;
-        modifiers->hypervisor = !attr->exclude_hv;
+        modifiers->hypervisor |= has_attribute(name, "h") && !attr->exclude_hv;
+        if (!modifiers->user && !modifiers->kernel && !modifiers->hypervisor)
+            return spec_refuse(spec, error, MODIFIERS_REMEDY, "excludes every mode.");
     }
     if (has_attribute(name, "mg") || has_attribute(name, "mh")) {
         modifiers->guest = !attr->exclude_guest;
@@ -114,6 +117,7 @@ static void adopt_settings(struct spec *spec, const struct perf_event_attr *attr
     modifiers->precise = attr->precise_ip;
     if (!spec->period && !spec->frequency)
         *(attr->freq ? &spec->frequency : &spec->period) = attr->sample_period;
+    return 0;
 }
 
 static int add_encoding(struct parser *parser, const struct spec *spec,
@@ -190,13 +194,11 @@ int resolve_vendor(struct parser *parser, const struct spec *spec) {
     if (encoding.attr.pinned || encoding.attr.exclusive || encoding.cpu >= 0)
         return spec_refuse(spec, parser->error, "Leave that out; choose CPUs with -C.",
                            "sets pinned, excl or cpu, which are the daemon's to decide.");
-    if (encoding.attr.exclude_user && encoding.attr.exclude_kernel && encoding.attr.exclude_hv)
-        return spec_refuse(spec, parser->error, MODIFIERS_REMEDY, "excludes every mode.");
 
     struct spec settled = *spec;
+    int r = adopt_settings(&settled, &encoding.attr, parser->error);
 
-    adopt_settings(&settled, &encoding.attr);
-    return add_encoding(parser, &settled, &encoding);
+    return r < 0 ? r : add_encoding(parser, &settled, &encoding);
 }
 
 /* An event that has unit masks is listed once for each. */

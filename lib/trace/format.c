@@ -15,8 +15,8 @@ DEFINE_CLEANUP(struct tep_handle, tep_free)
 
 static bool is_physical(const struct tep_format_field *field) {
     static const char *const names[] = {
-        "*pfn*", "*phys*", "*paddr*", "*dma_addr*", "dma",   "*_dma", "dma_handle", "dev_addr",
-        "pa",    "*_pa",   "hpa",     "*_hpa",      "*spte", "pte",   "pmd",        "pud",
+        "*pfn*", "*phys*", "*paddr*", "*dma_addr*", "dma", "*_dma", "dma_handle", "dev_addr", "pa",
+        "*_pa",  "hpa",    "*_hpa",   "*spte",      "pte", "pmd",   "pud",        "addrs",
     };
 
     for (size_t i = 0; i < COUNT_OF(names); i++)
@@ -48,6 +48,23 @@ static enum trace_type type_of(const struct tep_format_field *field) {
     return is_signed ? TRACE_SIGNED_ARRAY : TRACE_UNSIGNED_ARRAY;
 }
 
+/* The format gives no length for a dynamic array, so only the type's name tells. */
+static uint32_t dynamic_element_size(const char *type) {
+    static const struct {
+        const char *pattern;
+        uint32_t size;
+    } types[] = {
+        {"*\\**", 8},    {"*64*", 8},       {"*long*", 8},  {"*size_t*", 8},
+        {"*addr_t*", 8}, {"*cpumask*", 8},  {"*32*", 4},    {"*16*", 2},
+        {"*short*", 2},  {"* int[[ ]*", 4}, {"*pid_t*", 4},
+    };
+
+    for (size_t i = 0; i < COUNT_OF(types); i++)
+        if (fnmatch(types[i].pattern, type, 0) == 0)
+            return types[i].size;
+    return 1;
+}
+
 static struct trace_field convert_field(const struct tep_format_field *field, bool from_user) {
     struct trace_field out = {
         .type = type_of(field),
@@ -59,6 +76,8 @@ static struct trace_field convert_field(const struct tep_format_field *field, bo
 
     if (out.type <= TRACE_POINTER)
         out.element_size = out.size;
+    else if (out.type != TRACE_STRING && out.place != TRACE_IN_PLACE)
+        out.element_size = dynamic_element_size(field->type);
     else if (out.type != TRACE_STRING && is_integer_size(field->elementsize))
         out.element_size = field->elementsize;
 

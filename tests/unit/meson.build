@@ -1,8 +1,22 @@
 check = dependency('check')
 
+on_trees = declare_dependency(
+  link_whole: static_library(
+    'trees',
+    ['expect.c', 'tree.c'],
+    c_args: '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()),
+    dependencies: [check, base],
+  ),
+  dependencies: engine,
+)
+
 # Each suite is NAME.c, with the sources and dependencies that it needs besides.
 unit_suites = {
   'base': {},
+  'event': {'dependencies': [on_trees]},
+  'machines': {'dependencies': [on_trees]},
+  'topology': {'dependencies': [on_trees]},
+  'trace': {'dependencies': [on_trees]},
   'policy': {'sources': policy_sources, 'dependencies': [inih]},
   'sandbox': {'sources': sandbox_sources, 'dependencies': [libseccomp]},
 }
