@@ -1,0 +1,160 @@
+# shellcheck shell=dash disable=SC2154 # hold sets $pid and $address
+# The arm64 guest's own tests. Its PMU has six counters and one for cycles. CPUs 0-1 are socket and
+# node 0, and CPUs 2-3 socket and node 1.
+
+# expect_all_near LINES EXPECTED PERCENT
+expect_all_near() {
+    expect_near lowest "$(echo "$1" | sort -n | head -n 1)" "$2" "$3"
+    expect_near highest "$(echo "$1" | sort -n | tail -n 1)" "$2" "$3"
+}
+
+# repeat TIMES EVENT: a list of events.
+repeat() {
+    yes "$2" | head -n "$1" | paste -sd,
+}
+
+test_every_spelling_counts_a_known_loop_within_1_percent() {
+    alice kperfctl stat -o counts.csv \
+        -e instructions,r8,armv8_pmuv3/inst_retired/,armv8_pmuv3/event=8/,INST_RETIRED -- loop 200
+    expect status "$(cells counts.csv status)" "exact exact exact exact exact"
+    expect_all_near "$(cells counts.csv value)" 200000000 1
+}
+
+test_an_event_that_the_pmu_lacks_leaves_the_others_counting() {
+    alice kperfctl stat -e ref-cycles,instructions -o counts.csv -- loop 10
+    expect status "$(cells counts.csv status)" "unsupported exact"
+}
+
+test_kernel_mode_needs_its_right() {
+    if alice kperfctl stat -e instructions:k -- loop 1 2>refusal; then fail "alice was allowed"; fi
+    expect_text refusal "right 'kernel'"
+    olga kperfctl stat -e instructions:k,instructions:u -o counts.csv -- known getppid 100000
+    expect_between kernel "$(cells counts.csv value event=instructions:k)" 10000000 100000000
+    expect_between user "$(cells counts.csv value event=instructions:u)" 1000000 5000000
+}
+
+test_oversubscribed_counters_scale_to_within_2_percent() {
+    alice kperfctl stat -e "$(repeat 12 instructions)" -o counts.csv -- loop 600
+    expect status "$(cells counts.csv status | sort -u)" scaled
+    expect rows "$(cells counts.csv status | wc -l)" 12
+    expect_all_near "$(cells counts.csv value)" 600000000 2
+    expect_between "highest raw" "$(cells counts.csv raw | sort -n | tail -n 1)" 1 400000000
+}
+
+test_twelve_sessions_on_one_target_are_all_exact() {
+    hold loop --wait 200
+    for i in $(seq 12); do
+        alice kperfctl start --name "agent$i" -e instructions -p "$pid"
+    done
+    work
+    for i in $(seq 12); do
+        alice kperfctl read "agent$i" -o counts.csv
+        expect "status of agent$i" "$(cells counts.csv status)" exact
+        cells counts.csv value >>values
+    done
+    expect_all_near "$(cat values)" 200000000 1
+}
+
+test_a_group_counts_together() {
+    alice kperfctl stat -e '{cycles,instructions,page-faults}' -o counts.csv -- loop 100
+    expect status "$(cells counts.csv status)" "exact exact exact"
+    expect_near cycles "$(cells counts.csv value event=cycles:u)" 200000000 1
+    expect_near instructions "$(cells counts.csv value event=instructions:u)" 100000000 1
+}
+
+test_a_group_that_can_never_be_scheduled_is_explained() {
+    if alice kperfctl stat -e "{$(repeat 7 instructions)}" -- loop 1 2>refusal; then
+        fail "seven events fitted six counters"
+    fi
+    expect_text refusal 'group.*counters'
+}
+
+# Runs 100 million instructions on CPU 1, and 200 million on CPU 2.
+work_on_both_sockets() {
+    taskset -c 1 loop 100
+    taskset -c 2 loop 200
+}
+
+test_rows_by_socket_and_numa_node_are_right() {
+    if alice kperfctl start -a -e cycles 2>refusal; then fail "alice was allowed"; fi
+    expect_text refusal "right 'system-count'"
+    id=$(olga kperfctl start -a -e instructions:u)
+    work_on_both_sockets
+    olga kperfctl stop "$id"
+    olga kperfctl read "$id" -o total.csv
+    for key in socket numa; do
+        olga kperfctl read "$id" --per $key -o $key.csv
+        expect "$key rows" "$(cells $key.csv $key)" "0 1"
+        expect_near "$key 0" "$(cells $key.csv value $key=0)" 100000000 2
+        expect_near "$key 1" "$(cells $key.csv value $key=1)" 200000000 2
+        expect "sum by $key" "$(cells $key.csv value | sum)" "$(cells total.csv value)"
+    done
+}
+
+test_samples_split_by_socket() {
+    id=$(olga kperfctl start -a -e cycles:u -c 1000003)
+    work_on_both_sockets
+    olga kperfctl stop "$id"
+    olga kperfctl read "$id" --per socket -o socket.csv
+    expect_near "socket 0" "$(cells socket.csv value socket=0)" 200 5
+    expect_near "socket 1" "$(cells socket.csv value socket=1)" 400 5
+}
+
+# The daemon hears of a change a moment after it is made.
+set_online() {
+    echo "$2" >"/sys/devices/system/cpu/cpu$1/online"
+    sleep 2
+}
+
+test_a_cpu_that_returns_is_counted_again() {
+    id=$(olga kperfctl start -a -e instructions:u)
+    taskset -c 3 loop 100
+    set_online 3 0
+    olga kperfctl read "$id" --per cpu -o offline.csv
+    expect_near "while offline" "$(cells offline.csv value cpu=3)" 100000000 2
+    set_online 3 1
+    taskset -c 3 loop 200
+    olga kperfctl read "$id" --per cpu -o back.csv
+    expect_near "once back" "$(cells back.csv value cpu=3)" 300000000 2
+}
+
+test_a_cpu_that_was_offline_at_the_start_joins_its_socket() {
+    set_online 3 0
+    id=$(olga kperfctl start -a -e instructions:u)
+    set_online 3 1
+    taskset -c 3 loop 200
+    olga kperfctl read "$id" --per socket -o socket.csv
+    expect_near "socket 1" "$(cells socket.csv value socket=1)" 200000000 2
+}
+
+test_a_cpu_that_returns_is_sampled_again() {
+    id=$(olga kperfctl start -a -e cycles:u -c 1000003)
+    set_online 3 0
+    set_online 3 1
+    taskset -c 3 loop 200
+    olga kperfctl read "$id" --per cpu -o cpu.csv
+    expect_near samples "$(cells cpu.csv value cpu=3)" 400 5
+}
+
+test_a_cgroup_counts_its_own_instructions() {
+    mkdir -p /sys/fs/cgroup/work
+    id=$(olga kperfctl start -G work -e instructions:u)
+    loop 50
+    sh -c 'echo $$ >/sys/fs/cgroup/work/cgroup.procs; exec loop 100'
+    olga kperfctl read "$id" -o counts.csv
+    expect_near instructions "$(cells counts.csv value)" 100000000 1
+}
+
+test_a_breakpoint_counts_exactly() {
+    hold known --wait --threads 2 writes 500
+    id=$(alice kperfctl start -e "mem:$address/8:w" -p "$pid")
+    work
+    alice kperfctl read "$id" -o counts.csv
+    expect writes "$(cells counts.csv value)" 1000
+}
+
+test_a_libkperf_program_counts_cycles_and_instructions() {
+    alice pmu-count >counts
+    expect_near cycles "$(sed -n 's/^cycles[:u]* //p' counts)" 200000000 1
+    expect_near instructions "$(sed -n 's/^instructions[:u]* //p' counts)" 100000000 1
+}

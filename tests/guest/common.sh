@@ -1,0 +1,50 @@
+# shellcheck shell=dash disable=SC2154 # hold sets $pid
+# The tests that both guests run. QEMU's clock and cycle counter both advance by 2 an instruction.
+
+test_doctor_finds_the_pmu_at_paranoid_3() {
+    expect perf_event_paranoid "$(cat /proc/sys/kernel/perf_event_paranoid)" 3
+    alice kperfctl doctor >doctor
+    expect_text doctor 'yes paranoid: perf_event_paranoid is 3'
+    expect_text doctor 'yes pmu: The PMU [a-z0-9_]+ counts and samples'
+    expect_text doctor 'yes kallsyms'
+    expect_text doctor 'yes cgroups'
+    expect_text doctor 'no spe'
+    expect_text doctor 'no branch-stacks'
+}
+
+test_the_catalogue_says_what_this_pmu_can_count() {
+    alice kperfctl events hardware >events
+    expect_text events ' cycles hardware yes '
+    expect_text events ' ref-cycles hardware no '
+}
+
+test_cycles_of_a_known_loop_are_within_1_percent() {
+    alice kperfctl stat -e cycles -o counts.csv -- loop 200
+    expect status "$(cells counts.csv status event=cycles:u)" exact
+    expect_near cycles "$(cells counts.csv value)" 400000000 1
+}
+
+test_a_cycles_profile_has_the_right_shares() {
+    alice kperfctl record -e cycles -c 330007 -o profile.folded -- loop 200
+    expect_near samples "$(samples profile.folded)" $((400000000 / 330007)) 3
+    expect_between "heavy, %" "$(share profile.folded ';heavy$')" 72 78
+    expect_between "light, %" "$(share profile.folded ';light$')" 22 28
+}
+
+test_sampling_defaults_to_cycles_at_999_hz() {
+    alice kperfctl record -o profile.csv -- loop 400
+    expect event "$(cells profile.csv event function=heavy)" cycles:u
+    expect_near samples "$(cells profile.csv samples | sum)" 800 10
+}
+
+test_code_without_frame_pointers_unwinds_to_main() {
+    hold nest 400
+    id=$(alice kperfctl start -e cycles -c 330007 --call-graph dwarf -p "$pid")
+    work
+    alice kperfctl stop "$id"
+    alice kperfctl read "$id" -o profile.folded
+    expect_between samples "$(samples profile.folded)" 500 5000
+    expect_between "under main, %" "$(share profile.folded ';main(;|$)')" 99 100
+    expect_between "in a signal handler, %" "$(share profile.folded ';main;.*;on_signal;')" 5 50
+    expect_between "called back by libc, %" "$(share profile.folded ';work;.*;compare')" 5 90
+}
