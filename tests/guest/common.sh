@@ -3,19 +3,19 @@
 
 test_doctor_finds_the_pmu_at_paranoid_3() {
     expect perf_event_paranoid "$(cat /proc/sys/kernel/perf_event_paranoid)" 3
-    alice kperfctl doctor >doctor
-    expect_text doctor 'yes paranoid: perf_event_paranoid is 3'
-    expect_text doctor 'yes pmu: The PMU [a-z0-9_]+ counts and samples'
-    expect_text doctor 'yes kallsyms'
-    expect_text doctor 'yes cgroups'
-    expect_text doctor 'no spe'
-    expect_text doctor 'no branch-stacks'
+    alice kperfctl doctor >checks
+    expect_text checks 'yes paranoid: perf_event_paranoid is 3'
+    expect_text checks 'yes pmu: The PMU [a-z0-9_]+ counts and samples'
+    expect_text checks 'yes kallsyms'
+    expect_text checks 'yes cgroups'
+    expect_text checks 'no spe'
+    expect_text checks 'no branch-stacks'
 }
 
 test_the_catalogue_says_what_this_pmu_can_count() {
-    alice kperfctl events hardware >events
-    expect_text events ' cycles hardware yes '
-    expect_text events ' ref-cycles hardware no '
+    alice kperfctl events hardware >listing
+    expect_text listing ' cycles hardware yes '
+    expect_text listing ' ref-cycles hardware no '
 }
 
 test_cycles_of_a_known_loop_are_within_1_percent() {
