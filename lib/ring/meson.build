@@ -1,1 +1,1 @@
-engine_sources += files('ring.c')
+engine_sources += files('crew.c', 'merge.c', 'ring.c')

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "base/buffer.h"
 #include "base/meter.h"
 
 #include <linux/perf_event.h>
@@ -17,6 +18,8 @@ struct ring {
     uint8_t *data;
     uint64_t size; /* 0, or a power of two */
     uint64_t tail;
+    const uint8_t *aux; /* NULL without an AUX area */
+    uint64_t aux_size;
     struct charge charge;
 };
 
@@ -25,6 +28,8 @@ uint64_t ring_size_for(uint64_t bytes);
 /* Maps the ring of event `fd`, which stays the caller's, and charges its memory to `meter`. */
 MUST_CHECK int ring_init(struct ring *ring, int fd, uint64_t size, struct meter *meter,
                          struct error *error);
+/* Adds the AUX area, where a PMU writes by itself. `size` is one that a ring can have. */
+MUST_CHECK int ring_add_aux(struct ring *ring, int fd, uint64_t size, struct error *error);
 /* Takes all zeros. */
 void ring_deinit(struct ring *ring);
 
@@ -35,6 +40,13 @@ static inline uint64_t ring_head(const struct ring *ring) {
 static inline void ring_release(struct ring *ring, uint64_t position) {
     ring->tail = position;
     __atomic_store_n(&ring->page->data_tail, position, __ATOMIC_RELEASE);
+}
+
+/* The bytes of the AUX area from `position`, up to `end` or to where the area wraps. */
+struct cursor ring_aux_span(const struct ring *ring, uint64_t position, uint64_t end);
+
+static inline void ring_aux_release(struct ring *ring, uint64_t position) {
+    __atomic_store_n(&ring->page->aux_tail, position, __ATOMIC_RELEASE);
 }
 
 /*

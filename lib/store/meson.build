@@ -1,0 +1,1 @@
+engine_sources += files('definition.c', 'fold.c', 'log.c', 'row.c', 'store.c')
