@@ -32,7 +32,6 @@ void waits_begin(struct intake *intake, struct task *task, const struct hit *hit
     task_end_wait(task);
     wait.kind = ROW_BLOCKED;
     wait.event = intake->wait_event;
-    wait.sample.time = MAX(wait.sample.time, intake->began);
     if (waits_reserve(intake, task, hit_copy_size(&wait)) < 0)
         hit_shed_stack(&wait);
     if (waits_reserve(intake, task, hit_copy_size(&wait)) < 0)
@@ -51,6 +50,7 @@ void waits_assume(struct intake *intake, struct task *task, int32_t cgroup) {
 static void waits_emit(struct intake *intake, struct task *task, uint64_t time) {
     struct hit *wait = task->wait;
 
+    wait->sample.time = MAX(wait->sample.time, intake->began);
     if (time <= wait->sample.time)
         return;
     wait->sample.period = time - wait->sample.time;

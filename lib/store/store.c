@@ -324,6 +324,7 @@ int store_cursor_parse(struct store *store, const char *text, struct store_curso
     if (!text) {
         if (store_fold(store, 0))
             store_settle(store);
+        store->last_read = clock_now_ns();
         *cursor = (struct store_cursor){.rows = store->rows.bounds.first};
         return 0;
     }
