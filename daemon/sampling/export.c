@@ -151,20 +151,20 @@ static void export_spe(const struct export *export, struct cursor *in) {
     struct spe_record record;
 
     detail_read_spe(in, &record);
-    batch_add_spe(export->batch,
-                  &(struct kperf_spe){
-                      .operation = (enum kperf_spe_operation)record.operation,
-                      .subclass = record.subclass,
-                      .events = record.events,
-                      .virtual_address = export_address(export, record.virtual_address),
-                      .physical_address =
-                          export->rights & RIGHT_ADDRESSES ? record.physical_address : 0,
-                      .target_address = export_address(export, record.target),
-                      .total_latency = record.total_latency,
-                      .issue_latency = record.issue_latency,
-                      .translation_latency = record.translation_latency,
-                      .source = record.has_source ? (int64_t)record.source : -1,
-                  });
+    batch_add_spe(
+        export->batch,
+        &(struct kperf_spe){
+            .operation = (enum kperf_spe_operation)record.operation,
+            .subclass = record.subclass,
+            .events = record.events,
+            .virtual_address = export_address(export, record.virtual_address),
+            .physical_address = export->rights & RIGHT_ADDRESSES ? record.physical_address : 0,
+            .target_address = export_address(export, record.target),
+            .total_latency = record.total_latency,
+            .issue_latency = record.issue_latency,
+            .translation_latency = record.translation_latency,
+            .source = record.has_source ? (int64_t)record.source : -1,
+        });
 }
 
 static int export_detail(struct export *export, const struct sample_row *row) {

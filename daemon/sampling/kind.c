@@ -55,8 +55,8 @@ static int sampling_add_resolver(struct sampling *sampling) {
 
 static int fields_describe(const struct trace_format *format, struct kperf_event_info *info,
                            struct arena *arena) {
-    const struct kperf_field_info **list =
-        (const struct kperf_field_info **)arena_alloc(arena, format->field_count + 1, sizeof(void *));
+    const struct kperf_field_info **list = (const struct kperf_field_info **)arena_alloc(
+        arena, format->field_count + 1, sizeof(void *));
     struct kperf_field_info *fields = arena_alloc(arena, format->field_count + 1, sizeof(*fields));
 
     if (!list || !fields)
@@ -246,10 +246,18 @@ static int sampling_release(void *state, const char *text, struct error *error) 
 
 static void options_save(const struct sampling_options *options, struct buffer *out) {
     const uint64_t values[] = {
-        options->unwinding,  options->stack_bytes,     options->branch_type,
-        options->ring_bytes, options->retention.bytes, options->retention.ns,
-        options->retention.aggregate, options->kernel, options->lines,
-        options->switches,   options->off_cpu,         options->spe,
+        options->unwinding,
+        options->stack_bytes,
+        options->branch_type,
+        options->ring_bytes,
+        options->retention.bytes,
+        options->retention.ns,
+        options->retention.aggregate,
+        options->kernel,
+        options->lines,
+        options->switches,
+        options->off_cpu,
+        options->spe,
     };
 
     for (size_t i = 0; i < COUNT_OF(values); i++)

@@ -244,7 +244,7 @@ int sampling_options_parse(struct sampling_options *options, struct scope *scope
                            const struct open_request *request, struct error *error) {
     *options = (struct sampling_options){
         .unwinding = request_unwinding(request),
-        .stack_bytes = (uint32_t)roundup(request->stack_bytes, 8),
+        .stack_bytes = (uint32_t)(request->stack_bytes + 7) / 8 * 8,
         .ring_bytes = request->ring_bytes,
         .retention = {request->keep_bytes, request->keep_ns, request->aggregate},
         .lines = request->lines,
@@ -267,7 +267,7 @@ int sampling_options_parse(struct sampling_options *options, struct scope *scope
     if (options->unwinding == UNWINDING_DWARF && !unwind_register_mask())
         return error_set(error, ERROR_UNSUPPORTED, "Use frame-pointer call graphs.",
                          "DWARF unwinding is not available on this architecture.");
-    options->kernel = scope_sees_kernel(scope, options->branch_type) &&
-                      access_try(&scope->access, RIGHT_KERNEL);
+    options->kernel =
+        scope_sees_kernel(scope, options->branch_type) && access_try(&scope->access, RIGHT_KERNEL);
     return 0;
 }

@@ -57,7 +57,8 @@ static void note_shares(struct notes *notes, const struct totals *totals, bool d
                   : "Only %" PRIu64 "%% of the stacks are whole. Use --call-graph dwarf, or build "
                     "the program and its libraries with -fno-omit-frame-pointer.",
             whole);
-    note_if(notes, totals->samples >= SHARE_SAMPLES_MIN && totals->frames && named < NAMED_PERCENT_LOW,
+    note_if(notes,
+            totals->samples >= SHARE_SAMPLES_MIN && totals->frames && named < NAMED_PERCENT_LOW,
             "unnamedFrames",
             "Only %" PRIu64 "%% of the frames have names. Install the debug symbols (the -dbgsym "
             "or -dbg packages), or have a JIT compiler write its perf map.",

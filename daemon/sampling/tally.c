@@ -6,7 +6,7 @@ struct reading {
     const struct sampling *sampling;
     struct rows *rows;
     struct buffer block;
-    ARRAY(struct identity) tasks; /* of the generation being read */
+    ARRAY(struct task_identity) tasks; /* of the generation being read */
 };
 
 static void reading_deinit(struct reading *reading) {
@@ -49,7 +49,7 @@ static int reading_add_rows(const struct reading *reading) {
             row.event >= reading->sampling->events.count)
             return -EBADMSG;
 
-        const struct identity *who = &reading->tasks.items[row.task - 1];
+        const struct task_identity *who = &reading->tasks.items[row.task - 1];
         struct origin origin = {row.cpu, who->pid, who->tid, who->comm, who->cgroup};
         int r = reading_find(reading, &origin, &tallies);
 

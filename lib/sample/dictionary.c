@@ -46,7 +46,7 @@ uint64_t dictionary_key(const struct dictionary *dictionary, const struct hit *h
     return hash_bytes(dictionary->seed, parts, sizeof(parts));
 }
 
-uint32_t dictionary_find_task(struct dictionary *dictionary, const struct identity *identity) {
+uint32_t dictionary_find_task(struct dictionary *dictionary, const struct task_identity *identity) {
     uint32_t *recent = &dictionary->recent_tasks[(uint32_t)identity->tid % DICTIONARY_RECENT_TASKS];
 
     if (!*recent ||
@@ -56,7 +56,7 @@ uint32_t dictionary_find_task(struct dictionary *dictionary, const struct identi
 }
 
 int dictionary_add_task(struct dictionary *dictionary, struct page *page,
-                        const struct identity *identity, uint32_t *id) {
+                        const struct task_identity *identity, uint32_t *id) {
     size_t known = dictionary->tasks.entries.count;
 
     if (array_reserve(&page->tasks, 1) < 0)

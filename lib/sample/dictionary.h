@@ -40,11 +40,11 @@ static inline uint32_t dictionary_find_stack(const struct dictionary *dictionary
 }
 
 /* A task's id, or 0. */
-uint32_t dictionary_find_task(struct dictionary *dictionary, const struct identity *identity);
+uint32_t dictionary_find_task(struct dictionary *dictionary, const struct task_identity *identity);
 
 /* These define what is new on `page`. -ENOMEM leaves both as consistent as before. */
 MUST_CHECK int dictionary_add_task(struct dictionary *dictionary, struct page *page,
-                                   const struct identity *identity, uint32_t *id);
+                                   const struct task_identity *identity, uint32_t *id);
 MUST_CHECK int dictionary_add_place(struct dictionary *dictionary, struct page *page,
                                     const struct space *space, uint64_t address, bool is_return,
                                     uint32_t *id);

@@ -13,7 +13,7 @@ struct hit {
     uint32_t event;
     bool has_stack; /* else nothing is known of where the task was */
     bool cut;       /* whatever the chain looks like, it is not to be taken for whole */
-    struct identity identity;
+    struct task_identity identity;
     struct space *space;
     uint64_t chain_hash;
     struct record_sample sample;

@@ -22,7 +22,7 @@ struct page {
     uint32_t generation;
     ARRAY(struct place) places;
     ARRAY(struct stack_node) nodes; /* their frames are places */
-    ARRAY(struct identity) tasks;
+    ARRAY(struct task_identity) tasks;
     struct buffer rows;
     ARRAY(uint32_t) place_slots; /* where in `rows` a branch has its two places */
     ARRAY(uint32_t) stacks;      /* one for each sample, with PAGE_STACK_CUT */

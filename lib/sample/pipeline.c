@@ -133,9 +133,8 @@ static struct hit *backlog_next(const struct buffer *backlog, struct hit *hit) {
 }
 
 /* One query for each hit that has registers, in order. NULL if they could not be unwound. */
-static const struct unwind_query *pipeline_unwind(struct pipeline *pipeline,
-                                                  const struct buffer *backlog,
-                                                  struct arena *arena) {
+static const struct unwind_query *
+pipeline_unwind(struct pipeline *pipeline, const struct buffer *backlog, struct arena *arena) {
     size_t count = 0;
 
     for (struct hit *hit = NULL; (hit = backlog_next(backlog, hit));)

@@ -93,8 +93,8 @@ static void attr_set_stacks(struct perf_event_attr *attr, const struct sampling_
 }
 
 static struct perf_event_attr request_attr(const struct plan_request *request,
-                                           const struct event *event,
-                                           const struct event_part *part, uint64_t read_format) {
+                                           const struct event *event, const struct event_part *part,
+                                           uint64_t read_format) {
     const struct sampling_options *options = request->options;
     struct perf_event_attr attr = part->attr;
 
@@ -285,8 +285,8 @@ static uint64_t request_default_ring(const struct plan_request *request) {
         if (!event->frequency && !event_is_clock(event))
             least = options->unwinding == UNWINDING_DWARF ? RING_MOST : RING_FOR_OCCURRENCES;
     }
-    return ring_size_for(
-        MAX(MIN(rate * request_record_bytes(request, 32) * RING_HOLDS_MS / 1000, RING_MOST), least));
+    return ring_size_for(MAX(
+        MIN(rate * request_record_bytes(request, 32) * RING_HOLDS_MS / 1000, RING_MOST), least));
 }
 
 static uint64_t shrink_to_fit(uint64_t size, uint64_t room, uint64_t least) {

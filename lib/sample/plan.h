@@ -1,4 +1,5 @@
-/* Works out what to ask of the kernel: the probes, and the sizes of the rings that they write to. */
+/* Works out what to ask of the kernel: the probes, and the sizes of the rings that they write to.
+ */
 #pragma once
 
 #include "lib/event/event.h"

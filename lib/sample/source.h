@@ -40,8 +40,9 @@ struct source {
 };
 
 /* On failure the source must still be given to source_deinit. */
-MUST_CHECK int source_init(struct source *source, const struct plan *plan, const struct target *target,
-                           const struct meters *meters, struct notes *notes, struct error *error);
+MUST_CHECK int source_init(struct source *source, const struct plan *plan,
+                           const struct target *target, const struct meters *meters,
+                           struct notes *notes, struct error *error);
 /* Takes all zeros. */
 void source_deinit(struct source *source);
 void source_save(const struct source *source, struct snapshot *out);

@@ -41,7 +41,8 @@ static struct task *spe_find_task(struct intake *intake, const struct spe_feed *
                                   const struct spe_record *record, uint64_t time,
                                   struct turn last) {
     struct tasks *tasks = &intake->tasks;
-    const struct task *known = record->has_context ? tasks_find(tasks, (int32_t)record->context) : NULL;
+    const struct task *known =
+        record->has_context ? tasks_find(tasks, (int32_t)record->context) : NULL;
 
     if (known)
         return tasks_get(tasks, known->process->pid, known->tid);

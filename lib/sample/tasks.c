@@ -119,7 +119,7 @@ static void task_free(struct tasks *tasks, struct task *task) {
 
 static void task_rename(struct task *task, const char *comm) {
     memset(task->identity.comm, 0, COMM_BYTES);
-    memcpy(task->identity.comm, comm, strnlen(comm, COMM_BYTES - 1));
+    memcpy(task->identity.comm, comm, MIN(strlen(comm), COMM_BYTES - 1));
 }
 
 /* Takes the place of any earlier task with this tid. Frees an unused process if it fails. */
@@ -318,9 +318,10 @@ void tasks_check(struct tasks *tasks, struct task *task) {
     if (!observer || (any_process && !observer->confined))
         return;
 
-    int r = any_process || !observer_still_owns(observer, process->pid)
-                ? observer_check(observer, task->tid > 0 ? task->tid : process->pid, any_process, NULL)
-                : 0;
+    int r =
+        any_process || !observer_still_owns(observer, process->pid)
+            ? observer_check(observer, task->tid > 0 ? task->tid : process->pid, any_process, NULL)
+            : 0;
 
     /* A process that is gone keeps the standing that it last had. */
     if (r != -ESRCH)

@@ -26,7 +26,7 @@ struct process {
 struct task {
     int32_t tid;
     struct process *process;
-    struct identity identity;
+    struct task_identity identity;
     uint64_t era;
     uint64_t exited_at; /* when that was learnt; or 0 */
     struct hit *wait;   /* how it left the CPU, while it is off it: a copy in `wait_memory` */

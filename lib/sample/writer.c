@@ -104,7 +104,7 @@ static int writer_add_branches(struct writer *writer, const struct hit *hit) {
 
 /* The slow way, for a hit that may need something that the dictionary does not have. */
 static int writer_define(struct writer *writer, const struct hit *hit,
-                         const struct unwind_query *unwound, const struct identity *identity,
+                         const struct unwind_query *unwound, const struct task_identity *identity,
                          uint64_t key, struct sample_row *row) {
     struct dictionary *dictionary = &writer->dictionary;
     size_t weight = dictionary->weight;
@@ -151,7 +151,7 @@ bool writer_add(struct writer *writer, const struct hit *hit, const struct unwin
     const struct record_sample *sample = &hit->sample;
     bool aggregate = writer->retention.aggregate;
     uint64_t key = hit->has_stack ? dictionary_key(&writer->dictionary, hit, unwound) : 0;
-    struct identity identity = hit->identity;
+    struct task_identity identity = hit->identity;
 
     if (aggregate)
         identity.pid = identity.tid = 0;

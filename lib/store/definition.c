@@ -4,20 +4,10 @@
 
 static void frame_write(struct buffer *out, const struct frame *frame) {
     const uint64_t values[] = {
-        frame->kind,
-        frame->named,
-        frame->name,
-        frame->symbol,
-        frame->module,
-        frame->build_id,
-        frame->file,
-        frame->line,
-        frame->inlined_in,
-        frame->offset,
-        frame->address,
-        frame->file_address,
-        frame->symbol_start,
-        frame->symbol_size,
+        frame->kind,         frame->named,       frame->name,    frame->symbol,
+        frame->module,       frame->build_id,    frame->file,    frame->line,
+        frame->inlined_in,   frame->offset,      frame->address, frame->file_address,
+        frame->symbol_start, frame->symbol_size,
     };
 
     for (size_t i = 0; i < COUNT_OF(values); i++)

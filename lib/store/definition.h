@@ -39,7 +39,7 @@ struct stack_node {
 };
 
 /* Whose a sample is, in the observer's terms. Compared as bytes. */
-struct identity {
+struct task_identity {
     int32_t pid, tid;
     int32_t cgroup;        /* an index into the target's cgroups, or -1 */
     char comm[COMM_BYTES]; /* padded with NULs */
@@ -53,7 +53,7 @@ struct definition {
         struct frame frame;
         struct stack_node stack;
         struct {
-            struct identity identity;
+            struct task_identity identity;
             uint32_t comm, cgroup; /* strings */
         } task;
     };

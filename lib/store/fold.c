@@ -33,7 +33,8 @@ static int fold_add(struct fold *fold, int fd, const struct block *block) {
     if (r < 0)
         return r;
     while (row_read(&in, &row)) {
-        struct fold_key key = {block->generation, row.task, row.stack, row.event, row.kind, row.cut};
+        struct fold_key key = {block->generation, row.task, row.stack,
+                               row.event,         row.kind, row.cut};
         uint32_t id = intern_add(&fold->keys, &key, sizeof(key));
 
         if (!id || (id > fold->sums.count && array_push(&fold->sums, (struct fold_sum){0}) < 0))
