@@ -10,6 +10,17 @@ on_trees = declare_dependency(
   dependencies: engine,
 )
 
+# The resolver and a symbolizer, without the rest of the daemon.
+local_naming = declare_dependency(
+  link_with: static_library(
+    'local-naming',
+    ['local_opener.c'] + naming_sources + symbolizer_sources + sandbox_sources,
+    dependencies: [engine, libseccomp],
+  ),
+  dependencies: [engine, libseccomp],
+)
+executable('name-offsets', 'name_offsets.c', dependencies: local_naming)
+
 # Each suite is NAME.c, with the sources and dependencies that it needs besides.
 unit_suites = {
   'base': {},
@@ -17,6 +28,9 @@ unit_suites = {
   'machines': {'dependencies': [on_trees]},
   'topology': {'dependencies': [on_trees]},
   'trace': {'dependencies': [on_trees]},
+  'naming': {'dependencies': [local_naming]},
+  'symbols': {'dependencies': [engine]},
+  'unwind': {'dependencies': [engine]},
   'policy': {'sources': policy_sources, 'dependencies': [inih]},
   'sandbox': {'sources': sandbox_sources, 'dependencies': [libseccomp]},
 }

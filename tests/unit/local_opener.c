@@ -1,0 +1,105 @@
+#include "tests/unit/local_opener.h"
+
+#include "base/clock.h"
+#include "daemon/opener/opener.h"
+#include "lib/kernel/privileged.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+
+void (*local_symbolizer)(int socket, unsigned starts);
+const char *local_hung_path;
+unsigned local_hangs;
+
+static int or_errno(int fd) {
+    return fd < 0 ? negative_errno() : fd;
+}
+
+int privileged_proc_open(int32_t tid, enum proc_file file) {
+    (void)tid, (void)file;
+    return -ESRCH;
+}
+
+int opener_pin_mapped(struct patience patience, int32_t pid, uint64_t start, uint64_t end) {
+    (void)patience, (void)pid, (void)start, (void)end;
+    return -ENOENT;
+}
+
+int opener_pin_path(struct patience patience, int root_fd, const char *path, bool as_anyone) {
+    (void)patience, (void)as_anyone;
+    if (local_hung_path && strcmp(path, local_hung_path) == 0) {
+        local_hangs++;
+        return -ETIMEDOUT;
+    }
+    return or_errno(openat(root_fd, path + strspn(path, "/"), O_PATH | O_CLOEXEC));
+}
+
+int opener_deliver(struct patience patience, int path_fd, int socket) {
+    union {
+        struct cmsghdr header;
+        char bytes[CMSG_SPACE(sizeof(int))];
+    } control = {.bytes = {0}};
+    struct iovec zero = {(char[]){0}, 1};
+    struct msghdr message = {.msg_iov = &zero,
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = sizeof(control)};
+    char path[32];
+
+    (void)patience;
+    snprintf(path, sizeof(path), "/proc/self/fd/%d", path_fd);
+
+    CLEANUP(closep) int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+    control.header.cmsg_len = CMSG_LEN(sizeof(fd));
+    control.header.cmsg_level = SOL_SOCKET;
+    control.header.cmsg_type = SCM_RIGHTS;
+    memcpy(CMSG_DATA(&control.header), &fd, sizeof(fd));
+    return fd < 0 || sendmsg(socket, &message, 0) < 0 ? negative_errno() : 0;
+}
+
+int opener_kallsyms(void) {
+    return or_errno(open("/proc/kallsyms", O_RDONLY | O_CLOEXEC));
+}
+
+int opener_spawn_symbolizer(int socket, uint64_t memory_limit) {
+    static unsigned starts;
+    pid_t pid = fork();
+
+    if (pid == 0) {
+        dup2(socket, 3);
+        closefrom(4);
+        if (local_symbolizer)
+            local_symbolizer(3, starts);
+        symbolizer_main(3, memory_limit);
+    }
+    starts++;
+    return pid < 0 ? negative_errno() : or_errno((int)syscall(SYS_pidfd_open, pid, 0));
+}
+
+struct mapping_event local_event(const char *path) {
+    struct stat status = {0};
+
+    stat(path, &status);
+    return (struct mapping_event){
+        .kind = MODULE_FILE,
+        .pid = INT32_MAX,
+        .time = clock_now_ns(),
+        .major = major(status.st_dev),
+        .minor = minor(status.st_dev),
+        .inode = status.st_ino,
+        .path = path,
+    };
+}
+
+struct module *local_map(struct resolver *resolver, const char *path) {
+    struct mapping_event event = local_event(path);
+    struct module *module;
+
+    return resolver_map(resolver, &event, &module) < 0 ? NULL : module;
+}

@@ -1,0 +1,53 @@
+/*
+ * name-offsets FILE [lines]: names the hexadecimal file offsets on standard input through a real
+ * resolver and symbolizer. Prints a line for each: the address, then a tab, the symbol, a tab and
+ * FILE:LINE for each function. Notes go to standard error.
+ */
+#include "daemon/user.h"
+#include "tests/unit/local_opener.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+static void print_answer(const struct frame_query *query) {
+    printf("%" PRIx64, query->file_address);
+    for (size_t i = 0; i < query->function_count; i++) {
+        const struct function_name *function = &query->functions[i];
+
+        printf("\t%s\t%s:%" PRIu32, function->symbol ?: function->name, function->file ?: "??",
+               function->line);
+    }
+    putchar('\n');
+}
+
+int main(int argc, char **argv) {
+    CLEANUP(array_cleanup) ARRAY(struct frame_query) queries = {0};
+    CLEANUP(notes_deinit) struct notes notes = NOTES_INIT;
+    CLEANUP(arena_deinit) struct arena arena = {0};
+    struct user user = {.uid = geteuid()};
+    struct resolver *resolver;
+    char line[32];
+
+    user.meters[QUOTA_FDS].limit = 100;
+    user.meters[QUOTA_SYMBOLIZER_BYTES].limit = GIB;
+    if (argc < 2 || namer_new(&user, &user.namer) < 0 ||
+        resolver_new(user.namer, &notes, &resolver) < 0)
+        return EXIT_FAILURE;
+
+    struct frame_query query = {.module = local_map(resolver, argv[1])};
+
+    while (fgets(line, sizeof(line), stdin)) {
+        query.offset = strtoull(line, NULL, 16);
+        if (!query.module || array_push(&queries, query) < 0)
+            return EXIT_FAILURE;
+    }
+    resolver_name(resolver, queries.items, queries.count, argc > 2, &arena);
+    ARRAY_FOREACH (answer, &queries)
+        print_answer(answer);
+    ARRAY_FOREACH (note, &notes.list)
+        fprintf(stderr, "%s: %s\n", note->code, note->message);
+    module_unref(query.module);
+    resolver_free(resolver);
+    namer_free(user.namer);
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,281 @@
+/* The resolver with a real symbolizer, or with one that misbehaves. */
+#include "base/clock.h"
+#include "daemon/symbolizer/protocol.h"
+#include "daemon/user.h"
+#include "tests/unit/local_opener.h"
+#include "tests/unit/suite.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <link.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+
+static struct user user;
+static struct notes notes;
+static struct arena arena;
+static struct resolver *resolver;
+static char program[PATH_MAX];
+static char copy[64];
+static char jit_path[64];
+
+static int find_offset(struct dl_phdr_info *info, size_t size, void *address) {
+    (void)size;
+    for (const ElfW(Phdr) *at = info->dlpi_phdr; at < info->dlpi_phdr + info->dlpi_phnum; at++)
+        if (at->p_type == PT_LOAD && at->p_flags & PF_X)
+            *(uint64_t *)address += at->p_offset - at->p_vaddr - info->dlpi_addr;
+    return 1;
+}
+
+static const char *name_at(struct module *module, uint64_t offset) {
+    struct frame_query query = {.module = module, .offset = offset};
+
+    resolver_name(resolver, &query, 1, false, &arena);
+    return query.function_count ? query.functions->name : "";
+}
+
+static uint64_t known_offset(void) {
+    uint64_t offset = (uintptr_t)add_tests;
+
+    dl_iterate_phdr(find_offset, &offset);
+    return offset;
+}
+
+static const char *known_name(struct module *module) {
+    return name_at(module, known_offset());
+}
+
+static bool has_note(const char *code) {
+    ARRAY_FOREACH (note, &notes.list)
+        if (strcmp(note->code, code) == 0)
+            return true;
+    return false;
+}
+
+/* File times move in ticks. */
+static void let_time_pass(void) {
+    clock_sleep_ns(25 * NS_PER_MS);
+}
+
+static void write_copy(void) {
+    CLEANUP(closep) int from = open(program, O_RDONLY);
+    CLEANUP(closep) int to = open(copy, O_WRONLY | O_CREAT | O_TRUNC, 0644);
+
+    ck_assert_int_gt(sendfile(to, from, NULL, GIB), 0);
+}
+
+static void set_up(void) {
+    user = (struct user){.uid = geteuid()};
+    user.meters[QUOTA_FDS].name = "fds";
+    user.meters[QUOTA_FDS].limit = 100;
+    user.meters[QUOTA_SYMBOLIZER_BYTES].limit = GIB;
+    notes = NOTES_INIT;
+    ck_assert(realpath("/proc/self/exe", program));
+    snprintf(copy, sizeof(copy), "/tmp/kperf-naming-%d", getpid());
+    snprintf(jit_path, sizeof(jit_path), "/tmp/perf-%d.map", getpid());
+    ck_assert_int_eq(namer_new(&user, &user.namer), 0);
+    ck_assert_int_eq(resolver_new(user.namer, &notes, &resolver), 0);
+}
+
+static void tear_down(void) {
+    resolver_free(resolver);
+    namer_free(user.namer);
+    notes_deinit(&notes);
+    arena_deinit(&arena);
+    unlink(copy);
+    unlink(jit_path);
+    ck_assert_uint_eq(user.meters[QUOTA_FDS].used, 0);
+}
+
+DEFINE_CLEANUP(struct module, module_unref)
+#define MODULE CLEANUP(module_unrefp) struct module
+
+START_TEST(a_file_is_held_once_however_often_it_is_mapped) {
+    MODULE *first = local_map(resolver, program);
+    uint64_t fds = user.meters[QUOTA_FDS].used;
+    MODULE *second = local_map(resolver, program);
+
+    ck_assert_ptr_eq(first, second);
+    ck_assert_uint_eq(user.meters[QUOTA_FDS].used, fds);
+    ck_assert_str_eq(known_name(first), "add_tests");
+    ck_assert_uint_eq(notes.list.count, 0);
+}
+
+START_TEST(a_full_fd_quota_costs_names_and_is_named) {
+    user.meters[QUOTA_FDS].limit = 0;
+
+    MODULE *module = local_map(resolver, program);
+
+    ck_assert_str_eq(known_name(module), "");
+    ck_assert(has_note("fileQuota"));
+}
+
+START_TEST(another_file_at_the_path_gives_no_names) {
+    struct mapping_event event = local_event(program);
+    MODULE *module = NULL;
+
+    write_copy();
+    event.path = copy;
+    event.time = clock_now_ns();
+    ck_assert_int_eq(resolver_map(resolver, &event, &module), 0);
+    ck_assert_str_eq(known_name(module), "");
+    ck_assert(has_note("fileGone"));
+}
+
+START_TEST(an_inode_written_after_the_mapping_gives_no_names_even_if_it_is_held) {
+    uint64_t before = clock_now_ns();
+    MODULE *early = NULL;
+
+    let_time_pass();
+    write_copy();
+
+    MODULE *late = local_map(resolver, copy);
+    struct mapping_event event = local_event(copy);
+
+    event.time = before;
+    ck_assert_int_eq(resolver_map(resolver, &event, &early), 0);
+    ck_assert_str_eq(known_name(late), "add_tests");
+    ck_assert_str_eq(known_name(early), "");
+    ck_assert(has_note("fileChanged"));
+}
+
+START_TEST(a_rewrite_that_restores_size_and_time_is_noticed) {
+    struct stat status;
+
+    write_copy();
+    ck_assert_int_eq(stat(copy, &status), 0);
+
+    MODULE *module = local_map(resolver, copy);
+
+    let_time_pass();
+    write_copy();
+    utimensat(AT_FDCWD, copy, (struct timespec[]){status.st_atim, status.st_mtim}, 0);
+    ck_assert_str_eq(known_name(module), "");
+    ck_assert(has_note("fileChanged"));
+}
+
+START_TEST(a_lookup_that_hangs_is_not_repeated) {
+    local_hung_path = program;
+    for (int i = 0; i < 5; i++) {
+        MODULE *module = local_map(resolver, program);
+
+        ck_assert_str_eq(known_name(module), "");
+    }
+    ck_assert_uint_eq(local_hangs, 1);
+    ck_assert(has_note("fileSystemHung"));
+}
+
+static void write_jit_map(const char *mode, const char *text) {
+    FILE *file = fopen(jit_path, mode);
+
+    ck_assert(file);
+    fputs(text, file);
+    fclose(file);
+    resolver_poll(resolver);
+}
+
+START_TEST(a_jit_epoch_rises_only_when_an_answer_has_become_wrong) {
+    struct mapping_event event = {.kind = MODULE_JIT, .pid = getpid(), .time = clock_now_ns()};
+    MODULE *module = NULL;
+
+    unlink(jit_path);
+    ck_assert_int_eq(resolver_map(resolver, &event, &module), 0);
+    ck_assert_str_eq(name_at(module, 0x1000), "");
+    write_jit_map("w", "1000 10 first\n");
+    ck_assert_uint_eq(module->epoch, 1);
+    ck_assert_str_eq(name_at(module, 0x1000), "first");
+    ck_assert_str_eq(name_at(module, 0x3000), "");
+    write_jit_map("a", "2000 10 elsewhere\n1000 10 first\n");
+    ck_assert_uint_eq(module->epoch, 1);
+    write_jit_map("a", "3000 10 missed\n");
+    ck_assert_uint_eq(module->epoch, 2);
+    ck_assert_str_eq(name_at(module, 0x1000), "first");
+    write_jit_map("w", "1000 10 rewritten from the start, and longer than all that was there\n");
+    ck_assert_uint_eq(module->epoch, 3);
+    ck_assert_str_eq(name_at(module, 0x3000), "");
+    ck_assert_uint_eq(notes.list.count, 0);
+}
+
+/* Takes the greeting and the first request. */
+static struct exchange *await_request(struct channel *channel) {
+    CLEANUP(buffer_deinit) struct buffer body = {0};
+    CLEANUP(closep) int fd = -1;
+
+    if (channel_receive(channel, &body, &fd) < 0 || channel_receive(channel, &body, NULL) < 0)
+        _exit(EXIT_FAILURE);
+    return mmap(NULL, sizeof(struct exchange), PROT_WRITE, MAP_SHARED, fd, 0);
+}
+
+static void die_twice_on_the_first_module(int socket, unsigned starts) {
+    if (starts >= 2)
+        return;
+
+    struct exchange *exchange = await_request(&(struct channel){.socket = socket});
+
+    exchange->module = 1;
+    exchange->task = TASK_LOAD;
+    _exit(EXIT_FAILURE);
+}
+
+START_TEST(a_file_that_crashes_the_symbolizer_costs_only_its_own_names) {
+    write_copy();
+    local_symbolizer = die_twice_on_the_first_module;
+
+    MODULE *bad = local_map(resolver, copy);
+    MODULE *good = local_map(resolver, program);
+    struct frame_query queries[] = {{bad, .offset = known_offset()},
+                                    {good, .offset = known_offset()}};
+
+    resolver_name(resolver, queries, 2, false, &arena);
+    ck_assert_uint_eq(queries[0].function_count, 0);
+    ck_assert_uint_eq(queries[1].function_count, 1);
+    ck_assert(has_note("fileBarred"));
+}
+
+static void talk_nonsense(int socket, unsigned starts) {
+    struct channel channel = {.socket = socket};
+    struct exchange *exchange = await_request(&channel);
+    struct buffer body = {0};
+    uint64_t seed = starts;
+
+    exchange->module = (uint32_t)test_random(&seed) | 2;
+    for (uint64_t size = test_random(&seed) % 40; size; size--)
+        buffer_byte(&body, (uint8_t)(test_random(&seed) % (starts % 2 ? 4 : 256)));
+    _exit(channel_send(&channel, starts % 3 ? MESSAGE_REPLY : MESSAGE_NEED, &body, socket) < 0);
+}
+
+START_TEST(nonsense_from_the_symbolizer_is_survived) {
+    MODULE *module = local_map(resolver, program);
+    struct mapping mapping = {0x1000, 0x2000, 0, module};
+    uint64_t registers[UNWIND_REGISTERS_MAX];
+
+    for (size_t i = 0; i < COUNT_OF(registers); i++)
+        registers[i] = 0x1234;
+    local_symbolizer = talk_nonsense;
+    for (int round = 0; round < 10; round++) {
+        struct unwind_query query = {&mapping, 1, .registers = registers};
+
+        resolver_unwind(resolver, &query, 1, &arena);
+        ck_assert_uint_eq(query.depth, 1);
+        ck_assert_uint_eq(query.addresses[0], 0x1234);
+        ck_assert_str_ne(known_name(module), "add_tests");
+    }
+    ck_assert(has_note("symbolizerFailed"));
+    local_symbolizer = NULL;
+    ck_assert_str_eq(known_name(module), "add_tests");
+}
+
+void add_tests(TCase *tests) {
+    tcase_add_checked_fixture(tests, set_up, tear_down);
+    tcase_add_test(tests, a_file_is_held_once_however_often_it_is_mapped);
+    tcase_add_test(tests, a_full_fd_quota_costs_names_and_is_named);
+    tcase_add_test(tests, another_file_at_the_path_gives_no_names);
+    tcase_add_test(tests, an_inode_written_after_the_mapping_gives_no_names_even_if_it_is_held);
+    tcase_add_test(tests, a_rewrite_that_restores_size_and_time_is_noticed);
+    tcase_add_test(tests, a_lookup_that_hangs_is_not_repeated);
+    tcase_add_test(tests, a_jit_epoch_rises_only_when_an_answer_has_become_wrong);
+    tcase_add_test(tests, a_file_that_crashes_the_symbolizer_costs_only_its_own_names);
+    tcase_add_test(tests, nonsense_from_the_symbolizer_is_survived);
+}
