@@ -1,5 +1,24 @@
 #include "kperfctl/cli/dispatch.h"
 
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+
+#define SERVE_PROGRAM "kperfctl-serve"
+
+/* The exporter is beside us in a build folder, and in libexec once installed. */
+static int exec_exporter(struct run *run) {
+    CLEANUP(freep) char *self = realpath("/proc/self/exe", NULL);
+    const char *folder = self ? dirname(self) : NULL;
+    char path[PATH_MAX];
+
+    if (folder && snprintf(path, sizeof(path), "%s/" SERVE_PROGRAM, folder) < PATH_MAX)
+        execv(path, run->argv);
+    execv(KPERF_LIBEXEC "/" SERVE_PROGRAM, run->argv);
+    return error_set(&run->error, ERROR_FAILED, "It is a part of kperfctl: install that again.",
+                     "Could not run " KPERF_LIBEXEC "/" SERVE_PROGRAM ": %s.", strerror(errno));
+}
+
 int main(int argc, char **argv) {
-    return dispatch(argc, argv, NULL);
+    return dispatch(argc, argv, exec_exporter);
 }

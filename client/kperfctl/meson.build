@@ -1,8 +1,12 @@
+subdir('formats/flamegraph')
+
 kperfctl_include = include_directories('..')
-kperfctl_dependencies = [base, kperf_client]
+kperfctl_dependencies = [base, kperf_client, dependency('zlib'), dependency('ncursesw')]
+kperfctl_libexec = get_option('prefix') / get_option('libexecdir') / 'kperfd'
 
 kperfctl_lib = static_library(
   'kperfctl',
+  flamegraph_sources,
   files(
     'cli/child.c',
     'cli/dispatch.c',
@@ -16,12 +20,16 @@ kperfctl_lib = static_library(
     'formats/json.c',
     'formats/jsonl.c',
     'formats/names.c',
+    'formats/perf.c',
+    'formats/perf_file.c',
+    'formats/pprof.c',
     'formats/prometheus.c',
     'formats/report.c',
     'formats/text.c',
     'formats/text_callers.c',
     'formats/text_counts.c',
     'formats/text_hardware.c',
+    'formats/trace.c',
     'formats/warnings.c',
     'output/grid.c',
     'output/json.c',
@@ -32,6 +40,9 @@ kperfctl_lib = static_library(
     'profile/ranking.c',
     'profile/tally.c',
     'profile/tree.c',
+    'top/screen.c',
+    'top/top.c',
+    'top/window.c',
     'verbs/doctor.c',
     'verbs/events.c',
     'verbs/samples.c',
@@ -48,4 +59,17 @@ kperfctl_parts = declare_dependency(
   dependencies: kperfctl_dependencies,
 )
 
-kperfctl = executable('kperfctl', 'main.c', dependencies: kperfctl_parts, install: true)
+kperfctl = executable(
+  'kperfctl',
+  'main.c',
+  c_args: '-DKPERF_LIBEXEC="@0@"'.format(kperfctl_libexec),
+  dependencies: kperfctl_parts,
+  install: true,
+)
+executable(
+  'kperfctl-serve',
+  files('serve/exporter.c', 'serve/main.c'),
+  dependencies: [kperfctl_parts, dependency('libmicrohttpd')],
+  install: true,
+  install_dir: kperfctl_libexec,
+)

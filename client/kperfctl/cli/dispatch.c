@@ -30,6 +30,10 @@ static const struct verb {
      "  kperfctl record -g -o profile.html -p 1234 --duration 10s\n"
      "  kperfctl record -g --off-cpu -- ./server\n"
      "  kperfctl record -e syscalls:sys_enter_write --filter 'fd == 2' -o writes.jsonl -- make\n"},
+    {"top", verb_top, GROUP_EVENTS | GROUP_SAMPLING | GROUP_TARGET, 0, 0, "[FLAGS] [TARGET]",
+     "Show the hottest functions live; of the whole system, unless told otherwise",
+     "  kperfctl top -p 1234\n"
+     "  kperfctl top --unit postgresql.service --off-cpu\n"},
     {"start", verb_start, GROUPS_WHAT | GROUP_TARGET | GROUP_NAME | GROUP_PER, 0, 0,
      "[FLAGS] TARGET", "Start a session that outlives this command, and print its id",
      "  id=$(kperfctl start -e task-clock,page-faults -p 1234)\n"
@@ -57,6 +61,11 @@ static const struct verb {
      "  kperfctl events --encode skx::MEM_LOAD_RETIRED:L3_MISS\n"},
     {"doctor", verb_doctor, GROUP_OUTPUT, 0, 0, "[FLAGS]",
      "Say what you can do on this host, and how to get the rest", "  kperfctl doctor\n"},
+    {"serve", NULL, GROUP_EVENTS | GROUP_SAMPLING | GROUP_TARGET | GROUP_PER | GROUP_SERVE, 0, 0,
+     "[FLAGS] [TARGET]", "Serve counts to Prometheus, and profiles if asked to",
+     "  kperfctl serve -a -e cycles,instructions --per socket\n"
+     "  kperfctl serve -G 'system.slice/*' --per cgroup --listen 0.0.0.0:9464\n"
+     "  kperfctl serve -p 1234 --profiles -F 49\n"},
 };
 
 static const struct verb *verb_named(const char *name) {

@@ -9,13 +9,17 @@
 #define FIELD(name) offsetof(struct options, name)
 #define DURATION_MAX (3650 * 86400 * NS_PER_S)
 
+static struct kperf_config *config_for(const struct options *options, const struct flag *flag) {
+    return options->profile && flag->group == GROUP_SAMPLING ? options->profile : options->config;
+}
+
 static int set_number(struct options *options, const struct flag *flag, size_t option,
                       int64_t value) {
-    int r = kperf_config_number(options->config, (enum kperf_option)option, value);
+    int r = kperf_config_number(config_for(options, flag), (enum kperf_option)option, value);
 
-    if (r < 0 || flag->group != GROUP_TARGET)
+    if (r < 0 || flag->group != GROUP_TARGET || !options->profile)
         return r;
-    return kperf_config_number(options->target, (enum kperf_option)option, value);
+    return kperf_config_number(options->profile, (enum kperf_option)option, value);
 }
 
 static int apply_switch(struct options *options, const struct flag *flag, const char *value) {
@@ -27,9 +31,9 @@ static int apply_string(struct options *options, const struct flag *flag, const 
     int r = *value ? kperf_config_string(options->config, (enum kperf_option)flag->where, value)
                    : -EINVAL;
 
-    if (r < 0 || flag->group != GROUP_TARGET)
+    if (r < 0 || flag->group != GROUP_TARGET || !options->profile)
         return r;
-    return kperf_config_string(options->target, (enum kperf_option)flag->where, value);
+    return kperf_config_string(options->profile, (enum kperf_option)flag->where, value);
 }
 
 static int for_each_item(struct options *options, const struct flag *flag, const char *list,
@@ -78,6 +82,7 @@ static int apply_call_graph(struct options *options, const struct flag *flag, co
     static const char sized[] = "dwarf,";
     uint64_t bytes;
 
+    options->has_call_graph = true;
     if (!value || strcmp(value, "fp") == 0)
         return set_number(options, flag, flag->where,
                           value ? KPERF_CALL_GRAPH_FP : KPERF_CALL_GRAPH_AUTO);

@@ -94,7 +94,10 @@ static int options_apply(struct options *options, int code, const char *value,
 int options_parse(struct options *options, unsigned groups, bool stop_early, int argc, char **argv,
                   struct error *error) {
     struct syntax syntax = {0};
-    int r = kperf_config_new(&options->config) ?: kperf_config_new(&options->target), code;
+    int r = kperf_config_new(&options->config), code;
+
+    if (r == 0 && (groups & GROUP_SERVE))
+        r = kperf_config_new(&options->profile);
 
     syntax_init(&syntax, stop_early);
     optind = 0;
@@ -114,7 +117,7 @@ int options_parse(struct options *options, unsigned groups, bool stop_early, int
 
 void options_deinit(struct options *options) {
     kperf_config_free(options->config);
-    kperf_config_free(options->target);
+    kperf_config_free(options->profile);
 }
 
 static void flag_print_help(struct output *out, const struct flag *flag) {

@@ -23,11 +23,13 @@ enum flag_group {
 
 struct options {
     struct kperf_config *config; /* WHAT and TARGET, and --name and --per */
-    struct kperf_config *target; /* TARGET alone */
-    bool sampling;               /* a flag asked for samples */
+    struct kperf_config
+        *profile;  /* for serve, else NULL: TARGET too, and it takes the sampling flags */
+    bool sampling; /* a flag asked for samples */
     bool spe;
     bool has_target;
     bool has_rate;
+    bool has_call_graph;
     bool keeps; /* --keep or --aggregate: the daemon bounds the store */
     enum kperf_per per;
 

@@ -5,6 +5,7 @@
 #include "kperfctl/output/text.h"
 
 #include <stdio.h>
+#include <sys/stat.h>
 
 #define FIRST_NS NS_PER_S
 #define EVERY_NS (500 * NS_PER_MS)
@@ -12,9 +13,13 @@
 
 void progress_init(struct progress *progress, const struct output *report) {
     const char *term = getenv("TERM");
+    struct stat stdout_is;
     bool wanted =
         isatty(STDERR_FILENO) && term && strcmp(term, "dumb") != 0 && !(report && report->terminal);
 
+    /* A pager at the other end of a pipe has the terminal. */
+    if (fstat(STDOUT_FILENO, &stdout_is) == 0 && S_ISFIFO(stdout_is.st_mode))
+        wanted = false;
     *progress = (struct progress){.started_ns = clock_now_ns()};
     progress->next_ns = wanted ? progress->started_ns + FIRST_NS : NO_DEADLINE;
 }

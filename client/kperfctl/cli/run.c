@@ -135,7 +135,7 @@ int run_open_report(struct run *run, enum kperf_kind kind) {
     report->limit = options->limit;
     report->intervals = options->interval_ns > 0;
     if (!(report->format->flags & FORMAT_ROWS))
-        report->sort.keys = KEY_FUNCTION;
+        report->sort.keys = report->format == &format_pprof ? KEY_CGROUP : 0;
     return 0;
 }
 

@@ -6,7 +6,8 @@
 #include <strings.h>
 
 static const struct format *const formats[] = {
-    &format_text, &format_json, &format_jsonl, &format_folded, &format_csv, &format_prometheus,
+    &format_text,       &format_json,  &format_jsonl, &format_folded, &format_csv,
+    &format_flamegraph, &format_pprof, &format_perf,  &format_trace,  &format_prometheus,
 };
 
 const struct format *format_named(const char *name) {
@@ -85,7 +86,7 @@ static int report_finish(struct report *report) {
     CLEANUP(output_deinit) struct output aside = OUTPUT_IN_MEMORY;
     int r = output_flush(report->out, report->error);
 
-    if (r < 0 || (report->format->flags & FORMAT_HAS_WARNINGS))
+    if (r < 0 || (report->format->flags & FORMAT_HAS_WARNINGS) || report->out->fd < 0)
         return r;
     r = output_open(&aside, NULL, OUTPUT_STDERR, report->error);
     report_print_warnings(report, &aside);

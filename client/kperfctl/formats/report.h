@@ -50,8 +50,7 @@ struct report {
     const struct format *format;
     struct output *out;
     const struct kperf_session_info *info;
-    const char *subject;      /* what was measured, for people; NULL for the session's target */
-    const char *architecture; /* the daemon's; NULL for ours */
+    const char *subject; /* what was measured, for people; NULL for the session's target */
     struct sort sort;
     size_t limit; /* of rows in a ranking; 0 for the format's own default */
     bool intervals;

@@ -1,9 +1,5 @@
 #include "kperfctl/profile/profile.h"
 
-#include "base/clock.h"
-
-#include <string.h>
-
 #define UNKNOWN "[unknown]"
 #define INLINE_DEPTH_MAX 256
 
@@ -30,15 +26,6 @@ static bool profile_intern(struct profile *profile, const char *text, uint32_t *
     return *id || !text;
 }
 
-/* Off-CPU time goes beside the first event if that can be read as time on the CPU. */
-static void profile_find_wall_event(struct profile *profile, const struct kperf_event_info *event) {
-    bool cycles = strstr(event->name, "cycles") && event->frequency;
-
-    profile->has_wall_event = event_is_clock(event) || cycles;
-    if (cycles)
-        profile->wall_event.ns_per_sample = NS_PER_S / event->frequency;
-}
-
 int profile_init(struct profile *profile, const struct kperf_session_info *info, unsigned keys) {
     *profile = (struct profile){.keys = keys};
     for (size_t i = 0; i < info->event_count; i++) {
@@ -51,11 +38,10 @@ int profile_init(struct profile *profile, const struct kperf_session_info *info,
         if (array_push(&profile->series, series) < 0)
             return -ENOMEM;
     }
-    if (info->off_cpu && info->event_count)
-        profile_find_wall_event(profile, info->events[0]);
     if (!info->off_cpu)
         return 0;
-    profile->wall_event.series = (uint32_t)profile->series.count;
+    profile->has_wall_event = info->event_count && event_measures_time(info->events[0]);
+    profile->off_cpu_series = (uint32_t)profile->series.count;
     return array_push(&profile->series,
                       (struct series){.name = profile->has_wall_event ? "wall-time" : "off-cpu",
                                       .timed = true,
@@ -233,12 +219,12 @@ int profile_add(struct profile *profile, const struct kperf_sample *sample) {
     if (sample_is_switch(sample))
         return 0;
     if (sample->kind != KPERF_SAMPLE_EVENT) {
-        context.series = profile->wall_event.series;
+        context.series = profile->off_cpu_series;
         context.activity =
             sample->kind == KPERF_SAMPLE_BLOCKED ? ACTIVITY_BLOCKED : ACTIVITY_PREEMPTED;
     } else if (profile->has_wall_event && sample->event_index == 0) {
-        context.series = profile->wall_event.series;
-        amount.weight = profile->wall_event.ns_per_sample * sample->count ?: sample->period;
+        context.series = profile->off_cpu_series;
+        amount.weight = sample_cpu_ns(sample);
     } else if (!amount.weight) {
         amount.weight = sample->count;
     }

@@ -7,9 +7,11 @@
  */
 #pragma once
 
+#include "base/clock.h"
 #include "base/intern.h"
 
 #include <kperf/client.h>
+#include <linux/perf_event.h>
 #include <string.h>
 
 /* What a profile can be split or ranked by. */
@@ -99,11 +101,8 @@ struct profile {
     uint64_t samples;
 
     struct table node_index, entry_index;
-    struct {
-        uint32_t series;        /* where this event's samples go */
-        uint64_t ns_per_sample; /* if its periods are not the weights */
-    } wall_event;
-    bool has_wall_event;
+    uint32_t off_cpu_series; /* an index */
+    bool has_wall_event;     /* the first event's samples go there too */
 
     /* What the reader's ids and pointers stand for, in this generation. */
     uint32_t generation;
@@ -135,6 +134,18 @@ static inline bool sample_is_switch(const struct kperf_sample *sample) {
 
 static inline bool event_is_clock(const struct kperf_event_info *event) {
     return event->unit && strcmp(event->unit, "ns") == 0;
+}
+
+/* Whether a sample of this event stands for a known time on the CPU. */
+static inline bool event_measures_time(const struct kperf_event_info *event) {
+    return event_is_clock(event) || (event->frequency && event->type == PERF_TYPE_HARDWARE &&
+                                     (uint32_t)event->config == PERF_COUNT_HW_CPU_CYCLES);
+}
+
+/* For such an event. */
+static inline uint64_t sample_cpu_ns(const struct kperf_sample *sample) {
+    return event_is_clock(sample->event) ? sample->period
+                                         : sample->count * NS_PER_S / sample->event->frequency;
 }
 
 static inline void amount_add(struct amount *sum, struct amount more) {

@@ -15,4 +15,3 @@ int verb_sessions(struct run *run);
 int verb_events(struct run *run);
 int verb_doctor(struct run *run);
 int verb_top(struct run *run);
-int verb_serve(struct run *run);

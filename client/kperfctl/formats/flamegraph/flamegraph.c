@@ -1,0 +1,157 @@
+/* One HTML file: page.html, with the profile as JSON and page.js in it. page.js has the layout. */
+#include "base/clock.h"
+#include "kperfctl/formats/json.h"
+#include "kperfctl/formats/names.h"
+#include "kperfctl/output/text.h"
+#include "kperfctl/profile/tree.h"
+
+#define DATA_MARK "@DATA@"
+#define SCRIPT_MARK "@SCRIPT@"
+
+/* Besides enum kperf_frame_kind. */
+#define KIND_COMMAND UINT32_MAX
+#define KIND_OFF_CPU (UINT32_MAX - 1)
+
+static const char page[] =
+#include "kperfctl/formats/flamegraph/page.html.h"
+    ;
+static const char script[] =
+#include "kperfctl/formats/flamegraph/page.js.h"
+    ;
+
+struct graph {
+    struct tree tree; /* labels are functions, and weights are their own alone */
+    ARRAY(uint32_t) path;
+};
+
+static void graph_deinit(struct graph *graph) {
+    tree_deinit(&graph->tree);
+    array_deinit(&graph->path);
+}
+
+/* A frame that is no code: the command at the root of a stack, or the waiting at its tip. */
+static uint32_t add_label(struct profile *profile, const char *name, uint32_t kind) {
+    struct function function = {.name = intern_add(&profile->strings, name, strlen(name)),
+                                .kind = kind};
+
+    return function.name ? intern_add(&profile->functions, &function, sizeof(function)) : 0;
+}
+
+static int graph_push(struct graph *graph, uint32_t label) {
+    return label ? array_push(&graph->path, label) : -ENOMEM;
+}
+
+static int graph_add(struct graph *graph, struct profile *profile, const struct entry *entry,
+                     bool timed) {
+    const struct context *context = profile_context(profile, entry->context);
+    uint32_t branch = 0;
+    int r = 0;
+
+    if (context->activity != ACTIVITY_ON_CPU)
+        r = graph_push(
+            graph,
+            add_label(profile, context->activity == ACTIVITY_BLOCKED ? "[blocked]" : "[preempted]",
+                      KIND_OFF_CPU));
+    for (uint32_t node = entry->node; node && r == 0; node = profile_node(profile, node)->caller)
+        r = graph_push(graph, profile_node_function(profile, node));
+    if (r < 0 || graph_push(graph, add_label(profile, profile_string(profile, context->comm),
+                                             KIND_COMMAND)) < 0)
+        return -ENOMEM;
+    while (graph->path.count)
+        if (!(branch = tree_add(&graph->tree, branch, graph->path.items[--graph->path.count], 0)))
+            return -ENOMEM;
+    tree_branch(&graph->tree, branch)->weight +=
+        timed ? entry->amount.weight / NS_PER_US : entry->amount.weight;
+    return 0;
+}
+
+static int write_graph(struct report *report, uint32_t index) {
+    CLEANUP(graph_deinit) struct graph graph = {0};
+    const struct series *series = &report->profile.series.items[index];
+    struct buffer *out = &report->out->buffer;
+
+    ARRAY_FOREACH (entry, &report->profile.entries)
+        if (profile_context(&report->profile, entry->context)->series == index &&
+            graph_add(&graph, &report->profile, entry, series->timed) < 0)
+            return -ENOMEM;
+    json_begin(out, NULL, '{');
+    json_string(out, "event", series->name);
+    json_bool(out, "timed", series->timed);
+    json_unsigned(out, "samples", series->total.samples);
+    json_begin(out, "nodes", '[');
+    for (uint32_t id = 1; id <= graph.tree.branches.count; id++) {
+        const struct branch *branch = tree_branch(&graph.tree, id);
+
+        json_unsigned(out, NULL, id - branch->parent);
+        json_unsigned(out, NULL, branch->label - 1);
+        json_unsigned(out, NULL, branch->weight);
+        output_spill(report->out);
+    }
+    json_end(out, "]}");
+    return 0;
+}
+
+static void write_functions(struct report *report) {
+    const struct profile *profile = &report->profile;
+    struct buffer *out = &report->out->buffer;
+
+    json_begin(out, "functions", '[');
+    for (uint32_t id = 1; id <= profile->functions.entries.count; id++) {
+        const struct function *function = profile_function(profile, id);
+
+        json_begin(out, NULL, '[');
+        json_string(out, NULL, profile_string(profile, function->name));
+        json_string(out, NULL, path_leaf(profile_string(profile, function->module) ?: ""));
+        json_string(out, NULL,
+                    function->kind == KIND_COMMAND   ? "command"
+                    : function->kind == KIND_OFF_CPU ? "offCpu"
+                                                     : frame_kind_name(function->kind));
+        json_end(out, "]");
+        output_spill(report->out);
+    }
+    json_end(out, "]");
+}
+
+static int write_data(struct report *report) {
+    struct buffer *out = &report->out->buffer;
+
+    buffer_byte(out, '{');
+    json_string(out, "subject", report_subject(report));
+    json_string(out, "elapsed", figure_duration(report->info->elapsed_ns).text);
+    json_string(out, "callGraph", call_graph_name(report->info->call_graph));
+    json_warnings(out, &report->warnings);
+    json_begin(out, "graphs", '[');
+    for (uint32_t i = 0; i < report->profile.series.count; i++)
+        if (report->profile.series.items[i].total.samples && write_graph(report, i) < 0)
+            return -ENOMEM;
+    json_end(out, "]");
+    write_functions(report);
+    json_end(out, "}");
+    return 0;
+}
+
+/* Copies the page from `from` up to a mark, and returns what follows the mark. */
+static const char *copy_until(struct buffer *out, const char *from, const char *mark) {
+    const char *at = strstr(from, mark);
+
+    buffer_append(out, from, (size_t)(at - from));
+    return at + strlen(mark);
+}
+
+static int flamegraph_end(struct report *report) {
+    struct buffer *out = &report->out->buffer;
+    const char *rest = copy_until(out, page, DATA_MARK);
+    int r = write_data(report);
+
+    rest = copy_until(out, rest, SCRIPT_MARK);
+    buffer_text(out, script);
+    buffer_text(out, rest);
+    return r;
+}
+
+const struct format format_flamegraph = {
+    .name = "flamegraph",
+    .extensions = ".html .htm ",
+    .flags = FORMAT_BINARY | FORMAT_PROFILE,
+    .end = flamegraph_end,
+};

@@ -1,0 +1,9 @@
+flamegraph_sources = files('flamegraph.c')
+foreach name : ['page.html', 'page.js']
+  flamegraph_sources += custom_target(
+    input: name,
+    output: name + '.h',
+    command: [find_program('sed'), '-f', files('quote.sed'), '@INPUT@'],
+    capture: true,
+  )
+endforeach

@@ -1,0 +1,3 @@
+# Turns a text file into a C string literal.
+s/[\\"?]/\\&/g
+s/.*/"&\\n"/

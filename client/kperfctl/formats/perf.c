@@ -1,0 +1,265 @@
+/*
+ * The records of a perf.data. perf names frames itself, so each sample is preceded by whatever perf
+ * does not know yet: the thread's name, and mappings in the made-up address space of layout.h.
+ * Kernel functions are announced by name at made-up addresses, as BPF programs are. That needs no
+ * real kernel address, and no kallsyms where the file is read.
+ */
+#include "kperfctl/formats/perf_file.h"
+
+#include <sys/mman.h>
+
+#define KERNEL_BASE (UINT64_C(1) << 63)
+#define KERNEL_FUNCTION_SPAN 16
+#define JIT_SPAN (UINT64_C(1) << 30)
+/* Both of these fit in a record's 16-bit size. */
+#define CALLCHAIN_MAX 4096
+#define BRANCHES_MAX 1024
+
+struct spot {
+    uint64_t address;
+    uint32_t module; /* 0 for a frame that is in no file */
+    bool known;
+};
+
+struct exporter {
+    struct perf_file file;
+    struct layout layout;
+    ARRAY(struct spot) spots;    /* by place */
+    ARRAY(bool) announced;       /* by kernel function */
+    struct table mapped;         /* pid and module */
+    struct table jit_mapped;     /* pid and span */
+    struct table comm_of_thread; /* a hash of it */
+    ARRAY(uint64_t) chain, branches;
+};
+
+static void exporter_deinit(void *state) {
+    struct exporter *exporter = state;
+
+    layout_deinit(&exporter->layout);
+    array_deinit(&exporter->spots);
+    array_deinit(&exporter->announced);
+    table_deinit(&exporter->mapped);
+    table_deinit(&exporter->jit_mapped);
+    table_deinit(&exporter->comm_of_thread);
+    array_deinit(&exporter->chain);
+    array_deinit(&exporter->branches);
+}
+
+static void put_mapping(struct buffer *out, int32_t pid, uint64_t start, uint64_t length,
+                        const char *path, const char *build_id) {
+    uint8_t identity[4 + PERF_FILE_BUILD_ID_MAX] = {0};
+
+    identity[0] = perf_build_id(build_id, identity + 4);
+
+    size_t record = perf_record_begin(out, PERF_RECORD_MMAP2,
+                                      PERF_RECORD_MISC_USER |
+                                          (identity[0] ? PERF_RECORD_MISC_MMAP_BUILD_ID : 0));
+
+    perf_u32(out, (uint32_t)pid);
+    perf_u32(out, (uint32_t)pid);
+    perf_u64(out, start);
+    perf_u64(out, length);
+    perf_u64(out, 0);
+    buffer_append(out, identity, sizeof(identity));
+    perf_u32(out, PROT_READ | PROT_EXEC);
+    perf_u32(out, MAP_PRIVATE);
+    perf_record_end(out, record, path);
+}
+
+static int announce_thread(struct report *report, const struct kperf_sample *sample) {
+    struct exporter *exporter = report->state;
+    struct buffer *out = &report->out->buffer;
+    const char *comm = sample->comm ?: "";
+    uint64_t thread = id_pair((uint32_t)sample->pid, (uint32_t)sample->tid);
+    uint64_t hash = hash_bytes(0, comm, strlen(comm)) | 1;
+
+    if (table_get(&exporter->comm_of_thread, thread) == hash)
+        return 0;
+
+    size_t record = perf_record_begin(out, PERF_RECORD_COMM, 0);
+
+    perf_u32(out, (uint32_t)sample->pid);
+    perf_u32(out, (uint32_t)sample->tid);
+    perf_record_end(out, record, comm);
+    return table_put(&exporter->comm_of_thread, thread, hash);
+}
+
+static int announce_kernel_function(struct report *report, uint32_t function, uint64_t *address) {
+    struct exporter *exporter = report->state;
+    struct buffer *out = &report->out->buffer;
+    uint16_t type_and_flags[] = {PERF_RECORD_KSYMBOL_TYPE_UNKNOWN, 0};
+
+    *address = KERNEL_BASE + (uint64_t)function * KERNEL_FUNCTION_SPAN;
+    if (array_reach(&exporter->announced, function) < 0)
+        return -ENOMEM;
+    if (exporter->announced.items[function])
+        return 0;
+    exporter->announced.items[function] = true;
+
+    size_t record = perf_record_begin(out, PERF_RECORD_KSYMBOL, 0);
+
+    perf_u64(out, *address);
+    perf_u32(out, KERNEL_FUNCTION_SPAN);
+    buffer_append(out, type_and_flags, sizeof(type_and_flags));
+    perf_record_end(out, record, profile_function_name(&report->profile, function));
+    return 0;
+}
+
+static const struct spot *find_spot(struct report *report, const struct kperf_frame *frame) {
+    struct exporter *exporter = report->state;
+    uint32_t id = profile_frame(&report->profile, frame);
+
+    if (!id || array_reach(&exporter->spots, id) < 0)
+        return NULL;
+
+    const struct place *place = profile_place(&report->profile, id);
+    struct spot *spot = &exporter->spots.items[id];
+
+    if (spot->known)
+        return spot;
+    spot->known = true;
+    if (frame->kind == KPERF_FRAME_KERNEL)
+        return announce_kernel_function(report, place->function, &spot->address) < 0 ? NULL : spot;
+    spot->module = layout_add(&exporter->layout, &report->profile, place);
+    spot->address = module_address(spot->module, place->offset);
+    return spot->module ? spot : NULL;
+}
+
+/* JIT code keeps its real address, which perf looks up in /tmp/perf-PID.map. */
+static int announce_jit(struct report *report, int32_t pid, uint64_t address) {
+    struct exporter *exporter = report->state;
+    uint64_t key = id_pair((uint32_t)pid, (uint32_t)(address / JIT_SPAN));
+
+    if (table_get(&exporter->jit_mapped, key))
+        return 0;
+    put_mapping(&report->out->buffer, pid, address / JIT_SPAN * JIT_SPAN, JIT_SPAN, "//anon", NULL);
+    return table_add(&exporter->jit_mapped, key, 1);
+}
+
+/* Gives the address by which perf will know a frame of this process. */
+static int announce_frame(struct report *report, int32_t pid, const struct kperf_frame *frame,
+                          uint64_t *address) {
+    struct exporter *exporter = report->state;
+
+    *address = frame ? frame->address : 0;
+    if (!frame || frame->kind == KPERF_FRAME_UNKNOWN)
+        return 0;
+    if (frame->kind == KPERF_FRAME_JIT)
+        return announce_jit(report, pid, *address);
+
+    const struct spot *spot = find_spot(report, frame);
+
+    if (!spot)
+        return -ENOMEM;
+    *address = spot->address;
+    if (!spot->module || table_get(&exporter->mapped, id_pair((uint32_t)pid, spot->module)))
+        return 0;
+    put_mapping(&report->out->buffer, pid, module_address(spot->module, 0), MODULE_SPAN,
+                frame->module ?: "", frame->build_id);
+    return table_add(&exporter->mapped, id_pair((uint32_t)pid, spot->module), 1);
+}
+
+static int gather_chain(struct report *report, const struct kperf_sample *sample) {
+    struct exporter *exporter = report->state;
+    uint64_t mode = 0, address;
+
+    exporter->chain.count = 0;
+    for (const struct kperf_stack *at = sample->stack; at && exporter->chain.count < CALLCHAIN_MAX;
+         at = at->caller) {
+        uint64_t wanted = (uint64_t)(at->frame->kind == KPERF_FRAME_KERNEL ? PERF_CONTEXT_KERNEL
+                                                                           : PERF_CONTEXT_USER);
+
+        if ((wanted != mode && array_push(&exporter->chain, mode = wanted) < 0) ||
+            announce_frame(report, sample->pid, at->frame, &address) < 0 ||
+            array_push(&exporter->chain, address) < 0)
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+static int gather_branches(struct report *report, const struct kperf_sample *sample) {
+    struct exporter *exporter = report->state;
+
+    exporter->branches.count = 0;
+    exporter->file.has_branches |= sample->branch_count > 0;
+    for (size_t i = 0; i < MIN(sample->branch_count, BRANCHES_MAX); i++) {
+        const struct kperf_branch *branch = sample->branches[i];
+        uint64_t from, to;
+        uint64_t flags = branch->mispredicted | (uint64_t)branch->predicted << 1 |
+                         (uint64_t)MIN(branch->cycles, UINT16_MAX) << 4;
+
+        if (announce_frame(report, sample->pid, branch->from, &from) < 0 ||
+            announce_frame(report, sample->pid, branch->to, &to) < 0 ||
+            array_push(&exporter->branches, from) < 0 || array_push(&exporter->branches, to) < 0 ||
+            array_push(&exporter->branches, flags) < 0)
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+static void put_sample(struct report *report, const struct kperf_sample *sample, uint64_t period) {
+    const struct exporter *exporter = report->state;
+    struct buffer *out = &report->out->buffer;
+    bool in_kernel = sample->stack && sample->stack->frame->kind == KPERF_FRAME_KERNEL;
+    size_t record = perf_record_begin(out, PERF_RECORD_SAMPLE,
+                                      in_kernel ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER);
+
+    perf_u64(out, sample->event_index + 1);
+    perf_u64(out, exporter->chain.count ? exporter->chain.items[1] : 0);
+    perf_u32(out, (uint32_t)sample->pid);
+    perf_u32(out, (uint32_t)sample->tid);
+    perf_u64(out, sample->time);
+    perf_u32(out, (uint32_t)MAX(sample->cpu, 0));
+    perf_u32(out, 0);
+    perf_u64(out, period);
+    if (report->info->call_graph) {
+        perf_u64(out, exporter->chain.count);
+        buffer_append(out, exporter->chain.items, exporter->chain.count * sizeof(uint64_t));
+    }
+    perf_u64(out, exporter->branches.count / 3);
+    buffer_append(out, exporter->branches.items, exporter->branches.count * sizeof(uint64_t));
+    perf_record_end(out, record, NULL);
+}
+
+static int perf_sample(struct report *report, const struct kperf_sample *sample) {
+    if (sample_is_switch(sample))
+        return 0;
+
+    int r = announce_thread(report, sample) ?: gather_chain(report, sample) ?: gather_branches(report, sample);
+
+    /* perf has no count in a sample, so an aggregated one is written that many times. */
+    for (uint64_t i = 0; r == 0 && i < sample->count && output_spill(report->out) == 0; i++)
+        put_sample(report, sample,
+                   sample->period / sample->count + (i < sample->period % sample->count));
+    return r;
+}
+
+static int perf_begin(struct report *report) {
+    return perf_file_begin(&((struct exporter *)report->state)->file, report);
+}
+
+static int perf_end(struct report *report) {
+    const struct kperf_summary *summary = report->info->summary;
+    struct exporter *exporter = report->state;
+    struct buffer *out = &report->out->buffer;
+    uint64_t missing = summary->lost + summary->dropped - summary->overwritten;
+
+    if (missing) {
+        size_t record = perf_record_begin(out, PERF_RECORD_LOST_SAMPLES, 0);
+
+        perf_u64(out, missing);
+        perf_record_end(out, record, NULL);
+    }
+    return perf_file_end(&exporter->file, report, &exporter->layout);
+}
+
+const struct format format_perf = {
+    .name = "perf",
+    .extensions = ".data .perf ",
+    .flags = FORMAT_BINARY | FORMAT_PROFILE,
+    .state_size = sizeof(struct exporter),
+    .begin = perf_begin,
+    .sample = perf_sample,
+    .end = perf_end,
+    .deinit = exporter_deinit,
+};

@@ -1,0 +1,40 @@
+/*
+ * An address space for formats that want addresses. A frame is known by its file and offset, and a
+ * file is mapped elsewhere in each process, so each module gets one made-up range. The ranges lie
+ * above every real user address and below every kernel address.
+ */
+#pragma once
+
+#include "kperfctl/profile/profile.h"
+
+#define MODULE_SPAN (UINT64_C(1) << 40)
+
+struct module {
+    uint32_t path; /* strings of the profile */
+    uint32_t build_id;
+};
+
+/* All zeros is empty. Modules have ids from 1. */
+struct layout {
+    struct intern modules;
+};
+
+static inline void layout_deinit(struct layout *layout) {
+    intern_deinit(&layout->modules);
+}
+
+/* The module of a place; 0 if out of memory. */
+static inline uint32_t layout_add(struct layout *layout, const struct profile *profile,
+                                  const struct place *place) {
+    struct module module = {profile_function(profile, place->function)->module, place->build_id};
+
+    return intern_add(&layout->modules, &module, sizeof(module));
+}
+
+static inline const struct module *layout_module(const struct layout *layout, uint32_t id) {
+    return (const void *)intern_get(&layout->modules, id)->bytes;
+}
+
+static inline uint64_t module_address(uint32_t module, uint64_t offset) {
+    return (UINT64_C(1) << 56) + module * MODULE_SPAN + offset % MODULE_SPAN;
+}

@@ -1,0 +1,22 @@
+/* What the exporter's pages show. Both may be called from any thread, and write to `out`. */
+#pragma once
+
+#include "kperfctl/cli/run.h"
+
+#include <stdatomic.h>
+
+#define PROFILES_AT_ONCE 2
+
+struct exporter {
+    pthread_mutex_t lock;
+    struct run *run; /* under `lock`, but for its options; holds the counting session */
+    atomic_int profiles;
+};
+
+/* Opens the counting session. `exporter` has `lock` and `run` set. */
+MUST_CHECK int exporter_start(struct exporter *exporter);
+/* Opens a new session if the daemon has restarted or the target has gone. */
+MUST_CHECK int exporter_metrics(struct exporter *exporter, struct output *out, struct error *error);
+/* Blocks while it samples. -EBUSY beyond PROFILES_AT_ONCE. */
+MUST_CHECK int exporter_profile(struct exporter *exporter, uint64_t duration_ns, struct output *out,
+                                struct error *error);
