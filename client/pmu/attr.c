@@ -110,26 +110,39 @@ static struct EvtAttr event_attr(const struct PmuAttr *attr, unsigned index) {
     return own;
 }
 
+/* Where the ":pp" or "u" that ends a name begins; else its end. */
+static const char *find_modifiers(const char *name) {
+    const char *end = name + strlen(name);
+    const char *at = end;
+
+    while (at > name && strchr("ukhGHp", at[-1]))
+        at--;
+    return at > name && at[-1] == '/' ? at : at > name && at[-1] == ':' ? at - 1 : end;
+}
+
 /* "cycles/period=9/u", or "pmu/event=1,period=9/u". */
 static int write_event(struct builder *builder, const struct PmuAttr *attr, unsigned index,
                        struct task *task) {
     struct buffer *text = &builder->text;
     struct EvtAttr own = event_attr(attr, index);
     const char *name = attr->evtList[index];
-    bool has_terms = name[strlen(name) - 1] == '/';
+    const char *modifiers = find_modifiers(name);
+    const char *mode = own.excludeUser ? "k" : own.excludeKernel ? "u" : "";
+    bool has_terms = modifiers > name && modifiers[-1] == '/';
 
     if (own.excludeUser && own.excludeKernel)
         return fail(LIBPERF_ERR_INVALID_EVTLIST,
                     "With both user and kernel mode excluded, '%s' would see nothing.", name);
-    buffer_text(text, name);
+    buffer_append(text, name, (size_t)(modifiers - name));
     if (own.period && task->type == SAMPLING && !text->failed) {
         text->size -= has_terms;
         buffer_printf(text, "%c%s=%u/", has_terms ? ',' : '/', attr->useFreq ? "freq" : "period",
                       own.period);
         has_terms = true;
     }
-    if (own.excludeUser || own.excludeKernel)
-        buffer_printf(text, "%s%c", has_terms ? "" : ":", own.excludeUser ? 'k' : 'u');
+    modifiers += *modifiers == ':';
+    if (*modifiers || *mode)
+        buffer_printf(text, "%s%s%s", has_terms ? "" : ":", modifiers, mode);
 
     struct task_event event = {arena_strdup(&task->arena, name), MAX(own.groupId, -1)};
     return event.name && array_push(&task->events, event) == 0 ? 0 : fail_memory();

@@ -24,6 +24,8 @@ executable('name-offsets', 'name_offsets.c', dependencies: local_naming)
 # Each suite is NAME.c, with the sources and dependencies that it needs besides.
 unit_suites = {
   'base': {},
+  'batch': {'sources': ['wire_examples.c'], 'dependencies': [proto]},
+  'wire': {'sources': ['wire_examples.c'], 'dependencies': [proto]},
   'event': {'dependencies': [on_trees]},
   'machines': {'dependencies': [on_trees]},
   'topology': {'dependencies': [on_trees]},
