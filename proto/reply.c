@@ -16,7 +16,7 @@ static const struct {
                                 "The daemon has no method %s."},
     [FAULT_INVALID_PARAMETER] = {SERVICE_INTERFACE ".InvalidParameter", "parameter",
                                  "The daemon does not accept this value of '%s'."},
-    [FAULT_EXPECTED_MORE] = {SERVICE_INTERFACE ".ExpectedMore"},
+    [FAULT_EXPECTED_MORE] = {.name = SERVICE_INTERFACE ".ExpectedMore"},
 };
 
 static void end_reply(struct buffer *out, bool continues) {

@@ -1,3 +1,4 @@
 subdir('tools')
 subdir('workloads')
 subdir('unit')
+subdir('fuzz')

@@ -52,7 +52,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     int r = 0;
 
     if (!decoder)
-        REQUIRE(!decoder_new(&decoder) && !socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds));
+        REQUIRE(!decoder_new(&decoder) &&
+                !socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds));
     for (size_t at = 0; r == 0 && at < size; at += piece) {
         REQUIRE(write(fds[1], data + at, MIN(piece, size - at)) > 0);
         while (r == 0 && inbox_fill(&inbox, fds[0], MESSAGE_MAX) > 0)
