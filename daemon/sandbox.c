@@ -55,7 +55,7 @@ static const struct permit {
     /* The opener's work, and what a new symbolizer needs in order to give all that up. */
     {.roles = OPENER,
      .calls = "perf_event_open openat2 capget capset seccomp close_range dup2 dup3 wait4 waitid "
-              "setresuid setresgid setgroups setfsuid setfsgid setpriority pidfd_send_signal"},
+              "unlink unlinkat setpriority"},
     {OPENER, "clone", 0, CLONE_NAMESPACES, 0},
     {OPENER, "unshare", 0, ~(uint32_t)CLONE_FILES, 0},
 

@@ -5,6 +5,7 @@ engine_sources += files(
   'liveness.c',
   'marks.c',
   'observer.c',
+  'pedigree.c',
   'proc.c',
   'sentinel.c',
   'sideband.c',

@@ -1,0 +1,70 @@
+/* A sheet is what all the probes of one site, or of one thread, have counted: a reading for each.
+ */
+#pragma once
+
+#include "lib/count/rows.h"
+#include "lib/target/target.h"
+
+#define NO_PROBE SIZE_MAX
+
+struct reading {
+    uint64_t value;
+    uint64_t enabled_ns;
+    uint64_t running_ns;
+};
+
+/*
+ * A counter's total is its readings at the ends of the periods that it ran, less those at their
+ * beginnings. Nothing is ever reset in the kernel, which would keep the counts of exited children
+ * and spoil the counter for others who share it.
+ */
+enum edge {
+    EDGE_BEGIN,
+    EDGE_END,
+};
+
+/* Where one event is counted on one PMU and CPU. */
+struct source {
+    size_t probe;
+    /*
+     * A task's event that is bound to a CPU stays "enabled" while the task runs elsewhere, which
+     * looks like multiplexing. The true time is the running time of this software probe on the
+     * same CPU, or NO_PROBE where the event's own time is right.
+     */
+    size_t reference;
+    bool multiplexable; /* it competes for the counters of a PMU */
+};
+
+/*
+ * Reads the groups that lead with the probes in `leaders`, and adds them to `sheet` at an end or
+ * takes them off at a beginning. The order is reversed for a beginning, so the period of an earlier
+ * leader lies within that of a later one.
+ */
+MUST_CHECK int sheet_apply(struct reading *sheet, const struct attachment *attachment,
+                           const int *fds, const size_t *leaders, size_t leader_count,
+                           enum edge edge);
+void reading_apply(struct reading *sum, const struct reading *reading, enum edge edge);
+/* What a source counted, scaled up if it was multiplexed. */
+struct tally sheet_tally(const struct reading *sheet, const struct source *source);
+
+/* A source of one of a session's events. */
+struct feed {
+    size_t event;
+    int32_t cpu;
+    bool level; /* the event's value is a level, so nothing is taken off it */
+    struct source source;
+};
+
+/* The probes of one attachment that a session draws on. All zeros is empty. */
+struct tap {
+    ARRAY(struct feed) feeds;
+    ARRAY(size_t) leaders; /* rising, so that references come first */
+};
+
+void tap_deinit(struct tap *tap);
+/* Lists the leaders of the groups that the feeds need. */
+MUST_CHECK int tap_find_leaders(struct tap *tap, const struct attachment *attachment);
+void tap_save(const struct tap *tap, struct buffer *out);
+/* Without the leaders. Checks the feeds against the numbers of events and of probes. */
+MUST_CHECK int tap_restore(struct tap *tap, struct cursor *in, size_t event_count,
+                           size_t probe_count);
