@@ -9,7 +9,8 @@
 struct access {
     unsigned held;
     unsigned used;
-    bool confined; /* in a container or a sandbox */
+    bool confined;  /* in a container or a sandbox */
+    bool user_only; /* the kernel lets the daemon itself observe user mode only */
 };
 
 /* Takes up a right that is asked for outright, or refuses `what` ("Sampling branches in the

@@ -19,7 +19,7 @@ static bool to_journal;
 static struct log_limit own_limit;
 static pthread_mutex_t own_lock = PTHREAD_MUTEX_INITIALIZER;
 
-void log_init(void) {
+void log_choose_sink(void) {
     char own[48];
     struct stat info;
 

@@ -24,7 +24,7 @@ struct audit {
     const char *reason;
 };
 
-void log_init(void);
+void log_choose_sink(void);
 /* The daemon's own news and troubles. `priority` is syslog's. Rate-limited. */
 void log_message(int priority, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Each user has a limit, so that one cannot flood the others out of the log. */

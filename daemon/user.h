@@ -5,13 +5,43 @@
 #pragma once
 
 #include "base/meter.h"
+#include "daemon/log.h"
 #include "daemon/policy.h"
 
 struct namer;
+struct server;
 
 struct user {
     uid_t uid;
     struct meter meters[QUOTA_COUNT];
     struct meters engine; /* points into `meters` */
     struct namer *namer;
+
+    /* The rest is the main thread's. */
+    struct server *server;
+    unsigned references;
+    unsigned jobs_running;
+    unsigned closes_running;
+    struct log_limit log_limit;
+    struct sd_event_source *linger;
 };
+
+/* The uid and groups that the policy is asked about. */
+struct credentials {
+    uid_t uid;
+    gid_t *groups; /* the primary one first */
+    size_t group_count;
+};
+
+MUST_CHECK int credentials_copy(struct credentials *to, const struct credentials *from);
+void credentials_deinit(struct credentials *credentials);
+
+/* A reference to the user, made if need be; NULL if out of memory. */
+struct user *user_get(struct server *server, uid_t uid);
+struct user *user_ref(struct user *user);
+/* A user lingers for a while after its last reference, so that its symbolizer's cache stays warm.
+ */
+void user_unref(struct user *user);
+void user_free(struct user *user);
+/* Looks the credentials up in the policy, and sets the user's quotas by it. Returns the rights. */
+unsigned user_apply_policy(struct user *user, const struct credentials *credentials);

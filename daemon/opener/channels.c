@@ -215,10 +215,6 @@ int opener_kallsyms(void) {
     return ask_for_fd(&(struct question){.request.operation = OPENER_KALLSYMS}, FOR_EVER);
 }
 
-int opener_policy(void) {
-    return ask_for_fd(&(struct question){.request.operation = OPENER_POLICY}, FOR_EVER);
-}
-
 int opener_pin_mapped(struct patience patience, int32_t pid, uint64_t start, uint64_t end) {
     return ask_for_fd(
         &(struct question){
@@ -243,7 +239,7 @@ int opener_spawn_symbolizer(int socket, uint64_t memory_limit) {
     return ask_control(OPENER_SPAWN, socket, memory_limit);
 }
 
-int opener_start(const struct opener_setup *setup) {
+int opener_start(const char *socket_path) {
     int32_t confined = 0;
     int pair[2];
 
@@ -252,7 +248,7 @@ int opener_start(const struct opener_setup *setup) {
     opener.control = pair[0];
     opener.pid = fork();
     if (opener.pid == 0)
-        opener_main(pair[1], setup);
+        opener_main(pair[1], socket_path);
 
     int r = opener.pid < 0 ? negative_errno() : 0;
 

@@ -13,19 +13,14 @@
 
 #include <sys/types.h>
 
-struct opener_setup {
-    const char *policy_path;
-    const char *socket_path; /* if the daemon bound it, and so is to remove it; else NULL */
-};
-
 /*
  * Forks the opener, which keeps the caller's capabilities and none of its fds. There must be no
- * other thread yet. Returns an fd, still the opener's, that hangs up if the opener dies.
+ * other thread yet. `socket_path` is what to remove at the end, or NULL. Returns a borrowed fd that
+ * hangs up if the opener dies.
  */
-int opener_start(const struct opener_setup *setup);
+int opener_start(const char *socket_path);
 /* Has the socket removed, and waits for the opener to end. No call may be in progress. */
 void opener_stop(void);
-int opener_policy(void);
 
 /*
  * Bounds a call that a user's file system can hang. At the timeout it gives -ETIMEDOUT and is left

@@ -37,7 +37,6 @@ struct exchange {
 
 struct birth {
     int channel;
-    const char *policy_path;
     sem_t has_own_fds;
 };
 
@@ -138,7 +137,7 @@ static int deliver(int pinned, int socket) {
     return fd < 0 ? fd : fdpass_send(socket, "", 1, &fd, 1, 0) ?: OPENER_DONE;
 }
 
-static int open_file(const struct exchange *exchange, const char *policy_path) {
+static int open_file(const struct exchange *exchange) {
     const struct opener_request *request = &exchange->request;
 
     switch (request->operation) {
@@ -148,8 +147,6 @@ static int open_file(const struct exchange *exchange, const char *policy_path) {
         return open_tracefs(request->path);
     case OPENER_KALLSYMS:
         return result_of(open("/proc/kallsyms", O_RDONLY | O_CLOEXEC));
-    case OPENER_POLICY:
-        return result_of(open(policy_path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
     case OPENER_PIN_MAPPED:
         return pin_mapped(request);
     case OPENER_PIN_PATH:
@@ -197,7 +194,6 @@ static void exchange_end(struct exchange *exchange, int socket) {
 
 static void *channel_main(void *argument) {
     struct birth *birth = argument;
-    const char *policy_path = birth->policy_path;
     int channel = birth->channel;
     bool ready = unshare(CLONE_FILES) == 0 && capabilities_limit(OPENER_CAPABILITIES) == 0;
     struct exchange exchange;
@@ -209,14 +205,14 @@ static void *channel_main(void *argument) {
         if (r > 0 && exchange.request.operation == OPENER_PERF)
             open_events(&exchange);
         else
-            exchange.results[0] = r < 0 ? r : open_file(&exchange, policy_path);
+            exchange.results[0] = r < 0 ? r : open_file(&exchange);
         exchange_end(&exchange, channel);
     }
     return NULL;
 }
 
-static int channel_start(int channel, const char *policy_path) {
-    struct birth birth = {.channel = channel, .policy_path = policy_path};
+static int channel_start(int channel) {
+    struct birth birth = {.channel = channel};
     pthread_attr_t attributes;
     pthread_t thread;
 
@@ -244,21 +240,20 @@ static int symbolizer_start(int socket, uint64_t memory_limit) {
     symbolizer_main(socket, memory_limit);
 }
 
-static int serve_control(const struct exchange *exchange, const struct opener_setup *setup) {
+static int serve_control(const struct exchange *exchange, const char *socket_path) {
     switch (exchange->request.operation) {
     case OPENER_NEW_CHANNEL:
-        return channel_start(exchange->fds[0], setup->policy_path);
+        return channel_start(exchange->fds[0]);
     case OPENER_SPAWN:
         return symbolizer_start(exchange->fds[0], exchange->request.start);
     case OPENER_REMOVE_SOCKET:
-        return setup->socket_path && unlink(setup->socket_path) < 0 ? negative_errno()
-                                                                    : OPENER_DONE;
+        return socket_path && unlink(socket_path) < 0 ? negative_errno() : OPENER_DONE;
     default:
         return -EINVAL;
     }
 }
 
-void opener_main(int control, const struct opener_setup *setup) {
+void opener_main(int control, const char *socket_path) {
     struct exchange exchange = {.fds = {-1, -1}, .result_count = 1};
 
     keep_only(control);
@@ -269,7 +264,7 @@ void opener_main(int control, const struct opener_setup *setup) {
     if (exchange.results[0] != OPENER_DONE)
         _exit(EXIT_FAILURE);
     for (int r; (r = exchange_begin(&exchange, control)) != 0;) {
-        exchange.results[0] = r < 0 ? r : serve_control(&exchange, setup);
+        exchange.results[0] = r < 0 ? r : serve_control(&exchange, socket_path);
         exchange_end(&exchange, control);
     }
     _exit(EXIT_SUCCESS);

@@ -19,7 +19,6 @@ enum opener_operation {
     OPENER_PROC,
     OPENER_TRACEFS,
     OPENER_KALLSYMS,
-    OPENER_POLICY,
     OPENER_PIN_MAPPED,
     OPENER_PIN_PATH, /* fds: the root; `option` is as_anyone */
     OPENER_DELIVER,  /* fds: the pinned file, the socket */
@@ -42,4 +41,4 @@ struct opener_request {
 };
 
 /* The opener process's whole life. It reports whether it could confine itself, then serves. */
-__attribute__((noreturn)) void opener_main(int control, const struct opener_setup *setup);
+__attribute__((noreturn)) void opener_main(int control, const char *socket_path);

@@ -88,14 +88,18 @@ int liveness_init(struct liveness *liveness, const struct target *target,
     return r < 0 ? r : liveness_watch_lifeline(liveness);
 }
 
-void liveness_deinit(struct liveness *liveness) {
-    closep(&liveness->fd);
+void liveness_end(struct liveness *liveness) {
     ring_deinit(&liveness->watched);
     attachment_deinit(&liveness->lifelines);
     ARRAY_FOREACH (member, &liveness->members)
         sentinel_deinit(&member->sentinel);
     array_deinit(&liveness->members);
-    charge_deinit(&liveness->fd_charge);
+    charge_force(&liveness->fd_charge, liveness->fd >= 0);
+}
+
+void liveness_deinit(struct liveness *liveness) {
+    closep(&liveness->fd);
+    liveness_end(liveness);
 }
 
 static bool member_status(const struct member *member, struct proc_status *status) {

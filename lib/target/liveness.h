@@ -31,7 +31,8 @@ struct liveness {
 
 MUST_CHECK int liveness_init(struct liveness *liveness, const struct target *target,
                              const struct meters *meters, struct error *error);
-/* Keeps `detached`. */
+/* Gives up everything but `fd` and `detached`, when there is nothing more to watch for. */
+void liveness_end(struct liveness *liveness);
 void liveness_deinit(struct liveness *liveness);
 /* Whether anything of the target is left. */
 bool liveness_update(struct liveness *liveness);

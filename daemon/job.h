@@ -1,0 +1,58 @@
+/*
+ * Work that may block, kept off the event loop. Each job runs on a thread of its own, so one that
+ * hangs holds up only its user, and only once that user has several hanging.
+ */
+#pragma once
+
+#include "base/thread.h"
+#include "daemon/user.h"
+
+#include <systemd/sd-event.h>
+
+#define USER_JOBS_MAX 4
+#define USER_CLOSES_MAX                                                                      \
+    2                /* apart from those, as closing a tracepoint takes tens of milliseconds \
+                      */
+#define JOBS_MAX 256 /* of all users but root */
+
+/* Something that jobs work on one at a time, in the order of their submission. */
+struct turn {
+    unsigned jobs; /* waiting or running */
+    bool taken;
+};
+
+struct job {
+    struct user *user; /* NULL for the daemon's own */
+    struct turn *turn; /* or NULL */
+    bool closes;
+    void (*run)(struct job *job);  /* on its thread */
+    void (*done)(struct job *job); /* afterwards, on the main thread; may free or resubmit it */
+
+    struct jobs *jobs;
+    struct job *next;
+    struct thread thread;
+};
+
+struct jobs {
+    struct job *waiting;
+    struct job **waiting_end;
+    unsigned running;
+    _Atomic(struct job *) ended;
+    int ended_fd;
+    sd_event_source *ended_source;
+    sd_event_source *retry_source;
+};
+
+#define JOBS_NONE ((struct jobs){.ended_fd = -1})
+
+MUST_CHECK int jobs_init(struct jobs *jobs, sd_event *event);
+/* None may be waiting or running. */
+void jobs_deinit(struct jobs *jobs);
+/* Cannot fail. The job stays the caller's, and must stay in place until `done`. */
+void jobs_submit(struct jobs *jobs, struct job *job);
+
+static inline bool jobs_idle(const struct jobs *jobs) {
+    return !jobs->waiting && !jobs->running;
+}
+
+#define JOB_OWNER(job, type, member) ((type *)(void *)((char *)(job)-offsetof(type, member)))

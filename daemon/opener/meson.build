@@ -1,0 +1,1 @@
+daemon_sources += files('channels.c', 'process.c')
