@@ -13,3 +13,6 @@ foreach name, needs : test_tools
 endforeach
 
 shared_module('fail-malloc', 'fail-malloc.c', c_args: unsanitized, link_args: unsanitized)
+
+# This one runs the engine's code, so it is built as that is.
+executable('replay', ['replay.c', '../unit/fake_ring.c'], dependencies: engine)
