@@ -24,6 +24,10 @@ executable('name-offsets', 'name_offsets.c', dependencies: local_naming)
 # Each suite is NAME.c, with the sources and dependencies that it needs besides.
 unit_suites = {
   'base': {},
+  'ring': {'sources': ['fake_ring.c'], 'dependencies': [engine]},
+  'space': {'sources': ['fake_resolver.c'], 'dependencies': [engine]},
+  'spe': {'dependencies': [engine]},
+  'store': {'dependencies': [engine]},
   'batch': {'sources': ['wire_examples.c'], 'dependencies': [proto]},
   'wire': {'sources': ['wire_examples.c'], 'dependencies': [proto]},
   'event': {'dependencies': [on_trees]},

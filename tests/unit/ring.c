@@ -1,0 +1,215 @@
+/* Rings, the merge of many, and the decoding of their records. */
+#include "base/thread.h"
+#include "lib/ring/merge.h"
+#include "tests/unit/fake_ring.h"
+#include "tests/unit/suite.h"
+
+#include <sched.h>
+
+#define LANES_MAX 80
+#define CHAIN_MAX 40
+
+struct bench {
+    struct lane lanes[LANES_MAX];
+    struct streams streams;
+    struct merge merge;
+    uint64_t delivered;
+};
+
+static void bench_init(struct bench *bench, size_t lanes, uint64_t ring_bytes) {
+    struct stream stream = {.layout.sample_type = PERF_SAMPLE_TIME | PERF_SAMPLE_CALLCHAIN};
+
+    *bench = (struct bench){0};
+    for (size_t i = 0; i < lanes; i++) {
+        ck_assert_int_eq(fake_ring_init(&bench->lanes[i].ring, ring_size_for(ring_bytes), 0), 0);
+        bench->lanes[i].largest_record = 8 * (3 + CHAIN_MAX);
+    }
+    ck_assert_int_eq(array_push(&bench->streams.list, stream), 0);
+    ck_assert_int_eq(merge_init(&bench->merge, bench->lanes, lanes, &bench->streams, 7), 0);
+}
+
+static void bench_deinit(struct bench *bench) {
+    merge_deinit(&bench->merge);
+    streams_deinit(&bench->streams);
+    for (size_t i = 0; i < LANES_MAX; i++)
+        lane_deinit(&bench->lanes[i]);
+}
+
+/* The sample of each time has a length and content of its own. */
+static bool bench_write(struct bench *bench, size_t lane, uint64_t time) {
+    uint64_t words[2 + CHAIN_MAX] = {time, time % CHAIN_MAX};
+
+    for (size_t i = 0; i < words[1]; i++)
+        words[2 + i] = time * 1000 + i;
+    return fake_ring_record(&bench->lanes[lane].ring, PERF_RECORD_SAMPLE, 0, words, 2 + words[1]);
+}
+
+static void expect_next(void *context, const struct merged *record) {
+    struct bench *bench = context;
+    uint64_t time = ++bench->delivered;
+    struct record_sample sample;
+
+    if (record_decode_sample(&bench->streams.list.items->layout, record->header, &sample) < 0 ||
+        sample.time != time || sample.chain_length != time % CHAIN_MAX)
+        ck_abort_msg("expected the sample of time %lu, and got that of %lu", time, sample.time);
+    for (size_t i = 0; i < sample.chain_length; i++)
+        if (sample.chain[i] != time * 1000 + i)
+            ck_abort_msg("word %zu of the sample of time %lu is %lu", i, time, sample.chain[i]);
+    if (sample.chain_length &&
+        record->chain_hash != hash_bytes(7, sample.chain, 8UL * sample.chain_length))
+        ck_abort_msg("the sample of time %lu has another's hash", time);
+}
+
+static void bench_drain(struct bench *bench) {
+    uint64_t limit;
+
+    merge_begin(&bench->merge);
+    while (merge_scan(&bench->merge, &limit))
+        merge_deliver(&bench->merge, limit, expect_next, bench);
+}
+
+static const struct {
+    size_t lanes;
+    uint64_t ring_bytes;
+} shapes[] = {{1, 1}, {3, 1}, {4, MIB}, {LANES_MAX, 64 * KIB}};
+
+START_TEST(records_come_out_whole_and_in_order_of_time) {
+    CLEANUP(bench_deinit) struct bench bench;
+    uint64_t random = 1;
+
+    bench_init(&bench, shapes[_i].lanes, shapes[_i].ring_bytes);
+    ck_assert_int_eq(bench.merge.crew != NULL, shapes[_i].lanes == LANES_MAX);
+    for (uint64_t time = 1; time <= 100000; time++) {
+        size_t lane = test_random(&random) % shapes[_i].lanes;
+
+        while (!bench_write(&bench, lane, time))
+            bench_drain(&bench);
+    }
+    bench_drain(&bench);
+    ck_assert_uint_eq(bench.delivered, 100000);
+}
+
+#define RACED_RECORDS 200000
+
+static void *write_all(void *context) {
+    uint64_t random = 2;
+
+    for (uint64_t time = 1; time <= RACED_RECORDS; time++)
+        for (size_t lane = test_random(&random) % 8; !bench_write(context, lane, time);)
+            sched_yield();
+    return NULL;
+}
+
+START_TEST(the_order_holds_while_the_rings_are_being_written) {
+    CLEANUP(bench_deinit) struct bench bench;
+    struct thread writer = {0};
+
+    bench_init(&bench, 8, MIB);
+    ck_assert_int_eq(thread_start(&writer, "writer", write_all, &bench), 0);
+    while (bench.delivered < RACED_RECORDS)
+        bench_drain(&bench);
+    thread_join(&writer);
+}
+
+START_TEST(a_ring_is_called_crowded_only_if_it_could_have_lost_a_record) {
+    CLEANUP(bench_deinit) struct bench bench;
+    uint64_t time = 1;
+
+    bench_init(&bench, 1, 1);
+    ck_assert(bench_write(&bench, 0, time++));
+    bench_drain(&bench);
+    ck_assert(!bench.lanes[0].crowded);
+    while (bench_write(&bench, 0, time))
+        time++;
+    bench_drain(&bench);
+    ck_assert(bench.lanes[0].crowded);
+}
+
+START_TEST(a_record_with_an_impossible_size_costs_only_what_was_in_the_ring) {
+    static const uint16_t sizes[] = {0, 4, 12, 4000};
+    CLEANUP(bench_deinit) struct bench bench;
+    struct perf_event_header header = {PERF_RECORD_SAMPLE, 0, sizes[_i]};
+
+    bench_init(&bench, 1, 1);
+    ck_assert(bench_write(&bench, 0, 1));
+    ck_assert(fake_ring_write(&bench.lanes[0].ring, &header, sizeof(header)));
+    ck_assert(bench_write(&bench, 0, 5));
+    bench_drain(&bench);
+    ck_assert(bench.lanes[0].damaged);
+    ck_assert(bench_write(&bench, 0, 2));
+    bench_drain(&bench);
+    ck_assert_uint_eq(bench.delivered, 2);
+}
+
+START_TEST(a_sample_with_every_field_is_decoded_and_no_shorter_one_is) {
+    const struct record_layout layout = {
+        .sample_type = (PERF_SAMPLE_STACK_USER << 1) - 1 + PERF_SAMPLE_IDENTIFIER,
+        .read_format = PERF_FORMAT_GROUP | PERF_FORMAT_ID | PERF_FORMAT_TOTAL_TIME_ENABLED,
+        .branch_sample_type = PERF_SAMPLE_BRANCH_HW_INDEX,
+        .sample_regs_user = 0x101,
+    };
+    /* clang-format off */
+    uint64_t words[] = {
+        0, 9, 0x1234, 7 | UINT64_C(8) << 32, 500, 0, 9, 0, 1, 4000, /* up to the period */
+        2, 0, 0, 0, 0, 0,                                           /* a group of two */
+        2, 0xa, 0xb,
+        4 | UINT64_C(0xcafe) << 32,
+        1, 0, 0x10, 0x20, 0x51,
+        PERF_SAMPLE_REGS_ABI_64, 0xc, 0xd,
+        16, 0xe, 0, 8,
+    };
+    /* clang-format on */
+    struct perf_event_header header = {PERF_RECORD_SAMPLE, 0, sizeof(words)};
+    struct record_sample sample;
+
+    memcpy(words, &header, sizeof(header));
+    ck_assert_int_eq(record_decode_sample(&layout, (void *)words, &sample), 0);
+    ck_assert(sample.ip == 0x1234 && sample.pid == 7 && sample.tid == 8 && sample.time == 500);
+    ck_assert(sample.period == 4000 && sample.chain_length == 2 && sample.chain[1] == 0xb);
+    ck_assert(sample.raw_size == 4 && sample.raw[0] == 0xfe);
+    ck_assert(sample.branch_count == 1 && sample.branches[0].to == 0x20);
+    ck_assert(sample.branches[0].mispred && sample.branches[0].cycles == 5);
+    ck_assert(sample.register_count == 2 && sample.registers[1] == 0xd);
+    ck_assert(sample.stack_size == 8 && sample.stack[0] == 0xe);
+    while ((header.size -= 8)) {
+        memcpy(words, &header, sizeof(header));
+        ck_assert_int_eq(record_decode_sample(&layout, (void *)words, &sample), -EBADMSG);
+    }
+}
+
+START_TEST(a_length_that_overflows_is_refused) {
+    const struct record_layout layout = {.sample_type = PERF_SAMPLE_CALLCHAIN};
+    struct {
+        struct perf_event_header header;
+        uint64_t length, entry;
+    } record = {{PERF_RECORD_SAMPLE, 0, sizeof(record)}, (UINT64_C(1) << 61) + 1, 0};
+    struct record_sample sample;
+
+    ck_assert_int_eq(record_decode_sample(&layout, &record.header, &sample), -EBADMSG);
+}
+
+START_TEST(a_name_without_its_end_is_refused) {
+    struct {
+        struct perf_event_header header;
+        uint32_t pid, tid;
+        char name[8];
+    } record = {{PERF_RECORD_COMM, 0, sizeof(record)}, 1, 1, "1234567"};
+    struct record_layout layout = {0};
+    struct record_sideband sideband;
+
+    ck_assert_int_eq(record_decode_sideband(&layout, &record.header, &sideband), 0);
+    ck_assert_str_eq(sideband.text, "1234567");
+    record.name[7] = '8';
+    ck_assert_int_eq(record_decode_sideband(&layout, &record.header, &sideband), -EBADMSG);
+}
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, records_come_out_whole_and_in_order_of_time, 0, COUNT_OF(shapes));
+    tcase_add_test(tests, the_order_holds_while_the_rings_are_being_written);
+    tcase_add_test(tests, a_ring_is_called_crowded_only_if_it_could_have_lost_a_record);
+    tcase_add_loop_test(tests, a_record_with_an_impossible_size_costs_only_what_was_in_the_ring, 0,
+                        4);
+    tcase_add_test(tests, a_sample_with_every_field_is_decoded_and_no_shorter_one_is);
+    tcase_add_test(tests, a_length_that_overflows_is_refused);
+    tcase_add_test(tests, a_name_without_its_end_is_refused);
+}
