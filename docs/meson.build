@@ -1,6 +1,6 @@
 scdoc = find_program('scdoc', native: true, required: false)
 
-foreach page : scdoc.found() ? ['kperfd.8', 'kperfd.conf.5'] : []
+foreach page : scdoc.found() ? ['kperfctl.1', 'kperfd.8', 'kperfd.conf.5'] : []
   custom_target(
     input: 'man' / page + '.scd',
     output: page,

@@ -73,3 +73,5 @@ executable(
   install: true,
   install_dir: kperfctl_libexec,
 )
+
+subdir('data')

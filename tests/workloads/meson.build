@@ -6,6 +6,7 @@ frame_pointers += cc.get_supported_arguments('-mno-omit-leaf-frame-pointer')
 
 workloads = {
   'known': {},
+  'shapes': {'c_args': frame_pointers + ['-g']},
 }
 
 foreach name, row : workloads

@@ -1,0 +1,207 @@
+kperfctl(1)
+
+# NAME
+
+kperfctl - count and profile through kperfd, with no privileges
+
+# SYNOPSIS
+
+*kperfctl stat* [_FLAGS_] (_TARGET_ | *--* _COMMAND_)++
+*kperfctl record* [_FLAGS_] (_TARGET_ | *--* _COMMAND_)++
+*kperfctl top* [_FLAGS_] [_TARGET_]++
+*kperfctl start* [_FLAGS_] _TARGET_++
+*kperfctl stop*|*resume*|*reset*|*close* _SESSION_++
+*kperfctl read* _SESSION_ [_FLAGS_]++
+*kperfctl sessions*++
+*kperfctl events* [_PATTERN_ | *--encode* _EVENT_]++
+*kperfctl doctor*++
+*kperfctl serve* [_FLAGS_] [_TARGET_]
+
+# DESCRIPTION
+
+*kperfctl* asks *kperfd*(8) for what *perf stat* and *perf record* would give,
+within the rights that *kperfd.conf*(5) grants the caller. Flags mean what they
+mean in *perf*(1). Whatever was narrowed, scaled or lost is said before the
+result.
+
+# VERBS
+
+*stat*
+	Counts until the _COMMAND_ or the _TARGET_ exits, *--duration* is over, or
+	Ctrl-C is pressed, and prints the counts.
+
+*record*
+	Samples in the same way, and prints or exports a profile.
+
+*top*
+	Shows the hottest functions of the last 10 to 20 seconds. Keys: *q* quit,
+	arrows move, *Enter* callers, *Esc* back, *s* sort, *p* pause, *r* reset,
+	*e* next event.
+
+*start*
+	Starts a session that outlives this command, and prints its id. It samples
+	if any sampling flag is given, and otherwise counts.
+
+*stop*, *resume*, *reset*, *close*
+	Pause a session, go on with it, set it to zero, or end it and discard its
+	data. A _SESSION_ is an id or a name.
+
+*read*
+	Reports a session's data, and leaves it in place.
+
+*sessions*
+	Lists your sessions; for root, everyone's.
+
+*events*
+	Lists the events that match a kind, a glob or some text, and whether you can
+	use each here. *--encode* shows the perf_event_attr of one.
+
+*doctor*
+	Says what this host and you can do, with the remedy for each thing you cannot.
+
+*serve*
+	Serves counts to Prometheus at _/metrics_ and, with *--profiles*, pprof
+	profiles at _/debug/pprof/profile?seconds=N_. Whoever can reach the port
+	sees all that it serves. _kperf-exporter.service_ runs it.
+
+# TARGETS
+
+*-p*, *--pid* _PID_,...
+	Processes, with their threads and children.
+
+*-t*, *--tid* _TID_,...
+	Threads.
+
+*-a*, *--all-cpus*
+	The whole system. This is the default of *top* and *serve*.
+
+*-C*, *--cpu* _CPUS_
+	CPUs, as 0-3,8; alone, or narrowing another target.
+
+*-G*, *--cgroup* _CGROUP_,...
+	Cgroups, by path from the hierarchy's root. Globs work.
+
+*--unit* _UNIT_,...
+	systemd units.
+
+*--* _COMMAND_
+	A child of *kperfctl*, measured from its exec. With another target it only
+	sets how long to measure. The report goes to standard error unless *-o* is
+	given.
+
+# WHAT TO COLLECT
+
+*-e*, *--event* _EVENT_,...
+	Events in perf's syntax. The default is perf stat's set for counting, and
+	cycles, or cpu-clock where there is no PMU, for sampling.
+
+*--filter* _EXPRESSION_
+	A kernel filter for the tracepoints.
+
+*--sample*
+	Sample at the default rate: 999 Hz, or every hit of a tracepoint.
+
+*-F*, *--freq* _HZ_; *-c*, *--count* _PERIOD_
+	Sample this often a second, or once in this many events.
+
+*-g*; *--call-graph* fp|dwarf[,_BYTES_]
+	Call stacks: by whichever method gives whole ones, or by this one.
+
+*--lines*
+	Source lines and inlined functions.
+
+*--off-cpu*
+	Also where threads wait, and for how long.
+
+*--switch-events*
+	Also record context switches.
+
+*-b*, *--branch-any*; *-j*, *--branch-filter* _FILTER_,...
+	Branch stacks, of all taken branches or of some.
+
+*--spe*[=_OPTION_,...]
+	Arm SPE. The options are loads, stores, branches, retired, l1d-refill,
+	tlb-walk, mispredict, min-latency=_CYCLES_, jitter, timestamps,
+	physical-addresses, physical-timestamps, u and k.
+
+*-m*, *--mmap-pages* _PAGES_|_SIZE_
+	The size of each CPU's ring.
+
+*--keep* last:_SIZE_|last:_TIME_
+	A flight recorder, as last:64M or last:5min.
+
+*--aggregate*
+	Keep only a count per stack.
+
+*--name* _NAME_
+	A name for the session that *start* opens.
+
+*--duration* _TIME_
+	Stop after this long, as 10s, 500ms or 2min.
+
+# OUTPUT
+
+*-o*, *--output* _FILE_
+	The file appears whole or not at all. Its extension picks the format. *-* is
+	standard output.
+
+*--format* _FORMAT_
+	For counts: text, json, jsonl, csv, prometheus (.prom). For samples: text,
+	json, jsonl, folded, csv, flamegraph (.html), pprof (.pb.gz), perf (.data),
+	trace (.trace.json).
+
+*--per* system|cpu|core|numa|socket|thread|process|cgroup
+	A row for each. Given to *start*, it is the default of *read*.
+
+*-I*, *--interval-print* _MS_
+	Print what was counted in each interval.
+
+*-s*, *--sort* _KEY_,...
+	Rank by function, module, file, line, command, process, thread, cpu or
+	cgroup. Add total to order by total rather than self cost.
+
+*--limit* _ROWS_
+	Rows in a ranking; 0 for all.
+
+*--follow*
+	Go on reading for as long as the session runs.
+
+*--consume*
+	Let the daemon discard the samples, once they are safely written.
+
+*--listen* [_ADDRESS_:]_PORT_
+	Where *serve* listens; 127.0.0.1:9464 by default.
+
+*--socket* _PATH_
+	The daemon's socket.
+
+*-h*, *--help*; *--version*
+	A verb's flags, with examples; the version.
+
+# ENVIRONMENT
+
+*KPERF_SOCKET*
+	The daemon's socket, if there is no *--socket*. The default is
+	_/run/kperfd/kperfd.sock_.
+
+*NO_COLOR*
+	Turns colour off, if it is not empty.
+
+# EXIT STATUS
+
+0 on success, 2 for a mistake on the command line, and 1 for any other failure.
+With a _COMMAND_, its status: 128 plus the signal if one killed it, 127 if it was
+not found, 126 if it could not be run, and 0 if *--duration* ended it.
+
+# EXAMPLES
+
+```
+kperfctl stat -- gzip -9 -k big.txt
+kperfctl record -g -o profile.html -- gzip -9 -k big.txt
+kperfctl start -g --keep last:5min --name recorder -p 1234
+kperfctl read recorder --sort thread,function
+```
+
+# SEE ALSO
+
+*kperfd*(8), *kperfd.conf*(5), *perf*(1)
