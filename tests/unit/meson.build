@@ -38,6 +38,7 @@ unit_suites = {
   'symbols': {'dependencies': [engine]},
   'unwind': {'dependencies': [engine]},
   'policy': {'sources': policy_sources, 'dependencies': [inih]},
+  'reports': {'dependencies': [kperfctl_parts, json_c]},
   'sandbox': {'sources': sandbox_sources, 'dependencies': [libseccomp]},
 }
 

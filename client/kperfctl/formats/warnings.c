@@ -22,6 +22,7 @@ void warnings_gather(struct notes *warnings, const struct kperf_session_info *in
         notes_add(warnings, "overwritten", "%s older samples have aged out of the flight recorder.",
                   figure_count(summary->overwritten).text);
     if (summary && summary->spe_bad_packets)
-        notes_add(warnings, "speBadPackets", "%s SPE packets could not be decoded, and were skipped.",
+        notes_add(warnings, "speBadPackets",
+                  "%s SPE packets could not be decoded, and were skipped.",
                   figure_count(summary->spe_bad_packets).text);
 }
