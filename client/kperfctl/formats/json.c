@@ -66,7 +66,7 @@ void json_tally(struct buffer *out, const struct report *report, const struct ta
     json_unsigned(out, "runningNs", tally->running_ns);
     json_string(out, "status", status_name(tally->status));
     if (tally->partial)
-        json_bool(out, "partial", true);
+        json_boolean(out, "partial", true);
     if (report->info->kind != KPERF_KIND_COUNTING) {
         json_unsigned(out, "period", tally->row->period);
     } else if (event) {

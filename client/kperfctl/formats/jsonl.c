@@ -32,8 +32,8 @@ static void json_frame(struct buffer *out, const char *key, const struct kperf_f
         json_unsigned(out, "line", frame->line);
     }
     json_string(out, "kind", frame_kind_name(frame->kind));
-    json_bool(out, "named", frame->named);
-    json_bool(out, "inlined", frame->inlined_in);
+    json_boolean(out, "named", frame->named);
+    json_boolean(out, "inlined", frame->inlined_in);
     json_end(out, "}");
 }
 
@@ -124,8 +124,8 @@ static void json_branches(struct buffer *out, const struct kperf_sample *sample)
         json_hex(out, "fromAddress", branch->from_address);
         json_hex(out, "toAddress", branch->to_address);
         json_unsigned(out, "cycles", branch->cycles);
-        json_bool(out, "mispredicted", branch->mispredicted);
-        json_bool(out, "predicted", branch->predicted);
+        json_boolean(out, "mispredicted", branch->mispredicted);
+        json_boolean(out, "predicted", branch->predicted);
         json_end(out, "}");
     }
     json_end(out, "]");
@@ -173,7 +173,7 @@ static int jsonl_sample(struct report *report, const struct kperf_sample *sample
         json_unsigned(out, "count", sample->count);
     if (jsonl_stack(jsonl, out, sample->stack) < 0)
         return -ENOMEM;
-    json_bool(out, "cut", sample->cut);
+    json_boolean(out, "cut", sample->cut);
     json_fields(out, sample);
     if (sample->branch_count)
         json_branches(out, sample);

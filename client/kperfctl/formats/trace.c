@@ -170,7 +170,7 @@ static void put_switch(struct buffer *out, struct track *track, enum kperf_sampl
     json_signed(out, "id", track->tid);
     if (leaves) {
         json_begin(out, "args", '{');
-        json_bool(out, "preempted", kind == KPERF_SAMPLE_SWITCH_OUT_PREEMPTED);
+        json_boolean(out, "preempted", kind == KPERF_SAMPLE_SWITCH_OUT_PREEMPTED);
         json_end(out, "}");
     }
     json_end(out, "}");

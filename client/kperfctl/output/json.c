@@ -103,7 +103,7 @@ void json_hex(struct buffer *out, const char *key, uint64_t value) {
     json_printf(out, key, "\"0x%" PRIx64 "\"", value);
 }
 
-void json_bool(struct buffer *out, const char *key, bool value) {
+void json_boolean(struct buffer *out, const char *key, bool value) {
     json_lead(out, key);
     buffer_text(out, value ? "true" : "false");
 }

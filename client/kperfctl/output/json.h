@@ -21,7 +21,7 @@ void json_unsigned(struct buffer *out, const char *key, uint64_t value);
 void json_signed(struct buffer *out, const char *key, int64_t value);
 /* A string, as "0x1f", since JavaScript rounds numbers above 2^53. */
 void json_hex(struct buffer *out, const char *key, uint64_t value);
-void json_bool(struct buffer *out, const char *key, bool value);
+void json_boolean(struct buffer *out, const char *key, bool value);
 /* A value that is valid JSON as it is formatted. */
 void json_printf(struct buffer *out, const char *key, const char *format, ...) PRINTF_LIKE(3, 4);
 /* Members or a value that were written to another buffer. */

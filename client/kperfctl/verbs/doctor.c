@@ -30,7 +30,7 @@ static void host_json(struct buffer *out, const struct kperf_host *host) {
     for (size_t i = 0; i < host->check_count; i++) {
         json_begin(out, NULL, '{');
         json_string(out, "name", host->checks[i]->name);
-        json_bool(out, "ok", host->checks[i]->ok);
+        json_boolean(out, "ok", host->checks[i]->ok);
         json_string(out, "detail", host->checks[i]->detail);
         json_optional(out, "remedy", host->checks[i]->remedy);
         json_end(out, "}");

@@ -18,7 +18,7 @@ static void catalog_json(struct output *output, const struct kperf_catalog *cata
         json_string(out, "kind", event->kind);
         json_string(out, "description", event->description);
         json_optional(out, "aliases", event->aliases);
-        json_bool(out, "usable", event->usable);
+        json_boolean(out, "usable", event->usable);
         json_optional(out, "reason", event->reason);
         json_end(out, "}");
         output_spill(output);
@@ -63,11 +63,11 @@ static void encoding_json(struct buffer *out, const struct kperf_encoding *encod
     json_hex(out, "config", encoding->config);
     json_hex(out, "config1", encoding->config1);
     json_hex(out, "config2", encoding->config2);
-    json_bool(out, "excludeUser", encoding->exclude_user);
-    json_bool(out, "excludeKernel", encoding->exclude_kernel);
-    json_bool(out, "excludeHv", encoding->exclude_hv);
-    json_bool(out, "excludeHost", encoding->exclude_host);
-    json_bool(out, "excludeGuest", encoding->exclude_guest);
+    json_boolean(out, "excludeUser", encoding->exclude_user);
+    json_boolean(out, "excludeKernel", encoding->exclude_kernel);
+    json_boolean(out, "excludeHv", encoding->exclude_hv);
+    json_boolean(out, "excludeHost", encoding->exclude_host);
+    json_boolean(out, "excludeGuest", encoding->exclude_guest);
     json_unsigned(out, "precise", encoding->precise);
     json_unsigned(out, "period", encoding->period);
     json_optional(out, "pmu", encoding->pmu);

@@ -14,7 +14,7 @@ static void session_json(struct buffer *out, const struct kperf_session_info *in
     json_unsigned(out, "uid", info->uid);
     json_string(out, "kind", kind_name(info->kind));
     json_string(out, "state", state_name(info->state));
-    json_bool(out, "detached", info->detached);
+    json_boolean(out, "detached", info->detached);
     json_string(out, "target", info->target);
     json_event_names(out, info);
     json_unsigned(out, "elapsedNs", info->elapsed_ns);

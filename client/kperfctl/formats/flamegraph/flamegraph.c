@@ -76,7 +76,7 @@ static int write_graph(struct report *report, uint32_t index) {
             return -ENOMEM;
     json_begin(out, NULL, '{');
     json_string(out, "event", series->name);
-    json_bool(out, "timed", series->timed);
+    json_boolean(out, "timed", series->timed);
     json_unsigned(out, "samples", series->total.samples);
     json_begin(out, "nodes", '[');
     for (uint32_t id = 1; id <= graph.tree.branches.count; id++) {
