@@ -11,3 +11,5 @@ foreach page : scdoc.found() ? ['kperfctl.1', 'kperfd.8', 'kperfd.conf.5'] : []
     install_dir: get_option('mandir') / 'man' + page.split('.')[-1],
   )
 endforeach
+
+subdir('examples')

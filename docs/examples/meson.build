@@ -1,0 +1,3 @@
+foreach name : ['count', 'sample']
+  executable(name, name + '.c', dependencies: kperf_client)
+endforeach

@@ -1,0 +1,19 @@
+# Programs that use the libraries, for the end-to-end tests.
+executable(
+  'library',
+  ['library.c', 'scenario.c'],
+  include_directories: root_include,
+  dependencies: [kperf_client_static, threads],
+)
+executable(
+  'pmu',
+  ['pmu.c', 'scenario.c'],
+  c_args: ['-g', '-fno-optimize-sibling-calls'],
+  include_directories: root_include,
+  dependencies: [kperf_pmu, threads],
+)
+executable('pmu-count', 'pmu-count.c', dependencies: kperf_pmu)
+
+if add_languages('cpp', native: false, required: false)
+  executable('both', 'both.cc', cpp_args: '-Wpedantic', dependencies: [kperf_client, kperf_pmu])
+endif
