@@ -1,4 +1,5 @@
 subdir('tools')
 subdir('workloads')
 subdir('unit')
+subdir('clients')
 subdir('fuzz')

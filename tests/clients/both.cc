@@ -27,7 +27,8 @@ int main() {
     kperf_config *config;
     kperf_session *session;
 
-    std::snprintf(event, sizeof(event), "mem:%p/8:w", static_cast<volatile void *>(&store::watched));
+    std::snprintf(event, sizeof(event), "mem:%p/8:w",
+                  static_cast<volatile void *>(&store::watched));
     attr.evtList = events;
     attr.numEvt = 1;
     attr.pidList = &pid;

@@ -278,7 +278,8 @@ static int list_events(void) {
     return r;
 }
 
-/* report TIMEOUT: says how a call goes after the test has had its turn, and then a new connection. */
+/* report TIMEOUT: says how a call goes after the test has had its turn, and then a new connection.
+ */
 static void report(void) {
     int r = connect_client();
 

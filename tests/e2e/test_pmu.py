@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from harness import ROOT, SANITIZED, program
+from harness import ROOT, program
 from harness.scripted import ScriptedDaemon
 
 CODES = {

@@ -26,7 +26,7 @@ def go_client(home):
 
 def test_varlink_s_go_client_introspects_counts_and_samples(daemon, alice, go_client):
     target = alice.known("writes", 500)
-    client = alice.spawn(go_client, daemon.socket, target.pid, hex(target.address))
+    client = alice.spawn(go_client, daemon.socket, target.pid, target.address)
     assert client.read_line() == "ready"
     target.work()
     target.finish()

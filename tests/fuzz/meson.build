@@ -8,6 +8,8 @@ fuzz_targets = {
   'jit': {'dependencies': [engine]},
   'reply': {'dependencies': [proto], 'sources': examples},
   'request': {'dependencies': [proto]},
+  'ring': {'dependencies': [engine]},
+  'spe': {'dependencies': [engine]},
 }
 
 fuzz_programs = [executable('wire-seeds', 'wire-seeds.c', examples, dependencies: proto, build_by_default: false)]

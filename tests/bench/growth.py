@@ -1,0 +1,79 @@
+"""The usual size beside ten times that size, each on a new daemon."""
+
+import json
+import statistics
+from collections.abc import Callable, Iterator
+
+from measure import Bench, Figures, Row, column, require, show, status_bytes, tool
+from sampling import TRACEPOINT
+
+# Caches make the larger size somewhat dearer for each item; what is quadratic gives 100.
+LINEAR = 12
+FLAT = 1.25
+RUNS = 3
+
+Measure = tuple[str, str, float]  # the figure, its name, and how much it may grow
+
+
+def grow(bench: Bench, what: str, size: int, run: Callable, *measures: Measure) -> Iterator[Row]:
+    def once(amount: int) -> Figures:
+        bench.restart()
+        bench.kperfctl("record", "-g", "--", tool("paths"), 1, 1, 1)
+        before = status_bytes(bench.daemon.server_pid, "status", "VmRSS")
+        figures = run(amount)
+        # The kernel keeps this peak only roughly, so growth under a few pages means nothing.
+        grown = status_bytes(bench.daemon.server_pid, "status", "VmHWM") - before
+        return figures | {"server_bytes": max(grown, 2**17)}
+
+    small, large = zip(*[(once(size), once(10 * size)) for _ in range(min(RUNS, bench.runs))])
+    for key, name, limit in measures:
+        unit = key.rpartition("_")[2]
+        sides = [column(side, key) for side in (large, small)]
+        ratio = statistics.median(sides[0]) / statistics.median(sides[1])
+        work = f"{10 * size:,} {what} beside {size:,}: {name}"
+        shown = [show(side, unit) for side in sides]
+        yield Row(work, *shown, f"{ratio:.3g}×", f"{limit}× at most", ratio <= limit)
+
+
+TIME = ("ours_ns", "time", LINEAR)
+CPU = ("cpu_ns", "CPU", LINEAR)
+SERVER = ("server_bytes", "the server's peak memory, above idle", LINEAR)
+
+
+def threads(bench: Bench) -> Iterator[Row]:
+    return grow(bench, "threads", 200, lambda n: bench.ours(tool("probe"), "attach", n), TIME, SERVER)
+
+
+def sessions(bench: Bench) -> Iterator[Row]:
+    def run(count: int) -> Figures:
+        return bench.ours(tool("probe"), "sessions", count)
+
+    return grow(bench, "sessions", 100, run, TIME, SERVER)
+
+
+def samples(bench: Bench) -> Iterator[Row]:
+    def run(count: int) -> Figures:
+        flags = f"-e {TRACEPOINT} -c 1 --format jsonl -o /dev/null --"
+        return bench.kperfctl("record", *flags.split(), tool("paths"), 1, count, 0)
+
+    def summarised(count: int) -> Figures:
+        flags = f"-e {TRACEPOINT} -c 1 --format json -o out --"
+        figures = bench.kperfctl("record", *flags.split(), tool("paths"), 1, count, 0)
+        summary = json.loads((bench.home / "out").read_text())["summary"]
+        require(summary["samples"] == count, f"of {count} samples: {summary}")
+        return figures
+
+    bench.runs = 1
+    yield from grow(bench, "samples", 1_000_000, summarised, CPU, SERVER)
+    yield from grow(bench, "samples", 1_000_000, run, ("peak_bytes", "kperfctl, as jsonl", FLAT))
+
+
+def stacks(bench: Bench) -> Iterator[Row]:
+    def run(count: int) -> Figures:
+        flags = f"-e {TRACEPOINT} -c 1 --call-graph fp --format folded -o out --"
+        figures = bench.kperfctl("record", *flags.split(), tool("paths"), count, count, 0)
+        found = (bench.home / "out").read_text().count("\n")
+        require(found == count, f"{found} of {count} stacks arrived")
+        return figures
+
+    return grow(bench, "stacks", 10_000, run, CPU, SERVER, ("peak_bytes", "kperfctl", LINEAR))

@@ -1,0 +1,66 @@
+"""How long a caller waits, and what the daemon costs when nobody calls."""
+
+import re
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from measure import Bench, Row, column, compare, show, status_bytes, tool
+
+IDLE_SECONDS = 5
+
+
+def probed(bench: Bench, work: str, factor: float, *arguments: object) -> Row:
+    (rounds,) = bench.in_turn(lambda: bench.run(tool("probe"), *arguments))
+    return compare(work, column(rounds, "ours_ns"), column(rounds, "bare_ns"), factor)
+
+
+def read(bench: Bench) -> Iterator[Row]:
+    yield probed(bench, "Reading 4 counters, beside a bare round trip", 1 / 1.5, "read", 10_000)
+
+
+def threads(bench: Bench) -> Iterator[Row]:
+    yield probed(bench, "4 counters on 1,000 threads, beside 4,000 reads", 2, "threads", 1000)
+
+
+def churn(bench: Bench) -> Iterator[Row]:
+    number = Path("/sys/kernel/tracing/events/syscalls/sys_enter_getppid/id").read_text().strip()
+    work = "p99 of a read while tracepoints open and close, beside one close"
+    yield probed(bench, work, 10, "churn", number)
+
+
+def command(bench: Bench, words: str, factor: float) -> Row:
+    ours, perf = bench.in_turn(
+        lambda: bench.kperfctl(*words.split()), lambda: bench.run("perf", *words.split())
+    )
+    return compare(f"`{words}`", column(ours, "wall_ns"), column(perf, "wall_ns"), factor)
+
+
+def stat(bench: Bench) -> Iterator[Row]:
+    bench.runs *= 4
+    yield command(bench, "stat -- true", 3)
+
+
+def record(bench: Bench) -> Iterator[Row]:
+    yield command(bench, "record -g -- true", 20)
+
+
+def wakeups(pids: list[int]) -> int:
+    texts = [path.read_text() for pid in pids for path in Path(f"/proc/{pid}").glob("task/*/status")]
+    return sum(int(count) for text in texts for count in re.findall(r"ctxt_switches:\s+(\d+)", text))
+
+
+def idle(bench: Bench) -> Iterator[Row]:
+    def memory() -> int:
+        return sum(status_bytes(pid, "smaps_rollup", "Pss") for pid in bench.daemon.pids())
+
+    cold = show([memory()], "bytes")
+    bench.kperfctl("stat", "--", "true")
+    bench.kperfctl("record", "-g", "--", tool("paths"), 1024, 1024, 100_000)
+    time.sleep(IDLE_SECONDS)
+    before = wakeups(bench.daemon.pids())
+    time.sleep(IDLE_SECONDS)
+    woken, used = wakeups(bench.daemon.pids()) - before, memory()
+    yield Row(f"Idle after a profile: wakeups in {IDLE_SECONDS} s", str(woken), "", "", "0", not woken)
+    met = used <= 10 * 2**20
+    yield Row("Idle after a profile: PSS", show([used], "bytes"), "", "", "10 MiB", met, cold)

@@ -1,0 +1,127 @@
+"""Running one side of a benchmark, and writing what came of it."""
+
+import os
+import re
+import statistics
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness import Daemon, program
+
+Figures = dict[str, float]
+
+
+class Mismatch(Exception):
+    """The two sides did not do the same work, so their figures mean nothing."""
+
+
+def require(condition: bool, problem: str) -> None:
+    if not condition:
+        raise Mismatch(problem)
+
+
+def tool(name: str) -> str:
+    return program(f"tests/bench/{name}")
+
+
+def status_bytes(pid: int, file: str, key: str) -> int:
+    text = Path(f"/proc/{pid}/{file}").read_text()
+    return sum(int(size) * 1024 for size in re.findall(rf"^{key}:\s+(\d+) kB", text, re.M))
+
+
+class Bench:
+    """A folder and a new daemon. Both sides run as root, so that they see the same."""
+
+    def __init__(self, home: Path, runs: int):
+        self.home = home
+        self.runs = runs
+        self.daemon = Daemon(home)
+
+    def restart(self) -> None:
+        self.daemon.stop()
+        self.daemon.start()
+
+    def _daemon_cpu_ns(self) -> dict[int, int]:
+        process_clock = 2
+        return {pid: time.clock_gettime_ns(~pid << 3 | process_clock) for pid in self.daemon.pids()}
+
+    def output(self, *command: Any, **options: Any) -> str:
+        environment = os.environ | {"KPERF_SOCKET": str(self.daemon.socket), "HOME": str(self.home)}
+        done = subprocess.run(
+            list(map(str, command)),
+            **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options},
+            cwd=self.home,
+            env=environment,
+            text=True,
+        )
+        require(done.returncode == 0, f"{' '.join(done.args)} failed: {done.stderr}")
+        return done.stdout
+
+    def run(self, *command: Any) -> Figures:
+        """The NAME VALUE lines of a command and of `timed`. cpu_ns leaves out the target's."""
+        self.text = self.output(tool("timed"), *command)
+        figures = {name: float(n) for name, n in re.findall(r"^([a-z_]+) (\d+)$", self.text, re.M)}
+        figures["cpu_ns"] -= figures.get("target_cpu_ns", 0)
+        return figures
+
+    def ours(self, *command: Any) -> Figures:
+        """The same, with the CPU of the server, the opener and the symbolizer added."""
+        before = self._daemon_cpu_ns()
+        figures = self.run(*command)
+        time.sleep(0.1)  # The daemon may still be closing the session.
+        after = self._daemon_cpu_ns()
+        require(before.keys() <= after.keys(), "one of the daemon's processes ended")
+        figures["daemon_cpu_ns"] = sum(after.values()) - sum(before.values())
+        figures["cpu_ns"] += figures["daemon_cpu_ns"]
+        return figures
+
+    def kperfctl(self, *arguments: Any) -> Figures:
+        return self.ours(program("kperfctl"), *arguments)
+
+    def in_turn(self, *sides: Callable[[], Figures]) -> list[list[Figures]]:
+        """Each side's figures. The first round is the cold one."""
+        rounds = [[side() for side in sides] for _ in range(1 + self.runs)]
+        return [list(side) for side in zip(*rounds)]
+
+
+def column(rounds: Sequence[Figures], key: str, per: str | None = None) -> list[float]:
+    return [figures[key] / (figures[per] if per else 1) for figures in rounds]
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def show(values: Sequence[float], unit: str) -> str:
+    """The median, and the range if there is one. Nanoseconds and bytes get a unit that fits."""
+    median = statistics.median(values)
+    scales = {
+        "ns": [("s", 1e9), ("ms", 1e6), ("µs", 1e3)],
+        "bytes": [("MiB", 2**20), ("KiB", 2**10)],
+    }
+    unit, scale = next((pair for pair in scales.get(unit, []) if median >= pair[1]), (unit, 1))
+    spread = f" ({number(min(values) / scale)}–{number(max(values) / scale)})"
+    return f"{number(median / scale)} {unit}{spread if len(values) > 1 else ''}"
+
+
+@dataclass
+class Row:
+    work: str
+    ours: str
+    peer: str = ""
+    ratio: str = ""
+    target: str = ""
+    met: bool | None = None
+    cold: str = ""
+
+
+def compare(work: str, ours: list[float], peer: list[float], factor: float, unit: str = "ns") -> Row:
+    """A row whose target is to take `factor` times less than the peer, once warm."""
+    gain = statistics.median(peer[1:]) / statistics.median(ours[1:])
+    words = [f"{x:.3g}× less" if x >= 1 else f"{1 / x:.3g}× as much" for x in (gain, factor)]
+    cold = show(ours[:1], unit)
+    return Row(work, show(ours[1:], unit), show(peer[1:], unit), *words, gain >= factor, cold)
