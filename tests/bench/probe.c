@@ -88,7 +88,7 @@ static int open_directly(uint32_t type, uint64_t config, pid_t tid) {
     return (int)sure(syscall(SYS_perf_event_open, &attr, tid, -1, -1, 0));
 }
 
-static void *sleep_for_ever(void *fd) {
+static _Noreturn void *sleep_for_ever(void *fd) {
     pid_t tid = gettid();
 
     sure(write(*(int *)fd, &tid, sizeof(tid)));
