@@ -5,8 +5,10 @@ frame_pointers = ['-O2', '-fno-omit-frame-pointer', '-fno-optimize-sibling-calls
 frame_pointers += cc.get_supported_arguments('-mno-omit-leaf-frame-pointer')
 
 workloads = {
+  'churn': {},
   'known': {},
   'shapes': {'c_args': frame_pointers + ['-g']},
+  'puppet': {},
 }
 
 foreach name, row : workloads
