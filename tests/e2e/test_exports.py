@@ -229,7 +229,7 @@ def browser():
 def test_a_flame_graph_zooms_searches_and_shows_markup_as_text(daemon, alice, home, hostile, browser):
     alice.kperfctl("record", *FAULTS, "-o", "profile.html", *hostile)
     page = FlameGraph(browser, home / "profile.html")
-    assert "page-faults" in page.element("warnings").text
+    assert "the right 'kernel'" in page.element("warnings").text
     depth = page.depth_of(HOSTILE_NAME)
     assert "(300 events)" in page.hover(depth) and page.hover(depth - 1).startswith("main\n")
     assert HOSTILE_NAME not in page.hover(depth, 0.99)

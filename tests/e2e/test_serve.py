@@ -28,6 +28,7 @@ def get(url, **options):
 
 def serve(user, *flags):
     """An exporter on a port that the kernel picks, and its address."""
+    program("kperfctl-serve")
     process = user.spawn(program("kperfctl"), "serve", "--listen", 0, *flags)
     (address,) = re.findall(r"http://127\.0\.0\.1:\d+", process.read_line())
     return process, address

@@ -6,8 +6,9 @@
 #include "kperfctl/output/text.h"
 
 #define DEFAULT_ROWS 20
-#define CALLER_TREES 4
-#define CALLER_DEPTH 8
+#define DEFAULT_ROWS_OFF_CPU 30 /* what matters there is a caller, further down */
+#define CALLER_TREES 3
+#define CALLER_DEPTH 12
 #define CALLER_LEAST_PERCENT 2.0
 
 void text_heading(struct output *out, const char *heading) {
@@ -129,7 +130,7 @@ static int print_caller_trees(struct report *report, uint32_t series,
 
 static int print_series(struct report *report, uint32_t series) {
     CLEANUP(ranking_deinit) struct ranking ranking = {0};
-    size_t limit = report->limit ?: DEFAULT_ROWS;
+    size_t limit = report->limit ?: report->info->off_cpu ? DEFAULT_ROWS_OFF_CPU : DEFAULT_ROWS;
 
     if (ranking_build(&ranking, &report->profile, series, report->sort) < 0)
         return -ENOMEM;

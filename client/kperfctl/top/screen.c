@@ -58,9 +58,10 @@ void screen_draw(struct screen *screen, const struct page *page) {
     erase();
     for (; *text && y < MAX(LINES / 3, 1); text = next_line(text), y++)
         draw_line(y, text, y ? A_NORMAL : A_BOLD);
-    draw_line(++y, page->body, A_BOLD);
+    draw_line(y + 1, page->body, A_BOLD);
+    y += 2;
 
-    size_t room = (size_t)MAX(LINES - 1 - ++y, 1), line = 0;
+    size_t room = (size_t)MAX(LINES - 1 - y, 1), line = 0;
 
     screen->scroll = MIN(screen->scroll, page->selected);
     if (page->selected >= screen->scroll + room)

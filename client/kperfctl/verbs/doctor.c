@@ -92,7 +92,7 @@ static void host_text(struct output *out, const struct kperf_host *host) {
         const struct kperf_quota *quota = host->quotas[i];
 
         grid_text(&grid, quota->name);
-        grid_text(&grid, quota_figure(quota, quota->used).text);
+        grid_text(&grid, quota->used ? quota_figure(quota, quota->used).text : "-");
         grid_text(&grid,
                   quota_is_unlimited(quota) ? "none" : quota_figure(quota, quota->limit).text);
     }
