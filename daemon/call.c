@@ -16,7 +16,8 @@ void call_deinit(struct call *call) {
 static void call_send_error(struct connection *connection, int result) {
     struct call *call = &connection->call;
 
-    error_from_errno(&call->error, result, "serve the call");
+    error_from_errno(&call->error, result,
+                     call->message.method == METHOD_OPEN ? "open the session" : "serve the call");
     if (call->error.kind == ERROR_FAILED || call->error.kind == ERROR_OUT_OF_RESOURCES)
         log_message(LOG_WARNING, "For uid %u: %s", connection->peer.user->uid, call->error.cause);
     buffer_clear(&call->reply);

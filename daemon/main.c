@@ -110,6 +110,16 @@ static void process_prepare(void) {
     sigprocmask(SIG_BLOCK, &handled, NULL);
 }
 
+static uint64_t lockable_bytes(void) {
+    struct rlimit locked;
+
+    if (capability_held(CAP_IPC_LOCK) || getrlimit(RLIMIT_MEMLOCK, &locked) < 0)
+        return UINT64_MAX;
+    /* The kernel allows each user another 516 KiB a CPU, unless the administrator says otherwise.
+     */
+    return MAX(locked.rlim_cur, 516 * KIB * (uint64_t)sysconf(_SC_NPROCESSORS_ONLN));
+}
+
 /* Returns the fd that hangs up if the opener dies. */
 static int processes_separate(struct account account, const char *socket_to_remove,
                               struct error *error) {
@@ -168,6 +178,7 @@ int main(int argc, char **argv) {
         .registry = REGISTRY_NONE,
         .policy_path = options.policy_path ?: POLICY_DEFAULT_PATH,
         .policy_required = options.policy_path != NULL,
+        .lockable_bytes = lockable_bytes(),
         .warm_fd = -1,
     };
 

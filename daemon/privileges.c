@@ -23,6 +23,14 @@ static int capabilities_change(uint64_t keep, uint64_t use) {
     return syscall(SYS_capset, &header, words) < 0 ? negative_errno() : 0;
 }
 
+bool capability_held(int capability) {
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct words[2] = {0};
+
+    return syscall(SYS_capget, &header, words) == 0 &&
+           words[capability / 32].effective >> capability % 32 & 1;
+}
+
 int capabilities_limit(uint64_t keep) {
     return capabilities_change(keep, keep);
 }

@@ -29,5 +29,6 @@ MUST_CHECK int account_enter(struct account account, uint64_t keep);
 
 /* Gives up, for good, all of this thread's capabilities but `keep`, and puts those in effect. */
 MUST_CHECK int capabilities_limit(uint64_t keep);
+bool capability_held(int capability);
 /* Puts all the capabilities that this thread has in effect, or none. */
 MUST_CHECK int capabilities_use(bool use);

@@ -35,8 +35,9 @@ struct server {
     uint64_t
         fds_for_users; /* what the process's limit leaves, after a reserve for root and itself */
 
-    bool user_only;      /* the kernel lets the daemon observe user mode only */
-    _Atomic int warm_fd; /* see server_stay_warm */
+    uint64_t lockable_bytes; /* of rings, without CAP_IPC_LOCK; else UINT64_MAX */
+    bool user_only;          /* the kernel lets the daemon observe user mode only */
+    _Atomic int warm_fd;     /* see server_stay_warm */
     bool stopping;
 };
 

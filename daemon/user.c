@@ -87,6 +87,7 @@ unsigned user_apply_policy(struct user *user, const struct credentials *credenti
      */
     if (user->uid != 0)
         grant.limits[QUOTA_FDS] = MIN(grant.limits[QUOTA_FDS], server->fds_for_users / 4 * 3);
+    grant.limits[QUOTA_RING_BYTES] = MIN(grant.limits[QUOTA_RING_BYTES], server->lockable_bytes);
     for (enum quota quota = 0; quota < QUOTA_COUNT; quota++)
         atomic_store(&user->meters[quota].limit, grant.limits[quota]);
     return grant.rights;

@@ -70,13 +70,14 @@ static int choose_tasks(struct session *session, const struct open_request *requ
     int r = 0;
 
     scope->target.any_process = scope->access.held & system_right(session);
-    if (!scope->target.any_process)
-        r = access_require(&scope->access, RIGHT_OWN, "Observing your own processes", error);
+
     for (size_t i = 0; i < request->pids.count && r == 0; i++)
         r = target_add_task(&scope->target, request->pids.items[i], false, error);
     for (size_t i = 0; i < request->tids.count && r == 0; i++)
         r = target_add_task(&scope->target, request->tids.items[i], true, error);
-    return r;
+    if (r < 0 || scope->target.any_process)
+        return r;
+    return access_require(&scope->access, RIGHT_OWN, "Observing your own processes", error);
 }
 
 static int choose_wide(struct session *session, const struct open_request *request,

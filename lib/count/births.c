@@ -6,10 +6,10 @@
 
 #include <poll.h>
 #include <sys/eventfd.h>
-#include <sys/ioctl.h>
 
 #define REPORT_RINGS_BYTES (4 * MIB)
 #define REPORT_RING_MAX (256 * KIB)
+#define REPORT_RINGS_MAX 2048
 #define NAP_NS (100 * NS_PER_US)
 
 struct gathering {
@@ -26,6 +26,7 @@ static void gather(const struct perf_event_header *header, void *context) {
 
     switch (header->type) {
     case PERF_RECORD_FORK:
+    case PERF_RECORD_EXIT:
         cursor_copy(&in, ids, 4 * sizeof(*ids));
         cursor_copy(&in, &news.time, sizeof(news.time));
         news.tid = ids[2];
@@ -91,7 +92,7 @@ static void family_hear_birth(struct family *family, const struct news *news) {
     struct kin *kin = family_find(family, news->tid);
 
     /* The listing after the attach may have found it first. */
-    if (kin && kin->site < 0 && !kin->settled)
+    if (kin && kin->site < 0 && !kin->exited)
         return;
     kin = family_add_kin(family, news->pid, news->tid);
     if (!kin)
@@ -99,48 +100,55 @@ static void family_hear_birth(struct family *family, const struct news *news) {
     if (parent)
         memcpy(kin->comm, parent->comm, sizeof(kin->comm));
     kin->owed = family->running;
-    kin->blind = true;
 }
 
-static void kin_settle(struct family *family, struct kin *kin) {
-    const struct reading *reported = kin->sums + family->width;
+/* The kernel has stopped the thread's counters by the time that it reports the exit. */
+static void kin_retire(struct family *family, struct kin *kin) {
     CLEANUP(freep) struct reading *own = calloc(family->width, sizeof(*own));
 
     if (!own || kin_apply(family, kin, own, EDGE_END) < 0)
         return;
     for (size_t i = 0; i < family->width; i++) {
-        struct reading debt = {
-            reported[i].value - MIN(own[i].value, reported[i].value),
-            reported[i].enabled_ns - MIN(own[i].enabled_ns, reported[i].enabled_ns),
-            reported[i].running_ns - MIN(own[i].running_ns, reported[i].running_ns),
-        };
-
+        reading_apply(&kin->sums[family->width + i], &own[i], EDGE_BEGIN);
         if (family->running)
             reading_apply(&kin->sums[i], &own[i], EDGE_END);
-        if (kin->owed)
-            reading_apply(&kin->sums[i], &debt, EDGE_END);
     }
-    kin->blind &= !kin->owed && family->running;
-    kin->owed = false;
-    kin->settled = true;
+    kin->exited = true;
     kin_close(family, kin);
+}
+
+static uint64_t unless_negative(uint64_t difference) {
+    return (int64_t)difference < 0 ? 0 : difference;
+}
+
+static void kin_take_report(struct family *family, struct kin *kin, const struct news *news) {
+    struct reading *debts = kin->sums + family->width;
+
+    reading_apply(&debts[news->probe], &news->reading, EDGE_END);
+    if (++kin->reports < family->width || !kin->exited || !kin->owed)
+        return;
+    for (size_t i = 0; i < family->width; i++)
+        reading_apply(&kin->sums[i],
+                      &(struct reading){unless_negative(debts[i].value),
+                                        unless_negative(debts[i].enabled_ns),
+                                        unless_negative(debts[i].running_ns)},
+                      EDGE_END);
+    kin->owed = kin->blind = false;
 }
 
 static void family_hear(struct family *family, const struct news *news) {
     struct kin *kin = family_find(family, news->tid);
 
-    if (news->type == PERF_RECORD_FORK) {
+    if (news->type == PERF_RECORD_FORK)
         family_hear_birth(family, news);
-    } else if (news->type == PERF_RECORD_COMM) {
-        if (kin)
-            memcpy(kin->comm, news->comm, sizeof(kin->comm));
-    } else if (!kin || kin->site >= 0 || kin->settled) {
+    else if (!kin)
         family->doubtful = true;
-    } else {
-        kin->sums[family->width + news->probe] = news->reading;
-        if (++kin->reports == family->width)
-            kin_settle(family, kin);
-    }
+    else if (news->type == PERF_RECORD_COMM)
+        memcpy(kin->comm, news->comm, sizeof(kin->comm));
+    else if (kin->site < 0 && news->type == PERF_RECORD_READ)
+        kin_take_report(family, kin, news);
+    else if (kin->site < 0 && !kin->exited)
+        kin_retire(family, kin);
 }
 
 static int compare_news(const void *a, const void *b) {
@@ -155,8 +163,10 @@ static void family_equip(struct family *family, size_t first) {
     for (size_t i = first; i < family->kin.count; i++) {
         struct kin *kin = family->kin.items[i];
 
-        if (!kin->reports)
-            kin->blind = kin_open(family, kin) < 0;
+        int r = kin->exited ? -ESRCH : kin_open(family, kin);
+
+        /* One that came and went while the family was stopped has missed nothing. */
+        kin->blind = r < 0 && (r != -ESRCH || kin->owed);
     }
 }
 
@@ -202,27 +212,23 @@ static void *births_follow(void *context) {
 }
 
 /*
- * An inherited event that follows its task everywhere cannot be mapped, but its twin on the same
- * thread can, and can take its records. The kernel writes exit reports one at a time for each
- * event, so a ring each keeps writers on different CPUs apart.
+ * An exiting thread writes its reports from whichever CPU it is on, and a ring is safe for only one
+ * writer at a time. The kernel does serialize those of one event, so each event gets its own ring.
+ * Where there is no room for them, the site's heirs are never paid what they are owed.
  */
-static int births_join_site(struct family *family, size_t index, uint64_t ring_size,
-                            struct error *error) {
-    const int *fds = family->attachment.sites.items[index].fds;
-    int r = 0;
+static void births_map_reports(struct family *family, size_t site, uint64_t ring_size) {
+    const int *fds = family->attachment.sites.items[site].fds;
 
-    for (size_t i = 0; i < family->width && r == 0; i++) {
-        if (fds[i] < 0)
-            continue;
-        r = ring_init(&family->reports[index * family->width + i], fds[family->width + i],
-                      ring_size, family->request->meters->ring_bytes, error);
-        if (r == 0 && ioctl(fds[i], PERF_EVENT_IOC_SET_OUTPUT, fds[family->width + i]) < 0)
-            r = negative_errno();
-    }
-    for (size_t i = 2 * family->width; i < family->attachment.probes.count && r == 0; i++)
-        family->doubtful |=
-            sideband_join(&family->sideband, fds[i], family->attachment.probes.items[i].cpu) < 0;
-    return r;
+    for (size_t i = 0; i < family->width; i++)
+        if (fds[i] < 0 || ring_init(&family->reports[site * family->width + i], fds[i], ring_size,
+                                    family->request->meters->ring_bytes, NULL) < 0)
+            return;
+}
+
+static void births_join_news(struct family *family, const struct site *site) {
+    for (size_t i = 2 * family->width; i < family->attachment.probes.count; i++)
+        family->doubtful |= sideband_join(&family->sideband, site->fds[i],
+                                          family->attachment.probes.items[i].cpu) < 0;
 }
 
 /* Finds the heirs that were born before there was anywhere to report it. */
@@ -240,7 +246,7 @@ static int births_look_back(struct family *family) {
     return r;
 }
 
-int births_begin(struct family *family, struct error *error) {
+int births_begin(struct family *family) {
     size_t count = family->site_count * family->width;
     uint64_t ring_size = ring_size_for(MIN(REPORT_RINGS_BYTES / count / 2, REPORT_RING_MAX));
     int r = 0;
@@ -248,10 +254,12 @@ int births_begin(struct family *family, struct error *error) {
     family->reports = calloc(count, sizeof(*family->reports));
     if (!family->reports)
         return -ENOMEM;
-    for (size_t i = 0; i < family->site_count && r == 0; i++)
-        r = births_join_site(family, i, ring_size, error);
+    for (size_t i = 0; i < family->site_count && (i + 1) * family->width <= REPORT_RINGS_MAX; i++)
+        births_map_reports(family, i, ring_size);
+    ARRAY_FOREACH (site, &family->attachment.sites)
+        births_join_news(family, site);
     /* Without assurance, a thread in the listing may have inherited nothing. */
-    if (r == 0 && !family->unsure && !family->running)
+    if (!family->unsure && !family->running)
         r = births_look_back(family);
     if (r < 0)
         return r;

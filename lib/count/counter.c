@@ -253,7 +253,8 @@ bool counter_can_split(const struct counter *counter, enum split split) {
     case SPLIT_CGROUP:
         return target->kind == TARGET_CGROUPS;
     default:
-        return target->kind != TARGET_TASKS || target->cpus_given || counter->request.per_cpu;
+        return target->kind != TARGET_TASKS || target->cpus_given || counter->request.per_cpu ||
+               counter->request.per_thread;
     }
 }
 

@@ -127,7 +127,7 @@ int family_new(const struct count_request *request, struct layout *layout, struc
         kin->site = (int32_t)i;
         memcpy(kin->comm, site->comm, sizeof(kin->comm));
     }
-    r = r ?: births_begin(made, error);
+    r = r ?: births_begin(made);
     if (r == 0)
         *family = TAKE_PTR(made);
     return r;
@@ -230,7 +230,7 @@ int family_reset(struct family *family) {
 
         memset(kin->sums, 0, sheet_bytes(family));
         kin->owed = false;
-        if (!kin->settled)
+        if (!kin->exited)
             continue;
         table_remove(&family->by_tid, (uint32_t)kin->tid, (uintptr_t)kin);
         array_swap_remove(&family->kin, i);
@@ -279,9 +279,10 @@ static int family_place_rest(const struct family *family, const struct feed *fee
     if (!scattered || (rows->split != SPLIT_THREAD && rows->split != SPLIT_PROCESS))
         return 0;
     notes_add(family->request->notes, "unattributed",
-              "The row with pid 0 holds what threads born during the session counted before "
-              "they had counters of their own. Each gets its share when it exits; until then its "
-              "row is a lower bound.");
+              "The row with pid 0 holds what threads born during the session counted before they "
+              "had counters of their own, so "
+              "their rows are lower bounds. Each gets its share when it exits, if the kernel "
+              "reports that.");
     ARRAY_FOREACH (kin, &family->kin) {
         struct origin origin = kin_origin(*kin, feed->cpu);
         struct tally *tallies;
@@ -361,7 +362,7 @@ void family_save(struct family *family, struct snapshot *out) {
         buffer_varint(bytes, zigzag(kin->site));
         buffer_varint(bytes, kin->owed);
         buffer_varint(bytes, kin->blind);
-        buffer_varint(bytes, kin->settled);
+        buffer_varint(bytes, kin->exited);
         buffer_append(bytes, kin->sums, sheet_bytes(family));
         buffer_varint(bytes, kin->fds != NULL);
         for (size_t i = 0; kin->fds && i < family->width; i++)
@@ -382,7 +383,7 @@ static int kin_restore(struct family *family, struct snapshot_reader *in) {
     kin->site = (int32_t)unzigzag(cursor_varint(bytes));
     kin->owed = cursor_varint(bytes);
     kin->blind = cursor_varint(bytes);
-    kin->settled = cursor_varint(bytes);
+    kin->exited = cursor_varint(bytes);
     cursor_copy(bytes, kin->sums, sheet_bytes(family));
     if (cursor_varint(bytes)) {
         kin->fds = calloc(family->width, sizeof(*kin->fds));
@@ -424,7 +425,7 @@ int family_restore(const struct count_request *request, struct snapshot_reader *
         made->doubtful = true;
         r = tap_find_leaders(&made->tap, &made->attachment)
                 ?: sideband_init(&made->sideband, NEWS_RINGS_BYTES, request->meters, NULL);
-        r = r ?: births_begin(made, NULL);
+        r = r ?: births_begin(made);
     }
     if (r == 0)
         *family = TAKE_PTR(made);

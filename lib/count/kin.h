@@ -12,13 +12,13 @@ struct kin {
     int32_t site; /* if it was there at the attach, and so has the site's twin probes; else -1 */
     int *fds;     /* a late thread's own probes; NULL if it has none, or has exited */
     bool owed;
-    bool blind;            /* it has no probes of its own, so its row is short */
-    bool settled;          /* it has exited, and its sums are final */
+    bool blind; /* it has no probes of its own, so its row is short */
+    bool exited;
     size_t reports;        /* of its exit, one for each probe */
-    struct reading sums[]; /* a sheet; then another, for what the reports said */
+    struct reading sums[]; /* a sheet; then another, for the reports less its own counts */
 };
 
-/* A birth, a change of name, or an exiting thread's report on one probe. */
+/* A birth, an exit, a change of name, or an exiting thread's report on one probe. */
 struct news {
     uint32_t type; /* PERF_RECORD_* */
     uint64_t time;
@@ -59,7 +59,7 @@ MUST_CHECK int kin_apply(const struct family *family, const struct kin *kin, str
                          enum edge edge);
 
 /* Maps the rings and starts the thread. The sideband's rings must exist. */
-MUST_CHECK int births_begin(struct family *family, struct error *error);
+MUST_CHECK int births_begin(struct family *family);
 void births_end(struct family *family);
 /* Takes in what has happened. The caller holds the lock. */
 void births_catch_up(struct family *family);

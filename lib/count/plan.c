@@ -81,7 +81,8 @@ static int planner_survey(struct planner *planner, struct error *error) {
     bool tasks = request->target->kind == TARGET_TASKS;
     bool hardware = false;
 
-    planner->by_cpu = !tasks || request->per_cpu || request->target->cpus_given;
+    planner->by_cpu =
+        !tasks || request->per_cpu || request->per_thread || request->target->cpus_given;
     for (size_t i = 0; i < planner->bundle->event_count; i++) {
         const struct event *event = &request->events->events.items[planner->first + i];
         int usable = event_is_usable(request, event, error);
@@ -104,7 +105,7 @@ static struct probe probe_for(const struct count_request *request, struct perf_e
     probe.attr.size = sizeof(probe.attr);
     probe.attr.sample_period = 0;
     probe.attr.freq = 0;
-    /* An exiting thread's counts are reported one event at a time. */
+    /* An exiting thread's counts are reported one event at a time, and only if bound to a CPU. */
     probe.attr.read_format = READ_TIMES | (request->per_thread ? 0 : PERF_FORMAT_GROUP);
     probe.attr.inherit_stat = request->per_thread;
     probe.attr.disabled = 0;

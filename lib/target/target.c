@@ -171,7 +171,7 @@ int open_errno_explain(int r, const char *name, struct error *error) {
     case -EPERM:
         return error_set(
             error, ERROR_PERMISSION_DENIED,
-            "Have the daemon run as the system service; 'kperfctl doctor' says what it can do now.",
+            "The daemon may lack privileges, or the kernel be locked down: see 'kperfctl doctor'.",
             "The kernel does not let the daemon open the event '%s'.", name);
     case -ENOSPC:
         return error_set(error, ERROR_BUSY, "Use fewer breakpoints at once: most CPUs have four.",

@@ -71,7 +71,8 @@ def test_every_right_against_every_target_and_kind_of_data(start_daemon, alice, 
                 assert not missing, (held, target, data)
             except VarlinkError as error:
                 if data == "kernel breakpoint" and not missing:
-                    assert error.name != "PermissionDenied", (held, target, error)
+                    # Past our own checks, a kernel may still decline such a breakpoint.
+                    assert error.parameters["cause"].startswith("The kernel does not"), (held, target, error)
                     continue
                 assert error.name == "PermissionDenied" and missing, (held, target, data, error)
                 assert any(f"'{right}'" in str(error) for right in missing), (held, target, data, error)
