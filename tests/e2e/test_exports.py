@@ -29,7 +29,7 @@ def output(*command, **options):
 
 
 def perf(home, verb, *flags):
-    return output("perf", "--buildid-dir", home / "ids", verb, "-f", "-i", home / "perf.data", *flags)
+    return output("perf", "--buildid-dir", home / "ids", verb, "-fi", home / "perf.data", *flags)
 
 
 def perf_top(home):

@@ -192,6 +192,31 @@ def test_a_follower_streams_and_consumes_each_sample_once(daemon, alice):
     assert held(alice, session) == 0
 
 
+def test_record_keeps_what_had_arrived_if_the_daemon_goes_away(daemon, alice, home):
+    target = alice.known("pages", 500)
+    process = alice.spawn(program("kperfctl"), "record", *FAULTS, "-p", target.pid, "-o", "x.json")
+    wait_until(lambda: sessions(alice))
+    target.work()
+
+    def consumed():
+        (session,) = sessions(alice)
+        return session["summary"]["samples"] >= 500 and not held(alice, session["id"])
+
+    wait_until(consumed)
+    daemon.kill()
+    result = process.finish(check=False)
+    assert result.returncode == 1 and "kperfd" in result.stderr
+    report = json.loads((home / "x.json").read_text())
+    assert "cutShort" in [warning["code"] for warning in report["warnings"]]
+    assert sum(row["samples"] for row in report["top"]) >= 500
+
+
+def test_a_sort_key_that_the_session_lacks_is_explained(daemon, alice):
+    session = faulted_session(alice, 10, "--aggregate")
+    assert "--lines" in alice.kperfctl("read", session, "--sort", "line").stdout
+    assert "Leave out --aggregate" in alice.kperfctl("read", session, "--sort", "thread").stdout
+
+
 def test_per_given_to_start_is_the_default_of_read(daemon, alice):
     session = faulted_session(alice, 200, "--per", "thread")
     report = json.loads(alice.kperfctl("read", session, "--format", "json").stdout)

@@ -46,7 +46,8 @@ static int for_each_item(struct options *options, const struct flag *flag, const
     return r;
 }
 
-static int apply_strings(struct options *options, const struct flag *flag, const char *value) {
+static int apply_cgroups(struct options *options, const struct flag *flag, const char *value) {
+    options->has_cgroups = true;
     return for_each_item(options, flag, value, apply_string);
 }
 
@@ -266,9 +267,9 @@ const struct flag flags[] = {
      NULL},
     {"cpu", 'C', "CPUS", GROUP_TARGET, apply_string, KPERF_OPT_CPUS,
      "These CPUs, alone or with another target", "a list of CPUs, as 0-3,8"},
-    {"cgroup", 'G', "CGROUP,...", GROUP_TARGET, apply_strings, KPERF_OPT_CGROUP,
+    {"cgroup", 'G', "CGROUP,...", GROUP_TARGET, apply_cgroups, KPERF_OPT_CGROUP,
      "Cgroups, from the hierarchy's root; globs work", "cgroup paths, as system.slice"},
-    {"unit", 0, "UNIT,...", GROUP_TARGET, apply_strings, KPERF_OPT_UNIT, "systemd units",
+    {"unit", 0, "UNIT,...", GROUP_TARGET, apply_cgroups, KPERF_OPT_UNIT, "systemd units",
      "unit names, as nginx.service"},
 
     {"name", 0, "NAME", GROUP_NAME, apply_string, KPERF_OPT_NAME,

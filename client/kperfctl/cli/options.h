@@ -28,6 +28,7 @@ struct options {
     bool sampling; /* a flag asked for samples */
     bool spe;
     bool has_target;
+    bool has_cgroups; /* -G or --unit */
     bool has_rate;
     bool has_call_graph;
     bool keeps; /* --keep or --aggregate: the daemon bounds the store */

@@ -5,6 +5,8 @@
 #include "kperfctl/formats/warnings.h"
 #include "kperfctl/output/text.h"
 
+#include <signal.h>
+
 #define COMMAND_COLUMNS_MAX 120
 
 void run_init(struct run *run) {
@@ -59,26 +61,37 @@ int run_need_target(struct run *run) {
     return -EINVAL;
 }
 
-int run_open_session(struct run *run, enum kperf_kind kind) {
+static int run_complete_config(struct run *run, enum kperf_kind kind) {
     struct kperf_config *config = run->options.config;
     bool on_exec = run->child.pid && !run->options.has_target;
-    int r = kperf_config_number(config, KPERF_OPT_KIND, kind)
-                ?: kperf_config_number(config, on_exec ? KPERF_OPT_ON_EXEC : KPERF_OPT_START, 1);
+    int r = kperf_config_number(config, KPERF_OPT_KIND, kind);
 
+    if (r == 0)
+        r = kperf_config_number(config, on_exec ? KPERF_OPT_ON_EXEC : KPERF_OPT_START, 1);
     if (r == 0 && on_exec)
         r = kperf_config_number(config, KPERF_OPT_PID, run->child.pid);
     if (r == 0 && (run->options.sort.keys & (KEY_FILE | KEY_LINE)))
         r = kperf_config_number(config, KPERF_OPT_LINES, 1);
-    if (r == 0)
-        r = run_connect(run);
-    return r < 0 ? r : run_check(run, kperf_session_open(run->client, config, &run->session));
+    return r;
+}
+
+int run_open_session(struct run *run, enum kperf_kind kind) {
+    int r = run_complete_config(run, kind) ?: run_connect(run);
+
+    return r ?: run_check(run, kperf_session_open(run->client, run->options.config, &run->session));
+}
+
+/* NULL if --format names none. */
+static const struct format *options_format(const struct options *options) {
+    if (options->format)
+        return format_named(options->format);
+    return format_of_path(options->output ?: "") ?: &format_text;
 }
 
 static int run_pick_format(struct run *run, enum kperf_kind kind) {
     CLEANUP(buffer_deinit) struct buffer names = {0};
     const struct options *options = &run->options;
-    const struct format *format = options->format ? format_named(options->format)
-                                                  : format_of_path(options->output ?: "") ?: &format_text;
+    const struct format *format = options_format(options);
     const char *subject = kind == KPERF_KIND_COUNTING ? "counts" : "samples";
 
     if (format && format_shows(format, kind)) {
@@ -118,6 +131,9 @@ int run_open_report(struct run *run, enum kperf_kind kind) {
     if (r < 0)
         return r;
 
+    /* A limit on file size is then an error, like a full disk. */
+    signal(SIGXFSZ, SIG_IGN);
+
     bool live =
         options->interval_ns || (options->follow && (report->format->flags & FORMAT_STREAMS));
 
@@ -141,8 +157,7 @@ int run_open_report(struct run *run, enum kperf_kind kind) {
 
 int run_open_listing(struct run *run) {
     const struct options *options = &run->options;
-    const struct format *format = options->format ? format_named(options->format)
-                                                  : format_of_path(options->output ?: "") ?: &format_text;
+    const struct format *format = options_format(options);
 
     if (format != &format_text && format != &format_json)
         return error_set(&run->error, ERROR_INVALID_ARGUMENT, "Use --format text or --format json.",

@@ -44,8 +44,7 @@ int signals_catch(void) {
         sigaddset(&set, caught[i]);
     }
     sigprocmask(SIG_UNBLOCK, &set, NULL);
-    /* A file size limit is then an error like a full disk. */
-    signal(SIGXFSZ, SIG_IGN);
+
     return 0;
 }
 

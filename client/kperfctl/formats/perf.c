@@ -21,7 +21,7 @@ struct spot {
     bool known;
 };
 
-struct exporter {
+struct writer {
     struct perf_file file;
     struct layout layout;
     ARRAY(struct spot) spots;    /* by place */
@@ -32,17 +32,17 @@ struct exporter {
     ARRAY(uint64_t) chain, branches;
 };
 
-static void exporter_deinit(void *state) {
-    struct exporter *exporter = state;
+static void writer_deinit(void *state) {
+    struct writer *writer = state;
 
-    layout_deinit(&exporter->layout);
-    array_deinit(&exporter->spots);
-    array_deinit(&exporter->announced);
-    table_deinit(&exporter->mapped);
-    table_deinit(&exporter->jit_mapped);
-    table_deinit(&exporter->comm_of_thread);
-    array_deinit(&exporter->chain);
-    array_deinit(&exporter->branches);
+    layout_deinit(&writer->layout);
+    array_deinit(&writer->spots);
+    array_deinit(&writer->announced);
+    table_deinit(&writer->mapped);
+    table_deinit(&writer->jit_mapped);
+    table_deinit(&writer->comm_of_thread);
+    array_deinit(&writer->chain);
+    array_deinit(&writer->branches);
 }
 
 static void put_mapping(struct buffer *out, int32_t pid, uint64_t start, uint64_t length,
@@ -67,13 +67,13 @@ static void put_mapping(struct buffer *out, int32_t pid, uint64_t start, uint64_
 }
 
 static int announce_thread(struct report *report, const struct kperf_sample *sample) {
-    struct exporter *exporter = report->state;
+    struct writer *writer = report->state;
     struct buffer *out = &report->out->buffer;
     const char *comm = sample->comm ?: "";
     uint64_t thread = id_pair((uint32_t)sample->pid, (uint32_t)sample->tid);
     uint64_t hash = hash_bytes(0, comm, strlen(comm)) | 1;
 
-    if (table_get(&exporter->comm_of_thread, thread) == hash)
+    if (table_get(&writer->comm_of_thread, thread) == hash)
         return 0;
 
     size_t record = perf_record_begin(out, PERF_RECORD_COMM, 0);
@@ -81,20 +81,20 @@ static int announce_thread(struct report *report, const struct kperf_sample *sam
     perf_u32(out, (uint32_t)sample->pid);
     perf_u32(out, (uint32_t)sample->tid);
     perf_record_end(out, record, comm);
-    return table_put(&exporter->comm_of_thread, thread, hash);
+    return table_put(&writer->comm_of_thread, thread, hash);
 }
 
 static int announce_kernel_function(struct report *report, uint32_t function, uint64_t *address) {
-    struct exporter *exporter = report->state;
+    struct writer *writer = report->state;
     struct buffer *out = &report->out->buffer;
     uint16_t type_and_flags[] = {PERF_RECORD_KSYMBOL_TYPE_UNKNOWN, 0};
 
     *address = KERNEL_BASE + (uint64_t)function * KERNEL_FUNCTION_SPAN;
-    if (array_reach(&exporter->announced, function) < 0)
+    if (array_reach(&writer->announced, function) < 0)
         return -ENOMEM;
-    if (exporter->announced.items[function])
+    if (writer->announced.items[function])
         return 0;
-    exporter->announced.items[function] = true;
+    writer->announced.items[function] = true;
 
     size_t record = perf_record_begin(out, PERF_RECORD_KSYMBOL, 0);
 
@@ -106,40 +106,40 @@ static int announce_kernel_function(struct report *report, uint32_t function, ui
 }
 
 static const struct spot *find_spot(struct report *report, const struct kperf_frame *frame) {
-    struct exporter *exporter = report->state;
+    struct writer *writer = report->state;
     uint32_t id = profile_frame(&report->profile, frame);
 
-    if (!id || array_reach(&exporter->spots, id) < 0)
+    if (!id || array_reach(&writer->spots, id) < 0)
         return NULL;
 
     const struct place *place = profile_place(&report->profile, id);
-    struct spot *spot = &exporter->spots.items[id];
+    struct spot *spot = &writer->spots.items[id];
 
     if (spot->known)
         return spot;
     spot->known = true;
     if (frame->kind == KPERF_FRAME_KERNEL)
         return announce_kernel_function(report, place->function, &spot->address) < 0 ? NULL : spot;
-    spot->module = layout_add(&exporter->layout, &report->profile, place);
+    spot->module = layout_add(&writer->layout, &report->profile, place);
     spot->address = module_address(spot->module, place->offset);
     return spot->module ? spot : NULL;
 }
 
 /* JIT code keeps its real address, which perf looks up in /tmp/perf-PID.map. */
 static int announce_jit(struct report *report, int32_t pid, uint64_t address) {
-    struct exporter *exporter = report->state;
+    struct writer *writer = report->state;
     uint64_t key = id_pair((uint32_t)pid, (uint32_t)(address / JIT_SPAN));
 
-    if (table_get(&exporter->jit_mapped, key))
+    if (table_get(&writer->jit_mapped, key))
         return 0;
     put_mapping(&report->out->buffer, pid, address / JIT_SPAN * JIT_SPAN, JIT_SPAN, "//anon", NULL);
-    return table_add(&exporter->jit_mapped, key, 1);
+    return table_add(&writer->jit_mapped, key, 1);
 }
 
 /* Gives the address by which perf will know a frame of this process. */
 static int announce_frame(struct report *report, int32_t pid, const struct kperf_frame *frame,
                           uint64_t *address) {
-    struct exporter *exporter = report->state;
+    struct writer *writer = report->state;
 
     *address = frame ? frame->address : 0;
     if (!frame || frame->kind == KPERF_FRAME_UNKNOWN)
@@ -152,36 +152,36 @@ static int announce_frame(struct report *report, int32_t pid, const struct kperf
     if (!spot)
         return -ENOMEM;
     *address = spot->address;
-    if (!spot->module || table_get(&exporter->mapped, id_pair((uint32_t)pid, spot->module)))
+    if (!spot->module || table_get(&writer->mapped, id_pair((uint32_t)pid, spot->module)))
         return 0;
     put_mapping(&report->out->buffer, pid, module_address(spot->module, 0), MODULE_SPAN,
                 frame->module ?: "", frame->build_id);
-    return table_add(&exporter->mapped, id_pair((uint32_t)pid, spot->module), 1);
+    return table_add(&writer->mapped, id_pair((uint32_t)pid, spot->module), 1);
 }
 
 static int gather_chain(struct report *report, const struct kperf_sample *sample) {
-    struct exporter *exporter = report->state;
+    struct writer *writer = report->state;
     uint64_t mode = 0, address;
 
-    exporter->chain.count = 0;
-    for (const struct kperf_stack *at = sample->stack; at && exporter->chain.count < CALLCHAIN_MAX;
+    writer->chain.count = 0;
+    for (const struct kperf_stack *at = sample->stack; at && writer->chain.count < CALLCHAIN_MAX;
          at = at->caller) {
         uint64_t wanted = (uint64_t)(at->frame->kind == KPERF_FRAME_KERNEL ? PERF_CONTEXT_KERNEL
                                                                            : PERF_CONTEXT_USER);
 
-        if ((wanted != mode && array_push(&exporter->chain, mode = wanted) < 0) ||
+        if ((wanted != mode && array_push(&writer->chain, mode = wanted) < 0) ||
             announce_frame(report, sample->pid, at->frame, &address) < 0 ||
-            array_push(&exporter->chain, address) < 0)
+            array_push(&writer->chain, address) < 0)
             return -ENOMEM;
     }
     return 0;
 }
 
 static int gather_branches(struct report *report, const struct kperf_sample *sample) {
-    struct exporter *exporter = report->state;
+    struct writer *writer = report->state;
 
-    exporter->branches.count = 0;
-    exporter->file.has_branches |= sample->branch_count > 0;
+    writer->branches.count = 0;
+    writer->file.has_branches |= sample->branch_count > 0;
     for (size_t i = 0; i < MIN(sample->branch_count, BRANCHES_MAX); i++) {
         const struct kperf_branch *branch = sample->branches[i];
         uint64_t from, to;
@@ -190,22 +190,22 @@ static int gather_branches(struct report *report, const struct kperf_sample *sam
 
         if (announce_frame(report, sample->pid, branch->from, &from) < 0 ||
             announce_frame(report, sample->pid, branch->to, &to) < 0 ||
-            array_push(&exporter->branches, from) < 0 || array_push(&exporter->branches, to) < 0 ||
-            array_push(&exporter->branches, flags) < 0)
+            array_push(&writer->branches, from) < 0 || array_push(&writer->branches, to) < 0 ||
+            array_push(&writer->branches, flags) < 0)
             return -ENOMEM;
     }
     return 0;
 }
 
 static void put_sample(struct report *report, const struct kperf_sample *sample, uint64_t period) {
-    const struct exporter *exporter = report->state;
+    const struct writer *writer = report->state;
     struct buffer *out = &report->out->buffer;
     bool in_kernel = sample->stack && sample->stack->frame->kind == KPERF_FRAME_KERNEL;
     size_t record = perf_record_begin(out, PERF_RECORD_SAMPLE,
                                       in_kernel ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER);
 
     perf_u64(out, sample->event_index + 1);
-    perf_u64(out, exporter->chain.count ? exporter->chain.items[1] : 0);
+    perf_u64(out, writer->chain.count ? writer->chain.items[1] : 0);
     perf_u32(out, (uint32_t)sample->pid);
     perf_u32(out, (uint32_t)sample->tid);
     perf_u64(out, sample->time);
@@ -213,11 +213,11 @@ static void put_sample(struct report *report, const struct kperf_sample *sample,
     perf_u32(out, 0);
     perf_u64(out, period);
     if (report->info->call_graph) {
-        perf_u64(out, exporter->chain.count);
-        buffer_append(out, exporter->chain.items, exporter->chain.count * sizeof(uint64_t));
+        perf_u64(out, writer->chain.count);
+        buffer_append(out, writer->chain.items, writer->chain.count * sizeof(uint64_t));
     }
-    perf_u64(out, exporter->branches.count / 3);
-    buffer_append(out, exporter->branches.items, exporter->branches.count * sizeof(uint64_t));
+    perf_u64(out, writer->branches.count / 3);
+    buffer_append(out, writer->branches.items, writer->branches.count * sizeof(uint64_t));
     perf_record_end(out, record, NULL);
 }
 
@@ -235,12 +235,28 @@ static int perf_sample(struct report *report, const struct kperf_sample *sample)
 }
 
 static int perf_begin(struct report *report) {
-    return perf_file_begin(&((struct exporter *)report->state)->file, report);
+    struct writer *writer = report->state;
+    struct buffer *out = &report->out->buffer;
+    int r = perf_file_begin(&writer->file, report);
+
+    if (r < 0)
+        return r;
+
+    /* No sample falls in it, but without one perf says that kernel frames cannot be named. */
+    size_t record = perf_record_begin(out, PERF_RECORD_MMAP, PERF_RECORD_MISC_KERNEL);
+
+    perf_u32(out, UINT32_MAX);
+    perf_u32(out, 0);
+    perf_u64(out, KERNEL_BASE);
+    perf_u64(out, KERNEL_FUNCTION_SPAN);
+    perf_u64(out, 0);
+    perf_record_end(out, record, "[kernel.kallsyms]_text");
+    return 0;
 }
 
 static int perf_end(struct report *report) {
     const struct kperf_summary *summary = report->info->summary;
-    struct exporter *exporter = report->state;
+    struct writer *writer = report->state;
     struct buffer *out = &report->out->buffer;
     uint64_t missing = summary->lost + summary->dropped - summary->overwritten;
 
@@ -250,16 +266,16 @@ static int perf_end(struct report *report) {
         perf_u64(out, missing);
         perf_record_end(out, record, NULL);
     }
-    return perf_file_end(&exporter->file, report, &exporter->layout);
+    return perf_file_end(&writer->file, report, &writer->layout);
 }
 
 const struct format format_perf = {
     .name = "perf",
     .extensions = ".data .perf ",
     .flags = FORMAT_BINARY | FORMAT_PROFILE,
-    .state_size = sizeof(struct exporter),
+    .state_size = sizeof(struct writer),
     .begin = perf_begin,
     .sample = perf_sample,
     .end = perf_end,
-    .deinit = exporter_deinit,
+    .deinit = writer_deinit,
 };

@@ -178,15 +178,6 @@ static uint64_t put_features(struct perf_file *file, struct report *report,
 
 int perf_file_end(struct perf_file *file, struct report *report, const struct layout *layout) {
     struct output *out = report->out;
-
-    /* perf takes a file with no records for one that was cut short. */
-    if (output_position(out) == file->records_at) {
-        size_t start = perf_record_begin(&out->buffer, PERF_RECORD_COMM, 0);
-
-        perf_u64(&out->buffer, 0);
-        perf_record_end(&out->buffer, start, "swapper");
-    }
-
     struct header header = {
         .magic = MAGIC,
         .size = sizeof(header),

@@ -18,7 +18,7 @@ struct perf_file {
     bool has_branches;
 };
 
-/* Event `i` of the session has the id `i + 1`. Records follow in the report's output. */
+/* Event `i` of the session has the id `i + 1`. At least one record must follow in the output. */
 MUST_CHECK int perf_file_begin(struct perf_file *file, struct report *report);
 MUST_CHECK int perf_file_end(struct perf_file *file, struct report *report,
                              const struct layout *layout);

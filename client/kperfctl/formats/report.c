@@ -93,17 +93,20 @@ static int report_finish(struct report *report) {
     return r < 0 ? r : output_flush(&aside, report->error);
 }
 
+int report_tallies(struct report *report, const struct tallies *tallies) {
+    warnings_gather(&report->warnings, report->info, tallies);
+
+    int r = report->format->counts(report, tallies);
+
+    report->readings++;
+    return r ?: report_finish(report);
+}
+
 int report_counts(struct report *report, const struct kperf_counts *counts,
                   const struct kperf_counts *earlier) {
     CLEANUP(tallies_deinit) struct tallies tallies = {0};
-    int r = tallies_build(&tallies, counts, earlier);
 
-    if (r < 0)
-        return r;
-    warnings_gather(&report->warnings, report->info, &tallies);
-    r = report->format->counts(report, &tallies);
-    report->readings++;
-    return r < 0 ? r : report_finish(report);
+    return tallies_build(&tallies, counts, earlier) ?: report_tallies(report, &tallies);
 }
 
 int report_begin(struct report *report) {
@@ -131,14 +134,43 @@ int report_sample(struct report *report, const struct kperf_sample *sample) {
     return r;
 }
 
-int report_end(struct report *report) {
-    warnings_gather(&report->warnings, report->info, report->rows);
+static bool profile_has_lines(const struct profile *profile) {
+    for (uint32_t id = 1; id <= profile->places.entries.count; id++)
+        if (profile_place(profile, id)->file)
+            return true;
+    return false;
+}
+
+static void report_add_own_warnings(struct report *report) {
+    unsigned keys = report->sort.keys;
+
+    if (report->cut_short)
+        notes_add(
+            &report->warnings, "cutShort",
+            "kperfd went away during the run. These are the samples that had arrived by then; "
+            "the summary, the time and the losses are unknown, and show as 0.");
+    if ((keys & (KEY_FILE | KEY_LINE)) && report->profile.samples &&
+        !profile_has_lines(&report->profile))
+        notes_add(
+            &report->warnings, "noLines",
+            "No frame has a source line. Start the session with --lines, and build the program "
+            "with -g or install its debug symbols.");
+    if ((keys & (KEY_PROCESS | KEY_THREAD | KEY_CPU)) && report->info->aggregate)
+        notes_add(
+            &report->warnings, "aggregated",
+            "An aggregating session does not keep a sample's process, thread or CPU. Leave out "
+            "--aggregate to sort by them.");
     if (report->hardware.beyond_lines)
         notes_add(&report->warnings, "cacheLines",
                   "%s records are left out of the cache lines, of which only the first %s are "
                   "kept. Narrow the session with --spe=min-latency=CYCLES.",
                   figure_count(report->hardware.beyond_lines).text,
                   figure_count(CACHE_LINES_MAX).text);
+}
+
+int report_end(struct report *report) {
+    warnings_gather(&report->warnings, report->info, report->rows);
+    report_add_own_warnings(report);
 
     int r = report->format->end ? report->format->end(report) : 0;
 

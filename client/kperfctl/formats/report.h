@@ -54,6 +54,7 @@ struct report {
     struct sort sort;
     size_t limit; /* of rows in a ranking; 0 for the format's own default */
     bool intervals;
+    bool cut_short;             /* the daemon went away, so `info` is out of date */
     const struct tallies *rows; /* of a sampling session under --per; or NULL */
     struct error *error;
 
@@ -71,6 +72,7 @@ void report_deinit(struct report *report);
 /* `earlier` is the reading before, if `intervals` is set and there was one. */
 MUST_CHECK int report_counts(struct report *report, const struct kperf_counts *counts,
                              const struct kperf_counts *earlier);
+MUST_CHECK int report_tallies(struct report *report, const struct tallies *tallies);
 MUST_CHECK int report_begin(struct report *report);
 MUST_CHECK int report_sample(struct report *report, const struct kperf_sample *sample);
 MUST_CHECK int report_end(struct report *report);

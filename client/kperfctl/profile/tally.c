@@ -99,6 +99,39 @@ int tallies_build(struct tallies *tallies, const struct kperf_counts *counts,
     return 0;
 }
 
+static bool tally_matches(uint64_t value, const void *row) {
+    const struct tally *tally = table_pointer(value);
+
+    return row_matches((uintptr_t)tally->row, row);
+}
+
+static void tally_add(struct tally *tally, const struct tally *more) {
+    bool one_missed = tally_has_value(tally) != tally_has_value(more);
+
+    tally->value += more->value;
+    tally->raw += more->raw;
+    tally->enabled_ns += more->enabled_ns;
+    tally->running_ns += more->running_ns;
+    tally->partial |= more->partial || one_missed;
+    if (one_missed || more->status == KPERF_STATUS_SCALED)
+        tally->status = KPERF_STATUS_SCALED;
+}
+
+int tallies_carry(struct tallies *tallies, const struct tallies *earlier) {
+    CLEANUP(table_deinit) struct table index = {0};
+
+    ARRAY_FOREACH (tally, &earlier->rows)
+        if (table_add(&index, row_hash(tally->row), (uintptr_t)tally) < 0)
+            return -ENOMEM;
+    ARRAY_FOREACH (tally, &tallies->rows) {
+        uint64_t before = table_find(&index, row_hash(tally->row), tally_matches, tally->row);
+
+        if (before)
+            tally_add(tally, table_pointer(before));
+    }
+    return 0;
+}
+
 void tallies_deinit(struct tallies *tallies) {
     array_deinit(&tallies->rows);
 }

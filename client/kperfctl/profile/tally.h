@@ -24,6 +24,8 @@ struct tallies {
 /* `tallies` is all zeros. `earlier` is NULL for totals. */
 MUST_CHECK int tallies_build(struct tallies *tallies, const struct kperf_counts *counts,
                              const struct kperf_counts *earlier);
+/* Adds what an earlier session counted, to the rows that both have. */
+MUST_CHECK int tallies_carry(struct tallies *tallies, const struct tallies *earlier);
 void tallies_deinit(struct tallies *tallies);
 
 static inline bool tally_has_value(const struct tally *tally) {

@@ -4,6 +4,7 @@
 #include "kperfctl/cli/signals.h"
 
 #define PROFILE_HZ 99
+#define RENEW_NS (60 * NS_PER_S)
 #define NAP_NS (100 * NS_PER_MS) /* how long a profile can hold up our exit */
 
 static int open_counters(struct run *run) {
@@ -38,33 +39,78 @@ int exporter_start(struct exporter *exporter) {
     return open_counters(exporter->run);
 }
 
-static int read_counters(struct run *run, const struct kperf_counts **counts) {
-    if (run->session && kperf_session_counts(run->session, run->options.per, counts) == 0) {
-        if ((*counts)->state == KPERF_STATE_RUNNING)
-            return 0;
-        kperf_result_free(TAKE_PTR(*counts));
+static void reading_deinit(struct reading *reading) {
+    tallies_deinit(&reading->tallies);
+    kperf_result_free(TAKE_PTR(reading->counts));
+}
+
+void exporter_deinit(struct exporter *exporter) {
+    reading_deinit(&exporter->carried);
+}
+
+static int take_reading(struct exporter *exporter, struct reading *reading) {
+    struct run *run = exporter->run;
+    int r = run_check(run, kperf_session_counts(run->session, run->options.per, &reading->counts));
+
+    r = r ?: tallies_build(&reading->tallies, reading->counts, NULL);
+    return r ?: tallies_carry(&reading->tallies, &exporter->carried.tallies);
+}
+
+/*
+ * Cgroups come and go, a restarted unit gets a new one, and a session knows only those that it was
+ * opened on. So a new session takes over from time to time. If it cannot, the old one goes on.
+ */
+static void renew_session(struct exporter *exporter) {
+    CLEANUP(reading_deinit) struct reading last = {0};
+    struct run *run = exporter->run;
+    struct kperf_session *next = NULL;
+
+    exporter->renew_at_ns = clock_now_ns() + RENEW_NS;
+    if (kperf_session_open(run->client, run->options.config, &next) < 0)
+        return;
+    if (take_reading(exporter, &last) < 0 || kperf_session_reset(next) < 0) {
+        kperf_session_close(next);
+        return;
     }
+    kperf_session_close(run->session);
+    run->session = next;
+    reading_deinit(&exporter->carried);
+    exporter->carried = last;
+    last = (struct reading){0};
+}
+
+static int read_counters(struct exporter *exporter, struct reading *reading) {
+    struct run *run = exporter->run;
+
+    if (run->session && run->options.has_cgroups && clock_now_ns() >= exporter->renew_at_ns)
+        renew_session(exporter);
+    if (run->session && take_reading(exporter, reading) == 0 &&
+        reading->counts->state == KPERF_STATE_RUNNING)
+        return 0;
     /* The counts then start from zero, which Prometheus's rate() expects of a counter. */
+    reading_deinit(reading);
+    reading_deinit(&exporter->carried);
     kperf_session_close(TAKE_PTR(run->session));
     run->error = (struct error){0};
-    return open_counters(run)
-               ?: run_check(run, kperf_session_counts(run->session, run->options.per, counts));
+    return open_counters(run) ?: take_reading(exporter, reading);
 }
 
 int exporter_metrics(struct exporter *exporter, struct output *out, struct error *error) {
-    CLEANUP(report_deinit)
-    struct report report = {REPORT_INIT, .format = &format_prometheus, .out = out, .error = error};
-    CLEANUP(resultp) const struct kperf_counts *counts = NULL;
+    CLEANUP(report_deinit) struct report report = {REPORT_INIT};
+    CLEANUP(reading_deinit) struct reading reading = {0};
 
+    report.format = &format_prometheus;
+    report.out = out;
+    report.error = error;
     pthread_mutex_lock(&exporter->lock);
 
-    int r = read_counters(exporter->run, &counts);
+    int r = read_counters(exporter, &reading);
 
     if (r < 0) {
         *error = exporter->run->error;
     } else {
         report.info = kperf_session_info(exporter->run->session);
-        r = report_counts(&report, counts, NULL);
+        r = report_tallies(&report, &reading.tallies);
     }
     pthread_mutex_unlock(&exporter->lock);
     return r;

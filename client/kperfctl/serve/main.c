@@ -168,6 +168,7 @@ static void announce(int listener) {
 }
 
 static int serve(struct run *run) {
+    CLEANUP(exporter_deinit)
     struct exporter exporter = {.lock = PTHREAD_MUTEX_INITIALIZER, .run = run};
 
     if (run->options.sampling && !run->options.profiles)

@@ -102,8 +102,10 @@ static void host_text(struct output *out, const struct kperf_host *host) {
 int verb_doctor(struct run *run) {
     CLEANUP(resultp) const struct kperf_host *host = NULL;
     int json = run_open_listing(run);
-    int r = json < 0 ? json : run_connect(run) ?: run_check(run, kperf_describe_host(run->client, true, &host));
+    int r = json < 0 ? json : run_connect(run);
 
+    if (r == 0)
+        r = run_check(run, kperf_describe_host(run->client, true, &host));
     if (r < 0)
         return r;
     if (json)

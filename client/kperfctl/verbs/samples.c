@@ -20,6 +20,10 @@ static void pump_deinit(struct pump *pump) {
     kperf_reader_free(pump->reader);
 }
 
+static int pump_open(struct pump *pump, unsigned flags) {
+    return run_check(pump->run, kperf_reader_new(pump->run->session, flags, &pump->reader));
+}
+
 enum pumped {
     PUMPED_ALL,  /* the end */
     PUMPED_SOME, /* there is more at hand */
@@ -91,6 +95,18 @@ static int pump_follow(struct pump *pump) {
     return 0;
 }
 
+static int add_rows(struct run *run, const struct kperf_counts **counts, struct tallies *rows) {
+    bool wanted = run->options.per || run->report.info->per > KPERF_PER_SYSTEM;
+
+    if (!wanted || !(run->report.format->flags & FORMAT_ROWS))
+        return 0;
+    run->report.rows = rows;
+
+    int r = run_check(run, kperf_session_counts(run->session, run->options.per, counts));
+
+    return r ?: tallies_build(rows, *counts, NULL);
+}
+
 /* Ends the report, with the session's latest summary and any rows that --per asks for. */
 static int finish_report(struct run *run) {
     CLEANUP(resultp) const struct kperf_counts *counts = NULL;
@@ -100,14 +116,21 @@ static int finish_report(struct run *run) {
     if (r < 0)
         return r;
     run->report.info = kperf_session_info(run->session);
-    if ((run->options.per || run->report.info->per > KPERF_PER_SYSTEM) &&
-        (run->report.format->flags & FORMAT_ROWS)) {
-        r = run_check(run, kperf_session_counts(run->session, run->options.per, &counts))
-                ?: tallies_build(&rows, counts, NULL);
-        run->report.rows = &rows;
-    }
-    r = r ?: report_end(&run->report);
+    r = add_rows(run, &counts, &rows) ?: report_end(&run->report);
     run->report.rows = NULL;
+    return r;
+}
+
+/* If the daemon went away, the samples that we have are the only copy. Passes on the failure. */
+static int salvage(struct pump *pump, int r) {
+    struct run *run = pump->run;
+
+    if (r == -ECONNRESET && pump->samples) {
+        run->report.cut_short = true;
+        run->report.error = NULL;
+        if (report_end(&run->report) == 0)
+            (void)!output_commit(&run->out, false, NULL);
+    }
     return r;
 }
 
@@ -120,27 +143,36 @@ static int read_counts(struct run *run) {
             "Use 'kperfctl reset' to count from zero, or 'kperfctl stat -I' to watch counts.",
             "--follow and --consume are for samples, and session %s counts.",
             run->options.arguments[0]);
-    return run_open_report(run, KPERF_KIND_COUNTING)
-               ?: run_check(run, kperf_session_counts(run->session, run->options.per, &counts))
-               ?: report_counts(&run->report, counts, NULL) ?: run_finish(run);
+
+    int r = run_open_report(run, KPERF_KIND_COUNTING);
+
+    if (r == 0)
+        r = run_check(run, kperf_session_counts(run->session, run->options.per, &counts));
+    return r ?: report_counts(&run->report, counts, NULL) ?: run_finish(run);
+}
+
+static int read_samples(struct run *run) {
+    CLEANUP(pump_deinit) struct pump pump = {.run = run};
+    bool consume = run->options.consume;
+    int r = run_open_report(run, run->report.info->kind) ?: report_begin(&run->report);
+
+    if (r < 0)
+        return r;
+    if (run->options.follow)
+        r = signals_catch() ?: pump_open(&pump, KPERF_READ_FOLLOW) ?: pump_follow(&pump);
+    else
+        r = pump_open(&pump, 0) ?: pump_drain(&pump);
+    r = r ?: finish_report(run) ?: output_commit(&run->out, consume, &run->error);
+    return r == 0 && consume ? run_check(run, kperf_reader_release(pump.reader)) : r;
 }
 
 int verb_read(struct run *run) {
-    CLEANUP(pump_deinit) struct pump pump = {.run = run};
-    bool follow = run->options.follow, consume = run->options.consume;
     int r = run_find_session(run);
 
     if (r < 0)
         return r;
     run->report.info = kperf_session_info(run->session);
-    if (run->report.info->kind == KPERF_KIND_COUNTING)
-        return read_counts(run);
-    r = run_open_report(run, run->report.info->kind)
-            ?: signals_catch() ?: report_begin(&run->report)
-            ?: run_check(run, kperf_reader_new(run->session, follow ? KPERF_READ_FOLLOW : 0, &pump.reader))
-            ?: (follow ? pump_follow(&pump) : pump_drain(&pump))
-            ?: finish_report(run) ?: output_commit(&run->out, consume, &run->error);
-    return r == 0 && consume ? run_check(run, kperf_reader_release(pump.reader)) : r;
+    return run->report.info->kind == KPERF_KIND_COUNTING ? read_counts(run) : read_samples(run);
 }
 
 /* For a session that is read only at its end. */
@@ -169,8 +201,9 @@ int verb_record(struct run *run) {
     if (r < 0)
         return r;
     if (run->options.keeps)
-        r = record_wait(&pump) ?: run_stop(run) ?: run_check(run, kperf_reader_new(run->session, 0, &pump.reader));
+        r = record_wait(&pump) ?: run_stop(run) ?: pump_open(&pump, 0);
     else
-        r = run_check(run, kperf_reader_new(run->session, flags, &pump.reader)) ?: pump_follow(&pump) ?: run_stop(run);
-    return r ?: pump_drain(&pump) ?: finish_report(run) ?: run_finish(run);
+        r = pump_open(&pump, flags) ?: pump_follow(&pump) ?: run_stop(run);
+    r = r ?: pump_drain(&pump) ?: finish_report(run);
+    return r < 0 ? salvage(&pump, r) : run_finish(run);
 }

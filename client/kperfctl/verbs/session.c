@@ -4,11 +4,13 @@
 #include <signal.h>
 
 int verb_start(struct run *run) {
-    int r = run_need_target(run)
-                ?: output_open(&run->out, NULL, 0, &run->error)
-                ?: kperf_config_number(run->options.config, KPERF_OPT_DETACHED, 1)
-                ?: run_open_session(run, run->options.sampling ? run_sampling_kind(run) : KPERF_KIND_COUNTING);
+    enum kperf_kind kind = run->options.sampling ? run_sampling_kind(run) : KPERF_KIND_COUNTING;
+    int r = run_need_target(run) ?: output_open(&run->out, NULL, 0, &run->error);
 
+    if (r == 0)
+        r = kperf_config_number(run->options.config, KPERF_OPT_DETACHED, 1);
+    if (r == 0)
+        r = run_open_session(run, kind);
     if (r < 0)
         return r;
     signal(SIGPIPE, SIG_IGN);

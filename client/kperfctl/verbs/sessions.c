@@ -79,8 +79,10 @@ int verb_sessions(struct run *run) {
     CLEANUP(resultp) const struct kperf_session_list *list = NULL;
     struct buffer *out = &run->out.buffer;
     int json = run_open_listing(run);
-    int r = json < 0 ? json : run_connect(run) ?: run_check(run, kperf_list_sessions(run->client, &list));
+    int r = json < 0 ? json : run_connect(run);
 
+    if (r == 0)
+        r = run_check(run, kperf_list_sessions(run->client, &list));
     if (r < 0)
         return r;
     if (json) {

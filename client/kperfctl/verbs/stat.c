@@ -46,5 +46,6 @@ int verb_stat(struct run *run) {
     CLEANUP(resultp) const struct kperf_counts *previous = NULL;
     int r = run_launch(run, KPERF_KIND_COUNTING) ?: run_watch(run, &watch);
 
-    return r ?: stat_wait(run, watch, &previous) ?: run_stop(run) ?: stat_report(run, &previous) ?: run_finish(run);
+    r = r ?: stat_wait(run, watch, &previous) ?: run_stop(run);
+    return r ?: stat_report(run, &previous) ?: run_finish(run);
 }
