@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 
 #define SERVER (1U << SANDBOX_SERVER)
@@ -31,54 +32,56 @@ static const struct permit {
     uint32_t mask;
     uint32_t value;
 } permits[] = {
-    /* Memory, time, signals to handle, and fds already held. */
+    /* Memory, time, and fds already held. */
     {.roles = EVERYONE,
-     .calls = "brk munmap mremap madvise futex sched_yield sched_getaffinity getrandom sysinfo "
-              "clock_gettime clock_getres gettimeofday time nanosleep clock_nanosleep getrusage "
-              "rt_sigaction rt_sigprocmask rt_sigreturn sigaltstack restart_syscall setitimer "
-              "alarm timer_create timer_settime timer_delete exit exit_group getpid gettid getuid "
-              "geteuid getgid getegid uname read readv pread64 write writev lseek close dup poll "
-              "ppoll sendmsg sendto recvmsg recvfrom shutdown fstat newfstatat statx fstatfs"},
+     .calls = "brk munmap mremap madvise futex sched_yield getrandom sysinfo clock_gettime "
+              "gettimeofday clock_nanosleep rt_sigprocmask rt_sigreturn restart_syscall exit "
+              "exit_group getpid gettid read pread64 write writev lseek close poll ppoll sendmsg "
+              "sendto recvmsg recvfrom fstat newfstatat"},
     {EVERYONE, "mmap mprotect", 2, PROT_EXEC, 0},
-    {EVERYONE, "prlimit64", 0, WHOLE, 0},
     {EVERYONE, "fcntl", 1, WHOLE, F_GETFD},
-    {EVERYONE, "fcntl", 1, WHOLE, F_SETFD},
     {EVERYONE, "fcntl", 1, WHOLE, F_GETFL},
     {EVERYONE, "fcntl", 1, WHOLE, F_DUPFD_CLOEXEC},
 
     /* Threads. clone3 keeps its flags where no filter can see them; libc falls back to clone. */
-    {.roles = SERVER | OPENER, .calls = "set_robust_list rseq prctl pidfd_open getppid tgkill"},
-    {SERVER, "clone", 0, CLONE_NAMESPACES | CLONE_THREAD, CLONE_THREAD},
+    {.roles = SERVER | OPENER,
+     .calls = "set_robust_list rseq rt_sigaction sched_getaffinity shutdown fstatfs"},
+    {SERVER | OPENER, "prctl", 0, WHOLE, PR_SET_NAME},
+    {SERVER | OPENER, "prlimit64", 0, WHOLE, 0},
     {SERVER | OPENER, "openat", 2, OPEN_TO_CHANGE, O_RDONLY},
-    {SERVER | OPENER, "socketpair", 0, WHOLE, AF_UNIX},
+    {SERVER, "clone", 0, CLONE_NAMESPACES | CLONE_THREAD, CLONE_THREAD},
 
     /* The opener's work, and what a new symbolizer needs in order to give all that up. */
     {.roles = OPENER,
-     .calls = "perf_event_open openat2 capget capset seccomp close_range dup2 dup3 wait4 waitid "
-              "unlink unlinkat setpriority"},
+     .calls = "perf_event_open openat2 unlink unlinkat pidfd_open capget capset seccomp "
+              "close_range"},
     {OPENER, "clone", 0, CLONE_NAMESPACES, 0},
     {OPENER, "unshare", 0, ~(uint32_t)CLONE_FILES, 0},
+    {OPENER, "prctl", 0, WHOLE, PR_SET_PDEATHSIG},
+    {OPENER, "prctl", 0, WHOLE, PR_SET_NO_NEW_PRIVS},
 
     /* The event loop, clients, the store, /proc and /sys. */
     {.roles = SERVER,
-     .calls = "epoll_create1 epoll_ctl epoll_wait epoll_pwait epoll_pwait2 eventfd2 signalfd4 "
-              "timerfd_create timerfd_settime pipe2 accept4 getsockopt setsockopt getsockname "
-              "getpeername memfd_create ftruncate fallocate pwrite64 pwritev preadv fcntl "
-              "getdents64 readlink readlinkat access faccessat faccessat2 statfs unlink unlinkat "
-              "pidfd_send_signal wait4 waitid sched_setaffinity setpriority getcpu"},
+     .calls =
+         "epoll_create1 epoll_ctl epoll_wait epoll_pwait epoll_pwait2 eventfd2 signalfd4 "
+         "timerfd_create timerfd_settime pipe2 accept4 getsockopt setsockopt getsockname "
+         "getpeername memfd_create ftruncate fallocate pwrite64 pwritev readv preadv fcntl dup "
+         "statx getdents64 readlink readlinkat access faccessat faccessat2 statfs uname "
+         "getuid geteuid getgid getegid getrusage clock_getres getcpu sched_setaffinity "
+         "pidfd_open pidfd_send_signal wait4"},
     {SERVER, "ioctl", 1, ANY_IOCTL_TYPE, IOCTL_TYPE('$')},  /* perf events */
     {SERVER, "ioctl", 1, ANY_IOCTL_TYPE, IOCTL_TYPE(0xb7)}, /* namespaces */
-    {SERVER, "ioctl", 1, WHOLE, FIONREAD},
-    {SERVER, "ioctl", 1, WHOLE, TIOCOUTQ},
-    /* The journal and systemd; and name services, which a reload may have to load. */
-    {SERVER, "socket", 0, WHOLE, AF_UNIX},
-    {.roles = SERVER, .calls = "connect mmap mprotect rt_sigtimedwait"},
+    /* The helpers, the journal and systemd; and name services, which a reload may have to load. */
+    {SERVER, "socket socketpair", 0, WHOLE, AF_UNIX},
+    {.roles = SERVER, .calls = "connect mmap mprotect"},
 
 #if SANITIZED
     /* The leak checker stops the process with ptrace, and reports are named from files. */
     {.roles = EVERYONE,
      .calls = "open openat readlink readlinkat stat lstat getdents getdents64 mmap mprotect clone "
-              "ptrace prctl wait4 getppid tgkill fcntl set_robust_list rseq"},
+              "ptrace prctl wait4 getppid tgkill fcntl set_robust_list rseq rt_sigaction "
+              "sigaltstack prlimit64 "
+              "sched_getaffinity nanosleep dup2 dup3 pipe2 getuid getrusage"},
 #endif
 };
 

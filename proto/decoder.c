@@ -2,6 +2,8 @@
 
 #include "proto/text.h"
 
+#include <locale.h>
+
 struct decoder {
     struct json_tokener *tokener;
 };
@@ -72,6 +74,38 @@ static const char *screen(const uint8_t *at, const uint8_t *end, size_t containe
     return NULL;
 }
 
+/*
+ * json-c carries on after some failed allocations: with a part of the message missing, or into a
+ * crash if it was a key's. So it is stopped after each key, and errno is asked. Returns how much
+ * it parsed.
+ */
+static ssize_t tokenize(struct json_tokener *tokener, const char *text, size_t size,
+                        struct json_object **root) {
+    /* json-c copies the thread's locale at each call, which costs nothing for this one. */
+    locale_t plain = newlocale(LC_ALL_MASK, "C", NULL);
+    size_t done = 0;
+
+    if (!plain)
+        return -ENOMEM;
+
+    locale_t callers = uselocale(plain);
+    bool exhausted;
+
+    do {
+        const char *colon = memchr(text + done, ':', size - done);
+        size_t length = colon ? (size_t)(colon + 1 - text) - done : size - done;
+
+        errno = 0;
+        *root = json_tokener_parse_ex(tokener, text + done, (int)length);
+        exhausted = errno == ENOMEM;
+        done += json_tokener_get_parse_end(tokener);
+    } while (!exhausted && done < size && json_tokener_get_error(tokener) == json_tokener_continue);
+    json_tokener_reset(tokener);
+    uselocale(callers);
+    freelocale(plain);
+    return exhausted ? -ENOMEM : (ssize_t)done;
+}
+
 int decoder_parse(struct decoder *decoder, const char *text, size_t size, size_t containers,
                   struct parsed *parsed) {
     const uint8_t *bytes = (const uint8_t *)text;
@@ -82,17 +116,11 @@ int decoder_parse(struct decoder *decoder, const char *text, size_t size, size_t
     if (parsed->problem)
         return -EBADMSG;
 
-    errno = 0;
-    parsed->root = json_tokener_parse_ex(decoder->tokener, text, (int)size);
+    ssize_t done = tokenize(decoder->tokener, text, size, &parsed->root);
 
-    /* json-c carries on after some failed allocations, with a part of the message missing. */
-    bool exhausted = errno == ENOMEM;
-    bool whole = parsed->root && json_tokener_get_parse_end(decoder->tokener) == size;
-
-    json_tokener_reset(decoder->tokener);
-    if (exhausted)
-        return -ENOMEM;
-    if (!whole || !json_object_is_type(parsed->root, json_type_object))
+    if (done < 0)
+        return (int)done;
+    if ((size_t)done != size || !json_object_is_type(parsed->root, json_type_object))
         parsed->problem = "is not one valid JSON object";
     return parsed->problem ? -EBADMSG : 0;
 }

@@ -17,6 +17,7 @@ CAPABILITIES = {
     "perfmon": 38,
     "checkpoint_restore": 40,
 }
+CAP_DAC_OVERRIDE = 1
 AS_LIST = ",".join(f"+{name}" for name in CAPABILITIES)
 STARTS = {
     "as root": [],
@@ -51,9 +52,11 @@ def busy_daemon(request, start_daemon, alice):
 def test_every_thread_has_only_its_roles_privileges(busy_daemon):
     (symbolizer,) = busy_daemon.symbolizer_pids
     inherited = int(threads(os.getpid())[0]["Seccomp_filters"])
+    # Having made the socket itself, the daemon keeps CAP_DAC_OVERRIDE to remove it with.
+    openers = sum(1 << bit for bit in [*CAPABILITIES.values(), CAP_DAC_OVERRIDE])
     roles = [
         (busy_daemon.server_pid, 1 << CAPABILITIES["ipc_lock"], 1),
-        (busy_daemon.opener_pid, sum(1 << bit for bit in CAPABILITIES.values()), 1),
+        (busy_daemon.opener_pid, openers, 1),
         (symbolizer, 0, 2),
     ]
     for pid, allowed, filters in roles:

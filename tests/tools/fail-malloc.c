@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <json_tokener.h>
 #include <pthread.h>
 #include <stdio.h>
 
@@ -14,6 +15,7 @@
 
 static struct faults *faults;
 static bool counting;
+static _Thread_local __attribute__((tls_model("initial-exec"))) bool parsing;
 
 static void stop_counting(void) {
     counting = false;
@@ -28,7 +30,8 @@ static __attribute__((constructor)) void start(void) {
 static bool fails(size_t size) {
     if (!faults || !faults_step_fails(faults))
         return false;
-    snprintf(faults->failed, sizeof(faults->failed), "allocation of %zu bytes", size);
+    snprintf(faults->failed, sizeof(faults->failed), "%zu bytes%s", size,
+             parsing ? " in json-c" : "");
     errno = ENOMEM;
     return true;
 }
@@ -37,6 +40,15 @@ static void *counted(void *block, int change) {
     if (block && counting)
         faults->blocks += change;
     return block;
+}
+
+struct json_object *json_tokener_parse_ex(struct json_tokener *tok, const char *str, int len) {
+    parsing = true;
+
+    struct json_object *result = NEXT(json_tokener_parse_ex)(tok, str, len);
+
+    parsing = false;
+    return result;
 }
 
 void *malloc(size_t size) {

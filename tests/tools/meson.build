@@ -12,7 +12,13 @@ foreach name, needs : test_tools
   executable(name, name + '.c', dependencies: needs, c_args: unsanitized, link_args: unsanitized)
 endforeach
 
-shared_module('fail-malloc', 'fail-malloc.c', c_args: unsanitized, link_args: unsanitized)
+shared_module(
+  'fail-malloc',
+  'fail-malloc.c',
+  dependencies: json_c.partial_dependency(compile_args: true),
+  c_args: unsanitized,
+  link_args: unsanitized,
+)
 
 # This one runs the engine's code, so it is built as that is.
 executable('replay', ['replay.c', '../unit/fake_ring.c'], dependencies: engine)

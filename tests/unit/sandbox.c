@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -41,6 +42,10 @@ static const struct probe {
     {"ptrace", NOBODY, SYS_ptrace, {-1, -1}},
     {"read memory", NOBODY, SYS_process_vm_readv, {-1}},
     {"kill", NOBODY, SYS_kill, {INT32_MAX, 0}},
+    {"signal a thread", NOBODY, SYS_tgkill, {-1, -1, 0}},
+    {"signal by pidfd", SERVER, SYS_pidfd_send_signal, {-1}},
+    {"turn dumpable", NOBODY, SYS_prctl, {PR_SET_DUMPABLE, -1}},
+    {"remove a file", OPENER, SYS_unlinkat, {-1}},
     {"mount", NOBODY, SYS_mount, {0}},
     {"bpf", NOBODY, SYS_bpf, {-1}},
     {"terminal ioctl", NOBODY, SYS_ioctl, {-1, TIOCSTI}},

@@ -98,7 +98,7 @@ class Daemon:
         finally:
             for pid in self.pids():
                 os.kill(pid, signal.SIGKILL)
-            print(f"--- {self._log.name}\n{self.log[-20000:]}")
+            print(f"--- {self._log.name}\n{self.log[-6000:]}")
         assert_no_sanitizer_report(self.log)
         return status
 
