@@ -1,5 +1,7 @@
 #include "daemon/fdpass.h"
 
+#include "base/clock.h"
+
 #include <string.h>
 #include <sys/socket.h>
 
@@ -37,8 +39,12 @@ ssize_t fdpass_receive(int socket, void *bytes, size_t size, int *fds, size_t *f
         .msg_control = &control,
         .msg_controllen = CMSG_LEN(MIN(*fd_count, FDPASS_MAX) * sizeof(int)),
     };
-    ssize_t got = TEMP_FAILURE_RETRY(recvmsg(socket, &message, flags | MSG_CMSG_CLOEXEC));
+    ssize_t got;
 
+    /* The message is still queued; to give up on it would put the two ends out of step. */
+    while ((got = TEMP_FAILURE_RETRY(recvmsg(socket, &message, flags | MSG_CMSG_CLOEXEC))) < 0 &&
+           errno == ENOMEM)
+        clock_sleep_ns(NS_PER_MS);
     *fd_count = 0;
     if (got < 0)
         return negative_errno();

@@ -7,11 +7,14 @@ lose the value that it was adding to an object.
 import contextlib
 import ctypes
 import mmap
+import re
+from pathlib import Path
 
 import pytest
 from harness import SANITIZED, VarlinkError, program, wait_until
 from harness.processes import SANITIZER_OPTIONS
 
+CLONE_NEWPID = 0x20000000
 WRITES = 20
 STEPS_MAX = 2000
 
@@ -24,6 +27,19 @@ class Faults(ctypes.Structure):
         ("blocks", ctypes.c_int64),
         ("failed", ctypes.c_char * 48),
     ]
+
+
+@pytest.fixture(autouse=True)
+def pid_namespace(root):
+    """An Open can read all of /proc, so its steps are few and the same only in a namespace."""
+    libc = ctypes.CDLL(None)
+    with open("/proc/self/ns/pid") as original:
+        assert libc.unshare(CLONE_NEWPID) == 0
+        try:
+            root.spawn("sh", "-c", "while :; do sleep 600; done")
+            yield
+        finally:
+            assert libc.setns(original.fileno(), CLONE_NEWPID) == 0
 
 
 def start_faulty_daemon(start_daemon, path, steps):
@@ -42,7 +58,8 @@ def start_faulty_daemon(start_daemon, path, steps):
         "ASAN_OPTIONS": asan,
         "LSAN_OPTIONS": f"suppressions={known_leaks}:print_suppressions=0",
     }
-    return start_daemon(wrapper=wrappers[steps], env=env), faults
+    daemon = start_daemon(wrapper=wrappers[steps], env=env, setup="mount -t proc proc /proc")
+    return daemon, faults
 
 
 def check_no_wrong_number(client, session):
@@ -63,7 +80,9 @@ class Sweep:
         self.faults = faults
         self.workload = user.known(*["writes", WRITES, "pause", 0] * STEPS_MAX)
         event = f"mem:{self.workload.address}:w"
-        self.request = {"events": [event], "pids": [self.workload.pid], "start": True, **options}
+        status = Path(f"/proc/{self.workload.pid}/status").read_text()
+        pid = int(re.search(r"^NSpid:.*\t(\d+)$", status, re.M)[1])
+        self.request = {"events": [event], "pids": [pid], "start": True, **options}
         self.connect()
 
     def connect(self):
