@@ -34,8 +34,12 @@ static uint64_t event_key(uint32_t event, int32_t id) {
     return (uint64_t)event << 32 | (uint32_t)id;
 }
 
+static bool is_late(const struct task *task, const struct kperf_count *count) {
+    return task->first_threads.count && !table_get(&task->first_threads, (uint64_t)count->tid);
+}
+
 static bool has_own_row(const struct task *task, const struct kperf_count *count) {
-    return !task->first_threads.count || table_get(&task->first_threads, (uint64_t)count->tid);
+    return task->new_threads || !is_late(task, count);
 }
 
 static void add_to_row(struct kperf_count *row, const struct kperf_count *count) {
@@ -81,23 +85,58 @@ static int fold_threads(const struct task *task, const struct kperf_counts *coun
     return 0;
 }
 
-static struct reported *find_reported(struct task *task, const struct kperf_count *count) {
+static uint64_t row_key(const struct kperf_count *count) {
     uint64_t key = event_key(count->event_index, count->tid >= 0 ? count->tid : count->cpu);
 
-    if (count->cgroup)
-        key = hash_bytes(key, count->cgroup, strlen(count->cgroup));
+    return count->cgroup ? hash_bytes(key, count->cgroup, strlen(count->cgroup)) : key;
+}
 
-    uint64_t index = table_get(&task->rows, key);
-    if (!index && array_push(&task->reported, (struct reported){0}) == 0 &&
-        table_put(&task->rows, key, task->reported.count) == 0)
-        index = task->reported.count;
-    return index ? &task->reported.items[index - 1] : NULL;
+void ledger_deinit(struct ledger *ledger) {
+    table_deinit(&ledger->index);
+    array_deinit(&ledger->rows);
+    free(TAKE_PTR(ledger->surplus));
+}
+
+/*
+ * Lines the previous read's rows up with these. The daemon moves counts between the rows of late
+ * threads as it learns whose they were, so a row can shrink or go. What it loses has been reported
+ * already: that is the surplus, which the rows that gain it must not report again.
+ */
+static int ledger_carry(const struct task *task, const count_list *rows, struct ledger *next) {
+    const struct ledger *last = &task->ledger;
+
+    next->surplus = calloc(task->events.count, sizeof(*next->surplus));
+    if (!next->surplus)
+        return -ENOMEM;
+    if (last->surplus)
+        memcpy(next->surplus, last->surplus, task->events.count * sizeof(*next->surplus));
+    ARRAY_FOREACH (row, &last->rows)
+        next->surplus[row->event] += row->raw;
+    ARRAY_FOREACH (count, rows) {
+        uint64_t index = table_get(&last->index, row_key(count));
+        struct reported row = index ? last->rows.items[index - 1] : (struct reported){0};
+
+        row.event = count->event_index;
+        row.raw = MIN(row.raw, count->raw);
+        if (row.event >= task->events.count || array_push(&next->rows, row) < 0 ||
+            table_put(&next->index, row_key(count), next->rows.count) < 0)
+            return -ENOMEM;
+        next->surplus[row.event] -= row.raw;
+    }
+    return 0;
+}
+
+static void settle(struct reported *reported, uint64_t total, uint64_t *surplus) {
+    uint64_t amount = MIN(*surplus, total - reported->raw);
+
+    reported->raw += amount;
+    *surplus -= amount;
 }
 
 static uint64_t advance(uint64_t *reported, uint64_t total) {
     uint64_t change = total - MIN(*reported, total);
 
-    *reported += change;
+    *reported = total;
     return change;
 }
 
@@ -119,26 +158,32 @@ static bool fill_count(struct PmuData *row, const struct kperf_count *count,
 int counts_read(struct task *task, struct reading *reading) {
     CLEANUP(counts_freep) const struct kperf_counts *counts = NULL;
     CLEANUP(array_cleanup) count_list rows = {0};
+    CLEANUP(ledger_deinit) struct ledger next = {0};
     int64_t now = (int64_t)clock_now_ns();
     size_t inexact = 0;
 
     if (fetch(task, &counts) < 0)
         return -1;
-    if (fold_threads(task, counts, &rows) < 0)
+    if (fold_threads(task, counts, &rows) < 0 || ledger_carry(task, &rows, &next) < 0)
         return fail_memory();
     ARRAY_FOREACH (count, &rows) {
-        struct reported *reported = find_reported(task, count);
+        struct reported *reported = &next.rows.items[count - rows.items];
         struct PmuData *row = reading_add(reading, count->event_index, count->cpu);
 
-        if (!row || !reported)
+        if (!row)
             return fail_memory();
         row->ts = now;
         row->pid = count->pid;
         row->tid = count->tid;
         row->comm = reading_text(reading, count->comm ? count->comm : "");
         row->cgroupName = reading_text(reading, count->cgroup);
+        if (!task->new_threads || is_late(task, count))
+            settle(reported, count->raw, &next.surplus[count->event_index]);
         inexact += !fill_count(row, count, reported);
     }
+    ledger_deinit(&task->ledger);
+    task->ledger = next;
+    next = (struct ledger){0};
     if (inexact)
         add_warning(
             KPERF_WARN_INEXACT,

@@ -34,8 +34,18 @@ struct task_event {
 
 /* What a counting task has reported of one row. */
 struct reported {
+    uint32_t event;
     uint64_t raw, enabled_ns, running_ns;
 };
+
+/* All zeros is a task that has reported nothing. */
+struct ledger {
+    ARRAY(struct reported) rows;
+    struct table index; /* into `rows`, from 1 */
+    uint64_t *surplus;  /* by event: reported in a row that no longer holds it */
+};
+
+void ledger_deinit(struct ledger *ledger);
 
 struct task {
     unsigned references;  /* under the registry's lock */
@@ -49,9 +59,8 @@ struct task {
     struct arena arena;
     ARRAY(struct task_event) events; /* in the session's order */
 
-    struct table first_threads; /* the pid of each tid that was there at the start */
-    struct table rows;          /* indexes into `reported`, from 1 */
-    ARRAY(struct reported) reported;
+    struct table first_threads; /* the set of tids that were there at the start */
+    struct ledger ledger;
 
     struct kperf_reader *reader;
     uint64_t missed, throttled; /* as of the previous read */

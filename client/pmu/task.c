@@ -11,9 +11,8 @@ void task_free(struct task *task) {
     kperf_free(task->client);
     arena_deinit(&task->arena);
     array_deinit(&task->events);
-    array_deinit(&task->reported);
     table_deinit(&task->first_threads);
-    table_deinit(&task->rows);
+    ledger_deinit(&task->ledger);
     pthread_mutex_destroy(&task->lock);
     free(task);
 }
@@ -70,8 +69,7 @@ static int task_open(struct task *task, const struct PmuAttr *attr) {
     add_warnings(info->warnings, info->warning_count);
     if (adopt_events(task) < 0)
         return -1;
-    return task->type == COUNTING && attr->numPid && !task->new_threads ? counts_note_threads(task)
-                                                                        : 0;
+    return task->type == COUNTING && attr->numPid ? counts_note_threads(task) : 0;
 }
 
 int PmuOpen(enum PmuTaskType collectType, struct PmuAttr *attr) {
@@ -105,8 +103,7 @@ int task_enable(struct task *task) {
         kperf_reader_free(TAKE_PTR(task->reader));
         r = kperf_session_reset(task->session);
         if (r == 0) {
-            table_clear(&task->rows);
-            task->reported.count = 0;
+            ledger_deinit(&task->ledger);
             task->missed = task->throttled = 0;
             r = kperf_session_start(task->session);
         }
