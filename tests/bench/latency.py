@@ -30,9 +30,9 @@ def churn(bench: Bench) -> Iterator[Row]:
 
 
 def command(bench: Bench, words: str, factor: float) -> Row:
-    ours, perf = bench.in_turn(
-        lambda: bench.kperfctl(*words.split()), lambda: bench.run("perf", *words.split())
-    )
+    verb, *rest = words.split()
+    arguments = [verb, "-o", "out", *rest]
+    ours, perf = bench.in_turn(lambda: bench.kperfctl(*arguments), lambda: bench.run("perf", *arguments))
     return compare(f"`{words}`", column(ours, "wall_ns"), column(perf, "wall_ns"), factor)
 
 

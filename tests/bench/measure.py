@@ -49,11 +49,12 @@ class Bench:
         process_clock = 2
         return {pid: time.clock_gettime_ns(~pid << 3 | process_clock) for pid in self.daemon.pids()}
 
-    def output(self, *command: Any, **options: Any) -> str:
+    def output(self, *command: Any) -> str:
         environment = os.environ | {"KPERF_SOCKET": str(self.daemon.socket), "HOME": str(self.home)}
         done = subprocess.run(
             list(map(str, command)),
-            **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
             cwd=self.home,
             env=environment,
             text=True,

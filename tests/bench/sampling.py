@@ -58,7 +58,7 @@ def profile(bench: Bench, target: list, rate: int, method: str) -> list[list[Fig
         return check("kperf", figures, Counter({stack: int(count) for stack, count in lines}))
 
     def perf() -> Figures:
-        figures = bench.run("perf", "record", *flags, "-m", "8M", "--", *target)
+        figures = bench.run("perf", "record", "-o", "perf.data", *flags, "-m", "8M", "--", *target)
         figures["stored"] = (bench.home / "perf.data").stat().st_size
         # The cheapest report of perf's that has the same content as ours.
         report = "perf report --stdio --no-children --no-inline -s comm -g folded,0,caller,count"
@@ -108,7 +108,7 @@ def tracepoint(bench: Bench) -> Iterator[Row]:
         return figures
 
     def perf() -> Figures:
-        figures = bench.run("perf", "record", "-e", TRACEPOINT, "-m", "32M", "--", *target)
+        figures = bench.run("perf", "record", "-o", "perf.data", "-e", TRACEPOINT, "-m", "32M", "--", *target)
         found = re.search(r"SAMPLE events: +(\d+)", bench.output("perf", "report", "--stats"))
         (bench.home / "perf.data").unlink()
         figures["samples"] = int(found[1])
