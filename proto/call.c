@@ -18,24 +18,38 @@ void varlink_encode_call(struct buffer *out, enum method method, const void *req
     buffer_byte(out, 0);
 }
 
+/* Moves past `wanted`, if the text goes on with it. */
+static bool take(const char **at, const char *wanted) {
+    size_t length = strlen(wanted);
+    bool found = strncmp(*at, wanted, length) == 0;
+
+    *at += found ? length : 0;
+    return found;
+}
+
 /* Pollers send this one call over and over, and json-c would cost more than answering it. */
 static bool decode_usual_read(const char *text, size_t size, struct arena *arena,
                               struct varlink_call *call) {
-    const char *session = AFTER_PREFIX(
-        text, size, "{\"method\":\"" INTERFACE ".ReadCounts\",\"parameters\":{\"session\":\"");
-    const char *rest = session;
-    static const char ending[] = "\",\"packed\":true}}";
+    const char *at = text;
+    enum kperf_per per = 0;
 
-    if (!session)
+    if (!take(&at, "{\"method\":\"" INTERFACE ".ReadCounts\",\"parameters\":{\"session\":\""))
         return false;
-    while (*rest >= '#' && *rest <= 'z' && *rest != '\\')
-        rest++;
-    if (rest - session > PROTO_NAME_MAX || text + size - rest != sizeof(ending) - 1 ||
-        memcmp(rest, ending, sizeof(ending) - 1) != 0)
+
+    const char *session = at;
+    while (*at >= '#' && *at <= 'z' && *at != '\\')
+        at++;
+
+    size_t length = (size_t)(at - session);
+    if (take(&at, "\",\"per\":\""))
+        while (!take(&at, per_words.words[per]))
+            if (++per == per_words.count)
+                return false;
+    if (length > PROTO_NAME_MAX || !take(&at, "\",\"packed\":true}}") || at != text + size)
         return false;
     call->method = METHOD_READ_COUNTS;
-    call->request.counts.session = arena_copy(arena, session, (size_t)(rest - session));
-    call->request.counts.packed = true;
+    call->request.counts = (struct counts_request){
+        .session = arena_copy(arena, session, length), .per = per, .packed = true};
     return call->request.counts.session;
 }
 

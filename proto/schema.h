@@ -95,17 +95,57 @@ static inline size_t field_count(const struct field *field, const void *object) 
     return *(const size_t *)((const char *)object + field->count_offset);
 }
 
+/* The number at `at`, sign-extended. */
+static inline uint64_t field_load(const struct field *field, const void *at) {
+    switch (field->type) {
+    case FIELD_BOOL:
+        return *(const bool *)at;
+    case FIELD_INT32:
+        return (uint64_t)(int64_t)(*(const int32_t *)at);
+    case FIELD_UINT32:
+    case FIELD_ENUM:
+        return *(const uint32_t *)at;
+    default:
+        return *(const uint64_t *)at;
+    }
+}
+
+/* False if it does not fit. An enum's unknown value becomes its fallback. */
+static inline bool field_store(const struct field *field, void *at, uint64_t value) {
+    switch (field->type) {
+    case FIELD_BOOL:
+        *(bool *)at = value != 0;
+        return value <= 1;
+    case FIELD_INT32:
+        *(int32_t *)at = (int32_t)value;
+        return (int64_t)value == (int32_t)value;
+    case FIELD_UINT32:
+        *(uint32_t *)at = (uint32_t)value;
+        return value <= UINT32_MAX;
+    case FIELD_ENUM:
+        *(unsigned *)at = value < field->words->count ? (unsigned)value : field->words->fallback;
+        return true;
+    default:
+        *(uint64_t *)at = value;
+        return true;
+    }
+}
+
+static inline bool field_is_default(const struct field *field, const void *object) {
+    if (field->flags & FIELD_LIST)
+        return field_count(field, object) == 0;
+    if (field_is_number(field))
+        return field_load(field, (const char *)object + field->offset) ==
+               (field->flags & FIELD_MINUS_ONE ? UINT64_MAX : 0);
+    return field->type != FIELD_DOUBLE && !field_pointer(field, object);
+}
+
 /* Of the C value; of one item, for a list. */
 size_t field_size(const struct field *field);
-/* The number at `at`, sign-extended. */
-uint64_t field_load(const struct field *field, const void *at);
-/* False if it does not fit. An enum's unknown value becomes its fallback. */
-bool field_store(const struct field *field, void *at, uint64_t value);
 /* Gives a list `count` zeroed items, and returns them; NULL when out of memory. */
 void *field_make_list(const struct field *field, void *object, size_t count, struct arena *arena);
 /* Adds a zeroed item to a list that only this function has grown; NULL when out of memory. */
 void *field_append(const struct field *field, void *object, struct arena *arena);
-bool field_is_default(const struct field *field, const void *object);
 /* Sets every field of a zeroed struct to its default. */
 void schema_set_defaults(const struct schema *schema, void *object);
 const char *words_get(const struct words *words, uint64_t value);

@@ -6,6 +6,7 @@
 #include "proto/text.h"
 
 #define SAMPLE_BRANCHES_MAX 4096 /* more than a kernel record can hold */
+#define KIND_UNKNOWN (KPERF_SAMPLE_SWITCH_OUT_PREEMPTED + 1)
 
 struct task {
     int32_t pid, tid;
@@ -23,6 +24,7 @@ struct unbatch {
     size_t event_count;
     bool malformed;
     struct table_reader tables[TABLE_COUNT];
+    uint64_t steady_run, steady_left; /* see read_steady_columns */
 
     struct arena arena; /* this generation's definitions */
     ARRAY(const void *) defined[TABLE_SAMPLES];
@@ -77,7 +79,8 @@ int unbatch_new(const struct kperf_event_info *const *events, size_t event_count
 static inline const void *lookup(struct unbatch *unbatch, enum batch_table which, uint64_t id) {
     if (id - 1 < unbatch->defined[which].count)
         return unbatch->defined[which].items[id - 1];
-    unbatch->malformed |= id != 0;
+    if (id)
+        unbatch->malformed = true;
     return NULL;
 }
 
@@ -216,6 +219,7 @@ int unbatch_load(struct unbatch *unbatch, uint32_t generation, struct cursor pay
         forget_definitions(unbatch);
     unbatch->sample.generation = generation;
     unbatch->malformed = false;
+    unbatch->steady_run = unbatch->steady_left = 0;
     memset(unbatch->tables, 0, sizeof(unbatch->tables));
 
     int r = find_tables(unbatch, payload);
@@ -263,22 +267,16 @@ static inline int read_value(struct unbatch *unbatch, struct cursor *in,
     }
 }
 
-static int read_fields(struct unbatch *unbatch, struct kperf_sample *sample) {
+static int read_fields(struct unbatch *unbatch, const struct kperf_sample *sample) {
     struct cursor *in = &unbatch->tables[TABLE_SAMPLES].columns[SAMPLE_FIELDS].bytes;
+    const struct kperf_event_info *event = unbatch->events[sample->event_index];
     int r = 0;
 
-    if (sample->event_index >= unbatch->event_count)
-        return -EBADMSG;
-
-    const struct kperf_event_info *event = unbatch->events[sample->event_index];
-    if (sample->field_count > event->field_count)
-        return -EBADMSG;
     for (size_t i = 0; r == 0 && i < sample->field_count; i++) {
         unbatch->fields[i] = (struct kperf_field){.info = event->fields[i]};
         r = read_value(unbatch, in, &unbatch->fields[i]);
     }
-    sample->fields = unbatch->field_pointers;
-    return r;
+    return in->failed ? -EBADMSG : r;
 }
 
 static bool take_rows(struct unbatch *unbatch, enum batch_table which, uint64_t count) {
@@ -325,48 +323,79 @@ static int read_spe(struct unbatch *unbatch, struct kperf_sample *sample) {
     return check_columns(unbatch, TABLE_SPE);
 }
 
+/*
+ * Most columns keep their value from one sample to the next. This reads those, and notes for how
+ * many more samples they all stay as they are.
+ */
+static int read_steady_columns(struct unbatch *unbatch, struct kperf_sample *sample) {
+    static const struct task nobody = {.comm = ""};
+    static const uint8_t steady[] = {
+        SAMPLE_KIND,  SAMPLE_CUT,          SAMPLE_TASK,    SAMPLE_CPU,         SAMPLE_EVENT,
+        SAMPLE_COUNT, SAMPLE_BRANCH_COUNT, SAMPLE_HAS_SPE, SAMPLE_FIELD_COUNT,
+    };
+    struct column_reader *columns = unbatch->tables[TABLE_SAMPLES].columns;
+    uint64_t least = UINT64_MAX;
+    bool failed = false;
+
+    for (size_t i = 0; i < COUNT_OF(steady); i++) {
+        struct column_reader *column = &columns[steady[i]];
+
+        column->run -= unbatch->steady_run;
+        column_next(column);
+        failed |= column->bytes.failed;
+        least = MIN(least, column->run);
+    }
+    unbatch->steady_run = unbatch->steady_left = least;
+
+    const struct task *task = lookup(unbatch, TABLE_TASKS, columns[SAMPLE_TASK].last) ?: &nobody;
+    uint64_t kind = columns[SAMPLE_KIND].last;
+    uint64_t event = columns[SAMPLE_EVENT].last;
+    const struct kperf_event_info *info =
+        event < unbatch->event_count ? unbatch->events[event] : NULL;
+
+    *sample = (struct kperf_sample){
+        .kind = (enum kperf_sample_kind)MIN(kind, KIND_UNKNOWN),
+        .generation = sample->generation,
+        .pid = task->pid,
+        .tid = task->tid,
+        .cpu = (int32_t)columns[SAMPLE_CPU].last,
+        .comm = task->comm,
+        .cgroup = task->cgroup,
+        .event_index = (uint32_t)event,
+        .event = kind < KPERF_SAMPLE_SWITCH_IN ? info : NULL,
+        .count = columns[SAMPLE_COUNT].last,
+        .cut = columns[SAMPLE_CUT].last,
+        .fields = unbatch->field_pointers,
+        .field_count = columns[SAMPLE_FIELD_COUNT].last,
+        .branch_count = columns[SAMPLE_BRANCH_COUNT].last,
+    };
+    failed |= kind < KPERF_SAMPLE_SWITCH_IN && !info;
+    return failed || sample->field_count > (info ? info->field_count : 0) ? -EBADMSG : 0;
+}
+
 /* 1; or 0 for a kind of sample that a later release has added. */
 static inline int read_sample(struct unbatch *unbatch, struct kperf_sample *sample) {
-    static const struct task nobody = {.comm = ""};
     struct column_reader *columns = unbatch->tables[TABLE_SAMPLES].columns;
-    uint64_t kind = column_next(&columns[SAMPLE_KIND]);
-    const struct task *task = lookup(unbatch, TABLE_TASKS, column_next(&columns[SAMPLE_TASK]));
     int r = 0;
 
-    task = task ?: &nobody;
-    sample->kind = (enum kperf_sample_kind)kind;
+    if (unbatch->steady_left)
+        unbatch->steady_left--;
+    else
+        r = read_steady_columns(unbatch, sample);
     sample->time = column_next(&columns[SAMPLE_TIME]);
-    sample->pid = task->pid;
-    sample->tid = task->tid;
-    sample->cpu = (int32_t)column_next(&columns[SAMPLE_CPU]);
-    sample->comm = task->comm;
-    sample->cgroup = task->cgroup;
-    sample->event_index = (uint32_t)column_next(&columns[SAMPLE_EVENT]);
-    sample->event = NULL;
-    sample->count = column_next(&columns[SAMPLE_COUNT]);
     sample->period = column_next(&columns[SAMPLE_PERIOD]);
     sample->stack = lookup(unbatch, TABLE_STACKS, column_next(&columns[SAMPLE_STACK]));
-    sample->cut = column_next(&columns[SAMPLE_CUT]);
-    sample->field_count = column_next(&columns[SAMPLE_FIELD_COUNT]);
-    sample->branch_count = column_next(&columns[SAMPLE_BRANCH_COUNT]);
-    sample->fields = NULL;
-    sample->branches = NULL;
-    sample->spe = NULL;
 
-    if (kind < KPERF_SAMPLE_SWITCH_IN) {
-        if (sample->event_index >= unbatch->event_count)
-            return -EBADMSG;
-        sample->event = unbatch->events[sample->event_index];
-    }
-    if (sample->field_count)
+    if (r == 0 && sample->field_count)
         r = read_fields(unbatch, sample);
     if (r == 0 && sample->branch_count)
         r = read_branches(unbatch, sample);
-    if (r == 0 && column_next(&columns[SAMPLE_HAS_SPE]))
+    if (r == 0 && columns[SAMPLE_HAS_SPE].last)
         r = read_spe(unbatch, sample);
-    if (r == 0)
-        r = check_columns(unbatch, TABLE_SAMPLES);
-    return r < 0 ? r : kind <= KPERF_SAMPLE_SWITCH_OUT_PREEMPTED;
+    if (unbatch->malformed || columns[SAMPLE_TIME].bytes.failed ||
+        columns[SAMPLE_PERIOD].bytes.failed || columns[SAMPLE_STACK].bytes.failed)
+        return -EBADMSG;
+    return r < 0 ? r : sample->kind != KIND_UNKNOWN;
 }
 
 int unbatch_next(struct unbatch *unbatch, const struct kperf_sample **sample) {

@@ -89,6 +89,16 @@ static void assert_sample(const struct example_sample *example) {
         assert_fields(example);
 }
 
+/* Often much like the previous one, so that columns have runs. */
+static struct example_sample next_example(uint64_t *seed, const struct example_sample *previous) {
+    struct example_sample example =
+        previous && test_random(seed) % 4 ? *previous : example_sample(seed);
+
+    example.sample.time += test_random(seed) % 2;
+    example.sample.cut ^= test_random(seed) % 8 == 0;
+    return example;
+}
+
 START_TEST(samples_survive_the_round_trip_across_batches) {
     uint64_t writing = 1, reading = 1;
 
@@ -97,12 +107,12 @@ START_TEST(samples_survive_the_round_trip_across_batches) {
         struct example_sample example;
 
         for (int i = 0; i < count; i++) {
-            example = example_sample(&writing);
+            example = next_example(&writing, i ? &example : NULL);
             example_add(batch, &example);
         }
         ck_assert_int_eq(deliver(1), 0);
         for (int i = 0; i < count; i++) {
-            example = example_sample(&reading);
+            example = next_example(&reading, i ? &example : NULL);
             ck_assert_int_eq(unbatch_next(unbatch, &sample), 1);
             assert_sample(&example);
         }

@@ -125,13 +125,15 @@ START_TEST(counts_have_the_documented_forms) {
 START_TEST(the_usual_read_is_decoded_like_any_other) {
     static const char *const names[] = {"a1", "", "sp ace", "é", "quo\"te", "back\\slash"};
 
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
+    for (unsigned i = 0; i < COUNT_OF(names) * per_words.count; i++) {
+        struct counts_request request = {names[i / per_words.count], i % per_words.count, 0, true};
+
         buffer_clear(&out);
-        varlink_encode_call(&out, METHOD_READ_COUNTS,
-                            &(struct counts_request){.session = names[i], .packed = true}, false);
+        varlink_encode_call(&out, METHOD_READ_COUNTS, &request, false);
         ck_assert_int_eq(decode_call((char *)out.data), 0);
         ck_assert(call.method == METHOD_READ_COUNTS && call.request.counts.packed);
-        ck_assert_str_eq(call.request.counts.session, names[i]);
+        ck_assert_str_eq(call.request.counts.session, request.session);
+        ck_assert_int_eq(call.request.counts.per, request.per);
     }
 }
 
