@@ -213,8 +213,8 @@ static int connection_admit(struct connection *connection, bool root_only, struc
     r = charge_set(&connection->slot_charge, 1, error)
             ?: charge_set(&connection->fd_charge, 1, error);
     if (r < 0)
-        log_audit(&user->log_limit, &(struct audit){"refuse", user->uid, connection->peer.pid,
-                                                    .reason = error->cause});
+        log_audit(&user->log_limit,
+                  &(struct audit){"refuse", user->uid, connection->peer.pid, .refusal = error});
     r = r ?: array_reserve(&server->connections, 1);
     if (r == 0)
         r = sd_event_add_io(server->event, &connection->source, connection->fd, EPOLLIN,

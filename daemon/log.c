@@ -81,13 +81,15 @@ void log_audit(struct log_limit *limit, const struct audit *audit) {
     snprintf(line, sizeof(line),
              "%s: uid %u, pid %d, session %.64s, target %.200s, events %.400s%s%s", audit->action,
              audit->uid, audit->pid, audit->session ?: "-", target, events,
-             audit->reason ? ": " : "", audit->reason ?: "");
+             audit->refusal ? ": " : "", audit->refusal ? audit->refusal->cause : "");
     if (!limit_admit(limit, line))
         return;
     if (!to_journal ||
-        sd_journal_send("MESSAGE=%s", line, "PRIORITY=%d", audit->reason ? LOG_NOTICE : LOG_INFO,
+        sd_journal_send("MESSAGE=%s", line, "PRIORITY=%d", audit->refusal ? LOG_NOTICE : LOG_INFO,
                         "KPERF_ACTION=%s", audit->action, "KPERF_UID=%u", audit->uid,
                         "KPERF_PID=%d", audit->pid, "KPERF_SESSION=%.64s", audit->session ?: "-",
-                        "KPERF_TARGET=%.4096s", target, "KPERF_EVENTS=%.4096s", events, NULL) < 0)
+                        "KPERF_TARGET=%.4096s", target, "KPERF_EVENTS=%.4096s", events,
+                        "KPERF_ERROR=%s",
+                        audit->refusal ? error_kind_name(audit->refusal->kind) : "-", NULL) < 0)
         print_line(line);
 }

@@ -1,7 +1,7 @@
 /* The log: structured if standard error is the journal, else plain lines. Safe from any thread. */
 #pragma once
 
-#include "base/macro.h"
+#include "base/error.h"
 
 #include <sys/types.h>
 #include <syslog.h>
@@ -15,13 +15,13 @@ struct log_limit {
 
 /* A decision about one user's request. */
 struct audit {
-    const char *action; /* "open" or "refuse" */
+    const char *action; /* "open", "refuse" or "revoke" */
     uid_t uid;
     pid_t pid;
     const char *session; /* these may be NULL */
     const char *target;
     const char *events;
-    const char *reason;
+    const struct error *refusal;
 };
 
 void log_choose_sink(void);

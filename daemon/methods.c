@@ -64,8 +64,7 @@ static void audit_open(struct connection *connection, const struct session *open
     log_audit(&user->log_limit,
               &(struct audit){opened ? "open" : "refuse", user->uid, connection->peer.pid,
                               opened ? opened->id_text : NULL, buffer_cstring(&target),
-                              events.size ? buffer_cstring(&events) : NULL,
-                              opened ? NULL : error->cause});
+                              events.size ? buffer_cstring(&events) : NULL, opened ? NULL : error});
 }
 
 static int open_begin(struct connection *connection) {

@@ -1,6 +1,7 @@
 #include "daemon/sandbox.h"
 
 #include <fcntl.h>
+#include <linux/perf_event.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <stdio.h>
@@ -56,6 +57,7 @@ static const struct permit {
      .calls = "perf_event_open openat2 unlink unlinkat pidfd_open capget capset seccomp "
               "close_range"},
     {OPENER, "clone", 0, CLONE_NAMESPACES, 0},
+    {OPENER, "ioctl", 1, WHOLE, PERF_EVENT_IOC_SET_FILTER},
     {OPENER, "unshare", 0, ~(uint32_t)CLONE_FILES, 0},
     {OPENER, "prctl", 0, WHOLE, PR_SET_PDEATHSIG},
     {OPENER, "prctl", 0, WHOLE, PR_SET_NO_NEW_PRIVS},

@@ -201,6 +201,12 @@ int privileged_perf_open(struct perf_request *requests, size_t count, int cgroup
     return 0;
 }
 
+int privileged_perf_filter(int fd, const char *filter) {
+    return ask_for_path(
+        &(struct question){{.operation = OPENER_FILTER}, .fds = {fd}, .fd_count = 1}, FOR_EVER,
+        filter);
+}
+
 int privileged_proc_open(int32_t tid, enum proc_file file) {
     return ask_for_fd(
         &(struct question){.request = {.operation = OPENER_PROC, .pid = tid, .option = file}},

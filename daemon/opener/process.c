@@ -20,6 +20,7 @@
 #include <semaphore.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -137,10 +138,13 @@ static int deliver(int pinned, int socket) {
     return fd < 0 ? fd : fdpass_send(socket, "", 1, &fd, 1, 0) ?: OPENER_DONE;
 }
 
-static int open_file(const struct exchange *exchange) {
+static int serve_channel(const struct exchange *exchange) {
     const struct opener_request *request = &exchange->request;
 
     switch (request->operation) {
+    case OPENER_FILTER:
+        return result_of(ioctl(exchange->fds[0], PERF_EVENT_IOC_SET_FILTER, request->path))
+                   ?: OPENER_DONE;
     case OPENER_PROC:
         return proc_path_open(request->pid, (enum proc_file)request->option);
     case OPENER_TRACEFS:
@@ -205,7 +209,7 @@ static void *channel_main(void *argument) {
         if (r > 0 && exchange.request.operation == OPENER_PERF)
             open_events(&exchange);
         else
-            exchange.results[0] = r < 0 ? r : open_file(&exchange);
+            exchange.results[0] = r < 0 ? r : serve_channel(&exchange);
         exchange_end(&exchange, channel);
     }
     return NULL;

@@ -15,7 +15,8 @@ enum opener_operation {
     OPENER_SPAWN,       /* fds: the symbolizer's socket; `start` is its memory limit */
     OPENER_REMOVE_SOCKET,
     /* On a channel. */
-    OPENER_PERF, /* fds: perhaps a cgroup */
+    OPENER_PERF,   /* fds: perhaps a cgroup */
+    OPENER_FILTER, /* fds: the event; `path` is the filter */
     OPENER_PROC,
     OPENER_TRACEFS,
     OPENER_KALLSYMS,

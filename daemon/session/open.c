@@ -1,6 +1,8 @@
 /* From a request to an open session: its target and events, held against the caller's rights. */
 #include "daemon/session/session.h"
 
+#include "lib/target/site.h"
+
 #include <stdio.h>
 
 #define CHOOSE_TARGET "Give processes (-p, -t or a command), cgroups (-G, --unit) or CPUs (-a, -C)."
@@ -80,6 +82,21 @@ static int choose_tasks(struct session *session, const struct open_request *requ
     return access_require(&scope->access, RIGHT_OWN, "Observing your own processes", error);
 }
 
+/* On cgroup2 the controller reaches below the root only once the root has enabled any other. */
+static int check_cgroups(const struct target *target, const struct topology *topology,
+                         struct error *error) {
+    struct perf_event_attr attr = dummy_attr();
+
+    if (target->kind != TARGET_CGROUPS ||
+        target_try(target, &attr, cpus_next(&topology->online, 0)) != -ENOENT)
+        return 0;
+    return error_set(error, ERROR_UNSUPPORTED,
+                     "Have the administrator enable a controller, such as +pids, in the root's "
+                     "cgroup.subtree_control.",
+                     "The cgroup '%s' has no perf_event controller.",
+                     target->cgroups.items[0].name);
+}
+
 static int choose_wide(struct session *session, const struct open_request *request,
                        struct error *error) {
     struct scope *scope = &session->scope;
@@ -102,7 +119,8 @@ static int choose_wide(struct session *session, const struct open_request *reque
         r = target_add_cgroups(&scope->target, request->cgroups.items[i], error);
     for (size_t i = 0; i < request->units.count && r == 0; i++)
         r = target_add_unit(&scope->target, request->units.items[i], error);
-    return r ?: charge_add(&session->fd_charge, scope->target.cgroups.count, error);
+    r = r ?: charge_add(&session->fd_charge, scope->target.cgroups.count, error);
+    return r ?: check_cgroups(&scope->target, &scope->topology, error);
 }
 
 static int choose_events(struct session *session, const struct open_request *request,

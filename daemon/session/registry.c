@@ -89,6 +89,8 @@ static struct session *registry_named(const struct registry *registry, const str
 
 int registry_find(struct registry *registry, const struct peer *peer, const char *id_or_name,
                   struct session **session, struct error *error) {
+    static const struct error refusal = {ERROR_PERMISSION_DENIED,
+                                         .cause = "The session is another's."};
     struct session *found = looks_like_id(id_or_name)
                                 ? registry_get(registry, (uint32_t)strtoul(id_or_name, NULL, 16))
                                 : registry_named(registry, peer->observer, id_or_name);
@@ -98,9 +100,8 @@ int registry_find(struct registry *registry, const struct peer *peer, const char
         return 0;
     }
     if (found && found->listed)
-        log_audit(&peer->user->log_limit,
-                  &(struct audit){"refuse", peer->user->uid, peer->pid, found->id_text,
-                                  .reason = "The session is another's."});
+        log_audit(&peer->user->log_limit, &(struct audit){"refuse", peer->user->uid, peer->pid,
+                                                          found->id_text, .refusal = &refusal});
     return error_set(error, ERROR_NO_SUCH_SESSION, "'kperfctl sessions' lists yours.",
                      "You have no session '%.100s'.", id_or_name);
 }

@@ -172,7 +172,7 @@ static int session_check_owner(struct session *session) {
               "The session was ended, and its counts are withheld. %s", objection.cause);
     log_audit(&(struct log_limit){0},
               &(struct audit){"revoke", session->observer->uid, 0, session->id_text,
-                              session->target_text, .reason = objection.cause});
+                              session->target_text, .refusal = &objection});
     session_end(session, KPERF_STATE_REVOKED);
     return 0;
 }

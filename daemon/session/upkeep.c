@@ -125,6 +125,8 @@ static bool session_is_allowed(struct session *session) {
 }
 
 static void session_apply_policy(struct session *session) {
+    static const struct error refusal = {ERROR_PERMISSION_DENIED,
+                                         .cause = "The policy no longer allows it."};
     enum kperf_state state = session_state(session);
 
     if (session_is_allowed(session) || state == KPERF_STATE_FINISHED ||
@@ -133,7 +135,7 @@ static void session_apply_policy(struct session *session) {
     session->chores_due |= CHORE_REVOKE;
     log_audit(&session->scope.user->log_limit,
               &(struct audit){"revoke", session->credentials.uid, 0, session->id_text,
-                              session->target_text, .reason = "The policy no longer allows it."});
+                              session->target_text, .refusal = &refusal});
 }
 
 void registry_apply_policy(struct registry *registry) {

@@ -22,6 +22,9 @@ struct perf_request {
 /* Opens each in order, in the cgroup if `cgroup_fd` is not -1. On failure no fd is left open. */
 int privileged_perf_open(struct perf_request *requests, size_t count, int cgroup_fd);
 
+/* Sets a tracepoint's filter, for which recent kernels want privilege too. Returns 0. */
+int privileged_perf_filter(int fd, const char *filter);
+
 enum proc_file {
     PROC_STATUS,
     PROC_STAT,

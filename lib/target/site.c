@@ -50,16 +50,19 @@ static int probe_judge(const struct probe *probe, int r, struct error *error) {
     return open_errno_explain(r, probe->name ?: "dummy", error);
 }
 
-/* Filters, checks and enables what has just been opened. */
+/* Filters and checks what has just been opened. */
 static int probe_arm(const struct probe *probes, size_t count, size_t i, int fd,
                      struct error *error) {
     uint64_t values[3 + 3 * PERF_GROUP_MAX];
+    int r = probes[i].filter ? privileged_perf_filter(fd, probes[i].filter) : 0;
 
-    if (probes[i].filter && ioctl(fd, PERF_EVENT_IOC_SET_FILTER, probes[i].filter) < 0)
+    if (r == -EINVAL || r == -ENOENT || r == -ENAMETOOLONG)
         return error_set(error, ERROR_INVALID_ARGUMENT,
                          "Compare the tracepoint's own fields, as in 'fd == 1 && count > 100'.",
-                         "The kernel does not accept the filter '%s' for '%s'.", probes[i].filter,
-                         probes[i].name);
+                         "The kernel does not accept the filter '%.200s' for '%s'.",
+                         probes[i].filter, probes[i].name);
+    if (r < 0)
+        return open_errno_explain(r, probes[i].name, error);
     if (leads_group(probes, count, i) && read(fd, values, sizeof(values)) < 0 && errno == ECHILD)
         return -ECHILD;
     return 0;
