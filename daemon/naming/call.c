@@ -51,8 +51,8 @@ void call_note(struct resolver *resolver, const struct held_module *module, int 
                   error == -EACCES ? "must be a regular file that belongs to the process's user"
                                    : "was written by another process with the same pid");
     else
-        notes_add(resolver->notes, trouble->code, "Some frames are raw or cut: %.300s %s.", path,
-                  trouble->why);
+        notes_add(resolver->notes, trouble->code, "Some frames lack names or callers: %.300s %s.",
+                  path, trouble->why);
 }
 
 uint64_t call_add_module(struct call *call, struct buffer *body, struct module *module) {

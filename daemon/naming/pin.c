@@ -53,14 +53,24 @@ int identity_read(int fd, struct identity *identity) {
     return 0;
 }
 
-int64_t wall_time(clockid_t clock, uint64_t ns) {
-    struct timespec wall;
+static int64_t read_clock(clockid_t clock) {
     struct timespec now;
 
     clock_gettime(clock, &now);
-    clock_gettime(CLOCK_REALTIME, &wall);
-    return (wall.tv_sec - now.tv_sec) * (int64_t)NS_PER_S + wall.tv_nsec - now.tv_nsec +
-           (int64_t)ns;
+    return now.tv_sec * (int64_t)NS_PER_S + now.tv_nsec;
+}
+
+int64_t wall_time(clockid_t clock, uint64_t ns) {
+    int64_t offset = INT64_MAX;
+
+    /* Being preempted between the two reads makes a difference too large, and never too small. */
+    for (int i = 0; i < 2; i++) {
+        int64_t now = read_clock(clock);
+        int64_t difference = read_clock(CLOCK_REALTIME) - now;
+
+        offset = MIN(offset, difference);
+    }
+    return offset + (int64_t)ns;
 }
 
 const char *pinned_path(int fd, char *path, size_t size) {
@@ -228,7 +238,7 @@ static bool is_unwritten(const struct mapping_event *event, const struct identit
         return false;
 
     /* A time to come is from a file server's clock, or was set by hand, and says nothing. */
-    int64_t now = wall_time(CLOCK_MONOTONIC, clock_now_ns());
+    int64_t now = read_clock(CLOCK_REALTIME);
 
     return (identity->modified <= mapped || identity->modified > now) &&
            (identity->born <= mapped || identity->born > now);
@@ -249,6 +259,13 @@ static int consider(int fd, const struct mapping_event *event, bool in_use, stru
     return 0;
 }
 
+/* An inode number can be arranged, so without the device it must not lead to somebody's secret. */
+static bool must_be_public(const struct pins *pins, const struct mapping_event *event,
+                           const struct identity *identity) {
+    return identity->device != event_device(event) && pins->uid != 0 &&
+           identity->owner != pins->uid;
+}
+
 static int pin_in_use(struct pins *pins, const struct mapping_event *event, struct pinned *pinned) {
     struct patience patience = {pins->uid, PIN_TIMEOUT_MS};
     uint64_t process = (uint64_t)event->pid;
@@ -262,7 +279,10 @@ static int pin_in_use(struct pins *pins, const struct mapping_event *event, stru
     /* A daemon without privilege has no map_files, but may follow this link. */
     if (r == -ENOENT || r == -ETIMEDOUT)
         r = consider(proc_open(event->pid, PROC_EXE), event, true, pinned);
-    return r;
+    if (r < 0 || !must_be_public(pins, event, &pinned->identity) || pinned->identity.mode & S_IROTH)
+        return r;
+    closep(&pinned->fd);
+    return -ENOENT;
 }
 
 /* Takes the reference to `root`, which may be NULL. */
@@ -276,9 +296,7 @@ static int pin_under(struct pins *pins, const struct mapping_event *event, const
     int fd = pin_path(pins, device, PIN_TIMEOUT_MS, root->fd, path, false);
     int r = consider(fd, event, false, pinned);
 
-    /* An inode number alone can be arranged, so it must not lead to somebody's secret. */
-    if (r >= 0 && pinned->identity.device != device && pins->uid != 0 &&
-        pinned->identity.owner != pins->uid &&
+    if (r >= 0 && must_be_public(pins, event, &pinned->identity) &&
         !is_public(pins, device, PIN_TIMEOUT_MS, root->fd, path, &pinned->identity)) {
         closep(&pinned->fd);
         r = -ENOENT;

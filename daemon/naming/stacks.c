@@ -19,8 +19,16 @@ struct survey_call {
     bool keeps;
 };
 
-static void put_mappings(struct call *call, struct buffer *body, const struct unwind_query *query) {
-    buffer_varint(body, query->mapping_count + 1);
+/* `lists` numbers those that this request has already. */
+static void put_mappings(struct call *call, struct buffer *body, struct table *lists,
+                         const struct unwind_query *query) {
+    uint64_t number = table_get(lists, (uintptr_t)query->mappings);
+
+    buffer_varint(body, number);
+    if (number)
+        return;
+    body->failed |= table_add(lists, (uintptr_t)query->mappings, lists->count + 1) < 0;
+    buffer_varint(body, query->mapping_count);
     for (size_t i = 0; i < query->mapping_count; i++) {
         const struct mapping *mapping = &query->mappings[i];
 
@@ -48,6 +56,7 @@ static void put_chain(struct buffer *body, const struct unwind_query *query) {
 static void stacks_write(struct call *call, struct buffer *body) {
     struct unwind_call *stacks = (struct unwind_call *)call;
     uint8_t *shared = call->resolver->namer->link.exchange->stacks;
+    CLEANUP(table_deinit) struct table lists = {0};
     size_t used = 0;
 
     for (stacks->sent = 0; stacks->sent < stacks->count; stacks->sent++) {
@@ -56,11 +65,7 @@ static void stacks_write(struct call *call, struct buffer *body) {
 
         if (size > EXCHANGE_STACK_BYTES - used || body->size > BODY_BYTES_ENOUGH)
             break;
-        if (stacks->sent && query->mappings == query[-1].mappings &&
-            query->mapping_count == query[-1].mapping_count)
-            buffer_varint(body, 0);
-        else
-            put_mappings(call, body, query);
+        put_mappings(call, body, &lists, query);
         buffer_append(body, query->registers, machine_native()->register_count * sizeof(uint64_t));
         buffer_varint(body, used);
         buffer_varint(body, size);

@@ -53,11 +53,11 @@ struct entry *cache_share(struct cache *cache, struct entry *entry, const struct
     return entry;
 }
 
-static bool is_over_budget(const struct cache *cache) {
+static bool is_over(const struct cache *cache, uint64_t budget) {
     struct mallinfo2 heap = mallinfo2();
 
     return MAX(cache->by_key.count, cache->entries.count) > CACHE_KEYS_MAX ||
-           heap.uordblks + heap.hblkhd > cache->budget;
+           heap.uordblks + heap.hblkhd > budget;
 }
 
 static int newest_first(const void *left, const void *right) {
@@ -67,11 +67,13 @@ static int newest_first(const void *left, const void *right) {
     return (a->used < b->used) - (a->used > b->used);
 }
 
-void cache_trim(struct cache *cache) {
-    if (!is_over_budget(cache))
-        return;
+bool cache_trim(struct cache *cache, uint64_t budget) {
+    size_t before = cache->entries.count;
+
+    if (!is_over(cache, budget))
+        return false;
     array_sort(&cache->entries, newest_first);
-    while (cache->entries.count && is_over_budget(cache)) {
+    while (cache->entries.count && is_over(cache, budget)) {
         struct entry *oldest = cache->entries.items[cache->entries.count - 1];
 
         if (oldest->used == cache->request)
@@ -81,4 +83,5 @@ void cache_trim(struct cache *cache) {
         entry_free(oldest);
         cache->entries.count--;
     }
+    return cache->entries.count < before;
 }

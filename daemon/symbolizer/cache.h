@@ -44,5 +44,8 @@ struct entry *cache_get(struct cache *cache, uint64_t key);
 /* Moves the key of the empty `entry` to one that holds a copy of `file`, if any. Returns its own.
  */
 struct entry *cache_share(struct cache *cache, struct entry *entry, const struct elf_file *file);
-/* Drops the least recently used until within budget, but none that this request has used. */
-void cache_trim(struct cache *cache);
+/*
+ * Drops the least recently used until the heap is within `budget`, but none that this request has
+ * used. Returns whether it dropped any.
+ */
+bool cache_trim(struct cache *cache, uint64_t budget);

@@ -70,7 +70,7 @@ static int answer(struct symbolizer *symbolizer, int type, const struct buffer *
     if (r >= 0)
         r = handlers[type](&request);
     for (size_t i = 0; i < request.subject_count; i++)
-        buffer_byte(out, (uint8_t)request.subjects[i].findings);
+        buffer_byte(out, (uint8_t)subject_findings(&request.subjects[i]));
     free(request.subjects);
     return r < 0 ? r : channel_send(&symbolizer->channel, MESSAGE_REPLY, out, -1);
 }
@@ -86,7 +86,7 @@ static int serve(struct symbolizer *symbolizer) {
         if (r >= 0)
             r = answer(symbolizer, r, &in, &out);
         if (clock_now_ns() - trimmed > TRIM_INTERVAL_NS) {
-            cache_trim(&symbolizer->cache);
+            cache_trim(&symbolizer->cache, symbolizer->cache.budget);
             trimmed = clock_now_ns();
         }
     }

@@ -1,5 +1,7 @@
 #include "daemon/symbolizer/protocol.h"
 
+#include "daemon/fdpass.h"
+
 #include <poll.h>
 #include <sys/socket.h>
 
@@ -8,15 +10,12 @@ struct header {
     uint32_t size;
 };
 
-union fd_control {
-    struct cmsghdr header;
-    uint8_t bytes[CMSG_SPACE(sizeof(int))];
-};
+static int transfer_flags(const struct channel *channel) {
+    return channel->wait ? MSG_DONTWAIT : 0;
+}
 
-static int wait_to_retry(struct channel *channel, short events) {
-    if (errno == EINTR)
-        return 0;
-    return errno == EAGAIN && channel->wait ? channel->wait(channel, events) : negative_errno();
+static int wait_to_retry(struct channel *channel, int error, short events) {
+    return error == -EAGAIN && channel->wait ? channel->wait(channel, events) : error;
 }
 
 static void skip_sent(struct iovec *part, size_t *sent) {
@@ -33,28 +32,20 @@ int channel_send(struct channel *channel, enum message_type type, const struct b
     struct header header = {type, (uint32_t)body->size};
     struct iovec parts[] = {{&header, sizeof(header)}, {body->data, body->size}};
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = COUNT_OF(parts)};
-    union fd_control control = {.bytes = {0}};
     int r = body->size > MESSAGE_BYTES_MAX ? -EMSGSIZE : buffer_status(body);
 
-    if (fd >= 0) {
-        control.header.cmsg_len = CMSG_LEN(sizeof(fd));
-        control.header.cmsg_level = SOL_SOCKET;
-        control.header.cmsg_type = SCM_RIGHTS;
-        memcpy(CMSG_DATA(&control.header), &fd, sizeof(fd));
-        message.msg_control = &control;
-        message.msg_controllen = sizeof(control);
+    /* The other end has read all that came before, so there is room for this much. */
+    if (r >= 0 && fd >= 0) {
+        r = fdpass_send(channel->socket, &header, sizeof(header), &fd, 1, transfer_flags(channel));
+        parts[0].iov_len = 0;
     }
     while (r >= 0 && parts[0].iov_len + parts[1].iov_len) {
-        ssize_t put =
-            sendmsg(channel->socket, &message, MSG_NOSIGNAL | (channel->wait ? MSG_DONTWAIT : 0));
-        size_t sent = (size_t)put;
+        ssize_t put = TEMP_FAILURE_RETRY(
+            sendmsg(channel->socket, &message, MSG_NOSIGNAL | transfer_flags(channel)));
+        size_t sent = (size_t)MAX(put, 0);
 
-        if (put < 0) {
-            r = wait_to_retry(channel, POLLOUT);
-            continue;
-        }
-        message.msg_control = NULL;
-        message.msg_controllen = 0;
+        if (put < 0)
+            r = wait_to_retry(channel, negative_errno(), POLLOUT);
         skip_sent(&parts[0], &sent);
         skip_sent(&parts[1], &sent);
     }
@@ -65,25 +56,14 @@ static int receive_all(struct channel *channel, void *bytes, size_t size, int *f
     int r = 0;
 
     for (size_t done = 0; r >= 0 && done < size;) {
-        union fd_control control;
-        struct iovec part = {(uint8_t *)bytes + done, size - done};
-        struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1};
+        size_t fd_count = fd && *fd < 0;
+        ssize_t got = fdpass_receive(channel->socket, (uint8_t *)bytes + done, size - done, fd,
+                                     &fd_count, transfer_flags(channel));
 
-        if (fd && *fd < 0) {
-            message.msg_control = &control;
-            message.msg_controllen = sizeof(control);
-        }
-
-        ssize_t got = recvmsg(channel->socket, &message,
-                              MSG_CMSG_CLOEXEC | (channel->wait ? MSG_DONTWAIT : 0));
-
-        if (got <= 0) {
-            r = got ? wait_to_retry(channel, POLLIN) : -EPIPE;
-            continue;
-        }
-        if (fd && message.msg_controllen && control.header.cmsg_type == SCM_RIGHTS)
-            memcpy(fd, CMSG_DATA(&control.header), sizeof(*fd));
-        done += (size_t)got;
+        if (got > 0)
+            done += (size_t)got;
+        else
+            r = got ? wait_to_retry(channel, (int)got, POLLIN) : -EPIPE;
     }
     return r;
 }

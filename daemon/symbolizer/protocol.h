@@ -10,8 +10,9 @@
  *   NAME            lines, then to the end: module, offset, is a return address
  *     reply         per query: build id, kernel module, address, symbol start, symbol size, and the
  *                   number of functions with the name, symbol, file and line of each
- *   UNWIND          to the end: 0 or 1 + the number of mappings with start, end, offset, module;
- *                   raw registers; the stack's offset and size; the chain's length, and it raw
+ *   UNWIND          to the end: the number of an earlier list of mappings, or 0 and a new one (its
+ *                   length, and the start, end, offset and module of each); raw registers; the
+ *                   stack's offset and size in the exchange; the chain's length, and it raw
  *     reply         per query: whole, depth, raw addresses, raw is_return
  *   FRAME_POINTERS  nothing
  *     reply         whether the first module keeps them
@@ -74,7 +75,7 @@ struct channel {
 /* `fd` may be -1. */
 MUST_CHECK int channel_send(struct channel *channel, enum message_type type,
                             const struct buffer *body, int fd);
-/* Returns the type; -EPIPE at the end. A passed fd goes to `fd`, or is dropped if that is NULL. */
+/* Returns the type; -EPIPE at the end. A passed fd goes to `fd`, which is NULL if none may come. */
 MUST_CHECK int channel_receive(struct channel *channel, struct buffer *body, int *fd);
 /* The fd that comes with the next byte. */
 int channel_receive_fd(struct channel *channel);

@@ -57,5 +57,8 @@ struct jit_state *subject_jit(struct subject *subject);
 /* Reads kallsyms again if `address` is in code that may have come since. */
 struct kallsyms *subject_kallsyms(struct subject *subject, uint64_t address);
 
+/* What the server should hear of the module, at the end of the request. */
+unsigned subject_findings(const struct subject *subject);
+
 /* Looks an address up, and remembers the answer so as to notice when it becomes wrong. */
 bool jit_state_answer(struct jit_state *jit, uint64_t address, struct symbol *found);

@@ -2,8 +2,13 @@
 
 #include "lib/unwind/unwind.h"
 
+struct span {
+    size_t first, count;
+};
+
 struct walker {
     ARRAY(struct code_range) code;
+    ARRAY(struct span) lists; /* of `code` */
     uint64_t registers[MACHINE_REGISTERS];
     uint64_t chain[STACK_DEPTH_MAX];
 };
@@ -26,12 +31,12 @@ static const struct rule *rule_at(void *owner, uint64_t offset) {
     return rules_find(&subject->entry->rules, image, &subject->source, offset);
 }
 
-static int take_mappings(struct symbolizer_request *request, struct walker *walker) {
-    uint64_t count_and_one = cursor_varint(&request->in);
+static int take_list(struct symbolizer_request *request, struct walker *walker) {
+    uint64_t count = cursor_varint(&request->in);
 
-    if (count_and_one)
-        walker->code.count = 0;
-    for (uint64_t i = 1; i < count_and_one; i++) {
+    if (array_push(&walker->lists, (struct span){walker->code.count, count}) < 0)
+        return -ENOMEM;
+    for (uint64_t i = 0; i < count; i++) {
         struct code_range range;
 
         range.start = cursor_varint(&request->in);
@@ -46,11 +51,23 @@ static int take_mappings(struct symbolizer_request *request, struct walker *walk
     return 0;
 }
 
+static int take_mappings(struct symbolizer_request *request, struct walker *walker,
+                         struct span *list) {
+    uint64_t number = cursor_varint(&request->in);
+    int r = number ? 0 : take_list(request, walker);
+
+    if (r < 0 || number > walker->lists.count)
+        return r < 0 ? r : -EPROTO;
+    *list = walker->lists.items[(number ? number : walker->lists.count) - 1];
+    return 0;
+}
+
 static int unwind_one(struct symbolizer_request *request, struct walker *walker) {
     const struct machine *machine = machine_native();
     struct cursor *in = &request->in;
     struct unwound out;
-    int r = take_mappings(request, walker);
+    struct span list;
+    int r = take_mappings(request, walker, &list);
 
     if (r < 0)
         return r;
@@ -67,8 +84,8 @@ static int unwind_one(struct symbolizer_request *request, struct walker *walker)
 
     struct unwind_input input = {
         .machine = machine,
-        .code = walker->code.items,
-        .code_count = walker->code.count,
+        .code = list.count ? walker->code.items + list.first : NULL,
+        .code_count = list.count,
         .rule_at = rule_at,
         .registers = walker->registers,
         .stack = request->symbolizer->exchange->stacks + stack_offset,
@@ -92,6 +109,7 @@ int request_unwind(struct symbolizer_request *request) {
     while (r >= 0 && request->in.left && request->out->size < REPLY_BYTES_ENOUGH)
         r = unwind_one(request, &walker);
     array_deinit(&walker.code);
+    array_deinit(&walker.lists);
     return r;
 }
 

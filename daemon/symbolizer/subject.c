@@ -11,6 +11,23 @@
 #define JIT_CHUNK_BYTES (64 * KIB)
 #define JIT_TAIL_BYTES 1024
 
+static unsigned finding_for(int error) {
+    switch (error) {
+    case 0:
+        return 0;
+    case -ENOEXEC:
+    case -EBADMSG:
+        return FINDING_DAMAGED;
+    case -ENOMEM:
+    case -EFBIG:
+        return FINDING_TOO_BIG;
+    case -ESTALE:
+        return FINDING_CHANGED;
+    default:
+        return FINDING_UNREADABLE;
+    }
+}
+
 /* Whether a file is still as the server last saw it. */
 static bool is_as_described(int fd, struct cursor *description) {
     struct stat status;
@@ -20,9 +37,7 @@ static bool is_as_described(int fd, struct cursor *description) {
                cursor_varint(description);
 }
 
-static int subject_open(struct file_source *source, enum file_role role, const char *name,
-                        unsigned *place) {
-    struct subject *subject = (struct subject *)source;
+static int fetch(struct subject *subject, enum file_role role, const char *name, unsigned *place) {
     struct channel *channel = &subject->symbolizer->channel;
     CLEANUP(buffer_deinit) struct buffer message = {0};
     CLEANUP(closep) int passed = -1;
@@ -52,6 +67,16 @@ static int subject_open(struct file_source *source, enum file_role role, const c
         close(fd);
         return -ESTALE;
     }
+    return fd;
+}
+
+static int subject_open(struct file_source *source, enum file_role role, const char *name,
+                        unsigned *place) {
+    struct subject *subject = (struct subject *)source;
+    int fd = fetch(subject, role, name, place);
+
+    if (role == FILE_ITSELF)
+        subject->findings |= finding_for(MIN(fd, 0));
     return fd;
 }
 
@@ -89,23 +114,6 @@ struct subject *request_take_subject(struct symbolizer_request *request) {
     return index < request->subject_count ? &request->subjects[index] : NULL;
 }
 
-static unsigned finding_for(int error) {
-    switch (error) {
-    case 0:
-        return 0;
-    case -ENOEXEC:
-    case -EBADMSG:
-        return FINDING_DAMAGED;
-    case -ENOMEM:
-    case -EFBIG:
-        return FINDING_TOO_BIG;
-    case -ESTALE:
-        return FINDING_CHANGED;
-    default:
-        return FINDING_UNREADABLE;
-    }
-}
-
 static struct entry *subject_entry(struct subject *subject) {
     if (!subject->entry && subject_begin(subject, TASK_LOAD)) {
         subject->entry = cache_get(&subject->symbolizer->cache, subject->key);
@@ -114,22 +122,33 @@ static struct entry *subject_entry(struct subject *subject) {
     return subject->entry;
 }
 
-static int load_image(struct subject *subject) {
+/* 1 if a copy of the file had been read already. */
+static int read_image(struct subject *subject) {
     CLEANUP(elf_file_deinit) struct elf_file file = ELF_FILE_INIT;
-    struct cache *cache = &subject->symbolizer->cache;
-
-    if (subject->kind == MODULE_VDSO)
-        return image_new_vdso(&subject->entry->image);
-
     int r = elf_file_open(&file, subject_open_itself(subject));
 
     if (r < 0)
         return r;
-    subject->entry = cache_share(cache, subject->entry, &file);
-    if (subject->entry->image)
-        return 0;
-    cache_trim(cache);
-    return image_new(&file, &subject->entry->image);
+    subject->entry = cache_share(&subject->symbolizer->cache, subject->entry, &file);
+    return subject->entry->image ? 1 : image_new(&file, &subject->entry->image);
+}
+
+static int load_image(struct subject *subject) {
+    struct cache *cache = &subject->symbolizer->cache;
+
+    if (subject->kind == MODULE_VDSO)
+        return image_new_vdso(&subject->entry->image);
+    cache_trim(cache, cache->budget);
+
+    int r = read_image(subject);
+
+    /* It may fit if it has the memory to itself. */
+    if ((r == -ENOMEM || (r == 0 && subject->entry->image->trouble == -EFBIG)) &&
+        cache_trim(cache, 0)) {
+        image_free(TAKE_PTR(subject->entry->image));
+        r = read_image(subject);
+    }
+    return MIN(r, 0);
 }
 
 struct image *subject_image(struct subject *subject) {
@@ -142,11 +161,15 @@ struct image *subject_image(struct subject *subject) {
 
         subject->entry->error = r;
     }
+    return subject->entry->image;
+}
 
-    struct image *image = subject->entry->image;
+unsigned subject_findings(const struct subject *subject) {
+    const struct entry *entry = subject->entry;
 
-    subject->findings |= finding_for(image && image->damaged ? -EBADMSG : subject->entry->error);
-    return image;
+    if (!entry)
+        return subject->findings;
+    return subject->findings | finding_for(entry->image ? entry->image->trouble : entry->error);
 }
 
 static int load_kallsyms(struct subject *subject, struct kallsyms *out) {
@@ -162,20 +185,30 @@ static int load_kallsyms(struct subject *subject, struct kallsyms *out) {
     return r;
 }
 
+/* Modules seldom change places; BPF programs come and go all the time. */
+static bool is_in_module(const struct kallsyms *kallsyms, uint64_t address) {
+    struct symbol symbol;
+    const char *module;
+
+    return kallsyms_find(kallsyms, address, &symbol, &module) && module &&
+           strcmp(module, "[bpf]") != 0;
+}
+
 struct kallsyms *subject_kallsyms(struct subject *subject, uint64_t address) {
     struct entry *entry = subject_entry(subject);
 
     if (!entry)
         return NULL;
     if (!kallsyms_is_fixed(&entry->kallsyms, address) &&
-        (file_source_is_newer(&subject->source, &entry->tried) ||
-         clock_now_ns() - entry->read_at > KALLSYMS_FRESH_NS)) {
+        (clock_now_ns() - entry->read_at > KALLSYMS_FRESH_NS ||
+         (!is_in_module(&entry->kallsyms, address) &&
+          file_source_is_newer(&subject->source, &entry->tried)))) {
         subject_begin(subject, TASK_LOAD);
         entry->error = load_kallsyms(subject, &entry->kallsyms);
         entry->read_at = clock_now_ns();
+        entry->tried = MAX(entry->tried, subject->source.era);
         malloc_trim(0);
     }
-    subject->findings |= finding_for(entry->error);
     return entry->error ? NULL : &entry->kallsyms;
 }
 
@@ -251,7 +284,6 @@ struct jit_state *subject_jit(struct subject *subject) {
             table_clear(&entry->jit.answers);
         }
     }
-    subject->findings |= finding_for(entry->error);
     if (entry->jit.map.bad_lines ||
         (!entry->jit.map.entries.count && entry->jit.map.line.size == JIT_LINE_MAX))
         subject->findings |= FINDING_DAMAGED;

@@ -78,6 +78,16 @@ Elf_Data *elf_section_data(Elf_Scn *section) {
     return data && data->d_buf ? data : NULL;
 }
 
+int elf_section_error(const struct elf_file *file, Elf_Scn *section) {
+    uint64_t size = (uint64_t)file->opened.st_size;
+    GElf_Shdr header;
+
+    return gelf_getshdr(section, &header) && header.sh_size > MIB && header.sh_offset <= size &&
+                   header.sh_size <= size - header.sh_offset
+               ? -EFBIG
+               : -EBADMSG;
+}
+
 bool elf_file_is_complete(const struct elf_file *file) {
     uint64_t size = (uint64_t)file->opened.st_size;
 
@@ -159,12 +169,13 @@ static enum symbol_binding binding_of(const GElf_Sym *symbol) {
 
 static int add_symbols(const struct elf_file *file, Elf_Scn *section, const GElf_Shdr *header,
                        const struct function_starts *starts, struct symtab *table) {
+    Elf_Scn *strings = elf_getscn(file->elf, header->sh_link);
     Elf_Data *data = elf_section_data(section);
     GElf_Sym entry;
     int r = 0;
 
-    if (!data || !elf_section_data(elf_getscn(file->elf, header->sh_link)))
-        return -EBADMSG;
+    if (!data || !elf_section_data(strings))
+        return elf_section_error(file, data ? strings : section);
     for (int i = 0; r >= 0 && gelf_getsym(data, i, &entry); i++) {
         uint64_t room = code_after(file, &entry);
 

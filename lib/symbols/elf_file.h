@@ -44,6 +44,8 @@ void elf_file_deinit(struct elf_file *file);
 Elf_Scn *elf_file_section(const struct elf_file *file, const char *name, GElf_Shdr *header);
 /* The content of a section; NULL if it is absent, damaged or over SECTION_BYTES_MAX. */
 Elf_Data *elf_section_data(Elf_Scn *section);
+/* Why a section could not be read: -EFBIG if it is large and all there, else -EBADMSG. */
+int elf_section_error(const struct elf_file *file, Elf_Scn *section);
 /* Whether the section headers that the file claims are all there. */
 bool elf_file_is_complete(const struct elf_file *file);
 
@@ -54,6 +56,6 @@ MUST_CHECK int elf_file_read_starts(const struct elf_file *file, struct function
 /* The first start above `address`, or UINT64_MAX. */
 uint64_t function_starts_after(const struct function_starts *starts, uint64_t address);
 
-/* Adds the functions in SHT_SYMTAB or SHT_DYNSYM. -ENOENT if absent; -EBADMSG if damaged. */
+/* Adds the functions in SHT_SYMTAB or SHT_DYNSYM. -ENOENT if there is no such table. */
 MUST_CHECK int elf_file_read_symbols(const struct elf_file *file, GElf_Word type,
                                      const struct function_starts *starts, struct symtab *table);

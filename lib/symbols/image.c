@@ -51,10 +51,12 @@ static int read_segments(struct image *image, const struct elf_file *file) {
     return image->segments.count ? 0 : -ENOEXEC;
 }
 
-/* Notes damage, and passes on only the errors that make the whole image useless. */
+/* Notes trouble, and passes on only the errors that make the whole image useless. */
 static int tolerate(struct image *image, int r) {
-    image->damaged |= r == -EBADMSG;
-    return r == -EBADMSG || r == -ENOENT ? 0 : r;
+    if (r != -EBADMSG && r != -EFBIG)
+        return r == -ENOENT ? 0 : r;
+    image->trouble = r;
+    return 0;
 }
 
 static int read_mini_symbols(struct image *image, const struct elf_file *file) {
@@ -96,7 +98,7 @@ int image_new(struct elf_file *file, struct image **out) {
         .status = file->opened,
         .machine = file->header.e_machine,
         .entry = file->header.e_entry,
-        .damaged = !elf_file_is_complete(file),
+        .trouble = elf_file_is_complete(file) ? 0 : -EBADMSG,
         .has_eh_frame = elf_file_section(file, ".eh_frame", NULL),
         .has_dwarf = has_debug_section(file, ".debug_info", ".zdebug_info"),
         .has_debug_frame = has_debug_frame(file),
@@ -168,11 +170,13 @@ static int open_itself(struct image *image, struct file_source *source, struct e
 
 static void load_debug_symbols(struct image *image, struct file_source *source) {
     CLEANUP(elf_file_deinit) struct elf_file file = ELF_FILE_INIT;
+    int r = debug_file_open(&image->link, source, &file);
 
-    if (debug_file_open(&image->link, source, &file) < 0 ||
-        elf_file_read_symbols(&file, SHT_SYMTAB, &image->starts, &image->debug_symbols) < 0 ||
-        elf_file_detach(&file) < 0)
+    if (r >= 0)
+        r = elf_file_read_symbols(&file, SHT_SYMTAB, &image->starts, &image->debug_symbols);
+    if (r < 0 || elf_file_detach(&file) < 0)
         symtab_deinit(&image->debug_symbols);
+    tolerate(image, r == -ENOMEM ? -EFBIG : r);
     symtab_finish(&image->debug_symbols);
 }
 
@@ -186,16 +190,35 @@ bool image_find_symbol(struct image *image, struct file_source *source, uint64_t
     return symtab_find(&image->debug_symbols, address, found);
 }
 
-/* Reads the DWARF of `debug->file`, which is open. */
-static void read_debug_info(struct debug_info *debug, struct file_source *source) {
-    debug->dwarf = dwarf_begin_elf(debug->file.elf, DWARF_C_READ, NULL);
+/* libdw 0.188 runs off the end of a section of strings that lacks its last NUL. */
+static Dwarf *begin_dwarf(const struct elf_file *file) {
+    static const char *const sections[] = {".debug_str", ".debug_line_str"};
+    Dwarf *dwarf = dwarf_begin_elf(file->elf, DWARF_C_READ, NULL);
+
+    for (size_t i = 0; dwarf && i < COUNT_OF(sections); i++) {
+        Elf_Data *strings = elf_section_data(elf_file_section(file, sections[i], NULL));
+
+        if (strings && strings->d_size && ((const char *)strings->d_buf)[strings->d_size - 1])
+            dwarf_end(TAKE_PTR(dwarf));
+    }
+    return dwarf;
+}
+
+/* Reads the DWARF of `debug.file`, which is open. */
+static void read_debug_info(struct image *image, struct file_source *source) {
+    struct debug_info *debug = &image->debug;
+    Elf_Scn *units = elf_file_section(&debug->file, ".debug_info", NULL);
+
+    debug->dwarf = begin_dwarf(&debug->file);
+    if (!debug->dwarf && units)
+        tolerate(image, elf_section_error(&debug->file, units));
     if (!debug->dwarf || elf_file_detach(&debug->file) < 0) {
         debug_info_deinit(debug);
         return;
     }
     if (debug_file_open_shared(debug->dwarf, source, &debug->shared_file) < 0)
         return;
-    debug->shared = dwarf_begin_elf(debug->shared_file.elf, DWARF_C_READ, NULL);
+    debug->shared = begin_dwarf(&debug->shared_file);
     if (elf_file_detach(&debug->shared_file) >= 0 && debug->shared)
         dwarf_setalt(debug->dwarf, debug->shared);
 }
@@ -211,9 +234,9 @@ size_t image_find_lines(struct image *image, struct file_source *source, uint64_
 
     if (!debug->lines && file_source_is_newer(source, &image->debug_tried)) {
         if (!debug->dwarf && open_debug_info(image, source, image->has_dwarf) >= 0)
-            read_debug_info(debug, source);
+            read_debug_info(image, source);
         if (debug->dwarf && lines_new(debug->dwarf, &debug->lines) < 0)
-            return 0;
+            tolerate(image, -EFBIG);
     }
     return debug->lines ? lines_find(debug->lines, address, frames) : 0;
 }
@@ -231,7 +254,7 @@ static void load_debug_frame(struct image *image, struct file_source *source) {
     if (open_debug_info(image, source, image->has_debug_frame || image->has_dwarf) < 0)
         return;
     if (has_debug_frame(&image->debug.file))
-        read_debug_info(&image->debug, source);
+        read_debug_info(image, source);
     else
         debug_info_deinit(&image->debug);
 }

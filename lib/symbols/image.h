@@ -26,7 +26,7 @@ struct image {
     ARRAY(struct segment) segments; /* the executable ones */
     struct function_starts starts;
     struct symtab symbols, stubs;
-    bool damaged;  /* some of it could not be read */
+    int trouble;   /* -EBADMSG or -EFBIG, if some of it could not be read */
     bool stripped; /* `symbols` lacks local functions */
     bool has_eh_frame, has_dwarf, has_debug_frame;
     struct buffer memory; /* the whole content, if there is no file */

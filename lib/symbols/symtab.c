@@ -11,7 +11,8 @@ void symtab_deinit(struct symtab *table) {
 
 /* Lower is better. People know `read`, which is a weak alias of `__read`. */
 static uint8_t rank_of(const char *name, enum symbol_binding binding, bool label) {
-    size_t underscores = MIN(strspn(name, "_"), 15);
+    /* The vDSO's aliases would pass for the C library's functions that call them. */
+    size_t underscores = strncmp(name, "__vdso_", 7) == 0 ? 0 : MIN(strspn(name, "_"), 15);
 
     return (uint8_t)((label ? RANK_LABEL : 0) | underscores << 2 | binding);
 }

@@ -3,7 +3,7 @@
 #include <dwarf.h>
 
 #define CACHED_OFFSETS_MAX (512 * KIB)
-#define ENTRY_CODE_BYTES_MAX 256
+#define ENTRY_CODE_BYTES_MAX 128
 #define SURVEYED_FUNCTIONS 256
 #define SURVEYED_ROWS 12
 
@@ -169,6 +169,18 @@ static void rule_for_sigreturn(const struct machine *machine, struct rule *rule)
         rule_save_at(rule, machine->sampled[i], machine->signal_registers + 8 * i);
 }
 
+/* The dynamic loader's _start, for one, has no table to say that it is the outermost frame. */
+static bool is_entry_code(const struct image *image, uint64_t address) {
+    struct symbol symbol;
+
+    if (!image->entry || address - image->entry >= ENTRY_CODE_BYTES_MAX ||
+        address >= function_starts_after(&image->starts, image->entry - 1))
+        return false;
+    if (symtab_find(&image->symbols, address, &symbol))
+        return symbol.start == image->entry || strcmp(symbol.name, "_dl_start_user") == 0;
+    return image->starts.count;
+}
+
 static void rule_without_table(const struct machine *machine, const struct image *image,
                                uint64_t address, struct rule *rule) {
     bool pushes = machine->return_address == machine->pc;
@@ -181,10 +193,7 @@ static void rule_without_table(const struct machine *machine, const struct image
         rule_init(rule, machine, RULE_CALL, machine->sp, pushes ? pushed : 0);
         if (pushes)
             rule_save_at(rule, machine->return_address, -8);
-    } else if (image->entry && address - image->entry < ENTRY_CODE_BYTES_MAX &&
-               address < function_starts_after(&image->starts, image->entry) &&
-               !(symtab_find(&image->symbols, address, &symbol) && symbol.start != image->entry &&
-                 !strstr(symbol.name, "_start"))) {
+    } else if (is_entry_code(image, address)) {
         rule_init(rule, machine, RULE_OUTERMOST, machine->sp, 0);
     } else {
         rule_guess(machine, rule);

@@ -1,13 +1,13 @@
 #include "tests/unit/local_opener.h"
 
 #include "base/clock.h"
+#include "daemon/fdpass.h"
 #include "daemon/opener/opener.h"
 #include "lib/kernel/privileged.h"
 
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
@@ -40,15 +40,6 @@ int opener_pin_path(struct patience patience, int root_fd, const char *path, boo
 }
 
 int opener_deliver(struct patience patience, int path_fd, int socket) {
-    union {
-        struct cmsghdr header;
-        char bytes[CMSG_SPACE(sizeof(int))];
-    } control = {.bytes = {0}};
-    struct iovec zero = {(char[]){0}, 1};
-    struct msghdr message = {.msg_iov = &zero,
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = sizeof(control)};
     char path[32];
 
     (void)patience;
@@ -56,11 +47,7 @@ int opener_deliver(struct patience patience, int path_fd, int socket) {
 
     CLEANUP(closep) int fd = open(path, O_RDONLY | O_CLOEXEC);
 
-    control.header.cmsg_len = CMSG_LEN(sizeof(fd));
-    control.header.cmsg_level = SOL_SOCKET;
-    control.header.cmsg_type = SCM_RIGHTS;
-    memcpy(CMSG_DATA(&control.header), &fd, sizeof(fd));
-    return fd < 0 || sendmsg(socket, &message, 0) < 0 ? negative_errno() : 0;
+    return fd < 0 ? negative_errno() : fdpass_send(socket, "", 1, &fd, 1, 0);
 }
 
 int opener_kallsyms(void) {

@@ -14,7 +14,7 @@ on_trees = declare_dependency(
 local_naming = declare_dependency(
   link_with: static_library(
     'local-naming',
-    ['local_opener.c'] + naming_sources + symbolizer_sources + sandbox_sources,
+    ['local_opener.c', '../../daemon/fdpass.c'] + naming_sources + symbolizer_sources + sandbox_sources,
     dependencies: [engine, libseccomp],
   ),
   dependencies: [engine, libseccomp],

@@ -243,7 +243,8 @@ static void talk_nonsense(int socket, unsigned starts) {
     exchange->module = (uint32_t)test_random(&seed) | 2;
     for (uint64_t size = test_random(&seed) % 40; size; size--)
         buffer_byte(&body, (uint8_t)(test_random(&seed) % (starts % 2 ? 4 : 256)));
-    _exit(channel_send(&channel, starts % 3 ? MESSAGE_REPLY : MESSAGE_NEED, &body, socket) < 0);
+    _exit(channel_send(&channel, starts % 3 ? MESSAGE_REPLY : MESSAGE_NEED, &body,
+                       starts % 5 ? -1 : socket) < 0);
 }
 
 START_TEST(nonsense_from_the_symbolizer_is_survived) {

@@ -187,7 +187,7 @@ START_TEST(the_vdso_has_its_names) {
     ARRAY_FOREACH (entry, &image->symbols.entries)
         found |= !!strstr(name_at(&image->symbols, entry->start), "clock_gettime");
     ck_assert(found);
-    ck_assert(!image->damaged);
+    ck_assert_int_eq(image->trouble, 0);
 }
 
 void add_tests(TCase *tests) {
