@@ -22,3 +22,8 @@ shared_module(
 
 # This one runs the engine's code, so it is built as that is.
 executable('replay', ['replay.c', '../unit/fake_ring.c'], dependencies: engine)
+
+fuse = dependency('fuse3', required: false)
+if fuse.found()
+  executable('hung-fs', 'hung-fs.c', dependencies: fuse, c_args: unsanitized, link_args: unsanitized)
+endif

@@ -9,6 +9,17 @@ workloads = {
   'known': {},
   'shapes': {'c_args': frame_pointers + ['-g']},
   'puppet': {},
+  'frames': {'c_args': ['-O2', '-fomit-frame-pointer', '-fasynchronous-unwind-tables']},
+  'jit': {},
+  'plugins': {},
+  'spin-red': {'sources': ['spinner.c']},
+  'spin-blue': {'sources': ['spinner.c'], 'c_args': frame_pointers + ['-DSPIN=spin_blue']},
+  'red': {'sources': ['spinner.c'], 'type': 'shared_module'},
+  'blue': {
+    'sources': ['spinner.c'],
+    'type': 'shared_module',
+    'c_args': frame_pointers + ['-DSPIN=spin_blue'],
+  },
 }
 
 foreach name, row : workloads

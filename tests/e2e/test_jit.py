@@ -1,0 +1,119 @@
+"""Names for generated code, from /tmp/perf-PID.map."""
+
+import os
+import shutil
+from types import SimpleNamespace
+
+import pytest
+
+from harness import Workload, program
+from profiles import Profile, record_work, run, start, stop
+
+
+class Jit(Workload):
+    """A process with generated code, and a /tmp of its own where the test writes its map."""
+
+    def __init__(self, user, *command, own_pids=False):
+        self.user = user
+        self.tmp = user.home / "tmp"
+        self.tmp.mkdir()
+        self.tmp.chmod(0o1777)
+        # The programs are under /tmp too, so they are copied into the new one.
+        for name in "as-user", "jit":
+            shutil.copy(program(name), self.tmp)
+        as_user = ["/tmp/as-user", *user.command(*(command or ["/tmp/jit"]))[1:]]
+        namespaces = ["--mount", *(["--pid", "--fork", "--kill-child"] if own_pids else [])]
+        script = f'mount --bind {self.tmp} /tmp; cd /tmp; exec "$@"'
+        super().__init__(["unshare", *namespaces, "sh", "-ec", script, "sh", *as_user])
+        self.map = self.tmp / f"perf-{1 if own_pids else self.pid}.map"
+
+    def name(self, name, path=None):
+        with (path or self.map).open("a") as file:
+            file.write(f"{self.address[2:]} 100 {name}\n")
+            os.fchown(file.fileno(), self.user.uid, self.user.gid)
+
+
+@pytest.mark.threaded
+def test_a_map_is_followed_from_before_it_exists_until_after_the_exit(daemon, alice):
+    jit = Jit(alice)
+    session = start(alice, jit)
+    jit.work()
+    assert Profile(alice, session).top() is None
+    for name in "first version", "second version":
+        jit.name(name)
+        # A change is noticed with the next batch of samples, and holds for those after it.
+        for _ in range(2):
+            jit.work()
+            profile = Profile(alice, session)
+        assert profile.names()[name] > 50
+    jit.work()
+    jit.finish()
+    jit.map.unlink()
+    names = stop(alice, session).names()
+    assert names["first version"] == profile.names()["first version"]
+    assert names["second version"] > profile.names()["second version"] + 50
+
+
+def test_a_map_is_found_by_the_targets_own_pid(daemon, root, alice):
+    jit = Jit(alice, own_pids=True)
+    session = start(root, SimpleNamespace(pid=run("pgrep", "-P", jit.pid).strip()))
+    jit.name("inside")
+    jit.work()
+    jit.finish()
+    assert stop(root, session).top() == "inside"
+
+
+@pytest.mark.parametrize("fault", ["foreign", "symlink", "secret", "stale", "fifo"])
+def test_a_map_that_is_not_the_targets_is_refused(daemon, alice, bob, fault):
+    jit = Jit(alice)
+    if fault == "symlink":
+        jit.name("wrong", jit.tmp / "other")
+        jit.map.symlink_to("other")
+    elif fault == "fifo":
+        os.mkfifo(jit.map)
+        os.chown(jit.map, alice.uid, alice.gid)
+    else:
+        jit.name("wrong")
+    if fault == "foreign":
+        os.chown(jit.map, bob.uid, bob.gid)
+    elif fault == "secret":
+        os.chown(jit.map, 0, 0)
+        jit.map.chmod(0o600)
+    elif fault == "stale":
+        os.utime(jit.map, (0, jit.map.stat().st_mtime - 3600))
+    profile = record_work(alice, jit)
+    assert profile.top() is None
+    assert jit.map.name in profile.warnings["jitMapRefused"]
+
+
+@pytest.mark.parametrize("fault, code", [("corrupt", "fileDamaged"), ("huge", "fileTooBig")])
+def test_a_bad_map_leaves_raw_frames_and_a_warning(daemon, alice, fault, code):
+    jit = Jit(alice)
+    jit.name("lost")
+    if fault == "huge":
+        os.truncate(jit.map, 1 << 40)
+    else:
+        jit.map.write_bytes(bytes(range(256)) * 100)
+    profile = record_work(alice, jit)
+    assert profile.top() is None
+    assert jit.map.name in profile.warnings[code]
+
+
+NODE = """
+function fibonacci(n) { return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2); }
+console.log("ready");
+process.stdin.once("data", () => {
+    for (const start = process.cpuUsage(); process.cpuUsage(start).user < 300000;) fibonacci(25);
+    console.log("done");
+});
+"""
+
+
+def test_node_has_names_and_whole_stacks(daemon, alice):
+    if not shutil.which("node"):
+        pytest.skip("needs node")
+    node = Jit(alice, shutil.which("node"), "--perf-basic-prof", "-e", NODE)
+    profile = record_work(alice, node, "--call-graph", "dwarf,32768")
+    assert "fibonacci" in profile.top()
+    assert profile.share(lambda stack: "fibonacci" in stack[0] and "node::Start" in stack) > 0.7
+    assert profile.summary["wholeStacks"] > 0.9 * profile.summary["stacks"]

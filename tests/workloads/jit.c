@@ -1,0 +1,32 @@
+/* Puts code in anonymous memory and prints "ready ADDRESS". Runs it for each line, then "done". */
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+
+extern char code_start[] __asm__("__start_jit_code");
+extern char code_end[] __asm__("__stop_jit_code");
+
+__attribute__((used, section("jit_code"), no_stack_protector)) static void count(void) {
+    for (volatile int i = 0; i < 500000; i++)
+        continue;
+}
+
+int main(void) {
+    size_t size = (size_t)(code_end - code_start);
+    char *code =
+        mmap(NULL, size, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    if (code == MAP_FAILED)
+        return 1;
+    memcpy(code, code_start, size);
+    __builtin___clear_cache(code, code + size);
+    setlinebuf(stdout);
+    printf("ready %p\n", (void *)code);
+    while (getchar() != EOF) {
+        for (clock_t end = clock() + CLOCKS_PER_SEC / 20; clock() < end;)
+            ((void (*)(void))(void *)code)();
+        puts("done");
+    }
+    return 0;
+}
