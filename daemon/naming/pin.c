@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
-#define STALL_NS (600 * NS_PER_S)
+#define STALL_MIN_NS (2 * NS_PER_S)
 #define STALLS_MAX 1024
 #define REMEMBERED_ROOTS 4
 #define XINO_BITS 8 /* at most, at the top of an inode number: overlayfs's number for the layer */
@@ -138,7 +138,11 @@ static struct root *root_remembered(struct pins *pins, size_t age) {
 
 static bool is_stalled(struct pins *pins, enum stall_kind kind, uint64_t which) {
     LOCK_SCOPE(&pins->lock);
-    return table_get(&pins->stalls, which << 2 | kind) > clock_now_ns();
+    /* On an overloaded machine a call can be late without hanging; that must not last. */
+    if (pins->stalls.count && clock_now_ns() - pins->stalled_at > STALL_MIN_NS &&
+        !opener_is_stuck(pins->uid))
+        table_clear(&pins->stalls);
+    return table_get(&pins->stalls, which << 2 | kind);
 }
 
 /* Passes on the opener's result, and remembers if that was a hang. */
@@ -149,7 +153,8 @@ static int watch(struct pins *pins, enum stall_kind kind, uint64_t which, int r)
     LOCK_SCOPE(&pins->lock);
     if (pins->stalls.count >= STALLS_MAX)
         table_clear(&pins->stalls);
-    return table_put(&pins->stalls, which << 2 | kind, clock_now_ns() + STALL_NS) < 0 ? -ENOMEM : r;
+    pins->stalled_at = clock_now_ns();
+    return table_put(&pins->stalls, which << 2 | kind, 1) < 0 ? -ENOMEM : r;
 }
 
 int pin_path(struct pins *pins, uint64_t group, int timeout_ms, int root, const char *path,

@@ -37,7 +37,8 @@ struct pins {
     struct meter *fds;
     pthread_mutex_t lock;
     ARRAY(struct root *) roots;
-    struct table stalls; /* what has hung, to when it may be tried again */
+    struct table stalls; /* the set of what has hung */
+    uint64_t stalled_at; /* when that last grew */
 };
 
 /* A mapped file. */
@@ -61,7 +62,7 @@ int64_t wall_time(clockid_t clock, uint64_t ns);
 const char *pinned_path(int fd, char *path, size_t size);
 
 /*
- * opener_pin_path, unless a look-up of the same `group` has hung lately: then, and when this one
+ * opener_pin_path, unless a look-up of the same `group` is hanging: then, and when this one
  * hangs, -ETIMEDOUT.
  */
 int pin_path(struct pins *pins, uint64_t group, int timeout_ms, int root, const char *path,

@@ -124,6 +124,10 @@ static size_t count_stuck(uid_t uid) {
     return count;
 }
 
+bool opener_is_stuck(uid_t uid) {
+    return count_stuck(uid) > 0;
+}
+
 static void channel_abandon(int *channel, uid_t uid) {
     LOCK_SCOPE(&opener.lock);
 

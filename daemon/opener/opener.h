@@ -33,6 +33,9 @@ struct patience {
 
 #define OPENER_STUCK_MAX 8
 
+/* Whether a call of `uid` that was left behind has still not returned. */
+bool opener_is_stuck(uid_t uid);
+
 /* O_PATH: the file that is mapped at exactly this range. */
 int opener_pin_mapped(struct patience patience, int32_t pid, uint64_t start, uint64_t end);
 /*

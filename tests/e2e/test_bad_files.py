@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import shutil
 import signal
 import struct
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import BUILD, SANITIZED, Workload, program, wait_until
-from profiles import Profile, install, paused, record, shell, start, stop
+from profiles import Profile, build, install, paused, record, shell, start, stop
 
 SHT_SYMTAB = 2
 
@@ -64,6 +65,18 @@ def test_the_symbolizer_stays_within_its_quota(start_daemon, alice, home):
     assert profile.top(binary) is None
     assert "symbolizer-memory" in profile.warnings["fileTooBig"]
     assert profile.top("spin-blue") == "spin_blue"
+
+
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer needs unlimited address space")
+def test_the_cache_makes_room_for_more_than_the_quota_holds(start_daemon, alice, home):
+    start_daemon("[default]\nallow = own\nsymbolizer-memory = 12M\n")
+    long_names = (f'__asm__("f{i}_{"x" * 4000}: nop");' for i in range(500))
+    (home / "names.c").write_text("\n".join(long_names))
+    big = build(home / "big", "spinner.c", home / "names.c", "-Wl,--build-id=none")
+    for index in range(8):
+        profile = record(alice, [shutil.copy(big, home / f"big{index}"), 10])
+        assert profile.top() == "spin_red"
+        assert not {"fileTooBig", "symbolizerRestarted"} & set(profile.warnings)
 
 
 def test_random_damage_to_tables_spares_other_programs(daemon, alice, home):

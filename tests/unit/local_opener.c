@@ -25,6 +25,11 @@ int privileged_proc_open(int32_t tid, enum proc_file file) {
     return -ESRCH;
 }
 
+bool opener_is_stuck(uid_t uid) {
+    (void)uid;
+    return local_hung_path;
+}
+
 int opener_pin_mapped(struct patience patience, int32_t pid, uint64_t start, uint64_t end) {
     (void)patience, (void)pid, (void)start, (void)end;
     return -ENOENT;

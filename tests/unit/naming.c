@@ -1,6 +1,6 @@
 /* The resolver with a real symbolizer, or with one that misbehaves. */
 #include "base/clock.h"
-#include "daemon/symbolizer/protocol.h"
+#include "daemon/naming/call.h"
 #include "daemon/user.h"
 #include "tests/unit/local_opener.h"
 #include "tests/unit/suite.h"
@@ -156,7 +156,7 @@ START_TEST(a_rewrite_that_restores_size_and_time_is_noticed) {
     ck_assert(has_note("fileChanged"));
 }
 
-START_TEST(a_lookup_that_hangs_is_not_repeated) {
+START_TEST(a_lookup_that_hangs_is_not_repeated_until_it_returns) {
     local_hung_path = program;
     for (int i = 0; i < 5; i++) {
         MODULE *module = local_map(resolver, program);
@@ -165,6 +165,19 @@ START_TEST(a_lookup_that_hangs_is_not_repeated) {
     }
     ck_assert_uint_eq(local_hangs, 1);
     ck_assert(has_note("fileSystemHung"));
+
+    /* As if that were long ago. */
+    user.namer->modules.pins.stalled_at = 0;
+
+    MODULE *still_hung = local_map(resolver, program);
+
+    local_hung_path = NULL;
+
+    MODULE *recovered = local_map(resolver, program);
+
+    ck_assert_uint_eq(local_hangs, 1);
+    ck_assert_str_eq(known_name(still_hung), "");
+    ck_assert_str_eq(known_name(recovered), "add_tests");
 }
 
 static void write_jit_map(const char *mode, const char *text) {
@@ -275,7 +288,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, another_file_at_the_path_gives_no_names);
     tcase_add_test(tests, an_inode_written_after_the_mapping_gives_no_names_even_if_it_is_held);
     tcase_add_test(tests, a_rewrite_that_restores_size_and_time_is_noticed);
-    tcase_add_test(tests, a_lookup_that_hangs_is_not_repeated);
+    tcase_add_test(tests, a_lookup_that_hangs_is_not_repeated_until_it_returns);
     tcase_add_test(tests, a_jit_epoch_rises_only_when_an_answer_has_become_wrong);
     tcase_add_test(tests, a_file_that_crashes_the_symbolizer_costs_only_its_own_names);
     tcase_add_test(tests, nonsense_from_the_symbolizer_is_survived);
