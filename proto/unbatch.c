@@ -328,10 +328,9 @@ static int read_spe(struct unbatch *unbatch, struct kperf_sample *sample) {
  * many more samples they all stay as they are.
  */
 static int read_steady_columns(struct unbatch *unbatch, struct kperf_sample *sample) {
-    static const struct task nobody = {.comm = ""};
     static const uint8_t steady[] = {
-        SAMPLE_KIND,  SAMPLE_CUT,          SAMPLE_TASK,    SAMPLE_CPU,         SAMPLE_EVENT,
-        SAMPLE_COUNT, SAMPLE_BRANCH_COUNT, SAMPLE_HAS_SPE, SAMPLE_FIELD_COUNT,
+        SAMPLE_KIND,         SAMPLE_CUT,     SAMPLE_EVENT,       SAMPLE_COUNT,
+        SAMPLE_BRANCH_COUNT, SAMPLE_HAS_SPE, SAMPLE_FIELD_COUNT,
     };
     struct column_reader *columns = unbatch->tables[TABLE_SAMPLES].columns;
     uint64_t least = UINT64_MAX;
@@ -347,7 +346,6 @@ static int read_steady_columns(struct unbatch *unbatch, struct kperf_sample *sam
     }
     unbatch->steady_run = unbatch->steady_left = least;
 
-    const struct task *task = lookup(unbatch, TABLE_TASKS, columns[SAMPLE_TASK].last) ?: &nobody;
     uint64_t kind = columns[SAMPLE_KIND].last;
     uint64_t event = columns[SAMPLE_EVENT].last;
     const struct kperf_event_info *info =
@@ -356,11 +354,6 @@ static int read_steady_columns(struct unbatch *unbatch, struct kperf_sample *sam
     *sample = (struct kperf_sample){
         .kind = (enum kperf_sample_kind)MIN(kind, KIND_UNKNOWN),
         .generation = sample->generation,
-        .pid = task->pid,
-        .tid = task->tid,
-        .cpu = (int32_t)columns[SAMPLE_CPU].last,
-        .comm = task->comm,
-        .cgroup = task->cgroup,
         .event_index = (uint32_t)event,
         .event = kind < KPERF_SAMPLE_SWITCH_IN ? info : NULL,
         .count = columns[SAMPLE_COUNT].last,
@@ -373,6 +366,25 @@ static int read_steady_columns(struct unbatch *unbatch, struct kperf_sample *sam
     return failed || sample->field_count > (info ? info->field_count : 0) ? -EBADMSG : 0;
 }
 
+static inline bool read_changing_columns(struct unbatch *unbatch, struct kperf_sample *sample) {
+    static const struct task nobody = {.comm = ""};
+    struct column_reader *columns = unbatch->tables[TABLE_SAMPLES].columns;
+    const struct task *task =
+        lookup(unbatch, TABLE_TASKS, column_next(&columns[SAMPLE_TASK])) ?: &nobody;
+
+    sample->time = column_next(&columns[SAMPLE_TIME]);
+    sample->pid = task->pid;
+    sample->tid = task->tid;
+    sample->cpu = (int32_t)column_next(&columns[SAMPLE_CPU]);
+    sample->comm = task->comm;
+    sample->cgroup = task->cgroup;
+    sample->period = column_next(&columns[SAMPLE_PERIOD]);
+    sample->stack = lookup(unbatch, TABLE_STACKS, column_next(&columns[SAMPLE_STACK]));
+    return !(unbatch->malformed || columns[SAMPLE_TASK].bytes.failed ||
+             columns[SAMPLE_TIME].bytes.failed || columns[SAMPLE_CPU].bytes.failed ||
+             columns[SAMPLE_PERIOD].bytes.failed || columns[SAMPLE_STACK].bytes.failed);
+}
+
 /* 1; or 0 for a kind of sample that a later release has added. */
 static inline int read_sample(struct unbatch *unbatch, struct kperf_sample *sample) {
     struct column_reader *columns = unbatch->tables[TABLE_SAMPLES].columns;
@@ -382,19 +394,14 @@ static inline int read_sample(struct unbatch *unbatch, struct kperf_sample *samp
         unbatch->steady_left--;
     else
         r = read_steady_columns(unbatch, sample);
-    sample->time = column_next(&columns[SAMPLE_TIME]);
-    sample->period = column_next(&columns[SAMPLE_PERIOD]);
-    sample->stack = lookup(unbatch, TABLE_STACKS, column_next(&columns[SAMPLE_STACK]));
-
+    if (!read_changing_columns(unbatch, sample))
+        return -EBADMSG;
     if (r == 0 && sample->field_count)
         r = read_fields(unbatch, sample);
     if (r == 0 && sample->branch_count)
         r = read_branches(unbatch, sample);
     if (r == 0 && columns[SAMPLE_HAS_SPE].last)
         r = read_spe(unbatch, sample);
-    if (unbatch->malformed || columns[SAMPLE_TIME].bytes.failed ||
-        columns[SAMPLE_PERIOD].bytes.failed || columns[SAMPLE_STACK].bytes.failed)
-        return -EBADMSG;
     return r < 0 ? r : sample->kind != KIND_UNKNOWN;
 }
 
