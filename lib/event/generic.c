@@ -106,9 +106,13 @@ static bool find_cache(const char *name, struct perf_event_attr *attr) {
         if (!take_word(&at, caches[cache].spellings))
             continue;
 
-        uint64_t operation = take_choice(&at, operations, COUNT_OF(operations));
+        const char *start = at;
         uint64_t result = take_choice(&at, results, COUNT_OF(results));
+        bool result_first = at > start;
+        uint64_t operation = take_choice(&at, operations, COUNT_OF(operations));
 
+        if (!result_first)
+            result = take_choice(&at, results, COUNT_OF(results));
         if (*at || !(caches[cache].operations >> operation & 1))
             return false;
         attr->type = PERF_TYPE_HW_CACHE;

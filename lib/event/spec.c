@@ -35,9 +35,10 @@ static void take_modifiers(struct modifiers *modifiers, char *text) {
         add_modifiers(modifiers, colon + 1);
 }
 
+/* Quotes go too, as perf wants them around some values. */
 static char *trim(char *text) {
-    text += strspn(text, " ");
-    for (size_t length = strlen(text); length && text[length - 1] == ' ';)
+    text += strspn(text, " '");
+    for (size_t length = strlen(text); length && strchr(" '", text[length - 1]);)
         text[--length] = 0;
     return text;
 }

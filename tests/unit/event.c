@@ -37,6 +37,7 @@ START_TEST(generic_names_give_the_kernels_numbers) {
         {"dtlb-prefetches,branch-load-misses,iTLB-misses", "hw 3:203; hw 3:10005; hw 3:10004"},
         {"r11,R1aF,r0x20d1,rffffffffffffffff",
          "hw 4:11; hw 4:1af; hw 4:20d1; hw 4:ffffffffffffffff whole-core"},
+        {"L1-dcache-miss-store", "hw 3:10100"},
         {"iTLB-stores", "!There is no event 'iTLB-stores'"},
         {"LLC-", "!There is no event"},
         {"r10000000000000000", "!There is no event"},
@@ -205,13 +206,10 @@ START_TEST(this_cpus_vendor_names_need_no_model_and_go_to_its_pmu) {
 
 START_TEST(narrowing_renames_an_event_to_what_would_give_the_same) {
     static const char *const names[][2] = {
-        {"cycles", "cycles:u"},
-        {"cycles:p", "cycles:pu"},
-        {"cpu/slots/", "cpu/slots/u"},
-        {"cpu/slots/H", "cpu/slots/Hu"},
-        {"mem:8/8:w", "mem:8/8:w:u"},
-        {"mem:8/8", "mem:8/8:u"},
-        {"sched:*switch", "sched:sched_switch:u"},
+        {"cycles", "cycles:u"},        {"cycles:p", "cycles:pu"},
+        {"cpu/slots/", "cpu/slots/u"}, {"cpu/slots/H", "cpu/slots/Hu"},
+        {"mem:8/8:w", "mem:8/8:w:u"},  {"mem:8/8", "mem:8/8:u"},
+        {"cs/name='cs'/", "cs:u"},     {"sched:*switch", "sched:sched_switch:u"},
     };
     const char *sysfs = small_machine();
 
