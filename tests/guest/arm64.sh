@@ -69,35 +69,29 @@ test_a_group_that_can_never_be_scheduled_is_explained() {
     expect_text refusal 'group.*counters'
 }
 
-# Runs 100 million instructions on CPU 1, and 200 million on CPU 2.
-work_on_both_sockets() {
-    taskset -c 1 loop 100
-    taskset -c 2 loop 200
-}
+work_on_both_sockets='taskset -c 1 loop 200; taskset -c 2 loop 400'
 
 test_rows_by_socket_and_numa_node_are_right() {
     if alice kperfctl start -a -e cycles 2>refusal; then fail "alice was allowed"; fi
     expect_text refusal "right 'system-count'"
     id=$(olga kperfctl start -a -e instructions:u)
-    work_on_both_sockets
+    sh -c "$work_on_both_sockets"
     olga kperfctl stop "$id"
     olga kperfctl read "$id" -o total.csv
     for key in socket numa; do
         olga kperfctl read "$id" --per $key -o $key.csv
         expect "$key rows" "$(cells $key.csv $key)" "0 1"
-        expect_near "$key 0" "$(cells $key.csv value $key=0)" 100000000 2
-        expect_near "$key 1" "$(cells $key.csv value $key=1)" 200000000 2
+        expect_near "$key 0" "$(cells $key.csv value $key=0)" 200000000 2
+        expect_near "$key 1" "$(cells $key.csv value $key=1)" 400000000 2
         expect "sum by $key" "$(cells $key.csv value | sum)" "$(cells total.csv value)"
     done
 }
 
 test_samples_split_by_socket() {
-    id=$(olga kperfctl start -a -e cycles:u -c 1000003)
-    work_on_both_sockets
-    olga kperfctl stop "$id"
-    olga kperfctl read "$id" --per socket -o socket.csv
-    expect_near "socket 0" "$(cells socket.csv value socket=0)" 200 5
-    expect_near "socket 1" "$(cells socket.csv value socket=1)" 400 5
+    alice kperfctl record -e cycles -c 1000003 --per socket -o socket.csv -- \
+        sh -c "$work_on_both_sockets"
+    expect_near "socket 0" "$(cells socket.csv value socket=0)" 400 5
+    expect_near "socket 1" "$(cells socket.csv value socket=1)" 800 5
 }
 
 # The daemon hears of a change a moment after it is made.
@@ -134,6 +128,44 @@ test_a_cpu_that_returns_is_sampled_again() {
     taskset -c 3 loop 200
     olga kperfctl read "$id" --per cpu -o cpu.csv
     expect_near samples "$(cells cpu.csv value cpu=3)" 400 5
+}
+
+# describe_pmu NAME FILE=TEXT...: shows the real PMU in sysfs under another description.
+describe_pmu() {
+    local folder=/sys/bus/event_source/devices/$1 file
+    shift
+    mkdir -p "$folder/events" "$folder/format"
+    echo "$real_type" >"$folder/type"
+    echo config:0-15 >"$folder/format/event"
+    for file; do echo "${file#*=}" >"$folder/${file%%=*}"; done
+}
+
+hide_real_pmus() {
+    real_type=$(cat /sys/bus/event_source/devices/armv8_pmuv3*/type)
+    mount -t tmpfs none /sys/bus/event_source/devices
+    trap 'umount /sys/bus/event_source/devices' EXIT
+}
+
+test_two_kinds_of_core_are_each_counted_once() {
+    hide_real_pmus
+    describe_pmu little cpus=0-1 events/inst_retired=event=0x0008
+    describe_pmu big cpus=2-3 events/inst_retired=event=0x0008
+    alice kperfctl stat -e instructions,big/inst_retired/ -o counts.csv -- \
+        sh -c "$work_on_both_sockets"
+    expect status "$(cells counts.csv status)" "exact exact"
+    expect_near both "$(cells counts.csv value event=instructions:u)" 600000000 2
+    expect_near big "$(cells counts.csv value event=big/inst_retired/u)" 400000000 2
+}
+
+test_uncore_units_are_summed_over_their_cpumasks() {
+    hide_real_pmus
+    set -- events/work=event=8 events/work.scale=1e-6 events/work.unit=Mega
+    describe_pmu unit_0 cpumask=1 "$@"
+    describe_pmu unit_1 cpumask=2 "$@"
+    olga kperfctl stat -a -e unit/work/u -o counts.csv -- \
+        sh -c "$work_on_both_sockets; taskset -c 3 loop 100"
+    expect unit "$(cells counts.csv unit) $(cells counts.csv scale)" "Mega 1e-06"
+    expect_near "both units" "$(cells counts.csv value)" 600000000 2
 }
 
 test_a_cgroup_counts_its_own_instructions() {
