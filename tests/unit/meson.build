@@ -30,6 +30,7 @@ unit_suites = {
   'store': {'dependencies': [engine]},
   'batch': {'sources': ['wire_examples.c'], 'dependencies': [proto]},
   'wire': {'sources': ['wire_examples.c'], 'dependencies': [proto]},
+  'count': {'dependencies': [on_trees]},
   'event': {'dependencies': [on_trees]},
   'machines': {'dependencies': [on_trees]},
   'topology': {'dependencies': [on_trees]},

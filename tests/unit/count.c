@@ -1,0 +1,205 @@
+/* Which counters are opened where, and how their readings add up, on machines that we lack. */
+#include "lib/count/plan.h"
+#include "lib/kernel/privileged.h"
+#include "tests/unit/suite.h"
+#include "tests/unit/tree.h"
+
+#include <inttypes.h>
+
+#define X86_FORMAT "format/event config:0-7\nformat/umask config:8-15\n"
+#define ABSENT_CONFIG 0xee
+
+/* A kernel that takes every event but one. */
+int privileged_perf_open(struct perf_request *requests, size_t count, int cgroup_fd) {
+    for (size_t i = 0; i < count; i++)
+        requests[i].result =
+            requests[i].attr.config == ABSENT_CONFIG ? -ENOENT : dup(STDERR_FILENO);
+    return 0;
+}
+
+int privileged_perf_filter(int fd, const char *filter) {
+    return -ENOSYS;
+}
+
+int privileged_proc_open(int32_t tid, enum proc_file file) {
+    return -ENOSYS;
+}
+
+struct machine {
+    struct topology topology;
+    struct target target;
+    struct event_list events;
+    struct layout layout;
+    struct buffer text;
+};
+
+static void machine_deinit(struct machine *machine) {
+    topology_deinit(&machine->topology);
+    event_list_deinit(&machine->events);
+    layout_deinit(&machine->layout);
+    buffer_deinit(&machine->text);
+}
+
+/* The probes as TYPE:CONFIG@CPU, with a + before each that is in the group of the one before. */
+static const char *plan(struct machine *machine, const char *sysfs, const char *events,
+                        enum target_kind kind, const char *cpus) {
+    struct count_request request = {
+        .target = &machine->target, .topology = &machine->topology, .events = &machine->events};
+    struct bundle bundles[8];
+    struct error error = {0};
+    size_t count = 0;
+
+    machine_deinit(machine);
+    *machine = (struct machine){.target = {.kind = kind, .cpus_given = cpus}};
+    ck_assert_int_eq(topology_init(&machine->topology, sysfs), 0);
+    machine->target.cpus = machine->topology.present;
+    ck_assert_int_eq(cpus ? cpus_parse(cpus, &machine->target.cpus) : 0, 0);
+    ck_assert_msg(event_list_parse(&machine->events, events, sysfs, 0, &error) == 0, "%s",
+                  error.cause);
+    for (size_t first = 0; first < machine->events.events.count;
+         first += bundles[count++].event_count)
+        ck_assert_int_eq(bundle_init(&bundles[count], &request, first, NULL), 0);
+    ck_assert_int_eq(layout_init(&machine->layout, &request, bundles, count), 0);
+    while (count)
+        bundle_deinit(&bundles[--count]);
+    ARRAY_FOREACH (planned, &machine->layout.list)
+        buffer_printf(&machine->text, "%s%u:%" PRIx64 "@%d",
+                      planned->probe.leader ? "+"
+                      : machine->text.size  ? " "
+                                            : "",
+                      planned->probe.attr.type, (uint64_t)planned->probe.attr.config,
+                      planned->probe.cpu);
+    return buffer_cstring(&machine->text);
+}
+
+#define EXPECT_PLAN(expected, ...)                          \
+    do {                                                    \
+        const char *planned_ = plan(&machine, __VA_ARGS__); \
+        ck_assert_str_eq(planned_, expected);               \
+    } while (0)
+
+static const char *hybrid(void) {
+    const char *sysfs = tree_new();
+
+    tree_add_cpus(1, 1, 3, 1);
+    tree_add_pmu("cpu_core", 4, X86_FORMAT "cpus 0-1");
+    tree_add_pmu("cpu_atom", 10, X86_FORMAT "cpus 2");
+    return sysfs;
+}
+
+static struct tally total_of(const struct machine *machine, const struct reading *sheet) {
+    struct tally total = {0};
+
+    ARRAY_FOREACH (feed, &machine->layout.tap.feeds) {
+        struct tally tally = sheet_tally(sheet, &feed->source);
+
+        tally_add(&total, &tally);
+    }
+    return total;
+}
+
+START_TEST(software_events_are_read_as_one_group_and_hardware_events_are_not) {
+    CLEANUP(machine_deinit) struct machine machine = {0};
+    const char *sysfs = tree_new();
+
+    tree_add_cpus(1, 1, 2, 1);
+    tree_add_pmu("cpu", 4, X86_FORMAT);
+    EXPECT_PLAN("0:0@-1 0:1@-1 1:1@-1+1:2@-1", sysfs, "task-clock,cycles,faults,instructions",
+                TARGET_TASKS, NULL);
+    EXPECT_PLAN("1:1@0+1:2@0 1:1@1+1:2@1", sysfs, "task-clock,faults", TARGET_SYSTEM, NULL);
+    EXPECT_PLAN("0:0@-1+0:1@-1", sysfs, "{ree,cycles,instructions}", TARGET_TASKS, NULL);
+}
+
+START_TEST(a_hybrid_cpu_gets_each_kinds_event_on_its_own_cores) {
+    CLEANUP(machine_deinit) struct machine machine = {0};
+    const char *sysfs = hybrid();
+
+    EXPECT_PLAN(
+        "0:400000000@0+0:400000001@0 0:400000000@1+0:400000001@1 0:a00000000@2+0:a00000001@2",
+        sysfs, "{cycles,instructions}", TARGET_SYSTEM, NULL);
+    EXPECT_PLAN("10:3c@2", sysfs, "cpu_atom/event=0x3c/", TARGET_SYSTEM, NULL);
+    EXPECT_PLAN("", sysfs, "cpu_atom/event=0x3c/", TARGET_SYSTEM, "0-1");
+}
+
+START_TEST(a_task_that_moves_between_kinds_of_core_is_exact_unless_multiplexed) {
+    CLEANUP(machine_deinit) struct machine machine = {0};
+
+    EXPECT_PLAN("1:9@0 1:9@1 1:9@2 0:400000000@0 0:400000000@1 0:a00000000@2", hybrid(), "cycles",
+                TARGET_TASKS, NULL);
+
+    /* It ran for 100 ns: 60 on CPU 0, none on CPU 1 and 40 on CPU 2. */
+    struct reading sheet[] = {{0, 100, 60},   {0, 100, 0}, {0, 100, 40},
+                              {600, 100, 60}, {0, 100, 0}, {200, 100, 40}};
+    struct tally total = total_of(&machine, sheet);
+
+    ck_assert_uint_eq(total.value, 800);
+    ck_assert_uint_eq(total.enabled_ns, 100);
+    ck_assert(!total.scaled && !total.partial);
+
+    sheet[5] = (struct reading){50, 100, 10};
+    total = total_of(&machine, sheet);
+    ck_assert_uint_eq(total.value, 800);
+    ck_assert_uint_eq(total.raw, 650);
+    ck_assert(total.scaled && !total.partial);
+
+    sheet[5] = (struct reading){0, 100, 0};
+    total = total_of(&machine, sheet);
+    ck_assert_uint_eq(total.value, 600);
+    ck_assert(total.partial);
+}
+
+START_TEST(the_xeons_uncore_units_are_opened_on_their_cpumask_and_never_on_tasks) {
+    CLEANUP(machine_deinit) struct machine machine = {0};
+    const char *sysfs = tree_new();
+
+    if (!tree_add_xeon(__func__))
+        return;
+    EXPECT_PLAN("17:1@0+17:2@0 18:1@0+18:2@0 17:1@10+17:2@10 18:1@10+18:2@10", sysfs,
+                "{imc_[01]/event=1/,imc_[01]/event=2/}", TARGET_SYSTEM, NULL);
+    EXPECT_PLAN("9:2@10", sysfs, "power/energy-pkg/", TARGET_SYSTEM, "5-15");
+    EXPECT_PLAN("0:0@-1", sysfs, "power/energy-pkg/,cycles", TARGET_TASKS, NULL);
+}
+
+START_TEST(rows_of_512_cpus_add_up_by_every_key) {
+    static const size_t expected[] = {[SPLIT_SYSTEM] = 1,
+                                      [SPLIT_CPU] = 512,
+                                      [SPLIT_CORE] = 256,
+                                      [SPLIT_NUMA] = 8,
+                                      [SPLIT_SOCKET] = 4};
+    CLEANUP(machine_deinit) struct machine machine = {0};
+    const char *sysfs = tree_new();
+
+    tree_add_cpus(4, 2, 32, 2);
+    plan(&machine, sysfs, "cycles", TARGET_SYSTEM, NULL);
+    for (enum split split = SPLIT_SYSTEM; split <= SPLIT_SOCKET; split++) {
+        CLEANUP(rows_deinit) struct rows rows = {split, &machine.topology, .event_count = 1};
+
+        ARRAY_FOREACH (feed, &machine.layout.tap.feeds) {
+            struct tally *tallies;
+
+            ck_assert_int_eq(
+                rows_find(&rows, &(struct origin){feed->cpu, -1, -1, NULL, -1}, &tallies), 0);
+            tally_add(tallies, &(struct tally){.value = 1});
+        }
+        ck_assert_uint_eq(rows.list.count, expected[split]);
+        ARRAY_FOREACH (row, &rows.list)
+            ck_assert_uint_eq(row->tallies->value, 512 / expected[split]);
+    }
+}
+
+START_TEST(scaling_a_year_of_cycles_does_not_overflow) {
+    struct reading year = {UINT64_C(50000000000000000), UINT64_C(31536000000000000),
+                           UINT64_C(15768000000000000)};
+
+    ck_assert_uint_eq(sheet_tally(&year, &(struct source){0, NO_PROBE, true}).value,
+                      2 * year.value);
+}
+
+void add_tests(TCase *tests) {
+    tcase_add_test(tests, software_events_are_read_as_one_group_and_hardware_events_are_not);
+    tcase_add_test(tests, a_hybrid_cpu_gets_each_kinds_event_on_its_own_cores);
+    tcase_add_test(tests, a_task_that_moves_between_kinds_of_core_is_exact_unless_multiplexed);
+    tcase_add_test(tests, the_xeons_uncore_units_are_opened_on_their_cpumask_and_never_on_tasks);
+    tcase_add_test(tests, rows_of_512_cpus_add_up_by_every_key);
+    tcase_add_test(tests, scaling_a_year_of_cycles_does_not_overflow);
+}
