@@ -201,7 +201,7 @@ class FlameGraph:
         actions.perform()
 
     def depth_of(self, name):
-        return next(d for d in range(12) if self.hover(d).partition("\n")[0] == name)
+        return self.driver.execute_script("return view.rows.map(r => r[0].box.fn.name)").index(name)
 
     def search(self, text):
         self.element("search").clear()

@@ -14,6 +14,7 @@ import urllib.request
 
 import pytest
 from harness import TIMEOUT, Process, program, wait_until
+from test_targets import Cgroups
 
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -28,7 +29,7 @@ def get(url, **options):
 
 def serve(user, *flags):
     """An exporter on a port that the kernel picks, and its address."""
-    program("kperfctl-serve")
+    program("kperfctl-serve")  # staged beside kperfctl, which runs it
     process = user.spawn(program("kperfctl"), "serve", "--listen", 0, *flags)
     (address,) = re.findall(r"http://127\.0\.0\.1:\d+", process.read_line())
     return process, address
@@ -58,6 +59,20 @@ def test_metrics_are_exact_and_survive_a_restart_of_the_daemon(daemon, alice):
     exporter.finish()
 
 
+def test_a_new_cgroup_gets_a_row_and_the_old_counts_go_on(start_daemon, alice, bob):
+    start_daemon("[default]\nallow = own, system-count, tracepoints, kernel\n")
+    cgroups = Cgroups()
+    old = cgroups.hold("a", bob.known("getppid", 30, "pause", 0, "getppid", 5))
+    flags = ["-e", "syscalls:sys_enter_getppid", "-G", f"{cgroups.slice}/*", "--per", "cgroup"]
+    _, address = serve(alice, *flags)
+    old.work()
+    new = cgroups.hold("b", bob.known("getppid", 500))
+    assert sorted(metric(address, "kperf_events_total")) == [0, 30]
+    old.work()
+    new.work()
+    assert sorted(metric(address, "kperf_events_total")) == [35, 500]
+
+
 def test_requests_that_are_wrong_or_not_enabled_are_refused(daemon, alice):
     _, address = serve(alice, "-p", alice.known().pid)
     status, body = get(f"{address}/debug/pprof/profile?seconds=1")
@@ -73,7 +88,7 @@ def test_requests_that_are_wrong_or_not_enabled_are_refused(daemon, alice):
 @pytest.mark.threaded
 def test_a_profile_is_served_on_request(daemon, alice):
     target = alice.known("spin", 60_000)
-    exporter, address = serve(alice, "-p", target.pid, "--profiles", "-F", 500)
+    _, address = serve(alice, "-p", target.pid, "--profiles", "-F", 500)
     for seconds in "0", "301", "soon":
         assert get(f"{address}/debug/pprof/profile?seconds={seconds}")[0] == 400
     target.send_line()
