@@ -179,6 +179,12 @@ def test_output_goes_through_a_link_and_keeps_the_mode(daemon, alice, home):
     assert json.loads((home / "d/real").read_text())["counts"]
 
 
+def test_a_closed_stream_does_not_put_warnings_in_the_file(daemon, alice, home):
+    record = [program("kperfctl"), "record", *FAULTS, "-o", "out.jsonl", "true"]
+    alice.run("sh", "-c", '"$@" <&- >&- 2>&-', "sh", *record)
+    assert all(map(json.loads, (home / "out.jsonl").read_text().splitlines()))
+
+
 def test_a_follower_streams_and_consumes_each_sample_once(daemon, alice):
     target = alice.known("pages", 500)
     session = alice.kperfctl("start", *FAULTS, "-p", target.pid).stdout.strip()

@@ -35,7 +35,7 @@ static void begin(const struct format *format, enum kperf_kind kind) {
                                        .summary = kind == KPERF_KIND_COUNTING ? NULL : &summary};
     out = OUTPUT_IN_MEMORY;
     report = (struct report){REPORT_INIT, .format = format, .out = &out, .info = &info,
-                             .sort = {KEY_FUNCTION}};
+                             .sort = {.keys = KEY_FUNCTION}};
 }
 
 static void begin_samples(const struct format *format) {
@@ -221,8 +221,8 @@ END_TEST
 
 START_TEST(perf_reads_the_branches_in_a_perf_data) {
     char path[] = "/tmp/kperf-branches-XXXXXX", command[128], line[512] = "";
-    CLEANUP(closep) int fd = mkstemp(path);
 
+    ck_assert_int_eq(close(mkstemp(path)), 0);
     begin(&format_perf, KPERF_KIND_SAMPLING);
     ck_assert_int_eq(output_open(&out, path, 0, NULL), 0);
     ck_assert_int_eq(report_begin(&report), 0);
@@ -265,7 +265,7 @@ END_TEST
 
 START_TEST(any_bytes_give_valid_json_and_harmless_text) {
     static const char bytes[] =
-        "a\"\\</!\n\033\177\xc2\x9b\xe2\x80\xae\xf0\x9f\x98\xed\xa0\xc0\xff";
+        "a\"\\</!\n\033\177\xc2\x9b\xe2\xae\x80\xf0\x9f\x98\xed\xa0\xc0\xff";
     uint64_t seed = 1;
 
     for (int round = 0; round < 5000; round++) {

@@ -3,6 +3,7 @@
 #include "kperfctl/output/text.h"
 #include "kperfctl/verbs/verbs.h"
 
+#include <fcntl.h>
 #include <locale.h>
 
 #define HELP_WIDTH 100
@@ -197,11 +198,21 @@ static int report_failure(struct run *run, int r) {
     return r == -ENOEXEC && status ? status : usage ? STATUS_USAGE : EXIT_FAILURE;
 }
 
+/* Else a socket or a file would take a closed stream's number, and get what is meant for it. */
+static void plug_closed_streams(void) {
+    int fd;
+
+    while ((fd = open("/dev/null", O_RDONLY | O_CLOEXEC)) >= 0 && fd <= STDERR_FILENO) {
+    }
+    closep(&fd);
+}
+
 int dispatch(int argc, char **argv, int (*serve)(struct run *run)) {
     CLEANUP(run_deinit) struct run run;
 
     run_init(&run);
     run.argv = argv;
+    plug_closed_streams();
     setlocale(LC_CTYPE, "");
 
     int r = run_words(&run, take_socket(&run.options, argv + (argc > 0)), argv + argc, serve);

@@ -23,6 +23,7 @@ static int set_number(struct options *options, const struct flag *flag, size_t o
 }
 
 static int apply_switch(struct options *options, const struct flag *flag, const char *value) {
+    (void)value;
     options->keeps |= flag->where == KPERF_OPT_AGGREGATE;
     return set_number(options, flag, flag->where, 1);
 }
@@ -75,10 +76,6 @@ static int apply_rate(struct options *options, const struct flag *flag, const ch
     return parse_int(value, 1, INT64_MAX, &rate) ?: set_number(options, flag, flag->where, rate);
 }
 
-static int apply_nothing(struct options *options, const struct flag *flag, const char *value) {
-    return 0;
-}
-
 static int apply_call_graph(struct options *options, const struct flag *flag, const char *value) {
     static const char sized[] = "dwarf,";
     uint64_t bytes;
@@ -97,6 +94,7 @@ static int apply_call_graph(struct options *options, const struct flag *flag, co
 }
 
 static int apply_any_branch(struct options *options, const struct flag *flag, const char *value) {
+    (void)value;
     return apply_string(options, flag, "any");
 }
 
@@ -172,6 +170,7 @@ static int apply_sort_key(struct options *options, const struct flag *flag, cons
         {"cgroup", "cgroup", KEY_CGROUP},
     };
 
+    (void)flag;
     if (strcasecmp(value, "total") == 0) {
         options->sort.by_total = true;
         return 0;
@@ -192,6 +191,7 @@ static int apply_sort(struct options *options, const struct flag *flag, const ch
 static int apply_limit(struct options *options, const struct flag *flag, const char *value) {
     int64_t rows;
 
+    (void)flag;
     if (parse_int(value, 0, INT32_MAX, &rows) < 0)
         return -EINVAL;
     options->limit = rows ? (size_t)rows : SIZE_MAX;
@@ -216,6 +216,7 @@ static int store_text(struct options *options, const struct flag *flag, const ch
 }
 
 static int store_true(struct options *options, const struct flag *flag, const char *value) {
+    (void)value;
     *((bool *)options + flag->where) = true;
     return 0;
 }
@@ -227,8 +228,8 @@ const struct flag flags[] = {
     {"filter", 0, "EXPRESSION", GROUP_EVENTS, apply_string, KPERF_OPT_FILTER,
      "A kernel filter for the tracepoints", "an expression, as 'fd == 1'"},
 
-    {"sample", 0, NULL, GROUP_SAMPLING, apply_nothing, 0, "Sample, at the default rate of 999 Hz",
-     NULL},
+    {"sample", 0, NULL, GROUP_SAMPLING, store_true, FIELD(sampling),
+     "Sample, at the default rate of 999 Hz", NULL},
     {"freq", 'F', "HZ", GROUP_SAMPLING, apply_rate, KPERF_OPT_FREQUENCY,
      "Sample this many times a second", "a whole number above 0, as 999"},
     {"count", 'c', "PERIOD", GROUP_SAMPLING, apply_rate, KPERF_OPT_PERIOD,

@@ -23,14 +23,11 @@ void run_deinit(struct run *run) {
     buffer_deinit(&run->command);
 }
 
-int run_check(struct run *run, int r) {
-    if (r < 0 && run->error.kind == ERROR_NONE) {
-        const struct kperf_error *failure = kperf_last_error(run->client);
+void run_keep_error(struct run *run) {
+    const struct kperf_error *failure = kperf_last_error(run->client);
 
-        if (failure->cause && *failure->cause)
-            error_set(&run->error, ERROR_FAILED, failure->remedy ?: "", "%s", failure->cause);
-    }
-    return r;
+    if (run->error.kind == ERROR_NONE && failure->cause && *failure->cause)
+        error_set(&run->error, ERROR_FAILED, failure->remedy ?: "", "%s", failure->cause);
 }
 
 int run_connect(struct run *run) {

@@ -30,8 +30,16 @@ struct run {
 
 void run_init(struct run *run);
 void run_deinit(struct run *run);
-/* Passes on the result of a call to the library, keeping its cause and remedy if it failed. */
-int run_check(struct run *run, int r);
+/* Keeps the cause and remedy of the library's latest failure, unless there is an earlier error. */
+void run_keep_error(struct run *run);
+
+/* Passes on the result of a call to the library. */
+static inline int run_check(struct run *run, int r) {
+    if (r < 0)
+        run_keep_error(run);
+    return r;
+}
+
 MUST_CHECK int run_connect(struct run *run);
 /* Connects, and finds the session that the first argument names. */
 MUST_CHECK int run_find_session(struct run *run);

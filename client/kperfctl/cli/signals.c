@@ -13,6 +13,7 @@ static _Atomic uint64_t stop_requested_at;
 static void on_signal(int number, siginfo_t *info, void *context) {
     int saved = errno;
 
+    (void)context;
     if (number == SIGCHLD) {
         child_news = true;
     } else if (!stop_request) {

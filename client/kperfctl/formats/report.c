@@ -90,7 +90,9 @@ static int report_finish(struct report *report) {
         return r;
     r = output_open(&aside, NULL, OUTPUT_STDERR, report->error);
     report_print_warnings(report, &aside);
-    return r < 0 ? r : output_flush(&aside, report->error);
+    /* Having nowhere to warn is no reason to withhold the result. */
+    (void)!output_flush(&aside, NULL);
+    return r;
 }
 
 int report_tallies(struct report *report, const struct tallies *tallies) {

@@ -8,7 +8,7 @@
 #define DEFAULT_ROWS 20
 #define DEFAULT_ROWS_OFF_CPU 30 /* what matters there is a caller, further down */
 #define CALLER_TREES 3
-#define CALLER_DEPTH 12
+#define CALLER_DEPTH 5
 #define CALLER_LEAST_PERCENT 2.0
 
 void text_heading(struct output *out, const char *heading) {

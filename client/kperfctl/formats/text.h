@@ -7,7 +7,10 @@ int text_counts(struct report *report, const struct tallies *tallies);
 /* A line of titles, and a line for each of the first `limit` rows. */
 void text_ranking(struct output *out, const struct profile *profile, uint32_t series,
                   const struct ranking *ranking, unsigned keys, size_t limit);
-/* The ways to a function that have at least `least_percent` of the series, `depth` callers up. */
+/*
+ * The ways to a function that have at least `least_percent` of the series, `depth` callers up.
+ * Kernel frames do not count towards that, so the tree reaches the program's own code.
+ */
 MUST_CHECK int text_callers(struct output *out, const struct profile *profile, uint32_t series,
                             uint32_t function, double least_percent, size_t depth);
 /* Branches and SPE records, if there are any. */

@@ -53,7 +53,6 @@ static void draw_line(struct drawing *drawing, const struct branch *branch, cons
     buffer_byte(&out->buffer, '\n');
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): `depth` bounds it. */
 static void draw_callers(struct drawing *drawing, const struct branch *callee, size_t depth) {
     size_t margin = drawing->margin.size;
 
@@ -62,12 +61,14 @@ static void draw_callers(struct drawing *drawing, const struct branch *callee, s
         bool last = !drawing_shows(drawing, caller->next_sibling);
         bool chain = last && id == callee->first_child && callee->parent;
         const char *stroke = last ? drawing->strokes.last : drawing->strokes.fork;
+        size_t left =
+            depth - (profile_function(drawing->profile, caller->label)->kind != KPERF_FRAME_KERNEL);
 
-        draw_line(drawing, caller, chain ? "" : stroke, depth == 1 && caller->first_child);
+        draw_line(drawing, caller, chain ? "" : stroke, !left && caller->first_child);
         if (!chain)
             buffer_text(&drawing->margin, last ? "   " : drawing->strokes.line);
-        if (depth > 1)
-            draw_callers(drawing, caller, depth - 1);
+        if (left)
+            draw_callers(drawing, caller, left);
         drawing->margin.size = margin;
         id = caller->next_sibling;
     }

@@ -23,28 +23,27 @@
 #define TYPE_TEXT "text/plain; charset=utf-8"
 
 struct reply {
+    struct MHD_Connection *connection;
     unsigned status;
     const char *type;
     struct output body;
     struct error error;
 };
 
-static int page_index(struct exporter *exporter, struct MHD_Connection *connection,
-                      struct reply *reply) {
+static int page_index(struct exporter *exporter, struct reply *reply) {
     buffer_printf(&reply->body.buffer, "kperfctl " KPERF_VERSION "\n\n/metrics\n%s",
                   exporter->run->options.profiles ? "/debug/pprof/profile?seconds=N\n" : "");
     return 0;
 }
 
-static int page_metrics(struct exporter *exporter, struct MHD_Connection *connection,
-                        struct reply *reply) {
+static int page_metrics(struct exporter *exporter, struct reply *reply) {
     reply->type = "text/plain; version=0.0.4; charset=utf-8";
     return exporter_metrics(exporter, &reply->body, &reply->error);
 }
 
-static int page_profile(struct exporter *exporter, struct MHD_Connection *connection,
-                        struct reply *reply) {
-    const char *asked = MHD_lookup_connection_value(connection, MHD_GET_ARGUMENT_KIND, "seconds");
+static int page_profile(struct exporter *exporter, struct reply *reply) {
+    const char *asked =
+        MHD_lookup_connection_value(reply->connection, MHD_GET_ARGUMENT_KIND, "seconds");
     int64_t seconds = PROFILE_SECONDS;
 
     if (!exporter->run->options.profiles) {
@@ -62,11 +61,11 @@ static int page_profile(struct exporter *exporter, struct MHD_Connection *connec
     return exporter_profile(exporter, (uint64_t)seconds * NS_PER_S, &reply->body, &reply->error);
 }
 
-static int route(struct exporter *exporter, struct MHD_Connection *connection, const char *method,
-                 const char *path, struct reply *reply) {
+static int route(struct exporter *exporter, const char *method, const char *path,
+                 struct reply *reply) {
     static const struct {
         const char *path;
-        int (*write)(struct exporter *, struct MHD_Connection *, struct reply *);
+        int (*write)(struct exporter *, struct reply *);
     } pages[] = {
         {"/", page_index}, {"/metrics", page_metrics}, {"/debug/pprof/profile", page_profile}};
 
@@ -77,7 +76,7 @@ static int route(struct exporter *exporter, struct MHD_Connection *connection, c
     }
     for (size_t i = 0; i < COUNT_OF(pages); i++)
         if (strcmp(path, pages[i].path) == 0)
-            return pages[i].write(exporter, connection, reply);
+            return pages[i].write(exporter, reply);
     reply->status = MHD_HTTP_NOT_FOUND;
     return error_set(&reply->error, ERROR_INVALID_ARGUMENT, "The page / lists them.",
                      "There is no such page.");
@@ -86,9 +85,16 @@ static int route(struct exporter *exporter, struct MHD_Connection *connection, c
 static enum MHD_Result on_request(void *exporter, struct MHD_Connection *connection,
                                   const char *path, const char *method, const char *version,
                                   const char *upload, size_t *upload_size, void **request) {
-    struct reply reply = {.status = MHD_HTTP_OK, .type = TYPE_TEXT, .body = OUTPUT_IN_MEMORY};
-    int r = route(exporter, connection, method, path, &reply);
+    struct reply reply = {.connection = connection,
+                          .status = MHD_HTTP_OK,
+                          .type = TYPE_TEXT,
+                          .body = OUTPUT_IN_MEMORY};
+    int r = route(exporter, method, path, &reply);
 
+    (void)version;
+    (void)upload;
+    (void)upload_size;
+    (void)request;
     if (r < 0) {
         error_from_errno(&reply.error, r, "answer");
         reply.status = reply.status == MHD_HTTP_OK ? MHD_HTTP_SERVICE_UNAVAILABLE : reply.status;

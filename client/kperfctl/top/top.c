@@ -117,7 +117,7 @@ static void write_heading(struct top *top, struct output *heading) {
         text_notice(heading, STYLE_YELLOW, "Warning", note->message);
 }
 
-/* The next series with samples, from `first` on; or `first`. */
+/* The next series with samples, from `first` on; or 0. */
 static uint32_t top_next_series(const struct top *top, uint32_t first) {
     const struct profile *profile = window_profile(&top->window);
     uint32_t count = (uint32_t)profile->series.count;
@@ -125,7 +125,7 @@ static uint32_t top_next_series(const struct top *top, uint32_t first) {
     for (uint32_t i = 0; i < count; i++)
         if (profile->series.items[(first + i) % count].total.samples)
             return (first + i) % count;
-    return first % count;
+    return 0;
 }
 
 static int top_draw(struct top *top) {

@@ -125,8 +125,10 @@ static int events_encode(struct run *run, bool json) {
                          "Name one, as in 'kperfctl events --encode cycles:u'.",
                          "--encode needs an event.");
 
-    int r = run_connect(run) ?: run_check(run, kperf_encode_event(run->client, event, &list));
+    int r = run_connect(run);
 
+    if (r >= 0)
+        r = run_check(run, kperf_encode_event(run->client, event, &list));
     if (r < 0)
         return r;
     if (json)
@@ -139,8 +141,10 @@ static int events_encode(struct run *run, bool json) {
 static int events_list(struct run *run, bool json) {
     CLEANUP(resultp) const struct kperf_catalog *catalog = NULL;
     const char *pattern = run->options.arguments[0];
-    int r = run_connect(run) ?: run_check(run, kperf_list_events(run->client, pattern, &catalog));
+    int r = run_connect(run);
 
+    if (r >= 0)
+        r = run_check(run, kperf_list_events(run->client, pattern, &catalog));
     if (r < 0)
         return r;
     if (json)

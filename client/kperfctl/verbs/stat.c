@@ -27,7 +27,7 @@ static int stat_wait(struct run *run, struct kperf_watch *watch,
     while (r == 0 && !run_is_over(run) && (r = run_has_ended(run, watch)) == 0) {
         uint64_t now = clock_now_ns();
 
-        if (now >= tick) {
+        if (interval && now >= tick) {
             r = stat_report(run, previous);
             /* Ticks stay on the grid that began at the start, however late this one was. */
             tick = started + ((clock_now_ns() - started) / interval + 1) * interval;
