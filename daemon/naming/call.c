@@ -191,7 +191,7 @@ static int call_with_restarts(struct call *call) {
     uint64_t deadline = clock_now_ns() + CALL_NS;
 
     for (unsigned attempt = 0; attempt < ATTEMPTS_MAX && clock_now_ns() < deadline; attempt++) {
-        r = link_start(&namer->link, namer->user->meters[QUOTA_SYMBOLIZER_BYTES].limit);
+        r = link_start(&namer->link, &namer->user->meters[QUOTA_SYMBOLIZER_BYTES]);
         if (r < 0)
             return r;
         if (r > 0)

@@ -15,6 +15,7 @@
 #define DWARF_STEP_NS (20 * NS_PER_S)
 #define REQUEST_NS (60 * NS_PER_S)
 #define LOOK_INTERVAL_MS 250
+#define MEMORY_MIN (16 * MIB)
 
 static int link_wait(struct channel *channel, short events) {
     struct link *link = (struct link *)channel;
@@ -70,6 +71,7 @@ void link_stop(struct link *link) {
         *place = TAKE_FD(link->pidfd);
     closep(&link->pidfd);
     closep(&link->channel.socket);
+    charge_deinit(&link->memory);
     if (link->exchange)
         munmap(TAKE_PTR(link->exchange), sizeof(struct exchange));
 }
@@ -97,9 +99,15 @@ static int share_exchange(struct link *link) {
     return channel_send(&link->channel, MESSAGE_HELLO, &(struct buffer){0}, fd);
 }
 
-static int spawn(struct link *link, uint64_t memory_limit) {
+static int spawn(struct link *link, struct meter *memory) {
+    uint64_t memory_limit = meter_room(memory);
     int ends[2];
 
+    /* A limit can't be lowered later, so all of it is set aside now. */
+    link->memory.meter = memory;
+    if (memory_limit < UINT64_MAX &&
+        charge_set(&link->memory, MAX(memory_limit, MIN(memory->limit, MEMORY_MIN)), NULL) < 0)
+        return -EDQUOT;
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return negative_errno();
     link->channel.socket = ends[0];
@@ -108,7 +116,7 @@ static int spawn(struct link *link, uint64_t memory_limit) {
     return link->pidfd < 0 ? link->pidfd : share_exchange(link);
 }
 
-int link_start(struct link *link, uint64_t memory_limit) {
+int link_start(struct link *link, struct meter *memory) {
     bool was_running = link->channel.socket >= 0;
 
     /* Between requests there is nothing to read but the end. */
@@ -116,7 +124,7 @@ int link_start(struct link *link, uint64_t memory_limit) {
         return 0;
     link_stop(link);
 
-    int r = bury(link) ? spawn(link, memory_limit) : -EBUSY;
+    int r = bury(link) ? spawn(link, memory) : -EBUSY;
 
     if (r < 0)
         link_stop(link);

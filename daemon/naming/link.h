@@ -1,7 +1,7 @@
 /* The life of a symbolizer process, as the server sees it. One thread at a time may use a link. */
 #pragma once
 
-#include "base/macro.h"
+#include "base/meter.h"
 #include "daemon/symbolizer/protocol.h"
 
 /* How many killed symbolizers of one user may linger, held by a file system that hangs. */
@@ -13,14 +13,18 @@ struct link {
     int pidfd;
     int undead[LINK_UNDEAD_MAX]; /* pidfds, or -1 */
     struct exchange *exchange;
-    uint64_t deadline; /* of the whole request */
+    struct charge memory; /* all that the process may come to use */
+    uint64_t deadline;    /* of the whole request */
 };
 
 void link_init(struct link *link);
 /* Never blocks. */
 void link_deinit(struct link *link);
-/* Returns 1 if it replaced a process that had died, else 0. -EBUSY while too many linger. */
-MUST_CHECK int link_start(struct link *link, uint64_t memory_limit);
+/*
+ * Returns 1 if it replaced a process that had died, else 0. -EBUSY while too many linger; -EDQUOT
+ * if other users' symbolizers have taken the host's total.
+ */
+MUST_CHECK int link_start(struct link *link, struct meter *memory);
 /* Starts the clock of a request: transfers on the channel give -ETIMEDOUT when work stands still.
  */
 void link_begin(struct link *link);

@@ -15,7 +15,7 @@ const struct quota_type quota_types[QUOTA_COUNT] = {
     [QUOTA_STORED_BYTES] = {"stored-bytes", parse_size, "1G", GIB, 4 * GIB},
     [QUOTA_QUEUED_BYTES] = {"queued-bytes", parse_size, "32M", 32 * MIB, GIB},
     [QUOTA_SAMPLE_RATE] = {"sample-rate", parse_u64, "200000", 200000, 1000000},
-    [QUOTA_SYMBOLIZER_BYTES] = {"symbolizer-memory", parse_size, "1G", GIB, 32 * GIB},
+    [QUOTA_SYMBOLIZER_BYTES] = {"symbolizer-memory", parse_size, "1G", GIB, 128 * GIB},
     [QUOTA_KEEP_NS] = {"keep-finished", parse_duration, "7d", 7 * 86400 * NS_PER_S, UINT64_MAX},
 };
 

@@ -90,8 +90,9 @@ follow each key: for a user, then in total.
 *sample-rate* (200000; 1000000)
 	Sampling frequency in Hz, summed over sessions.
 
-*symbolizer-memory* (1G; 32G)
-	Memory for naming functions and unwinding stacks.
+*symbolizer-memory* (1G; 128G)
+	Address space for naming functions and unwinding stacks. While a user has a
+	symbolizer, their whole quota counts toward the total.
 
 *keep-finished* (7d; no total)
 	How long a finished session may go unread before it is closed.

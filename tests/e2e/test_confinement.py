@@ -106,3 +106,16 @@ def test_the_shipped_policy_shows_the_real_defaults(start_daemon, make_user):
     assert [quota["limit"] for quota in hosts[0]["quotas"]] == [
         quota["limit"] for quota in hosts[1]["quotas"]
     ]
+
+
+def test_symbolizers_share_the_hosts_total(start_daemon, alice, bob):
+    daemon = start_daemon(
+        "[default]\nallow = own\nsymbolizer-memory = 200M\n[total]\nsymbolizer-memory = 200M\n"
+    )
+    first, second = (
+        user.kperfctl("record", "--", program("known"), "spin", 50).stderr for user in (alice, bob)
+    )
+    assert "heavy" in first
+    assert "heavy" not in second
+    assert "symbolizer-memory" in second
+    assert len(daemon.symbolizer_pids) == 1
