@@ -9,7 +9,7 @@
 
 #define REPORT_RINGS_BYTES (4 * MIB)
 #define REPORT_RING_MAX (256 * KIB)
-#define REPORT_RINGS_MAX 2048
+#define REPORT_RINGS_MAX 1024
 #define NAP_NS (100 * NS_PER_US)
 
 struct gathering {
@@ -249,12 +249,14 @@ static int births_look_back(struct family *family) {
 int births_begin(struct family *family) {
     size_t count = family->site_count * family->width;
     uint64_t ring_size = ring_size_for(MIN(REPORT_RINGS_BYTES / count / 2, REPORT_RING_MAX));
+    uint64_t room = meter_room(family->request->meters->ring_bytes) / 4;
+    uint64_t most = MIN(room / MAX(ring_size, RING_CHARGE_MIN), REPORT_RINGS_MAX);
     int r = 0;
 
     family->reports = calloc(count, sizeof(*family->reports));
     if (!family->reports)
         return -ENOMEM;
-    for (size_t i = 0; i < family->site_count && (i + 1) * family->width <= REPORT_RINGS_MAX; i++)
+    for (size_t i = 0; i < family->site_count && (i + 1) * family->width <= most; i++)
         births_map_reports(family, i, ring_size);
     ARRAY_FOREACH (site, &family->attachment.sites)
         births_join_news(family, site);

@@ -25,7 +25,7 @@ static int map_errno_explain(int r, struct error *error) {
 
 int ring_init(struct ring *ring, int fd, uint64_t size, struct meter *meter, struct error *error) {
     CLEANUP(charge_deinit) struct charge charge = {.meter = meter};
-    int r = charge_set(&charge, page_bytes() + size, error);
+    int r = charge_set(&charge, MAX(page_bytes() + size, RING_CHARGE_MIN), error);
 
     if (r < 0)
         return r;

@@ -12,6 +12,8 @@
 #include <linux/perf_event.h>
 
 #define RING_RECORD_MAX 65536
+/* A process has only so many mappings, so the quota on ring memory bounds their number too. */
+#define RING_CHARGE_MIN (64 * KIB)
 
 struct ring {
     struct perf_event_mmap_page *page; /* NULL when not mapped */
