@@ -5,13 +5,15 @@ executable(
   include_directories: root_include,
   dependencies: [kperf_client_static, threads],
 )
-executable(
-  'pmu',
-  ['pmu.c', 'scenario.c'],
-  c_args: ['-g', '-fno-optimize-sibling-calls'],
-  include_directories: root_include,
-  dependencies: [kperf_pmu, threads],
-)
+foreach name : ['pmu', 'pmu-errors']
+  executable(
+    name,
+    [name + '.c', 'scenario.c'],
+    c_args: ['-g', '-fno-optimize-sibling-calls'],
+    include_directories: root_include,
+    dependencies: [kperf_pmu, threads],
+  )
+endforeach
 executable('pmu-count', 'pmu-count.c', dependencies: kperf_pmu)
 
 if add_languages('cpp', native: false, required: false)

@@ -1,43 +1,15 @@
 /* Scenarios for libkperf-pmu, in libkperf's names alone. */
-#include "pmu.h"
-#include "pcerrc.h"
-#include "symbol.h"
-#include "tests/clients/scenario.h"
+#include "tests/clients/tasks.h"
 
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
-
-#define EXPECT_ERROR(call, code) (EXPECT_EQ(call, -1), EXPECT_EQ(Perrorno(), code))
-
-static int self; /* 0 */
 
 const char *latest_error(void) {
     return Perror();
-}
-
-static int try_open(enum PmuTaskType type, char *event, int pid, struct PmuAttr attr) {
-    attr.evtList = &event;
-    attr.numEvt = 1;
-    attr.pidList = &pid;
-    attr.numPid = 1;
-    return PmuOpen(type, &attr);
-}
-
-static int open_task(enum PmuTaskType type, char *event, int pid, struct PmuAttr attr) {
-    int pd = try_open(type, event, pid, attr);
-
-    EXPECT(pd >= 0);
-    return pd;
-}
-
-static int open_counter(int pid) {
-    return open_task(COUNTING, watched_event(), pid, (struct PmuAttr){0});
 }
 
 static uint64_t read_total(int pd) {
@@ -53,7 +25,7 @@ static uint64_t read_total(int pd) {
 }
 
 static void counts_are_what_happened_since_the_last_enable_or_read(void) {
-    int pd = open_counter(self);
+    int pd = open_counter(SELF);
     struct PmuData *data;
 
     write_watched(1);
@@ -84,8 +56,8 @@ static void *write_fifty(void *tid) {
 }
 
 static void later_threads_are_counted_and_get_rows_if_asked(void) {
-    int folded = open_counter(self);
-    int apart = open_task(COUNTING, watched_event(), self, (struct PmuAttr){.includeNewFork = 1});
+    int folded = open_counter(SELF);
+    int apart = open_task(COUNTING, watched_event(), SELF, (struct PmuAttr){.includeNewFork = 1});
     struct PmuData *data;
     pthread_t thread;
     int tid;
@@ -114,7 +86,7 @@ static void groups_are_kept_together_under_the_given_names(void) {
     char *events[] = {"page-faults", "task-clock", watched_event()};
     struct EvtAttr each[] = {{.groupId = 5}, {.groupId = -1}, {.groupId = 5, .excludeKernel = 1}};
     struct PmuAttr attr = {
-        .evtList = events, .numEvt = 3, .evtAttr = each, .pidList = &self, .numPid = 1};
+        .evtList = events, .numEvt = 3, .evtAttr = each, .pidList = (int[]){SELF}, .numPid = 1};
     int pd = PmuOpen(COUNTING, &attr);
     struct PmuData *data;
 
@@ -147,7 +119,7 @@ static void the_system_is_counted_by_cpu_with_its_topology(void) {
 
 static void samples_have_stacks_and_lines_and_append_across_reads(void) {
     struct PmuAttr attr = {.period = 1, .callStack = 1, .symbolMode = RESOLVE_ELF_DWARF};
-    int pd = open_task(SAMPLING, watched_event(), self, attr);
+    int pd = open_task(SAMPLING, watched_event(), SELF, attr);
     struct PmuData *data, *all = NULL;
 
     for (int round = 1; round <= 3; round++) {
@@ -180,7 +152,7 @@ static void samples_have_stacks_and_lines_and_append_across_reads(void) {
 
 static void each_event_may_have_its_own_period(void) {
     struct PmuAttr attr = {.period = 1, .evtAttr = &(struct EvtAttr){.groupId = -1, .period = 10}};
-    int pd = open_task(SAMPLING, watched_event(), self, attr);
+    int pd = open_task(SAMPLING, watched_event(), SELF, attr);
     struct PmuData *data;
 
     EXPECT_EQ(PmuEnable(pd), 0);
@@ -195,7 +167,7 @@ static void each_event_may_have_its_own_period(void) {
 }
 
 static void blocked_time_comes_as_context_switches(void) {
-    int pd = open_task(SAMPLING, "cpu-clock", self, (struct PmuAttr){.blockedSample = 1});
+    int pd = open_task(SAMPLING, "cpu-clock", SELF, (struct PmuAttr){.blockedSample = 1});
     struct PmuData *data;
     uint64_t longest = 0;
 
@@ -211,8 +183,8 @@ static void blocked_time_comes_as_context_switches(void) {
 }
 
 static void tracepoint_fields_are_read_by_name(void) {
-    int pd = open_task(SAMPLING, "syscalls:sys_enter_write", self, (struct PmuAttr){.period = 1});
-    int moves = open_task(SAMPLING, "task:task_rename", self, (struct PmuAttr){.period = 1});
+    int pd = open_task(SAMPLING, "syscalls:sys_enter_write", SELF, (struct PmuAttr){.period = 1});
+    int moves = open_task(SAMPLING, "task:task_rename", SELF, (struct PmuAttr){.period = 1});
     struct PmuData *data, *renamed;
     uint64_t number;
     char text[16];
@@ -260,7 +232,7 @@ static void *collect_for_ever(void *pd) {
 
 static void another_thread_reads_stops_and_closes_a_collect(void) {
     for (int closing = 0; closing < 2; closing++) {
-        int pd = open_counter(self);
+        int pd = open_counter(SELF);
         pthread_t thread;
 
         EXPECT_EQ(pthread_create(&thread, NULL, collect_for_ever, &pd), 0);
@@ -284,7 +256,7 @@ static void *use_a_task(void *index) {
     unsigned count;
 
     for (int i = 0; i < 5; i++) {
-        int pd = open_task(COUNTING, "task-clock", self, (struct PmuAttr){0});
+        int pd = open_task(COUNTING, "task-clock", SELF, (struct PmuAttr){0});
 
         EXPECT(PmuCollect(pd, 1) == 0 && PmuRead(pd, &data) > 0 && PmuAppendData(data, &all) > 0);
         PmuDataFree(data);
@@ -307,14 +279,14 @@ static void threads_use_the_library_at_once(void) {
 }
 
 static void a_forked_child_has_its_own_tasks(void) {
-    int pd = open_counter(self);
+    int pd = open_counter(SELF);
     struct PmuData *data;
 
     EXPECT(PmuEnable(pd) == 0 && PmuRead(pd, &data) > 0);
 
     pid_t pid = fork();
     if (pid == 0) {
-        int own = open_counter(self);
+        int own = open_counter(SELF);
 
         EXPECT_ERROR(PmuDisable(pd), LIBPERF_ERR_INVALID_PD);
         PmuClose(pd);
@@ -349,12 +321,12 @@ static void events_are_listed_by_kind(void) {
 }
 
 static void narrowing_and_loss_are_warned_of(void) {
-    int pd = open_task(SAMPLING, "cpu-clock", self, (struct PmuAttr){0});
+    int pd = open_task(SAMPLING, "cpu-clock", SELF, (struct PmuAttr){0});
     struct PmuData *data;
 
     EXPECT_EQ(GetWarn(), KPERF_WARN_NARROWED);
     PmuClose(pd);
-    pd = open_task(SAMPLING, watched_event(), self, (struct PmuAttr){.period = 1});
+    pd = open_task(SAMPLING, watched_event(), SELF, (struct PmuAttr){.period = 1});
     EXPECT_EQ(PmuEnable(pd), 0);
     write_watched(atoi(arguments[0]));
 
@@ -363,74 +335,6 @@ static void narrowing_and_loss_are_warned_of(void) {
     EXPECT_EQ(count + atoi(GetWarnMsg()), atoi(arguments[0]));
     PmuDataFree(data);
     EXPECT(PmuRead(pd, &data) == 0 && GetWarn() != KPERF_WARN_LOST);
-    PmuClose(pd);
-}
-
-static void bad_arguments_have_their_codes(void) {
-    const struct PmuAttr plain = {0};
-    int pd = open_counter(self);
-    struct child gone = child_start(0);
-    struct PmuData foreign = {0}, *data = &foreign;
-
-    child_release(gone);
-    child_wait(gone);
-    EXPECT_ERROR(try_open(MAX_TASK_TYPE, "cs", self, plain), LIBPERF_ERR_INVALID_TASK_TYPE);
-    EXPECT_ERROR(PmuOpen(COUNTING, NULL), LIBPERF_ERR_INVALID_EVTLIST);
-    EXPECT_ERROR(PmuOpen(COUNTING, &(struct PmuAttr){0}), LIBPERF_ERR_INVALID_EVTLIST);
-    EXPECT_ERROR(try_open(COUNTING, NULL, self, plain), LIBPERF_ERR_INVALID_EVTLIST);
-    EXPECT_ERROR(try_open(COUNTING, "page-fualts", self, plain), LIBPERF_ERR_INVALID_EVENT);
-    EXPECT(strstr(Perror(), "page-faults"));
-    EXPECT_ERROR(try_open(COUNTING, "cs", -2, plain), LIBPERF_ERR_INVALID_PIDLIST);
-    EXPECT_ERROR(try_open(COUNTING, "cs", gone.pid, plain), LIBPERF_ERR_NO_PROC);
-    EXPECT_ERROR(try_open(COUNTING, "cs", 1, plain), LIBPERF_ERR_NO_PERMISSION);
-    EXPECT_ERROR(try_open(COUNTING, "cs", self, (struct PmuAttr){.numCpu = 1}),
-                 LIBPERF_ERR_INVALID_CPULIST);
-    EXPECT_ERROR(
-        try_open(COUNTING, "cs", self, (struct PmuAttr){.cpuList = (int[]){8000}, .numCpu = 1}),
-        LIBPERF_ERR_INVALID_CPULIST);
-    EXPECT_ERROR(
-        try_open(SAMPLING, "cpu-clock", self, (struct PmuAttr){.freq = 2000000000, .useFreq = 1}),
-        LIBPERF_ERR_DEVICE_INVAL);
-    EXPECT_ERROR(try_open(SAMPLING, "cpu-clock", self,
-                          (struct PmuAttr){.branchSampleFilter = KPERF_SAMPLE_BRANCH_ANY}),
-                 LIBPERF_ERR_KERNEL_NOT_SUPPORT);
-    if (access("/sys/bus/event_source/devices/arm_spe_0", F_OK) < 0)
-        EXPECT_ERROR(try_open(SPE_SAMPLING, "", self, (struct PmuAttr){.dataFilter = SPE_DATA_ALL}),
-                     LIBPERF_ERR_SPE_UNAVAIL);
-    EXPECT_ERROR(PmuCollect(pd, -2), LIBPERF_ERR_INVALID_TIME);
-    EXPECT_ERROR(PmuCollect(pd, 1, 99), LIBPERF_ERR_INVALID_TIME);
-    EXPECT_ERROR(PmuCollectV((int[]){pd, -1}, 2, 1), LIBPERF_ERR_INVALID_PD);
-    EXPECT_ERROR(PmuAppendData(&foreign, &data), LIBPERF_ERR_INVALID_PMU_DATA);
-    EXPECT_ERROR((PmuDataFree(&foreign), -1), LIBPERF_ERR_INVALID_PMU_DATA);
-    PmuClose(pd);
-    EXPECT_ERROR(PmuRead(pd, &data), LIBPERF_ERR_INVALID_PD);
-    EXPECT_EQ(try_open(COUNTING, "cs", self, plain), pd + 1);
-    PmuClose(pd + 1);
-}
-
-static void running_out_of_fds_has_its_code(void) {
-    struct rlimit usual;
-
-    EXPECT_EQ(getrlimit(RLIMIT_NOFILE, &usual), 0);
-    EXPECT_EQ(setrlimit(RLIMIT_NOFILE, &(struct rlimit){3, usual.rlim_max}), 0);
-    EXPECT_ERROR(try_open(COUNTING, "cs", self, (struct PmuAttr){0}), LIBPERF_ERR_TOO_MANY_FD);
-    EXPECT_EQ(setrlimit(RLIMIT_NOFILE, &usual), 0);
-}
-
-/* Prints the code of each step on a task, which the test may meddle with after it is open. */
-static void report(void) {
-    int pd = try_open(COUNTING, "task-clock", self, (struct PmuAttr){0});
-    struct PmuData *data;
-
-    printf("%d %s\n", Perrorno(), Perror());
-    if (pd < 0)
-        return;
-    pause_for_test();
-    printf("%d", (PmuEnable(pd), Perrorno()));
-    printf(" %d", (PmuDisable(pd), Perrorno()));
-    printf(" %d", (PmuRead(pd, &data), Perrorno()));
-    printf(" %d %llu\n", GetWarn(), data ? (unsigned long long)data->count : 0);
-    PmuDataFree(data);
     PmuClose(pd);
 }
 
@@ -449,8 +353,5 @@ const struct scenario scenarios[] = {
     SCENARIO(a_forked_child_has_its_own_tasks),
     SCENARIO(events_are_listed_by_kind),
     SCENARIO(narrowing_and_loss_are_warned_of),
-    SCENARIO(bad_arguments_have_their_codes),
-    SCENARIO(running_out_of_fds_has_its_code),
-    SCENARIO(report),
     {0},
 };

@@ -1,5 +1,6 @@
-"""libkperf-pmu, through the scenarios of tests/clients/pmu.c."""
+"""libkperf-pmu, through the scenarios of tests/clients/pmu.c and pmu-errors.c."""
 
+import base64
 import re
 
 import pytest
@@ -19,9 +20,13 @@ def pmu():
     return program("tests/clients/pmu")
 
 
+def errors():
+    return program("tests/clients/pmu-errors")
+
+
 def report(user, meddle=lambda: None):
     """The codes of enable, disable and read after `meddle`, the warning, and the count."""
-    client = user.spawn(pmu(), "report")
+    client = user.spawn(errors(), "report")
     assert (client.read_line(), client.read_line()) == ("0 success", "ready")
     meddle()
     *codes, count = map(int, client.finish("\n").stdout.split())
@@ -29,7 +34,7 @@ def report(user, meddle=lambda: None):
 
 
 def refusal(user, **options):
-    code, _, message = user.run(pmu(), "report", **options).stdout.partition(" ")
+    code, _, message = user.run(errors(), "report", **options).stdout.partition(" ")
     return NAMES[int(code)], message
 
 
@@ -50,13 +55,18 @@ def refusal(user, **options):
         ("threads_use_the_library_at_once", "own"),
         ("a_forked_child_has_its_own_tasks", "own"),
         ("events_are_listed_by_kind", "own, tracepoints"),
-        ("bad_arguments_have_their_codes", "own"),
-        ("running_out_of_fds_has_its_code", "own"),
     ],
 )
 def test_scenario(start_daemon, alice, scenario, rights):
     start_daemon(f"[default]\nallow = {rights}\n")
     alice.run(pmu(), scenario)
+
+
+@pytest.mark.parametrize(
+    "scenario", ["bad_arguments_have_their_codes", "running_out_of_fds_has_its_code"]
+)
+def test_error_scenario(daemon, alice, scenario):
+    alice.run(errors(), scenario)
 
 
 def test_narrowing_and_loss_are_warned_of(start_daemon, alice):
@@ -101,16 +111,83 @@ def test_a_session_closed_from_outside_cannot_be_enabled_or_disabled(daemon, ali
     ]
 
 
-def test_a_multiplexed_count_is_scaled_and_warned_of(home, alice):
+def scripted(home, **answers):
+    """A daemon with one session, which answers the named methods from the lists given."""
     event = dict(name="e", scale=1, supported=True, narrowed=False, type=0, config="0x0")
-    count = dict(event="e", eventIndex=0, status="scaled", value=40, raw=10, pid=1, tid=1)
+    summary = dict.fromkeys("samples lost dropped overwritten storedBytes stacks".split(), 0)
+    summary |= dict(throttled=2, wholeStacks=0, frames=0, namedFrames=0)
     common = dict(per="thread", state="stopped", elapsedNs=8, warnings=[])
     session = dict(id="1", uid=0, kind="counting", target="", callGraph="none", events=[event])
-    reply = dict(
-        common,
-        session=session | common | dict(detached=False, offCpu=False, aggregate=False),
-        counts=[count | dict(enabledNs=8, runningNs=2)],
-        **dict(version="", architecture="", rights=[], quotas=[], cpus=[]),
-    )
-    ScriptedDaemon(home, lambda call: {"parameters": reply})
-    assert report(alice) == ["SUCCESS"] * 3 + ["KPERF_WARN_INEXACT", 40]
+    session |= dict(common, detached=False, offCpu=False, aggregate=False, summary=summary)
+    usual = dict(common, session=session, version="", architecture="", rights=[], quotas=[], cpus=[])
+
+    def answer(call):
+        given = answers.get(call["method"].removeprefix("io.kperf."))
+        reply = given.pop(0) if given else {}
+        return reply if "error" in reply else {"parameters": reply | usual | reply}
+
+    return ScriptedDaemon(home, answer)
+
+
+def rows(*counts, status="exact", running=8):
+    row = dict(event="e", eventIndex=0, status=status, pid=1, enabledNs=8, runningNs=running)
+    return {"counts": [dict(row, tid=tid, raw=raw) for tid, raw in counts]}
+
+
+def reads(home, user, *replies):
+    scripted(home, ReadCounts=[rows((1, 0)), *replies])
+    lines = user.run(errors(), "report_reads", *range(len(replies))).stdout.splitlines()
+    return [(NAMES[int(line.split()[0])], *line.split()[1:]) for line in lines]
+
+
+def test_a_multiplexed_count_is_scaled_and_warned_of(home, alice):
+    assert reads(home, alice, rows((1, 10), status="scaled", running=2)) == [
+        ("KPERF_WARN_INEXACT", "1:40")
+    ]
+
+
+def test_a_count_that_moves_between_rows_is_reported_once(home, alice):
+    note = {"warnings": [{"code": "unattributed", "message": "Some."}]}
+    before, after = rows((0, 30), (1, 5), (2, 10)) | note, rows((1, 6), (2, 42))
+    assert reads(home, alice, before, after) == [
+        ("KPERF_WARN_OTHER", "0:30", "1:5", "2:10"),
+        ("SUCCESS", "1:1", "2:2"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "error, code",
+    [
+        ("Busy", "LIBPERF_ERR_DEVICE_BUSY"),
+        ("OutOfResources", "COMMON_ERR_NOMEM"),
+        ("FromALaterRelease", "UNKNOWN_ERROR"),
+    ],
+)
+def test_the_daemon_s_own_troubles_have_their_codes(home, alice, error, code):
+    parameters = {"cause": "Cause.", "remedy": "Remedy."}
+    scripted(home, Open=[{"error": f"io.kperf.{error}", "parameters": parameters}])
+    assert refusal(alice) == (code, "Cause. Remedy.\n")
+
+
+def packed_row(table, *values):
+    """A table of one row, as docs/protocol.md lays it out."""
+    packed = bytes([table, 0, 1, len(values)])
+    for value in values:
+        groups = [value * 2 >> shift & 127 for shift in range(0, (value * 2).bit_length(), 7)]
+        column = [group | 128 for group in groups[:-1]] + groups[-1:] if value else [0, 1]
+        packed += bytes([len(column), *column])
+    return packed
+
+
+def test_spe_and_branch_options_and_records_are_translated(home, alice):
+    sample = packed_row(4, 0, 0, 5, 0, 0, 0, 0, 1, 1, 1, 1, 0, 0)
+    branch = packed_row(5, 0, 0, 0x10, 0x20, 3, 1, 0)
+    spe = packed_row(6, 1, 0, 0xA, 0x1000, 0x2000, 0, 70, 0, 0, 9)
+    packed = base64.b64encode(b"\1" + sample + branch + spe).decode()
+    daemon = scripted(home, ReadSamples=[dict(packed=packed, generation=1, cursor="c", end=True)])
+    alice.run(errors(), "spe_and_branch_records_reach_the_rows")
+
+    first, second = (call["parameters"] for call in daemon.calls if call["method"].endswith("Open"))
+    assert first["branchFilter"] == "u,cond"
+    assert second["speFlags"] == ["timestamps", "jitter", "branches", "loads", "stores", "retired"]
+    assert (second["kind"], second["speMinLatency"]) == ("spe", 64)

@@ -39,4 +39,6 @@ class ScriptedDaemon:
                 reply = self._answer(self.calls[-1])
                 if reply is None:
                     return
-                peer.sendall(reply if isinstance(reply, bytes) else json.dumps(reply).encode() + b"\0")
+                if not isinstance(reply, bytes):
+                    reply = json.dumps(reply, separators=(",", ":")).encode() + b"\0"
+                peer.sendall(reply)
