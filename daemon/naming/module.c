@@ -210,8 +210,8 @@ static struct held_module *map_shared(struct modules *modules, const struct mapp
 }
 
 static struct held_module *map_jit(struct modules *modules, uint64_t session,
-                                   const struct mapping_event *event, const char *path) {
-    CLEANUP(module_freep) struct held_module *module = module_new(modules, MODULE_JIT, path);
+                                   const struct mapping_event *event) {
+    CLEANUP(module_freep) struct held_module *module = module_new(modules, MODULE_JIT, "[jit]");
 
     if (!module)
         return NULL;
@@ -238,7 +238,7 @@ int modules_map(struct modules *modules, uint64_t session, const struct mapping_
     if (length > strlen(DELETED) && strcmp(path + length - strlen(DELETED), DELETED) == 0)
         path[length - strlen(DELETED)] = 0;
 
-    struct held_module *module = event->kind == MODULE_JIT ? map_jit(modules, session, event, path)
+    struct held_module *module = event->kind == MODULE_JIT ? map_jit(modules, session, event)
                                                            : map_shared(modules, event, path);
 
     if (!module)

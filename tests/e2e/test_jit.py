@@ -60,7 +60,7 @@ def test_a_map_is_found_by_the_targets_own_pid(daemon, root, alice):
     jit.name("inside")
     jit.work()
     jit.finish()
-    assert stop(root, session).top() == "inside"
+    assert stop(root, session).top("[jit]") == "inside"
 
 
 @pytest.mark.parametrize("fault", ["foreign", "symlink", "secret", "stale", "fifo"])

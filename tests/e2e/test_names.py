@@ -1,5 +1,6 @@
 """Names from every kind of symbol table, judged by binutils."""
 
+import bisect
 import os
 import random
 import re
@@ -63,7 +64,8 @@ def test_functions_and_plt_stubs_are_named_on_other_architectures(home, prefix):
         "F main(void) { return recurse() + calls(); }\n"
     )
     flags = ["-shared", "-fPIC", "-nostdlib", "-fvisibility=hidden"]
-    assert_named_as_by_objdump(build(home / "small", source, *flags, compiler=f"{prefix}gcc"), prefix)
+    library = build(home / "small", source, *flags, compiler=f"{prefix}gcc")
+    assert_named_as_by_objdump(library, prefix)
 
 
 @pytest.mark.parametrize("linker", LINKERS)
@@ -141,10 +143,18 @@ def test_mini_debug_info_is_read(daemon, alice, home):
     assert record(alice, [binary, 30]).top() == "spin_red"
 
 
-def test_the_kernel_is_named(start_daemon, alice):
-    start_daemon("[default]\nallow = own, kernel\n")
-    profile = record(alice, [program("known"), "getppid", 300000], "-e", "cpu-clock:k", "-g")
-    assert profile.share(lambda stack: any("syscall" in name or "svc" in name for name in stack))
+def test_kernel_frames_have_the_names_in_kallsyms(start_daemon, root):
+    start_daemon()
+    with open("/proc/kallsyms") as kallsyms:
+        rows = [line.split() for line in kallsyms]
+    starts = sorted({int(row[0], 16) for row in rows})
+    symbols = {(int(row[0], 16), row[2]) for row in rows}
+    profile = record(root, [program("known"), "getppid", 300000], "-e", "cpu-clock:k")
+    leaves = profile.leaves("[kernel]")
+    assert len(leaves) > 10
+    for leaf in leaves:
+        start = starts[bisect.bisect(starts, int(leaf["offset"], 16)) - 1]
+        assert (start, leaf["function"]) in symbols
 
 
 CPP = """

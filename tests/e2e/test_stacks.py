@@ -49,11 +49,14 @@ def test_a_threads_stack_is_whole_without_main(daemon, alice):
     assert profile.summary["wholeStacks"] >= 0.95 * profile.summary["stacks"]
 
 
-def test_a_stack_deeper_than_the_copy_is_marked_as_cut(daemon, alice, home):
-    binary = build(home / "frames", "frames.c", "-D", "alloca=(void*)", "-D_ALLOCA_H")
-    profile = record(alice, [binary, 60, "deep"], "--call-graph", "dwarf,512")
-    assert profile.share(lambda stack: "main" in stack) < 0.2
-    assert profile.summary["wholeStacks"] < 0.2 * profile.summary["stacks"]
+def test_a_stack_deeper_than_the_copy_is_marked_as_cut(daemon, alice):
+    profile = record(alice, [program("frames"), 60, "deep"], "--call-graph", "dwarf,512")
+    true = ["leaf", *["recurse"] * 101, "deep", "main"]
+    in_leaf = [sample["stack"] for sample in profile.samples if sample["stack"][0] == "leaf"]
+    assert len(in_leaf) > 50
+    assert all(stack[: len(true)] == true[: len(stack)] for stack in in_leaf)
+    cut = sum(stack[-1] != "_start" for stack in in_leaf)
+    assert profile.summary["stacks"] - profile.summary["wholeStacks"] >= cut
 
 
 def test_frame_pointers_carry_on_where_the_copy_ends(daemon, alice, home):
