@@ -355,13 +355,12 @@ int counter_cpu_returned(struct counter *counter, int cpu) {
 
 static int stake_add_feed(const struct counter *counter, const struct stake *stake,
                           const struct feed *feed, struct rows *rows) {
-    const struct reading *sheets = counter->running ? stake->draft : stake->sums;
     bool offline = feed->cpu >= 0 && !cpus_has(&counter->request.topology->online, feed->cpu);
     bool cgroups = counter->request.target->kind == TARGET_CGROUPS;
     struct tally *tallies = NULL;
 
     for (size_t site = 0; site < stake->site_count; site++) {
-        struct tally tally = sheet_tally(sheets + site * stake->probe_count, &feed->source);
+        struct tally tally = sheet_tally(stake->draft + site * stake->probe_count, &feed->source);
         struct origin origin = {
             .cpu = feed->cpu, .pid = -1, .tid = -1, .cgroup = cgroups ? (int32_t)site : -1};
 
@@ -401,9 +400,13 @@ int counter_read(struct counter *counter, struct rows *rows) {
             : counter->running ? counter_draft(counter, EDGE_END, false)
                                : 0;
 
-    ARRAY_FOREACH (stake, &counter->stakes)
+    ARRAY_FOREACH (stake, &counter->stakes) {
+        if (!counter->running)
+            memcpy(stake->draft, stake->sums, stake_bytes(stake));
+        r = r ?: sheets_settle(stake->draft, stake->site_count, stake->probe_count, &stake->tap);
         ARRAY_FOREACH (feed, &stake->tap.feeds)
             r = r ?: stake_add_feed(counter, stake, feed, rows);
+    }
     if (r < 0)
         return r;
     ARRAY_FOREACH (row, &rows->list)

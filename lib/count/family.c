@@ -333,6 +333,9 @@ int family_read(struct family *family, struct rows *rows) {
     CLEANUP(freep) struct reading *sheets = family_copy_sheets(family);
     int r = !sheets ? -ENOMEM : family->running ? family_apply_all(family, sheets, EDGE_END) : 0;
 
+    r = r
+            ?: sheets_settle(sheets, family->site_count + family->kin.count, family->width,
+                             &family->tap);
     ARRAY_FOREACH (feed, &family->tap.feeds)
         r = r ?: family_add_feed(family, feed, sheets, rows);
     return r;

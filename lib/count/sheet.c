@@ -71,10 +71,44 @@ int sheet_apply(struct reading *sheet, const struct attachment *attachment, cons
     return 0;
 }
 
+int sheets_settle(struct reading *sheets, size_t count, size_t width, const struct tap *tap) {
+    size_t events = 0;
+
+    ARRAY_FOREACH (feed, &tap->feeds)
+        if (feed->source.reference != NO_PROBE)
+            events = MAX(events, feed->event + 1);
+    if (!events)
+        return 0;
+
+    CLEANUP(freep) struct reading *totals = malloc(events * sizeof(*totals));
+
+    for (struct reading *sheet = sheets; totals && sheet < sheets + count * width; sheet += width) {
+        memset(totals, 0, events * sizeof(*totals));
+        ARRAY_FOREACH (feed, &tap->feeds) {
+            const struct reading *reading = &sheet[feed->source.probe];
+
+            if (feed->source.reference == NO_PROBE || !reading->running_ns)
+                continue;
+
+            struct reading *total = &totals[feed->event];
+
+            /* The least, as the CPUs' counters are neither read nor ended at one instant. */
+            total->enabled_ns = MIN(total->enabled_ns ?: UINT64_MAX, reading->enabled_ns);
+            total->running_ns += reading->running_ns;
+        }
+        ARRAY_FOREACH (feed, &tap->feeds)
+            if (feed->source.reference != NO_PROBE && totals[feed->event].running_ns &&
+                totals[feed->event].running_ns >= totals[feed->event].enabled_ns)
+                sheet[feed->source.probe].enabled_ns = sheet[feed->source.probe].running_ns;
+    }
+    return totals ? 0 : -ENOMEM;
+}
+
 struct tally sheet_tally(const struct reading *sheet, const struct source *source) {
     const struct reading *reading = &sheet[source->probe];
-    uint64_t enabled =
-        source->reference == NO_PROBE ? reading->enabled_ns : sheet[source->reference].running_ns;
+    uint64_t enabled = source->reference == NO_PROBE
+                           ? reading->enabled_ns
+                           : MIN(reading->enabled_ns, sheet[source->reference].running_ns);
     struct tally tally = {
         .value = reading->value,
         .raw = reading->value,

@@ -62,6 +62,13 @@ struct tap {
 };
 
 void tap_deinit(struct tap *tap);
+/*
+ * Prepares scratch copies of sheets for sheet_tally. A reference's time is not quite its event's:
+ * before Linux 6.2 the two even have separate clocks. So an event whose running times on all CPUs
+ * add up to its own enabled time is marked as never multiplexed, whatever the references say.
+ */
+MUST_CHECK int sheets_settle(struct reading *sheets, size_t count, size_t width,
+                             const struct tap *tap);
 /* Lists the leaders of the groups that the feeds need. */
 MUST_CHECK int tap_find_leaders(struct tap *tap, const struct attachment *attachment);
 void tap_save(const struct tap *tap, struct buffer *out);

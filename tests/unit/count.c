@@ -87,9 +87,13 @@ static const char *hybrid(void) {
     return sysfs;
 }
 
-static struct tally total_of(const struct machine *machine, const struct reading *sheet) {
+static struct tally total_of(const struct machine *machine, const struct reading *readings) {
+    size_t width = machine->layout.list.count;
     struct tally total = {0};
+    struct reading sheet[8];
 
+    memcpy(sheet, readings, width * sizeof(*sheet));
+    ck_assert_int_eq(sheets_settle(sheet, 1, width, &machine->layout.tap), 0);
     ARRAY_FOREACH (feed, &machine->layout.tap.feeds) {
         struct tally tally = sheet_tally(sheet, &feed->source);
 
@@ -136,6 +140,13 @@ START_TEST(a_task_that_moves_between_kinds_of_core_is_exact_unless_multiplexed) 
     ck_assert_uint_eq(total.enabled_ns, 100);
     ck_assert(!total.scaled && !total.partial);
 
+    /* The references' clock need not agree with the events'. */
+    sheet[0] = (struct reading){0, 103, 62};
+    total = total_of(&machine, sheet);
+    ck_assert_uint_eq(total.value, 800);
+    ck_assert(!total.scaled);
+
+    sheet[0] = (struct reading){0, 100, 60};
     sheet[5] = (struct reading){50, 100, 10};
     total = total_of(&machine, sheet);
     ck_assert_uint_eq(total.value, 800);
