@@ -20,6 +20,12 @@ test_every_spelling_counts_a_known_loop_within_1_percent() {
     expect_all_near "$(cells counts.csv value)" 200000000 1
 }
 
+test_sampling_defaults_to_cycles_at_999_hz() {
+    alice kperfctl record -o profile.csv -- loop 400
+    expect event "$(cells profile.csv event function=heavy)" cycles:u
+    expect_near samples "$(cells profile.csv samples | sum)" 800 10
+}
+
 test_an_event_that_the_pmu_lacks_leaves_the_others_counting() {
     alice kperfctl stat -e ref-cycles,instructions -o counts.csv -- loop 10
     expect status "$(cells counts.csv status)" "unsupported exact"
@@ -87,6 +93,27 @@ test_rows_by_socket_and_numa_node_are_right() {
     done
 }
 
+test_a_process_that_moves_between_cpus_is_scaled_only_if_multiplexed() {
+    alice kperfctl stat -e instructions --per socket -o one.csv -- sh -c "$work_on_both_sockets"
+    expect status "$(cells one.csv status)" "exact exact"
+    expect_near "socket 1" "$(cells one.csv value socket=1)" 400000000 1
+    alice kperfctl stat -e "$(repeat 12 instructions)" --per socket -o many.csv -- \
+        sh -c "$work_on_both_sockets"
+    expect status "$(cells many.csv status | sort -u)" scaled
+    expect_all_near "$(cells many.csv value socket=1)" 400000000 2
+}
+
+# This kernel does not report an exiting thread's counts, so its first moments go to nobody.
+test_processes_born_later_get_rows_that_add_up() {
+    alice kperfctl stat -e instructions --per thread -o counts.csv -- sh -c 'loop 200; loop 200; :'
+    expect_near total "$(cells counts.csv value | sum)" 400000000 1
+    expect rows "$(cells counts.csv value comm=loop | wc -l)" 2
+    expect_all_near "$(cells counts.csv value comm=loop)" 200000000 10
+    for value in $(cells counts.csv value comm=loop partial=false); do
+        expect_near "a whole row" "$value" 200000000 1
+    done
+}
+
 test_samples_split_by_socket() {
     alice kperfctl record -e cycles -c 1000003 --per socket -o socket.csv -- \
         sh -c "$work_on_both_sockets"
@@ -122,12 +149,12 @@ test_a_cpu_that_was_offline_at_the_start_joins_its_socket() {
 }
 
 test_a_cpu_that_returns_is_sampled_again() {
-    id=$(olga kperfctl start -a -e cycles:u -c 1000003)
+    id=$(olga kperfctl start -C 2-3 -e cycles:u -c 1000003)
     set_online 3 0
     set_online 3 1
     taskset -c 3 loop 200
-    olga kperfctl read "$id" --per cpu -o cpu.csv
-    expect_near samples "$(cells cpu.csv value cpu=3)" 400 5
+    olga kperfctl read "$id" --sort function,cpu -o profile.csv
+    expect_near "in heavy" "$(cells profile.csv samples function=heavy cpu=3)" 300 5
 }
 
 # describe_pmu NAME FILE=TEXT...: shows the real PMU in sysfs under another description.

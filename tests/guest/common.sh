@@ -31,12 +31,6 @@ test_a_cycles_profile_has_the_right_shares() {
     expect_between "light, %" "$(share profile.folded ';light$')" 22 28
 }
 
-test_sampling_defaults_to_cycles_at_999_hz() {
-    alice kperfctl record -o profile.csv -- loop 400
-    expect event "$(cells profile.csv event function=heavy)" cycles:u
-    expect_near samples "$(cells profile.csv samples | sum)" 800 10
-}
-
 test_code_without_frame_pointers_unwinds_to_main() {
     hold nest 400
     id=$(alice kperfctl start -e cycles -c 330007 --call-graph dwarf -p "$pid")
