@@ -1,10 +1,13 @@
 #include "daemon/connection.h"
 
+#include "base/clock.h"
+#include "daemon/fairness.h"
 #include "daemon/server.h"
 
 #include <sys/socket.h>
 
 #define CALLS_PER_TURN 8
+#define TURN_NS NS_PER_MS
 #define BACKLOG_MAX (64 * KIB) /* also the size up to which a reply is never refused */
 
 static void connection_free(struct connection *connection) {
@@ -148,13 +151,14 @@ static void connection_listen(struct connection *connection, bool has_more) {
 }
 
 void connection_advance(struct connection *connection) {
+    uint64_t deadline = clock_now_ns() + TURN_NS;
     bool starved = false;
 
     for (unsigned turn = 0; turn < CALLS_PER_TURN && !starved; turn++) {
         if (connection->state == CONNECTION_STREAMING && !connection->dropped)
             call_continue(connection);
         if (connection->state != CONNECTION_IDLE || connection->dropped ||
-            connection_backed_up(connection))
+            connection_backed_up(connection) || (turn && clock_now_ns() > deadline))
             break;
         starved = !connection_serve_next(connection);
     }
@@ -179,11 +183,17 @@ void connection_advance(struct connection *connection) {
 
 static int connection_on_io(sd_event_source *source, int fd, uint32_t events, void *context) {
     struct connection *connection = context;
+    struct user *user = connection->peer.user;
+    uint64_t began = clock_now_ns();
 
+    if (!fairness_admit(connection, began))
+        return 0;
     connection->hung_up |= (events & (EPOLLHUP | EPOLLERR)) != 0;
     if (events & ~(uint32_t)EPOLLOUT && connection_can_read(connection))
         connection_read(connection);
     connection_advance(connection);
+    /* The connection may be gone, but a user lingers. */
+    user->loop_ns += clock_now_ns() - began;
     return 0;
 }
 

@@ -2,6 +2,7 @@ daemon_sources = files(
   'access.c',
   'call.c',
   'connection.c',
+  'fairness.c',
   'fdpass.c',
   'job.c',
   'listener.c',

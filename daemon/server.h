@@ -27,6 +27,8 @@ struct server {
     ARRAY(struct connection *) connections;
     struct table users; /* by uid */
 
+    uint64_t fairness_epoch;
+
     const char *policy_path;
     bool policy_required; /* it was named, so its absence is an error */
     struct policy *policy;

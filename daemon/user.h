@@ -22,6 +22,7 @@ struct user {
     unsigned references;
     unsigned jobs_running;
     unsigned closes_running;
+    uint64_t loop_ns; /* of the event loop's time, halved as it ages */
     struct log_limit log_limit;
     struct sd_event_source *linger;
 };

@@ -137,7 +137,7 @@ static void session_end(struct session *session, enum kperf_state state) {
 
     if (session->state == KPERF_STATE_RUNNING &&
         session->operations->stop(session->collector, &error) < 0) {
-        /* The session stays as it is, and the chore is tried again. */
+        /* The session stays as it is, and the next call on it tries again. */
         log_message(LOG_WARNING, "Could not end session %s. %s", session->id_text, error.cause);
         return;
     }

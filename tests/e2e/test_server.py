@@ -1,7 +1,10 @@
 """The daemon's own life, and its manners towards clients that have none."""
 
 import contextlib
+import json
 import os
+import select
+import signal
 import socket
 import time
 from pathlib import Path
@@ -162,6 +165,23 @@ def test_clients_that_flood_trickle_or_never_read_hurt_only_themselves(daemon, a
     assert cpu_ticks(daemon.server_pid) - before < 5
     trickler.socket.sendall(GET_INFO[9:])
     assert trickler.receive()["parameters"]["product"] == "kperfd"
+
+
+def test_the_loop_is_shared_between_users_and_not_between_connections(daemon, alice, bob):
+    costly = {"method": "org.varlink.service.GetInterfaceDescription", "oneway": True}
+    costly["parameters"] = {"interface": "io.kperf"}
+    hogs = [bob.connect() for _ in range(40)]
+    modest = alice.connect()
+    daemon.process.send_signal(signal.SIGSTOP)
+    try:
+        for hog in hogs:
+            hog.socket.sendall((json.dumps(costly).encode() + b"\0") * 800 + GET_INFO)
+        modest.socket.sendall(GET_INFO.replace(b"}", b',"oneway":true}') * 2400 + GET_INFO)
+    finally:
+        daemon.process.send_signal(signal.SIGCONT)
+    # Turn by turn, each hog would be done when the modest client was a third of the way.
+    assert modest.receive()
+    assert not select.select([hog.socket for hog in hogs], [], [], 0)[0]
 
 
 @pytest.mark.parametrize(
