@@ -1,1 +1,2 @@
-daemon_sources += files('export.c', 'kind.c', 'request.c', 'spe.c', 'summary.c', 'tally.c')
+sampling_sources = files('export.c', 'kind.c', 'request.c', 'spe.c', 'summary.c', 'tally.c')
+daemon_sources += sampling_sources

@@ -185,7 +185,7 @@ bool writer_add(struct writer *writer, const struct hit *hit, const struct unwin
 }
 
 /* A new generation lets the old definitions go, which is only of use if the old rows go too. */
-static bool writer_should_roll(const struct writer *writer) {
+bool writer_should_roll(const struct writer *writer) {
     uint64_t weight = writer->dictionary.weight;
 
     if (writer->retention.bytes && weight > MIN(writer->retention.bytes / 4, GENERATION_WEIGHT))

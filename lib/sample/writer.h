@@ -30,7 +30,11 @@ void writer_deinit(struct writer *writer);
 bool writer_add(struct writer *writer, const struct hit *hit, const struct unwind_query *unwound);
 /* The page so far, or NULL. Every page must be committed, in order. */
 struct page *writer_take(struct writer *writer);
+/* Whether the next writer_take begins a new generation. */
+bool writer_should_roll(const struct writer *writer);
 
+/* Whether it is time for writer_take. */
 static inline bool writer_is_full(const struct writer *writer) {
-    return writer->weight >= writer->weight_limit;
+    return writer->weight >= writer->weight_limit ||
+           (UNLIKELY(writer->starved) && writer_should_roll(writer));
 }

@@ -21,10 +21,23 @@ local_naming = declare_dependency(
 )
 executable('name-offsets', 'name_offsets.c', dependencies: local_naming)
 
+# A sampling session whose kernel is the test.
+on_rig = declare_dependency(
+  link_whole: static_library(
+    'rig',
+    ['fake_resolver.c', 'fake_ring.c', 'rig.c', '../../daemon/access.c'] + sampling_sources + policy_sources,
+    dependencies: [check, engine, proto, inih],
+  ),
+  link_args: '-Wl,--wrap=ioctl,--wrap=poll,--wrap=pmus_init,--wrap=ring_init,--wrap=ring_add_aux,--wrap=spe_clock_now',
+  dependencies: [on_trees, proto, inih],
+)
+
 # Each suite is NAME.c, with the sources and dependencies that it needs besides.
 unit_suites = {
   'base': {},
   'ring': {'sources': ['fake_ring.c'], 'dependencies': [engine]},
+  'sampling': {'dependencies': [on_rig]},
+  'hardware': {'dependencies': [on_rig]},
   'space': {'sources': ['fake_resolver.c'], 'dependencies': [engine]},
   'spe': {'dependencies': [engine]},
   'store': {'dependencies': [engine]},

@@ -7,6 +7,8 @@ frame_pointers += cc.get_supported_arguments('-mno-omit-leaf-frame-pointer')
 workloads = {
   'churn': {},
   'known': {},
+  'secretive': {},
+  'writer': {},
   'shapes': {'c_args': frame_pointers + ['-g']},
   'puppet': {},
   'frames': {'c_args': ['-O2', '-fomit-frame-pointer', '-fasynchronous-unwind-tables']},
