@@ -81,10 +81,15 @@ int privileged_perf_open(struct perf_request *requests, size_t count, int cgroup
             request->result = memfd_create("event", MFD_CLOEXEC);
         /* The owners of the rings are opened on the daemon itself. */
         if (request->result >= 0 && request->pid &&
-            array_push(&rig.events, (struct rig_event){*request, dup(request->result), fd_identity(request->result), 0}) < 0)
+            array_push(&rig.events, (struct rig_event){*request, dup(request->result),
+                                                       fd_identity(request->result), 0}) < 0)
             return -ENOMEM;
     }
     return 0;
+}
+
+int privileged_perf_filter(int fd, const char *filter) {
+    return -EINVAL;
 }
 
 int privileged_proc_open(int32_t tid, enum proc_file file) {

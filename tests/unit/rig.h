@@ -10,7 +10,7 @@
 #include "tests/unit/fake_ring.h"
 
 #define RIG_PID 5000000 /* above every real one */
-#define RIG_TICK_NS 10 /* of the timer that stamps SPE records */
+#define RIG_TICK_NS 10  /* of the timer that stamps SPE records */
 #define RIG_KERNEL_TEXT UINT64_C(0xffffffff81000000)
 
 struct rig_event {
