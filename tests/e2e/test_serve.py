@@ -85,7 +85,6 @@ def test_requests_that_are_wrong_or_not_enabled_are_refused(daemon, alice):
     assert refused.returncode == 1 and "system-count" in refused.stderr
 
 
-@pytest.mark.threaded
 def test_a_profile_is_served_on_request(daemon, alice):
     target = alice.known("spin", 60_000)
     _, address = serve(alice, "-p", target.pid, "--profiles", "-F", 500)
@@ -97,6 +96,7 @@ def test_a_profile_is_served_on_request(daemon, alice):
     assert status == 200 and b"heavy_caller" in gzip.decompress(body)
 
 
+@pytest.mark.threaded
 def test_only_two_profiles_run_at_once_and_none_delays_the_exit(daemon, alice):
     exporter, address = serve(alice, "-p", alice.known().pid, "--profiles")
     with contextlib.ExitStack() as connections:
