@@ -46,6 +46,13 @@ static int review_require(const struct review *review, enum right right,
     return access_require(review->access, right, what, review->error);
 }
 
+/* For an event whose mere counts tell where things are in the kernel. */
+static int review_require_addresses(const struct review *review, const struct event *event) {
+    int r = review_require(review, RIGHT_KERNEL, event);
+
+    return r ?: review_require(review, RIGHT_ADDRESSES, event);
+}
+
 /* For an event that tells of tasks other than its target. */
 static int review_require_system(const struct review *review, const struct event *event) {
     if (review->access->confined)
@@ -83,8 +90,7 @@ static int review_tracepoint(const struct review *review, const struct event *ev
         r = review_require_system(review, event);
     /* This one traces every kernel function, and its filter lists their names. */
     if (r == 0 && tracepoint_is(event, "ftrace/*"))
-        r = review_require(review, RIGHT_KERNEL, event)
-                ?: review_require(review, RIGHT_ADDRESSES, event);
+        r = review_require_addresses(review, event);
     return r == 0 && review->filter ? review_filter(review, event) : r;
 }
 
@@ -114,8 +120,7 @@ static int review_event(const struct review *review, struct event_list *events,
     int r = event->whole_core ? review_require_system(review, event) : 0;
 
     if (r == 0 && event_watches_kernel(event))
-        r = review_require(review, RIGHT_KERNEL, event)
-                ?: review_require(review, RIGHT_ADDRESSES, event);
+        r = review_require_addresses(review, event);
     return r ?: review_modes(review, events, event);
 }
 

@@ -220,8 +220,8 @@ static int connection_admit(struct connection *connection, bool root_only, struc
     connection->slot_charge.meter = &user->meters[QUOTA_CONNECTIONS];
     connection->fd_charge.meter = &user->meters[QUOTA_FDS];
     connection->queue_charge.meter = &user->meters[QUOTA_QUEUED_BYTES];
-    r = charge_set(&connection->slot_charge, 1, error)
-            ?: charge_set(&connection->fd_charge, 1, error);
+    r = charge_set(&connection->slot_charge, 1, error);
+    r = r ?: charge_set(&connection->fd_charge, 1, error);
     if (r < 0)
         log_audit(&user->log_limit,
                   &(struct audit){"refuse", user->uid, connection->peer.pid, .refusal = error});

@@ -42,8 +42,11 @@ static int describe(struct connection *connection) {
     struct call *call = &connection->call;
     struct kperf_session_info info;
 
-    return session_describe(call->session, &info, &call->arena)
-               ?: reply_with(call, &(struct session_reply){&info});
+    int r = session_describe(call->session, &info, &call->arena);
+
+    if (r < 0)
+        return r;
+    return reply_with(call, &(struct session_reply){&info});
 }
 
 static void audit_open(struct connection *connection, const struct session *opened) {
@@ -83,8 +86,9 @@ static int open_begin(struct connection *connection) {
 static int open_run(struct connection *connection) {
     struct call *call = &connection->call;
     int r =
-        session_open(call->session, &call->message.request.open, call->caller.access, &call->error)
-            ?: describe(connection);
+        session_open(call->session, &call->message.request.open, call->caller.access, &call->error);
+
+    r = r ?: describe(connection);
 
     if (r == 0 && call->session->scope.target.kind == TARGET_TASKS)
         server_stay_warm(connection->server);
@@ -130,10 +134,13 @@ static int close_begin(struct connection *connection) {
 static int counts_run(struct connection *connection) {
     struct call *call = &connection->call;
 
-    return session_read_counts(call->session, call->message.request.counts.per, false,
-                               &connection->pages, &call->error)
-               ?: counts_pages_reply(&connection->pages, 0, call->message.request.counts.packed,
-                                     &call->reply, &call->error);
+    int r = session_read_counts(call->session, call->message.request.counts.per, false,
+                                &connection->pages, &call->error);
+
+    if (r < 0)
+        return r;
+    return counts_pages_reply(&connection->pages, 0, call->message.request.counts.packed,
+                              &call->reply, &call->error);
 }
 
 static int counts_begin(struct connection *connection) {
@@ -160,8 +167,14 @@ static int release_run(struct connection *connection) {
     struct call *call = &connection->call;
     struct session *session = call->session;
 
-    return session_check_has_samples(session, &call->error)
-           ?: session->operations->release(session->collector, call->message.request.release.cursor, &call->error) ?: reply_with(call, NULL);
+    int r = session_check_has_samples(session, &call->error);
+
+    if (r == 0)
+        r = session->operations->release(session->collector, call->message.request.release.cursor,
+                                         &call->error);
+    if (r < 0)
+        return r;
+    return reply_with(call, NULL);
 }
 
 static size_t info_size_bound(const struct kperf_session_info *info) {

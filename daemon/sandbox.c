@@ -114,9 +114,10 @@ int sandbox_enter(enum sandbox_role role) {
     if (!filter)
         return -ENOMEM;
 
-    int r = seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1)
-                ?: seccomp_attr_set(filter, SCMP_FLTATR_API_SYSRAWRC, 1)
-                ?: seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS);
+    int r = seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1);
+
+    r = r ?: seccomp_attr_set(filter, SCMP_FLTATR_API_SYSRAWRC, 1);
+    r = r ?: seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS);
 
     for (size_t i = 0; r == 0 && i < COUNT_OF(permits); i++)
         if (permits[i].roles & 1U << role)

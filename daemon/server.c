@@ -162,8 +162,12 @@ int server_init(struct server *server, int opener_fd) {
         r = sd_event_set_watchdog(server->event, true);
     if (r < 0)
         return r;
-    return decoder_new(&server->decoder) ?: jobs_init(&server->jobs, server->event) ?: registry_init(&server->registry, server)
-           ?: listener_start(&server->listener, server);
+    r = decoder_new(&server->decoder);
+    r = r ?: jobs_init(&server->jobs, server->event);
+    r = r ?: registry_init(&server->registry, server);
+    if (r < 0)
+        return r;
+    return listener_start(&server->listener, server);
 }
 
 int server_run(struct server *server) {

@@ -71,7 +71,12 @@ static int ask_control(enum opener_operation operation, int fd, uint64_t number)
     /* An answer that could not be received must not pass for the next one. */
     while (recv(opener.control, &stale, 1, MSG_DONTWAIT) > 0)
         continue;
-    return question_send(&question, opener.control) ?: receive_results(opener.control, &result, 1) ?: done_as_zero(result);
+    int r = question_send(&question, opener.control);
+
+    r = r ?: receive_results(opener.control, &result, 1);
+    if (r < 0)
+        return r;
+    return done_as_zero(result);
 }
 
 static int channel_new(void) {

@@ -59,10 +59,12 @@ static int open_within(int directory, const char *path, uint64_t flags, uint64_t
 
 static void open_events(struct exchange *exchange) {
     int cgroup = exchange->fds[0];
+    unsigned long flags = PERF_FLAG_FD_CLOEXEC | (cgroup >= 0 ? PERF_FLAG_PID_CGROUP : 0);
 
     exchange->result_count = MIN(exchange->request.count, PERF_GROUP_MAX);
     for (int32_t i = 0; i < (int32_t)exchange->result_count; i++) {
         struct perf_request *event = &exchange->request.events[i];
+        pid_t task = event->pid ?: getpid();
         bool led = event->leader > 0 && event->leader <= i;
         int leader = led ? exchange->results[i - event->leader] : -1;
 
@@ -70,9 +72,14 @@ static void open_events(struct exchange *exchange) {
         if (event->leader && leader < 0)
             exchange->results[i] = -ECANCELED;
         else
-            exchange->results[i] = result_of(syscall(SYS_perf_event_open, &event->attr, cgroup >= 0 ? cgroup : event->pid ?: getpid(),
-                                                     event->cpu, leader, PERF_FLAG_FD_CLOEXEC | (cgroup >= 0 ? PERF_FLAG_PID_CGROUP : 0)));
+            exchange->results[i] =
+                result_of(syscall(SYS_perf_event_open, &event->attr, cgroup >= 0 ? cgroup : task,
+                                  event->cpu, leader, flags));
     }
+}
+
+static int set_filter(int event, const char *filter) {
+    return result_of(ioctl(event, PERF_EVENT_IOC_SET_FILTER, filter)) ?: OPENER_DONE;
 }
 
 static int open_tracefs(const char *path) {
@@ -143,8 +150,7 @@ static int serve_channel(const struct exchange *exchange) {
 
     switch (request->operation) {
     case OPENER_FILTER:
-        return result_of(ioctl(exchange->fds[0], PERF_EVENT_IOC_SET_FILTER, request->path))
-                   ?: OPENER_DONE;
+        return set_filter(exchange->fds[0], request->path);
     case OPENER_PROC:
         return proc_path_open(request->pid, (enum proc_file)request->option);
     case OPENER_TRACEFS:

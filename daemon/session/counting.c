@@ -108,14 +108,18 @@ static int counting_open(struct scope *scope, const struct open_request *request
     struct count_request wanted = request_for(scope, request->filter);
     int r = counting ? check_request(request, error) : -ENOMEM;
 
-    if (r == 0 && !scope->events.events.count)
-        r = event_list_parse(&scope->events, DEFAULT_EVENTS, SYSFS_ROOT, 0, error)
-                ?: access_check_events(&scope->access, &scope->events, false, NULL, &scope->notes,
-                                       error);
+    if (r == 0 && !scope->events.events.count) {
+        r = event_list_parse(&scope->events, DEFAULT_EVENTS, SYSFS_ROOT, 0, error);
+        if (r == 0)
+            r = access_check_events(&scope->access, &scope->events, false, NULL, &scope->notes,
+                                    error);
+    }
     if (r < 0)
         return r;
     counting->scope = scope;
-    r = counter_new(&wanted, &counting->counter, error) ?: check_support(counting, error) ?: check_split(counting, split_for(scope->per), error);
+    r = counter_new(&wanted, &counting->counter, error);
+    r = r ?: check_support(counting, error);
+    r = r ?: check_split(counting, split_for(scope->per), error);
     if (r == 0)
         *state = TAKE_PTR(counting);
     return r;

@@ -7,9 +7,7 @@
 int event_describe(const struct event *event, struct kperf_event_info *info, struct arena *arena) {
     *info = (struct kperf_event_info){
         .name = arena_strdup(arena, event->name),
-        .unit = event->unit
-                    ?: event_is_clock(event) ? "ns"
-                                             : NULL,
+        .unit = event_is_clock(event) ? "ns" : event->unit,
         .scale = event->scale,
         .supported = true,
         .narrowed = event->narrowed,
@@ -57,8 +55,11 @@ int session_describe(struct session *session, struct kperf_session_info *info,
         .elapsed_ns = session_elapsed_ns(session),
         .expires_in_ns = expiry == UINT64_MAX ? 0 : MAX(expiry, now + 1) - now,
     };
-    return session->operations->describe(session->collector, info, arena)
-               ?: session_warnings(session, &info->warnings, &info->warning_count, arena);
+    int r = session->operations->describe(session->collector, info, arena);
+
+    if (r < 0)
+        return r;
+    return session_warnings(session, &info->warnings, &info->warning_count, arena);
 }
 
 static void describe_list(struct buffer *out, const char *noun, size_t count,

@@ -131,10 +131,10 @@ static int choose_events(struct session *session, const struct open_request *req
 
     for (size_t i = 0; i < request->events.count && r == 0; i++)
         r = event_list_parse(&scope->events, request->events.items[i], SYSFS_ROOT, flags, error);
-    return r
-               ?: access_check_events(&scope->access, &scope->events,
-                                      session->kind != KPERF_KIND_COUNTING, request->filter,
-                                      &scope->notes, error);
+    if (r < 0)
+        return r;
+    return access_check_events(&scope->access, &scope->events, session->kind != KPERF_KIND_COUNTING,
+                               request->filter, &scope->notes, error);
 }
 
 /* A session on the caller's own processes relies on 'own', even if the caller has more. */
@@ -148,6 +148,20 @@ static int watch_tasks(struct session *session, struct error *error) {
 
         access_try(&scope->access, own ? RIGHT_OWN : system_right(session));
     }
+    return r;
+}
+
+static int attach(struct session *session, const struct open_request *request,
+                  struct error *error) {
+    CLEANUP(table_deinit) struct table parents = {0};
+    struct scope *scope = &session->scope;
+
+    scope->target.parents = &parents;
+
+    int r = scope->target.kind == TARGET_TASKS ? watch_tasks(session, error) : 0;
+
+    r = r ?: session->operations->open(scope, request, &session->collector, error);
+    scope->target.parents = NULL;
     return r;
 }
 
@@ -178,9 +192,7 @@ int session_open(struct session *session, const struct open_request *request, st
     r = r ?: choose_cpus(scope, request->cpus, error);
     r = r ?: (tasks ? choose_tasks : choose_wide)(session, request, error);
     r = r ?: choose_events(session, request, error);
-    if (r == 0 && tasks)
-        r = watch_tasks(session, error);
-    r = r ?: session->operations->open(scope, request, &session->collector, error);
+    r = r ?: attach(session, request, error);
     if (r < 0)
         return r;
     if (request->start && !request->on_exec) {

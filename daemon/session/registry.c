@@ -150,8 +150,8 @@ int registry_reserve(struct registry *registry, const struct peer *peer,
     made->serial = ++registry->last_serial;
     made->detached = request->detached;
     made->attachment = request->detached ? NULL : connection;
-    r = charge_set(&made->slot_charge, 1, error)
-            ?: credentials_copy(&made->credentials, &peer->credentials);
+    r = charge_set(&made->slot_charge, 1, error);
+    r = r ?: credentials_copy(&made->credentials, &peer->credentials);
     if (r == 0 && request->name && !(made->name = strdup(request->name)))
         r = -ENOMEM;
     r = r ?: registry_insert(registry, made, registry_fresh_id(registry));
@@ -214,7 +214,9 @@ void registry_restore(struct registry *registry, char *const *fd_names, int fd_c
             vault_deinit(&found);
     array_sort(&vaults, compare_newest_first);
     ARRAY_FOREACH (vault, &vaults) {
-        int r = table_get(&seen, vault->id) ? -ENODATA : table_put(&seen, vault->id, 1) ?: session_revive(registry, vault);
+        int r = table_get(&seen, vault->id) ? -ENODATA : table_put(&seen, vault->id, 1);
+
+        r = r ?: session_revive(registry, vault);
 
         if (r < 0 && r != -ENODATA)
             log_message(LOG_ERR, "Could not restore session %08x, which stays in the store: %s.",

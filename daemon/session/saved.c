@@ -119,17 +119,21 @@ int session_restore(struct session *session, struct snapshot_reader *in) {
 
     if (r == 0)
         user_apply_policy(scope->user, &session->credentials);
-    r = r ?: restore_state(session, &in->bytes) ?: observer_restore(in, scope->user->engine.fds, &session->observer);
+    r = r ?: restore_state(session, &in->bytes);
+    r = r ?: observer_restore(in, scope->user->engine.fds, &session->observer);
     if (r < 0)
         return r;
     session->detached = true;
     session->operations = session->kind == KPERF_KIND_COUNTING ? &counting_kind : &sampling_kind;
     scope->access.confined = session->observer->confined;
     scope->target.observer = session->observer;
-    r = target_restore(&scope->target, in) ?: event_list_restore(&scope->events, in) ?: liveness_restore(&session->liveness, in, &scope->user->engine);
+    r = target_restore(&scope->target, in);
+    r = r ?: event_list_restore(&scope->events, in);
+    r = r ?: liveness_restore(&session->liveness, in, &scope->user->engine);
     charge_force(&session->slot_charge, 1);
     charge_force(&session->fd_charge, 1 + scope->target.cgroups.count);
-    return r
-               ?: session->operations->restore(scope, in, session->state == KPERF_STATE_RUNNING,
-                                               &session->collector);
+    if (r < 0)
+        return r;
+    return session->operations->restore(scope, in, session->state == KPERF_STATE_RUNNING,
+                                        &session->collector);
 }

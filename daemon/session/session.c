@@ -234,8 +234,9 @@ int session_start(struct session *session, struct error *error) {
                          "Session %s was ended, and cannot be resumed.", session->id_text);
 
     /* Straight after the open, the topology is still fresh. */
-    int r = (session->touched_at ? session_notice_cpus(session) : 0)
-                ?: session->operations->start(session->collector, error);
+    int r = session->touched_at ? session_notice_cpus(session) : 0;
+
+    r = r ?: session->operations->start(session->collector, error);
 
     if (r < 0)
         return r;
@@ -307,10 +308,11 @@ int session_read_counts(struct session *session, enum kperf_per per, bool quickl
     session_touch(session);
     pages->counts = (struct kperf_counts){
         .per = key, .state = session->state, .elapsed_ns = session_elapsed_ns(session)};
-    return session_warnings(session, &pages->counts.warnings, &pages->counts.warning_count,
-                            &pages->arena)
-               ?: counts_pages_fill(pages, &session->scope, &rows, session->liveness.detached,
-                                    error);
+    r = session_warnings(session, &pages->counts.warnings, &pages->counts.warning_count,
+                         &pages->arena);
+    if (r < 0)
+        return r;
+    return counts_pages_fill(pages, &session->scope, &rows, session->liveness.detached, error);
 }
 
 int session_read_samples(struct session *session, struct samples_call *call, struct error *error) {

@@ -119,9 +119,9 @@ int banks_offered(const struct count_request *request, struct bank_list *banks) 
             continue;
         }
         CPUS_FOREACH (cpu, &request->topology->online)
-            r = r
-                    ?: bank_revive_cpu(bank, target, cpu,
-                                       topology_place(request->topology, cpu).incarnation);
+            if (r == 0)
+                r = bank_revive_cpu(bank, target, cpu,
+                                    topology_place(request->topology, cpu).incarnation);
     }
     return r;
 }
@@ -214,8 +214,9 @@ int bank_new(const struct count_request *request, const struct planned *list, si
                       (!target->awaits_exec && pedigree_take(&made->pedigree, target));
 
     int r = attachment_init(&made->attachment, target, probes, count, request->meters,
-                            request->notes, error)
-                ?: bank_furnish(made);
+                            request->notes, error);
+
+    r = r ?: bank_furnish(made);
 
     if (r < 0)
         return r;
@@ -287,8 +288,7 @@ static bool search_matches(uint64_t number, const void *context) {
            search->bank->kinships[number - 1] == search->wanted->kinship &&
            /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the kernel's struct has no
               padding. */
-           memcmp(&a, &b, sizeof(a)) == 0 &&
-           strcmp(probe->filter ?: "", wanted->filter ?: "") == 0;
+           memcmp(&a, &b, sizeof(a)) == 0 && strcmp(probe->filter ?: "", wanted->filter ?: "") == 0;
 }
 
 size_t bank_find(const struct bank *bank, const struct planned *wanted) {
@@ -357,8 +357,9 @@ int bank_revive_cpu(struct bank *bank, const struct target *target, int cpu, uin
         return 0;
     pthread_rwlock_wrlock(&bank->fd_lock);
 
-    int r = table_put(&bank->incarnations, (uint64_t)cpu, incarnation)
-                ?: bank_reopen_cpu(bank, target, cpu);
+    int r = table_put(&bank->incarnations, (uint64_t)cpu, incarnation);
+
+    r = r ?: bank_reopen_cpu(bank, target, cpu);
 
     pthread_rwlock_unlock(&bank->fd_lock);
     return r;

@@ -71,14 +71,15 @@ static int kin_open(struct family *family, struct kin *kin) {
         probes[i].attr.enable_on_exec = 0;
     }
 
-    int r = observer_check(target->observer, kin->tid, target->any_process, NULL)
-                ?: charge_add(&family->fd_charge, family->width, NULL);
+    int r = observer_check(target->observer, kin->tid, target->any_process, NULL);
+
+    r = r ?: charge_add(&family->fd_charge, family->width, NULL);
 
     if (r < 0)
         return r;
     kin->fds = TAKE_PTR(fds);
-    r = probes_open(probes, family->width, kin->tid, -1, kin->fds, NULL)
-            ?: observer_check(target->observer, kin->tid, target->any_process, NULL);
+    r = probes_open(probes, family->width, kin->tid, -1, kin->fds, NULL);
+    r = r ?: observer_check(target->observer, kin->tid, target->any_process, NULL);
     r = r ?: proc_reread_stat(stat_fd, &stat);
     if (r < 0)
         kin_close(family, kin);

@@ -1,19 +1,7 @@
 #include "lib/count/counter.h"
 
-#include "lib/count/bank.h"
 #include "lib/count/family.h"
-
-/* A session's use of one bank. */
-struct stake {
-    struct bank *bank; /* NULL once finished */
-    struct tap tap;
-    size_t site_count;
-    size_t probe_count;
-    struct reading
-        *sums; /* a sheet per site: totals when stopped, and short of an end when running */
-    struct reading
-        *draft; /* the same size; an edge is worked out here, so that it is all or nothing */
-};
+#include "lib/count/stake.h"
 
 struct counter {
     struct count_request request;
@@ -41,14 +29,10 @@ static void bundles_deinit(struct bundles *bundles) {
     array_deinit(bundles);
 }
 
-static size_t stake_bytes(const struct stake *stake) {
-    return stake->site_count * stake->probe_count * sizeof(struct reading);
-}
-
-static int stake_alloc_sheets(struct stake *stake) {
-    stake->sums = calloc(1, stake_bytes(stake) + 1);
-    stake->draft = calloc(1, stake_bytes(stake) + 1);
-    return stake->sums && stake->draft ? 0 : -ENOMEM;
+static struct stake *counter_add_stake(struct counter *counter) {
+    if (array_push(&counter->stakes, (struct stake){0}) < 0)
+        return NULL;
+    return &counter->stakes.items[counter->stakes.count - 1];
 }
 
 static struct stake *counter_stake_in(struct counter *counter, struct bank *bank) {
@@ -56,15 +40,12 @@ static struct stake *counter_stake_in(struct counter *counter, struct bank *bank
         if (stake->bank == bank)
             return stake;
 
-    const struct attachment *attachment = bank_attachment(bank);
-    struct stake stake = {.site_count = attachment->sites.count,
-                          .probe_count = attachment->probes.count};
+    struct stake *stake = counter_add_stake(counter);
 
-    if (array_push(&counter->stakes, stake) < 0)
-        return NULL;
-    counter->stakes.items[counter->stakes.count - 1].bank = bank_ref(bank);
-    counter->unsure |= !attachment->assured;
-    return &counter->stakes.items[counter->stakes.count - 1];
+    if (stake)
+        stake_init(stake, bank);
+    counter->unsure |= !bank_attachment(bank)->assured;
+    return stake;
 }
 
 static bool bank_has_bundle(const struct bank *bank, const struct bundle *bundle) {
@@ -134,12 +115,20 @@ static int counter_attach(struct counter *counter, struct bundles *bundles, stru
 }
 
 /* Each session pays for all of a bank that it keeps open, whoever opened it. */
-static uint64_t counter_cells(const struct counter *counter, bool open_only) {
-    uint64_t cells = 0;
+static uint64_t counter_fds(const struct counter *counter) {
+    uint64_t fds = 0;
 
     ARRAY_FOREACH (stake, &counter->stakes)
-        cells += stake->bank || !open_only ? stake->site_count * stake->probe_count : 0;
-    return cells;
+        fds += stake->bank ? stake_cells(stake) : 0;
+    return fds;
+}
+
+static uint64_t counter_bytes(const struct counter *counter) {
+    uint64_t bytes = 0;
+
+    ARRAY_FOREACH (stake, &counter->stakes)
+        bytes += 2 * stake_cells(stake) * sizeof(struct reading);
+    return bytes;
 }
 
 static struct counter *counter_alloc(const struct count_request *request) {
@@ -163,9 +152,12 @@ static int counter_plan(struct counter *counter, struct bundles *bundles, struct
 
         struct bundle *bundle = &bundles->items[bundles->count - 1];
         CLEANUP(charge_deinit) struct charge trial = {.meter = counter->fd_charge.meter};
-        int r = bundle_init(bundle, &counter->request, first, error)
-                    ?: charge_set(&trial, probes += bundle->list.count, error);
+        int r = bundle_init(bundle, &counter->request, first, error);
 
+        /* A plan can be large, so one that cannot be paid for is given up early. */
+        probes += bundle->list.count;
+        if (r == 0)
+            r = charge_set(&trial, probes, error);
         if (r < 0)
             return r;
         ARRAY_FOREACH (planned, &bundle->list)
@@ -186,12 +178,10 @@ int counter_new(const struct count_request *request, struct counter **counter,
 
     int r = counter_plan(made, &bundles, error) ?: counter_attach(made, &bundles, error);
 
-    r = r ?: charge_set(&made->fd_charge, counter_cells(made, true), error);
-    r = r
-            ?: charge_set(&made->memory_charge,
-                          2 * counter_cells(made, false) * sizeof(struct reading), error);
+    r = r ?: charge_set(&made->fd_charge, counter_fds(made), error);
+    r = r ?: charge_set(&made->memory_charge, counter_bytes(made), error);
     ARRAY_FOREACH (stake, &made->stakes)
-        r = r ?: tap_find_leaders(&stake->tap, bank_attachment(stake->bank)) ?: stake_alloc_sheets(stake);
+        r = r ?: stake_prepare(stake);
     if (r < 0)
         return r;
     made->request.filter = NULL;
@@ -204,9 +194,7 @@ static int counter_demand(struct counter *counter, bool needed) {
     int failure = 0;
 
     ARRAY_FOREACH (stake, &counter->stakes) {
-        int r = stake->bank ? bank_demand(stake->bank, stake->tap.leaders.items,
-                                          stake->tap.leaders.count, needed)
-                            : 0;
+        int r = stake_demand(stake, needed);
 
         failure = failure ?: r;
     }
@@ -223,12 +211,8 @@ void counter_free(struct counter *counter) {
         return;
     if (counter->running)
         counter_demand(counter, false);
-    ARRAY_FOREACH (stake, &counter->stakes) {
-        bank_unref(stake->bank);
-        tap_deinit(&stake->tap);
-        free(stake->sums);
-        free(stake->draft);
-    }
+    ARRAY_FOREACH (stake, &counter->stakes)
+        stake_deinit(stake);
     array_deinit(&counter->stakes);
     family_free(counter->family);
     charge_deinit(&counter->fd_charge);
@@ -258,39 +242,29 @@ bool counter_can_split(const struct counter *counter, enum split split) {
     }
 }
 
-/* Leaves in each draft the sums, or zeros, with an edge applied. */
-static int counter_draft(struct counter *counter, enum edge edge, bool from_zero) {
+static int counter_draft(struct counter *counter, bool from_zero, bool with_edge, enum edge edge) {
+    int r = 0;
+
     ARRAY_FOREACH (stake, &counter->stakes) {
-        if (from_zero)
-            memset(stake->draft, 0, stake_bytes(stake));
-        else
-            memcpy(stake->draft, stake->sums, stake_bytes(stake));
-
-        int r = bank_apply(stake->bank, stake->draft, stake->tap.leaders.items,
-                           stake->tap.leaders.count, edge);
-
-        if (r < 0)
-            return r;
-        ARRAY_FOREACH (feed, &stake->tap.feeds)
-            for (size_t site = 0; feed->level && edge == EDGE_BEGIN && site < stake->site_count;
-                 site++)
-                stake->draft[site * stake->probe_count + feed->source.probe].value = 0;
+        stake_draft(stake, from_zero);
+        if (r == 0 && with_edge)
+            r = stake_draft_edge(stake, edge);
     }
-    return 0;
-}
-
-static int counter_pass_edge(struct counter *counter, enum edge edge, bool from_zero) {
-    int r = counter_draft(counter, edge, from_zero);
-
-    ARRAY_FOREACH (stake, &counter->stakes)
-        if (r == 0)
-            memcpy(stake->sums, stake->draft, stake_bytes(stake));
     return r;
 }
 
-int counter_start(struct counter *counter) {
-    int r = counter->family ? family_start(counter->family) : counter_demand(counter, true) ?: counter_pass_edge(counter, EDGE_BEGIN, false);
+/* Keeps the drafts if making them succeeded. */
+static int counter_commit(struct counter *counter, int drafted) {
+    ARRAY_FOREACH (stake, &counter->stakes)
+        if (drafted == 0)
+            stake_commit(stake);
+    return drafted;
+}
 
+int counter_start(struct counter *counter) {
+    int r = counter->family ? family_start(counter->family) : counter_demand(counter, true);
+
+    r = r ?: counter_commit(counter, counter_draft(counter, false, true, EDGE_BEGIN));
     if (r < 0)
         counter_demand(counter, false);
     counter->running = r == 0;
@@ -298,8 +272,9 @@ int counter_start(struct counter *counter) {
 }
 
 int counter_stop(struct counter *counter) {
-    int r = counter->family ? family_stop(counter->family)
-                            : counter_pass_edge(counter, EDGE_END, false);
+    int r = counter->family
+                ? family_stop(counter->family)
+                : counter_commit(counter, counter_draft(counter, false, true, EDGE_END));
 
     if (r < 0)
         return r;
@@ -314,11 +289,7 @@ int counter_reset(struct counter *counter) {
     notes_remove(counter->request.notes, "cpuReturned");
     if (counter->family)
         return family_reset(counter->family);
-    if (counter->running)
-        return counter_pass_edge(counter, EDGE_BEGIN, true);
-    ARRAY_FOREACH (stake, &counter->stakes)
-        memset(stake->sums, 0, stake_bytes(stake));
-    return 0;
+    return counter_commit(counter, counter_draft(counter, true, counter->running, EDGE_BEGIN));
 }
 
 void counter_finish(struct counter *counter) {
@@ -331,6 +302,7 @@ void counter_finish(struct counter *counter) {
 
 int counter_cpu_returned(struct counter *counter, int cpu) {
     const struct count_request *request = &counter->request;
+    uint64_t incarnation = topology_place(request->topology, cpu).incarnation;
     int r = 0;
 
     if (counter->family)
@@ -338,10 +310,8 @@ int counter_cpu_returned(struct counter *counter, int cpu) {
     if (request->target->kind == TARGET_TASKS || !cpus_has(&request->target->cpus, cpu))
         return 0;
     ARRAY_FOREACH (stake, &counter->stakes)
-        if (stake->bank)
-            r = r
-                    ?: bank_revive_cpu(stake->bank, request->target, cpu,
-                                       topology_place(request->topology, cpu).incarnation);
+        if (r == 0 && stake->bank)
+            r = bank_revive_cpu(stake->bank, request->target, cpu, incarnation);
     if (counter->running) {
         cpus_add(&counter->missed, cpu);
         notes_add(
@@ -351,30 +321,6 @@ int counter_cpu_returned(struct counter *counter, int cpu) {
             cpu);
     }
     return r;
-}
-
-static int stake_add_feed(const struct counter *counter, const struct stake *stake,
-                          const struct feed *feed, struct rows *rows) {
-    bool offline = feed->cpu >= 0 && !cpus_has(&counter->request.topology->online, feed->cpu);
-    bool cgroups = counter->request.target->kind == TARGET_CGROUPS;
-    struct tally *tallies = NULL;
-
-    for (size_t site = 0; site < stake->site_count; site++) {
-        struct tally tally = sheet_tally(stake->draft + site * stake->probe_count, &feed->source);
-        struct origin origin = {
-            .cpu = feed->cpu, .pid = -1, .tid = -1, .cgroup = cgroups ? (int32_t)site : -1};
-
-        if (offline && !tally.enabled_ns)
-            continue;
-
-        int r = tallies && !cgroups ? 0 : rows_find(rows, &origin, &tallies);
-
-        if (r < 0)
-            return r;
-        tally.partial |= counter->unsure || cpus_has(&counter->missed, feed->cpu);
-        tally_add(&tallies[feed->event], &tally);
-    }
-    return 0;
 }
 
 static void counter_explain_idle_groups(const struct counter *counter, const struct rows *rows) {
@@ -396,17 +342,11 @@ static void counter_explain_idle_groups(const struct counter *counter, const str
 }
 
 int counter_read(struct counter *counter, struct rows *rows) {
-    int r = counter->family    ? family_read(counter->family, rows)
-            : counter->running ? counter_draft(counter, EDGE_END, false)
-                               : 0;
+    int r = counter->family ? family_read(counter->family, rows)
+                            : counter_draft(counter, false, counter->running, EDGE_END);
 
-    ARRAY_FOREACH (stake, &counter->stakes) {
-        if (!counter->running)
-            memcpy(stake->draft, stake->sums, stake_bytes(stake));
-        r = r ?: sheets_settle(stake->draft, stake->site_count, stake->probe_count, &stake->tap);
-        ARRAY_FOREACH (feed, &stake->tap.feeds)
-            r = r ?: stake_add_feed(counter, stake, feed, rows);
-    }
+    ARRAY_FOREACH (stake, &counter->stakes)
+        r = r ?: stake_report(stake, &counter->request, &counter->missed, counter->unsure, rows);
     if (r < 0)
         return r;
     ARRAY_FOREACH (row, &rows->list)
@@ -437,42 +377,11 @@ void counter_save(struct counter *counter, struct snapshot *out) {
     for (size_t i = 0; i < counter->request.events->events.count; i++)
         buffer_varint(bytes, counter->supported[i]);
     buffer_varint(bytes, counter->stakes.count);
-    ARRAY_FOREACH (stake, &counter->stakes) {
-        buffer_varint(bytes, stake->site_count);
-        buffer_varint(bytes, stake->probe_count);
-        buffer_append(bytes, stake->sums, stake_bytes(stake));
-        tap_save(&stake->tap, bytes);
-        buffer_varint(bytes, stake->bank != NULL);
-        if (stake->bank)
-            bank_save(stake->bank, out);
-    }
+    ARRAY_FOREACH (stake, &counter->stakes)
+        stake_save(stake, out);
     buffer_varint(bytes, counter->family != NULL);
     if (counter->family)
         family_save(counter->family, out);
-}
-
-static int stake_restore(struct counter *counter, struct snapshot_reader *in) {
-    if (array_push(&counter->stakes, (struct stake){0}) < 0)
-        return -ENOMEM;
-
-    struct stake *stake = &counter->stakes.items[counter->stakes.count - 1];
-
-    stake->site_count = (uint32_t)cursor_varint(&in->bytes);
-    stake->probe_count = (uint32_t)cursor_varint(&in->bytes);
-    if (stake->site_count * stake->probe_count > in->bytes.left)
-        return -EBADMSG;
-
-    int r = stake_alloc_sheets(stake);
-
-    if (r < 0)
-        return r;
-    cursor_copy(&in->bytes, stake->sums, stake_bytes(stake));
-    r = tap_restore(&stake->tap, &in->bytes, counter->request.events->events.count,
-                    stake->probe_count);
-    if (r < 0 || !cursor_varint(&in->bytes))
-        return r;
-    return bank_restore(in, counter->request.target, &stake->bank)
-               ?: tap_find_leaders(&stake->tap, bank_attachment(stake->bank));
 }
 
 int counter_restore(const struct count_request *request, struct snapshot_reader *in,
@@ -491,14 +400,17 @@ int counter_restore(const struct count_request *request, struct snapshot_reader 
         cpus_add(&made->missed, (int)number - 1);
     for (size_t i = 0; i < request->events->events.count; i++)
         made->supported[i] = cursor_varint(bytes);
-    for (uint64_t left = cursor_varint(bytes); left && r == 0; left--)
-        r = stake_restore(made, in);
+    for (uint64_t left = cursor_varint(bytes); left && r == 0; left--) {
+        struct stake *stake = counter_add_stake(made);
+
+        r = stake ? stake_restore(stake, request, in) : -ENOMEM;
+    }
     if (r == 0 && cursor_varint(bytes))
         r = family_restore(&made->request, in, &made->family);
     if (r < 0 || bytes->failed)
         return r ?: -EBADMSG;
-    charge_force(&made->fd_charge, counter_cells(made, true));
-    charge_force(&made->memory_charge, 2 * counter_cells(made, false) * sizeof(struct reading));
+    charge_force(&made->fd_charge, counter_fds(made));
+    charge_force(&made->memory_charge, counter_bytes(made));
     made->running = running;
     r = running ? counter_demand(made, true) : 0;
     if (r == 0)

@@ -106,8 +106,9 @@ int family_new(const struct count_request *request, struct layout *layout, struc
     made->tap = layout->tap;
     layout->tap = (struct tap){0};
 
-    int r = sideband_init(&made->sideband, NEWS_RINGS_BYTES, request->meters, error)
-                ?: family_attach(made, layout, error);
+    int r = sideband_init(&made->sideband, NEWS_RINGS_BYTES, request->meters, error);
+
+    r = r ?: family_attach(made, layout, error);
 
     r = r ?: tap_find_leaders(&made->tap, &made->attachment);
     if (r < 0)
@@ -333,9 +334,9 @@ int family_read(struct family *family, struct rows *rows) {
     CLEANUP(freep) struct reading *sheets = family_copy_sheets(family);
     int r = !sheets ? -ENOMEM : family->running ? family_apply_all(family, sheets, EDGE_END) : 0;
 
-    r = r
-            ?: sheets_settle(sheets, family->site_count + family->kin.count, family->width,
-                             &family->tap);
+    if (r == 0)
+        r = sheets_settle(sheets, family->site_count + family->kin.count, family->width,
+                          &family->tap);
     ARRAY_FOREACH (feed, &family->tap.feeds)
         r = r ?: family_add_feed(family, feed, sheets, rows);
     return r;
@@ -418,16 +419,17 @@ int family_restore(const struct count_request *request, struct snapshot_reader *
         return -ENOMEM;
     cursor_copy(bytes, made->totals, made->site_count * sheet_bytes(made));
 
-    int r = tap_restore(&made->tap, bytes, request->events->events.count, made->width)
-                ?: attachment_restore(&made->attachment, in, request->meters);
+    int r = tap_restore(&made->tap, bytes, request->events->events.count, made->width);
+
+    r = r ?: attachment_restore(&made->attachment, in, request->meters);
 
     for (uint64_t left = cursor_varint(bytes); left && r == 0; left--)
         r = kin_restore(made, in);
     /* Nobody was listening for births while the daemon was away. */
     if (r == 0 && made->attachment.sites.count) {
         made->doubtful = true;
-        r = tap_find_leaders(&made->tap, &made->attachment)
-                ?: sideband_init(&made->sideband, NEWS_RINGS_BYTES, request->meters, NULL);
+        r = tap_find_leaders(&made->tap, &made->attachment);
+        r = r ?: sideband_init(&made->sideband, NEWS_RINGS_BYTES, request->meters, NULL);
         r = r ?: births_begin(made);
     }
     if (r == 0)

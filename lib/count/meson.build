@@ -1,1 +1,1 @@
-engine_sources += files('bank.c', 'births.c', 'counter.c', 'family.c', 'plan.c', 'rows.c', 'sheet.c')
+engine_sources += files('bank.c', 'births.c', 'counter.c', 'family.c', 'plan.c', 'rows.c', 'sheet.c', 'stake.c')

@@ -218,9 +218,12 @@ static int layout_add(struct layout *layout, const struct count_request *request
                            ? NO_PROBE
                            : table_get(references, (uint64_t)planned.probe.cpu) - 1;
 
-    return array_push(&layout->tap.feeds,
-                      feed_for(request, &planned, layout->list.count, reference))
-               ?: array_push(&layout->list, planned);
+    int r =
+        array_push(&layout->tap.feeds, feed_for(request, &planned, layout->list.count, reference));
+
+    if (r < 0)
+        return r;
+    return array_push(&layout->list, planned);
 }
 
 static int compare_by_cpu(const void *a, const void *b) {
@@ -239,8 +242,12 @@ int layout_init(struct layout *layout, const struct count_request *request,
 
     for (size_t i = 0; i < count; i++)
         ARRAY_FOREACH (planned, &bundles[i].list)
-            if (planned->event == NO_PROBE && !table_get(&references, (uint64_t)planned->probe.cpu))
-                r = r ?: array_push(&layout->list, *planned) ?: table_put(&references, (uint64_t)planned->probe.cpu, layout->list.count);
+            if (planned->event == NO_PROBE &&
+                !table_get(&references, (uint64_t)planned->probe.cpu)) {
+                r = r ?: array_push(&layout->list, *planned);
+                if (r == 0)
+                    r = table_put(&references, (uint64_t)planned->probe.cpu, layout->list.count);
+            }
     for (size_t i = 0; i < count; i++)
         ARRAY_FOREACH (planned, &bundles[i].list)
             if (r == 0 && planned->event != NO_PROBE)

@@ -7,6 +7,10 @@ void census_deinit(struct census *census) {
     table_deinit(&census->left_out);
 }
 
+static struct table *census_parents(struct census *census) {
+    return census->target->parents ?: &census->parents;
+}
+
 static int census_learn_parents(struct census *census, struct pid_list *everyone) {
     int r = proc_list_processes(everyone);
 
@@ -15,11 +19,11 @@ static int census_learn_parents(struct census *census, struct pid_list *everyone
     ARRAY_FOREACH (pid, everyone) {
         struct proc_stat stat;
 
-        if (table_get(&census->parents, (uint32_t)*pid))
+        if (table_get(census_parents(census), (uint32_t)*pid))
             continue;
         r = proc_read_stat(*pid, &stat);
         if (r == 0)
-            r = table_put(&census->parents, (uint32_t)*pid, (uint64_t)stat.parent + 1);
+            r = table_put(census_parents(census), (uint32_t)*pid, (uint64_t)stat.parent + 1);
         if (r < 0 && r != -ESRCH && r != -EACCES && r != -EPERM)
             return r;
     }
@@ -49,7 +53,7 @@ static int census_add_descendants(struct census *census, struct table *members) 
     for (size_t known = 0; r == 0 && known < members->count;) {
         known = members->count;
         ARRAY_FOREACH (pid, &everyone) {
-            uint64_t parent = table_get(&census->parents, (uint32_t)*pid);
+            uint64_t parent = table_get(census_parents(census), (uint32_t)*pid);
 
             if (r == 0 && parent && table_get(members, parent - 1) &&
                 !table_get(members, (uint32_t)*pid) &&

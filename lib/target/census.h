@@ -15,7 +15,7 @@ struct census {
     const struct target *target;
     ARRAY(struct census_thread) threads;
     struct pid_list processes; /* those taken whole, parents before their children */
-    struct table parents;      /* by pid, plus 1; read once for each process on the host */
+    struct table parents;      /* by pid, plus 1; unless the target has such a table */
     struct table left_out;     /* pids to pass over, with their descendants */
 };
 

@@ -27,7 +27,7 @@ static bool pedigree_add(struct pedigree *pedigree, const struct target *target,
 
 static bool pedigree_survey(struct pedigree *pedigree, const struct target *target,
                             uint64_t horizon) {
-    CLEANUP(target_deinit) struct target whole = {.kind = TARGET_TASKS};
+    CLEANUP(target_deinit) struct target whole = {.kind = TARGET_TASKS, .parents = target->parents};
     CLEANUP(census_deinit) struct census census = {.target = &whole};
     bool has_threads = false;
 

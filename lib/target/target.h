@@ -10,6 +10,7 @@
 #include "base/meter.h"
 #include "base/notes.h"
 #include "base/snapshot.h"
+#include "base/table.h"
 #include "lib/target/observer.h"
 #include "lib/topology/topology.h"
 
@@ -43,6 +44,9 @@ struct target {
     bool cpus_given;
     struct observer *observer; /* borrowed */
     _Atomic bool any_process;  /* the observer may watch processes that are not its own */
+    /* Who is whose parent, shared by the attaches of one open, as it takes a read per process; or
+     * NULL. */
+    struct table *parents;
     bool
         awaits_exec; /* its tasks are about to exec, and their earlier children are no part of it */
 };

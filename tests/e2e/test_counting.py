@@ -2,12 +2,19 @@
 
 import json
 import os
+import re
 
 import pytest
 from harness import program
 from harness.counting import Puppet, Session
 
 SYSTEM = "[default]\nallow = own, system-count\n"
+
+
+needs_exit_reports = pytest.mark.skipif(
+    tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (6, 19),
+    reason="this kernel may not report an inherited counter's total when its thread exits",
+)
 
 
 def values(text):
@@ -150,6 +157,7 @@ def test_a_pid_with_cpus_counts_only_there_and_is_not_scaled(daemon, alice):
 
 
 @pytest.mark.threaded
+@needs_exit_reports
 def test_threads_born_later_get_their_own_rows(daemon, alice):
     target = Puppet(alice)
     early = target.do("stay", 3)
@@ -162,6 +170,7 @@ def test_threads_born_later_get_their_own_rows(daemon, alice):
     assert sorted(session.by("process", "pid").values()) == [1000, session.exact() - 1000]
 
 
+@needs_exit_reports
 def test_rows_of_living_late_threads_add_up_and_never_overstate(daemon, alice):
     target = Puppet(alice)
     session = Session(alice.connect(), events=[target.event], pids=[target.pid], per="thread")
