@@ -185,15 +185,17 @@ def test_a_closed_stream_does_not_put_warnings_in_the_file(daemon, alice, home):
     assert all(map(json.loads, (home / "out.jsonl").read_text().splitlines()))
 
 
-def test_a_follower_streams_and_consumes_each_sample_once(daemon, alice):
+def test_a_follower_streams_and_consumes_each_sample_once(daemon, alice, home):
     target = alice.known("pages", 500)
     session = alice.kperfctl("start", *FAULTS, "-p", target.pid).stdout.strip()
     flags = ["--follow", "--consume", "--format", "jsonl"]
-    follower = alice.spawn(program("kperfctl"), "read", session, *flags)
+    follower = alice.spawn(program("kperfctl"), "read", session, *flags, "-o", "live")
     target.work()
-    first = follower.read_line()
+    wait_until(lambda: (home / "live").exists() and (home / "live").read_text().count("\n") >= 500)
+    wait_until(lambda: not held(alice, session), "the follower to release what it has written")
     alice.kperfctl("stop", session)
-    lines = [first, *follower.finish().stdout.splitlines()]
+    follower.finish()
+    lines = (home / "live").read_text().splitlines()
     assert len(set(lines)) == len(lines) == sessions(alice)[0]["summary"]["samples"] >= 500
     assert held(alice, session) == 0
 
@@ -217,10 +219,11 @@ def test_record_keeps_what_had_arrived_if_the_daemon_goes_away(daemon, alice, ho
     assert sum(row["samples"] for row in report["top"]) >= 500
 
 
-def test_a_sort_key_that_the_session_lacks_is_explained(daemon, alice):
+def test_what_a_session_cannot_give_is_explained(daemon, alice):
     session = faulted_session(alice, 10, "--aggregate")
     assert "--lines" in alice.kperfctl("read", session, "--sort", "line").stdout
     assert "Leave out --aggregate" in alice.kperfctl("read", session, "--sort", "thread").stdout
+    assert "--consume" in alice.kperfctl("read", session, "--follow", check=False).stderr
 
 
 def test_per_given_to_start_is_the_default_of_read(daemon, alice):

@@ -13,7 +13,7 @@ struct pump {
     struct run *run;
     struct kperf_reader *reader;
     uint64_t samples;
-    uint64_t released; /* the value of `samples` at the latest release */
+    bool unreleased; /* something has been read since the latest release */
 };
 
 static void pump_deinit(struct pump *pump) {
@@ -37,6 +37,7 @@ static int pump_burst(struct pump *pump, int timeout_ms) {
 
         if (r <= 0)
             return r == 0 ? PUMPED_ALL : r == -EAGAIN ? PUMPED_IDLE : run_check(pump->run, r);
+        pump->unreleased = true;
         pump->samples += sample_is_switch(sample) ? 0 : sample->count;
         if ((r = report_sample(&pump->run->report, sample)) < 0)
             return r;
@@ -61,9 +62,9 @@ static int pump_publish(struct pump *pump) {
 
     int r = output_flush(&run->out, &run->error);
 
-    if (r < 0 || !run->options.consume || pump->released == pump->samples)
+    if (r < 0 || !run->options.consume || !pump->unreleased)
         return r;
-    pump->released = pump->samples;
+    pump->unreleased = false;
     return run_check(run, kperf_reader_release(pump->reader));
 }
 
@@ -151,11 +152,23 @@ static int read_counts(struct run *run) {
     return r ?: report_counts(&run->report, counts, NULL) ?: run_finish(run);
 }
 
+/* An aggregating session sums what it holds, so a follower must let go of what it has seen. */
+static int check_follower(struct run *run) {
+    if (!run->report.info->aggregate ||
+        (run->options.consume && (run->report.format->flags & FORMAT_STREAMS)))
+        return 0;
+    return error_set(&run->error, ERROR_INVALID_ARGUMENT,
+                     "Use --follow --consume --format jsonl, or leave out --follow.",
+                     "An aggregating session can be followed only by consuming it as a stream.");
+}
+
 static int read_samples(struct run *run) {
     CLEANUP(pump_deinit) struct pump pump = {.run = run};
     bool consume = run->options.consume;
     int r = run_open_report(run, run->report.info->kind) ?: report_begin(&run->report);
 
+    if (r == 0 && run->options.follow)
+        r = check_follower(run);
     if (r < 0)
         return r;
     if (run->options.follow)
