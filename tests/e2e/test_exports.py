@@ -226,7 +226,7 @@ def browser():
         yield driver
 
 
-def test_a_flame_graph_zooms_searches_and_shows_markup_as_text(daemon, alice, home, hostile, browser):
+def test_a_flame_graph_zooms_searches_and_quotes_markup(daemon, alice, home, hostile, browser):
     alice.kperfctl("record", *FAULTS, "-o", "profile.html", *hostile)
     page = FlameGraph(browser, home / "profile.html")
     assert "the right 'kernel'" in page.element("warnings").text

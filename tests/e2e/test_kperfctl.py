@@ -229,7 +229,8 @@ def test_what_a_session_cannot_give_is_explained(daemon, alice):
 def test_per_given_to_start_is_the_default_of_read(daemon, alice):
     session = faulted_session(alice, 200, "--per", "thread")
     report = json.loads(alice.kperfctl("read", session, "--format", "json").stdout)
-    assert sum(row["value"] for row in report["counts"] if row["tid"]) == report["summary"]["samples"]
+    in_rows = sum(row["value"] for row in report["counts"] if row["tid"])
+    assert in_rows == report["summary"]["samples"]
     assert re.search(r"PID +TID +Command +Samples", alice.kperfctl("read", session).stdout)
 
 
@@ -253,7 +254,8 @@ def test_sort_keys_split_the_same_samples(daemon, alice):
         ("thread", {"pid", "tid", "comm"}),
         ("cpu,sym", {"cpu", "function"}),
     ]:
-        top = json.loads(alice.kperfctl("read", session, "-s", keys, "--format", "json").stdout)["top"]
+        report = alice.kperfctl("read", session, "-s", keys, "--format", "json").stdout
+        top = json.loads(report)["top"]
         assert sum(row["samples"] for row in top) == total, keys
         assert members <= top[0].keys()
     table = alice.kperfctl("read", session, "--sort", "total", "--format", "csv").stdout
@@ -308,5 +310,6 @@ def test_memory_does_not_grow_with_the_samples_streamed(daemon, alice):
 def test_bash_completes(daemon, alice, line, offers):
     alice.kperfctl("start", "--name", "mine", "-p", alice.known().pid)
     script = (ROOT / "client/kperfctl/data/completion.bash").read_text()
-    script += 'COMP_LINE="kperfctl $1"; COMP_POINT=${#COMP_LINE}; _kperfctl "$0"; echo "${COMPREPLY[@]}"'
+    script += 'COMP_LINE="kperfctl $1"; COMP_POINT=${#COMP_LINE}\n'
+    script += '_kperfctl "$0"; echo "${COMPREPLY[@]}"'
     assert set(alice.run("bash", "-c", script, program("kperfctl"), line).stdout.split()) == offers
