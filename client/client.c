@@ -22,18 +22,18 @@ void kperf_free(struct kperf *client) {
 
 DEFINE_CLEANUP(struct kperf, kperf_free)
 
-int kperf_new(struct kperf **out) {
-    CLEANUP(kperf_freep) struct kperf *client = calloc(1, sizeof(*client));
+int kperf_new(struct kperf **client) {
+    CLEANUP(kperf_freep) struct kperf *made = calloc(1, sizeof(*made));
 
-    if (!client)
+    if (!made)
         return -ENOMEM;
-    client->link = LINK_INIT;
-    client->timeout_ms = DEFAULT_TIMEOUT_MS;
-    client->interrupt_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    made->link = LINK_INIT;
+    made->timeout_ms = DEFAULT_TIMEOUT_MS;
+    made->interrupt_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 
-    int r = client->interrupt_fd < 0 ? negative_errno() : decoder_new(&client->decoder);
+    int r = made->interrupt_fd < 0 ? negative_errno() : decoder_new(&made->decoder);
     if (r == 0)
-        *out = TAKE_PTR(client);
+        *client = TAKE_PTR(made);
     return r;
 }
 

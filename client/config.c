@@ -7,12 +7,12 @@ struct kperf_config {
     struct arena arena;
 };
 
-int kperf_config_new(struct kperf_config **out) {
-    struct kperf_config *config = calloc(1, sizeof(*config));
+int kperf_config_new(struct kperf_config **config) {
+    struct kperf_config *made = calloc(1, sizeof(*made));
 
-    if (!config)
+    if (!made)
         return -ENOMEM;
-    *out = config;
+    *config = made;
     return 0;
 }
 

@@ -26,6 +26,8 @@ static const struct {
 static void replace_error(struct kperf *client, const struct kperf_error *error) {
     struct arena texts = {0};
 
+    if (client->keep_error)
+        return;
     client->error = (struct kperf_error){
         .name = arena_strdup(&texts, error->name) ?: failures[FAILURE_RESOURCES].name,
         .cause = arena_strdup(&texts, error->cause) ?: "This program is out of memory.",

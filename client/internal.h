@@ -25,6 +25,7 @@ struct kperf {
     struct buffer outgoing;
     struct kperf_error error;
     struct arena error_texts;
+    bool keep_error; /* while cleaning up after the failure that it tells of */
 };
 
 struct kperf_session {

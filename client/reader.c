@@ -29,16 +29,16 @@ void kperf_reader_free(struct kperf_reader *reader) {
 
 DEFINE_CLEANUP(struct kperf_reader, kperf_reader_free)
 
-int kperf_reader_new(struct kperf_session *session, unsigned flags, struct kperf_reader **out) {
+int kperf_reader_new(struct kperf_session *session, unsigned flags, struct kperf_reader **reader) {
     struct kperf *client = session->client;
 
     if (flags & ~(unsigned)(KPERF_READ_FOLLOW | KPERF_READ_CONSUME))
         return client_fail(client, FAILURE_ARGUMENT, -EINVAL, "Unknown reader flags %#x.", flags);
 
-    CLEANUP(kperf_reader_freep) struct kperf_reader *reader = malloc(sizeof(*reader));
-    if (!reader)
+    CLEANUP(kperf_reader_freep) struct kperf_reader *made = malloc(sizeof(*made));
+    if (!made)
         return client_fail_errno(client, -ENOMEM);
-    *reader = (struct kperf_reader){
+    *made = (struct kperf_reader){
         .client = client,
         .follow = flags & KPERF_READ_FOLLOW,
         .consume = flags & KPERF_READ_CONSUME,
@@ -46,12 +46,12 @@ int kperf_reader_new(struct kperf_session *session, unsigned flags, struct kperf
     };
 
     int r = fetch_session(client, METHOD_DESCRIBE, &(struct session_request){session->info->id},
-                          &reader->info);
+                          &made->info);
     if (r < 0)
         return r;
-    if (unbatch_new(reader->info->events, reader->info->event_count, &reader->unbatch) < 0)
+    if (unbatch_new(made->info->events, made->info->event_count, &made->unbatch) < 0)
         return client_fail_errno(client, -ENOMEM);
-    *out = TAKE_PTR(reader);
+    *reader = TAKE_PTR(made);
     return 0;
 }
 

@@ -13,9 +13,9 @@ void result_free(struct result *result) {
     free(result);
 }
 
-void kperf_result_free(const void *content) {
-    if (content)
-        result_free((struct result *)((const char *)content - offsetof(struct result, as)));
+void kperf_result_free(const void *result) {
+    if (result)
+        result_free((struct result *)((const char *)result - offsetof(struct result, as)));
 }
 
 static int fetch_into(struct kperf *client, enum method method, const void *request,

@@ -15,23 +15,24 @@ void kperf_watch_free(struct kperf_watch *watch) {
 
 DEFINE_CLEANUP(struct kperf_watch, kperf_watch_free)
 
-int kperf_watch_new(struct kperf_session *const *sessions, size_t count, struct kperf_watch **out) {
+int kperf_watch_new(struct kperf_session *const *sessions, size_t count,
+                    struct kperf_watch **watch) {
     if (count == 0)
         return -EINVAL;
 
     struct kperf *client = sessions[0]->client;
     CLEANUP(freep) const char **ids = calloc(count, sizeof(*ids));
-    CLEANUP(kperf_watch_freep) struct kperf_watch *watch = ids ? malloc(sizeof(*watch)) : NULL;
+    CLEANUP(kperf_watch_freep) struct kperf_watch *made = ids ? malloc(sizeof(*made)) : NULL;
 
-    if (!watch)
+    if (!made)
         return client_fail_errno(client, -ENOMEM);
-    *watch = (struct kperf_watch){.client = client, .link = LINK_INIT, .count = count};
+    *made = (struct kperf_watch){.client = client, .link = LINK_INIT, .count = count};
     for (size_t i = 0; i < count; i++)
         ids[i] = sessions[i]->info->id;
 
-    int r = stream_open(client, &watch->link, METHOD_WATCH, &(struct watch_request){{ids, count}});
+    int r = stream_open(client, &made->link, METHOD_WATCH, &(struct watch_request){{ids, count}});
     if (r == 0)
-        *out = TAKE_PTR(watch);
+        *watch = TAKE_PTR(made);
     return r;
 }
 
@@ -101,21 +102,13 @@ static int start_unless_ended(struct kperf_session *session) {
 static int stop_all(struct kperf_session *const *sessions, size_t count, int r) {
     for (size_t i = 0; i < count; i++) {
         struct kperf *client = sessions[i]->client;
-        bool failed_before = r < 0 && r != -EINTR;
-        struct kperf_error error = client->error;
-        struct arena texts = client->error_texts;
 
-        client->error_texts = (struct arena){0};
+        client->keep_error = r < 0 && r != -EINTR;
 
         int stopped = kperf_session_stop(sessions[i]);
-        if (stopped < 0 && !failed_before) {
-            arena_deinit(&texts);
+        if (stopped < 0 && !client->keep_error)
             r = stopped;
-        } else {
-            arena_deinit(&client->error_texts);
-            client->error_texts = texts;
-            client->error = error;
-        }
+        client->keep_error = false;
     }
     return r;
 }

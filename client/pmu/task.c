@@ -18,7 +18,7 @@ void task_free(struct task *task) {
 }
 
 /* Where globs or defaults made other events than were listed, rows get the daemon's names. */
-static int adopt_events(struct task *task) {
+static int adopt_events(struct task *task, const struct PmuAttr *attr) {
     const struct kperf_session_info *info = kperf_session_info(task->session);
 
     for (size_t i = 0; i < info->event_count; i++)
@@ -27,10 +27,10 @@ static int adopt_events(struct task *task) {
                 LIBPERF_ERR_INVALID_EVENT,
                 "This machine cannot count '%s'. 'kperfctl events' lists those that it can.",
                 info->events[i]->name);
-    if (info->event_count == task->events.count)
-        return 0;
-    task->events.count = 0;
-    for (size_t i = 0; i < info->event_count; i++) {
+    /* Off-CPU time is an event of its own, after those listed. */
+    if (info->event_count != task->events.count + (task->type == SAMPLING && attr->blockedSample))
+        task->events.count = 0;
+    for (size_t i = task->events.count; i < info->event_count; i++) {
         struct task_event event = {arena_strdup(&task->arena, info->events[i]->name),
                                    info->events[i]->group};
 
@@ -67,7 +67,7 @@ static int task_open(struct task *task, const struct PmuAttr *attr) {
 
     const struct kperf_session_info *info = kperf_session_info(task->session);
     add_warnings(info->warnings, info->warning_count);
-    if (adopt_events(task) < 0)
+    if (adopt_events(task, attr) < 0)
         return -1;
     return task->type == COUNTING && attr->numPid ? counts_note_threads(task) : 0;
 }

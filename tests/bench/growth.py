@@ -41,7 +41,9 @@ SERVER = ("server_bytes", "the server's peak memory, above idle", LINEAR)
 
 
 def threads(bench: Bench) -> Iterator[Row]:
-    return grow(bench, "threads", 200, lambda n: bench.ours(tool("probe"), "attach", n), TIME, SERVER)
+    return grow(
+        bench, "threads", 200, lambda n: bench.ours(tool("probe"), "attach", n), TIME, SERVER
+    )
 
 
 def sessions(bench: Bench) -> Iterator[Row]:

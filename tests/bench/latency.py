@@ -32,7 +32,9 @@ def churn(bench: Bench) -> Iterator[Row]:
 def command(bench: Bench, words: str, factor: float) -> Row:
     verb, *rest = words.split()
     arguments = [verb, "-o", "out", *rest]
-    ours, perf = bench.in_turn(lambda: bench.kperfctl(*arguments), lambda: bench.run("perf", *arguments))
+    ours, perf = bench.in_turn(
+        lambda: bench.kperfctl(*arguments), lambda: bench.run("perf", *arguments)
+    )
     return compare(f"`{words}`", column(ours, "wall_ns"), column(perf, "wall_ns"), factor)
 
 
@@ -46,8 +48,12 @@ def record(bench: Bench) -> Iterator[Row]:
 
 
 def wakeups(pids: list[int]) -> int:
-    texts = [path.read_text() for pid in pids for path in Path(f"/proc/{pid}").glob("task/*/status")]
-    return sum(int(count) for text in texts for count in re.findall(r"ctxt_switches:\s+(\d+)", text))
+    texts = [
+        path.read_text() for pid in pids for path in Path(f"/proc/{pid}").glob("task/*/status")
+    ]
+    return sum(
+        int(count) for text in texts for count in re.findall(r"ctxt_switches:\s+(\d+)", text)
+    )
 
 
 def idle(bench: Bench) -> Iterator[Row]:
@@ -61,6 +67,8 @@ def idle(bench: Bench) -> Iterator[Row]:
     before = wakeups(bench.daemon.pids())
     time.sleep(IDLE_SECONDS)
     woken, used = wakeups(bench.daemon.pids()) - before, memory()
-    yield Row(f"Idle after a profile: wakeups in {IDLE_SECONDS} s", str(woken), "", "", "0", not woken)
+    yield Row(
+        f"Idle after a profile: wakeups in {IDLE_SECONDS} s", str(woken), "", "", "0", not woken
+    )
     met = used <= 10 * 2**20
     yield Row("Idle after a profile: PSS", show([used], "bytes"), "", "", "10 MiB", met, cold)

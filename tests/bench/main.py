@@ -66,7 +66,9 @@ def measure(name: str, runs: int) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser("./dev bench", description=__doc__)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"all, or some of: {', '.join(ROWS)}")
+    parser.add_argument(
+        "rows", nargs="*", metavar="ROW", help=f"all, or some of: {', '.join(ROWS)}"
+    )
     parser.add_argument("--runs", type=int, default=5, help="warm runs of each side (default: 5)")
     options = parser.parse_args()
     if unknown := set(options.rows) - set(ROWS):
@@ -75,7 +77,9 @@ def main() -> int:
         parser.error("--runs must be at least 1")
 
     print(describe_machine(), end="\n\n")
-    print("| Work | kperf | Beside | Ratio | Target | Met | Cold |\n" + "| --- " * 7 + "|", flush=True)
+    print(
+        "| Work | kperf | Beside | Ratio | Target | Met | Cold |\n" + "| --- " * 7 + "|", flush=True
+    )
     results = {name: measure(name, options.runs) for name in options.rows or ROWS}
     print()
     for name, measured in results.items():

@@ -120,7 +120,9 @@ class Row:
     cold: str = ""
 
 
-def compare(work: str, ours: list[float], peer: list[float], factor: float, unit: str = "ns") -> Row:
+def compare(
+    work: str, ours: list[float], peer: list[float], factor: float, unit: str = "ns"
+) -> Row:
     """A row whose target is to take `factor` times less than the peer, once warm."""
     gain = statistics.median(peer[1:]) / statistics.median(ours[1:])
     words = [f"{x:.3g}× less" if x >= 1 else f"{1 / x:.3g}× as much" for x in (gain, factor)]

@@ -21,6 +21,7 @@
 #define TIMINGS_MAX 1000000
 
 static _Thread_local struct kperf *client;
+static char **command;
 static uint64_t timings[TIMINGS_MAX];
 static size_t timing_count;
 
@@ -127,7 +128,7 @@ static struct helper start_helper(long threads, pid_t *tids) {
 }
 
 /* read TIMES */
-static void run_read(long times, char **rest) {
+static void run_read(long times) {
     struct helper echo = start_helper(1, NULL);
     struct kperf_session *session =
         open_session(KPERF_KIND_COUNTING, start_helper(1, NULL).pid, FOUR_EVENTS);
@@ -149,7 +150,7 @@ static void read_each(const int *fds, long count) {
 }
 
 /* threads COUNT */
-static void run_threads(long count, char **rest) {
+static void run_threads(long count) {
     static const uint64_t configs[] = {PERF_COUNT_SW_TASK_CLOCK, PERF_COUNT_SW_PAGE_FAULTS,
                                        PERF_COUNT_SW_CONTEXT_SWITCHES,
                                        PERF_COUNT_SW_CPU_MIGRATIONS};
@@ -171,7 +172,7 @@ static void run_threads(long count, char **rest) {
 }
 
 /* attach THREADS: a counting and a sampling session, from open to close. */
-static void run_attach(long count, char **rest) {
+static void run_attach(long count) {
     CLEANUP(freep) pid_t *tids = calloc((size_t)count, sizeof(*tids));
     pid_t pid = start_helper(count, tids).pid;
     uint64_t start = clock_now_ns();
@@ -187,7 +188,7 @@ static void run_attach(long count, char **rest) {
 }
 
 /* sessions COUNT: all open at once. */
-static void run_sessions(long count, char **rest) {
+static void run_sessions(long count) {
     CLEANUP(freep) struct kperf_session **sessions = calloc((size_t)count, sizeof(*sessions));
     pid_t pid = start_helper(1, NULL).pid;
     uint64_t start = clock_now_ns();
@@ -210,7 +211,7 @@ static void *open_and_close(void *pid) {
 }
 
 /* churn TRACEPOINT_ID. The reads are paced, so that a stall would be more than 1% of them. */
-static void run_churn(long id, char **rest) {
+static void run_churn(long id) {
     pid_t pid = start_helper(1, NULL).pid;
     struct kperf_session *session = open_session(KPERF_KIND_COUNTING, pid, FOUR_EVENTS);
     pthread_t thread;
@@ -228,8 +229,8 @@ static void run_churn(long id, char **rest) {
     print_percentile("ours_ns", 99);
 }
 
-/* stream 0 COMMAND...: takes every hit of the tracepoint as it comes. */
-static void run_stream(long unused, char **command) {
+/* stream HITS COMMAND...: takes every hit of the tracepoint as it comes. */
+static void run_stream(long expected) {
     const struct kperf_sample *sample;
     struct kperf_reader *reader;
     uint64_t samples = 0;
@@ -252,13 +253,15 @@ static void run_stream(long unused, char **command) {
     kperf_reader_free(reader);
     must(kperf_session_close(session));
     sure(waitpid(pid, NULL, 0));
+    if (samples != (uint64_t)expected)
+        errx(1, "%" PRIu64 " of %ld hits arrived", samples, expected);
     printf("samples %" PRIu64 "\n", samples);
 }
 
 int main(int argc, char **argv) {
     static const struct {
         const char *name;
-        void (*run)(long number, char **rest);
+        void (*run)(long number);
     } modes[] = {
         {"read", run_read},         {"threads", run_threads}, {"attach", run_attach},
         {"sessions", run_sessions}, {"churn", run_churn},     {"stream", run_stream},
@@ -269,7 +272,8 @@ int main(int argc, char **argv) {
     sure(setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max}));
     for (size_t i = 0; argc > 2 && i < COUNT_OF(modes); i++)
         if (strcmp(argv[1], modes[i].name) == 0) {
-            modes[i].run(atol(argv[2]), argv + 3);
+            command = argv + 3;
+            modes[i].run(atol(argv[2]));
             return 0;
         }
     errx(2, "usage: probe MODE NUMBER [COMMAND...]");

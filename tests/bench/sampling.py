@@ -11,6 +11,7 @@ from measure import Bench, Figures, Row, column, compare, require, show, tool
 HITS = 3_000_000
 TRACEPOINT = "syscalls:sys_enter_getppid"
 SECONDS = 2
+PERF_RECORD = ["perf", "record", "-o", "perf.data"]
 
 
 def calibrated(bench: Bench, name: str) -> list:
@@ -58,7 +59,7 @@ def profile(bench: Bench, target: list, rate: int, method: str) -> list[list[Fig
         return check("kperf", figures, Counter({stack: int(count) for stack, count in lines}))
 
     def perf() -> Figures:
-        figures = bench.run("perf", "record", "-o", "perf.data", *flags, "-m", "8M", "--", *target)
+        figures = bench.run(*PERF_RECORD, *flags, "-m", "8M", "--", *target)
         figures["stored"] = (bench.home / "perf.data").stat().st_size
         # The cheapest report of perf's that has the same content as ours.
         report = "perf report --stdio --no-children --no-inline -s comm -g folded,0,caller,count"
@@ -103,12 +104,10 @@ def tracepoint(bench: Bench) -> Iterator[Row]:
     target = [tool("paths"), 1, HITS, 0]
 
     def ours() -> Figures:
-        figures = bench.ours(tool("probe"), "stream", 0, *target)
-        require(figures["samples"] == HITS, f"the client got {figures['samples']:.0f} of {HITS}")
-        return figures
+        return bench.ours(tool("probe"), "stream", HITS, *target)
 
     def perf() -> Figures:
-        figures = bench.run("perf", "record", "-o", "perf.data", "-e", TRACEPOINT, "-m", "32M", "--", *target)
+        figures = bench.run(*PERF_RECORD, "-e", TRACEPOINT, "-m", "32M", "--", *target)
         found = re.search(r"SAMPLE events: +(\d+)", bench.output("perf", "report", "--stats"))
         (bench.home / "perf.data").unlink()
         figures["samples"] = int(found[1])

@@ -110,10 +110,10 @@ static void collect_ends_when_every_target_has_exited(void) {
     }
 }
 
-static void *interrupt_soon(void *unused) {
+static void *interrupt_soon(void *nothing) {
     usleep(20000);
     kperf_interrupt(client);
-    return NULL;
+    return nothing;
 }
 
 static void another_thread_interrupts_a_collect_once(void) {

@@ -167,17 +167,22 @@ static void each_event_may_have_its_own_period(void) {
 }
 
 static void blocked_time_comes_as_context_switches(void) {
-    int pd = open_task(SAMPLING, "cpu-clock", SELF, (struct PmuAttr){.blockedSample = 1});
+    int pd = open_task(SAMPLING, watched_event(), SELF,
+                       (struct PmuAttr){.period = 1, .blockedSample = 1});
     struct PmuData *data;
-    uint64_t longest = 0;
+    uint64_t longest = 0, writes = 0;
 
     EXPECT_EQ(PmuEnable(pd), 0);
     usleep(50000);
+    write_watched(3);
     EXPECT_EQ(PmuDisable(pd), 0);
     for (int i = PmuRead(pd, &data); i-- > 0;)
-        if (strcmp(data[i].evt, "context-switches") == 0 && data[i].period > longest)
+        if (strcmp(data[i].evt, watched_event()) == 0)
+            writes++;
+        else if (strcmp(data[i].evt, "context-switches") == 0 && data[i].period > longest)
             longest = data[i].period;
     EXPECT(longest >= 45000000);
+    EXPECT_EQ(writes, 3);
     PmuDataFree(data);
     PmuClose(pd);
 }
@@ -251,7 +256,7 @@ static void another_thread_reads_stops_and_closes_a_collect(void) {
     }
 }
 
-static void *use_a_task(void *index) {
+static void *use_a_task(void *nothing) {
     struct PmuData *data, *all = NULL;
     unsigned count;
 
@@ -265,7 +270,7 @@ static void *use_a_task(void *index) {
     }
     EXPECT(PmuEventList(CORE_EVENT, &count) && count > 0);
     PmuDataFree(all);
-    return NULL;
+    return nothing;
 }
 
 static void threads_use_the_library_at_once(void) {

@@ -76,7 +76,13 @@ def test_narrowing_and_loss_are_warned_of(start_daemon, alice):
 
 def test_a_command_is_counted_from_its_exec(daemon, alice):
     def faults(pages):
-        command = program("tests/clients/pmu-count"), "page-faults", program("known"), "pages", pages
+        command = (
+            program("tests/clients/pmu-count"),
+            "page-faults",
+            program("known"),
+            "pages",
+            pages,
+        )
         return int(alice.run(*command).stdout.split()[1])
 
     assert faults(5001) - faults(1) == pytest.approx(5000, abs=20)
@@ -119,7 +125,9 @@ def scripted(home, **answers):
     common = dict(per="thread", state="stopped", elapsedNs=8, warnings=[])
     session = dict(id="1", uid=0, kind="counting", target="", callGraph="none", events=[event])
     session |= dict(common, detached=False, offCpu=False, aggregate=False, summary=summary)
-    usual = dict(common, session=session, version="", architecture="", rights=[], quotas=[], cpus=[])
+    usual = dict(
+        common, session=session, version="", architecture="", rights=[], quotas=[], cpus=[]
+    )
 
     def answer(call):
         given = answers.get(call["method"].removeprefix("io.kperf."))

@@ -32,14 +32,18 @@ def test_varlink_s_go_client_introspects_counts_and_samples(daemon, alice, go_cl
     target.finish()
     found = json.loads(client.finish().stdout)
 
-    documented = re.findall(r"^\| `([A-Z]\w+)` \|.*\|.*\|$", (ROOT / "docs/protocol.md").read_text(), re.M)
+    documented = re.findall(
+        r"^\| `([A-Z]\w+)` \|.*\|.*\|$", (ROOT / "docs/protocol.md").read_text(), re.M
+    )
     assert {name.removeprefix("io.kperf.") for name in found["methods"]} == {
         *documented,
         "org.varlink.service.GetInfo",
         "org.varlink.service.GetInterfaceDescription",
     }
     assert [(count["value"], count["status"]) for count in found["counts"]] == [(500, "exact")]
-    assert sum(found["leaves"].values()) == 500 and all("+0x" not in name for name in found["leaves"])
+    assert sum(found["leaves"].values()) == 500 and all(
+        "+0x" not in name for name in found["leaves"]
+    )
     assert found["refusal"] == "io.kperf.NoSuchSession"
 
 

@@ -52,7 +52,9 @@ def ring(start, sample_type, body):
     """The layout, where the ring starts, and a sample between records of every other kind."""
     layout = words(sample_type | IP_TID_TIME, 0xF, 1 << 17, 0b11, 1, start)
     others = [record(kind, words(1, 2, 3, 4, 5, 6, 7, 8, 0x41, 7, kind)) for kind in range(1, 16)]
-    return layout + b"".join(others[:8]) + record(9, words(0x1000, 7, 9) + body) + b"".join(others[9:])
+    return (
+        layout + b"".join(others[:8]) + record(9, words(0x1000, 7, 9) + body) + b"".join(others[9:])
+    )
 
 
 IP_TID_TIME = 0x7

@@ -107,8 +107,9 @@ START_TEST(counts_have_the_documented_forms) {
                                 .socket = -1,
                                 .pid = -1,
                                 .tid = -1};
-    struct counts_reply counts = {
-        .counts = {(const struct kperf_count *[]){&count}, 1, KPERF_PER_CPU}};
+    struct counts_reply counts = {.counts = {.counts = (const struct kperf_count *[]){&count},
+                                             .count = 1,
+                                             .per = KPERF_PER_CPU}};
 
     varlink_encode_reply(&out, METHOD_READ_COUNTS, &counts, false);
     ck_assert_str_eq((char *)out.data,
