@@ -48,7 +48,7 @@ static size_t bits_in(uint64_t mask) {
     return (size_t)__builtin_popcountll(mask);
 }
 
-static void skip_counter_values(struct cursor *in, uint64_t format) {
+static inline void skip_counter_values(struct cursor *in, uint64_t format) {
     uint64_t values = format & PERF_FORMAT_GROUP ? take_u64(in) : 1;
     uint64_t times = format & (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING);
 
@@ -56,7 +56,7 @@ static void skip_counter_values(struct cursor *in, uint64_t format) {
     take_items(in, values, 8 + 8 * bits_in(format & (PERF_FORMAT_ID | PERF_FORMAT_LOST)));
 }
 
-static void take_raw(struct cursor *in, struct record_sample *sample) {
+static inline void take_raw(struct cursor *in, struct record_sample *sample) {
     sample->raw_size = take_u32(in);
     sample->raw = cursor_take(in, sample->raw_size);
     /* The kernel pads the data, with its length, to whole words. */
@@ -64,7 +64,8 @@ static void take_raw(struct cursor *in, struct record_sample *sample) {
         cursor_take(in, SIZE_MAX);
 }
 
-static void take_branches(struct cursor *in, uint64_t branch_type, struct record_sample *sample) {
+static inline void take_branches(struct cursor *in, uint64_t branch_type,
+                                 struct record_sample *sample) {
     uint64_t count = take_u64(in);
 
     if (branch_type & PERF_SAMPLE_BRANCH_HW_INDEX)
@@ -73,7 +74,7 @@ static void take_branches(struct cursor *in, uint64_t branch_type, struct record
     sample->branch_count = (uint32_t)count;
 }
 
-static void take_registers(struct cursor *in, uint64_t mask, struct record_sample *sample) {
+static inline void take_registers(struct cursor *in, uint64_t mask, struct record_sample *sample) {
     uint64_t abi = take_u64(in);
     size_t count = abi == PERF_SAMPLE_REGS_ABI_NONE ? 0 : bits_in(mask);
     const uint64_t *registers = take_items(in, count, 8);
@@ -84,7 +85,7 @@ static void take_registers(struct cursor *in, uint64_t mask, struct record_sampl
     }
 }
 
-static void take_stack(struct cursor *in, struct record_sample *sample) {
+static inline void take_stack(struct cursor *in, struct record_sample *sample) {
     uint64_t room = take_u64(in);
 
     if (!room)
@@ -223,20 +224,4 @@ int record_decode_sideband(const struct record_layout *layout,
 void streams_deinit(struct streams *streams) {
     array_deinit(&streams->list);
     table_deinit(&streams->ids);
-}
-
-const struct stream *streams_find(const struct streams *streams,
-                                  const struct perf_event_header *header) {
-    const struct stream *first = streams->list.items;
-    const uint64_t *words = (const uint64_t *)header;
-    bool is_sample = header->type == PERF_RECORD_SAMPLE;
-
-    if (!(first->layout.sample_type & PERF_SAMPLE_IDENTIFIER) || header->size < 16)
-        return first;
-
-    uint64_t number = table_get(&streams->ids, words[is_sample ? 1 : header->size / 8 - 1]);
-
-    if (!number)
-        number = is_sample ? streams->strays : 1;
-    return number ? first + number - 1 : NULL;
 }

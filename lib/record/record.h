@@ -40,6 +40,17 @@ MUST_CHECK int record_decode_sample(const struct record_layout *layout,
                                     const struct perf_event_header *header,
                                     struct record_sample *sample);
 
+/* Only a sample's time, which is much quicker; 0 if it has none. */
+static inline uint64_t record_sample_time(const struct record_layout *layout,
+                                          const struct perf_event_header *header) {
+    uint64_t type = layout->sample_type;
+    size_t word = 1U + !!(type & PERF_SAMPLE_IDENTIFIER) + !!(type & PERF_SAMPLE_IP) +
+                  !!(type & PERF_SAMPLE_TID);
+
+    return type & PERF_SAMPLE_TIME && word < header->size / 8U ? ((const uint64_t *)header)[word]
+                                                               : 0;
+}
+
 /* Any record but a sample. A type with no member here has only the first three. */
 struct record_sideband {
     int32_t pid, tid; /* the task that it is about, else the one that was running */
@@ -85,8 +96,21 @@ struct streams {
 
 void streams_deinit(struct streams *streams);
 /* NULL for a sample that belongs to none. */
-const struct stream *streams_find(const struct streams *streams,
-                                  const struct perf_event_header *header);
+static inline const struct stream *streams_find(const struct streams *streams,
+                                                const struct perf_event_header *header) {
+    const struct stream *first = streams->list.items;
+    const uint64_t *words = (const uint64_t *)header;
+    bool is_sample = header->type == PERF_RECORD_SAMPLE;
+
+    if (!(first->layout.sample_type & PERF_SAMPLE_IDENTIFIER) || header->size < 16)
+        return first;
+
+    uint64_t number = table_get(&streams->ids, words[is_sample ? 1 : header->size / 8 - 1]);
+
+    if (!number)
+        number = is_sample ? streams->strays : 1;
+    return number ? first + number - 1 : NULL;
+}
 
 /* Every 64-bit architecture that we run on gives the kernel the upper half. */
 static inline bool address_is_kernel(uint64_t address) {

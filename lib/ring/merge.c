@@ -58,6 +58,8 @@ static void merge_examine(const struct merge *merge, const struct perf_event_hea
     if (header->type != PERF_RECORD_SAMPLE) {
         if (record_decode_sideband(&stream->layout, header, &sideband) >= 0)
             entry->time = sideband.time;
+    } else if (!(stream->layout.sample_type & PERF_SAMPLE_CALLCHAIN)) {
+        entry->time = record_sample_time(&stream->layout, header);
     } else if (record_decode_sample(&stream->layout, header, &sample) >= 0) {
         entry->time = sample.time;
         if (sample.chain_length)

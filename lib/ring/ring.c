@@ -79,21 +79,10 @@ void ring_deinit(struct ring *ring) {
     *ring = (struct ring){0};
 }
 
-const struct perf_event_header *ring_record(const struct ring *ring, uint64_t position,
-                                            uint64_t head, void *scratch) {
-    uint64_t at = position & (ring->size - 1);
-    const struct perf_event_header *header = (const void *)(ring->data + at);
-
-    /* Records are multiples of 8 bytes, so a header itself never wraps. */
-    if (head - position < sizeof(*header) || at % 8 || header->size < sizeof(*header) ||
-        header->size % 8 || header->size > MIN(head - position, ring->size))
-        return NULL;
-    if (at + header->size <= ring->size)
-        return header;
-
+const void *ring_join(const struct ring *ring, uint64_t at, size_t size, void *scratch) {
     size_t first = ring->size - at;
 
-    memcpy(scratch, header, first);
-    memcpy((uint8_t *)scratch + first, ring->data, header->size - first);
+    memcpy(scratch, ring->data + at, first);
+    memcpy((uint8_t *)scratch + first, ring->data, size - first);
     return scratch;
 }

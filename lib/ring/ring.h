@@ -51,9 +51,22 @@ static inline void ring_aux_release(struct ring *ring, uint64_t position) {
     __atomic_store_n(&ring->page->aux_tail, position, __ATOMIC_RELEASE);
 }
 
+/* Copies `size` bytes that wrap, from offset `at`, to `scratch`, and returns that. */
+const void *ring_join(const struct ring *ring, uint64_t at, size_t size, void *scratch);
+
 /*
  * The record at `position`: in place, or joined in `scratch` (RING_RECORD_MAX bytes, aligned to 8)
  * if it wraps. NULL if what lies before `head` is not a whole record.
  */
-const struct perf_event_header *ring_record(const struct ring *ring, uint64_t position,
-                                            uint64_t head, void *scratch);
+static inline const struct perf_event_header *
+ring_record(const struct ring *ring, uint64_t position, uint64_t head, void *scratch) {
+    uint64_t at = position & (ring->size - 1);
+    const struct perf_event_header *header = (const void *)(ring->data + at);
+
+    /* Records are multiples of 8 bytes, so a header itself never wraps. */
+    if (head - position < sizeof(*header) || at % 8 || header->size < sizeof(*header) ||
+        header->size % 8 || header->size > MIN(head - position, ring->size))
+        return NULL;
+    return UNLIKELY(at + header->size > ring->size) ? ring_join(ring, at, header->size, scratch)
+                                                    : header;
+}

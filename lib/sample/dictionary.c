@@ -1,6 +1,7 @@
 #include "lib/sample/dictionary.h"
 
 #define CACHE_ENTRIES_MAX 160000
+#define FILES_HELD_MAX 512 /* each keeps an fd */
 #define PLACE_WEIGHT 64
 #define NODE_WEIGHT 8
 #define TASK_WEIGHT 48
@@ -16,6 +17,9 @@ void dictionary_clear(struct dictionary *dictionary) {
     intern_deinit(&dictionary->tasks);
     table_deinit(&dictionary->nodes);
     table_deinit(&dictionary->cache);
+    TABLE_FOREACH (slot, &dictionary->files)
+        module_unref(table_pointer(slot->value));
+    table_deinit(&dictionary->files);
     memset(dictionary->recent_tasks, 0, sizeof(dictionary->recent_tasks));
     dictionary->weight = 0;
 }
@@ -25,34 +29,20 @@ size_t dictionary_footprint(const struct dictionary *dictionary) {
            (dictionary->nodes.capacity + dictionary->cache.capacity) * sizeof(struct table_slot);
 }
 
-uint64_t dictionary_key(const struct dictionary *dictionary, const struct hit *hit,
-                        const struct unwind_query *unwound) {
-    const struct space *space = hit->space;
-    uint64_t parts[] = {
-        hit->chain_hash,
-        hit->sample.ip,
-        space ? space->version << 1 | hit->cut : hit->cut,
-        space && space->jit ? space->jit->epoch : 0,
-    };
+static uint64_t hash_addresses(uint64_t seed, const uint64_t *addresses, const uint8_t *is_return,
+                               size_t count) {
+    uint64_t hash = hash_bytes(seed, addresses, count * 8);
 
-    if (unwound) {
-        struct chain chain = hit_chain(hit);
-        uint64_t hash = dictionary->seed + unwound->whole;
-
-        hash = hash_bytes(hash, chain.kernel, chain.kernel_length * 8);
-        hash = hash_bytes(hash, unwound->addresses, unwound->depth * 8);
-        parts[0] = hash_bytes(hash, unwound->is_return, unwound->depth);
-    }
-    return hash_bytes(dictionary->seed, parts, sizeof(parts));
+    return is_return ? hash_bytes(hash, is_return, count) : hash;
 }
 
-uint32_t dictionary_find_task(struct dictionary *dictionary, const struct task_identity *identity) {
-    uint32_t *recent = &dictionary->recent_tasks[(uint32_t)identity->tid % DICTIONARY_RECENT_TASKS];
+uint64_t dictionary_hash_unwound(const struct dictionary *dictionary, const struct hit *hit,
+                                 const struct unwind_query *unwound) {
+    struct chain chain = hit_chain(hit);
+    uint64_t hash =
+        hash_addresses(dictionary->seed + unwound->whole, chain.kernel, NULL, chain.kernel_length);
 
-    if (!*recent ||
-        memcmp(intern_get(&dictionary->tasks, *recent)->bytes, identity, sizeof(*identity)) != 0)
-        *recent = intern_find(&dictionary->tasks, identity, sizeof(*identity));
-    return *recent;
+    return hash_addresses(hash, unwound->addresses, unwound->is_return, unwound->depth);
 }
 
 int dictionary_add_task(struct dictionary *dictionary, struct page *page,
@@ -67,6 +57,13 @@ int dictionary_add_task(struct dictionary *dictionary, struct page *page,
         dictionary->weight += TASK_WEIGHT;
     }
     return *id ? 0 : -ENOMEM;
+}
+
+static void dictionary_hold(struct dictionary *dictionary, struct module *module) {
+    if (dictionary->holds_files && module->kind != MODULE_JIT &&
+        dictionary->files.count < FILES_HELD_MAX && !table_get(&dictionary->files, module->id) &&
+        table_add(&dictionary->files, module->id, (uintptr_t)module) >= 0)
+        module_ref(module);
 }
 
 static int dictionary_intern_place(struct dictionary *dictionary, struct page *page,
@@ -85,7 +82,7 @@ static int dictionary_intern_place(struct dictionary *dictionary, struct page *p
     *id = intern_add(&dictionary->places, &key, sizeof(key));
     if (*id > known) {
         if (place.module)
-            module_ref(place.module);
+            dictionary_hold(dictionary, module_ref(place.module));
         page->places.items[page->places.count++] = place;
         dictionary->weight += PLACE_WEIGHT;
     }
@@ -163,6 +160,36 @@ static bool chain_trim(struct chain *chain, const struct space *space, size_t li
     return kept > 1 && walked + chain->kernel_length < limit;
 }
 
+static int dictionary_remember(struct dictionary *dictionary, uint64_t key, uint32_t stack) {
+    if (dictionary->cache.count >= CACHE_ENTRIES_MAX)
+        table_clear(&dictionary->cache);
+    return stack ? table_add(&dictionary->cache, key, stack) : 0;
+}
+
+/* The stack of a chain's user frames. Without `is_return`, all but the leaf are returns. */
+static int dictionary_add_user_frames(struct dictionary *dictionary, struct page *page,
+                                      const struct hit *hit, const struct chain *chain,
+                                      const uint8_t *is_return, uint32_t *stack) {
+    size_t callers = MIN(chain->user_length, STACK_DEPTH_MAX) - 1;
+    uint64_t hash = hash_addresses(~dictionary->seed, chain->user + 1,
+                                   is_return ? is_return + 1 : NULL, callers);
+    uint64_t key = dictionary_key(dictionary, hit, hash, 0);
+    int r = 0;
+
+    *stack = dictionary_find_stack(dictionary, key);
+    if (!*stack) {
+        for (size_t i = callers; r >= 0 && i > 0; i--)
+            r = dictionary_descend(
+                dictionary, page,
+                user_place(hit->space, chain->user[i], !is_return || is_return[i]), stack);
+        if (r >= 0)
+            r = dictionary_remember(dictionary, key, *stack);
+    }
+    if (r < 0)
+        return r;
+    return dictionary_descend(dictionary, page, user_place(hit->space, *chain->user, false), stack);
+}
+
 int dictionary_add_stack(struct dictionary *dictionary, struct page *page, uint64_t key,
                          const struct hit *hit, const struct unwind_query *unwound,
                          uint32_t *stack) {
@@ -179,12 +206,9 @@ int dictionary_add_stack(struct dictionary *dictionary, struct page *page, uint6
     /* Software events that fire together share one chain, whatever each of them asked for. */
     if (!dictionary->kernel)
         chain.kernel_length = hit->kind == ROW_EVENT ? MIN(chain.kernel_length, 1) : 0;
-    for (size_t i = MIN(chain.user_length, STACK_DEPTH_MAX); r >= 0 && i-- > 0;) {
-        bool is_return = unwound ? unwound->is_return[i] : i > 0;
-
-        r = dictionary_descend(dictionary, page, user_place(hit->space, chain.user[i], is_return),
-                               &id);
-    }
+    if (chain.user_length)
+        r = dictionary_add_user_frames(dictionary, page, hit, &chain,
+                                       unwound ? unwound->is_return : NULL, &id);
     for (size_t i = MIN(chain.kernel_length, STACK_DEPTH_MAX); r >= 0 && i-- > 0;)
         r = dictionary_descend(dictionary, page, kernel_place(dictionary, chain.kernel[i], i > 0),
                                &id);
@@ -192,7 +216,5 @@ int dictionary_add_stack(struct dictionary *dictionary, struct page *page, uint6
         return r;
     whole &= chain.user_length <= STACK_DEPTH_MAX;
     *stack = dictionary->chain_limit && chain.user_length && !whole ? id | PAGE_STACK_CUT : id;
-    if (dictionary->cache.count >= CACHE_ENTRIES_MAX)
-        table_clear(&dictionary->cache);
-    return id ? table_add(&dictionary->cache, key, *stack) : 0;
+    return dictionary_remember(dictionary, key, *stack);
 }

@@ -97,8 +97,9 @@ static void drain_pass(struct drain *drain) {
         tasks_begin_round(&intake->tasks);
         merge_deliver(&drain->merge, limit, drain_deliver, drain);
     }
+    /* A record that is larger than its ring is lost even when that is empty. */
     ARRAY_FOREACH (lane, &drain->source->lanes)
-        if (lane->crowded || lane->damaged)
+        if (lane->crowded || lane->damaged || lane->ring.size <= lane->largest_record)
             drain_look_for_losses(drain, lane);
     drain_revive_stalled(drain);
 }

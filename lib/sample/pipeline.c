@@ -4,6 +4,7 @@
 
 #define BACKLOG_BYTES (512 * KIB)
 #define SPARES_MAX 4
+#define PAGES_PER_WAKE 4 /* a follower costs less per sample in larger batches */
 #define STOP_PATIENCE_NS (15 * NS_PER_S)
 
 /* What crosses between the threads: a page, or a backlog of hits that are yet to be unwound. */
@@ -29,6 +30,7 @@ struct pipeline {
     struct writer writer; /* the naming thread's if `unwinds`, else the draining thread's */
     struct scribe scribe;
     struct thread thread;
+    unsigned unannounced; /* pages that the naming thread has stored since it last said so */
 
     /* The draining thread's. */
     struct parcel *filling;
@@ -62,6 +64,7 @@ static void pipeline_init_writer(struct pipeline *pipeline, struct module *kerne
         .kernel = kernel,
         .chain_limit = config->options->unwinding == UNWINDING_NONE ? 0 : config->chain_limit,
         .seed = random_u64(),
+        .holds_files = config->options->retention.aggregate,
     };
 
     writer_init(&pipeline->writer, config->store, &dictionary, config->options->retention,
@@ -120,10 +123,20 @@ static bool pipeline_has_time(const struct pipeline *pipeline) {
     return false;
 }
 
+static void pipeline_announce(struct pipeline *pipeline, unsigned least_pages) {
+    if (pipeline->unannounced < least_pages)
+        return;
+    pipeline->unannounced = 0;
+    pipeline->config.stored(pipeline->config.context);
+}
+
 static void pipeline_commit(struct pipeline *pipeline, struct page *page) {
-    if (page)
-        scribe_commit(&pipeline->scribe, page, pipeline_has_time(pipeline));
+    if (!page)
+        return;
+    scribe_commit(&pipeline->scribe, page, pipeline_has_time(pipeline));
     page_free(page);
+    pipeline->unannounced++;
+    pipeline_announce(pipeline, PAGES_PER_WAKE);
 }
 
 static struct hit *backlog_next(const struct buffer *backlog, struct hit *hit) {
@@ -194,12 +207,10 @@ static void pipeline_store_parcel(struct pipeline *pipeline) {
     pipeline->first = parcel->next;
     pthread_mutex_unlock(&pipeline->lock);
     resolver_poll(pipeline->config.resolver);
-    if (pipeline->unwinds) {
+    if (pipeline->unwinds)
         pipeline_intern_backlog(pipeline, &parcel->backlog);
-    } else {
+    else
         pipeline_commit(pipeline, TAKE_PTR(parcel->page));
-        pipeline->config.stored(pipeline->config.context);
-    }
     charge_deinit(&parcel->charge);
     pipeline->queued -= parcel->size;
     pthread_mutex_lock(&pipeline->lock);
@@ -221,8 +232,7 @@ static void pipeline_store_report(struct pipeline *pipeline) {
     if (pipeline->unwinds)
         pipeline_commit(pipeline, writer_take(&pipeline->writer));
     store_account(pipeline->config.store, &report.totals, report.until);
-    if (pipeline->unwinds)
-        pipeline->config.stored(pipeline->config.context);
+    pipeline_announce(pipeline, 1);
     pthread_mutex_lock(&pipeline->lock);
     pipeline->served_ticket = MAX(pipeline->served_ticket, report.ticket);
     pthread_cond_broadcast(&pipeline->served);

@@ -173,12 +173,9 @@ static struct task *tasks_enter(struct tasks *tasks, int32_t pid, int32_t tid) {
     return task_new(tasks, process ? process : process_new(tasks, pid), tid);
 }
 
-struct task *tasks_get(struct tasks *tasks, int32_t pid, int32_t tid) {
-    struct task *task = tasks->recent;
+struct task *tasks_look_up(struct tasks *tasks, int32_t pid, int32_t tid) {
+    struct task *task = tasks_enter(tasks, pid, tid);
 
-    if (task && task->tid == tid && task->process->pid == pid)
-        return task;
-    task = tasks_enter(tasks, pid, tid);
     if (task && task->era <= tasks->era)
         task_load(tasks, task);
     if (task && task->process->era <= tasks->era)

@@ -54,8 +54,18 @@ void tasks_deinit(struct tasks *tasks);
 static inline struct task *tasks_find(const struct tasks *tasks, int32_t tid) {
     return table_pointer(table_get(&tasks->by_tid, (uint32_t)tid));
 }
+
 /* Reads /proc if need be. NULL if out of memory. Valid until the next call that is not const. */
-struct task *tasks_get(struct tasks *tasks, int32_t pid, int32_t tid);
+struct task *tasks_look_up(struct tasks *tasks, int32_t pid, int32_t tid);
+
+/* The same, but quicker for the task of the record before. */
+static inline struct task *tasks_get(struct tasks *tasks, int32_t pid, int32_t tid) {
+    struct task *task = tasks->recent;
+
+    return task && task->tid == tid && task->process->pid == pid ? task
+                                                                 : tasks_look_up(tasks, pid, tid);
+}
+
 /* Follows a FORK, EXIT, COMM, MMAP or MMAP2 record. */
 void tasks_apply(struct tasks *tasks, const struct perf_event_header *header,
                  const struct record_sideband *record);

@@ -150,16 +150,22 @@ static void writer_append(struct writer *writer, const struct hit *hit, struct s
 bool writer_add(struct writer *writer, const struct hit *hit, const struct unwind_query *unwound) {
     const struct record_sample *sample = &hit->sample;
     bool aggregate = writer->retention.aggregate;
-    uint64_t key = hit->has_stack ? dictionary_key(&writer->dictionary, hit, unwound) : 0;
-    struct task_identity identity = hit->identity;
+    uint64_t hash =
+        unwound ? dictionary_hash_unwound(&writer->dictionary, hit, unwound) : hit->chain_hash;
+    uint64_t key = dictionary_key(&writer->dictionary, hit, hash, sample->ip);
+    const struct task_identity *identity = &hit->identity;
+    struct task_identity anyone;
 
-    if (aggregate)
-        identity.pid = identity.tid = 0;
+    if (aggregate) {
+        anyone = *identity;
+        anyone.pid = anyone.tid = 0;
+        identity = &anyone;
+    }
 
     struct sample_row row = {
         .kind = hit->kind,
         .time = aggregate ? 0 : sample->time,
-        .task = dictionary_find_task(&writer->dictionary, &identity),
+        .task = dictionary_find_task(&writer->dictionary, identity),
         .stack = hit->has_stack ? dictionary_find_stack(&writer->dictionary, key) : 0,
         .cpu = aggregate ? -1 : hit->cpu,
         .event = hit->event,
@@ -176,7 +182,7 @@ bool writer_add(struct writer *writer, const struct hit *hit, const struct unwin
     if (hit->spe)
         detail_write_spe(&writer->detail, hit->spe);
     if ((!row.task || (hit->has_stack && !row.stack) || sample->branch_count) &&
-        writer_define(writer, hit, unwound, &identity, key, &row) < 0)
+        writer_define(writer, hit, unwound, identity, key, &row) < 0)
         return false;
     if (writer->detail.failed)
         return false;

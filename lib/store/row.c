@@ -44,8 +44,8 @@ void detail_write_raw(struct buffer *out, const uint8_t *raw, size_t size) {
 
     if (!at)
         return;
-    while (end > from && !raw[end - 1])
-        end--;
+    while (end >= from + 4 && memcmp(raw + end - 4, "\0\0\0", 4) == 0)
+        end -= 4;
     *at++ = DETAIL_RAW;
     at = mempcpy(varint_put(varint_put(at, size), end - from), raw + from, end - from);
     out->size = (size_t)(at - out->data);
