@@ -55,6 +55,7 @@ def start_faulty_daemon(start_daemon, path, steps):
     known_leaks.write_text("leak:libjson-c.so\n")
     env = {
         "KPERF_FAULTS": str(path),
+        **({"KPERF_SANITIZED": "1"} if SANITIZED else {}),
         "ASAN_OPTIONS": asan,
         "LSAN_OPTIONS": f"suppressions={known_leaks}:print_suppressions=0",
     }

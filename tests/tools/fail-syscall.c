@@ -22,13 +22,16 @@ static const char *const infallible[] = {
     "sigaltstack",   "getpid",          "gettid",          "getppid",         "getuid",
     "geteuid",       "getgid",          "getegid",         "sched_yield",     "rseq",
     "epoll_wait",    "epoll_pwait",     "epoll_pwait2",    "shutdown",        "set_robust_list",
-    "clock_gettime", "timerfd_settime", "clock_nanosleep", "restart_syscall",
+    "clock_gettime", "timerfd_settime", "clock_nanosleep", "restart_syscall", "sched_getaffinity",
 };
 
 /* Nor a transfer on an eventfd, timerfd or signalfd, nor a change to what epoll already holds. */
 static bool can_fail(const struct seccomp_notif *call) {
     char path[64], target[64] = "";
 
+    /* A sanitizer's runtime aborts when it cannot get memory for itself. */
+    if (call->data.nr == SYS_mmap && call->data.args[3] & MAP_ANONYMOUS)
+        return !getenv("KPERF_SANITIZED");
     if (call->data.nr == SYS_epoll_ctl)
         return call->data.args[1] == EPOLL_CTL_ADD;
     if (call->data.nr != SYS_read && call->data.nr != SYS_write)
