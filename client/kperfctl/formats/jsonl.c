@@ -25,8 +25,11 @@ static void json_frame(struct buffer *out, const char *key, const struct kperf_f
     json_string(out, "function", frame->name);
     json_string(out, "module", frame->module);
     json_optional(out, "buildId", frame->build_id);
-    json_hex(out, "offset", frame->offset);
-    json_hex(out, "fileAddress", frame->file_address);
+    /* A kernel frame's are withheld without the right 'addresses', and 0 would pass for one. */
+    if (frame->address) {
+        json_hex(out, "offset", frame->offset);
+        json_hex(out, "fileAddress", frame->file_address);
+    }
     if (frame->file) {
         json_string(out, "file", frame->file);
         json_unsigned(out, "line", frame->line);

@@ -225,7 +225,10 @@ static int perf_sample(struct report *report, const struct kperf_sample *sample)
     if (sample_is_switch(sample))
         return 0;
 
-    int r = announce_thread(report, sample) ?: gather_chain(report, sample) ?: gather_branches(report, sample);
+    int r = announce_thread(report, sample);
+
+    r = r ?: gather_chain(report, sample);
+    r = r ?: gather_branches(report, sample);
 
     /* perf has no count in a sample, so an aggregated one is written that many times. */
     for (uint64_t i = 0; r == 0 && i < sample->count && output_spill(report->out) == 0; i++)
