@@ -26,6 +26,13 @@ test_sampling_defaults_to_cycles_at_999_hz() {
     expect_near samples "$(cells profile.csv samples | sum)" 800 10
 }
 
+test_arm_and_kunpeng_vendor_names_encode() {
+    alice kperfctl events --encode arm_n1::L2D_CACHE_REFILL:u >neoverse
+    expect_text neoverse 'type 4 config 0x17 .* excludes kernel'
+    alice kperfctl events --encode arm_kunpeng::br_mis_pred >kunpeng
+    expect_text kunpeng 'type 4 config 0x10 '
+}
+
 test_an_event_that_the_pmu_lacks_leaves_the_others_counting() {
     alice kperfctl stat -e ref-cycles,instructions -o counts.csv -- loop 10
     expect status "$(cells counts.csv status)" "unsupported exact"
@@ -153,8 +160,8 @@ test_a_cpu_that_returns_is_sampled_again() {
     set_online 3 0
     set_online 3 1
     taskset -c 3 loop 200
-    olga kperfctl read "$id" --sort function,cpu -o profile.csv
-    expect_near "in heavy" "$(cells profile.csv samples function=heavy cpu=3)" 300 5
+    olga kperfctl read "$id" --per cpu -o cpu.csv
+    expect_near samples "$(cells cpu.csv value cpu=3)" 400 5
 }
 
 # describe_pmu NAME FILE=TEXT...: shows the real PMU in sysfs under another description.
