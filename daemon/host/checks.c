@@ -223,12 +223,12 @@ static const struct {
     enum right right;
     const char *allows;
 } right_checks[RIGHT_COUNT] = {
-    {RIGHT_OWN, "count and sample your own processes"},
-    {RIGHT_KERNEL, "count and sample in the kernel"},
-    {RIGHT_SYSTEM_COUNT, "count on any process, CPU, cgroup or uncore unit"},
-    {RIGHT_SYSTEM_SAMPLE, "sample any process, CPU or cgroup"},
+    {RIGHT_OWN, "measure your own processes"},
+    {RIGHT_KERNEL, "measure what happens in the kernel"},
+    {RIGHT_SYSTEM_COUNT, "count on others' processes, whole CPUs, cgroups or uncore units"},
+    {RIGHT_SYSTEM_SAMPLE, "sample others' processes, whole CPUs or cgroups"},
     {RIGHT_TRACEPOINTS, "use tracepoints"},
-    {RIGHT_ADDRESSES, "see kernel and physical addresses"},
+    {RIGHT_ADDRESSES, "see kernel or physical addresses"},
 };
 
 static struct kperf_check *check_new(struct arena *arena, const char *name, const char *detail,

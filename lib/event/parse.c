@@ -19,7 +19,8 @@ static const struct {
     {resolve_tracepoint, false},
 };
 
-static int refuse_unknown(struct parser *parser, const struct spec *spec) {
+/* Failing to gather the names only leaves the remedy as it is. */
+static void suggest(struct parser *parser, const struct spec *spec) {
     CLEANUP(catalog_deinit) struct catalog catalog = {0};
     int r = parser_need_pmus(parser);
 
@@ -31,15 +32,18 @@ static int refuse_unknown(struct parser *parser, const struct spec *spec) {
         r = catalog_add_vendor(&catalog, spec->head);
     if (r >= 0 && !(parser->flags & EVENT_PARSE_NO_TRACEPOINTS))
         r = catalog_add_tracepoints(&catalog);
-    if (r < 0)
-        return r;
-    if (spec->term_count)
-        r = spec_refuse(spec, parser->error, LIST_REMEDY,
-                        "names the PMU '%s', which this machine lacks.", spec->head);
-    else
-        r = error_set(parser->error, ERROR_INVALID_EVENT, LIST_REMEDY, "There is no event '%s'.",
-                      spec->head);
-    catalog_suggest(&catalog, spec->term_count ? spec->text : spec->head, parser->error);
+    if (r >= 0)
+        catalog_suggest(&catalog, spec->term_count ? spec->text : spec->head, parser->error);
+}
+
+static int refuse_unknown(struct parser *parser, const struct spec *spec) {
+    int r = spec->term_count
+                ? spec_refuse(spec, parser->error, LIST_REMEDY,
+                              "names the PMU '%s', which this machine lacks.", spec->head)
+                : error_set(parser->error, ERROR_INVALID_EVENT, LIST_REMEDY,
+                            "There is no event '%s'.", spec->head);
+
+    suggest(parser, spec);
     return r;
 }
 
@@ -52,6 +56,9 @@ static int parse_name(struct parser *parser, const char *text) {
         if (r > 0 && spec.term_count && !families[i].takes_terms)
             return spec_refuse(&spec, parser->error, "It takes period=, freq= and name=.",
                                "has no term '%s'.", spec.terms[0].name);
+        /* What could not be looked up as a tracepoint may be a misspelt EVENT:UMASK. */
+        if (families[i].resolve == resolve_tracepoint && (r == -EACCES || r == -EOPNOTSUPP))
+            suggest(parser, &spec);
     }
     return r == 0 ? refuse_unknown(parser, &spec) : r;
 }

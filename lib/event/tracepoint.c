@@ -76,8 +76,10 @@ int resolve_tracepoint(struct parser *parser, const struct spec *spec) {
         return 0;
     if (parser->flags & EVENT_PARSE_NO_TRACEPOINTS)
         return error_set(parser->error, ERROR_PERMISSION_DENIED,
-                         "Ask the administrator to allow you 'tracepoints' in /etc/kperfd.conf.",
-                         "The tracepoint '%s' needs the right 'tracepoints'.", spec->text);
+                         "Ask the administrator to add 'allow = tracepoints' for you to the "
+                         "policy file.",
+                         "'%s' can only be a tracepoint, and those need the right 'tracepoints'.",
+                         spec->text);
 
     int r = is_literal(subsystem) && is_literal(name)
                 ? add_tracepoint(parser, spec, subsystem, name)

@@ -200,6 +200,8 @@ START_TEST(this_cpus_vendor_names_need_no_model_and_go_to_its_pmu) {
 
     setenv("LIBPFM_FORCE_PMU", "skx", 1);
     expect_events(sysfs, EVENT_PARSE_NO_TRACEPOINTS, "mem_load_retired:l3_miss", "hw 4:20d1");
+    expect_events(sysfs, EVENT_PARSE_NO_TRACEPOINTS, "mem_load_retird:l3_miss",
+                  "!Did you mean 'skx::MEM_LOAD_RETIRED:L3_MISS'");
     expect_events(sysfs, 0, "INST_RETIRED:ANY_P:t=1", "hw 4:2000c0 whole-core");
 }
 #endif
