@@ -229,24 +229,29 @@ static bool is_same_inode(const struct mapping_event *event, const struct identi
     return major(identity->device) == 0 && (identity->inode ^ event->inode) << XINO_BITS == 0;
 }
 
+/* Folders are left out, since the target and the daemon may have different roots. */
+static bool has_moved(int fd, const struct mapping_event *event, const struct identity *identity) {
+    char path[PATH_MAX];
+    const char *now = strrchr(pinned_path(fd, path, sizeof(path)), '/');
+    const char *then = event->path ? strrchr(event->path, '/') : NULL;
+
+    return !identity->links || (now && then && strcmp(now, then) != 0);
+}
+
 /*
  * Whether the content is that which was mapped. Anyone can set mtime back, so ctime decides, unless
- * the file is still in use: then it is commonly renamed or deleted, which changes ctime too.
+ * the file is still in use and was renamed or deleted, which changes ctime too.
  */
-static bool is_unwritten(const struct mapping_event *event, const struct identity *identity,
+static bool is_unwritten(int fd, const struct mapping_event *event, const struct identity *identity,
                          bool in_use) {
     int64_t mapped = wall_time(CLOCK_MONOTONIC, event->time);
 
     if (identity->changed <= mapped)
         return true;
-    if (!in_use)
-        return false;
-
-    /* A time to come is from a file server's clock, or was set by hand, and says nothing. */
-    int64_t now = read_clock(CLOCK_REALTIME);
-
-    return (identity->modified <= mapped || identity->modified > now) &&
-           (identity->born <= mapped || identity->born > now);
+    /* A ctime yet to come is from a file server's clock, and says nothing. */
+    return in_use && (identity->changed > read_clock(CLOCK_REALTIME) ||
+                      (identity->modified <= mapped && identity->born <= mapped &&
+                       has_moved(fd, event, identity)));
 }
 
 /* Takes `fd`, which may be an error, and keeps it in `pinned` if it is the mapped file. */
@@ -258,7 +263,7 @@ static int consider(int fd, const struct mapping_event *event, bool in_use, stru
     if (fd < 0 || identity_read(fd, &pinned->identity) < 0 || !S_ISREG(pinned->identity.mode) ||
         !is_same_inode(event, &pinned->identity))
         return -ENOENT;
-    if (!is_unwritten(event, &pinned->identity, in_use))
+    if (!is_unwritten(fd, event, &pinned->identity, in_use))
         return -ESTALE;
     pinned->fd = TAKE_FD(held);
     return 0;

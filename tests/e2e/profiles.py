@@ -10,7 +10,7 @@ from collections import Counter
 
 import pytest
 
-from harness import ROOT, Workload, program
+from harness import ROOT, Workload, program, wait_until
 
 WORKLOADS = ROOT / "tests/workloads"
 SAMPLING = ["-e", "cpu-clock:u", "-F", "2000"]
@@ -100,6 +100,8 @@ def paused(daemon):
     server = daemon.server_pid
     os.kill(server, signal.SIGSTOP)
     try:
+        # Its threads run on until one of them has been scheduled to take the signal.
+        wait_until(lambda: set(run("ps", "-Lo", "state=", "-p", server).split()) == {"T"})
         yield
     finally:
         os.kill(server, signal.SIGCONT)

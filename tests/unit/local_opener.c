@@ -15,6 +15,7 @@
 void (*local_symbolizer)(int socket, unsigned starts);
 const char *local_hung_path;
 unsigned local_hangs;
+int local_mapped_fd = -1;
 
 static int or_errno(int fd) {
     return fd < 0 ? negative_errno() : fd;
@@ -32,7 +33,7 @@ bool opener_is_stuck(uid_t uid) {
 
 int opener_pin_mapped(struct patience patience, int32_t pid, uint64_t start, uint64_t end) {
     (void)patience, (void)pid, (void)start, (void)end;
-    return -ENOENT;
+    return local_mapped_fd < 0 ? -ENOENT : or_errno(dup(local_mapped_fd));
 }
 
 int opener_pin_path(struct patience patience, int root_fd, const char *path, bool as_anyone) {

@@ -8,6 +8,8 @@ extern void (*local_symbolizer)(int socket, unsigned starts);
 /* If set, looking up this path gives -ETIMEDOUT, and is counted. */
 extern const char *local_hung_path;
 extern unsigned local_hangs;
+/* If set, the file that map_files leads to. */
+extern int local_mapped_fd;
 
 /* The module for local_event(path); NULL on failure. */
 struct module *local_map(struct resolver *resolver, const char *path);

@@ -156,6 +156,33 @@ START_TEST(a_rewrite_that_restores_size_and_time_is_noticed) {
     ck_assert(has_note("fileChanged"));
 }
 
+START_TEST(a_file_in_use_may_be_moved_or_deleted_before_it_is_pinned_but_not_rewritten) {
+    enum {
+        REWRITTEN,
+        RENAMED,
+        DELETED
+    };
+    MODULE *module = NULL;
+    struct stat status;
+
+    write_copy();
+    ck_assert_int_eq(stat(copy, &status), 0);
+
+    CLEANUP(closep) int mapped = local_mapped_fd = open(copy, O_PATH);
+    struct mapping_event event = local_event(copy);
+
+    let_time_pass();
+    if (_i == REWRITTEN) {
+        write_copy();
+        utimensat(AT_FDCWD, copy, (struct timespec[]){status.st_atim, status.st_mtim}, 0);
+    } else {
+        ck_assert_int_eq(_i == RENAMED ? rename(copy, jit_path) : unlink(copy), 0);
+    }
+    ck_assert_int_ge(mapped, 0);
+    ck_assert_int_eq(resolver_map(resolver, &event, &module), 0);
+    ck_assert_str_eq(known_name(module), _i == REWRITTEN ? "" : "add_tests");
+}
+
 START_TEST(a_lookup_that_hangs_is_not_repeated_until_it_returns) {
     local_hung_path = program;
     for (int i = 0; i < 5; i++) {
@@ -288,6 +315,8 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, another_file_at_the_path_gives_no_names);
     tcase_add_test(tests, an_inode_written_after_the_mapping_gives_no_names_even_if_it_is_held);
     tcase_add_test(tests, a_rewrite_that_restores_size_and_time_is_noticed);
+    tcase_add_loop_test(
+        tests, a_file_in_use_may_be_moved_or_deleted_before_it_is_pinned_but_not_rewritten, 0, 3);
     tcase_add_test(tests, a_lookup_that_hangs_is_not_repeated_until_it_returns);
     tcase_add_test(tests, a_jit_epoch_rises_only_when_an_answer_has_become_wrong);
     tcase_add_test(tests, a_file_that_crashes_the_symbolizer_costs_only_its_own_names);
