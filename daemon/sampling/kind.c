@@ -221,7 +221,8 @@ static int sampling_read_samples(void *state, struct samples_call *call, struct 
     const struct samples_request *request = call->request;
     struct store_cursor cursor;
 
-    if (!request->cursor && call->first)
+    /* A follower gets what is in the rings soon enough, and must not hold up a stop meanwhile. */
+    if (!request->cursor && !call->follow)
         sampling_flush(sampling);
 
     int r = store_cursor_parse(sampling->store, request->cursor, &cursor, error);
@@ -230,7 +231,7 @@ static int sampling_read_samples(void *state, struct samples_call *call, struct 
         r = store_release(sampling->store, &cursor, error);
     if (r < 0)
         return r;
-    /* A reader that comes back for more wants what is still in the rings; a follower can wait. */
+    /* A reader that comes back for more wants what is still in the rings. */
     if (request->cursor && !call->follow && cursor.rows >= store_rows_end(sampling->store))
         sampling_flush(sampling);
     return sampling_export(sampling, cursor, call, error);

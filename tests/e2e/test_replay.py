@@ -116,7 +116,9 @@ def wrap_spe(data, path):
     records = struct.pack("<IHHIIQQ", 70, 0, 32, 4, 0, 8, 0)
     records += struct.pack("<IHHQQQIIII", 71, 0, 48, len(data), 0, 0, 0, 0xFFFFFFFF, 0, 0) + data
     header = struct.pack("<8sQQQQQQ", b"PERFILE2", 104, 144, 112, 144, 256, len(records))
-    path.write_bytes(header.ljust(104, b"\0") + bytes(8) + attr + struct.pack("<QQ", 104, 8) + records)
+    path.write_bytes(
+        header.ljust(104, b"\0") + bytes(8) + attr + struct.pack("<QQ", 104, 8) + records
+    )
     return path
 
 
@@ -179,7 +181,12 @@ def assert_spe_matches(data, tmp_path, seeds):
 
 @pytest.mark.parametrize(
     ("name", "count", "bad"),
-    [("quipper-2rec", 2, 0), ("arm-spe-b1-ts0", 1, 0), ("arm-spe-b1-ts1", 1, 0), ("hiperf-1624", 29, 2)],
+    [
+        ("quipper-2rec", 2, 0),
+        ("arm-spe-b1-ts0", 1, 0),
+        ("arm-spe-b1-ts1", 1, 0),
+        ("hiperf-1624", 29, 2),
+    ],
 )
 def test_an_spe_capture_decodes_as_perf_decodes_it(tmp_path, name, count, bad):
     packets, records = assert_spe_matches(capture(f"spe/{name}.bin").read_bytes(), tmp_path, 3)

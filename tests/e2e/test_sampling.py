@@ -6,11 +6,13 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
 from harness import program, wait_until
-from samples import describe, read, record, shares, start, summary, warnings
+from samples import GETPPID, describe, read, record, shares, start, summary, warnings
+from test_targets import Cgroups
 
 KERNEL_ADDRESS = re.compile(r"ffff[0-9a-f]{12}|\b1844\d{16}\b", re.IGNORECASE)
 PYTHON_WORK = "d = {}\nfor i in range(1_200_000): d[i % 1000] = i * i + len(d)"
@@ -57,7 +59,9 @@ def test_the_default_event_and_method_are_named(daemon, alice):
 @pytest.mark.skipif(not shutil.which("perf"), reason="perf is the judge, and is absent")
 def test_the_top_functions_of_python_agree_with_perf_report(daemon, alice, home):
     """Both watch the same run, so they differ only in where their samples happen to fall."""
-    script = f"print('ready 0', flush=True); input()\n{PYTHON_WORK}\nprint('done', flush=True); input()"
+    script = (
+        f"print('ready 0', flush=True); input()\n{PYTHON_WORK}\nprint('done', flush=True); input()"
+    )
     workload = alice.workload(sys.executable, "-c", script)
     control, answer = os.pipe(), os.pipe()
     command = ["perf", "record", "-N", "-B", "--no-bpf-event", "-e", "cpu-clock:u", "-F", "9001"]
@@ -86,11 +90,15 @@ def raw_replies(user, session):
     return json.dumps(replies)
 
 
-@pytest.mark.parametrize("rights", ["own", "own, kernel, tracepoints", "own, kernel, tracepoints, addresses"])
+@pytest.mark.parametrize(
+    "rights", ["own", "own, kernel, tracepoints", "own, kernel, tracepoints, addresses"]
+)
 def test_no_reply_has_a_kernel_address_without_the_right(start_daemon, alice, rights):
     start_daemon(f"[default]\nallow = {rights}\n", tracefs=True)
     workload = alice.known("pages", 5000, "sleep", 5, "getppid", 20000)
-    events = "cpu-clock,kmem:kmem_cache_alloc,kmem:mm_page_alloc" if "kernel" in rights else "cpu-clock"
+    events = (
+        "cpu-clock,kmem:kmem_cache_alloc,kmem:mm_page_alloc" if "kernel" in rights else "cpu-clock"
+    )
     session = start(alice, "-e", events, "--off-cpu", "--call-graph", "fp", "-p", workload.pid)
     workload.work()
     alice.kperfctl("stop", session)
@@ -116,7 +124,13 @@ def test_a_child_that_turns_non_dumpable_is_withheld(daemon, alice):
 def test_stop_resume_and_reset_decide_what_is_sampled(daemon, alice):
     workload = alice.known(*["writes", 1000, "pause", 0] * 4, "writes", 7)
     session = start(alice, "-e", f"mem:{workload.address}:w", "-c", 1, "-p", workload.pid)
-    for verb, expected in [("stop", 1000), ("resume", 1000), (None, 2000), ("reset", 3000), (None, 7)]:
+    for verb, expected in [
+        ("stop", 1000),
+        ("resume", 1000),
+        (None, 2000),
+        ("reset", 3000),
+        (None, 7),
+    ]:
         workload.work()
         assert len(read(alice, session)) == expected
         if verb:
@@ -148,7 +162,9 @@ def test_a_target_narrowed_to_a_cpu_is_named_from_what_it_mapped_on_another(daem
     first, *others = sorted(os.sched_getaffinity(0))
     if not others:
         pytest.skip("needs two CPUs")
-    workload = alice.workload("sh", "-c", f"echo ready 0; read x; exec {program('known')} pause 0 spin 50 pause 0")
+    workload = alice.workload(
+        "sh", "-c", f"echo ready 0; read x; exec {program('known')} pause 0 spin 50 pause 0"
+    )
     os.sched_setaffinity(workload.pid, {first})
     session = start(alice, "-e", "cpu-clock", "--sample", "-C", others[0], "-p", workload.pid)
     workload.work()
@@ -168,9 +184,28 @@ def test_the_whole_system_includes_other_users(daemon, alice, root):
     assert shares(sample["stack"][0] for sample in theirs)["heavy"] > 50
 
 
+def test_samples_of_cgroups_say_which_and_split_by_them(start_daemon, alice, bob):
+    start_daemon("[default]\nallow = own, system-sample, tracepoints\n", tracefs=True)
+    cgroups = Cgroups()
+    inside = [cgroups.hold(name, bob.known("getppid", n)) for name, n in [("a", 30), ("b", 500)]]
+    outside = bob.known("getppid", 7)
+    session = start(alice, "-e", GETPPID, "--sample", "-G", f"{cgroups.slice}/*")
+    for workload in [*inside, outside]:
+        workload.work()
+    seen = Counter((s["cgroup"][-1], s["pid"], s["stack"][0]) for s in read(alice, session))
+    assert seen == {("a", inside[0].pid, "syscall"): 30, ("b", inside[1].pid, "syscall"): 500}
+    with alice.connect() as connection:
+        rows = connection.call("ReadCounts", session=session, per="cgroup")["counts"]
+    assert {row["cgroup"][-1]: row["value"] for row in rows} == {"a": 30, "b": 500}
+
+
 def test_a_client_in_a_container_sees_its_own_pids(daemon, alice, root):
-    script = f"{program('known')} --wait --threads 1 spin 50 spin 1 pause 0 <in >out & exec 3>in 4<out"
-    script += f"\nread x <&4; id=$({program('kperfctl')} start -e cpu-clock --sample -p $!); echo $!"
+    script = (
+        f"{program('known')} --wait --threads 1 spin 50 spin 1 pause 0 <in >out & exec 3>in 4<out"
+    )
+    script += (
+        f"\nread x <&4; id=$({program('kperfctl')} start -e cpu-clock --sample -p $!); echo $!"
+    )
     script += f"\necho >&3; read x <&4; {program('kperfctl')} read $id --format jsonl"
     inside = alice.command("sh", "-c", f"mkfifo in out; {script}")
     result = subprocess.run(

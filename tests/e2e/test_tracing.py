@@ -59,9 +59,13 @@ def test_the_fields_of_a_write_are_what_was_written(tracing, alice, home):
 
 
 def test_strings_dynamic_data_arrays_and_signs_arrive_as_such(tracing, alice):
-    events = "sched:sched_process_exec,task:task_rename,raw_syscalls:sys_enter,raw_syscalls:sys_exit"
+    events = (
+        "sched:sched_process_exec,task:task_rename,raw_syscalls:sys_enter,raw_syscalls:sys_exit"
+    )
     samples = record(alice, "-e", events, "--", "env", program("writer"))
-    fields = {name: [s["fields"] for s in samples if s["event"] == name] for name in events.split(",")}
+    fields = {
+        name: [s["fields"] for s in samples if s["event"] == name] for name in events.split(",")
+    }
     assert fields["sched:sched_process_exec"][-1]["filename"] == program("writer")
     assert fields["task:task_rename"][-1]["newcomm"] == "writer"
     assert [1001, 12] in [f["args"][0:3:2] for f in fields["raw_syscalls:sys_enter"]]
@@ -69,7 +73,10 @@ def test_strings_dynamic_data_arrays_and_signs_arrive_as_such(tracing, alice):
 
 
 def test_a_missing_tracefs_is_explained(start_daemon, alice):
-    start_daemon(TRACEPOINTS, setup="mount -t tmpfs none /sys/kernel/tracing; mount -t tmpfs none /sys/kernel/debug || true")
+    start_daemon(
+        TRACEPOINTS,
+        setup="mount -t tmpfs none /sys/kernel/tracing; mount -t tmpfs none /sys/kernel/debug || true",
+    )
     result = alice.kperfctl("record", "-e", GETPPID, "--", "true", check=False)
     assert result.returncode and "tracefs" in result.stderr
 
@@ -162,7 +169,9 @@ def test_switch_records_alternate_and_tell_blocking_from_preemption(daemon, alic
 def test_sleeping_and_spinning_show_in_one_profile(daemon, alice):
     command = [program("known"), "sleep", 300, "spin", 100]
     stacks = folded(record(alice, "--off-cpu", "-F", 2000, "--", *command, format="folded"))
-    asleep = sum(n for stack, n in stacks.items() if re.search(r";main;.*;nap;.*\[blocked\]$", stack))
+    asleep = sum(
+        n for stack, n in stacks.items() if re.search(r";main;.*;nap;.*\[blocked\]$", stack)
+    )
     busy = sum(n for stack, n in stacks.items() if re.search(r";main;.*;spin;[^[]*$", stack))
     assert asleep == pytest.approx(300_000, rel=0.05)
     assert busy == pytest.approx(100_000, rel=0.05)
@@ -172,7 +181,12 @@ def test_sleeping_and_spinning_show_in_one_profile(daemon, alice):
 def test_threads_that_are_still_blocked_at_the_end_count(daemon, alice):
     workload = alice.known("--threads", 1, "pause", 0, "sleep", 100, "pause", 0)
     workload.work()
-    wait_until(lambda: {s.read_text().split()[2] for s in Path(f"/proc/{workload.pid}/task").glob("*/stat")} == {"S"})
+    wait_until(
+        lambda: {
+            s.read_text().split()[2] for s in Path(f"/proc/{workload.pid}/task").glob("*/stat")
+        }
+        == {"S"}
+    )
     session = start(alice, "--off-cpu", "-p", workload.pid)
     workload.work()
     alice.kperfctl("stop", session)
@@ -220,7 +234,9 @@ def test_a_flight_recorder_of_a_time_forgets_what_is_older(tracing, alice):
 
 
 def try_hardware(user, *flags):
-    result = user.kperfctl("record", *flags, "-o", "out.jsonl", "--", program("known"), "spin", 200, check=False)
+    result = user.kperfctl(
+        "record", *flags, "-o", "out.jsonl", "--", program("known"), "spin", 200, check=False
+    )
     if result.returncode:
         assert re.search("This machine (has no Arm SPE|cannot sample)", result.stderr)
         pytest.skip(result.stderr.splitlines()[0])
@@ -229,7 +245,10 @@ def try_hardware(user, *flags):
 
 def test_branch_stacks_on_real_hardware(daemon, alice):
     branches = [b for sample in try_hardware(alice, "-b") for b in sample.get("branches", [])]
-    assert Counter((b["from"], b["to"]) for b in branches).most_common(1)[0][0] == ("heavy", "heavy")
+    assert Counter((b["from"], b["to"]) for b in branches).most_common(1)[0][0] == (
+        "heavy",
+        "heavy",
+    )
 
 
 def test_spe_on_real_hardware(daemon, alice):
