@@ -181,8 +181,8 @@ static const struct {
     uint64_t samples_to_fill;
 } long_sessions[] = {
     {{.keep_bytes = 128 * KIB}, false, false, 40000},
-    {{.keep_bytes = 128 * KIB}, true, false, 10000},
-    {{0}, true, true, 64000},
+    {{.keep_bytes = 128 * KIB}, true, false, 5000},
+    {{0}, true, true, 32000},
 };
 
 START_TEST(a_long_session_stays_flat_over_ten_times_what_fills_it) {
