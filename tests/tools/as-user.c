@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <grp.h>
 #include <seccomp.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -54,6 +55,10 @@ int main(int argc, char **argv) {
     uid_t uid = parse_id(argv[1]);
     gid_t gid = parse_id(argv[2]);
 
+    /* A suite that runs in the background, or under nohup, inherits these ignored. */
+    signal(SIGINT, SIG_DFL);
+    signal(SIGQUIT, SIG_DFL);
+    signal(SIGHUP, SIG_DFL);
     deny_perf_event_open();
     if (geteuid() == 0)
         set_groups(argv[3]);
