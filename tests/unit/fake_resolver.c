@@ -16,6 +16,7 @@ struct counted_module {
 };
 
 int resolver_new(struct namer *namer, struct notes *notes, struct resolver **resolver) {
+    (void)namer, (void)notes;
     *resolver = NULL;
     return 0;
 }
@@ -37,6 +38,7 @@ void module_unref(struct module *module) {
 
 int resolver_map(struct resolver *resolver, const struct mapping_event *event,
                  struct module **module) {
+    (void)resolver;
     static _Atomic uint64_t last_id;
     size_t size = strlen(event->path) + 1;
     struct counted_module *made = calloc(1, sizeof(*made) + size);
@@ -56,6 +58,7 @@ int resolver_map(struct resolver *resolver, const struct mapping_event *event,
 
 void resolver_name(struct resolver *resolver, struct frame_query *queries, size_t count, bool lines,
                    struct arena *arena) {
+    (void)resolver;
     LOCK_SCOPE(&fake_resolver_gate);
 
     for (struct frame_query *query = queries; query < queries + count; query++) {
@@ -84,6 +87,7 @@ uint64_t unwind_register_mask(void) {
 
 void resolver_unwind(struct resolver *resolver, struct unwind_query *queries, size_t count,
                      struct arena *arena) {
+    (void)resolver;
     LOCK_SCOPE(&fake_resolver_gate);
 
     for (struct unwind_query *query = queries; query < queries + count; query++) {
@@ -104,5 +108,6 @@ void resolver_unwind(struct resolver *resolver, struct unwind_query *queries, si
 }
 
 bool resolver_has_frame_pointers(struct resolver *resolver, struct module *module) {
+    (void)resolver, (void)module;
     return false;
 }

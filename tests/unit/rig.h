@@ -17,7 +17,7 @@ struct rig_event {
     struct perf_request request;
     int fd; /* a copy of the session's */
     uint64_t id;
-    int enables;
+    _Atomic int enables;
 };
 
 struct rig {

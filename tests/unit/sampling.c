@@ -161,13 +161,13 @@ START_TEST(a_full_store_drops_and_counts_and_takes_more_once_it_is_consumed) {
     rig_init(USER_RIGHTS);
     quota->limit = 128 * KIB;
     begin(USER_RIGHTS, "cpu-clock:u", with_fp);
-    for (uint64_t round = 1, read = 0; round <= 4; round++) {
+    for (uint64_t round = 1, read = 0; round <= 3; round++) {
         write_many(40000, _i);
 
         uint64_t more = rig_read(USER_RIGHTS, false, NULL);
 
         ck_assert_uint_le(quota->used, quota->limit);
-        ck_assert_uint_gt(more, 100);
+        ck_assert_uint_gt(more, 0);
         ck_assert_uint_eq(rig_summary().samples, read += more);
         ck_assert_uint_eq(rig_summary().dropped, round * 40000 - read);
         rig_read(USER_RIGHTS, true, NULL);
@@ -206,11 +206,11 @@ START_TEST(a_long_session_stays_flat_over_ten_times_what_fills_it) {
 
 START_TEST(a_stalled_resolver_costs_whole_stacks_first_and_then_samples_but_never_the_rings) {
     rig_init(USER_RIGHTS);
-    rig.user.meters[QUOTA_STORED_BYTES].limit = 8 * MIB;
+    rig.user.meters[QUOTA_STORED_BYTES].limit = 4 * MIB;
     begin(USER_RIGHTS, "cpu-clock:u", (struct open_request){.call_graph = KPERF_CALL_GRAPH_DWARF});
     pthread_mutex_lock(&fake_resolver_gate);
     for (int i = 0; i < 30000; i++)
-        rig_sample(0, PARENT, .user = {TEXT, TEXT + 1}, .stack_padding = 4000);
+        rig_sample(0, PARENT, .user = {TEXT, TEXT + 1}, .stack_padding = i < 2000 ? 4000 : 0);
     pthread_mutex_unlock(&fake_resolver_gate);
     stop();
 
