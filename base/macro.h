@@ -45,6 +45,13 @@
         taken_;                  \
     })
 
+#define SWAP(a, b)                    \
+    do {                              \
+        __typeof__(a) swapped_ = (a); \
+        (a) = (b);                    \
+        (b) = swapped_;               \
+    } while (0)
+
 /* Defines `functionp`, for CLEANUP on a pointer that `function` frees. */
 #define DEFINE_CLEANUP(type, function)              \
     static inline void function##p(type **object) { \

@@ -12,7 +12,7 @@
 struct meter {
     const char *name; /* the quota's key in the policy file */
     struct meter *parent;
-    bool may_overdraw; /* the parent's limit does not bind this meter */
+    _Atomic bool may_overdraw; /* the parent's limit does not bind this meter */
     _Atomic uint64_t used;
     _Atomic uint64_t limit;
 };

@@ -29,6 +29,7 @@ struct call {
     bool continues; /* more replies are to come */
 
     struct interest *interests;
+    uint32_t changes_seen; /* the registry's, when a watch last looked */
     struct samples_call samples;
     char cursor[sizeof(((struct samples_call *)0)->cursor)];
 };

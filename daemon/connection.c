@@ -3,12 +3,45 @@
 #include "base/clock.h"
 #include "daemon/fairness.h"
 #include "daemon/server.h"
+#include "daemon/stray_fds.h"
 
 #include <sys/socket.h>
 
 #define CALLS_PER_TURN 8
+#define SLOW_CLOSES_MAX 64 /* waiting, of one user */
 #define TURN_NS NS_PER_MS
 #define BACKLOG_MAX (64 * KIB) /* also the size up to which a reply is never refused */
+
+static void connection_dispose(struct connection *connection) {
+    closep(&connection->fd);
+    charge_deinit(&connection->slot_charge);
+    charge_deinit(&connection->fd_charge);
+    peer_deinit(&connection->peer);
+    free(connection);
+}
+
+static void slow_close_run(struct job *job) {
+    stray_fds_close(&JOB_OWNER(job, struct connection, call.job)->fd);
+}
+
+static void slow_close_done(struct job *job) {
+    job->user->slow_closes--;
+    connection_dispose(JOB_OWNER(job, struct connection, call.job));
+}
+
+static void connection_close_slowly(struct connection *connection) {
+    struct user *user = connection->peer.user;
+
+    if (!user || user->slow_closes == SLOW_CLOSES_MAX) {
+        stray_fds_close(&connection->fd);
+        connection_dispose(connection);
+        return;
+    }
+    user->slow_closes++;
+    connection->call.job =
+        (struct job){user, NULL, LANE_CLOSES, .run = slow_close_run, .done = slow_close_done};
+    jobs_submit(&connection->server->jobs, &connection->call.job);
+}
 
 static void connection_free(struct connection *connection) {
     struct server *server = connection->server;
@@ -17,19 +50,18 @@ static void connection_free(struct connection *connection) {
         array_swap_remove(&server->connections, connection->index);
         if (connection->index < server->connections.count)
             server->connections.items[connection->index]->index = connection->index;
+        registry_close_attached(&server->registry, connection);
     }
     sd_event_source_disable_unref(connection->source);
-    closep(&connection->fd);
     call_deinit(&connection->call);
     counts_pages_deinit(&connection->pages);
     inbox_deinit(&connection->inbox);
     buffer_deinit(&connection->outbox);
-    registry_close_attached(&server->registry, connection);
-    charge_deinit(&connection->slot_charge);
-    charge_deinit(&connection->fd_charge);
     charge_deinit(&connection->queue_charge);
-    peer_deinit(&connection->peer);
-    free(connection);
+    if (connection->wary && stray_fds_remain(connection->fd))
+        connection_close_slowly(connection);
+    else
+        connection_dispose(connection);
 }
 
 static size_t connection_unsent(const struct connection *connection) {
@@ -96,13 +128,6 @@ static bool connection_can_read(const struct connection *connection) {
            inbox_pending(&connection->inbox) <= PROTO_REQUEST_MAX;
 }
 
-static void connection_read(struct connection *connection) {
-    ssize_t size = inbox_fill(&connection->inbox, connection->fd, PROTO_REQUEST_MAX);
-
-    if (size == 0 || (size < 0 && size != -EAGAIN && size != -EINTR && size != -ENOBUFS))
-        connection->input_ended = true;
-}
-
 /* Answers with an error, and serves no more. */
 static void connection_reject(struct connection *connection, const struct error *error) {
     CLEANUP(buffer_deinit) struct buffer reply = {0};
@@ -111,6 +136,23 @@ static void connection_reject(struct connection *connection, const struct error 
     if (connection_send(connection, &reply, NULL) < 0)
         connection->hung_up = true;
     connection->dropped = true;
+}
+
+static void connection_read(struct connection *connection) {
+    size_t limit = PROTO_REQUEST_MAX;
+    ssize_t size = connection->wary ? stray_fds_look_ahead(connection->fd) : 1;
+
+    /* The inbox reads until it holds one byte more than its limit. */
+    if (connection->wary && size > 0)
+        limit = MIN(limit, inbox_pending(&connection->inbox) + (size_t)size - 1);
+    if (size > 0)
+        size = inbox_fill(&connection->inbox, connection->fd, limit);
+    if (size == -EBADMSG)
+        connection_reject(connection,
+                          &(struct error){ERROR_INVALID_ARGUMENT,
+                                          "A message came with a file descriptor.", "Send none."});
+    else if (size == 0 || (size < 0 && size != -EAGAIN && size != -EINTR && size != -ENOBUFS))
+        connection->input_ended = true;
 }
 
 /* Whether there was a call to serve. */
@@ -150,7 +192,7 @@ static void connection_listen(struct connection *connection, bool has_more) {
     }
 }
 
-void connection_advance(struct connection *connection) {
+static void connection_take_turn(struct connection *connection) {
     uint64_t deadline = clock_now_ns() + TURN_NS;
     bool starved = false;
 
@@ -181,19 +223,33 @@ void connection_advance(struct connection *connection) {
                               : connection->state == CONNECTION_STREAMING && was_backed_up);
 }
 
-static int connection_on_io(sd_event_source *source, int fd, uint32_t events, void *context) {
-    struct connection *connection = context;
+/* The connection may be gone after its turn, but a user lingers. */
+static void connection_take_timed_turn(struct connection *connection) {
     struct user *user = connection->peer.user;
     uint64_t began = clock_now_ns();
 
-    if (!fairness_admit(connection, began))
+    connection_take_turn(connection);
+    user->loop_ns += clock_now_ns() - began;
+}
+
+void connection_advance(struct connection *connection) {
+    if (connection->dropped || fairness_is_modest(connection->peer.user->loop_ns)) {
+        connection_take_timed_turn(connection);
+        return;
+    }
+    connection_write(connection);
+    connection_listen(connection, connection->state != CONNECTION_WORKING);
+}
+
+static int connection_on_io(sd_event_source *source, int fd, uint32_t events, void *context) {
+    struct connection *connection = context;
+
+    if (!fairness_admit(connection->server, source, &connection->peer.user->loop_ns))
         return 0;
     connection->hung_up |= (events & (EPOLLHUP | EPOLLERR)) != 0;
     if (events & ~(uint32_t)EPOLLOUT && connection_can_read(connection))
         connection_read(connection);
-    connection_advance(connection);
-    /* The connection may be gone, but a user lingers. */
-    user->loop_ns += clock_now_ns() - began;
+    connection_take_timed_turn(connection);
     return 0;
 }
 
@@ -245,6 +301,7 @@ void connection_accept(struct server *server, int fd, bool root_only) {
     }
     connection->server = server;
     connection->fd = fd;
+    connection->wary = stray_fds_possible(fd);
 
     int r = connection_admit(connection, root_only, &error);
 
@@ -256,8 +313,8 @@ void connection_accept(struct server *server, int fd, bool root_only) {
         return;
     }
     connection->state = CONNECTION_WORKING;
-    connection->call.job =
-        (struct job){.user = connection->peer.user, .run = identify_run, .done = identify_done};
+    connection->call.job = (struct job){connection->peer.user, NULL, LANE_GREETINGS,
+                                        .run = identify_run, .done = identify_done};
     jobs_submit(&server->jobs, &connection->call.job);
 }
 

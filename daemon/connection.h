@@ -27,6 +27,7 @@ struct connection {
     struct inbox inbox;
     struct buffer outbox;
     size_t sent; /* of the outbox */
+    bool wary;   /* of stray fds */
     bool input_ended;
     bool hung_up; /* nobody will read a reply, but the calls already sent are still served */
     bool dropped; /* nothing more is served; it is freed once the outbox is sent and no job runs */

@@ -5,6 +5,9 @@
 
 #define RETRY_US 100000
 
+static const unsigned lane_widths[LANE_COUNT] = {
+    [LANE_CALLS] = 4, [LANE_CLOSES] = 2, [LANE_CHORES] = 2, [LANE_GREETINGS] = 2};
+
 static void *job_main(void *context) {
     struct job *job = context;
     struct jobs *jobs = job->jobs;
@@ -18,16 +21,12 @@ static void *job_main(void *context) {
     return NULL;
 }
 
-static unsigned *job_lane(const struct job *job) {
-    return job->closes ? &job->user->closes_running : &job->user->jobs_running;
-}
-
 static bool job_may_start(const struct job *job) {
     if (job->turn && job->turn->taken)
         return false;
     if (!job->user)
         return true;
-    return *job_lane(job) < (job->closes ? USER_CLOSES_MAX : USER_JOBS_MAX) &&
+    return job->user->jobs_running[job->lane] < lane_widths[job->lane] &&
            (job->user->uid == 0 || job->jobs->running < JOBS_MAX);
 }
 
@@ -36,7 +35,7 @@ static void job_account(struct job *job, bool running) {
 
     job->jobs->running += change;
     if (job->user)
-        *job_lane(job) += change;
+        job->user->jobs_running[job->lane] += change;
     if (job->turn)
         job->turn->taken = running;
 }
@@ -62,9 +61,22 @@ static void jobs_start(struct jobs *jobs, struct job **link) {
             return;
         }
         job_account(job, true);
+        job->waiting = false;
         *link = next;
     }
     jobs->waiting_end = link;
+}
+
+static void jobs_start_unless_pausing(struct jobs *jobs, struct job **link) {
+    if (sd_event_source_get_enabled(jobs->retry_source, NULL) <= 0)
+        jobs_start(jobs, link);
+}
+
+void jobs_expedite(struct jobs *jobs, struct job *job) {
+    if (!job->waiting || !job->user)
+        return;
+    job->user = NULL;
+    jobs_start_unless_pausing(jobs, &jobs->waiting);
 }
 
 void jobs_submit(struct jobs *jobs, struct job *job) {
@@ -72,12 +84,12 @@ void jobs_submit(struct jobs *jobs, struct job *job) {
 
     job->jobs = jobs;
     job->next = NULL;
+    job->waiting = true;
     if (job->turn)
         job->turn->jobs++;
     *link = job;
     jobs->waiting_end = &job->next;
-    if (sd_event_source_get_enabled(jobs->retry_source, NULL) <= 0)
-        jobs_start(jobs, link);
+    jobs_start_unless_pausing(jobs, link);
 }
 
 static int jobs_on_ended(sd_event_source *source, int fd, uint32_t events, void *context) {
@@ -92,8 +104,7 @@ static int jobs_on_ended(sd_event_source *source, int fd, uint32_t events, void 
         if (job->turn)
             job->turn->jobs--;
         /* Those already waiting go before whatever `done` submits. */
-        if (sd_event_source_get_enabled(jobs->retry_source, NULL) <= 0)
-            jobs_start(jobs, &jobs->waiting);
+        jobs_start_unless_pausing(jobs, &jobs->waiting);
         job->done(job);
     }
     return 0;

@@ -9,10 +9,6 @@
 
 #include <systemd/sd-event.h>
 
-#define USER_JOBS_MAX 4
-#define USER_CLOSES_MAX                                                                      \
-    2                /* apart from those, as closing a tracepoint takes tens of milliseconds \
-                      */
 #define JOBS_MAX 256 /* of all users but root */
 
 /* Something that jobs work on one at a time, in the order of their submission. */
@@ -24,12 +20,13 @@ struct turn {
 struct job {
     struct user *user; /* NULL for the daemon's own */
     struct turn *turn; /* or NULL */
-    bool closes;
+    enum lane_kind lane;
     void (*run)(struct job *job);  /* on its thread */
     void (*done)(struct job *job); /* afterwards, on the main thread; may free or resubmit it */
 
     struct jobs *jobs;
     struct job *next;
+    bool waiting;
     struct thread thread;
 };
 
@@ -50,6 +47,9 @@ MUST_CHECK int jobs_init(struct jobs *jobs, sd_event *event);
 void jobs_deinit(struct jobs *jobs);
 /* Cannot fail. The job stays the caller's, and must stay in place until `done`. */
 void jobs_submit(struct jobs *jobs, struct job *job);
+
+/* Frees a job that is still waiting from its user's limits. */
+void jobs_expedite(struct jobs *jobs, struct job *job);
 
 static inline bool jobs_idle(const struct jobs *jobs) {
     return !jobs->waiting && !jobs->running;

@@ -1,7 +1,10 @@
 #include "daemon/listener.h"
 
+#include "base/clock.h"
 #include "daemon/connection.h"
+#include "daemon/fairness.h"
 #include "daemon/server.h"
+#include "daemon/stray_fds.h"
 
 #include <fcntl.h>
 #include <libgen.h>
@@ -78,16 +81,14 @@ static int accept_client(int listener) {
     return fd < 0 ? negative_errno() : fd;
 }
 
-static int listener_on_client(sd_event_source *source, int listening, uint32_t events,
-                              void *context) {
-    struct server *server = context;
+static void listener_accept(struct server *server) {
     struct listener *listener = &server->listener;
-    int fd = accept_client(listening);
+    int fd = accept_client(listener->fd);
     bool last_fd = fd == -EMFILE && listener->spare_fd >= 0;
 
     if (last_fd) {
         closep(&listener->spare_fd);
-        fd = accept_client(listening);
+        fd = accept_client(listener->fd);
     }
     if (fd >= 0)
         connection_accept(server, fd, last_fd);
@@ -96,10 +97,20 @@ static int listener_on_client(sd_event_source *source, int listening, uint32_t e
     if (fd < 0 && fd != -EAGAIN && fd != -ECONNABORTED && fd != -EINTR) {
         log_message(LOG_WARNING, "Could not accept a client, and will try again: %s.",
                     strerrordesc_np(-fd));
-        sd_event_source_set_enabled(source, SD_EVENT_OFF);
+        sd_event_source_set_enabled(listener->source, SD_EVENT_OFF);
         sd_event_source_set_time_relative(listener->pause, PAUSE_US);
         sd_event_source_set_enabled(listener->pause, SD_EVENT_ONESHOT);
     }
+}
+
+static int listener_on_client(sd_event_source *source, int fd, uint32_t events, void *context) {
+    struct server *server = context;
+    uint64_t began = clock_now_ns();
+
+    if (!fairness_admit(server, source, &server->listener.loop_ns))
+        return 0;
+    listener_accept(server);
+    server->listener.loop_ns += clock_now_ns() - began;
     return 0;
 }
 
@@ -114,6 +125,7 @@ static int listener_on_pause_end(sd_event_source *source, uint64_t now, void *co
 }
 
 int listener_start(struct listener *listener, struct server *server) {
+    stray_fds_forbid(listener->fd);
     listener->spare_fd = eventfd(0, EFD_CLOEXEC);
     if (listener->spare_fd < 0 || fcntl(listener->fd, F_SETFL, O_NONBLOCK) < 0)
         return negative_errno();

@@ -10,7 +10,8 @@ struct server;
 
 struct listener {
     int fd;
-    int spare_fd; /* given up to let root in when there is no other */
+    int spare_fd;     /* given up to let root in when there is no other */
+    uint64_t loop_ns; /* see fairness.h */
     sd_event_source *source;
     sd_event_source *pause;
 };

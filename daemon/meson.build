@@ -12,6 +12,7 @@ daemon_sources = files(
   'peer.c',
   'privileges.c',
   'server.c',
+  'stray_fds.c',
   'streams.c',
   'user.c',
 )

@@ -71,8 +71,9 @@ static const struct permit {
          "statx getdents64 readlink readlinkat access faccessat faccessat2 statfs uname "
          "getuid geteuid getgid getegid getrusage clock_getres getcpu sched_setaffinity "
          "pidfd_open pidfd_send_signal wait4"},
-    {SERVER, "ioctl", 1, ANY_IOCTL_TYPE, IOCTL_TYPE('$')},  /* perf events */
-    {SERVER, "ioctl", 1, ANY_IOCTL_TYPE, IOCTL_TYPE(0xb7)}, /* namespaces */
+    {SERVER, "ioctl", 1, ANY_IOCTL_TYPE, IOCTL_TYPE('$')},                 /* perf events */
+    {SERVER, "ioctl", 1, ANY_IOCTL_TYPE, IOCTL_TYPE(0xb7)},                /* namespaces */
+    {.roles = SERVER, .calls = "timer_create timer_settime timer_delete"}, /* see stray_fds.c */
     /* The helpers, the journal and systemd; and name services, which a reload may have to load. */
     {SERVER, "socket socketpair", 0, WHOLE, AF_UNIX},
     {.roles = SERVER, .calls = "connect mmap mprotect"},

@@ -88,6 +88,8 @@ int watch_begin(struct connection *connection) {
 int watch_next(struct connection *connection) {
     struct call *call = &connection->call;
 
+    call->changes_seen = atomic_load(&connection->server->registry.changes);
+
     for (uint32_t i = 0; i < call->message.request.watch.sessions.count; i++) {
         struct session *session;
         int r = interest_find(connection, &call->interests[i], &session);
@@ -105,8 +107,24 @@ int watch_next(struct connection *connection) {
     return call->reply.size || call->reply.failed ? STEP_REPLY : STEP_PENDING;
 }
 
+/* Cheap, as every stream is asked at every wake. */
+static bool stream_has_news(const struct connection *connection) {
+    const struct registry *registry = &connection->server->registry;
+    const struct call *call = &connection->call;
+
+    if (call->message.method == METHOD_WATCH)
+        return call->changes_seen != atomic_load(&registry->changes);
+
+    struct session *session = registry_get(registry, call->interests->id);
+
+    return !session || !session->listed || call->interests->told != atomic_load(&session->wakes);
+}
+
 void streams_advance(struct server *server) {
-    for (size_t i = server->connections.count; i-- > 0;)
-        if (server->connections.items[i]->state == CONNECTION_STREAMING)
-            connection_advance(server->connections.items[i]);
+    for (size_t i = server->connections.count; i-- > 0;) {
+        struct connection *connection = server->connections.items[i];
+
+        if (connection->state == CONNECTION_STREAMING && stream_has_news(connection))
+            connection_advance(connection);
+    }
 }

@@ -79,6 +79,13 @@ void user_free(struct user *user) {
     free(user);
 }
 
+void user_lift_quotas(struct user *user) {
+    for (enum quota quota = 0; quota < QUOTA_COUNT; quota++) {
+        atomic_store(&user->meters[quota].limit, UINT64_MAX);
+        atomic_store(&user->meters[quota].may_overdraw, true);
+    }
+}
+
 unsigned user_apply_policy(struct user *user, const struct credentials *credentials) {
     struct server *server = user->server;
     struct grant grant = policy_grant(server->policy, credentials->uid, credentials->groups,
@@ -89,7 +96,9 @@ unsigned user_apply_policy(struct user *user, const struct credentials *credenti
     if (user->uid != 0)
         grant.limits[QUOTA_FDS] = MIN(grant.limits[QUOTA_FDS], server->fds_for_users / 4 * 3);
     grant.limits[QUOTA_RING_BYTES] = MIN(grant.limits[QUOTA_RING_BYTES], server->lockable_bytes);
-    for (enum quota quota = 0; quota < QUOTA_COUNT; quota++)
+    for (enum quota quota = 0; quota < QUOTA_COUNT; quota++) {
         atomic_store(&user->meters[quota].limit, grant.limits[quota]);
+        atomic_store(&user->meters[quota].may_overdraw, user->uid == 0);
+    }
     return grant.rights;
 }

@@ -11,6 +11,15 @@
 struct namer;
 struct server;
 
+/* A user's jobs queue apart by kind, so that slow ones of one kind hold up no other. */
+enum lane_kind {
+    LANE_CALLS,
+    LANE_CLOSES,
+    LANE_CHORES,
+    LANE_GREETINGS, /* identifying a new connection's peer */
+    LANE_COUNT,
+};
+
 struct user {
     uid_t uid;
     struct meter meters[QUOTA_COUNT];
@@ -20,8 +29,8 @@ struct user {
     /* The rest is the main thread's. */
     struct server *server;
     unsigned references;
-    unsigned jobs_running;
-    unsigned closes_running;
+    unsigned slow_closes; /* of connections, not yet done */
+    unsigned jobs_running[LANE_COUNT];
     uint64_t loop_ns; /* of the event loop's time, halved as it ages */
     struct log_limit log_limit;
     struct sd_event_source *linger;
@@ -44,5 +53,8 @@ struct user *user_ref(struct user *user);
  */
 void user_unref(struct user *user);
 void user_free(struct user *user);
+/* Until the next user_apply_policy, neither the user's quotas nor the host's refuse the user
+ * anything. */
+void user_lift_quotas(struct user *user);
 /* Looks the credentials up in the policy, and sets the user's quotas by it. Returns the rights. */
 unsigned user_apply_policy(struct user *user, const struct credentials *credentials);

@@ -5,7 +5,7 @@
 #define DEFAULT_EVENTS                                                                            \
     "task-clock,context-switches,cpu-migrations,page-faults,cycles,instructions,branches,branch-" \
     "misses"
-#define QUICK_READS_MAX 24
+#define QUICK_READS_MAX 32
 
 struct counting {
     struct scope *scope;

@@ -182,7 +182,7 @@ static int session_revive(struct registry *registry, const struct vault *vault) 
         return r;
     }
     session->vault = *vault;
-    session->chores_due = CHORE_UPDATE | CHORE_CPUS;
+    session->chores_due = CHORE_UPDATE | CHORE_CPUS | CHORE_CHECK;
     registry->last_serial = MAX(registry->last_serial, session->serial);
     if (registry_admit(registry, session) < 0)
         registry_close(registry, session, NULL);

@@ -19,6 +19,7 @@ struct registry {
     struct table by_id;
     uint64_t last_serial;
 
+    _Atomic uint32_t changes; /* of any session's state, and closes */
     int wake_fd;
     sd_event_source *wake_source;
     sd_event_source *tick_source; /* on only while a session is running */

@@ -117,8 +117,8 @@ int session_restore(struct session *session, struct snapshot_reader *in) {
     struct scope *scope = &session->scope;
     int r = restore_owner(session, &in->bytes);
 
-    if (r == 0)
-        user_apply_policy(scope->user, &session->credentials);
+    /* What a session already holds is its to keep, even if the quotas have since been lowered. */
+    user_lift_quotas(scope->user);
     r = r ?: restore_state(session, &in->bytes);
     r = r ?: observer_restore(in, scope->user->engine.fds, &session->observer);
     if (r < 0)

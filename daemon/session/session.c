@@ -6,6 +6,8 @@
 #include <poll.h>
 
 #define QUICK_MEMBERS_MAX 16
+#define QUICK_READ_NS (500 * NS_PER_US)
+#define SLOW_READ_PENALTY 100
 
 static void session_wake(struct scope *scope) {
     struct session *session = JOB_OWNER(scope, struct session, scope);
@@ -57,6 +59,7 @@ void session_free(struct session *session) {
     notes_deinit(&session->scope.notes);
     observer_unref(session->observer);
     credentials_deinit(&session->credentials);
+    free(session->objection);
     free(session->name);
     free(session->target_text);
     free(session);
@@ -98,6 +101,7 @@ static void session_enter_state(struct session *session, enum kperf_state state,
     session->state = state;
     session->resumed_at = session->touched_at = when;
     pthread_mutex_unlock(&session->lock);
+    atomic_fetch_add(&session->registry->changes, 1);
     session_wake(&session->scope);
 }
 
@@ -170,9 +174,9 @@ static int session_check_owner(struct session *session) {
     session->withheld = true;
     notes_add(&session->scope.notes, "revoked",
               "The session was ended, and its counts are withheld. %s", objection.cause);
-    log_audit(&(struct log_limit){0},
-              &(struct audit){"revoke", session->observer->uid, 0, session->id_text,
-                              session->target_text, .refusal = &objection});
+    session->objection = malloc(sizeof(objection));
+    if (session->objection)
+        *session->objection = objection;
     session_end(session, KPERF_STATE_REVOKED);
     return 0;
 }
@@ -278,7 +282,10 @@ int session_read_counts(struct session *session, enum kperf_per per, bool quickl
                         struct counts_pages *pages, struct error *error) {
     const struct session_kind *operations = session->operations;
 
-    if (quickly && (!operations->reads_quickly || !operations->reads_quickly(session->collector)))
+    uint64_t began = clock_now_ns();
+
+    if (quickly && (began < session->slow_until || !operations->reads_quickly ||
+                    !operations->reads_quickly(session->collector)))
         return -EWOULDBLOCK;
     if (!quickly)
         session_notice_exits(session);
@@ -289,6 +296,12 @@ int session_read_counts(struct session *session, enum kperf_per per, bool quickl
                         .event_count = session->scope.events.events.count};
     int r = session->withheld ? 0 : operations->read_counts(session->collector, &rows, error);
 
+    uint64_t took = clock_now_ns() - began;
+
+    /* The kernel walks every thread that has inherited a counter, and only the time tells how many.
+     */
+    if (took > QUICK_READ_NS)
+        session->slow_until = began + SLOW_READ_PENALTY * took;
     /* The check comes after the read, so that it vouches for all that was read. */
     if (r == 0 && quickly && !session_plainly_owned(session))
         return -EWOULDBLOCK;
@@ -328,10 +341,10 @@ void session_do_chores(struct session *session, unsigned chores) {
         session_release(session, chores & CHORE_SUSPEND);
         return;
     }
-    if (chores & CHORE_UPDATE) {
-        session_notice_exits(session);
+    if (chores & CHORE_CHECK)
         (void)session_check_owner(session);
-    }
+    if (chores & CHORE_UPDATE)
+        session_notice_exits(session);
     if (chores & CHORE_REVOKE && !state_has_ended(session->state)) {
         notes_add(&session->scope.notes, "revoked",
                   "The session was ended because the policy no longer allows it. What it had "

@@ -18,11 +18,12 @@ struct registry;
 
 /* What a session does without being called. */
 enum chore {
-    CHORE_UPDATE = 1, /* see whether the target has exited, or is no longer the owner's */
+    CHORE_UPDATE = 1, /* see whether the target has exited */
     CHORE_CPUS = 2,   /* see whether a CPU has come back */
-    CHORE_REVOKE = 4,
-    CHORE_CLOSE = 8,
-    CHORE_SUSPEND = 16, /* with CLOSE: leave it in the vault for the next server */
+    CHORE_CHECK = 4,  /* see whether the target is still the owner's */
+    CHORE_REVOKE = 8,
+    CHORE_CLOSE = 16,
+    CHORE_SUSPEND = 32, /* with CLOSE: leave it in the vault for the next server */
 };
 
 struct session {
@@ -45,7 +46,9 @@ struct session {
     struct scope scope;
     struct liveness liveness;
     struct vault vault;
-    bool withheld; /* its counts may cover a time when the target was not the owner's */
+    bool withheld;           /* its counts may cover a time when the target was not the owner's */
+    struct error *objection; /* why, until the main thread has logged it */
+    uint64_t slow_until;     /* reads go to a job, since one was slow */
 
     pthread_mutex_t lock; /* for these four, which change only with the turn */
     enum kperf_state state;
@@ -97,7 +100,7 @@ MUST_CHECK int session_read_counts(struct session *session, enum kperf_per per, 
                                    struct counts_pages *pages, struct error *error);
 MUST_CHECK int session_read_samples(struct session *session, struct samples_call *call,
                                     struct error *error);
-/* Whether nothing has happened that CHORE_UPDATE would have to look into. Quick. */
+/* Whether nothing has happened that CHORE_CHECK would have to look into. Quick. */
 bool session_plainly_owned(const struct session *session);
 void session_do_chores(struct session *session, unsigned chores);
 /* Gives back all that is slow to close. With `suspend`, the vault keeps it for the next server. */

@@ -87,23 +87,37 @@ static void session_arm(struct session *session) {
     }
 }
 
+static void session_log_objection(struct session *session) {
+    CLEANUP(freep) struct error *objection = TAKE_PTR(session->objection);
+
+    if (objection)
+        log_audit(&session->scope.user->log_limit,
+                  &(struct audit){"revoke", session->credentials.uid, 0, session->id_text,
+                                  session->target_text, .refusal = objection});
+}
+
 void registry_settle(struct registry *registry, struct session *session) {
+    struct jobs *jobs = &registry->server->jobs;
+    struct job *job = &session->chore_job;
     bool closes = session->chores_due & CHORE_CLOSE;
 
+    if (!session->turn.taken)
+        session_log_objection(session);
     /* The close goes last: the jobs before it still point to the session. */
     if (session->chores_due && !session->chores &&
         (closes ? !session->turn.jobs : session->listed)) {
+        *job = (struct job){session->scope.user, &session->turn, closes ? LANE_CLOSES : LANE_CHORES,
+                            .run = chores_run, .done = chores_done};
         session->chores = session->chores_due;
         session->chores_due = 0;
-        session->chore_job = (struct job){
-            /* A user whose calls are all stuck must not be able to put off a revocation. */
-            .user = session->chores & CHORE_REVOKE && !closes ? NULL : session->scope.user,
-            .turn = &session->turn,
-            .closes = closes,
-            .run = chores_run,
-            .done = chores_done,
-        };
-        jobs_submit(&registry->server->jobs, &session->chore_job);
+        jobs_submit(jobs, job);
+    }
+    /* A user whose jobs are all stuck must not be able to put these off. */
+    if (job->waiting && !session_is_closing(session) &&
+        (session->chores | session->chores_due) & (CHORE_CHECK | CHORE_REVOKE)) {
+        session->chores |= session->chores_due;
+        session->chores_due = 0;
+        jobs_expedite(jobs, job);
     }
     if (session->listed)
         session_arm(session);
@@ -176,6 +190,7 @@ void registry_close(struct registry *registry, struct session *session, struct c
     session->chores_due = CHORE_CLOSE;
     session->liveness_source = sd_event_source_disable_unref(session->liveness_source);
     session->expiry_source = sd_event_source_disable_unref(session->expiry_source);
+    atomic_fetch_add(&registry->changes, 1);
     registry_wake(registry);
 }
 
@@ -243,8 +258,9 @@ int registry_on_tick(sd_event_source *source, uint64_t now, void *context) {
         if (!session->listed || session_state(session) != KPERF_STATE_RUNNING)
             continue;
         /* A target that turns non-dumpable and then exits would otherwise never be caught. */
-        if (step < CHECKS_PER_TICK && !session->turn.jobs && !session_plainly_owned(session))
-            session->chores_due |= CHORE_UPDATE;
+        if (step < CHECKS_PER_TICK && session->kind == KPERF_KIND_COUNTING &&
+            (session->turn.taken || !session_plainly_owned(session)))
+            session->chores_due |= CHORE_CHECK;
         if (chores || session->chores_due || sd_event_source_get_enabled(source, NULL) <= 0)
             session_ask(session, chores);
     }

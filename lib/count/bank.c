@@ -17,7 +17,7 @@ struct bank {
     bool shareable;
     struct audience audience;
     struct target target; /* only what target_same compares */
-    struct pedigree pedigree;
+    uint64_t pedigree;
     uint64_t *kinships;       /* by probe */
     struct table by_likeness; /* to a probe's index, plus 1 */
 
@@ -28,6 +28,7 @@ struct bank {
     struct attachment attachment;
     struct reading *carried;   /* by site and probe: what closed counters had reached; or NULL */
     struct table incarnations; /* by CPU */
+    uint64_t revivals;
 };
 
 static struct {
@@ -101,19 +102,14 @@ static int banks_matching(const struct target *target, struct bank_list *banks) 
 
 int banks_offered(const struct count_request *request, struct bank_list *banks) {
     const struct target *target = request->target;
-    struct pedigree judged = {0};
-    bool holds = false;
+    uint64_t pedigree = 0;
     int r = target->awaits_exec ? 0 : banks_matching(target, banks);
+    bool known = !banks->count || target->kind != TARGET_TASKS || pedigree_take(&pedigree, target);
 
     for (size_t i = banks->count; r == 0 && i-- > 0;) {
         struct bank *bank = banks->items[i];
 
-        if (target->kind == TARGET_TASKS &&
-            (bank->pedigree.digest != judged.digest || bank->pedigree.newest != judged.newest)) {
-            judged = bank->pedigree;
-            holds = pedigree_holds(&judged, target);
-        }
-        if (target->kind == TARGET_TASKS && !holds) {
+        if (!known || bank->pedigree != pedigree) {
             array_swap_remove(banks, i);
             bank_unref(bank);
             continue;
@@ -356,6 +352,7 @@ int bank_revive_cpu(struct bank *bank, const struct target *target, int cpu, uin
         table_get(&bank->incarnations, (uint64_t)cpu) == incarnation)
         return 0;
     pthread_rwlock_wrlock(&bank->fd_lock);
+    bank->revivals++;
 
     int r = table_put(&bank->incarnations, (uint64_t)cpu, incarnation);
 
@@ -370,8 +367,8 @@ void bank_save(struct bank *bank, struct snapshot *out) {
 
     buffer_varint(&out->bytes, bank->id);
     buffer_varint(&out->bytes, bank->shareable);
-    buffer_varint(&out->bytes, bank->pedigree.newest);
-    buffer_varint(&out->bytes, bank->pedigree.digest);
+    buffer_varint(&out->bytes, bank->pedigree);
+    buffer_varint(&out->bytes, bank->revivals);
     attachment_save(&bank->attachment, out);
     buffer_append(&out->bytes, bank->kinships,
                   bank->attachment.probes.count * sizeof(*bank->kinships));
@@ -396,6 +393,15 @@ static struct bank *bank_lookup(uint64_t id) {
     return NULL;
 }
 
+/* A stopped session's snapshot can date from before a CPU's return, and then holds dead counters.
+ */
+static void bank_swap_counters(struct bank *a, struct bank *b) {
+    SWAP(a->attachment, b->attachment);
+    SWAP(a->carried, b->carried);
+    SWAP(a->incarnations, b->incarnations);
+    SWAP(a->revivals, b->revivals);
+}
+
 int bank_restore(struct snapshot_reader *in, const struct target *target, struct bank **bank) {
     CLEANUP(bank_unrefp) struct bank *made = bank_alloc(target);
     struct cursor *bytes = &in->bytes;
@@ -404,8 +410,8 @@ int bank_restore(struct snapshot_reader *in, const struct target *target, struct
         return -ENOMEM;
     made->id = cursor_varint(bytes);
     made->shareable = cursor_varint(bytes);
-    made->pedigree.newest = cursor_varint(bytes);
-    made->pedigree.digest = cursor_varint(bytes);
+    made->pedigree = cursor_varint(bytes);
+    made->revivals = cursor_varint(bytes);
 
     int r = attachment_restore(&made->attachment, in, &(struct meters){0}) ?: bank_furnish(made);
 
@@ -424,6 +430,8 @@ int bank_restore(struct snapshot_reader *in, const struct target *target, struct
 
     struct bank *twin = bank_lookup(made->id);
 
+    if (twin && twin->revivals < made->revivals)
+        bank_swap_counters(twin, made);
     r = twin ? 0 : bank_register(made);
     if (r == 0)
         *bank = twin ?: TAKE_PTR(made);

@@ -358,12 +358,12 @@ int counter_read(struct counter *counter, struct rows *rows) {
 }
 
 size_t counter_read_cost(const struct counter *counter) {
-    size_t calls = 0;
+    size_t counters = 0;
 
     ARRAY_FOREACH (stake, &counter->stakes)
-        calls += stake->site_count * MAX(stake->tap.leaders.count, stake->tap.feeds.count / 8);
+        counters += stake_cells(stake);
     /* The counters of CPUs are locked while one of them is reopened. */
-    return counter->family || counter->request.target->kind != TARGET_TASKS ? SIZE_MAX : calls;
+    return counter->family || counter->request.target->kind != TARGET_TASKS ? SIZE_MAX : counters;
 }
 
 void counter_save(struct counter *counter, struct snapshot *out) {

@@ -28,7 +28,7 @@ void counter_finish(struct counter *counter);
 MUST_CHECK int counter_cpu_returned(struct counter *counter, int cpu);
 
 MUST_CHECK int counter_read(struct counter *counter, struct rows *rows);
-/* The system calls that counter_read would make now; SIZE_MAX if it might wait. */
+/* The counters that counter_read would read, less inherited ones; SIZE_MAX if it might wait. */
 size_t counter_read_cost(const struct counter *counter);
 
 void counter_save(struct counter *counter, struct snapshot *out);

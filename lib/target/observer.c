@@ -112,7 +112,9 @@ int observer_new(int32_t pid, int pidfd, uid_t uid, gid_t gid, struct meter *fds
         return -ESRCH;
     made->uid = uid;
     made->gid = gid;
-    made->capabilities = status.uids[1] == uid ? status.capabilities : 0;
+    /* Capabilities gained since it connected, by an exec, would have made it non-dumpable. */
+    made->capabilities =
+        status.uids[1] == uid && status.file_owner == uid ? status.capabilities : 0;
     made->pid_level = status.levels - 1;
     made->confined = other_pids || other_users;
     if (!made->confined) {

@@ -5,8 +5,7 @@
 #include <signal.h>
 
 /* Adds a process to the digest. False if it may have left an orphan. */
-static bool pedigree_add(struct pedigree *pedigree, const struct target *target, int32_t pid,
-                         uint64_t horizon) {
+static bool pedigree_add(uint64_t *digest, const struct target *target, int32_t pid) {
     struct proc_status status;
     struct proc_stat stat;
 
@@ -14,24 +13,21 @@ static bool pedigree_add(struct pedigree *pedigree, const struct target *target,
         status.ignored_signals >> (SIGCHLD - 1) & 1 ||
         observer_check(target->observer, pid, target->any_process, NULL) < 0)
         return false;
-    if (stat.start_time > horizon)
-        return !stat.reaped_faults;
 
     const uint64_t facts[] = {(uint64_t)pid,  stat.start_time, stat.reaped_faults,
                               status.uids[1], status.gids[1],  status.capabilities};
 
-    pedigree->digest += hash_bytes(0, facts, sizeof(facts));
-    pedigree->newest = MAX(pedigree->newest, stat.start_time);
+    *digest += hash_bytes(0, facts, sizeof(facts));
+
     return true;
 }
 
-static bool pedigree_survey(struct pedigree *pedigree, const struct target *target,
-                            uint64_t horizon) {
+bool pedigree_take(uint64_t *digest, const struct target *target) {
     CLEANUP(target_deinit) struct target whole = {.kind = TARGET_TASKS, .parents = target->parents};
     CLEANUP(census_deinit) struct census census = {.target = &whole};
     bool has_threads = false;
 
-    *pedigree = (struct pedigree){0};
+    *digest = 0;
     ARRAY_FOREACH (task, &target->tasks) {
         struct proc_stat process;
 
@@ -43,20 +39,10 @@ static bool pedigree_survey(struct pedigree *pedigree, const struct target *targ
     if (census_take(&census) < 0)
         return false;
     ARRAY_FOREACH (pid, &census.processes)
-        if (!pedigree_add(pedigree, target, *pid, horizon))
+        if (!pedigree_add(digest, target, *pid))
             return false;
     /* A thread's heirs are covered by old events and not by new ones, so there must be none. */
     ARRAY_FOREACH (thread, &census.threads)
-        pedigree->digest += has_threads ? hash_bytes(0, &thread->tid, sizeof(thread->tid)) : 0;
+        *digest += has_threads ? hash_bytes(0, &thread->tid, sizeof(thread->tid)) : 0;
     return true;
-}
-
-bool pedigree_take(struct pedigree *pedigree, const struct target *target) {
-    return pedigree_survey(pedigree, target, UINT64_MAX);
-}
-
-bool pedigree_holds(const struct pedigree *pedigree, const struct target *target) {
-    struct pedigree now;
-
-    return pedigree_survey(&now, target, pedigree->newest) && now.digest == pedigree->digest;
 }

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 
 import pytest
 from harness import program
@@ -252,3 +253,18 @@ def test_a_shared_counter_never_covers_more_than_a_new_one_would(daemon, alice):
     target.do("all")
     target.do("write", 1)
     assert (first.exact(), second.exact()) == (201, 1)
+
+
+def test_a_shared_counter_never_covers_less_than_a_new_one_would(start_daemon, root, alice, home):
+    start_daemon()
+    shutil.copy(program("puppet"), home)
+    (home / "puppet").chmod(0o4755)
+    shell = alice.spawn("sh", "-c", "read _; ./puppet; true")
+    client = root.connect()
+    Session(client, events=["page-faults"], pids=[shell.pid])
+    shell.send_line()
+    shell.read_line()
+    second = Session(client, events=["page-faults"], pids=[shell.pid])
+    shell.send_line("stay 1")
+    shell.read_line()
+    assert second.exact() > 0

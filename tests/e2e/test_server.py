@@ -6,11 +6,12 @@ import os
 import select
 import signal
 import socket
+import struct
 import time
 from pathlib import Path
 
 import pytest
-from harness import SANITIZED, Process, program, wait_until
+from harness import SANITIZED, Process, processes, program, wait_until
 from harness.counting import Puppet, Session
 
 GET_INFO = b'{"method":"org.varlink.service.GetInfo"}\0'
@@ -118,6 +119,40 @@ def test_a_bad_message_costs_only_its_connection(daemon, alice, message):
     assert rude.receive() is None
     target.do("write", 3)
     assert session.exact() == 3
+
+
+def lingering_socket():
+    """A socket whose last close blocks for ten minutes."""
+    server = processes.cleanups.enter_context(socket.create_server(("127.0.0.1", 0)))
+    sender = socket.create_connection(server.getsockname())
+    sender.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 600))
+    sender.setblocking(False)
+    with contextlib.suppress(BlockingIOError):
+        while sender.send(bytes(1 << 16)):
+            pass
+    return sender
+
+
+def test_fds_that_block_when_closed_stall_nobody(home, alice):
+    # Connections made before the daemon has its socket can carry fds on any kernel.
+    listener = processes.cleanups.enter_context(socket.socket(socket.AF_UNIX))
+    listener.bind(str(home / "kperfd.sock"))
+    (home / "kperfd.sock").chmod(0o666)
+    listener.listen()
+    clients = [alice.connect() for _ in range(3)]
+    for client, before in zip(clients, [b"", GET_INFO, b"{nope\0"]):
+        client.socket.sendall(before)
+        with lingering_socket() as stray:
+            socket.send_fds(client.socket, [GET_INFO], [stray.fileno()])
+    activate = 'exec 3<&0 </dev/null; LISTEN_FDS=1 LISTEN_PID=$$ exec "$0" --config policy'
+    (home / "policy").write_text("[default]\nallow = own\n")
+    command = ["sh", "-c", activate, program("kperfd")]
+    server = Process(command, stdin=listener, cwd=home, env=alice.environment)
+    for client in clients:
+        assert list(iter(client.receive, None))[-1]["error"] == "io.kperf.InvalidArgument"
+    assert_serves(alice)
+    server.terminate()
+    server.finish()
 
 
 def test_pipelined_calls_are_answered_in_order_even_after_a_half_close(daemon, alice):
