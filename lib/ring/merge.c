@@ -2,6 +2,8 @@
 
 /* With less than this to scan, waking helpers costs more than it saves. */
 #define CREW_WORTH_BYTES (256 * KIB)
+#define PREFETCH_BYTES 512
+#define CACHE_LINE_BYTES 64
 
 void lane_deinit(struct lane *lane) {
     ring_deinit(&lane->ring);
@@ -67,6 +69,14 @@ static void merge_examine(const struct merge *merge, const struct perf_event_hea
     }
 }
 
+/* Another CPU wrote the ring. Its records are mostly of one size, and are read from their start. */
+static void lane_prefetch(const struct lane *lane, size_t record_size) {
+    uint64_t ahead = lane->scanned_to + MAX(2 * record_size, PREFETCH_BYTES);
+
+    for (size_t at = 0; at < MIN(record_size, PREFETCH_BYTES); at += CACHE_LINE_BYTES)
+        __builtin_prefetch(lane->ring.data + ((ahead + at) & (lane->ring.size - 1)));
+}
+
 static void lane_scan(void *context, size_t index) {
     const struct merge *merge = context;
     struct lane *lane = &merge->lanes[index];
@@ -87,7 +97,7 @@ static void lane_scan(void *context, size_t index) {
 
         *entry = (struct scanned){.position = lane->scanned_to};
         lane->scanned_to += header->size;
-        __builtin_prefetch(lane->ring.data + ((lane->scanned_to + 512) & (lane->ring.size - 1)));
+        lane_prefetch(lane, header->size);
         merge_examine(merge, header, entry);
         lane->latest = MAX(lane->latest, entry->time);
     }

@@ -13,8 +13,8 @@
 #define RAW_BYTES_MAX 8192 /* the kernel's limit on a tracepoint's data */
 #define BRANCHES_MAX 64
 
-/* A default ring holds this much of a busy CPU's samples, within bounds. */
-#define RING_HOLDS_MS 250
+/* A default ring holds this much of a busy CPU's samples. Setting one up is not free. */
+#define RING_HOLDS_MS 120
 #define RING_LEAST (256 * KIB)
 #define RING_LEAST_WITH_BRANCHES (2 * MIB)
 #define RING_MOST (16 * MIB)
