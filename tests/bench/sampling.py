@@ -83,7 +83,8 @@ def frame_pointers(bench: Bench) -> Iterator[Row]:
     yield cpu_per_sample("CPU a sample: 20 kHz, frame pointers, to named stacks", ours, perf, 10)
     yield slowdown("frame pointers", alone, ours, perf)
 
-    flags = "-e cpu-clock -F 20000 --call-graph fp --format json -o out --"
+    # Without --per, kperfctl releases samples as it reads them, and the store holds only the last.
+    flags = "-e cpu-clock -F 20000 --call-graph fp --per system --format json -o out --"
     bench.kperfctl("record", *flags.split(), *target)
     summary = json.loads((bench.home / "out").read_text())["summary"]
     stored = summary["storedBytes"] / summary["samples"]
