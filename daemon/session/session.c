@@ -7,7 +7,6 @@
 
 #define QUICK_MEMBERS_MAX 16
 #define QUICK_READ_NS (500 * NS_PER_US)
-#define SLOW_READ_PENALTY 100
 
 static void session_wake(struct scope *scope) {
     struct session *session = JOB_OWNER(scope, struct session, scope);
@@ -284,7 +283,7 @@ int session_read_counts(struct session *session, enum kperf_per per, bool quickl
 
     uint64_t began = clock_now_ns();
 
-    if (quickly && (began < session->slow_until || !operations->reads_quickly ||
+    if (quickly && (session->reads_slowly || !operations->reads_quickly ||
                     !operations->reads_quickly(session->collector)))
         return -EWOULDBLOCK;
     if (!quickly)
@@ -296,12 +295,9 @@ int session_read_counts(struct session *session, enum kperf_per per, bool quickl
                         .event_count = session->scope.events.events.count};
     int r = session->withheld ? 0 : operations->read_counts(session->collector, &rows, error);
 
-    uint64_t took = clock_now_ns() - began;
-
     /* The kernel walks every thread that has inherited a counter, and only the time tells how many.
      */
-    if (took > QUICK_READ_NS)
-        session->slow_until = began + SLOW_READ_PENALTY * took;
+    session->reads_slowly = clock_now_ns() - began > QUICK_READ_NS;
     /* The check comes after the read, so that it vouches for all that was read. */
     if (r == 0 && quickly && !session_plainly_owned(session))
         return -EWOULDBLOCK;

@@ -48,7 +48,7 @@ struct session {
     struct vault vault;
     bool withheld;           /* its counts may cover a time when the target was not the owner's */
     struct error *objection; /* why, until the main thread has logged it */
-    uint64_t slow_until;     /* reads go to a job, since one was slow */
+    bool reads_slowly;       /* the last read did, so the next goes to a job */
 
     pthread_mutex_t lock; /* for these four, which change only with the turn */
     enum kperf_state state;
