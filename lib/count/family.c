@@ -77,7 +77,7 @@ static int family_attach(struct family *family, const struct layout *layout, str
     for (size_t i = 0; i < 2 * family->width; i++) {
         struct probe *probe = &probes[i];
 
-        *probe = layout->list.items[i % family->width].probe;
+        *probe = layout->list.items[i < family->width ? i : i - family->width].probe;
         probe->attr.disabled = !probe->leader && request->target->awaits_exec;
         probe->attr.enable_on_exec = probe->attr.disabled;
         probe->own_thread_only = i >= family->width;

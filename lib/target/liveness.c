@@ -42,7 +42,7 @@ static int liveness_add_member(struct liveness *liveness, const struct site *sit
                                struct error *error) {
     struct member member = {.pid = site->pid, .tid = site->tid, .sentinel = SENTINEL_NONE};
     struct proc_status status;
-    struct proc_stat stat;
+    struct proc_stat stat = {0};
 
     for (size_t i = liveness->members.count; i-- > 0;)
         if (liveness->members.items[i].pid == site->pid)
@@ -103,7 +103,7 @@ void liveness_deinit(struct liveness *liveness) {
 }
 
 static bool member_status(const struct member *member, struct proc_status *status) {
-    struct proc_stat stat;
+    struct proc_stat stat = {0};
 
     return proc_read_stat(member->pid, &stat) == 0 && stat.start_time == member->start_time &&
            proc_read_status(member->pid, status) == 0;

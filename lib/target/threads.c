@@ -128,7 +128,7 @@ static int attacher_open(struct attacher *attacher, const struct census_thread *
                          int stat_fd) {
     struct attachment *attachment = attacher->attachment;
     struct site site = {.pid = thread->pid, .tid = thread->tid, .cgroup = -1};
-    struct proc_stat stat;
+    struct proc_stat stat = {0};
     int r = attacher_guard(attacher, thread);
 
     if (r == 0)
@@ -154,7 +154,7 @@ static int attacher_open(struct attacher *attacher, const struct census_thread *
 
 static int attacher_attach(struct attacher *attacher, const struct census_thread *thread) {
     CLEANUP(closep) int stat_fd = proc_open(thread->tid, PROC_STAT);
-    struct proc_stat stat;
+    struct proc_stat stat = {0};
     int r = stat_fd < 0 ? stat_fd : attacher_open(attacher, thread, stat_fd);
 
     attacher->changed = true;
@@ -176,7 +176,7 @@ static int attacher_attach(struct attacher *attacher, const struct census_thread
 /* 1 if the thread has been on a CPU, or is gone: either way, it has shown its marks. */
 static int thread_has_run(int32_t tid) {
     struct proc_status status;
-    struct proc_stat stat;
+    struct proc_stat stat = {0};
     int r = proc_read_status(tid, &status);
 
     if (r == 0)
@@ -188,7 +188,7 @@ static int thread_has_run(int32_t tid) {
 
 /* Deals with a thread that was not in the first listing. -EAGAIN if there is no telling. */
 static int attacher_resolve(struct attacher *attacher, const struct census_thread *thread) {
-    struct proc_stat stat;
+    struct proc_stat stat = {0};
     int32_t origin;
 
     if (!attacher->marking)
@@ -231,7 +231,7 @@ static void attacher_settle(struct attacher *attacher) {
         marks_collect(&attacher->marks);
         for (size_t i = attacher->restless.count; i-- > 0;) {
             const struct restless *thread = &attacher->restless.items[i];
-            struct proc_stat stat;
+            struct proc_stat stat = {0};
 
             if (proc_read_stat(thread->tid, &stat) < 0 ||
                 (stat.state != 'R' && stat.state != 'D') || stat.cpu_ticks >= thread->cpu_ticks + 2)
