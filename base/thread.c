@@ -1,6 +1,7 @@
 #include "base/thread.h"
 
 #include <signal.h>
+#include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 
@@ -22,14 +23,37 @@ static void *thread_main(void *argument) {
     return launch.run(launch.context);
 }
 
+/* Mapping a stack and faulting it in is most of what a short-lived thread costs. */
+static _Atomic(void *) spare_stack;
+
+static void *stack_take(void) {
+    void *stack = atomic_exchange(&spare_stack, NULL);
+
+    if (stack)
+        return stack;
+    stack = mmap(NULL, MAPPED_BYTES, PROT_READ | PROT_WRITE,
+                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+    if (stack == MAP_FAILED)
+        return NULL;
+    if (mprotect(stack, GUARD_BYTES, PROT_NONE) == 0)
+        return stack;
+    munmap(stack, MAPPED_BYTES);
+    return NULL;
+}
+
+static void stack_give_back(void *stack) {
+    void *older = atomic_exchange(&spare_stack, stack);
+
+    if (older)
+        munmap(older, MAPPED_BYTES);
+}
+
 static int thread_create(struct thread *thread, uint8_t *stack, struct launch launch) {
     struct launch *handed = (struct launch *)(stack + MAPPED_BYTES) - 1;
     pthread_attr_t attributes;
     sigset_t all;
     sigset_t before;
 
-    if (mprotect(stack, GUARD_BYTES, PROT_NONE) < 0)
-        return negative_errno();
     *handed = launch;
     sigfillset(&all);
     pthread_attr_init(&attributes);
@@ -44,16 +68,15 @@ static int thread_create(struct thread *thread, uint8_t *stack, struct launch la
 }
 
 int thread_start(struct thread *thread, const char *name, void *(*run)(void *), void *context) {
-    void *stack = mmap(NULL, MAPPED_BYTES, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+    void *stack = stack_take();
 
-    if (stack == MAP_FAILED)
-        return negative_errno();
+    if (!stack)
+        return -ENOMEM;
 
     int r = thread_create(thread, stack, (struct launch){name, run, context});
 
     if (r < 0) {
-        munmap(stack, MAPPED_BYTES);
+        stack_give_back(stack);
         return r;
     }
     thread->stack = stack;
@@ -65,6 +88,6 @@ void thread_join(struct thread *thread) {
     if (!thread->started)
         return;
     pthread_join(thread->id, NULL);
-    munmap(thread->stack, MAPPED_BYTES);
+    stack_give_back(thread->stack);
     *thread = (struct thread){0};
 }

@@ -1,6 +1,6 @@
 /*
- * A thread with all signals blocked and a small stack that is unmapped at the join, so that a
- * daemon which has gone idle holds nothing of its busy hour. All zeros is a thread never started.
+ * A thread with all signals blocked and a small stack. Only one stack is kept for reuse, so a
+ * daemon that has gone idle holds nothing of its busy hour. All zeros is a thread never started.
  */
 #pragma once
 
