@@ -8,7 +8,6 @@
 
 /* A file is barred at its second crash, so this gets past three such files in one request. */
 #define ATTEMPTS_MAX 7
-#define CALL_NS (60 * NS_PER_S)
 
 static const struct trouble {
     int error;
@@ -53,6 +52,20 @@ void call_note(struct resolver *resolver, const struct held_module *module, int 
     else
         notes_add(resolver->notes, trouble->code, "Some frames lack names or callers: %.300s %s.",
                   path, trouble->why);
+}
+
+struct allowance allowance_begin(const struct resolver *resolver, struct arena *arena) {
+    return (struct allowance){
+        .deadline = clock_now_ns() + resolver->namer->patience,
+        .arena = arena,
+        .arena_limit = arena ? arena->bytes + RESOLVER_ARENA_BYTES : 0,
+    };
+}
+
+int allowance_check(const struct allowance *allowance) {
+    if (allowance_is_full(allowance))
+        return -ENOBUFS;
+    return clock_now_ns() < allowance->deadline ? 0 : -ETIME;
 }
 
 uint64_t call_add_module(struct call *call, struct buffer *body, struct module *module) {
@@ -138,7 +151,7 @@ static void take_findings(struct call *call, struct held_module *module, unsigne
 }
 
 static int call_attempt(struct call *call, struct link *link, struct buffer *message) {
-    link_begin(link);
+    link_begin(link, call->allowance->deadline);
 
     int r = channel_send(&link->channel, call->type, message, -1);
 
@@ -181,17 +194,26 @@ static void note_restart(struct call *call, int error) {
               error == -ETIMEDOUT ? "stopped answering" : "died");
 }
 
+/* A request that had little time left says nothing against the file that it had come to. */
+static void restart(struct call *call, int error, uint64_t began) {
+    struct namer *namer = call->resolver->namer;
+    uint64_t deadline = call->allowance->deadline;
+
+    if (clock_now_ns() < deadline || began + namer->patience / 2 < deadline)
+        blame(call, &namer->link, error);
+    link_stop(&namer->link);
+    note_restart(call, error);
+}
+
 static int call_with_restarts(struct call *call) {
     struct namer *namer = call->resolver->namer;
     CLEANUP(buffer_deinit) struct buffer message = {0};
-    int r = 0;
 
-    LOCK_SCOPE(&namer->link_lock);
+    for (unsigned attempt = 1;; attempt++) {
+        int r = allowance_check(call->allowance);
 
-    uint64_t deadline = clock_now_ns() + CALL_NS;
-
-    for (unsigned attempt = 0; attempt < ATTEMPTS_MAX && clock_now_ns() < deadline; attempt++) {
-        r = link_start(&namer->link, &namer->user->meters[QUOTA_SYMBOLIZER_BYTES]);
+        if (r >= 0)
+            r = link_start(&namer->link, &namer->user->meters[QUOTA_SYMBOLIZER_BYTES]);
         if (r < 0)
             return r;
         if (r > 0)
@@ -199,24 +221,54 @@ static int call_with_restarts(struct call *call) {
         call_write(call, &message);
         if (message.failed || message.size > MESSAGE_BYTES_MAX)
             return -ENOMEM;
+
+        uint64_t began = clock_now_ns();
+
         r = call_attempt(call, &namer->link, &message);
-        if (r >= 0)
+        if (r < 0)
+            restart(call, r, began);
+        if (r >= 0 || attempt == ATTEMPTS_MAX)
             return r;
-        blame(call, &namer->link, r);
-        link_stop(&namer->link);
-        note_restart(call, r);
     }
+}
+
+/* The wait for the user's other sessions counts too. ThreadSanitizer knows only this timed lock. */
+static int call_in_turn(struct call *call) {
+    pthread_mutex_t *lock = &call->resolver->namer->link_lock;
+    struct timespec until =
+        clock_timespec((uint64_t)wall_time(CLOCK_MONOTONIC, call->allowance->deadline));
+
+    if (pthread_mutex_timedlock(lock, &until) != 0)
+        return -ETIME;
+
+    int r = call_with_restarts(call);
+
+    pthread_mutex_unlock(lock);
     return r;
 }
 
-int call_make(struct call *call) {
-    int r = call_with_restarts(call);
-
-    if (r < 0)
-        notes_add(call->resolver->notes, "symbolizerFailed",
+static void note_failure(struct notes *notes, int error) {
+    if (error == -ETIME)
+        notes_add(notes, "symbolizerSlow",
+                  "Some frames are raw or cut, as finding their names or callers took too long. Do "
+                  "without lines, and look for a file system that hangs.");
+    else if (error == -ENOBUFS)
+        notes_add(notes, "namesTooBig",
+                  "Some frames are raw or cut, as the names or stacks of one batch of samples came "
+                  "to over %u MiB. Do without lines.",
+                  (unsigned)(RESOLVER_ARENA_BYTES / MIB));
+    else
+        notes_add(notes, "symbolizerFailed",
                   "Some frames are raw or cut, as the process that finds names failed (%s). Check "
                   "the quota 'symbolizer-memory', and look for a file system that hangs.",
-                  strerrordesc_np(-r));
+                  strerrordesc_np(-error));
+}
+
+int call_make(struct call *call) {
+    int r = call_in_turn(call);
+
+    if (r < 0)
+        note_failure(call->resolver->notes, r);
     array_deinit(&call->modules);
     table_deinit(&call->indexes);
     return r;

@@ -8,6 +8,7 @@
 struct namer {
     struct user *user;
     struct modules modules;
+    uint64_t patience; /* the nanoseconds that one call of a resolver may take */
     pthread_mutex_t link_lock;
     struct link link;
 };
@@ -20,8 +21,16 @@ struct resolver {
     bool has_unwound;
 };
 
+/* What one call of a resolver may spend, however many requests it comes to. */
+struct allowance {
+    uint64_t deadline;
+    struct arena *arena; /* for the answers; or NULL */
+    size_t arena_limit;
+};
+
 struct call {
     struct resolver *resolver;
+    const struct allowance *allowance;
     enum message_type type;
     enum task task; /* that the caller depends on, for the note if it is barred */
     /* Writes the body. May use the exchange, and is called again after a restart. */
@@ -32,6 +41,14 @@ struct call {
     ARRAY(struct held_module *) modules;
     struct table indexes; /* a module to its index + 1 */
 };
+
+static inline bool allowance_is_full(const struct allowance *allowance) {
+    return allowance->arena && allowance->arena->bytes > allowance->arena_limit;
+}
+
+struct allowance allowance_begin(const struct resolver *resolver, struct arena *arena);
+/* -ETIME once the time is spent; -ENOBUFS once the memory is. */
+MUST_CHECK int allowance_check(const struct allowance *allowance);
 
 /* Makes `module` part of the request, and returns its index. Failure shows in `body`. */
 uint64_t call_add_module(struct call *call, struct buffer *body, struct module *module);

@@ -13,7 +13,6 @@
 /* How long one step may take. The DWARF of a large program takes seconds to unpack. */
 #define STEP_NS (5 * NS_PER_S)
 #define DWARF_STEP_NS (20 * NS_PER_S)
-#define REQUEST_NS (60 * NS_PER_S)
 #define LOOK_INTERVAL_MS 250
 #define MEMORY_MIN (16 * MIB)
 
@@ -95,7 +94,7 @@ static int share_exchange(struct link *link) {
     if (memory == MAP_FAILED)
         return negative_errno();
     link->exchange = memory;
-    link_begin(link);
+    link_begin(link, clock_now_ns() + STEP_NS);
     return channel_send(&link->channel, MESSAGE_HELLO, &(struct buffer){0}, fd);
 }
 
@@ -131,8 +130,8 @@ int link_start(struct link *link, struct meter *memory) {
     return r < 0 ? r : was_running;
 }
 
-void link_begin(struct link *link) {
-    link->deadline = clock_now_ns() + REQUEST_NS;
+void link_begin(struct link *link, uint64_t deadline) {
+    link->deadline = deadline;
     link->exchange->module = 0;
     link->exchange->task = 0;
 }

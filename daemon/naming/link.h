@@ -25,9 +25,8 @@ void link_deinit(struct link *link);
  * if other users' symbolizers have taken the host's total.
  */
 MUST_CHECK int link_start(struct link *link, struct meter *memory);
-/* Starts the clock of a request: transfers on the channel give -ETIMEDOUT when work stands still.
- */
-void link_begin(struct link *link);
+/* Begins a request: transfers give -ETIMEDOUT when work stands still, or after `deadline`. */
+void link_begin(struct link *link, uint64_t deadline);
 /* Kills the process. */
 void link_stop(struct link *link);
 /* Gives back the memory that stacks went through. */

@@ -22,9 +22,10 @@ uint64_t naming_next_id(void) {
     return ++last;
 }
 
-void modules_init(struct modules *modules, uid_t uid, struct meter *fds) {
+void modules_init(struct modules *modules, uid_t uid, struct meter *fds, struct meter *bytes) {
     *modules = (struct modules){
         .pins = {.uid = uid, .fds = fds, .lock = PTHREAD_MUTEX_INITIALIZER},
+        .bytes = bytes,
         .seed = random_u64(),
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
@@ -36,13 +37,19 @@ void modules_deinit(struct modules *modules) {
     pins_deinit(&modules->pins);
 }
 
-static struct held_module *module_new(struct modules *modules, enum module_kind kind,
-                                      const char *path) {
+static int module_new(struct modules *modules, enum module_kind kind, const char *path,
+                      struct held_module **out) {
     size_t size = strlen(path) + 1;
-    struct held_module *module = calloc(1, sizeof(*module) + size);
+    CLEANUP(freep) struct held_module *module = calloc(1, sizeof(*module) + size);
 
     if (!module)
-        return NULL;
+        return -ENOMEM;
+    module->bytes.meter = modules->bytes;
+    /* A user has only one for the kernel, and no session can be opened or restored without it. */
+    if (kind == MODULE_KERNEL)
+        charge_force(&module->bytes, sizeof(*module) + size);
+    else if (charge_set(&module->bytes, sizeof(*module) + size, NULL) < 0)
+        return -EDQUOT;
     memcpy(module->path, path, size);
     module->public.id = naming_next_id();
     module->public.kind = kind;
@@ -50,15 +57,17 @@ static struct held_module *module_new(struct modules *modules, enum module_kind 
     module->modules = modules;
     module->references = 1;
     module->key = kind;
-    module->charge.meter = modules->pins.fds;
+    module->fds.meter = modules->pins.fds;
     module->file.fd = module->jit.fd = module->jit.directory = -1;
-    return module;
+    *out = TAKE_PTR(module);
+    return 0;
 }
 
 static void module_free(struct held_module *module) {
     pinned_deinit(&module->modules->pins, &module->file);
     jit_file_deinit(&module->jit);
-    charge_deinit(&module->charge);
+    charge_deinit(&module->fds);
+    charge_deinit(&module->bytes);
     free(module);
 }
 
@@ -164,12 +173,12 @@ static int module_pin(struct held_module *module, const struct mapping_event *ev
                       struct likeness *like) {
     struct modules *modules = module->modules;
     const struct identity *identity = &module->file.identity;
-    int r = charge_set(&module->charge, 1, NULL);
+    int r = charge_set(&module->fds, 1, NULL);
 
     if (r >= 0)
         r = pin_mapping(&modules->pins, event, module->path, &module->file);
     if (r < 0) {
-        charge_deinit(&module->charge);
+        charge_deinit(&module->fds);
         return r;
     }
     module->key = hash_bytes(modules->seed, identity, offsetof(struct identity, mount));
@@ -180,8 +189,8 @@ static int module_pin(struct held_module *module, const struct mapping_event *ev
     return 0;
 }
 
-static struct held_module *map_shared(struct modules *modules, const struct mapping_event *event,
-                                      const char *path) {
+static int map_shared(struct modules *modules, const struct mapping_event *event, const char *path,
+                      struct held_module **out) {
     struct likeness like = {
         .kind = event->kind,
         .device = makedev(event->major, event->minor),
@@ -194,37 +203,42 @@ static struct held_module *map_shared(struct modules *modules, const struct mapp
     if (event->kind == MODULE_VDSO && event->end && event->end <= UINT32_MAX)
         like.error = -EOPNOTSUPP;
 
-    struct held_module *known = find_or_add(modules, &like, NULL);
+    *out = find_or_add(modules, &like, NULL);
+    if (*out)
+        return 0;
 
-    if (known)
-        return known;
+    CLEANUP(module_freep) struct held_module *module = NULL;
+    int r = module_new(modules, event->kind, path, &module);
 
-    CLEANUP(module_freep) struct held_module *module = module_new(modules, event->kind, path);
-
-    if (!module)
-        return NULL;
+    if (r < 0)
+        return r;
     if (event->kind == MODULE_FILE)
         like.error = module_pin(module, event, &like);
     module->error = like.error;
-    return find_or_add(modules, &like, &module);
+    *out = find_or_add(modules, &like, &module);
+    return *out ? 0 : -ENOMEM;
 }
 
-static struct held_module *map_jit(struct modules *modules, uint64_t session,
-                                   const struct mapping_event *event) {
-    CLEANUP(module_freep) struct held_module *module = module_new(modules, MODULE_JIT, "[jit]");
+static int map_jit(struct modules *modules, uint64_t session, const struct mapping_event *event,
+                   struct held_module **out) {
+    CLEANUP(module_freep) struct held_module *module = NULL;
+    int r = module_new(modules, MODULE_JIT, "[jit]", &module);
 
-    if (!module)
-        return NULL;
+    if (r < 0)
+        return r;
     module->session = session;
     module->key = hash_bytes(modules->seed, &module->public.id, sizeof(module->public.id));
-    module->error = charge_set(&module->charge, 2, NULL);
+    module->error = charge_set(&module->fds, 2, NULL);
     if (!module->error)
         jit_file_init(&module->jit, &modules->pins, event);
 
     LOCK_SCOPE(&modules->lock);
     ARRAY_FOREACH (other, &modules->jits)
         jit_file_succeed(&(*other)->jit, &module->jit);
-    return array_push(&modules->jits, module) < 0 ? NULL : TAKE_PTR(module);
+    if (array_push(&modules->jits, module) < 0)
+        return -ENOMEM;
+    *out = TAKE_PTR(module);
+    return 0;
 }
 
 int modules_map(struct modules *modules, uint64_t session, const struct mapping_event *event,
@@ -238,13 +252,13 @@ int modules_map(struct modules *modules, uint64_t session, const struct mapping_
     if (length > strlen(DELETED) && strcmp(path + length - strlen(DELETED), DELETED) == 0)
         path[length - strlen(DELETED)] = 0;
 
-    struct held_module *module = event->kind == MODULE_JIT ? map_jit(modules, session, event)
-                                                           : map_shared(modules, event, path);
+    struct held_module *module = NULL;
+    int r = event->kind == MODULE_JIT ? map_jit(modules, session, event, &module)
+                                      : map_shared(modules, event, path, &module);
 
-    if (!module)
-        return -ENOMEM;
-    *out = &module->public;
-    return 0;
+    if (r >= 0)
+        *out = &module->public;
+    return r;
 }
 
 size_t modules_take_jits(struct modules *modules, uint64_t session, size_t *turn,

@@ -5,6 +5,7 @@
 
 struct modules {
     struct pins pins;
+    struct meter *bytes;
     uint64_t seed;
     pthread_mutex_t lock;
     struct table files; /* by device, inode and path; the vDSO and the kernel too */
@@ -18,7 +19,7 @@ struct held_module {
     uint64_t slot; /* its key in `files` */
     uint64_t key;  /* in the symbolizer's cache */
     int error;     /* why it has no file */
-    struct charge charge;
+    struct charge fds, bytes;
 
     /* A file. The identity and the two after it are under the lock. */
     struct pinned file;
@@ -45,7 +46,7 @@ static inline struct held_module *module_held(struct module *module) {
 /* Above every earlier result. Ids of modules and of sessions both serve as eras. */
 uint64_t naming_next_id(void);
 
-void modules_init(struct modules *modules, uid_t uid, struct meter *fds);
+void modules_init(struct modules *modules, uid_t uid, struct meter *fds, struct meter *bytes);
 /* Every module must have been released. */
 void modules_deinit(struct modules *modules);
 /* As resolver_map. */

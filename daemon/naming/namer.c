@@ -1,13 +1,21 @@
+#include "base/clock.h"
 #include "daemon/naming/call.h"
 #include "daemon/user.h"
+
+#define PATIENCE_NS (60 * NS_PER_S)
 
 int namer_new(struct user *user, struct namer **out) {
     struct namer *namer = malloc(sizeof(*namer));
 
     if (!namer)
         return -ENOMEM;
-    *namer = (struct namer){.user = user, .link_lock = PTHREAD_MUTEX_INITIALIZER};
-    modules_init(&namer->modules, user->uid, &user->meters[QUOTA_FDS]);
+    *namer = (struct namer){
+        .user = user,
+        .patience = PATIENCE_NS,
+        .link_lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+    modules_init(&namer->modules, user->uid, &user->meters[QUOTA_FDS],
+                 &user->meters[QUOTA_STORED_BYTES]);
     link_init(&namer->link);
     *out = namer;
     return 0;

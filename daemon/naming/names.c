@@ -10,7 +10,6 @@ struct name_call {
     struct frame_query *queries;
     size_t count;
     bool lines;
-    struct arena *arena;
     size_t done;
 };
 
@@ -33,7 +32,7 @@ static void names_write(struct call *call, struct buffer *body) {
 static const char *take_string(struct cursor *in, struct arena *arena) {
     const char *text = cursor_string(in);
 
-    return text ? arena_strdup(arena, text) : NULL;
+    return text ? arena_copy(arena, text, strnlen(text, RESOLVER_STRING_MAX)) : NULL;
 }
 
 static bool is_build_id(const char *text) {
@@ -78,8 +77,12 @@ static int names_read(struct call *call, struct cursor *reply) {
     struct name_call *names = (struct name_call *)call;
     int r = 0;
 
-    for (names->done = 0; r >= 0 && reply->left && names->done < names->count; names->done++)
-        r = take_answer(reply, names->arena, &names->queries[names->done]);
+    for (names->done = 0; r >= 0 && reply->left && names->done < names->count; names->done++) {
+        /* The next request is then refused, with a note. */
+        if (allowance_is_full(call->allowance))
+            return 0;
+        r = take_answer(reply, call->allowance->arena, &names->queries[names->done]);
+    }
     return r >= 0 && (reply->left || !names->done) ? -EPROTO : r;
 }
 
@@ -93,12 +96,16 @@ static int follow_read(struct call *call, struct cursor *reply) {
     return reply->left ? -EPROTO : 0;
 }
 
-static void follow_jit(struct resolver *resolver, struct held_module *module) {
+static void follow_jit(struct resolver *resolver, const struct allowance *allowance,
+                       struct held_module *module) {
     struct follow_call follow = {
-        {resolver, MESSAGE_NAME, TASK_SYMBOLS, .write = follow_write, .read = follow_read},
+        {resolver, allowance, MESSAGE_NAME, TASK_SYMBOLS, .write = follow_write,
+         .read = follow_read},
         &module->public,
     };
 
+    if (allowance_check(allowance) < 0)
+        return;
     if (jit_file_refresh(&module->jit, &resolver->namer->modules.pins, FETCH_TIMEOUT_MS) &&
         module->asked)
         call_make(&follow.call);
@@ -108,18 +115,20 @@ static void follow_jit(struct resolver *resolver, struct held_module *module) {
 }
 
 void resolver_poll(struct resolver *resolver) {
+    struct allowance allowance = allowance_begin(resolver, NULL);
     struct held_module *jits[JITS_PER_POLL];
     size_t count = modules_take_jits(&resolver->namer->modules, resolver->id, &resolver->jit_turn,
                                      jits, COUNT_OF(jits));
 
     for (size_t i = 0; i < count; i++) {
-        follow_jit(resolver, jits[i]);
+        follow_jit(resolver, &allowance, jits[i]);
         module_unref(&jits[i]->public);
     }
 }
 
 /* Clears the answers, and looks once at each module. */
-static void prepare(struct resolver *resolver, struct frame_query *queries, size_t count) {
+static void prepare(struct resolver *resolver, const struct allowance *allowance,
+                    struct frame_query *queries, size_t count) {
     CLEANUP(table_deinit) struct table seen = {0};
 
     for (struct frame_query *query = queries; query < queries + count; query++) {
@@ -134,22 +143,23 @@ static void prepare(struct resolver *resolver, struct frame_query *queries, size
         if (module->error)
             call_note(resolver, module, module->error);
         else
-            follow_jit(resolver, module);
+            follow_jit(resolver, allowance, module);
     }
 }
 
 void resolver_name(struct resolver *resolver, struct frame_query *queries, size_t count, bool lines,
                    struct arena *arena) {
+    struct allowance allowance = allowance_begin(resolver, arena);
+
     if (count)
-        prepare(resolver, queries, count);
+        prepare(resolver, &allowance, queries, count);
     for (size_t done = 0; done < count;) {
         struct name_call names = {
-            .call = {resolver, MESSAGE_NAME, TASK_SYMBOLS | (lines ? TASK_LINES : 0),
+            .call = {resolver, &allowance, MESSAGE_NAME, TASK_SYMBOLS | (lines ? TASK_LINES : 0),
                      .write = names_write, .read = names_read},
             .queries = queries + done,
             .count = MIN(count - done, NAMES_PER_CALL),
             .lines = lines,
-            .arena = arena,
         };
 
         if (call_make(&names.call) < 0)

@@ -9,7 +9,6 @@ struct unwind_call {
     struct call call; /* first, for the way back from it */
     struct unwind_query *queries;
     size_t count;
-    struct arena *arena;
     size_t sent, done;
 };
 
@@ -113,7 +112,7 @@ static int stacks_read(struct call *call, struct cursor *reply) {
     int r = 0;
 
     for (stacks->done = 0; r >= 0 && reply->left && stacks->done < stacks->sent; stacks->done++)
-        r = take_stack(reply, stacks->arena, &stacks->queries[stacks->done]);
+        r = take_stack(reply, call->allowance->arena, &stacks->queries[stacks->done]);
     return r >= 0 && (reply->left || !stacks->done) ? -EPROTO : r;
 }
 
@@ -128,16 +127,16 @@ static void keep_leaf_only(struct unwind_query *query) {
 
 void resolver_unwind(struct resolver *resolver, struct unwind_query *queries, size_t count,
                      struct arena *arena) {
+    struct allowance allowance = allowance_begin(resolver, arena);
     size_t done = 0;
 
     resolver->has_unwound = true;
     while (done < count) {
         struct unwind_call stacks = {
-            .call = {resolver, MESSAGE_UNWIND, TASK_UNWIND, .write = stacks_write,
+            .call = {resolver, &allowance, MESSAGE_UNWIND, TASK_UNWIND, .write = stacks_write,
                      .read = stacks_read},
             .queries = queries + done,
             .count = count - done,
-            .arena = arena,
         };
 
         if (call_make(&stacks.call) < 0)
@@ -158,8 +157,9 @@ static int survey_read(struct call *call, struct cursor *reply) {
 }
 
 bool resolver_has_frame_pointers(struct resolver *resolver, struct module *module) {
+    struct allowance allowance = allowance_begin(resolver, NULL);
     struct survey_call survey = {
-        .call = {resolver, MESSAGE_FRAME_POINTERS, TASK_UNWIND, .write = survey_write,
+        .call = {resolver, &allowance, MESSAGE_FRAME_POINTERS, TASK_UNWIND, .write = survey_write,
                  .read = survey_read},
         .module = module,
     };

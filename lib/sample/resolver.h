@@ -12,6 +12,9 @@
 
 #define STACK_DEPTH_MAX 1024
 #define UNWIND_REGISTERS_MAX 34
+#define RESOLVER_STRING_MAX 4096 /* longer ones are cut */
+/* Once a call has taken this much from its arena, it leaves the remaining queries unanswered. */
+#define RESOLVER_ARENA_BYTES (32 * MIB)
 
 struct resolver;
 
@@ -49,6 +52,7 @@ struct mapping_event {
 /*
  * A new reference to the module for a mapping. It takes hold of the file at once, before that can
  * move; a file that cannot be had still gets a module. Each call for MODULE_JIT makes a new one.
+ * -EDQUOT if a new one does not fit the quota on stored bytes.
  */
 MUST_CHECK int resolver_map(struct resolver *resolver, const struct mapping_event *event,
                             struct module **module);

@@ -29,6 +29,7 @@ int main(int argc, char **argv) {
     char line[32];
 
     user.meters[QUOTA_FDS].limit = 100;
+    user.meters[QUOTA_STORED_BYTES].limit = GIB;
     user.meters[QUOTA_SYMBOLIZER_BYTES].limit = GIB;
     if (argc < 2 || namer_new(&user, &user.namer) < 0 ||
         resolver_new(user.namer, &notes, &resolver) < 0)

@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "daemon/naming/call.h"
 #include "daemon/user.h"
+#include "lib/symbols/lines.h"
 #include "tests/unit/local_opener.h"
 #include "tests/unit/suite.h"
 
@@ -70,6 +71,7 @@ static void set_up(void) {
     user = (struct user){.uid = geteuid()};
     user.meters[QUOTA_FDS].name = "fds";
     user.meters[QUOTA_FDS].limit = 100;
+    user.meters[QUOTA_STORED_BYTES].limit = GIB;
     user.meters[QUOTA_SYMBOLIZER_BYTES].limit = GIB;
     notes = NOTES_INIT;
     ck_assert(realpath("/proc/self/exe", program));
@@ -87,6 +89,7 @@ static void tear_down(void) {
     unlink(copy);
     unlink(jit_path);
     ck_assert_uint_eq(user.meters[QUOTA_FDS].used, 0);
+    ck_assert_uint_eq(user.meters[QUOTA_STORED_BYTES].used, 0);
 }
 
 DEFINE_CLEANUP(struct module, module_unref)
@@ -110,6 +113,24 @@ START_TEST(a_full_fd_quota_costs_names_and_is_named) {
 
     ck_assert_str_eq(known_name(module), "");
     ck_assert(has_note("fileQuota"));
+}
+
+START_TEST(every_module_is_charged_as_stored_bytes_even_without_a_file) {
+    static char lost[PATH_MAX - 1];
+    const struct mapping_event events[] = {
+        local_event(program),
+        local_event(memset(lost, 'x', sizeof(lost) - 1)),
+        {.kind = MODULE_JIT, .pid = getpid(), .path = ""},
+        {.kind = MODULE_VDSO, .path = "[vdso]"},
+    };
+    struct meter *stored = &user.meters[QUOTA_STORED_BYTES];
+    MODULE *module = NULL;
+
+    stored->limit = sizeof(struct held_module);
+    ck_assert_int_eq(resolver_map(resolver, &events[_i], &module), -EDQUOT);
+    stored->limit = GIB;
+    ck_assert_int_eq(resolver_map(resolver, &events[_i], &module), 0);
+    ck_assert_uint_gt(stored->used, sizeof(struct held_module) + strlen(events[_i].path));
 }
 
 START_TEST(another_file_at_the_path_gives_no_names) {
@@ -308,10 +329,113 @@ START_TEST(nonsense_from_the_symbolizer_is_survived) {
     ck_assert_str_eq(known_name(module), "add_tests");
 }
 
+static struct buffer canned; /* a reply about one module */
+static uint64_t canned_delay;
+
+static void give_canned_replies(int socket, unsigned starts) {
+    struct channel channel = {.socket = socket};
+    struct buffer request = {0};
+
+    (void)starts;
+    await_request(&channel);
+    buffer_byte(&canned, 0);
+    do
+        clock_sleep_ns(canned_delay);
+    while (channel_send(&channel, MESSAGE_REPLY, &canned, -1) >= 0 &&
+           channel_receive(&channel, &request, NULL) >= 0);
+    _exit(EXIT_SUCCESS);
+}
+
+static void can_answer(unsigned functions, const char *text) {
+    buffer_string(&canned, NULL);
+    buffer_string(&canned, text);
+    buffer_append(&canned, (uint8_t[]){0, 0, 0, (uint8_t)functions}, 4);
+    for (unsigned i = 0; i < functions; i++) {
+        for (int field = 0; field < 3; field++)
+            buffer_string(&canned, text);
+        buffer_varint(&canned, 1);
+    }
+    local_symbolizer = give_canned_replies;
+}
+
+#define QUERIES 1000
+
+static const struct frame_query *name_many(struct module *module) {
+    static struct frame_query queries[QUERIES];
+
+    for (size_t i = 0; i < QUERIES; i++)
+        queries[i].module = module;
+    resolver_name(resolver, queries, QUERIES, true, &arena);
+    return queries;
+}
+
+START_TEST(huge_names_are_cut_and_then_left_out) {
+    static char text[4 * RESOLVER_STRING_MAX];
+    MODULE *module = local_map(resolver, program);
+
+    memset(text, 'x', sizeof(text) - 1);
+    for (int i = 0; i < 4; i++)
+        can_answer(INLINE_DEPTH_MAX, text);
+
+    const struct frame_query *queries = name_many(module);
+    const struct function_name *first = queries->functions;
+    const char *texts[] = {first->name, first->symbol, first->file, queries->kernel_module};
+
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        ck_assert_uint_eq(strlen(texts[i]), RESOLVER_STRING_MAX);
+    ck_assert_uint_lt(arena.bytes, RESOLVER_ARENA_BYTES + MIB);
+    ck_assert_uint_eq(queries[QUERIES - 1].function_count, 0);
+    ck_assert(has_note("namesTooBig"));
+    ck_assert_uint_eq(notes.list.count, 1);
+}
+
+/* Each reply comes well in time, but all of them together cannot. */
+static void reply_in_a_trickle(void) {
+    local_symbolizer = give_canned_replies;
+    canned_delay = 2 * NS_PER_MS;
+    user.namer->patience = canned_delay * QUERIES / 10;
+}
+
+START_TEST(names_that_trickle_in_share_one_deadline) {
+    MODULE *module = local_map(resolver, program);
+
+    can_answer(1, "slow");
+    reply_in_a_trickle();
+    ck_assert_uint_eq(name_many(module)[QUERIES - 1].function_count, 0);
+    ck_assert(has_note("symbolizerSlow"));
+}
+
+START_TEST(stacks_that_trickle_in_share_one_deadline) {
+    static const uint64_t registers[UNWIND_REGISTERS_MAX];
+    static struct unwind_query queries[QUERIES];
+    MODULE *module = local_map(resolver, program);
+    struct mapping mapping = {0, 0x1000, 0, module};
+
+    for (size_t i = 0; i < QUERIES; i++)
+        queries[i] = (struct unwind_query){&mapping, 1, .registers = registers};
+    /* Whole, and one frame deep. */
+    buffer_append(&canned, (uint8_t[11]){1, 1}, 11);
+    reply_in_a_trickle();
+    resolver_unwind(resolver, queries, QUERIES, &arena);
+    ck_assert(!queries[QUERIES - 1].whole);
+    ck_assert_uint_eq(queries[QUERIES - 1].depth, 1);
+    ck_assert(has_note("symbolizerSlow"));
+}
+
+START_TEST(the_wait_for_another_session_ends_at_the_deadline) {
+    MODULE *module = local_map(resolver, program);
+
+    LOCK_SCOPE(&user.namer->link_lock);
+    user.namer->patience = NS_PER_MS;
+    ck_assert_str_eq(known_name(module), "");
+    ck_assert(has_note("symbolizerSlow"));
+}
+
 void add_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, a_file_is_held_once_however_often_it_is_mapped);
     tcase_add_test(tests, a_full_fd_quota_costs_names_and_is_named);
+    tcase_add_loop_test(tests, every_module_is_charged_as_stored_bytes_even_without_a_file, 0, 4);
     tcase_add_test(tests, another_file_at_the_path_gives_no_names);
     tcase_add_test(tests, an_inode_written_after_the_mapping_gives_no_names_even_if_it_is_held);
     tcase_add_test(tests, a_rewrite_that_restores_size_and_time_is_noticed);
@@ -321,4 +445,8 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_jit_epoch_rises_only_when_an_answer_has_become_wrong);
     tcase_add_test(tests, a_file_that_crashes_the_symbolizer_costs_only_its_own_names);
     tcase_add_test(tests, nonsense_from_the_symbolizer_is_survived);
+    tcase_add_test(tests, huge_names_are_cut_and_then_left_out);
+    tcase_add_test(tests, names_that_trickle_in_share_one_deadline);
+    tcase_add_test(tests, stacks_that_trickle_in_share_one_deadline);
+    tcase_add_test(tests, the_wait_for_another_session_ends_at_the_deadline);
 }
