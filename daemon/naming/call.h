@@ -9,6 +9,7 @@ struct namer {
     struct user *user;
     struct modules modules;
     uint64_t patience; /* the nanoseconds that one call of a resolver may take */
+    _Atomic unsigned resolvers;
     pthread_mutex_t link_lock;
     struct link link;
 };
@@ -18,7 +19,6 @@ struct resolver {
     struct notes *notes;
     uint64_t id;
     size_t jit_turn;
-    bool has_unwound;
 };
 
 /* What one call of a resolver may spend, however many requests it comes to. */

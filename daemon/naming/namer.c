@@ -35,6 +35,7 @@ int resolver_new(struct namer *namer, struct notes *notes, struct resolver **out
     if (!resolver)
         return -ENOMEM;
     *resolver = (struct resolver){.namer = namer, .notes = notes, .id = naming_next_id()};
+    namer->resolvers++;
     *out = resolver;
     return 0;
 }
@@ -42,7 +43,9 @@ int resolver_new(struct namer *namer, struct notes *notes, struct resolver **out
 void resolver_free(struct resolver *resolver) {
     if (!resolver)
         return;
-    if (resolver->has_unwound && pthread_mutex_trylock(&resolver->namer->link_lock) == 0) {
+    /* If the lock is held, a new resolver has come, which will get here in its turn. */
+    if (--resolver->namer->resolvers == 0 &&
+        pthread_mutex_trylock(&resolver->namer->link_lock) == 0) {
         link_rest(&resolver->namer->link);
         pthread_mutex_unlock(&resolver->namer->link_lock);
     }

@@ -130,7 +130,6 @@ void resolver_unwind(struct resolver *resolver, struct unwind_query *queries, si
     struct allowance allowance = allowance_begin(resolver, arena);
     size_t done = 0;
 
-    resolver->has_unwound = true;
     while (done < count) {
         struct unwind_call stacks = {
             .call = {resolver, &allowance, MESSAGE_UNWIND, TASK_UNWIND, .write = stacks_write,

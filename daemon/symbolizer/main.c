@@ -7,12 +7,15 @@
 
 #include <fcntl.h>
 #include <malloc.h>
+#include <poll.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
 #define CACHE_BYTES_MAX (512 * MIB)
 #define TRIM_INTERVAL_NS NS_PER_S
+/* The next session of a script finds everything still there. */
+#define REST_DELAY_MS 2000
 
 /* The address space that came with the fork is not the user's to pay for. */
 static uint64_t inherited_bytes(void) {
@@ -75,6 +78,17 @@ static int answer(struct symbolizer *symbolizer, int type, const struct buffer *
     return r < 0 ? r : channel_send(&symbolizer->channel, MESSAGE_REPLY, out, -1);
 }
 
+static void rest(struct symbolizer *symbolizer, struct buffer *in, struct buffer *out) {
+    struct pollfd next = {.fd = symbolizer->channel.socket, .events = POLLIN};
+
+    if (poll(&next, 1, REST_DELAY_MS) > 0)
+        return;
+    buffer_deinit(in);
+    buffer_deinit(out);
+    cache_rest(&symbolizer->cache);
+    malloc_trim(0);
+}
+
 static int serve(struct symbolizer *symbolizer) {
     CLEANUP(buffer_deinit) struct buffer in = {0};
     CLEANUP(buffer_deinit) struct buffer out = {0};
@@ -83,7 +97,9 @@ static int serve(struct symbolizer *symbolizer) {
 
     while (r >= 0) {
         r = channel_receive(&symbolizer->channel, &in, NULL);
-        if (r >= 0)
+        if (r == MESSAGE_REST)
+            rest(symbolizer, &in, &out);
+        else if (r >= 0)
             r = answer(symbolizer, r, &in, &out);
         if (clock_now_ns() - trimmed > TRIM_INTERVAL_NS) {
             cache_trim(&symbolizer->cache, symbolizer->cache.budget);

@@ -186,7 +186,7 @@ static int load_kallsyms(struct subject *subject, struct kallsyms *out) {
 }
 
 /* Modules seldom change places; BPF programs come and go all the time. */
-static bool is_in_module(const struct kallsyms *kallsyms, uint64_t address) {
+static bool is_in_module(struct kallsyms *kallsyms, uint64_t address) {
     struct symbol symbol;
     const char *module;
 

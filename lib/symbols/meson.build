@@ -6,6 +6,7 @@ engine_sources += files(
   'jit_map.c',
   'kallsyms.c',
   'lines.c',
+  'packed.c',
   'plt.c',
   'symtab.c',
 )
