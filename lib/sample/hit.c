@@ -57,7 +57,7 @@ struct chain hit_chain(const struct hit *hit) {
         uint64_t marker = *at++;
         const uint64_t *first = at;
 
-        while (at != end && *at < PERF_CONTEXT_MAX)
+        while (at != end && (*at < PERF_CONTEXT_MAX || marker == PERF_CONTEXT_USER))
             at++;
         if (marker == PERF_CONTEXT_KERNEL) {
             chain.kernel = first;

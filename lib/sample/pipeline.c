@@ -206,7 +206,8 @@ static void pipeline_store_parcel(struct pipeline *pipeline) {
 
     pipeline->first = parcel->next;
     pthread_mutex_unlock(&pipeline->lock);
-    resolver_poll(pipeline->config.resolver);
+    if (clock_now_ns() < pipeline->hurry_at)
+        resolver_poll(pipeline->config.resolver);
     if (pipeline->unwinds)
         pipeline_intern_backlog(pipeline, &parcel->backlog);
     else

@@ -176,7 +176,7 @@ static void sampler_survey_thread(struct sampler *sampler, int32_t pid, int32_t 
     struct proc_stat stat;
 
     if (task && sampler->config.options->off_cpu && proc_read_stat(tid, &stat) >= 0 &&
-        strchr("SDTtI", stat.state))
+        strchr("SDTtI", stat.state) && tasks_vouch(&sampler->intake.tasks, pid, tid))
         waits_assume(&sampler->intake, task, -1);
 }
 

@@ -20,14 +20,14 @@ static struct perf_event_attr source_owner_attr(const struct source *source, int
                                                 bool sideband) {
     struct perf_event_attr attr = dummy_attr();
 
-    PROBE_FOREACH(i, source)
-    if (source->sizes.aux && !sideband && source->roles.items[i] >= 0 &&
-        source_probe(source, i)->cpu == cpu) {
-        attr = source_probe(source, i)->attr;
-        attr.size = sizeof(attr);
-        attr.inherit = attr.enable_on_exec = 0;
-        attr.aux_watermark = (uint32_t)(source->sizes.aux / 4);
-    }
+    PROBE_FOREACH (i, source)
+        if (source->sizes.aux && !sideband && source->roles.items[i] >= 0 &&
+            source_probe(source, i)->cpu == cpu) {
+            attr = source_probe(source, i)->attr;
+            attr.size = sizeof(attr);
+            attr.inherit = attr.enable_on_exec = 0;
+            attr.aux_watermark = (uint32_t)(source->sizes.aux / 4);
+        }
     attr.disabled = 1;
     attr.use_clockid = 1;
     attr.clockid = CLOCK_MONOTONIC;
@@ -69,9 +69,9 @@ static int source_add_lanes(struct source *source, const struct meters *meters,
     struct cpus written = {0};
     int r = 0;
 
-    PROBE_FOREACH(i, source)
-    cpus_add(source->roles.items[i] == ROLE_SIDEBAND ? &all : &written,
-             source_probe(source, i)->cpu);
+    PROBE_FOREACH (i, source)
+        cpus_add(source->roles.items[i] == ROLE_SIDEBAND ? &all : &written,
+                 source_probe(source, i)->cpu);
     source->cpu_count = cpus_count(&all);
     CPUS_FOREACH (cpu, &all)
         if (r >= 0)
@@ -126,7 +126,7 @@ static int source_join_probes(struct source *source, int cpu, bool events) {
     size_t lane = 0;
     int r = 0;
 
-    PROBE_FOREACH(i, source) {
+    PROBE_FOREACH (i, source) {
         while (source->lanes.items[lane].cpu != source_probe(source, i)->cpu)
             lane = (lane + 1) % source->cpu_count;
         if ((source->roles.items[i] >= 0) != events ||
@@ -148,7 +148,7 @@ static void source_adopt_strays(struct source *source) {
 
     if (source->attachment.sites.items[0].cgroup >= 0 && source->attachment.sites.count > 1)
         return;
-    PROBE_FOREACH(i, source) {
+    PROBE_FOREACH (i, source) {
         const struct perf_event_attr *attr = &source_probe(source, i)->attr;
 
         if (source->roles.items[i] < 0 || attr->type != PERF_TYPE_SOFTWARE ||
@@ -180,8 +180,8 @@ static int source_connect(struct source *source, const struct meters *meters, st
     if (r < 0)
         return error_from_errno(error, r, "connect the events to their rings");
     source_adopt_strays(source);
-    PROBE_FOREACH(i, source)
-    source->counts_losses |= source_probe(source, i)->attr.read_format != 0;
+    PROBE_FOREACH (i, source)
+        source->counts_losses |= source_probe(source, i)->attr.read_format != 0;
     return 0;
 }
 
@@ -282,9 +282,9 @@ int source_reopen_cpu(struct source *source, const struct target *target, int cp
 }
 
 bool source_has_event(const struct source *source, size_t event) {
-    PROBE_FOREACH(i, source)
-    if (source->roles.items[i] == (int32_t)event)
-        return true;
+    PROBE_FOREACH (i, source)
+        if (source->roles.items[i] == (int32_t)event)
+            return true;
     return false;
 }
 
@@ -308,7 +308,7 @@ struct losses source_take_losses(struct source *source, size_t lane) {
     struct losses before = *seen;
     struct losses now = {0};
 
-    PROBE_FOREACH(i, source) {
+    PROBE_FOREACH (i, source) {
         const struct probe *probe = source_probe(source, i);
 
         if (probe->cpu == source->lanes.items[lane].cpu && probe->attr.read_format)
@@ -322,9 +322,10 @@ struct losses source_take_losses(struct source *source, size_t lane) {
 void source_revive(struct source *source, int cpu) {
     LOCK_SCOPE(&source->lock);
 
-    PROBE_FOREACH(i, source)
-    if (source->sampling && source->roles.items[i] >= 0 && source_probe(source, i)->cpu == cpu &&
-        attachment_switch(&source->attachment, i, false) >= 0 &&
-        attachment_switch(&source->attachment, i, true) < 0)
-        return;
+    PROBE_FOREACH (i, source)
+        if (source->sampling && source->roles.items[i] >= 0 &&
+            source_probe(source, i)->cpu == cpu &&
+            attachment_switch(&source->attachment, i, false) >= 0 &&
+            attachment_switch(&source->attachment, i, true) < 0)
+            return;
 }

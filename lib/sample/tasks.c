@@ -85,19 +85,35 @@ static void process_map(struct tasks *tasks, struct process *process, struct map
               "Release samples, or have the quota on stored bytes raised.");
 }
 
-/* `tid` is read rather than the process, whose first thread may have exited. */
-static void process_load(struct tasks *tasks, struct process *process, int32_t tid) {
+bool tasks_vouch(const struct tasks *tasks, int32_t pid, int32_t tid) {
+    const struct target *target = tasks->target;
+    struct proc_status status;
+
+    return proc_read_status(tid, &status) >= 0 && status.pid == pid &&
+           observer_check(target->observer, tid, target->any_process, NULL) >= 0;
+}
+
+/* The thread's maps are read rather than the process's, whose first thread may have exited. */
+static void process_load(struct tasks *tasks, struct task *task) {
     CLEANUP(buffer_deinit) struct buffer maps = {0};
     struct mapping_event event = {.time = clock_now_ns()};
+    struct process *process = task->process;
+    bool read = tasks_can_ask_proc(tasks, task->tid) &&
+                proc_read(task->tid, PROC_MAPS, MAPS_BYTES_MAX, &maps) >= 0 && maps.size &&
+                tasks_vouch(tasks, process->pid, task->tid);
+    uint64_t offset;
+
+    task->gave_no_maps = process->lacks_maps = !read;
+    if (!read && process->era > tasks->era)
+        return;
+
     /* Held meanwhile, so that the files which are still mapped keep their modules. */
     struct space *old = TAKE_PTR(process->space);
-    uint64_t offset;
 
     process_drop_image(process);
     process->era = tasks->era + 1;
-    if (tasks_can_ask_proc(tasks, tid) && proc_read(tid, PROC_MAPS, MAPS_BYTES_MAX, &maps) >= 0)
-        for (char *text = (char *)maps.data; maps_next(&text, &event, &offset);)
-            process_map(tasks, process, &event, offset);
+    for (char *text = (char *)maps.data; read && maps_next(&text, &event, &offset);)
+        process_map(tasks, process, &event, offset);
     space_unref(old);
 }
 
@@ -151,7 +167,8 @@ static void task_load(struct tasks *tasks, struct task *task) {
     struct proc_stat stat;
 
     task->era = tasks->era + 1;
-    if (tasks_can_ask_proc(tasks, task->tid) && proc_read_stat(task->tid, &stat) >= 0)
+    if (tasks_can_ask_proc(tasks, task->tid) && proc_read_stat(task->tid, &stat) >= 0 &&
+        tasks_vouch(tasks, task->process->pid, task->tid))
         task_rename(task, stat.comm);
     else if (task->identity.comm[0])
         return;
@@ -178,8 +195,9 @@ struct task *tasks_look_up(struct tasks *tasks, int32_t pid, int32_t tid) {
 
     if (task && task->era <= tasks->era)
         task_load(tasks, task);
-    if (task && task->process->era <= tasks->era)
-        process_load(tasks, task->process, tid);
+    if (task &&
+        (task->process->era <= tasks->era || (task->process->lacks_maps && !task->gave_no_maps)))
+        process_load(tasks, task);
     tasks->recent = task;
     return task;
 }
@@ -221,6 +239,7 @@ static void tasks_rename(struct tasks *tasks, const struct record_sideband *reco
     process_drop_image(process);
     process->space_before_exec = before;
     process->exec_time = record->time;
+    process->lacks_maps = false;
     process->era = tasks->era + 1;
     /* A thread that calls exec takes over the tid of the first, whose exit has been reported. */
     task->exited_at = 0;

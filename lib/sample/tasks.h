@@ -21,6 +21,7 @@ struct process {
     struct module *jit;
     uint64_t checked_in_round;
     bool withheld;
+    bool lacks_maps; /* the thread that was asked had gone, so another is to be */
 };
 
 struct task {
@@ -31,6 +32,7 @@ struct task {
     uint64_t exited_at; /* when that was learnt; or 0 */
     struct hit *wait;   /* how it left the CPU, while it is off it: a copy in `wait_memory` */
     struct buffer wait_memory;
+    bool gave_no_maps;
 };
 
 /* Set the first three members and charge.meter, and zero the rest. */
@@ -65,6 +67,12 @@ static inline struct task *tasks_get(struct tasks *tasks, int32_t pid, int32_t t
     return task && task->tid == tid && task->process->pid == pid ? task
                                                                  : tasks_look_up(tasks, pid, tid);
 }
+
+/*
+ * Whether `tid` is still a thread of `pid` that the observer may watch. Ask after reading anything
+ * of it from /proc, since its number may have gone to a stranger.
+ */
+bool tasks_vouch(const struct tasks *tasks, int32_t pid, int32_t tid);
 
 /* Follows a FORK, EXIT, COMM, MMAP or MMAP2 record. */
 void tasks_apply(struct tasks *tasks, const struct perf_event_header *header,

@@ -193,18 +193,25 @@ def test_a_reused_pid_is_another_process(alice, bob, home):
             [ $! = 1000 ]
         }}
         mkfifo in out
+        {" ".join(alice.command("sleep", "600"))} &
+        keeper=$!
+        until [ "$(cat /proc/$keeper/comm)" = sleep ]; do sleep 0.01; done
         start {" ".join(alice.command())}
         ctl start -e page-faults -p 1000 --name first >/dev/null
         ctl stop first
+        ctl start --off-cpu -p 1000,$keeper --name waits >/dev/null
+        ctl stop waits
         kill 1000; wait 1000 || true; exec 3>&- 4<&-
         start {" ".join(bob.command())}
         ctl resume first 2>&1 || true
+        ctl reset waits; ctl resume waits; ctl stop waits; ctl read waits --format jsonl >waits
         echo >&3; read -r _ <&4
         ctl read first --format json
         ctl start -p 1000 2>&1 || true
     """
     command = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", script]
     output = processes.Process(command, cwd=home, env=alice.environment).finish().stdout
+    assert {json.loads(line)["comm"] for line in (home / "waits").open()} == {"sleep"}
     assert "has finished" in output and "runs as another user" in output
     assert int(re.search(r'"value": *(\d+)', output)[1]) == 0
 

@@ -120,3 +120,18 @@ def test_a_user_may_look_into_a_rootless_container_of_their_own(daemon, alice, b
     target.do("write", 12)
     assert session.exact() == 12
     assert bob.connect().refused("Open", pids=[target.pid]).name == "PermissionDenied"
+
+
+@pytest.mark.parametrize("whole_system", [False, True])
+def test_a_process_whose_main_thread_has_exited_is_counted_and_named(start_daemon, alice, whole_system):
+    start_daemon(ALL_BUT_ADDRESSES)
+    target = Puppet(alice)
+    target.do("behead")
+    where = {"allCpus": True} if whole_system else {"pids": [target.pid]}
+    client = alice.connect()
+    counting = Session(client, events=[target.event], **where)
+    sampling = Session(client, kind="sampling", events=[target.event], **where)
+    target.do("write", 25)
+    assert counting.exact() == 25
+    folded = alice.kperfctl("read", sampling.id, "--format", "folded").stdout
+    assert re.fullmatch(r"puppet;(write_watched|obey|serve)\S* 25\n", folded)

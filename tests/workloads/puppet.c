@@ -9,7 +9,9 @@
  *   child N       the same with a child process
  *   orphan N      the same with a grandchild, whose parent then exits
  *   all 0         has each that stays write its N times
- *   undumpable 0
+  *   undumpable 0
+ *   behead 0      ends the main thread, and goes on obeying in another
+
  *   exec PATH     becomes another puppet
  *   leave 0       exits, leaving a child that goes on obeying
  */
@@ -79,6 +81,23 @@ static pid_t start_helper(const char *kind, long writes) {
     return helper->id;
 }
 
+static void *serve(void *unused);
+
+static void *serve_headless(void *main_thread) {
+    pthread_join(*(pthread_t *)main_thread, NULL);
+    dprintf(STDOUT_FILENO, "%d\n", gettid());
+    return serve(NULL);
+}
+
+static void behead(void) {
+    static pthread_t main_thread;
+    pthread_t heir;
+
+    main_thread = pthread_self();
+    if (pthread_create(&heir, NULL, serve_headless, &main_thread) == 0)
+        pthread_exit(NULL);
+}
+
 static pid_t obey(const char *verb, const char *argument) {
     if (strcmp(verb, "write") == 0) {
         write_watched(strtol(argument, NULL, 10));
@@ -88,6 +107,8 @@ static pid_t obey(const char *verb, const char *argument) {
                 sem_wait(&helpers[i].done);
     } else if (strcmp(verb, "undumpable") == 0) {
         prctl(PR_SET_DUMPABLE, 0);
+    } else if (strcmp(verb, "behead") == 0) {
+        behead();
     } else if (strcmp(verb, "exec") == 0) {
         execl(argument, argument, NULL);
         err(EXIT_FAILURE, "%s", argument);
@@ -100,16 +121,21 @@ static pid_t obey(const char *verb, const char *argument) {
     return getpid();
 }
 
-int main(void) {
+static void *serve(void *unused) {
     char verb[16];
     char argument[256];
+
+    while (helper_count < HELPERS_MAX && scanf("%15s %255s", verb, argument) == 2)
+        dprintf(STDOUT_FILENO, "%d\n", obey(verb, argument));
+    exit(EXIT_SUCCESS);
+}
+
+int main(void) {
 
     helpers = mmap(NULL, HELPERS_MAX * sizeof(*helpers), PROT_READ | PROT_WRITE,
                    MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (helpers == MAP_FAILED)
         err(EXIT_FAILURE, "mmap");
     dprintf(STDOUT_FILENO, "ready %p\n", (void *)&watched);
-    while (helper_count < HELPERS_MAX && scanf("%15s %255s", verb, argument) == 2)
-        dprintf(STDOUT_FILENO, "%d\n", obey(verb, argument));
-    return EXIT_SUCCESS;
+    serve(NULL);
 }
