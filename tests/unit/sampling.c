@@ -68,13 +68,14 @@ START_TEST(a_frame_pointer_stack_is_trimmed_and_marked_where_it_goes_astray) {
     rig_sample(0, PARENT, .user = {TEXT, TEXT + 0x200, 7, TEXT + 0x301});
     rig_sample(0, PARENT, .user = {TEXT, PERF_CONTEXT_KERNEL, RIG_KERNEL_TEXT});
     rig_sample(0, PARENT, .user = {TEXT});
+    rig_sample(0, PARENT, .user = {TEXT, TEXT + 0x200, UINT64_MAX});
     rig_expect(USER_RIGHTS, "parent: /a@0 /a@1 /a@3\nparent: /a@0 /a@1 (cut)\n"
-                            "parent: /a@0 (cut)\nparent: /a@0 (cut)\n");
+                            "parent: /a@0 (cut)\nparent: /a@0 (cut)\nparent: /a@0 /a@1 (cut)\n");
 
     struct kperf_summary summary = rig_summary();
 
-    ck_assert(summary.stacks == 4 && summary.whole_stacks == 1);
-    ck_assert(summary.frames == 7 && summary.named_frames == 7);
+    ck_assert(summary.stacks == 5 && summary.whole_stacks == 1);
+    ck_assert(summary.frames == 9 && summary.named_frames == 9);
 }
 
 START_TEST(inlined_functions_follow_the_frame_that_they_are_in) {
