@@ -87,6 +87,7 @@ static bool is_plausible(const struct unwind_query *query, const uint64_t *addre
 
 static int take_stack(struct cursor *in, struct arena *arena, struct unwind_query *query) {
     bool whole = cursor_varint(in);
+    uint64_t stack_end = cursor_varint(in);
     uint64_t depth = cursor_varint(in);
     size_t size = depth * (sizeof(uint64_t) + 1);
     const uint8_t *bytes = depth && depth <= STACK_DEPTH_MAX ? cursor_take(in, size) : NULL;
@@ -104,6 +105,7 @@ static int take_stack(struct cursor *in, struct arena *arena, struct unwind_quer
     query->is_return = (const uint8_t *)(addresses + depth);
     query->depth = depth;
     query->whole = whole;
+    query->stack_end = stack_end;
     return 0;
 }
 
@@ -123,6 +125,12 @@ static void keep_leaf_only(struct unwind_query *query) {
     query->is_return = &not_return;
     query->depth = 1;
     query->whole = false;
+}
+
+uint64_t unwind_register_mask(void) {
+    const struct machine *machine = machine_native();
+
+    return machine ? machine->sample_mask : 0;
 }
 
 void resolver_unwind(struct resolver *resolver, struct unwind_query *queries, size_t count,

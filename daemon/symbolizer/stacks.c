@@ -96,6 +96,7 @@ static int unwind_one(struct symbolizer_request *request, struct walker *walker)
 
     unwind(&input, &out);
     buffer_varint(request->out, out.whole);
+    buffer_varint(request->out, out.stack_end);
     buffer_varint(request->out, out.depth);
     buffer_append(request->out, out.addresses, out.depth * sizeof(*out.addresses));
     buffer_append(request->out, out.is_return, out.depth);

@@ -1,5 +1,7 @@
 #include "lib/sample/hit.h"
 
+#include "lib/unwind/machine.h"
+
 static size_t padded(size_t size) {
     return (size + 7) & ~(size_t)7;
 }
@@ -44,6 +46,27 @@ void hit_shed_stack(struct hit *hit) {
     hit->sample.registers = NULL;
     hit->sample.stack = NULL;
     hit->sample.register_count = hit->sample.stack_size = 0;
+}
+
+void hit_learn_stack_end(const struct hit *hit, uint64_t end) {
+    /* Other threads' stacks come and go, and the main thread's is above any of its coroutines'. */
+    if (hit->space && hit->identity.tid == hit->identity.pid && end > hit->space->stack_end)
+        hit->space->stack_end = end;
+}
+
+void hit_trim_stack(struct hit *hit) {
+    const struct machine *machine = machine_native();
+    struct record_sample *sample = &hit->sample;
+
+    if (!hit->space || !machine || !sample->registers ||
+        sample->register_count != machine->register_count)
+        return;
+
+    uint64_t sp = sample->registers[machine_sampled_at(machine, machine->sp)];
+    uint64_t end = hit->space->stack_end;
+
+    if (sp < end && end - sp < sample->stack_size)
+        sample->stack_size = (uint32_t)(end - sp);
 }
 
 struct chain hit_chain(const struct hit *hit) {

@@ -25,6 +25,12 @@ size_t hit_copy_size(const struct hit *hit);
 struct hit *hit_copy(void *memory, const struct hit *hit);
 /* Gives up the copied stack, which is most of a hit's size, and with it unwinding. */
 void hit_shed_stack(struct hit *hit);
+/*
+ * Above a process's outermost frame lie its arguments and environment, which are often most of a
+ * copied stack. Once one unwinding has shown where that is, later hits leave them in the ring.
+ */
+void hit_learn_stack_end(const struct hit *hit, uint64_t end);
+void hit_trim_stack(struct hit *hit);
 
 /* A call chain without its markers. */
 struct chain {

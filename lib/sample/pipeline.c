@@ -189,6 +189,8 @@ static void pipeline_intern_backlog(struct pipeline *pipeline, struct buffer *ba
         if (unwound && !unwound->depth)
             unwound = NULL;
         hit->cut |= hit->sample.registers && !unwound;
+        if (unwound)
+            hit_learn_stack_end(hit, unwound->stack_end);
         if (!writer_add(&pipeline->writer, hit, unwound))
             totals.dropped += !row_kind_is_switch(hit->kind);
         if (writer_is_full(&pipeline->writer))
@@ -348,6 +350,8 @@ static bool pipeline_defer(struct pipeline *pipeline, struct hit hit) {
                   "Samples came faster than they could be unwound, so some stacks are cut. Sample "
                   "at a lower rate, or copy less of the stack.");
     }
+
+    hit_trim_stack(&hit);
 
     size_t size = hit_copy_size(&hit);
 

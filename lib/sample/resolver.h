@@ -101,7 +101,8 @@ struct unwind_query {
     const uint64_t *addresses; /* leaf first */
     const uint8_t *is_return;  /* by address: 0 for the leaf, and where a signal interrupted */
     size_t depth;
-    bool whole; /* it reached the outermost frame */
+    bool whole;         /* it reached the outermost frame */
+    uint64_t stack_end; /* that frame's stack pointer, above which nothing was read; or 0 */
 };
 
 /* For perf_event_attr.sample_regs_user; 0 where this architecture cannot be unwound. */

@@ -14,6 +14,8 @@ struct space {
     struct module *jit; /* the anonymous code that was mapped last; or NULL */
     ARRAY(struct mapping) mappings;
     struct charge charge;
+    /* Learnt by unwinding, shared or not: where the main thread's outermost frame is; or 0. */
+    _Atomic uint64_t stack_end;
 };
 
 struct space *space_ref(struct space *space);

@@ -1,7 +1,5 @@
 #include "lib/unwind/machine.h"
 
-#include "lib/sample/resolver.h"
-
 #include <elf.h>
 
 #define FROM_1_TO_31                                                                               \
@@ -71,16 +69,10 @@ const struct machine *machine_native(void) {
 #endif
 }
 
-size_t machine_sampled_pc(const struct machine *machine) {
+size_t machine_sampled_at(const struct machine *machine, uint8_t number) {
     size_t index = 0;
 
-    while (machine->sampled[index] != machine->pc)
+    while (machine->sampled[index] != number)
         index++;
     return index;
-}
-
-uint64_t unwind_register_mask(void) {
-    const struct machine *machine = machine_native();
-
-    return machine ? machine->sample_mask : 0;
 }

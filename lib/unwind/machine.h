@@ -22,5 +22,9 @@ struct machine {
 /* NULL for an architecture that cannot be unwound. */
 const struct machine *machine_for(uint16_t elf_machine);
 const struct machine *machine_native(void);
-/* Where the pc is among the registers of a sample. */
-size_t machine_sampled_pc(const struct machine *machine);
+/* Where a register is among those of a sample. */
+size_t machine_sampled_at(const struct machine *machine, uint8_t number);
+
+static inline size_t machine_sampled_pc(const struct machine *machine) {
+    return machine_sampled_at(machine, machine->pc);
+}

@@ -171,6 +171,7 @@ static bool step(struct walk *walk) {
         return false;
     if (rule->kind == RULE_OUTERMOST) {
         out->whole = true;
+        out->stack_end = walk->sp_is_floor ? 0 : walk->frame.registers[walk->machine->sp];
         return false;
     }
     /* A handler "returns" to the first instruction of the trampoline, which no call precedes. */
@@ -212,6 +213,7 @@ void unwind(const struct unwind_input *input, struct unwound *out) {
     out->is_return[0] = false;
     out->depth = 1;
     out->whole = false;
+    out->stack_end = 0;
     for (bool going = find_code(&walk, out->addresses[0]); going;)
         going = step(&walk);
 }

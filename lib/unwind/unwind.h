@@ -27,6 +27,7 @@ struct unwound {
     uint8_t is_return[STACK_DEPTH_MAX];
     size_t depth;
     bool whole;
+    uint64_t stack_end; /* as in struct unwind_query */
 };
 
 void unwind(const struct unwind_input *input, struct unwound *out);
