@@ -413,8 +413,8 @@ START_TEST(stacks_that_trickle_in_share_one_deadline) {
 
     for (size_t i = 0; i < QUERIES; i++)
         queries[i] = (struct unwind_query){&mapping, 1, .registers = registers};
-    /* Whole, and one frame deep. */
-    buffer_append(&canned, (uint8_t[11]){1, 1}, 11);
+    /* Whole, with no known end, and one frame deep. */
+    buffer_append(&canned, (uint8_t[12]){1, 0, 1}, 12);
     reply_in_a_trickle();
     resolver_unwind(resolver, queries, QUERIES, &arena);
     ck_assert(!queries[QUERIES - 1].whole);
