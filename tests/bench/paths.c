@@ -24,13 +24,17 @@ static void branch(unsigned long path, unsigned long rest);
 
 static OWN_FRAME void leaf(void) {
     /* Without a variable on the stack, gcc would give the loop no frame. */
-    volatile unsigned long value = 1;
+    volatile unsigned long first = 1;
+    unsigned long value = first;
 
-    for (unsigned long i = steps; i; i--)
+    /* In a register: through memory, some CPUs run this loop at either of two speeds. */
+    for (unsigned long i = steps; i; i--) {
         value = value * 31 + i;
+        __asm__ volatile("" : "+r"(value));
+    }
     if (!steps)
         syscall(SYS_getppid);
-    sink = value;
+    sink = value + first;
 }
 
 static OWN_FRAME void left(unsigned long path, unsigned long rest) {
