@@ -51,8 +51,9 @@ static int event_is_usable(const struct count_request *request, const struct eve
                   event->name);
         return 0;
     }
-    /* Opening these always works, and trying a tracepoint costs a slow close. */
-    if (event->class == EVENT_TRACEPOINT || event_is_clock(event))
+    /* Every kernel has these, and a trial would patch its code twice, or wait out a slow close. */
+    if (event->class == EVENT_TRACEPOINT ||
+        (event->class == EVENT_SOFTWARE && event->parts[0].attr.config <= PERF_COUNT_SW_DUMMY))
         return 1;
     for (size_t i = 0; i < event->part_count; i++) {
         int cpu = part_first_cpu(request, &event->parts[i]);
