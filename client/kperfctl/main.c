@@ -6,14 +6,16 @@
 
 #define SERVE_PROGRAM "kperfctl-serve"
 
-/* The exporter is beside us in a build folder, and in libexec once installed. */
+/* The exporter is beside us in a build folder, and in libexec once installed, wherever to. */
 static int exec_exporter(struct run *run) {
+    static const char *const nearby[] = {".", "../libexec/kperfd"};
     CLEANUP(freep) char *self = realpath("/proc/self/exe", NULL);
     const char *folder = self ? dirname(self) : NULL;
     char path[PATH_MAX];
 
-    if (folder && snprintf(path, sizeof(path), "%s/" SERVE_PROGRAM, folder) < PATH_MAX)
-        execv(path, run->argv);
+    for (size_t i = 0; folder && i < COUNT_OF(nearby); i++)
+        if (snprintf(path, sizeof(path), "%s/%s/" SERVE_PROGRAM, folder, nearby[i]) < PATH_MAX)
+            execv(path, run->argv);
     execv(KPERF_LIBEXEC "/" SERVE_PROGRAM, run->argv);
     return error_set(&run->error, ERROR_FAILED, "It is a part of kperfctl: install that again.",
                      "Could not run " KPERF_LIBEXEC "/" SERVE_PROGRAM ": %s.", strerror(errno));

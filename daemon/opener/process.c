@@ -29,6 +29,13 @@
 
 #define CHANNEL_STACK_BYTES (SANITIZED ? 2 * MIB : 256 * KIB)
 
+/* ThreadSanitizer supposes that threads share their fds, and crashes if they do not. */
+#ifdef __SANITIZE_THREAD__
+#define PRIVATE_FD_TABLES 0
+#else
+#define PRIVATE_FD_TABLES 1
+#endif
+
 struct exchange {
     struct opener_request request;
     int fds[OPENER_FDS_MAX];
@@ -202,14 +209,22 @@ static void exchange_end(struct exchange *exchange, int socket) {
         closep(&fds[--count]);
 }
 
+/* Returns the thread's own fd for the channel, which the main thread is about to close. */
+static int channel_adopt(int channel) {
+    if (!PRIVATE_FD_TABLES)
+        return fcntl(channel, F_DUPFD_CLOEXEC, 0);
+    if (unshare(CLONE_FILES) < 0)
+        return -1;
+    keep_only(channel);
+    return channel;
+}
+
 static void *channel_main(void *argument) {
     struct birth *birth = argument;
-    int channel = birth->channel;
-    bool ready = unshare(CLONE_FILES) == 0 && capabilities_limit(OPENER_CAPABILITIES) == 0;
+    CLEANUP(closep) int channel = channel_adopt(birth->channel);
+    bool ready = channel >= 0 && capabilities_limit(OPENER_CAPABILITIES) == 0;
     struct exchange exchange;
 
-    if (ready)
-        keep_only(channel);
     sem_post(&birth->has_own_fds);
     for (int r; ready && (r = exchange_begin(&exchange, channel)) != 0;) {
         if (r > 0 && exchange.request.operation == OPENER_PERF)

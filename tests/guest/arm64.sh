@@ -211,6 +211,17 @@ test_a_cgroup_counts_its_own_instructions() {
     expect_near instructions "$(cells counts.csv value)" 100000000 1
 }
 
+test_a_v1_cgroup_counts_its_own_instructions() {
+    mkdir -p /tmp/v1
+    mount -t cgroup -o perf_event none /tmp/v1
+    mkdir /tmp/v1/old
+    id=$(olga kperfctl start -G old -e instructions:u)
+    loop 50
+    sh -c 'echo $$ >/tmp/v1/old/cgroup.procs; exec loop 100'
+    olga kperfctl read "$id" -o counts.csv
+    expect_near instructions "$(cells counts.csv value)" 100000000 1
+}
+
 test_a_breakpoint_counts_exactly() {
     hold known --wait --threads 2 writes 500
     id=$(alice kperfctl start -e "mem:$address/8:w" -p "$pid")

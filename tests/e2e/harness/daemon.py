@@ -23,9 +23,6 @@ from .stage import program, require_root
 _TRACEFS = "/sys/kernel/tracing"
 _MOUNT_TRACEFS = f"[ -d {_TRACEFS}/events ] || mount -t tracefs tracefs {_TRACEFS}"
 _HIDE_TRACEFS = f"mount -t tmpfs none {_TRACEFS}; mount -t tmpfs none /sys/kernel/debug"
-# Each of the opener's threads has an fd table of its own, but ThreadSanitizer assumes that they
-# share one, and reports equal numbers as races. They share no memory once they have started.
-_NOT_RACES = "race:^channel_main$\n"
 
 
 class Daemon:
@@ -58,10 +55,7 @@ class Daemon:
             *["unshare", "--mount", "--propagation=slave", "sh", "-c", script, "sh", *wrapper],
             *[program("kperfd"), "--socket", self.socket, "--config", self.config],
         ]
-        suppressions = home / "suppressions"
-        suppressions.write_text(_NOT_RACES)
         environment = {"PATH": os.environ["PATH"], **SANITIZER_OPTIONS}
-        environment["TSAN_OPTIONS"] += f":suppressions={suppressions}"
         self._options = {"env": environment | (env or {}), **options}
         self.start()
 
