@@ -99,18 +99,6 @@ int rows_find(struct rows *rows, const struct origin *origin, struct tally **tal
     return row_name(rows, &rows->list.items[number - 1], origin);
 }
 
-void tally_add(struct tally *sum, const struct tally *more) {
-    sum->value += more->value;
-    sum->raw += more->raw;
-    sum->enabled_ns += more->enabled_ns;
-    sum->running_ns += more->running_ns;
-    sum->period += more->period;
-    sum->present = true;
-    sum->scaled |= more->scaled;
-    sum->partial |= more->partial;
-    sum->unsupported |= more->unsupported;
-}
-
 static int compare_rows(const void *a, const void *b) {
     int32_t left[KEY_PARTS];
     int32_t right[KEY_PARTS];

@@ -59,6 +59,18 @@ struct rows {
 void rows_deinit(struct rows *rows);
 /* The tallies of the row that `origin` falls in, valid until deinit. -E2BIG beyond ROWS_MAX. */
 MUST_CHECK int rows_find(struct rows *rows, const struct origin *origin, struct tally **tallies);
-void tally_add(struct tally *sum, const struct tally *more);
+
+static inline void tally_add(struct tally *sum, const struct tally *more) {
+    sum->value += more->value;
+    sum->raw += more->raw;
+    sum->enabled_ns += more->enabled_ns;
+    sum->running_ns += more->running_ns;
+    sum->period += more->period;
+    sum->present = true;
+    sum->scaled |= more->scaled;
+    sum->partial |= more->partial;
+    sum->unsupported |= more->unsupported;
+}
+
 /* Orders the list by key; nothing can be added afterwards. */
 void rows_sort(struct rows *rows);

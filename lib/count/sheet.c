@@ -14,14 +14,6 @@ struct group_values {
     uint64_t values[PERF_GROUP_MAX];
 };
 
-void reading_apply(struct reading *sum, const struct reading *reading, enum edge edge) {
-    uint64_t sign = edge == EDGE_END ? 1 : UINT64_MAX;
-
-    sum->value += sign * reading->value;
-    sum->enabled_ns += sign * reading->enabled_ns;
-    sum->running_ns += sign * reading->running_ns;
-}
-
 static int read_event(int fd, void *out, size_t size) {
     /* A group can't be read in the instant in which an exiting heir takes its copy apart. */
     for (unsigned tries = 1;; tries++) {
@@ -102,30 +94,6 @@ int sheets_settle(struct reading *sheets, size_t count, size_t width, const stru
                 sheet[feed->source.probe].enabled_ns = sheet[feed->source.probe].running_ns;
     }
     return totals ? 0 : -ENOMEM;
-}
-
-struct tally sheet_tally(const struct reading *sheet, const struct source *source) {
-    const struct reading *reading = &sheet[source->probe];
-    uint64_t enabled = source->reference == NO_PROBE
-                           ? reading->enabled_ns
-                           : MIN(reading->enabled_ns, sheet[source->reference].running_ns);
-    struct tally tally = {
-        .value = reading->value,
-        .raw = reading->value,
-        .enabled_ns =
-            source->multiplexable ? MAX(enabled, reading->running_ns) : reading->running_ns,
-        .running_ns = reading->running_ns,
-        .present = true,
-    };
-
-    if (tally.running_ns == tally.enabled_ns)
-        return tally;
-    tally.scaled = true;
-    tally.partial = !tally.running_ns;
-    if (tally.running_ns)
-        tally.value =
-            (uint64_t)MIN((__uint128_t)tally.raw * tally.enabled_ns / tally.running_ns, UINT64_MAX);
-    return tally;
 }
 
 void tap_deinit(struct tap *tap) {

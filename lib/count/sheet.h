@@ -43,9 +43,40 @@ struct source {
 MUST_CHECK int sheet_apply(struct reading *sheet, const struct attachment *attachment,
                            const int *fds, const size_t *leaders, size_t leader_count,
                            enum edge edge);
-void reading_apply(struct reading *sum, const struct reading *reading, enum edge edge);
+
+static inline void reading_apply(struct reading *sum, const struct reading *reading,
+                                 enum edge edge) {
+    uint64_t sign = edge == EDGE_END ? 1 : UINT64_MAX;
+
+    sum->value += sign * reading->value;
+    sum->enabled_ns += sign * reading->enabled_ns;
+    sum->running_ns += sign * reading->running_ns;
+}
+
 /* What a source counted, scaled up if it was multiplexed. */
-struct tally sheet_tally(const struct reading *sheet, const struct source *source);
+static inline struct tally sheet_tally(const struct reading *sheet, const struct source *source) {
+    const struct reading *reading = &sheet[source->probe];
+    uint64_t enabled = source->reference == NO_PROBE
+                           ? reading->enabled_ns
+                           : MIN(reading->enabled_ns, sheet[source->reference].running_ns);
+    struct tally tally = {
+        .value = reading->value,
+        .raw = reading->value,
+        .enabled_ns =
+            source->multiplexable ? MAX(enabled, reading->running_ns) : reading->running_ns,
+        .running_ns = reading->running_ns,
+        .present = true,
+    };
+
+    if (tally.running_ns == tally.enabled_ns)
+        return tally;
+    tally.scaled = true;
+    tally.partial = !tally.running_ns;
+    if (tally.running_ns)
+        tally.value =
+            (uint64_t)MIN((__uint128_t)tally.raw * tally.enabled_ns / tally.running_ns, UINT64_MAX);
+    return tally;
+}
 
 /* A source of one of a session's events. */
 struct feed {
