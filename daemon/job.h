@@ -1,5 +1,5 @@
 /*
- * Work that may block, kept off the event loop. Each job runs on a thread of its own, so one that
+ * Work that may block, kept off the event loop. Each job has a thread to itself, so one that
  * hangs holds up only its user, and only once that user has several hanging.
  */
 #pragma once
@@ -7,6 +7,7 @@
 #include "base/thread.h"
 #include "daemon/user.h"
 
+#include <semaphore.h>
 #include <systemd/sd-event.h>
 
 #define JOBS_MAX 256 /* of all users but root */
@@ -34,6 +35,9 @@ struct jobs {
     struct job *waiting;
     struct job **waiting_end;
     unsigned running;
+    struct thread resident; /* stays between jobs */
+    sem_t resident_called;
+    struct job *resident_job;
     _Atomic(struct job *) ended;
     int ended_fd;
     sd_event_source *ended_source;

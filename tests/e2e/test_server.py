@@ -327,6 +327,6 @@ def test_after_1000_sessions_and_100_killed_clients_nothing_is_left(daemon, alic
 
     alice.kperfctl("record", "-g", "--", program("known"), "spin", 20)
     exercise(len(kinds), 2)
-    before = wait_until(lambda: (now := holdings())[2] <= 1 + SANITIZED and now)
+    before = wait_until(lambda: (now := holdings())[2] <= 2 + SANITIZED and now)
     exercise(1000, 100)
     wait_until(lambda: all(a <= b for a, b in zip(holdings(), before)), f"{before}, not {holdings()}", 10)
