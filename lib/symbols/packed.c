@@ -20,11 +20,19 @@ int packed_add(struct packed *packed, struct symbol symbol) {
     }
     while (kept < length && packed->name[kept] == symbol.name[kept])
         kept++;
+
+    size_t before = strlen(packed->name);
+    size_t ending = 0;
+
+    while (kept + ending < MIN(length, before) &&
+           packed->name[before - ending - 1] == symbol.name[length - ending - 1])
+        ending++;
     buffer_varint(&packed->bytes, symbol.start - packed->end);
     buffer_varint(&packed->bytes, symbol.size);
     buffer_varint(&packed->bytes, kept);
-    buffer_varint(&packed->bytes, length - kept);
-    buffer_append(&packed->bytes, symbol.name + kept, length - kept);
+    buffer_varint(&packed->bytes, ending);
+    buffer_varint(&packed->bytes, length - kept - ending);
+    buffer_append(&packed->bytes, symbol.name + kept, length - kept - ending);
     memcpy(packed->name, symbol.name, length);
     packed->name[length] = 0;
     packed->end = symbol.start + symbol.size;
@@ -55,16 +63,20 @@ bool packed_find(struct packed *packed, uint64_t address, struct symbol *found) 
     struct cursor in =
         cursor_over(packed->bytes.data + run->offset, packed->bytes.size - run->offset);
     struct symbol symbol = {packed->name, run->start, 0};
+    size_t length = 0;
 
     for (size_t i = 0; i < RUN_LENGTH && in.left; i++) {
         symbol.start += symbol.size + cursor_varint(&in);
         symbol.size = cursor_varint(&in);
 
         size_t kept = cursor_varint(&in);
+        size_t ending = cursor_varint(&in);
         size_t added = cursor_varint(&in);
 
+        memmove(packed->name + kept + added, packed->name + length - ending, ending);
         cursor_copy(&in, packed->name + kept, added);
-        packed->name[kept + added] = 0;
+        length = kept + added + ending;
+        packed->name[length] = 0;
         if (address - symbol.start < symbol.size) {
             *found = symbol;
             return true;

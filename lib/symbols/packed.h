@@ -1,5 +1,5 @@
 /*
- * Functions by address, in half the room that a symtab takes: neighbours tend to start with
+ * Functions by address, in half the room that a symtab takes: neighbours tend to start or end with
  * the same letters, so each keeps only how it differs from the one before. All zeros is empty.
  */
 #pragma once
@@ -16,7 +16,7 @@ struct packed_run {
 
 struct packed {
     ARRAY(struct packed_run) runs;
-    struct buffer bytes; /* of each: gap, size, bytes of the name kept, bytes added, and those */
+    struct buffer bytes; /* of each: gap, size, bytes kept at either end, bytes added, and those */
     size_t count;
     uint64_t end;                   /* of the last one added */
     char name[PACKED_NAME_MAX + 1]; /* of the last one added or found */
