@@ -4,6 +4,7 @@
 #include "lib/kernel/privileged.h"
 #include "lib/target/site.h"
 
+#define SKEW_MAX_NS (100 * NS_PER_US) /* far less than one turn on a multiplexed PMU */
 #define READ_TRIES 2000
 #define READ_PAUSE_NS (50 * NS_PER_US)
 
@@ -63,6 +64,50 @@ int sheet_apply(struct reading *sheet, const struct attachment *attachment, cons
     return 0;
 }
 
+/* One event's times on one sheet, over all CPUs. */
+struct span {
+    uint64_t running_ns;
+    uint64_t reference_ns;
+    uint64_t least_enabled_ns; /* the CPUs' counters are neither read nor ended at one instant */
+};
+
+/*
+ * The references can run ahead by a little at each context switch. The event's own enabled time can
+ * bear out that this is all, but is no proof alone: a kernel can leave an exited heir's time out of
+ * it. And it says nothing of an event on only some of the task's CPUs.
+ */
+static bool span_is_unbroken(const struct span *span) {
+    uint64_t missing = span->reference_ns - MIN(span->running_ns, span->reference_ns);
+
+    if (missing <= MIN(span->reference_ns / 10000, SKEW_MAX_NS))
+        return true;
+    return span->running_ns >= span->least_enabled_ns && missing <= span->reference_ns / 1000;
+}
+
+static void sheet_settle(struct reading *sheet, const struct tap *tap, struct span *spans) {
+    ARRAY_FOREACH (feed, &tap->feeds) {
+        const struct reading *reading = &sheet[feed->source.probe];
+
+        if (feed->source.reference == NO_PROBE)
+            continue;
+
+        struct span *span = &spans[feed->event];
+
+        span->running_ns += reading->running_ns;
+        span->reference_ns += sheet[feed->source.reference].running_ns;
+        if (reading->running_ns)
+            span->least_enabled_ns = MIN(span->least_enabled_ns ?: UINT64_MAX, reading->enabled_ns);
+    }
+    ARRAY_FOREACH (feed, &tap->feeds) {
+        const struct source *source = &feed->source;
+
+        if (source->reference != NO_PROBE)
+            sheet[source->probe].enabled_ns =
+                sheet[span_is_unbroken(&spans[feed->event]) ? source->probe : source->reference]
+                    .running_ns;
+    }
+}
+
 int sheets_settle(struct reading *sheets, size_t count, size_t width, const struct tap *tap) {
     size_t events = 0;
 
@@ -72,28 +117,13 @@ int sheets_settle(struct reading *sheets, size_t count, size_t width, const stru
     if (!events)
         return 0;
 
-    CLEANUP(freep) struct reading *totals = malloc(events * sizeof(*totals));
+    CLEANUP(freep) struct span *spans = malloc(events * sizeof(*spans));
 
-    for (struct reading *sheet = sheets; totals && sheet < sheets + count * width; sheet += width) {
-        memset(totals, 0, events * sizeof(*totals));
-        ARRAY_FOREACH (feed, &tap->feeds) {
-            const struct reading *reading = &sheet[feed->source.probe];
-
-            if (feed->source.reference == NO_PROBE || !reading->running_ns)
-                continue;
-
-            struct reading *total = &totals[feed->event];
-
-            /* The least, as the CPUs' counters are neither read nor ended at one instant. */
-            total->enabled_ns = MIN(total->enabled_ns ?: UINT64_MAX, reading->enabled_ns);
-            total->running_ns += reading->running_ns;
-        }
-        ARRAY_FOREACH (feed, &tap->feeds)
-            if (feed->source.reference != NO_PROBE && totals[feed->event].running_ns &&
-                totals[feed->event].running_ns >= totals[feed->event].enabled_ns)
-                sheet[feed->source.probe].enabled_ns = sheet[feed->source.probe].running_ns;
-    }
-    return totals ? 0 : -ENOMEM;
+    if (!spans)
+        return -ENOMEM;
+    for (size_t i = 0; i < count; i++)
+        sheet_settle(sheets + i * width, tap, memset(spans, 0, events * sizeof(*spans)));
+    return 0;
 }
 
 void tap_deinit(struct tap *tap) {

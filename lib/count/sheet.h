@@ -53,17 +53,14 @@ static inline void reading_apply(struct reading *sum, const struct reading *read
     sum->running_ns += sign * reading->running_ns;
 }
 
-/* What a source counted, scaled up if it was multiplexed. */
+/* What a source counted, scaled up if it was multiplexed. The sheet must have been settled. */
 static inline struct tally sheet_tally(const struct reading *sheet, const struct source *source) {
     const struct reading *reading = &sheet[source->probe];
-    uint64_t enabled = source->reference == NO_PROBE
-                           ? reading->enabled_ns
-                           : MIN(reading->enabled_ns, sheet[source->reference].running_ns);
     struct tally tally = {
         .value = reading->value,
         .raw = reading->value,
-        .enabled_ns =
-            source->multiplexable ? MAX(enabled, reading->running_ns) : reading->running_ns,
+        .enabled_ns = source->multiplexable ? MAX(reading->enabled_ns, reading->running_ns)
+                                            : reading->running_ns,
         .running_ns = reading->running_ns,
         .present = true,
     };
@@ -94,9 +91,9 @@ struct tap {
 
 void tap_deinit(struct tap *tap);
 /*
- * Prepares scratch copies of sheets for sheet_tally. A reference's time is not quite its event's:
- * before Linux 6.2 the two even have separate clocks. So an event whose running times on all CPUs
- * add up to its own enabled time is marked as never multiplexed, whatever the references say.
+ * Prepares scratch copies of sheets for sheet_tally, by giving each event that has a reference its
+ * true enabled time. That is not quite the reference's: before Linux 6.2 the two have separate
+ * clocks. So an event that by all signs was never multiplexed keeps its own running time.
  */
 MUST_CHECK int sheets_settle(struct reading *sheets, size_t count, size_t width,
                              const struct tap *tap);

@@ -141,12 +141,13 @@ START_TEST(a_task_that_moves_between_kinds_of_core_is_exact_unless_multiplexed) 
     ck_assert(!total.scaled && !total.partial);
 
     /* The references' clock need not agree with the events'. */
-    sheet[0] = (struct reading){0, 103, 62};
-    total = total_of(&machine, sheet);
+    struct reading skewed[] = {{0, 10003, 6002},   {0, 10003, 0}, {0, 10003, 4001},
+                               {600, 10000, 6000}, {0, 10000, 0}, {200, 10000, 4000}};
+
+    total = total_of(&machine, skewed);
     ck_assert_uint_eq(total.value, 800);
     ck_assert(!total.scaled);
 
-    sheet[0] = (struct reading){0, 100, 60};
     sheet[5] = (struct reading){50, 100, 10};
     total = total_of(&machine, sheet);
     ck_assert_uint_eq(total.value, 800);
@@ -157,6 +158,31 @@ START_TEST(a_task_that_moves_between_kinds_of_core_is_exact_unless_multiplexed) 
     total = total_of(&machine, sheet);
     ck_assert_uint_eq(total.value, 600);
     ck_assert(total.partial);
+}
+
+START_TEST(a_multiplexed_count_is_never_exact_however_short_its_enabled_time) {
+    CLEANUP(machine_deinit) struct machine machine = {0};
+    uint64_t seed = 1;
+
+    plan(&machine, hybrid(), "cycles", TARGET_TASKS, NULL);
+    for (int round = 0; round < 1000; round++) {
+        struct reading sheet[6];
+        uint64_t truth = 0;
+
+        /* Each counter ran for half of its CPU's time, and may know of no more than that. */
+        for (size_t cpu = 0; cpu < 3; cpu++) {
+            uint64_t half = UINT64_C(1) << test_random(&seed) % 30;
+
+            sheet[cpu] = (struct reading){0, 2 * half, 2 * half};
+            sheet[3 + cpu] = (struct reading){half, half << test_random(&seed) % 3, half};
+            truth += 2 * half;
+        }
+
+        struct tally total = total_of(&machine, sheet);
+
+        ck_assert(total.scaled);
+        ck_assert_uint_eq(total.value, truth);
+    }
 }
 
 START_TEST(the_xeons_uncore_units_are_opened_on_their_cpumask_and_never_on_tasks) {
@@ -210,6 +236,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, software_events_are_read_as_one_group_and_hardware_events_are_not);
     tcase_add_test(tests, a_hybrid_cpu_gets_each_kinds_event_on_its_own_cores);
     tcase_add_test(tests, a_task_that_moves_between_kinds_of_core_is_exact_unless_multiplexed);
+    tcase_add_test(tests, a_multiplexed_count_is_never_exact_however_short_its_enabled_time);
     tcase_add_test(tests, the_xeons_uncore_units_are_opened_on_their_cpumask_and_never_on_tasks);
     tcase_add_test(tests, rows_of_512_cpus_add_up_by_every_key);
     tcase_add_test(tests, scaling_a_year_of_cycles_does_not_overflow);
