@@ -183,6 +183,12 @@ def test_a_reused_pid_is_another_process(alice, bob, home):
     script = f"""
         set -e
         {program("kperfd")} --socket $KPERF_SOCKET --config policy 2>daemon.log &
+        server=$!
+        # Its threads would take the pid that is being kept free.
+        freeze() {{
+            kill -STOP $server
+            while grep -qv ') T ' /proc/$server/task/*/stat; do sleep 0.01; done
+        }}
         ctl() {{ {" ".join(alice.command(program("kperfctl")))} "$@"; }}
         until ctl sessions >/dev/null 2>&1; do sleep 0.01; done
         start() {{
@@ -191,16 +197,19 @@ def test_a_reused_pid_is_another_process(alice, bob, home):
             exec 3>in 4<out
             read -r _ <&4
             [ $! = 1000 ]
+            kill -CONT $server
         }}
         mkfifo in out
         {" ".join(alice.command("sleep", "600"))} &
         keeper=$!
         until [ "$(cat /proc/$keeper/comm)" = sleep ]; do sleep 0.01; done
+        freeze
         start {" ".join(alice.command())}
         ctl start -e page-faults -p 1000 --name first >/dev/null
         ctl stop first
         ctl start --off-cpu -p 1000,$keeper --name waits >/dev/null
         ctl stop waits
+        freeze
         kill 1000; wait 1000 || true; exec 3>&- 4<&-
         start {" ".join(bob.command())}
         ctl resume first 2>&1 || true
