@@ -63,6 +63,8 @@ def idle(bench: Bench) -> Iterator[Row]:
     cold = show([memory()], "bytes")
     bench.kperfctl("stat", "--", "true")
     bench.kperfctl("record", "-g", "--", tool("paths"), 1024, 1024, 100_000)
+    # Kernel frames, so that the symbolizer holds their names too.
+    bench.kperfctl("record", "-g", "--", tool("paths"), 1, 200_000, 0)
     time.sleep(IDLE_SECONDS)
     before = wakeups(bench.daemon.pids())
     time.sleep(IDLE_SECONDS)
