@@ -65,10 +65,6 @@ int kperf_watch_next(struct kperf_watch *watch, int timeout_ms, size_t *index,
     return next_state(watch, deadline_after(timeout_ms), index, state);
 }
 
-static bool has_ended(enum kperf_state state) {
-    return state == KPERF_STATE_FINISHED || state == KPERF_STATE_REVOKED;
-}
-
 static int wait_for_end(struct kperf_watch *watch, uint64_t deadline) {
     CLEANUP(freep) bool *ended = calloc(watch->count, sizeof(*ended));
 
@@ -81,7 +77,7 @@ static int wait_for_end(struct kperf_watch *watch, uint64_t deadline) {
 
         if (r < 0)
             return r == -EAGAIN ? 0 : r;
-        if (has_ended(state) && !ended[index]) {
+        if (state_has_ended(state) && !ended[index]) {
             ended[index] = true;
             left--;
         }
@@ -93,7 +89,8 @@ static int wait_for_end(struct kperf_watch *watch, uint64_t deadline) {
 static int start_unless_ended(struct kperf_session *session) {
     int r = kperf_session_start(session);
 
-    return r == -EBADFD && kperf_session_refresh(session) == 0 && has_ended(session->info->state)
+    return r == -EBADFD && kperf_session_refresh(session) == 0 &&
+                   state_has_ended(session->info->state)
                ? 0
                : r;
 }

@@ -72,3 +72,7 @@ MUST_CHECK int varlink_describe(struct buffer *out, const char *interface);
 /* "counting", "cpu"...: the protocol's words for these values. */
 const char *kind_name(enum kperf_kind kind);
 const char *per_name(enum kperf_per per);
+
+static inline bool state_has_ended(enum kperf_state state) {
+    return state == KPERF_STATE_FINISHED || state == KPERF_STATE_REVOKED;
+}

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "daemon/session/registry.h"
+#include "proto/varlink.h"
 
 #include <poll.h>
 
@@ -63,10 +64,6 @@ void session_free(struct session *session) {
     free(session->target_text);
     free(session);
     user_unref(user);
-}
-
-static bool state_has_ended(enum kperf_state state) {
-    return state == KPERF_STATE_FINISHED || state == KPERF_STATE_REVOKED;
 }
 
 enum kperf_state session_state(struct session *session) {

@@ -143,8 +143,7 @@ static void session_apply_policy(struct session *session) {
                                          .cause = "The policy no longer allows it."};
     enum kperf_state state = session_state(session);
 
-    if (session_is_allowed(session) || state == KPERF_STATE_FINISHED ||
-        state == KPERF_STATE_REVOKED)
+    if (session_is_allowed(session) || state_has_ended(state))
         return;
     session->chores_due |= CHORE_REVOKE;
     log_audit(&session->scope.user->log_limit,

@@ -21,10 +21,6 @@ bool probe_is_scarce(const struct probe *probe) {
            type != PERF_TYPE_BREAKPOINT;
 }
 
-static bool part_covers(const struct event_part *part, int cpu) {
-    return cpu < 0 || !part->cpus || cpus_has(part->cpus, cpu);
-}
-
 /* The first CPU of the target that is online and that the part covers, or -1. */
 static int part_first_cpu(const struct count_request *request, const struct event_part *part) {
     CPUS_FOREACH (cpu, &request->target->cpus)

@@ -72,6 +72,11 @@ MUST_CHECK int event_narrow(struct event_list *list, struct event *event);
 void event_list_save(const struct event_list *list, struct snapshot *out);
 MUST_CHECK int event_list_restore(struct event_list *list, struct snapshot_reader *in);
 
+/* A `cpu` of -1 follows a task anywhere, which every part can. */
+static inline bool part_covers(const struct event_part *part, int cpu) {
+    return cpu < 0 || !part->cpus || cpus_has(part->cpus, cpu);
+}
+
 static inline bool event_is_clock(const struct event *event) {
     return event->class == EVENT_SOFTWARE &&
            (event->parts[0].attr.config == PERF_COUNT_SW_CPU_CLOCK ||

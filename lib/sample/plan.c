@@ -116,10 +116,6 @@ static struct perf_event_attr request_attr(const struct plan_request *request,
     return attr;
 }
 
-static bool part_covers(const struct event_part *part, int cpu) {
-    return !part->cpus || cpus_has(part->cpus, cpu);
-}
-
 /* Returns the part that the event has on `cpu`, or NULL. */
 static const struct event_part *event_part_on(const struct event *event, int cpu) {
     for (size_t i = 0; i < event->part_count; i++)
