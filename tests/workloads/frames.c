@@ -84,22 +84,37 @@ FRAME void thread(void) {
         pthread_join(id, NULL);
 }
 
-int main(int argc, char **argv) {
+static void (*chosen[16])(void);
+static size_t chosen_count;
+static clock_t duration;
+
+/* Runs before main, so that a sample under main is in a shape or in clock, and nowhere else. */
+__attribute__((constructor)) static void prepare(int argc, char **argv) {
     static const struct {
         const char *name;
         void (*run)(void);
     } shapes[] = {{"calls", calls}, {"deep", deep},       {"library", library},
                   {"vdso", vdso},   {"signals", signals}, {"thread", thread}};
 
+    if (argc < 2 || (size_t)argc - 2 > sizeof(chosen) / sizeof(*chosen))
+        exit(2);
+    duration = strtol(argv[1], NULL, 10) * (CLOCKS_PER_SEC / 1000);
     for (int i = 2; i < argc; i++) {
         size_t shape = 0;
 
         while (strcmp(shapes[shape].name, argv[i]) != 0)
             if (++shape == sizeof(shapes) / sizeof(*shapes))
-                return 2;
-        end = clock() + strtol(argv[1], NULL, 10) * (CLOCKS_PER_SEC / 1000);
+                exit(2);
+        chosen[chosen_count++] = shapes[shape].run;
+    }
+    end = clock(); /* the first call goes through the dynamic linker */
+}
+
+int main(void) {
+    for (size_t i = 0; i < chosen_count; i++) {
+        end = clock() + duration;
         while (clock() < end)
-            shapes[shape].run();
+            chosen[i]();
     }
     return 0;
 }
