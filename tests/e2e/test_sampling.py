@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 from harness import program, wait_until
+from harness.cgroups import Cgroups
 from samples import GETPPID, describe, read, record, shares, start, summary, warnings
-from test_targets import Cgroups
 
 KERNEL_ADDRESS = re.compile(r"ffff[0-9a-f]{12}|\b1844\d{16}\b", re.IGNORECASE)
 PYTHON_WORK = "d = {}\nfor i in range(1_200_000): d[i % 1000] = i * i + len(d)"

@@ -14,7 +14,7 @@ import urllib.request
 
 import pytest
 from harness import TIMEOUT, Process, program, wait_until
-from test_targets import Cgroups
+from harness.cgroups import Cgroups
 
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 

@@ -2,48 +2,13 @@
 
 import os
 import re
-import signal
-from pathlib import Path
 
 import pytest
-from harness import processes, program, wait_until
+from harness import processes, program
+from harness.cgroups import Cgroups
 from harness.counting import Puppet, Session
 
 ALL_BUT_ADDRESSES = "[default]\nallow = own, kernel, system-count, system-sample, tracepoints\n"
-
-
-class Cgroups:
-    """Cgroups of the test's own, in the hierarchy that has perf_event."""
-
-    def __init__(self):
-        mounts = [line.split() for line in Path("/proc/mounts").read_text().splitlines()]
-        v1 = [m[1] for m in mounts if m[2] == "cgroup" and "perf_event" in m[3].split(",")]
-        roots = v1 or [m[1] for m in mounts if m[2] == "cgroup2"]
-        if not roots or not os.access(roots[0], os.W_OK):
-            pytest.skip("needs a writable cgroup hierarchy with perf_event")
-        self.root = Path(roots[0])
-        self.slice = f"kperftest{os.getpid()}.slice"
-        self.make("")
-
-    def make(self, name):
-        path = self.root / self.slice / name
-        path.mkdir()
-        processes.cleanups.callback(wait_until, lambda: self._remove(path))
-        return path
-
-    @staticmethod
-    def _remove(path):
-        try:
-            for pid in (path / "cgroup.procs").read_text().split():
-                os.kill(int(pid), signal.SIGKILL)
-            path.rmdir()
-        except OSError:
-            return False
-        return True
-
-    def hold(self, name, process):
-        (self.make(name) / "cgroup.procs").write_text(str(process.pid))
-        return process
 
 
 def test_cgroups_are_counted_apart_by_path_glob_and_unit(start_daemon, alice, bob):

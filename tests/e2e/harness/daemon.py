@@ -38,6 +38,7 @@ class Daemon:
         policy: str = "[default]\nallow = own\n",
         *,
         name: str = "kperfd",
+        executable: str | None = None,
         tracefs: bool = True,
         setup: str = ":",
         wrapper: Sequence[Any] = (),
@@ -53,7 +54,7 @@ class Daemon:
         script = f'{_MOUNT_TRACEFS if tracefs else _HIDE_TRACEFS}\nset -e\n{setup}\nexec "$@"'
         self._command = [
             *["unshare", "--mount", "--propagation=slave", "sh", "-c", script, "sh", *wrapper],
-            *[program("kperfd"), "--socket", self.socket, "--config", self.config],
+            *[executable or program("kperfd"), "--socket", self.socket, "--config", self.config],
         ]
         environment = {"PATH": os.environ["PATH"], **SANITIZER_OPTIONS}
         self._options = {"env": environment | (env or {}), **options}

@@ -42,6 +42,14 @@ def public_directory() -> Path:
     return path
 
 
+def temporary_stage() -> Path:
+    """A public folder that lasts until the last test has run."""
+    os.umask(0o022)
+    stage = public_directory()
+    atexit.register(shutil.rmtree, stage, ignore_errors=True)
+    return stage
+
+
 def _copy(source: Path, stage: Path) -> Path:
     copy = stage / source.relative_to(BUILD)
     if not os.path.lexists(copy):
@@ -53,9 +61,7 @@ def _copy(source: Path, stage: Path) -> Path:
 @functools.cache
 def _stage() -> Path:
     """Mirrors the build folder's layout, as programs find their libraries relative to themselves."""
-    os.umask(0o022)
-    stage = public_directory()
-    atexit.register(shutil.rmtree, stage, ignore_errors=True)
+    stage = temporary_stage()
     for folder, subfolders, files in os.walk(BUILD):
         subfolders[:] = [
             name for name in subfolders if (ROOT / Path(folder, name).relative_to(BUILD)).is_dir()
