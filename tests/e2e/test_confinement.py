@@ -38,9 +38,7 @@ def threads(pid):
     return found
 
 
-@pytest.fixture(params=STARTS)
-def busy_daemon(request, start_daemon, alice):
-    daemon = start_daemon(wrapper=STARTS[request.param])
+def make_busy(daemon, alice):
     workload = alice.known("spin", 50)
     client = alice.connect()
     opened = client.call("Open", kind="sampling", pids=[workload.pid], callGraph="fp", start=True)
@@ -49,20 +47,34 @@ def busy_daemon(request, start_daemon, alice):
     return daemon
 
 
-def test_every_thread_has_only_its_roles_privileges(busy_daemon):
-    (symbolizer,) = busy_daemon.symbolizer_pids
+@pytest.fixture(params=STARTS)
+def busy_daemon(request, start_daemon, alice):
+    return make_busy(start_daemon(wrapper=STARTS[request.param]), alice)
+
+
+def mask(*names):
+    return sum(1 << CAPABILITIES[name] for name in names)
+
+
+@pytest.mark.parametrize("start", STARTS)
+def test_every_thread_has_exactly_its_roles_privileges(start_daemon, alice, start):
+    daemon = make_busy(start_daemon(wrapper=STARTS[start]), alice)
+    (symbolizer,) = daemon.symbolizer_pids
     inherited = int(threads(os.getpid())[0]["Seccomp_filters"])
+    channels = mask(*CAPABILITIES.keys() - {"ipc_lock"})
     # Having made the socket itself, the daemon keeps CAP_DAC_OVERRIDE to remove it with.
-    openers = sum(1 << bit for bit in [*CAPABILITIES.values(), CAP_DAC_OVERRIDE])
+    opener = mask(*CAPABILITIES) | (1 << CAP_DAC_OVERRIDE if start == "as root" else 0)
+    # What a process's first thread holds, what its others hold, and its seccomp filters.
     roles = [
-        (busy_daemon.server_pid, 1 << CAPABILITIES["ipc_lock"], 1),
-        (busy_daemon.opener_pid, openers, 1),
-        (symbolizer, 0, 2),
+        (daemon.server_pid, mask("ipc_lock"), mask("ipc_lock"), 1),
+        (daemon.opener_pid, opener, channels, 1),
+        (symbolizer, 0, 0, 2),
     ]
-    for pid, allowed, filters in roles:
+    for pid, first, others, filters in roles:
         for thread in threads(pid):
-            for key in ("CapInh", "CapPrm", "CapEff", "CapAmb"):
-                assert int(thread[key], 16) & ~allowed == 0, (key, thread)
+            held = first if int(thread["Pid"]) == pid else others
+            sets = {key: int(thread[f"Cap{key}"], 16) for key in ("Prm", "Eff", "Inh", "Amb")}
+            assert sets == {"Prm": held, "Eff": held, "Inh": 0, "Amb": 0}, thread
             assert "0" not in " ".join(thread[key] for key in ("Uid", "Gid", "Groups")).split()
             assert thread["NoNewPrivs"] == "1", thread
             assert int(thread["Seccomp_filters"]) == inherited + filters, thread

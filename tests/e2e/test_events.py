@@ -6,14 +6,11 @@ import platform
 from pathlib import Path
 
 import pytest
+from harness.hardware import HAS_PMU
 
 TRACER = "[default]\nallow = own, kernel, tracepoints\n"
-HAS_PMU = any(
-    pmu.name == "cpu" or (pmu / "cpus").exists()
-    for pmu in Path("/sys/bus/event_source/devices").iterdir()
-)
 x86_only = pytest.mark.skipif(
-    platform.machine() != "x86_64", reason="libpfm4 has the tables of its own architecture alone"
+    platform.machine() != "x86_64", reason="needs x86-64, as libpfm4 has only its own tables"
 )
 
 
@@ -71,7 +68,7 @@ def test_what_is_listed_as_usable_counts_and_the_rest_does_not(daemon, alice):
     events = [event for event in listed(alice).values() if event["kind"] != "vendor"]
     usable = {event["name"] for event in events if event["usable"]}
     assert {"task-clock", "page-faults", "context-switches"} <= usable
-    assert HAS_PMU or "cycles" not in usable
+    assert ("cycles" in usable) == HAS_PMU
 
     client, pid = alice.connect(), alice.known().pid
     for event in events:
@@ -133,7 +130,7 @@ def test_doctor_agrees_with_the_host(daemon, alice):
     rate = Path("/proc/sys/kernel/perf_event_max_sample_rate").read_text().strip()
     assert f" {rate} " in found["sample-rate"]["detail"]
     assert found["paranoid"]["ok"] and found["tracefs"]["ok"]
-    assert HAS_PMU or not found["pmu"]["ok"]
+    assert found["pmu"]["ok"] == HAS_PMU
     cpus = alice.connect().call("DescribeHost")["cpus"]
     assert sum(cpu["online"] for cpu in cpus) == os.sysconf("SC_NPROCESSORS_ONLN")
 

@@ -1,7 +1,8 @@
 """Each allocation and each system call of an Open fails in turn.
 
 One leak is out of our reach, and let pass: when an allocation fails inside json-c's parser, it can
-lose the value that it was adding to an object.
+lose the value that it was adding to an object. tests/tools/fail-malloc.c excuses the blocks of that
+one message, and no others.
 """
 
 import contextlib
@@ -51,13 +52,10 @@ def start_faulty_daemon(start_daemon, path, steps):
         "syscalls": [program("fail-syscall")],
     }
     asan = SANITIZER_OPTIONS["ASAN_OPTIONS"] + ":verify_asan_link_order=0"
-    known_leaks = path.with_name("known-leaks")
-    known_leaks.write_text("leak:libjson-c.so\n")
     env = {
         "KPERF_FAULTS": str(path),
         **({"KPERF_SANITIZED": "1"} if SANITIZED else {}),
         "ASAN_OPTIONS": asan,
-        "LSAN_OPTIONS": f"suppressions={known_leaks}:print_suppressions=0",
     }
     daemon = start_daemon(wrapper=wrappers[steps], env=env, setup="mount -t proc proc /proc")
     return daemon, faults
@@ -141,8 +139,6 @@ def test_a_failure_while_opening_leaks_nothing(start_daemon, home, alice, steps,
         refusals += not opened
         if not reached:
             break
-        if b"json-c" in faults.failed:
-            before["heap blocks"] = holdings()["heap blocks"]
     assert opened and not reached
     assert refusals > 10
 

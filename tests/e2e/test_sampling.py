@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from harness import program, wait_until
 from harness.cgroups import Cgroups
+from harness.hardware import HAS_PMU
 from samples import GETPPID, describe, read, record, shares, start, summary, warnings
 
 KERNEL_ADDRESS = re.compile(r"ffff[0-9a-f]{12}|\b1844\d{16}\b", re.IGNORECASE)
@@ -49,11 +50,9 @@ def test_a_sample_says_when_where_and_whose_it_is_and_keeps_its_names(daemon, al
     assert len(samples) == summary(alice, session)["samples"] == pytest.approx(200, rel=0.15)
 
 
-def test_the_default_event_and_method_are_named(daemon, alice):
-    session = describe(alice, start(alice, "-g", "-p", alice.known().pid))
-    (event,) = session["events"]
-    assert (event["name"], event["frequency"]) in [("cycles:u", 999), ("cpu-clock:u", 999)]
-    assert session["callGraph"] in ("fp", "dwarf")
+def test_the_default_event_is_cycles_wherever_there_is_a_pmu(daemon, alice):
+    (event,) = describe(alice, start(alice, "--sample", "-p", alice.known().pid))["events"]
+    assert (event["name"], event["frequency"]) == ("cycles:u" if HAS_PMU else "cpu-clock:u", 999)
 
 
 @pytest.mark.skipif(not shutil.which("perf"), reason="perf is the judge, and is absent")

@@ -1,11 +1,12 @@
 """Stacks of programs that keep no frame pointers."""
 
 import re
+from pathlib import Path
 
 import pytest
 
 from harness import program
-from profiles import build, record, record_work, run
+from profiles import build, record, record_work, run, stop
 
 DWARF = ["--call-graph", "dwarf"]
 SHAPES = ["calls", "library", "vdso", "signals"]
@@ -16,6 +17,24 @@ def from_main(profile):
     stacks = [sample["stack"] for sample in profile.samples]
     inside = [index for index, stack in enumerate(stacks) if "main" in stack]
     return stacks[inside[0] : inside[-1] + 1]
+
+
+def vdso_of(pid):
+    bounds = re.search(r"^(\w+)-(\w+) .*\[vdso\]$", Path(f"/proc/{pid}/maps").read_text(), re.M)
+    return range(int(bounds[1], 16), int(bounds[2], 16))
+
+
+def vdso_functions(home):
+    """The addresses of each function that readelf finds in this process's vDSO."""
+    mapping = vdso_of("self")
+    with open("/proc/self/mem", "rb", buffering=0) as memory:
+        memory.seek(mapping.start)
+        (home / "vdso").write_bytes(memory.read(len(mapping)))
+    listing = run("readelf", "--dyn-syms", "--wide", home / "vdso")
+    return {
+        name: range(int(start, 16), int(start, 16) + int(size))
+        for start, size, name in re.findall(r": (\w+) +(\d+) FUNC .* (\w+)@", listing)
+    }
 
 
 def test_nearly_every_sample_unwinds_to_main(daemon, alice):
@@ -33,14 +52,28 @@ def test_no_frame_is_skipped_or_invented(daemon, alice):
     assert max(stack.count("recurse") for stack in ours) == 16
 
 
-def test_stacks_go_through_signal_handlers_and_the_vdso(daemon, alice):
+def test_stacks_go_through_signal_handlers_and_the_vdso(daemon, alice, home):
     profile = record(alice, [program("frames"), 60, "signals", "vdso"], *DWARF)
     handled = [sample["stack"] for sample in profile.samples if "handler" in sample["stack"]]
     in_vdso = [s["stack"] for s in profile.samples if s["frames"][0]["module"] == "[vdso]"]
     assert len(handled) > 20 and all({"signals", "main"} <= set(stack) for stack in handled)
     assert len(in_vdso) > 20 and all("main" in stack for stack in in_vdso)
-    # Some kernels' vDSO does the work in a function that has no symbol.
-    assert profile.top("[vdso]") in ("__vdso_clock_gettime", "__kernel_clock_gettime", None)
+    # Some kernels' vDSO does the work in a function that has no symbol, and so must get no name.
+    functions = vdso_functions(home)
+    for leaf in profile.leaves("[vdso]"):
+        address = int(leaf["fileAddress"], 16)
+        names = [name for name, addresses in functions.items() if address in addresses]
+        assert leaf["function"] in names if names else not leaf["named"], (leaf, names)
+
+
+def test_every_call_of_a_function_of_the_vdso_has_its_name(daemon, alice, home):
+    functions = vdso_functions(home)
+    (name,) = (name for name in functions if re.fullmatch("__.*_clock_gettime", name))
+    target = alice.known("clocks", 100)
+    entry = vdso_of(target.pid).start + functions[name].start
+    session = alice.kperfctl("start", "-e", f"mem:{entry:#x}:x", "-c", 1, "-p", target.pid)
+    target.work()
+    assert stop(alice, session.stdout.strip()).names("[vdso]") == {name: 100}
 
 
 def test_a_threads_stack_is_whole_without_main(daemon, alice):
@@ -74,7 +107,7 @@ def test_debug_frame_serves_where_there_is_no_eh_frame(daemon, alice, home, stri
         run("objcopy", "--strip-all", f"--add-gnu-debuglink={home}/frames.debug", binary)
     stacks = from_main(record(alice, [binary, 60, "calls"], *DWARF))
     assert all("main" in stack for stack in stacks)
-    assert all(stack[1] == "recurse" for stack in stacks if stack[0] == "leaf")
+    assert {stack[1] for stack in stacks if stack[0] == "leaf"} == {"recurse"}
 
 
 def test_a_static_program_unwinds(daemon, alice, home):

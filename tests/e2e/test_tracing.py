@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from harness import SANITIZED, program, wait_until
+from harness.hardware import HAS_BRANCH_STACKS, HAS_SPE
 from samples import (
     GETPPID,
     TRACEPOINTS,
@@ -233,26 +234,19 @@ def test_a_flight_recorder_of_a_time_forgets_what_is_older(tracing, alice):
     assert len(read(alice, session)) == 7
 
 
-def try_hardware(user, *flags):
-    result = user.kperfctl(
-        "record", *flags, "-o", "out.jsonl", "--", program("known"), "spin", 200, check=False
-    )
-    if result.returncode:
-        assert re.search("This machine (has no Arm SPE|cannot sample)", result.stderr)
-        pytest.skip(result.stderr.splitlines()[0])
-    return lines((user.home / "out.jsonl").read_text())
-
-
+@pytest.mark.skipif(not HAS_BRANCH_STACKS, reason="sysfs lists no PMU with branch stacks")
 def test_branch_stacks_on_real_hardware(daemon, alice):
-    branches = [b for sample in try_hardware(alice, "-b") for b in sample.get("branches", [])]
+    samples = record(alice, "-b", "--", program("known"), "spin", 200)
+    branches = [branch for sample in samples for branch in sample.get("branches", [])]
     assert Counter((b["from"], b["to"]) for b in branches).most_common(1)[0][0] == (
         "heavy",
         "heavy",
     )
 
 
+@pytest.mark.skipif(not HAS_SPE, reason="sysfs lists no Arm SPE")
 def test_spe_on_real_hardware(daemon, alice):
-    samples = try_hardware(alice, "--spe=timestamps,jitter")
+    samples = record(alice, "--spe=timestamps,jitter", "--", program("known"), "spin", 200)
     assert Counter(sample["stack"][0] for sample in samples).most_common(1)[0][0] == "heavy"
     assert {sample["comm"] for sample in samples} == {"known"}
     assert any(sample["spe"]["totalLatency"] for sample in samples)

@@ -8,6 +8,8 @@
 #include <pthread.h>
 #include <stdio.h>
 
+#define EXCUSES_MAX 1024
+
 /* AddressSanitizer's allocator if it is there, else libc's. dlsym would allocate. */
 #define DECLARE_NEXT(function)              \
     __typeof__(function) __libc_##function; \
@@ -22,7 +24,17 @@ DECLARE_NEXT(free);
 
 static struct faults *faults;
 static bool counting;
-static _Thread_local __attribute__((tls_model("initial-exec"))) bool parsing, spared;
+static _Thread_local __attribute__((tls_model("initial-exec"))) bool parsing, failed, spared;
+
+/*
+ * json-c's parser can lose blocks when an allocation fails. So the live blocks of a message wait
+ * here uncounted until it is parsed, and stay if one did fail. LeakSanitizer finds them here, and
+ * takes them for used.
+ */
+static struct excuse {
+    void *_Atomic block;
+    _Atomic(bool *) caller; /* its `parsing`, until the message ends */
+} excuses[EXCUSES_MAX];
 
 static void stop_counting(void) {
     counting = false;
@@ -39,24 +51,63 @@ static bool fails(size_t size) {
         return false;
     snprintf(faults->failed, sizeof(faults->failed), "%zu bytes%s", size,
              parsing ? " in json-c" : "");
+    failed = true;
     errno = ENOMEM;
     return true;
 }
 
-static void *counted(void *block, int change) {
-    if (block && counting)
-        faults->blocks += change;
+static void excuse(void *block) {
+    for (size_t i = 0; i < EXCUSES_MAX; i++) {
+        if (atomic_compare_exchange_strong(&excuses[i].block, &(void *){NULL}, block)) {
+            excuses[i].caller = &parsing;
+            return;
+        }
+    }
+    abort();
+}
+
+static void *remember(void *block) {
+    if (block && counting && parsing)
+        excuse(block);
+    else if (block && counting)
+        faults->blocks++;
     return block;
+}
+
+static void forget(const void *block) {
+    if (!block || !counting)
+        return;
+    for (size_t i = 0; i < EXCUSES_MAX; i++) {
+        if (excuses[i].block == block) {
+            excuses[i].caller = NULL;
+            excuses[i].block = NULL;
+            return;
+        }
+    }
+    faults->blocks--;
+}
+
+static void end_message(void) {
+    for (size_t i = 0; i < EXCUSES_MAX; i++) {
+        if (excuses[i].caller != &parsing)
+            continue;
+        excuses[i].caller = NULL;
+        if (!failed)
+            remember(atomic_exchange(&excuses[i].block, NULL));
+    }
 }
 
 struct json_object *json_tokener_parse_ex(struct json_tokener *tok, const char *str, int len) {
     __typeof__(json_tokener_parse_ex) *parse = dlsym(RTLD_NEXT, "json_tokener_parse_ex");
 
     parsing = true;
+    failed = false;
 
     struct json_object *result = parse(tok, str, len);
 
     parsing = false;
+    if (result || failed)
+        end_message();
     return result;
 }
 
@@ -72,24 +123,26 @@ int pthread_getattr_np(pthread_t th, pthread_attr_t *attr) {
 }
 
 void *malloc(size_t size) {
-    return fails(size) ? NULL : counted(NEXT(malloc)(size), 1);
+    return fails(size) ? NULL : remember(NEXT(malloc)(size));
 }
 
 void *calloc(size_t nmemb, size_t size) {
-    return fails(nmemb * size) ? NULL : counted(NEXT(calloc)(nmemb, size), 1);
+    return fails(nmemb * size) ? NULL : remember(NEXT(calloc)(nmemb, size));
 }
 
 void *aligned_alloc(size_t alignment, size_t size) {
-    return fails(size) ? NULL : counted(NEXT(memalign)(alignment, size), 1);
+    return fails(size) ? NULL : remember(NEXT(memalign)(alignment, size));
 }
 
 void *realloc(void *ptr, size_t size) {
-    int change = !ptr;
-
-    return fails(size) ? NULL : counted(NEXT(realloc)(ptr, size), change);
+    if (fails(size))
+        return NULL;
+    forget(ptr);
+    return remember(NEXT(realloc)(ptr, size));
 }
 
 void free(void *ptr) {
+    forget(ptr);
     if (ptr)
-        NEXT(free)(counted(ptr, -1));
+        NEXT(free)(ptr);
 }

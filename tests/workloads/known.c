@@ -6,6 +6,7 @@
  *
  *   pages N     touches N fresh pages
  *   getppid N   makes N getppid calls
+ *   clocks N    reads the monotonic clock N times, through the vDSO
  *   writes N    writes N times to one 8-byte variable
  *   spin MS     uses MS of CPU time: 75% in heavy_caller > heavy, 25% in light_caller > light
  *   sleep MS    sleeps in nap
@@ -97,6 +98,13 @@ static OWN_FRAME void call_getppid(long count) {
         syscall(SYS_getppid);
 }
 
+static OWN_FRAME void read_clock(long count) {
+    struct timespec now;
+
+    for (long i = 0; i < count; i++)
+        clock_gettime(CLOCK_MONOTONIC, &now);
+}
+
 static OWN_FRAME void write_watched(long count) {
     for (long i = 0; i < count; i++)
         watched = (uint64_t)i;
@@ -127,13 +135,10 @@ static const struct step {
     const char *name;
     void (*run)(long);
 } steps[] = {
-    {"pages", touch_pages},
-    {"getppid", call_getppid},
-    {"writes", write_watched},
-    {"spin", spin},
-    {"sleep", nap},
-    {"pause", pause_between},
-    {0},
+    {"pages", touch_pages},   {"getppid", call_getppid},
+    {"clocks", read_clock},   {"writes", write_watched},
+    {"spin", spin},           {"sleep", nap},
+    {"pause", pause_between}, {0},
 };
 
 static OWN_FRAME void *take_steps(void *arguments) {
