@@ -13,11 +13,14 @@ from harness import Daemon, User, processes, stage  # noqa: E402
 
 def pytest_terminal_summary(terminalreporter):
     """Adds a line for each test to the results that .ci/run counts."""
-    words = {"passed": "PASS", "failed": "FAIL", "error": "FAIL", "skipped": "SKIP"}
+    words = {"passed": "PASS", "failed": "FAIL", "error": "FAIL", "xfailed": "FAIL"}
     with open(os.environ.get("KPERF_RESULTS", os.devnull), "a") as results:
         for outcome, word in words.items():
             for report in terminalreporter.stats.get(outcome, []):
                 print(word, report.nodeid, file=results, flush=True)
+        for report in terminalreporter.stats.get("skipped", []):
+            reason = report.longrepr[2].removeprefix("Skipped: ")
+            print(f"SKIP {report.nodeid}: {reason}", file=results, flush=True)
 
 
 @pytest.fixture(autouse=True)

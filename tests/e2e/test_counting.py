@@ -14,7 +14,7 @@ SYSTEM = "[default]\nallow = own, system-count\n"
 
 needs_exit_reports = pytest.mark.skipif(
     tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (6, 19),
-    reason="this kernel may not report an inherited counter's total when its thread exits",
+    reason="needs Linux 6.19, to be sure of an inherited counter's total when its thread exits",
 )
 
 

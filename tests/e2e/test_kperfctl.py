@@ -287,7 +287,7 @@ def test_warnings_come_first_or_go_to_standard_error(daemon, alice):
         assert line in alice.kperfctl(*read, name, "-o", "out").stderr, name
 
 
-@pytest.mark.skipif(SANITIZED, reason="a sanitizer holds on to freed memory")
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer keeps what is freed")
 def test_memory_does_not_grow_with_the_samples_streamed(daemon, alice):
     def peak_kib(faults):
         work = f"{program('shapes')} inlined {faults}; grep VmHWM /proc/$PPID/status"

@@ -9,7 +9,7 @@ import struct
 import subprocess
 
 import pytest
-from harness import SHARED, program
+from harness import SHARED, program, require_root
 
 pytestmark = pytest.mark.skipif(not shutil.which("perf"), reason="perf is the judge, and is absent")
 
@@ -25,7 +25,7 @@ ADDRESS_BITS = (1 << 56) - 1
 def capture(name):
     path = SHARED / "data" / name
     if not path.exists():
-        pytest.skip(f"the capture {name} is not beside this checkout")
+        pytest.skip(f"needs the capture {name}")
     return path
 
 
@@ -102,10 +102,10 @@ def test_a_capture_decodes_as_perf_decodes_it(name, samples, branches):
 
 
 def test_a_fresh_recording_decodes_as_perf_decodes_it(tmp_path):
+    require_root()
     path = tmp_path / "perf.data"
     record = ["perf", "record", "-N", "-B", "--no-bpf-event", "-e", "cpu-clock:u", "-g", "-o", path]
-    if subprocess.run([*record, program("known"), "spin", "50"], capture_output=True).returncode:
-        pytest.skip("perf may not record here")
+    output(*record, program("known"), "spin", "50")
     assert any(sample["chain"] for sample in assert_records_match(path))
 
 

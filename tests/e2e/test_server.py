@@ -231,7 +231,7 @@ def test_the_loop_is_shared_between_users_and_not_between_connections(daemon, al
 @pytest.mark.parametrize("section", ["default", "total"])
 def test_a_quota_names_itself_and_is_given_back(start_daemon, alice, bob, root, section, quota, limit, request_):
     if os.cpu_count() > 8:
-        pytest.skip("the limits here suppose a small machine")
+        pytest.skip("needs at most 8 CPUs, as the limits here are small")
     start_daemon(f"[default]\nallow = own\n[{section}]\n{quota} = {limit}\n")
     request_ = {"events": ["cpu-clock"], "start": True, **request_}
     own = {"pids": [Puppet(alice).pid], **request_}
