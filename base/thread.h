@@ -1,22 +1,19 @@
-/*
- * A thread with all signals blocked and a small stack. Only one stack is kept for reuse, so a
- * daemon that has gone idle holds nothing of its busy hour. All zeros is a thread never started.
- */
+/* A thread with all signals blocked and a small stack. All zeros is a thread never started. */
 #pragma once
 
 #include "base/macro.h"
 
 #include <pthread.h>
 
-#define THREAD_STACK_BYTES (512 * KIB)
-
 struct thread {
     pthread_t id;
-    void *stack;
+    const char *name;
+    void *(*run)(void *);
+    void *context;
     bool started;
 };
 
-/* `name` has at most 15 characters. */
+/* `name` has at most 15 characters. `thread` must stay in place until it is joined. */
 MUST_CHECK int thread_start(struct thread *thread, const char *name, void *(*run)(void *),
                             void *context);
 /* Does nothing if the thread is not started. */

@@ -21,29 +21,6 @@ static void *job_main(void *context) {
     return NULL;
 }
 
-/* Most jobs come one at a time, and are shorter than the start and end of a thread. */
-static void *resident_main(void *context) {
-    struct jobs *jobs = context;
-
-    for (;;) {
-        while (sem_wait(&jobs->resident_called) < 0)
-            continue;
-        if (!jobs->resident_job)
-            return NULL;
-        job_main(jobs->resident_job);
-    }
-}
-
-static int job_launch(struct job *job) {
-    struct jobs *jobs = job->jobs;
-
-    if (jobs->resident_job)
-        return thread_start(&job->thread, "kperfd-job", job_main, job);
-    jobs->resident_job = job;
-    sem_post(&jobs->resident_called);
-    return 0;
-}
-
 static bool job_may_start(const struct job *job) {
     if (job->turn && job->turn->taken)
         return false;
@@ -74,7 +51,7 @@ static void jobs_start(struct jobs *jobs, struct job **link) {
             continue;
         }
 
-        int r = job_launch(job);
+        int r = thread_start(&job->thread, "kperfd-job", job_main, job);
 
         if (r < 0) {
             log_message(LOG_WARNING, "Could not start a thread, and will try again: %s.",
@@ -123,8 +100,6 @@ static int jobs_on_ended(sd_event_source *source, int fd, uint32_t events, void 
     for (struct job *job = atomic_exchange(&jobs->ended, NULL), *next; job; job = next) {
         next = job->next;
         thread_join(&job->thread);
-        if (jobs->resident_job == job)
-            jobs->resident_job = NULL;
         job_account(job, false);
         if (job->turn)
             job->turn->jobs--;
@@ -148,13 +123,8 @@ int jobs_init(struct jobs *jobs, sd_event *event) {
     if (jobs->ended_fd < 0)
         return negative_errno();
 
-    sem_init(&jobs->resident_called, 0, 0);
-
-    int r = thread_start(&jobs->resident, "kperfd-job", resident_main, jobs);
-
-    if (r >= 0)
-        r = sd_event_add_io(event, &jobs->ended_source, jobs->ended_fd, EPOLLIN, jobs_on_ended,
-                            jobs);
+    int r =
+        sd_event_add_io(event, &jobs->ended_source, jobs->ended_fd, EPOLLIN, jobs_on_ended, jobs);
 
     if (r >= 0)
         r = sd_event_add_time_relative(event, &jobs->retry_source, CLOCK_MONOTONIC, RETRY_US, 1000,
@@ -163,9 +133,6 @@ int jobs_init(struct jobs *jobs, sd_event *event) {
 }
 
 void jobs_deinit(struct jobs *jobs) {
-    if (jobs->resident.started)
-        sem_post(&jobs->resident_called);
-    thread_join(&jobs->resident);
     sd_event_source_disable_unref(jobs->ended_source);
     sd_event_source_disable_unref(jobs->retry_source);
     closep(&jobs->ended_fd);

@@ -7,7 +7,6 @@
 #include "base/thread.h"
 #include "daemon/user.h"
 
-#include <semaphore.h>
 #include <systemd/sd-event.h>
 
 #define JOBS_MAX 256 /* of all users but root */
@@ -35,9 +34,6 @@ struct jobs {
     struct job *waiting;
     struct job **waiting_end;
     unsigned running;
-    struct thread resident; /* stays between jobs */
-    sem_t resident_called;
-    struct job *resident_job;
     _Atomic(struct job *) ended;
     int ended_fd;
     sd_event_source *ended_source;

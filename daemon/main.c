@@ -7,7 +7,6 @@
 
 #include <fcntl.h>
 #include <getopt.h>
-#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -99,8 +98,6 @@ static void process_prepare(void) {
             _exit(EXIT_FAILURE);
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
-    /* Threads come and go, and each would otherwise leave an arena behind. */
-    mallopt(M_ARENA_MAX, 1);
     (void)signal(SIGPIPE, SIG_IGN);
     /* The helpers inherit the mask, so a signal to the whole group reaches only the server. */
     sigemptyset(&handled);

@@ -7,13 +7,11 @@
 #include "proto/varlink.h"
 
 #include <inttypes.h>
-#include <malloc.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <systemd/sd-daemon.h>
 
 #define FD_RESERVE_MAX 2048
-#define TRIM_DELAY_US 500000
 #define STOP_PATIENCE_US (UINT64_C(20) * 1000 * 1000)
 
 int server_load_policy(const struct server *server, struct policy **policy, struct error *error) {
@@ -114,11 +112,6 @@ static int server_on_stop(sd_event_source *source, const struct signalfd_siginfo
     return 0;
 }
 
-static int server_on_trim(sd_event_source *source, uint64_t now, void *context) {
-    malloc_trim(0);
-    return 0;
-}
-
 static bool kernel_mode_is_refused(void) {
     struct perf_event_attr attr = dummy_attr();
 
@@ -156,9 +149,6 @@ int server_init(struct server *server, int opener_fd) {
     if (r >= 0)
         r = sd_event_add_io(server->event, NULL, opener_fd, EPOLLHUP, server_on_opener_gone, NULL);
     if (r >= 0)
-        r = sd_event_add_time(server->event, &server->trim_source, CLOCK_MONOTONIC, UINT64_MAX, 0,
-                              server_on_trim, NULL);
-    if (r >= 0)
         r = sd_event_set_watchdog(server->event, true);
     if (r < 0)
         return r;
@@ -195,7 +185,6 @@ void server_deinit(struct server *server) {
     jobs_deinit(&server->jobs);
     decoder_free(server->decoder);
     policy_free(server->policy);
-    sd_event_source_unref(server->trim_source);
     sd_event_unref(server->event);
 }
 
@@ -213,14 +202,8 @@ void server_stay_warm(struct server *server) {
         fd = -1;
 }
 
-void server_trim_soon(struct server *server) {
-    sd_event_source_set_time_relative(server->trim_source, TRIM_DELAY_US);
-    sd_event_source_set_enabled(server->trim_source, SD_EVENT_ONESHOT);
-}
-
 void server_rest(struct server *server) {
     int fd = atomic_exchange(&server->warm_fd, -1);
 
     closep(&fd);
-    malloc_trim(0);
 }

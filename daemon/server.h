@@ -39,8 +39,7 @@ struct server {
 
     uint64_t lockable_bytes; /* of rings, without CAP_IPC_LOCK; else UINT64_MAX */
     bool user_only;          /* the kernel lets the daemon observe user mode only */
-    sd_event_source *trim_source;
-    _Atomic int warm_fd; /* see server_stay_warm */
+    _Atomic int warm_fd;     /* see server_stay_warm */
     bool stopping;
 };
 
@@ -58,7 +57,5 @@ void server_deinit(struct server *server);
  * its scheduler. So the daemon holds one for as long as it has users. Safe from any thread.
  */
 void server_stay_warm(struct server *server);
-/* Gives freed memory back to the kernel, once users have stopped leaving for a moment. */
-void server_trim_soon(struct server *server);
 /* Lets go of what is kept only for speed, when the last user has gone. */
 void server_rest(struct server *server);

@@ -69,7 +69,6 @@ void user_unref(struct user *user) {
         return;
     sd_event_source_set_time_relative(user->linger, LINGER_US);
     sd_event_source_set_enabled(user->linger, SD_EVENT_ONESHOT);
-    server_trim_soon(user->server);
 }
 
 void user_free(struct user *user) {

@@ -18,41 +18,6 @@ void varlink_encode_call(struct buffer *out, enum method method, const void *req
     buffer_byte(out, 0);
 }
 
-/* Moves past `wanted`, if the text goes on with it. */
-static bool take(const char **at, const char *wanted) {
-    size_t length = strlen(wanted);
-    bool found = strncmp(*at, wanted, length) == 0;
-
-    *at += found ? length : 0;
-    return found;
-}
-
-/* Pollers send this one call over and over, and json-c would cost more than answering it. */
-static bool decode_usual_read(const char *text, size_t size, struct arena *arena,
-                              struct varlink_call *call) {
-    const char *at = text;
-    enum kperf_per per = 0;
-
-    if (!take(&at, "{\"method\":\"" INTERFACE ".ReadCounts\",\"parameters\":{\"session\":\""))
-        return false;
-
-    const char *session = at;
-    while (*at >= '#' && *at <= 'z' && *at != '\\')
-        at++;
-
-    size_t length = (size_t)(at - session);
-    if (take(&at, "\",\"per\":\""))
-        while (!take(&at, per_words.words[per]))
-            if (++per == per_words.count)
-                return false;
-    if (length > PROTO_NAME_MAX || !take(&at, "\",\"packed\":true}}") || at != text + size)
-        return false;
-    call->method = METHOD_READ_COUNTS;
-    call->request.counts = (struct counts_request){
-        .session = arena_copy(arena, session, length), .per = per, .packed = true};
-    return call->request.counts.session;
-}
-
 static int blame(struct varlink_call *call, enum call_fault fault, const char *culprit) {
     call->fault = fault;
     call->culprit = culprit;
@@ -136,8 +101,6 @@ int varlink_decode_call(struct decoder *decoder, const char *text, size_t size, 
     CLEANUP(parsed_deinit) struct parsed parsed = {.problem = "is too long"};
 
     memset(call, 0, sizeof(*call));
-    if (decode_usual_read(text, size, arena, call))
-        return 0;
 
     int r = size > PROTO_REQUEST_MAX
                 ? -EBADMSG

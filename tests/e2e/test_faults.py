@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 from harness import SANITIZED, VarlinkError, program, wait_until
+from harness.daemon import NO_LIBC_CACHES
 from harness.processes import SANITIZER_OPTIONS
 
 CLONE_NEWPID = 0x20000000
@@ -54,6 +55,7 @@ def start_faulty_daemon(start_daemon, path, steps):
     asan = SANITIZER_OPTIONS["ASAN_OPTIONS"] + ":verify_asan_link_order=0"
     env = {
         "KPERF_FAULTS": str(path),
+        **NO_LIBC_CACHES,
         **({"KPERF_SANITIZED": "1"} if SANITIZED else {}),
         "ASAN_OPTIONS": asan,
     }

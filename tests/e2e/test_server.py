@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from harness import SANITIZED, Process, processes, program, wait_until
+from harness.daemon import NO_LIBC_CACHES
 from harness.counting import Puppet, Session
 
 GET_INFO = b'{"method":"org.varlink.service.GetInfo"}\0'
@@ -300,7 +301,8 @@ def test_a_finished_session_that_goes_unread_is_discarded(start_daemon, alice):
     wait_until(lambda: [s["id"] for s in client.call("ListSessions")["sessions"]] == [running.id])
 
 
-def test_after_1000_sessions_and_100_killed_clients_nothing_is_left(daemon, alice):
+def test_after_1000_sessions_and_100_killed_clients_nothing_is_left(start_daemon, alice):
+    daemon = start_daemon(env=NO_LIBC_CACHES)
     target = Puppet(alice)
     kinds = [{}, {"per": "thread"}, {"per": "cpu"}, {}, {"kind": "sampling", "ringBytes": 65536, "callGraph": "dwarf"}]
     observer = alice.connect()
@@ -327,6 +329,6 @@ def test_after_1000_sessions_and_100_killed_clients_nothing_is_left(daemon, alic
 
     alice.kperfctl("record", "-g", "--", program("known"), "spin", 20)
     exercise(len(kinds), 2)
-    before = wait_until(lambda: (now := holdings())[2] <= 2 + SANITIZED and now)
+    before = wait_until(lambda: (now := holdings())[2] <= 1 + SANITIZED and now)
     exercise(1000, 100)
     wait_until(lambda: all(a <= b for a, b in zip(holdings(), before)), f"{before}, not {holdings()}", 10)

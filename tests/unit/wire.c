@@ -123,7 +123,7 @@ START_TEST(counts_have_the_documented_forms) {
                      "{\"parameters\":{\"packed\":\"AQoLCgJjcxgCOKwCUAAQAg==\"}}");
 }
 
-START_TEST(the_usual_read_is_decoded_like_any_other) {
+START_TEST(a_read_of_counts_round_trips) {
     static const char *const names[] = {"a1", "", "sp ace", "é", "quo\"te", "back\\slash"};
 
     for (unsigned i = 0; i < COUNT_OF(names) * per_words.count; i++) {
@@ -337,7 +337,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, every_call_and_reply_survives_the_round_trip);
     tcase_add_test(tests, packed_counts_survive_the_round_trip);
     tcase_add_test(tests, counts_have_the_documented_forms);
-    tcase_add_test(tests, the_usual_read_is_decoded_like_any_other);
+    tcase_add_test(tests, a_read_of_counts_round_trips);
     tcase_add_loop_test(tests, a_malformed_call_is_refused_with_its_cause, 0, COUNT_OF(malformed));
     tcase_add_loop_test(tests, a_call_that_cannot_be_served_names_the_culprit, 0, COUNT_OF(faulty));
     tcase_add_test(tests, requests_are_held_to_their_limits);

@@ -23,6 +23,8 @@ from .stage import program, require_root
 _TRACEFS = "/sys/kernel/tracing"
 _MOUNT_TRACEFS = f"[ -d {_TRACEFS}/events ] || mount -t tracefs tracefs {_TRACEFS}"
 _HIDE_TRACEFS = f"mount -t tmpfs none {_TRACEFS}; mount -t tmpfs none /sys/kernel/debug"
+# libc keeps some threads' stacks and arenas for reuse, which an exact test would take for leaks.
+NO_LIBC_CACHES = {"GLIBC_TUNABLES": "glibc.pthread.stack_cache_size=0:glibc.malloc.arena_max=1"}
 
 
 class Daemon:
