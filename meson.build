@@ -22,11 +22,11 @@ add_project_arguments(
 )
 
 root_include = include_directories('.')
+libexec_dir = get_option('prefix') / get_option('libexecdir') / 'kperfd'
 threads = dependency('threads')
 
-subdir('base')
-subdir('proto')
 subdir('lib')
+subdir('proto')
 subdir('client')
 subdir('daemon')
 subdir('systemd')

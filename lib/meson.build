@@ -1,21 +1,35 @@
-# Each folder adds to these. The engine leaves lib/kernel/privileged.h and lib/sample/resolver.h
-# for its user to provide.
-engine_sources = []
-engine_dependencies = [base]
-
-subdir('kernel')
-subdir('topology')
-subdir('trace')
+subdir('base')
+subdir('proc')
+subdir('perf')
 subdir('event')
+subdir('profile')
 subdir('target')
+subdir('stat')
 subdir('record')
-subdir('ring')
-subdir('spe')
-subdir('store')
-subdir('count')
-subdir('sample')
-subdir('symbols')
-subdir('unwind')
 
-engine_lib = static_library('engine', engine_sources, dependencies: engine_dependencies)
-engine = declare_dependency(link_with: engine_lib, dependencies: engine_dependencies)
+base_lib = static_library(
+  'base',
+  base_sources,
+  include_directories: root_include,
+  dependencies: threads,
+  gnu_symbol_visibility: 'hidden',
+  pic: true,
+)
+base = declare_dependency(link_with: base_lib, include_directories: root_include, dependencies: threads)
+
+# /proc, sysfs and the kernel's perf ABI, with no other library.
+kernel = declare_dependency(
+  link_with: static_library('kernel', proc_sources + perf_sources, dependencies: base),
+  dependencies: base,
+)
+
+# Its user provides lib/privileged.h, lib/target/observer.h and lib/record/resolver.h.
+engine_dependencies = [kernel, cc.find_library('pfm'), dependency('libtraceevent', include_type: 'system')]
+engine = declare_dependency(
+  link_with: static_library(
+    'engine',
+    event_sources + profile_sources + target_sources + stat_sources + record_sources,
+    dependencies: engine_dependencies,
+  ),
+  dependencies: engine_dependencies,
+)

@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "base/buffer.h"
+#include "lib/base/buffer.h"
 
 #include <kperf/types.h>
 

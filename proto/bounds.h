@@ -1,7 +1,7 @@
 /* Every limit of the protocol. */
 #pragma once
 
-#include "base/macro.h"
+#include "lib/base/macro.h"
 
 #define PROTO_DEFAULT_SOCKET "/run/kperfd/kperfd.sock"
 

@@ -1,5 +1,5 @@
 /* From json-c's trees to structs. */
-#include "base/parse.h"
+#include "lib/base/parse.h"
 #include "proto/bounds.h"
 #include "proto/schema.h"
 #include "proto/text.h"

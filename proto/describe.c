@@ -1,5 +1,5 @@
 /* Writes the tables out in Varlink's interface language. */
-#include "base/array.h"
+#include "lib/base/array.h"
 #include "proto/interface.h"
 #include "proto/varlink.h"
 

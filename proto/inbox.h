@@ -1,7 +1,7 @@
 /* Cuts a socket's byte stream into NUL-terminated messages. All zeros is an empty inbox. */
 #pragma once
 
-#include "base/buffer.h"
+#include "lib/base/buffer.h"
 
 struct inbox {
     struct buffer bytes;

@@ -7,8 +7,8 @@
  */
 #pragma once
 
-#include "base/arena.h"
-#include "base/buffer.h"
+#include "lib/base/arena.h"
+#include "lib/base/buffer.h"
 #include "proto/messages.h"
 
 struct json_object;

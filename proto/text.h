@@ -1,8 +1,8 @@
 /* Writing JSON values, UTF-8 and base64. Failure to allocate shows in the buffer. */
 #pragma once
 
-#include "base/arena.h"
-#include "base/buffer.h"
+#include "lib/base/arena.h"
+#include "lib/base/buffer.h"
 
 /* The most that one byte can take inside a JSON string. */
 #define TEXT_ESCAPE_MAX 6

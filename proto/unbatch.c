@@ -1,6 +1,6 @@
 #include "proto/unbatch.h"
 
-#include "base/array.h"
+#include "lib/base/array.h"
 #include "proto/bounds.h"
 #include "proto/columns.h"
 #include "proto/text.h"

@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "base/arena.h"
-#include "base/buffer.h"
-#include "base/error.h"
+#include "lib/base/arena.h"
+#include "lib/base/buffer.h"
+#include "lib/base/error.h"
 #include "proto/bounds.h"
 #include "proto/messages.h"
 

@@ -6,9 +6,9 @@
 
 #define SERVE_PROGRAM "kperfctl-serve"
 
-/* The exporter is beside us in a build folder, and in libexec once installed, wherever to. */
+/* The exporter has a folder beside ours in a build, and in libexec once installed, wherever to. */
 static int exec_exporter(struct run *run) {
-    static const char *const nearby[] = {".", "../libexec/kperfd"};
+    static const char *const nearby[] = {"../exporter", "../libexec/kperfd"};
     CLEANUP(freep) char *self = realpath("/proc/self/exe", NULL);
     const char *folder = self ? dirname(self) : NULL;
     char path[PATH_MAX];

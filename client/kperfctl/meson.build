@@ -2,7 +2,6 @@ subdir('formats/flamegraph')
 
 kperfctl_include = include_directories('..')
 kperfctl_dependencies = [base, kperf_client, dependency('zlib'), dependency('ncursesw')]
-kperfctl_libexec = get_option('prefix') / get_option('libexecdir') / 'kperfd'
 
 kperfctl_lib = static_library(
   'kperfctl',
@@ -62,16 +61,9 @@ kperfctl_parts = declare_dependency(
 kperfctl = executable(
   'kperfctl',
   'main.c',
-  c_args: '-DKPERF_LIBEXEC="@0@"'.format(kperfctl_libexec),
+  c_args: '-DKPERF_LIBEXEC="@0@"'.format(libexec_dir),
   dependencies: kperfctl_parts,
   install: true,
-)
-executable(
-  'kperfctl-serve',
-  files('serve/exporter.c', 'serve/main.c'),
-  dependencies: [kperfctl_parts, dependency('libmicrohttpd')],
-  install: true,
-  install_dir: kperfctl_libexec,
 )
 
 subdir('data')

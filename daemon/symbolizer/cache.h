@@ -1,9 +1,9 @@
 /* What the symbolizer has read, by the keys that the server gives to versions of files. */
 #pragma once
 
-#include "lib/symbols/jit_map.h"
-#include "lib/symbols/kallsyms.h"
-#include "lib/unwind/rules.h"
+#include "daemon/symbolizer/elf/jit_map.h"
+#include "daemon/symbolizer/elf/kallsyms.h"
+#include "daemon/symbolizer/unwind/rules.h"
 
 #define CACHE_KEYS_MAX 8192
 #define CACHE_RESTING_BYTES (3 * MIB / 2)

@@ -1,9 +1,9 @@
-#include "daemon/naming/namer.h"
-#include "daemon/sandbox.h"
+#include "daemon/ipc/sandbox.h"
 #include "daemon/symbolizer/request.h"
+#include "daemon/worker/symclient/namer.h"
 
-#include "base/clock.h"
-#include "base/file.h"
+#include "lib/base/clock.h"
+#include "lib/base/file.h"
 
 #include <fcntl.h>
 #include <malloc.h>

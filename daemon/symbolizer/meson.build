@@ -1,2 +1,31 @@
-symbolizer_sources = files('cache.c', 'main.c', 'names.c', 'protocol.c', 'stacks.c', 'subject.c')
-daemon_sources += symbolizer_sources
+symbolizer_dependencies = [
+  ipc,
+  dependency('libelf'),
+  dependency('libdw'),
+  dependency('liblzma'),
+  cc.find_library('iberty', has_headers: 'libiberty/demangle.h'),
+]
+symbolizer_sources = files(
+  'cache.c',
+  'elf/debug_file.c',
+  'elf/demangle.c',
+  'elf/elf_file.c',
+  'elf/image.c',
+  'elf/jit_map.c',
+  'elf/kallsyms.c',
+  'elf/lines.c',
+  'elf/packed.c',
+  'elf/plt.c',
+  'elf/symtab.c',
+  'main.c',
+  'names.c',
+  'stacks.c',
+  'subject.c',
+  'unwind/expression.c',
+  'unwind/rules.c',
+  'unwind/unwind.c',
+)
+symbolizer = declare_dependency(
+  link_with: static_library('symbolizer', symbolizer_sources, dependencies: symbolizer_dependencies),
+  dependencies: symbolizer_dependencies,
+)

@@ -1,6 +1,6 @@
 #include "daemon/symbolizer/request.h"
 
-#include "lib/symbols/demangle.h"
+#include "daemon/symbolizer/elf/demangle.h"
 
 #include <stdio.h>
 

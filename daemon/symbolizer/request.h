@@ -1,9 +1,9 @@
 /* One request inside the symbolizer, and the modules that it is about. */
 #pragma once
 
+#include "daemon/ipc/symbolizer_protocol.h"
 #include "daemon/symbolizer/cache.h"
-#include "daemon/symbolizer/protocol.h"
-#include "lib/sample/resolver.h"
+#include "lib/record/resolver.h"
 
 struct symbolizer {
     struct channel channel;

@@ -1,6 +1,6 @@
 #include "daemon/symbolizer/request.h"
 
-#include "lib/unwind/unwind.h"
+#include "daemon/symbolizer/unwind/unwind.h"
 
 struct span {
     size_t first, count;

@@ -1,7 +1,7 @@
 #include "daemon/symbolizer/request.h"
 
-#include "base/clock.h"
-#include "base/file.h"
+#include "lib/base/clock.h"
+#include "lib/base/file.h"
 
 #include <malloc.h>
 

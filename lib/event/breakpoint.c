@@ -1,5 +1,5 @@
 /* mem:ADDRESS[/LENGTH][:ACCESS] */
-#include "base/parse.h"
+#include "lib/base/parse.h"
 #include "lib/event/parser.h"
 
 #include <linux/hw_breakpoint.h>

@@ -1,7 +1,7 @@
 /* The events that can be named on this machine. Blocks; safe from any thread. */
 #pragma once
 
-#include "base/error.h"
+#include "lib/base/error.h"
 #include "lib/event/pmu.h"
 
 enum catalog_kind {

@@ -1,11 +1,11 @@
 /* Event names in perf's syntax, and the attrs that they stand for. Safe from any thread. */
 #pragma once
 
-#include "base/arena.h"
-#include "base/array.h"
-#include "base/error.h"
-#include "base/snapshot.h"
-#include "lib/topology/cpus.h"
+#include "lib/base/arena.h"
+#include "lib/base/array.h"
+#include "lib/base/error.h"
+#include "lib/base/snapshot.h"
+#include "lib/proc/cpus.h"
 
 #include <linux/perf_event.h>
 

@@ -1,4 +1,4 @@
-engine_sources += files(
+event_sources = files(
   'breakpoint.c',
   'catalog.c',
   'generic.c',
@@ -10,7 +10,8 @@ engine_sources += files(
   'pmu.c',
   'spec.c',
   'sysfs.c',
+  'trace_format.c',
+  'tracefs.c',
   'tracepoint.c',
   'vendor.c',
 )
-engine_dependencies += cc.find_library('pfm')

@@ -1,8 +1,8 @@
 /* The names in a directory of sysfs or tracefs, in natural order. All zeros is an empty list. */
 #pragma once
 
-#include "base/arena.h"
-#include "base/array.h"
+#include "lib/base/arena.h"
+#include "lib/base/array.h"
 
 #define NAMES_MAX 16384
 

@@ -1,6 +1,6 @@
 #include "lib/event/nearest.h"
 
-#include "base/buffer.h"
+#include "lib/base/buffer.h"
 
 #include <ctype.h>
 

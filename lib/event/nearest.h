@@ -1,7 +1,7 @@
 /* Finds the names that a misspelt one most likely meant. */
 #pragma once
 
-#include "base/error.h"
+#include "lib/base/error.h"
 
 #define NEAREST_MAX 3
 

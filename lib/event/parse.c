@@ -1,7 +1,7 @@
 /* Splits a list into groups and names, and finds the family of each name. */
 #include "lib/event/catalog.h"
 #include "lib/event/parser.h"
-#include "lib/kernel/privileged.h"
+#include "lib/privileged.h"
 
 #include <ctype.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 #include "lib/event/pmu.h"
 
-#include "base/file.h"
-#include "base/parse.h"
+#include "lib/base/file.h"
+#include "lib/base/parse.h"
 
 #include <ctype.h>
 #include <fcntl.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lib/event/names.h"
-#include "lib/topology/cpus.h"
+#include "lib/proc/cpus.h"
 
 #include <linux/perf_event.h>
 

@@ -1,5 +1,5 @@
 /* The syntax of one name. What it means is for the resolvers. */
-#include "base/parse.h"
+#include "lib/base/parse.h"
 #include "lib/event/parser.h"
 
 #include <ctype.h>

@@ -1,9 +1,9 @@
 /* PMU/TERMS/, and the names in any PMU's events/ on their own. */
-#include "base/parse.h"
+#include "lib/base/parse.h"
 #include "lib/event/catalog.h"
 #include "lib/event/nearest.h"
 #include "lib/event/parser.h"
-#include "lib/topology/topology.h"
+#include "lib/proc/topology.h"
 
 #include <ctype.h>
 #include <fnmatch.h>

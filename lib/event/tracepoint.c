@@ -1,8 +1,8 @@
 /* SUBSYSTEM:NAME, where both can be globs. */
-#include "base/parse.h"
+#include "lib/base/parse.h"
 #include "lib/event/catalog.h"
 #include "lib/event/parser.h"
-#include "lib/trace/tracefs.h"
+#include "lib/event/tracefs.h"
 
 #include <fnmatch.h>
 #include <stdio.h>

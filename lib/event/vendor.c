@@ -1,5 +1,5 @@
 /* [MODEL::]EVENT[:UMASK...][:ATTRIBUTE=VALUE...], as libpfm4 knows them. */
-#include "base/thread.h"
+#include "lib/base/thread.h"
 #include "lib/event/catalog.h"
 #include "lib/event/parser.h"
 

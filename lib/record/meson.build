@@ -1,1 +1,17 @@
-engine_sources += files('record.c')
+record_sources = files(
+  'dictionary.c',
+  'drain.c',
+  'hit.c',
+  'intake.c',
+  'maps.c',
+  'pipeline.c',
+  'plan.c',
+  'sampler.c',
+  'scribe.c',
+  'source.c',
+  'space.c',
+  'spe.c',
+  'tasks.c',
+  'waits.c',
+  'writer.c',
+)

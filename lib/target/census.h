@@ -1,8 +1,8 @@
 /* Lists, again and again, the threads that a target has just now, its descendants' included. */
 #pragma once
 
-#include "base/table.h"
-#include "lib/target/proc.h"
+#include "lib/base/table.h"
+#include "lib/proc/proc.h"
 #include "lib/target/target.h"
 
 struct census_thread {

@@ -1,7 +1,7 @@
 #include "lib/target/liveness.h"
 
-#include "base/table.h"
-#include "lib/target/proc.h"
+#include "lib/base/table.h"
+#include "lib/proc/proc.h"
 #include "lib/target/site.h"
 #include "lib/target/threads.h"
 

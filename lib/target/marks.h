@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "base/table.h"
+#include "lib/base/table.h"
 #include "lib/target/sideband.h"
 
 enum mark {

@@ -1,4 +1,4 @@
-engine_sources += files(
+target_sources = files(
   'attachment.c',
   'census.c',
   'cgroup.c',
@@ -6,7 +6,6 @@ engine_sources += files(
   'marks.c',
   'observer.c',
   'pedigree.c',
-  'proc.c',
   'sentinel.c',
   'sideband.c',
   'site.c',

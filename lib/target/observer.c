@@ -5,7 +5,7 @@
  */
 #include "lib/target/observer.h"
 
-#include "lib/target/proc.h"
+#include "lib/proc/proc.h"
 
 #include <linux/nsfs.h>
 #include <poll.h>

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "base/meter.h"
-#include "base/snapshot.h"
+#include "lib/base/meter.h"
+#include "lib/base/snapshot.h"
 
 #include <sys/types.h>
 

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "lib/ring/ring.h"
+#include "lib/perf/ring.h"
 
 struct sentinel {
     int fd;

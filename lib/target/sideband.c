@@ -1,6 +1,6 @@
 #include "lib/target/sideband.h"
 
-#include "base/file.h"
+#include "lib/base/file.h"
 #include "lib/target/site.h"
 
 #include <fcntl.h>

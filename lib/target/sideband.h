@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "base/array.h"
-#include "lib/ring/ring.h"
-#include "lib/topology/cpus.h"
+#include "lib/base/array.h"
+#include "lib/perf/ring.h"
+#include "lib/proc/cpus.h"
 
 struct sideband_ring {
     int cpu;

@@ -1,6 +1,6 @@
 #include "lib/target/site.h"
 
-#include "lib/kernel/privileged.h"
+#include "lib/privileged.h"
 
 #include <stdio.h>
 #include <sys/ioctl.h>

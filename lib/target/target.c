@@ -1,6 +1,6 @@
 #include "lib/target/target.h"
 
-#include "lib/target/proc.h"
+#include "lib/proc/proc.h"
 
 #define LIST_YOURS "Check the number with ps; in a container, use the container's own pids."
 

@@ -6,13 +6,13 @@
  */
 #pragma once
 
-#include "base/arena.h"
-#include "base/meter.h"
-#include "base/notes.h"
-#include "base/snapshot.h"
-#include "base/table.h"
+#include "lib/base/arena.h"
+#include "lib/base/meter.h"
+#include "lib/base/notes.h"
+#include "lib/base/snapshot.h"
+#include "lib/base/table.h"
+#include "lib/proc/topology.h"
 #include "lib/target/observer.h"
-#include "lib/topology/topology.h"
 
 #include <linux/perf_event.h>
 

@@ -13,7 +13,7 @@
  */
 #include "lib/target/threads.h"
 
-#include "base/clock.h"
+#include "lib/base/clock.h"
 #include "lib/target/census.h"
 #include "lib/target/marks.h"
 #include "lib/target/sentinel.h"

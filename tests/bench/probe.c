@@ -1,7 +1,7 @@
 /* The benchmarks that go through the library, each beside its bare counterpart. Prints NAME VALUE.
  */
-#include "base/clock.h"
-#include "base/macro.h"
+#include "lib/base/clock.h"
+#include "lib/base/macro.h"
 
 #include <err.h>
 #include <inttypes.h>

@@ -2,7 +2,7 @@
  * timed COMMAND...: prints what a command and its children cost. The peak memory of a process
  * starts from that of its parent, which is why the benchmarks do not ask from Python.
  */
-#include "base/clock.h"
+#include "lib/base/clock.h"
 
 #include <inttypes.h>
 #include <spawn.h>

@@ -103,7 +103,7 @@ def test_pages_are_joined(home, alice):
 
 
 def test_each_option_sets_the_parameter_of_its_name(home, alice):
-    header = (ROOT / "client/include/kperf/client.h").read_text()
+    header = (ROOT / "client/libkperf-client/include/kperf/client.h").read_text()
     options = re.findall(r"^ +KPERF_OPT_(\w+),", header, re.M)
     scripted = ScriptedDaemon(home, lambda call: None)
     alice.run(library(), "send_every_option")
@@ -114,16 +114,13 @@ def test_each_option_sets_the_parameter_of_its_name(home, alice):
     assert (sent["pids"], sent["name"], sent["keepNs"]) == ([2], "8", options.index("KEEP_NS"))
 
 
-@pytest.mark.parametrize(
-    "name, headers",
-    [("libkperf-client", "client/include/kperf"), ("pmu/libkperf-pmu", "client/pmu/include/kperf")],
-)
-def test_the_libraries_export_their_headers_functions_and_nothing_else(name, headers):
-    text = "".join(path.read_text() for path in (ROOT / headers).iterdir())
+@pytest.mark.parametrize("name", ["libkperf-client", "libkperf-pmu"])
+def test_the_libraries_export_their_headers_functions_and_nothing_else(name):
+    text = "".join(path.read_text() for path in (ROOT / "client" / name / "include/kperf").iterdir())
     declared = set(re.findall(r"^(?:int|void|const)\b[^(\n]*?(\w+)\(", text, re.M))
     for flag, suffix in ("--dynamic", ".so.0"), ("--extern-only", ".a"):
         listing = subprocess.check_output(
-            ["nm", "--defined-only", flag, BUILD / "client" / (name + suffix)], text=True
+            ["nm", "--defined-only", flag, BUILD / "client" / name / (name + suffix)], text=True
         )
         assert set(re.findall(r"^\w+ [B-Z] (\w+)", listing, re.M)) == declared
 

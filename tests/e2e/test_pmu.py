@@ -10,7 +10,7 @@ from harness.scripted import ScriptedDaemon
 CODES = {
     name: int(number)
     for name, number in re.findall(
-        r"#define (\w+) (\d+)", (ROOT / "client/pmu/include/kperf/pcerrc.h").read_text()
+        r"#define (\w+) (\d+)", (ROOT / "client/libkperf-pmu/include/kperf/pcerrc.h").read_text()
     )
 }
 NAMES = {0: "SUCCESS"} | {number: name for name, number in CODES.items()}

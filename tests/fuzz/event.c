@@ -1,7 +1,7 @@
 /* Lists of event names, against the small sysfs and tracefs that `seeds` makes. */
 #include "lib/event/event.h"
 
-#include "lib/kernel/privileged.h"
+#include "lib/privileged.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 /* What the fuzz targets share. */
 #pragma once
 
-#include "base/macro.h"
+#include "lib/base/macro.h"
 
 #include <stdio.h>
 

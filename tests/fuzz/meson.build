@@ -5,7 +5,7 @@ examples = files('../unit/wire_examples.c')
 # Each is NAME.c, with the sources and dependencies that it needs besides.
 fuzz_targets = {
   'event': {'dependencies': [engine]},
-  'jit': {'dependencies': [engine]},
+  'jit': {'dependencies': [symbolizer]},
   'reply': {'dependencies': [proto], 'sources': examples},
   'request': {'dependencies': [proto]},
   'ring': {'dependencies': [engine]},

@@ -1,6 +1,6 @@
 /* A layout and the content of a ring that wraps, through the merge and the record decoders. */
-#include "base/buffer.h"
-#include "lib/ring/merge.h"
+#include "lib/base/buffer.h"
+#include "lib/perf/merge.h"
 #include "tests/fuzz/fuzz.h"
 
 #define RING_BYTES 4096

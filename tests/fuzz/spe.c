@@ -1,5 +1,5 @@
 /* An SPE stream must give the same records whether it comes whole or in pieces. */
-#include "lib/spe/decoder.h"
+#include "lib/perf/spe_decoder.h"
 #include "tests/fuzz/fuzz.h"
 
 static bool records_match(const struct spe_record *a, const struct spe_record *b) {

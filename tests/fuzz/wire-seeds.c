@@ -1,5 +1,5 @@
 /* Writes first inputs into request/ and reply/, using the real encoders. */
-#include "base/file.h"
+#include "lib/base/file.h"
 #include "proto/varlink.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/wire_examples.h"

@@ -5,9 +5,9 @@
  * code, and prints each record and packet that comes out as a line of JSON. The rings are small, so
  * that they wrap often, and SPE data is cut at places that the seed chooses.
  */
-#include "base/file.h"
-#include "lib/ring/merge.h"
-#include "lib/spe/decoder.h"
+#include "lib/base/file.h"
+#include "lib/perf/merge.h"
+#include "lib/perf/spe_decoder.h"
 #include "tests/unit/fake_ring.h"
 
 #include <err.h>

@@ -1,8 +1,8 @@
-#include "base/buffer.h"
-#include "base/clock.h"
-#include "base/intern.h"
-#include "base/meter.h"
-#include "base/parse.h"
+#include "lib/base/buffer.h"
+#include "lib/base/clock.h"
+#include "lib/base/intern.h"
+#include "lib/base/meter.h"
+#include "lib/base/parse.h"
 #include "tests/unit/suite.h"
 
 #include <stdio.h>

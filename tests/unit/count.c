@@ -1,6 +1,6 @@
 /* Which counters are opened where, and how their readings add up, on machines that we lack. */
-#include "lib/count/plan.h"
-#include "lib/kernel/privileged.h"
+#include "lib/privileged.h"
+#include "lib/stat/plan.h"
 #include "tests/unit/suite.h"
 #include "tests/unit/tree.h"
 

@@ -1,6 +1,6 @@
 #include "tests/unit/fake_resolver.h"
 
-#include "base/thread.h"
+#include "lib/base/thread.h"
 
 #include <inttypes.h>
 #include <string.h>

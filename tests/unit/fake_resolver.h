@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "daemon/naming/namer.h"
+#include "daemon/worker/symclient/namer.h"
 
 #include <pthread.h>
 

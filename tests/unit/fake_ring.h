@@ -1,7 +1,7 @@
 /* The kernel's side of a ring, for replaying records through the code that reads real ones. */
 #pragma once
 
-#include "lib/ring/ring.h"
+#include "lib/perf/ring.h"
 
 /* Maps a ring, and an AUX area unless `aux_size` is 0, on memory of its own. */
 MUST_CHECK int fake_ring_init(struct ring *ring, uint64_t size, uint64_t aux_size);

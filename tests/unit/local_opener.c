@@ -1,9 +1,9 @@
 #include "tests/unit/local_opener.h"
 
-#include "base/clock.h"
-#include "daemon/fdpass.h"
-#include "daemon/opener/opener.h"
-#include "lib/kernel/privileged.h"
+#include "daemon/ipc/fdpass.h"
+#include "daemon/worker/opener_client.h"
+#include "lib/base/clock.h"
+#include "lib/privileged.h"
 
 #include <fcntl.h>
 #include <stdio.h>

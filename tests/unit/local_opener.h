@@ -1,7 +1,7 @@
 /* The opener's calls, made in this process with whatever privilege it has. */
 #pragma once
 
-#include "daemon/naming/namer.h"
+#include "daemon/worker/symclient/namer.h"
 
 /* What a new symbolizer runs, if not symbolizer_main. `starts` counts those before it. */
 extern void (*local_symbolizer)(int socket, unsigned starts);

@@ -14,10 +14,10 @@ on_trees = declare_dependency(
 local_naming = declare_dependency(
   link_with: static_library(
     'local-naming',
-    ['local_opener.c', '../../daemon/fdpass.c'] + naming_sources + symbolizer_sources + sandbox_sources,
-    dependencies: [engine, libseccomp],
+    ['local_opener.c'] + symclient_sources,
+    dependencies: [engine, symbolizer],
   ),
-  dependencies: [engine, libseccomp],
+  dependencies: [engine, symbolizer],
 )
 executable('name-offsets', 'name_offsets.c', dependencies: local_naming)
 
@@ -25,7 +25,7 @@ executable('name-offsets', 'name_offsets.c', dependencies: local_naming)
 on_rig = declare_dependency(
   link_whole: static_library(
     'rig',
-    ['fake_resolver.c', 'fake_ring.c', 'rig.c', '../../daemon/access.c'] + sampling_sources + policy_sources,
+    ['fake_resolver.c', 'fake_ring.c', 'rig.c', '../../daemon/worker/access.c'] + sampling_sources + policy_sources,
     dependencies: [check, engine, proto, inih],
   ),
   link_args: '-Wl,--wrap=ioctl,--wrap=poll,--wrap=pmus_init,--wrap=ring_init,--wrap=ring_add_aux,--wrap=spe_clock_now',
@@ -49,11 +49,11 @@ unit_suites = {
   'topology': {'dependencies': [on_trees]},
   'trace': {'dependencies': [on_trees]},
   'naming': {'dependencies': [local_naming]},
-  'symbols': {'dependencies': [engine]},
-  'unwind': {'dependencies': [engine]},
+  'symbols': {'dependencies': [symbolizer]},
+  'unwind': {'dependencies': [symbolizer]},
   'policy': {'sources': policy_sources, 'dependencies': [inih]},
   'reports': {'dependencies': [kperfctl_parts, json_c]},
-  'sandbox': {'sources': sandbox_sources, 'dependencies': [libseccomp]},
+  'sandbox': {'dependencies': [ipc]},
 }
 
 foreach name, extra : unit_suites

@@ -3,7 +3,7 @@
  * resolver and symbolizer. Prints a line for each: the address, then a tab, the symbol, a tab and
  * FILE:LINE for each function. Notes go to standard error.
  */
-#include "daemon/user.h"
+#include "daemon/worker/user.h"
 #include "tests/unit/local_opener.h"
 
 #include <inttypes.h>

@@ -1,8 +1,8 @@
 /* The resolver with a real symbolizer, or with one that misbehaves. */
-#include "base/clock.h"
-#include "daemon/naming/call.h"
-#include "daemon/user.h"
-#include "lib/symbols/lines.h"
+#include "daemon/symbolizer/elf/lines.h"
+#include "daemon/worker/symclient/call.h"
+#include "daemon/worker/user.h"
+#include "lib/base/clock.h"
 #include "tests/unit/local_opener.h"
 #include "tests/unit/suite.h"
 

@@ -1,7 +1,7 @@
-#include "daemon/policy.h"
+#include "daemon/worker/policy/policy.h"
 
-#include "base/clock.h"
-#include "base/file.h"
+#include "lib/base/clock.h"
+#include "lib/base/file.h"
 #include "tests/unit/suite.h"
 
 #include <pwd.h>

@@ -1,8 +1,8 @@
 #include "tests/unit/rig.h"
 
-#include "base/clock.h"
+#include "lib/base/clock.h"
 #include "lib/event/pmu.h"
-#include "lib/spe/clock.h"
+#include "lib/perf/spe_clock.h"
 #include "proto/batch.h"
 #include "proto/unbatch.h"
 #include "proto/varlink.h"

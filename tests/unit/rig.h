@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "daemon/session/kind.h"
-#include "lib/kernel/privileged.h"
+#include "daemon/worker/session/kind.h"
+#include "lib/privileged.h"
 #include "tests/unit/fake_ring.h"
 
 #define RIG_PID 5000000 /* above every real one */

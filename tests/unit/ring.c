@@ -1,6 +1,6 @@
 /* Rings, the merge of many, and the decoding of their records. */
-#include "base/thread.h"
-#include "lib/ring/merge.h"
+#include "lib/base/thread.h"
+#include "lib/perf/merge.h"
 #include "tests/unit/fake_ring.h"
 #include "tests/unit/suite.h"
 

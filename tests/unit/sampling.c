@@ -1,5 +1,5 @@
 /* From records to replies, with the test as the kernel, so that any order of events can be had. */
-#include "base/clock.h"
+#include "lib/base/clock.h"
 #include "tests/unit/fake_resolver.h"
 #include "tests/unit/rig.h"
 #include "tests/unit/suite.h"

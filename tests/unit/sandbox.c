@@ -1,6 +1,6 @@
-#include "daemon/sandbox.h"
+#include "daemon/ipc/sandbox.h"
 
-#include "base/thread.h"
+#include "lib/base/thread.h"
 #include "tests/unit/suite.h"
 
 #include <fcntl.h>

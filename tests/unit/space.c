@@ -1,6 +1,6 @@
 /* Address spaces, and the maps files that they are first read from. */
-#include "lib/sample/space.h"
-#include "lib/sample/maps.h"
+#include "lib/record/space.h"
+#include "lib/record/maps.h"
 #include "tests/unit/fake_resolver.h"
 #include "tests/unit/suite.h"
 

@@ -1,6 +1,6 @@
 /* The SPE decoder. What it makes of each packet is held against perf in test_replay.py. */
-#include "lib/spe/clock.h"
-#include "lib/spe/decoder.h"
+#include "lib/perf/spe_clock.h"
+#include "lib/perf/spe_decoder.h"
 #include "tests/unit/suite.h"
 
 #define RECORDS_MAX 4096

@@ -1,7 +1,7 @@
-#include "lib/store/store.h"
-#include "base/clock.h"
-#include "base/file.h"
-#include "lib/store/row.h"
+#include "lib/profile/store.h"
+#include "lib/base/clock.h"
+#include "lib/base/file.h"
+#include "lib/profile/row.h"
 #include "tests/unit/suite.h"
 
 #include <sys/stat.h>

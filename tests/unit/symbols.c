@@ -1,7 +1,7 @@
-#include "lib/symbols/demangle.h"
-#include "lib/symbols/image.h"
-#include "lib/symbols/jit_map.h"
-#include "lib/symbols/kallsyms.h"
+#include "daemon/symbolizer/elf/demangle.h"
+#include "daemon/symbolizer/elf/image.h"
+#include "daemon/symbolizer/elf/jit_map.h"
+#include "daemon/symbolizer/elf/kallsyms.h"
 #include "tests/unit/suite.h"
 
 #include <inttypes.h>

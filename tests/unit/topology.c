@@ -1,4 +1,4 @@
-#include "lib/topology/topology.h"
+#include "lib/proc/topology.h"
 #include "tests/unit/suite.h"
 #include "tests/unit/tree.h"
 

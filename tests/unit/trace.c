@@ -1,4 +1,4 @@
-#include "lib/trace/format.h"
+#include "lib/event/trace_format.h"
 #include "tests/unit/suite.h"
 #include "tests/unit/tree.h"
 

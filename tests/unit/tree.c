@@ -1,8 +1,8 @@
 #include "tests/unit/tree.h"
 
-#include "base/file.h"
-#include "lib/kernel/privileged.h"
-#include "lib/topology/cpus.h"
+#include "lib/base/file.h"
+#include "lib/privileged.h"
+#include "lib/proc/cpus.h"
 
 #include <check.h>
 #include <fcntl.h>

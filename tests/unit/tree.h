@@ -1,7 +1,7 @@
 /* Generated sysfs and tracefs trees, for machines that we do not have. */
 #pragma once
 
-#include "base/macro.h"
+#include "lib/base/macro.h"
 
 /* An empty tree, which is removed when the test ends. The rest acts on the newest one. */
 const char *tree_new(void);

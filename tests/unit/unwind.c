@@ -1,5 +1,5 @@
 /* Stacks that are made up, so that each architecture's logic runs on any host. */
-#include "lib/unwind/unwind.h"
+#include "daemon/symbolizer/unwind/unwind.h"
 #include "tests/unit/suite.h"
 
 #include <dwarf.h>

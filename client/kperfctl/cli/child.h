@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "base/error.h"
+#include "lib/base/error.h"
 
 #include <sys/types.h>
 

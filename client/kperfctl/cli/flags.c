@@ -1,8 +1,8 @@
 #include "kperfctl/cli/flags.h"
 
-#include "base/clock.h"
-#include "base/parse.h"
 #include "kperfctl/formats/names.h"
+#include "lib/base/clock.h"
+#include "lib/base/parse.h"
 
 #include <strings.h>
 

@@ -1,8 +1,8 @@
 #include "kperfctl/cli/progress.h"
 
-#include "base/clock.h"
 #include "kperfctl/cli/signals.h"
 #include "kperfctl/output/text.h"
+#include "lib/base/clock.h"
 
 #include <stdio.h>
 #include <sys/stat.h>

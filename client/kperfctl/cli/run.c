@@ -1,9 +1,9 @@
 #include "kperfctl/cli/run.h"
 
-#include "base/clock.h"
 #include "kperfctl/cli/signals.h"
 #include "kperfctl/formats/warnings.h"
 #include "kperfctl/output/text.h"
+#include "lib/base/clock.h"
 
 #include <signal.h>
 

@@ -1,6 +1,6 @@
 #include "kperfctl/cli/signals.h"
 
-#include "base/clock.h"
+#include "lib/base/clock.h"
 
 #include <signal.h>
 #include <stdatomic.h>

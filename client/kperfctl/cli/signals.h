@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "base/macro.h"
+#include "lib/base/macro.h"
 
 #include <poll.h>
 

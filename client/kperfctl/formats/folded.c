@@ -1,8 +1,8 @@
 /* A line per distinct stack, as flame graph tools read it: "comm;root;...;leaf COUNT". */
-#include "base/clock.h"
 #include "kperfctl/formats/report.h"
 #include "kperfctl/output/text.h"
 #include "kperfctl/profile/tree.h"
+#include "lib/base/clock.h"
 
 #include <inttypes.h>
 

@@ -1,6 +1,6 @@
 #include "kperfctl/formats/names.h"
 
-#include "base/macro.h"
+#include "lib/base/macro.h"
 
 /* The names are in the order of the enum, which never changes. */
 #define RETURN_NAME(value, ...)                       \

@@ -1,7 +1,7 @@
 #include "kperfctl/formats/perf_file.h"
 
-#include "base/file.h"
 #include "kperfctl/output/text.h"
+#include "lib/base/file.h"
 
 #include <fcntl.h>
 #include <sys/utsname.h>

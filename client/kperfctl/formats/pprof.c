@@ -3,10 +3,10 @@
  * location is compressed as soon as it is made. The profile's ids serve as pprof's: a place is a
  * location, and a string keeps its number.
  */
-#include "base/clock.h"
 #include "kperfctl/formats/report.h"
 #include "kperfctl/output/text.h"
 #include "kperfctl/profile/layout.h"
+#include "lib/base/clock.h"
 
 #include <time.h>
 #define ZLIB_CONST

@@ -1,8 +1,8 @@
 /* Counts in Prometheus's text format. An event with no value has no series, rather than a zero. */
-#include "base/clock.h"
 #include "kperfctl/formats/report.h"
 #include "kperfctl/output/json.h"
 #include "kperfctl/output/text.h"
+#include "lib/base/clock.h"
 
 #include <inttypes.h>
 

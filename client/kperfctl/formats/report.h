@@ -4,11 +4,11 @@
  */
 #pragma once
 
-#include "base/notes.h"
 #include "kperfctl/output/output.h"
 #include "kperfctl/profile/hardware.h"
 #include "kperfctl/profile/ranking.h"
 #include "kperfctl/profile/tally.h"
+#include "lib/base/notes.h"
 
 struct report;
 

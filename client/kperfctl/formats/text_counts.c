@@ -1,8 +1,8 @@
 /* Counts for people, with the figures that perf stat derives from them. */
-#include "base/clock.h"
 #include "kperfctl/formats/text.h"
 #include "kperfctl/output/grid.h"
 #include "kperfctl/output/text.h"
+#include "lib/base/clock.h"
 
 #include <linux/perf_event.h>
 

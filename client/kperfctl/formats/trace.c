@@ -3,9 +3,9 @@
  * their thread's track: a slice lasts for as long as its function stays on the stack. Other samples
  * are instants, and the time between two switch records is a slice on a track of its own.
  */
-#include "base/clock.h"
 #include "kperfctl/formats/json.h"
 #include "kperfctl/formats/names.h"
+#include "lib/base/clock.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,8 +1,8 @@
 /* All that a reader must know before trusting a result. */
 #pragma once
 
-#include "base/notes.h"
 #include "kperfctl/profile/tally.h"
+#include "lib/base/notes.h"
 
 /*
  * Replaces `warnings` with the daemon's own, and with what the session's summary and state imply

@@ -1,8 +1,8 @@
 /* A table of text, aligned and fitted to the terminal. All zeros is an empty one. */
 #pragma once
 
-#include "base/array.h"
 #include "kperfctl/output/output.h"
+#include "lib/base/array.h"
 
 #define GRID_COLUMNS_MAX 20
 

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "base/buffer.h"
+#include "lib/base/buffer.h"
 
 /* `bracket` is '{' or '['. Close it with json_end. */
 void json_begin(struct buffer *out, const char *key, char bracket);

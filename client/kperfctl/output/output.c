@@ -1,7 +1,7 @@
 #include "kperfctl/output/output.h"
 
-#include "base/file.h"
-#include "base/table.h"
+#include "lib/base/file.h"
+#include "lib/base/table.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "base/buffer.h"
-#include "base/error.h"
+#include "lib/base/buffer.h"
+#include "lib/base/error.h"
 
 struct output {
     struct buffer buffer;

@@ -1,6 +1,6 @@
 #include "kperfctl/output/text.h"
 
-#include "base/clock.h"
+#include "lib/base/clock.h"
 
 #include <inttypes.h>
 #include <langinfo.h>

@@ -7,8 +7,8 @@
  */
 #pragma once
 
-#include "base/clock.h"
-#include "base/intern.h"
+#include "lib/base/clock.h"
+#include "lib/base/intern.h"
 
 #include <kperf/client.h>
 #include <linux/perf_event.h>

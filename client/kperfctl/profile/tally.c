@@ -1,6 +1,6 @@
 #include "kperfctl/profile/tally.h"
 
-#include "base/table.h"
+#include "lib/base/table.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* Counts as a report shows them: totals, or what was added between two readings. */
 #pragma once
 
-#include "base/array.h"
+#include "lib/base/array.h"
 
 #include <kperf/client.h>
 

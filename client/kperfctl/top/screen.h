@@ -2,7 +2,7 @@
  * here. */
 #pragma once
 
-#include "base/error.h"
+#include "lib/base/error.h"
 
 /* Keys besides characters. */
 enum {

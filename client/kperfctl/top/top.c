@@ -1,5 +1,4 @@
 /* The hottest functions, live. */
-#include "base/clock.h"
 #include "kperfctl/cli/signals.h"
 #include "kperfctl/formats/text.h"
 #include "kperfctl/formats/warnings.h"
@@ -7,6 +6,7 @@
 #include "kperfctl/top/screen.h"
 #include "kperfctl/top/window.h"
 #include "kperfctl/verbs/verbs.h"
+#include "lib/base/clock.h"
 
 #define REFRESH_NS NS_PER_S
 #define BURST 4096

@@ -1,6 +1,6 @@
 #include "kperfctl/top/window.h"
 
-#include "base/clock.h"
+#include "lib/base/clock.h"
 
 #define TURN_NS (10 * NS_PER_S)
 

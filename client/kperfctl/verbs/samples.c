@@ -1,9 +1,9 @@
 /* read and record: the two verbs that move samples from a session into a report. */
-#include "base/clock.h"
 #include "kperfctl/cli/progress.h"
 #include "kperfctl/cli/signals.h"
 #include "kperfctl/output/text.h"
 #include "kperfctl/verbs/verbs.h"
+#include "lib/base/clock.h"
 
 #include <stdio.h>
 

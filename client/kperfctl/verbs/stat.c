@@ -1,7 +1,7 @@
-#include "base/clock.h"
 #include "kperfctl/cli/progress.h"
 #include "kperfctl/cli/signals.h"
 #include "kperfctl/verbs/verbs.h"
+#include "lib/base/clock.h"
 
 /* Reports the counts, or with -I their growth since *previous, which it then replaces. */
 static int stat_report(struct run *run, const struct kperf_counts **previous) {

@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parents[3]
 BUILD = (ROOT / os.environ.get("KPERF_BUILD", "build")).resolve()
 SHARED = ROOT.parent / "shared"
 
-_FOLDERS = ["daemon", "client/kperfctl", "tests/tools", "tests/workloads", "."]
+_FOLDERS = ["daemon", "client/kperfctl", "client/exporter", "tests/tools", "tests/workloads", "."]
 _copying = threading.Lock()
 
 

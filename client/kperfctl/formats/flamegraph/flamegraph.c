@@ -1,9 +1,9 @@
 /* One HTML file: page.html, with the profile as JSON and page.js in it. page.js has the layout. */
-#include "base/clock.h"
 #include "kperfctl/formats/json.h"
 #include "kperfctl/formats/names.h"
 #include "kperfctl/output/text.h"
 #include "kperfctl/profile/tree.h"
+#include "lib/base/clock.h"
 
 #define DATA_MARK "@DATA@"
 #define SCRIPT_MARK "@SCRIPT@"

@@ -1,0 +1,164 @@
+#include "client/exporter/exporter.h"
+
+#include "kperfctl/cli/signals.h"
+#include "lib/base/clock.h"
+
+#define PROFILE_HZ 99
+#define RENEW_NS (60 * NS_PER_S)
+#define NAP_NS (100 * NS_PER_MS) /* how long a profile can hold up our exit */
+
+static int open_counters(struct run *run) {
+    int r = run_open_session(run, KPERF_KIND_COUNTING);
+
+    if (r == 0)
+        run_print_warnings(run);
+    return r;
+}
+
+int exporter_start(struct exporter *exporter) {
+    struct options *options = &exporter->run->options;
+    const struct {
+        bool wanted;
+        struct kperf_config *config;
+        enum kperf_option option;
+        int64_t value;
+    } settings[] = {
+        {!options->has_target, options->config, KPERF_OPT_ALL_CPUS, 1},
+        {!options->has_target, options->profile, KPERF_OPT_ALL_CPUS, 1},
+        {!options->has_rate, options->profile, KPERF_OPT_FREQUENCY, PROFILE_HZ},
+        {!options->has_call_graph, options->profile, KPERF_OPT_CALL_GRAPH, KPERF_CALL_GRAPH_AUTO},
+        {true, options->profile, KPERF_OPT_KIND, KPERF_KIND_SAMPLING},
+        {true, options->profile, KPERF_OPT_AGGREGATE, 1},
+        {true, options->profile, KPERF_OPT_START, 1},
+    };
+
+    for (size_t i = 0; i < COUNT_OF(settings); i++)
+        if (settings[i].wanted &&
+            kperf_config_number(settings[i].config, settings[i].option, settings[i].value) < 0)
+            return -ENOMEM;
+    return open_counters(exporter->run);
+}
+
+static void reading_deinit(struct reading *reading) {
+    tallies_deinit(&reading->tallies);
+    kperf_result_free(TAKE_PTR(reading->counts));
+}
+
+void exporter_deinit(struct exporter *exporter) {
+    reading_deinit(&exporter->carried);
+}
+
+static int take_reading(struct exporter *exporter, struct reading *reading) {
+    struct run *run = exporter->run;
+    int r = run_check(run, kperf_session_counts(run->session, run->options.per, &reading->counts));
+
+    r = r ?: tallies_build(&reading->tallies, reading->counts, NULL);
+    return r ?: tallies_carry(&reading->tallies, &exporter->carried.tallies);
+}
+
+/*
+ * Cgroups come and go, a restarted unit gets a new one, and a session knows only those that it was
+ * opened on. So a new session takes over from time to time. If it cannot, the old one goes on.
+ */
+static void renew_session(struct exporter *exporter) {
+    CLEANUP(reading_deinit) struct reading last = {0};
+    struct run *run = exporter->run;
+    struct kperf_session *next = NULL;
+
+    exporter->renew_at_ns = clock_now_ns() + RENEW_NS;
+    if (kperf_session_open(run->client, run->options.config, &next) < 0)
+        return;
+    if (take_reading(exporter, &last) < 0 || kperf_session_reset(next) < 0) {
+        kperf_session_close(next);
+        return;
+    }
+    kperf_session_close(run->session);
+    run->session = next;
+    reading_deinit(&exporter->carried);
+    exporter->carried = last;
+    last = (struct reading){0};
+}
+
+static int read_counters(struct exporter *exporter, struct reading *reading) {
+    struct run *run = exporter->run;
+
+    if (run->session && run->options.has_cgroups && clock_now_ns() >= exporter->renew_at_ns)
+        renew_session(exporter);
+    if (run->session && take_reading(exporter, reading) == 0 &&
+        reading->counts->state == KPERF_STATE_RUNNING)
+        return 0;
+    /* The counts then start from zero, which Prometheus's rate() expects of a counter. */
+    reading_deinit(reading);
+    reading_deinit(&exporter->carried);
+    kperf_session_close(TAKE_PTR(run->session));
+    run->error = (struct error){0};
+    return open_counters(run) ?: take_reading(exporter, reading);
+}
+
+int exporter_metrics(struct exporter *exporter, struct output *out, struct error *error) {
+    CLEANUP(report_deinit) struct report report = {REPORT_INIT};
+    CLEANUP(reading_deinit) struct reading reading = {0};
+
+    report.format = &format_prometheus;
+    report.out = out;
+    report.error = error;
+    pthread_mutex_lock(&exporter->lock);
+
+    int r = read_counters(exporter, &reading);
+
+    if (r < 0) {
+        *error = exporter->run->error;
+    } else {
+        report.info = kperf_session_info(exporter->run->session);
+        r = report_tallies(&report, &reading.tallies);
+    }
+    pthread_mutex_unlock(&exporter->lock);
+    return r;
+}
+
+static int write_profile(struct run *run, struct output *out) {
+    CLEANUP(kperf_reader_freep) struct kperf_reader *reader = NULL;
+    struct report *report = &run->report;
+    const struct kperf_sample *sample;
+    int r = run_check(run, kperf_reader_new(run->session, 0, &reader));
+
+    report->format = &format_pprof;
+    report->out = out;
+    report->error = &run->error;
+    report->sort.keys = KEY_CGROUP;
+    r = r ?: report_begin(report);
+    while (r == 0 && (r = run_check(run, kperf_reader_next(reader, -1, &sample))) > 0)
+        r = report_sample(report, sample);
+    return r ?: report_end(report);
+}
+
+static int take_profile(struct run *run, const struct options *options, uint64_t duration_ns,
+                        struct output *out) {
+    run->options.socket = options->socket;
+
+    int r = run_connect(run)
+                ?: run_check(run, kperf_session_open(run->client, options->profile, &run->session));
+
+    if (r < 0)
+        return r;
+    for (uint64_t now, end = clock_now_ns() + duration_ns;
+         (now = clock_now_ns()) < end && !signals_stop_request();)
+        clock_sleep_ns(MIN(end - now, NAP_NS));
+    return run_stop(run) ?: write_profile(run, out);
+}
+
+int exporter_profile(struct exporter *exporter, uint64_t duration_ns, struct output *out,
+                     struct error *error) {
+    CLEANUP(run_deinit) struct run run;
+
+    run_init(&run);
+
+    int r = ++exporter->profiles <= PROFILES_AT_ONCE
+                ? take_profile(&run, &exporter->run->options, duration_ns, out)
+                : error_set(&run.error, ERROR_BUSY, "Try again when one has ended.",
+                            "%d profiles are being taken already.", PROFILES_AT_ONCE);
+
+    exporter->profiles--;
+    *error = run.error;
+    return r;
+}

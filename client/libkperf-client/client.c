@@ -1,0 +1,69 @@
+#include "client/libkperf-client/internal.h"
+
+#include <sys/eventfd.h>
+
+#define DEFAULT_TIMEOUT_MS 30000
+
+const char *kperf_version(void) {
+    return KPERF_VERSION;
+}
+
+void kperf_free(struct kperf *client) {
+    if (!client)
+        return;
+    link_deinit(&client->link);
+    closep(&client->interrupt_fd);
+    decoder_free(client->decoder);
+    buffer_deinit(&client->outgoing);
+    arena_deinit(&client->error_texts);
+    free(client->path);
+    free(client);
+}
+
+DEFINE_CLEANUP(struct kperf, kperf_free)
+
+int kperf_new(struct kperf **client) {
+    CLEANUP(kperf_freep) struct kperf *made = calloc(1, sizeof(*made));
+
+    if (!made)
+        return -ENOMEM;
+    made->link = LINK_INIT;
+    made->timeout_ms = DEFAULT_TIMEOUT_MS;
+    made->interrupt_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+
+    int r = made->interrupt_fd < 0 ? negative_errno() : decoder_new(&made->decoder);
+    if (r == 0)
+        *client = TAKE_PTR(made);
+    return r;
+}
+
+static const char *default_socket(void) {
+    const char *path = secure_getenv("KPERF_SOCKET");
+
+    return path && *path ? path : PROTO_DEFAULT_SOCKET;
+}
+
+int kperf_connect(struct kperf *client, const char *socket_path) {
+    char *path = strdup(socket_path ? socket_path : default_socket());
+
+    if (!path)
+        return client_fail_errno(client, -ENOMEM);
+    free(client->path);
+    client->path = path;
+
+    int r = link_open(client, &client->link);
+    link_apply_timeout(client, &client->link);
+    return r;
+}
+
+void kperf_set_timeout(struct kperf *client, int timeout_ms) {
+    client->timeout_ms = timeout_ms;
+    link_apply_timeout(client, &client->link);
+}
+
+void kperf_interrupt(struct kperf *client) {
+    int saved = errno;
+
+    eventfd_write(client->interrupt_fd, 1);
+    errno = saved;
+}

@@ -1,0 +1,219 @@
+/*
+ * Connections. The usual call is two system calls: a send, and a recv that the socket's own timeout
+ * bounds. Whatever takes longer, such as a signal or a reply in pieces, goes on with poll.
+ */
+#include "client/libkperf-client/internal.h"
+#include "lib/base/clock.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+uint64_t deadline_after(int timeout_ms) {
+    return timeout_ms < 0 ? NEVER : clock_now_ns() + (uint64_t)timeout_ms * NS_PER_MS;
+}
+
+static uint64_t time_until(uint64_t deadline) {
+    uint64_t now = clock_now_ns();
+
+    return deadline > now ? deadline - now : 0;
+}
+
+static void set_socket_timeout(int fd, int option, uint64_t deadline) {
+    /* A timeout of zero means none. */
+    uint64_t us = deadline == NEVER ? 0 : time_until(deadline) / NS_PER_US + 1;
+    struct timeval span = {(time_t)(us / 1000000), (suseconds_t)(us % 1000000)};
+
+    (void)setsockopt(fd, SOL_SOCKET, option, &span, sizeof(span));
+}
+
+void link_apply_timeout(const struct kperf *client, const struct link *link) {
+    if (link->fd >= 0)
+        set_socket_timeout(link->fd, SO_RCVTIMEO, deadline_after(client->timeout_ms));
+}
+
+void link_close(struct link *link) {
+    closep(&link->fd);
+}
+
+void link_deinit(struct link *link) {
+    link_close(link);
+    inbox_deinit(&link->inbox);
+}
+
+static int connect_to(int fd, const char *path, uint64_t deadline) {
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    size_t length = strlen(path);
+
+    if (length == 0 || length >= sizeof(address.sun_path))
+        return length ? -ENAMETOOLONG : -ENOENT;
+    memcpy(address.sun_path, path, length + 1);
+    for (;;) {
+        set_socket_timeout(fd, SO_SNDTIMEO, deadline);
+        if (connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0)
+            return 0;
+        if (errno == EAGAIN || (errno == EINTR && !time_until(deadline)))
+            return -ETIMEDOUT;
+        if (errno != EINTR)
+            return negative_errno();
+    }
+}
+
+int link_open(struct kperf *client, struct link *link) {
+    char text[128];
+
+    link_deinit(link);
+    if (!client->path)
+        return client_fail_errno(client, -ENOTCONN);
+
+    CLEANUP(closep) int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return client_fail_errno(client, negative_errno());
+
+    int r = connect_to(fd, client->path, deadline_after(client->timeout_ms));
+    if (r == -ETIMEDOUT)
+        return client_fail_errno(client, r);
+    if (r < 0)
+        return client_fail(client, FAILURE_NO_DAEMON, r, "Could not reach kperfd at %s: %s.",
+                           client->path, strerror_r(-r, text, sizeof(text)));
+    link->fd = TAKE_FD(fd);
+    return 0;
+}
+
+/* 0 when `fd` is ready; -ETIMEDOUT; or -EINTR if `interrupt_fd`, which may be -1, was written. */
+static int wait_for(int fd, short events, int interrupt_fd, uint64_t deadline) {
+    struct pollfd fds[] = {{.fd = fd, .events = events}, {.fd = interrupt_fd, .events = POLLIN}};
+    uint64_t interrupts;
+
+    for (;;) {
+        struct timespec span = clock_timespec(time_until(deadline));
+        int ready = ppoll(fds, COUNT_OF(fds), deadline == NEVER ? NULL : &span, NULL);
+
+        if (ready == 0)
+            return -ETIMEDOUT;
+        if (ready < 0 && errno != EINTR)
+            return negative_errno();
+        if (ready > 0 && fds[1].revents && read(interrupt_fd, &interrupts, sizeof(interrupts)) > 0)
+            return -EINTR;
+        if (ready > 0 && fds[0].revents)
+            return 0;
+    }
+}
+
+static int send_all(int fd, struct cursor bytes, uint64_t deadline) {
+    int r = 0;
+
+    while (r == 0 && bytes.left) {
+        ssize_t sent = send(fd, bytes.at, bytes.left, MSG_NOSIGNAL | MSG_DONTWAIT);
+
+        if (sent >= 0)
+            cursor_take(&bytes, (size_t)sent);
+        else if (errno == EPIPE || errno == ECONNRESET)
+            return 0; /* The daemon may have said why before it hung up; reading tells. */
+        else if (errno == EAGAIN || errno == EINTR)
+            r = wait_for(fd, POLLOUT, -1, deadline);
+        else
+            r = negative_errno();
+    }
+    return r;
+}
+
+static int link_break(struct kperf *client, struct link *link, int r) {
+    link_close(link);
+    return client_fail_errno(client, r);
+}
+
+static int send_call(struct kperf *client, struct link *link, enum method method,
+                     const void *request, uint64_t deadline) {
+    struct buffer *out = &client->outgoing;
+
+    if (link->fd < 0)
+        return client_fail_errno(client, client->path ? -ECONNRESET : -ENOTCONN);
+    buffer_clear(out);
+    varlink_encode_call(out, method, request, link != &client->link);
+    if (out->failed)
+        return client_fail_errno(client, -ENOMEM);
+    if (out->size > PROTO_REQUEST_MAX)
+        return client_fail(client, FAILURE_ARGUMENT, -E2BIG,
+                           "The request takes %zu bytes, and the limit is %zu.", out->size,
+                           (size_t)PROTO_REQUEST_MAX);
+
+    int r = send_all(link->fd, cursor_over(out->data, out->size), deadline);
+    return r < 0 ? link_break(client, link, r) : 0;
+}
+
+static int read_more(struct link *link) {
+    ssize_t got = inbox_fill(&link->inbox, link->fd, PROTO_REPLY_MAX);
+
+    if (got > 0 || got == -EINTR)
+        return 0;
+    return got == -EAGAIN ? -ETIMEDOUT : got == -ENOMEM ? -ENOMEM : -ECONNRESET;
+}
+
+static int receive(struct kperf *client, struct link *link, int interrupt_fd, uint64_t deadline,
+                   struct answer *answer) {
+    char *text;
+    size_t size;
+    int r;
+
+    while ((r = inbox_next(&link->inbox, PROTO_REPLY_MAX, &text, &size)) == 0) {
+        r = wait_for(link->fd, POLLIN, interrupt_fd, deadline);
+        if (r == 0)
+            r = read_more(link);
+        if (r < 0)
+            return r;
+    }
+    if (r < 0)
+        return -EBADMSG;
+    return varlink_decode_reply(client->decoder, text, size, answer->method, answer->arena,
+                                answer->result, &answer->reply);
+}
+
+static int conclude(struct kperf *client, struct link *link, int r, const struct answer *answer) {
+    if (r < 0)
+        return link_break(client, link, r);
+    return answer->reply.result < 0 ? client_fail_reply(client, &answer->reply) : 0;
+}
+
+int client_call(struct kperf *client, const void *request, struct answer *answer) {
+    struct link *link = &client->link;
+    uint64_t deadline = deadline_after(client->timeout_ms);
+    int r = send_call(client, link, answer->method, request, deadline);
+
+    if (r < 0)
+        return r;
+    if (!inbox_pending(&link->inbox))
+        r = read_more(link);
+    if (r == 0)
+        r = receive(client, link, -1, deadline, answer);
+    if (r == 0 && answer->reply.continues)
+        r = -EBADMSG;
+    return conclude(client, link, r, answer);
+}
+
+int client_command(struct kperf *client, enum method method, const void *request) {
+    CLEANUP(arena_deinit) struct arena arena = {0};
+
+    return client_call(client, request, &(struct answer){.method = method, .arena = &arena});
+}
+
+int stream_open(struct kperf *client, struct link *link, enum method method, const void *request) {
+    int r = link_open(client, link);
+
+    if (r == 0)
+        r = send_call(client, link, method, request, deadline_after(client->timeout_ms));
+    if (r < 0)
+        link_close(link);
+    return r;
+}
+
+int stream_next(struct kperf *client, struct link *link, uint64_t deadline, struct answer *answer) {
+    int r =
+        link->fd < 0 ? -ECONNRESET : receive(client, link, client->interrupt_fd, deadline, answer);
+
+    if (r == -ETIMEDOUT)
+        return -EAGAIN;
+    if (r == -EINTR)
+        return client_fail_errno(client, r);
+    return conclude(client, link, r, answer);
+}

@@ -1,0 +1,123 @@
+/* Waiting on sessions' states, and collecting, which is built on it. */
+#include "client/libkperf-client/internal.h"
+
+struct kperf_watch {
+    struct kperf *client;
+    struct link link;
+    size_t count;
+};
+
+void kperf_watch_free(struct kperf_watch *watch) {
+    if (watch)
+        link_deinit(&watch->link);
+    free(watch);
+}
+
+DEFINE_CLEANUP(struct kperf_watch, kperf_watch_free)
+
+int kperf_watch_new(struct kperf_session *const *sessions, size_t count,
+                    struct kperf_watch **watch) {
+    if (count == 0)
+        return -EINVAL;
+
+    struct kperf *client = sessions[0]->client;
+    CLEANUP(freep) const char **ids = calloc(count, sizeof(*ids));
+    CLEANUP(kperf_watch_freep) struct kperf_watch *made = ids ? malloc(sizeof(*made)) : NULL;
+
+    if (!made)
+        return client_fail_errno(client, -ENOMEM);
+    *made = (struct kperf_watch){.client = client, .link = LINK_INIT, .count = count};
+    for (size_t i = 0; i < count; i++)
+        ids[i] = sessions[i]->info->id;
+
+    int r = stream_open(client, &made->link, METHOD_WATCH, &(struct watch_request){{ids, count}});
+    if (r == 0)
+        *watch = TAKE_PTR(made);
+    return r;
+}
+
+int kperf_watch_fd(struct kperf_watch *watch) {
+    return watch->link.fd >= 0 ? watch->link.fd : client_fail_errno(watch->client, -ECONNRESET);
+}
+
+static int next_state(struct kperf_watch *watch, uint64_t deadline, size_t *index,
+                      enum kperf_state *state) {
+    CLEANUP(arena_deinit) struct arena arena = {0};
+    struct watch_reply reply;
+    struct answer answer = {.method = METHOD_WATCH, .arena = &arena, .result = &reply};
+    int r = stream_next(watch->client, &watch->link, deadline, &answer);
+
+    if (r == -EAGAIN || r == -EINTR)
+        return r;
+    if (r == 0 && reply.index >= watch->count)
+        r = client_fail_errno(watch->client, -EBADMSG);
+    if (r < 0 || !answer.reply.continues)
+        link_close(&watch->link);
+    if (r == 0) {
+        *index = reply.index;
+        *state = reply.state;
+    }
+    return r;
+}
+
+int kperf_watch_next(struct kperf_watch *watch, int timeout_ms, size_t *index,
+                     enum kperf_state *state) {
+    return next_state(watch, deadline_after(timeout_ms), index, state);
+}
+
+static int wait_for_end(struct kperf_watch *watch, uint64_t deadline) {
+    CLEANUP(freep) bool *ended = calloc(watch->count, sizeof(*ended));
+
+    if (!ended)
+        return client_fail_errno(watch->client, -ENOMEM);
+    for (size_t left = watch->count; left;) {
+        enum kperf_state state;
+        size_t index;
+        int r = next_state(watch, deadline, &index, &state);
+
+        if (r < 0)
+            return r == -EAGAIN ? 0 : r;
+        if (state_has_ended(state) && !ended[index]) {
+            ended[index] = true;
+            left--;
+        }
+    }
+    return 1;
+}
+
+/* A session whose targets have already exited cannot start, and there is nothing to wait for. */
+static int start_unless_ended(struct kperf_session *session) {
+    int r = kperf_session_start(session);
+
+    return r == -EBADFD && kperf_session_refresh(session) == 0 &&
+                   state_has_ended(session->info->state)
+               ? 0
+               : r;
+}
+
+/* Stops every session, and gives the first failure, which may be the earlier `r`. */
+static int stop_all(struct kperf_session *const *sessions, size_t count, int r) {
+    for (size_t i = 0; i < count; i++) {
+        struct kperf *client = sessions[i]->client;
+
+        client->keep_error = r < 0 && r != -EINTR;
+
+        int stopped = kperf_session_stop(sessions[i]);
+        if (stopped < 0 && !client->keep_error)
+            r = stopped;
+        client->keep_error = false;
+    }
+    return r;
+}
+
+int kperf_collect(struct kperf_session *const *sessions, size_t count, int timeout_ms) {
+    CLEANUP(kperf_watch_freep) struct kperf_watch *watch = NULL;
+    size_t started = 0;
+    int r = kperf_watch_new(sessions, count, &watch);
+
+    while (r == 0 && started < count && (r = start_unless_ended(sessions[started])) == 0)
+        started++;
+    if (r == 0)
+        r = wait_for_end(watch, deadline_after(timeout_ms));
+    return stop_all(sessions, started, r);
+}

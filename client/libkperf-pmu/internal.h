@@ -1,0 +1,120 @@
+/*
+ * What the files of libkperf-pmu share. Unlike the rest of the project they follow libkperf's
+ * convention: a failure is -1, and is recorded for the calling thread where it happens.
+ */
+#pragma once
+
+#include "lib/base/arena.h"
+#include "lib/base/array.h"
+#include "lib/base/table.h"
+#include "lib/base/thread.h"
+
+#include <kperf/client.h>
+#include <kperf/pmu.h>
+
+/* status.c */
+void status_clear(void);
+void warning_clear(void);
+int fail(int code, const char *format, ...) PRINTF_LIKE(2, 3);
+int fail_memory(void);
+/* Records the client's failure `r`. `otherwise` is the code for those without one of their own. */
+int fail_client(const struct kperf *client, int r, int otherwise);
+void add_warning(int code, const char *format, ...) PRINTF_LIKE(2, 3);
+void add_warnings(const struct kperf_warning *const *warnings, size_t count);
+
+/* registry.c: the lock of all that is global. It is held across fork, and never over I/O. */
+pthread_mutex_t *registry_lock(void);
+/* A connected client. */
+int connect_client(struct kperf **client);
+
+struct task_event {
+    const char *name;
+    int group;
+};
+
+/* What a counting task has reported of one row. */
+struct reported {
+    uint32_t event;
+    uint64_t raw, enabled_ns, running_ns;
+};
+
+/* All zeros is a task that has reported nothing. */
+struct ledger {
+    ARRAY(struct reported) rows;
+    struct table index; /* into `rows`, from 1 */
+    uint64_t *surplus;  /* by event: reported in a row that no longer holds it */
+};
+
+void ledger_deinit(struct ledger *ledger);
+
+struct task {
+    unsigned references;  /* under the registry's lock */
+    pthread_mutex_t lock; /* of the rest */
+    struct kperf *client;
+    struct kperf_session *session;
+    const struct kperf_host *host;
+    enum PmuTaskType type;
+    bool stacks, new_threads, closed;
+    int wake_fd; /* of the collect that it is in; or -1 */
+    struct arena arena;
+    ARRAY(struct task_event) events; /* in the session's order */
+
+    struct table first_threads; /* the set of tids that were there at the start */
+    struct ledger ledger;
+
+    struct kperf_reader *reader;
+    uint64_t missed, throttled; /* as of the previous read */
+};
+
+/* A descriptor, which takes over the caller's reference. */
+int registry_add(struct task *task);
+/* A reference to a descriptor's task, or NULL. With `remove`, the descriptor's own. */
+struct task *registry_find(int pd, bool remove);
+void task_unref(struct task *task);
+DEFINE_CLEANUP(struct task, task_unref)
+
+/* task.c. Freeing drops the connection, and with it the session. The others need the task's lock.
+ */
+void task_free(struct task *task);
+int task_enable(struct task *task);
+int task_disable(struct task *task);
+
+/* attr.c: checks `attr`, and fills in `config` and the task's events. */
+int attr_translate(const struct PmuAttr *attr, struct task *task, struct kperf_config *config);
+
+/* data.c. What the rows of one read point to; every PmuData that has some of them holds it. */
+struct backing {
+    unsigned references; /* under the registry's lock */
+    struct arena arena;
+    ARRAY(struct SampleRawData *) raws;
+};
+
+struct SampleRawData {
+    struct kperf_field *fields; /* copies, as are their infos */
+    size_t count;
+};
+
+/* Rows being made. Failure to allocate is remembered until reading_publish. */
+struct reading {
+    const struct task *task;
+    struct backing backing;
+    ARRAY(struct PmuData) rows;
+    struct table topologies; /* by CPU */
+    struct table texts;      /* copies, by the original's address */
+    bool failed;
+};
+
+void reading_deinit(struct reading *reading);
+void *reading_alloc(struct reading *reading, size_t count, size_t size);
+/* Shares one copy of each text. Clear `texts` before an address can come to hold another. */
+char *reading_text(struct reading *reading, const char *text);
+void reading_remember(struct reading *reading, struct table *table, uint64_t key, void *object);
+/* A new row, valid until the next, with its event and CPU filled in; or NULL. */
+struct PmuData *reading_add(struct reading *reading, uint32_t event, int32_t cpu);
+/* Hands the rows over to the caller, and gives their number. */
+int reading_publish(struct reading *reading, struct PmuData **data);
+
+/* counts.c, samples.c */
+int counts_note_threads(struct task *task);
+int counts_read(struct task *task, struct reading *reading);
+int samples_read(struct task *task, struct reading *reading);

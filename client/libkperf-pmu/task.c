@@ -1,0 +1,168 @@
+#include "client/libkperf-pmu/internal.h"
+
+#include <sys/eventfd.h>
+
+DEFINE_CLEANUP(struct kperf_config, kperf_config_free)
+
+void task_free(struct task *task) {
+    kperf_reader_free(task->reader);
+    kperf_session_free(task->session);
+    kperf_result_free(task->host);
+    kperf_free(task->client);
+    arena_deinit(&task->arena);
+    array_deinit(&task->events);
+    table_deinit(&task->first_threads);
+    ledger_deinit(&task->ledger);
+    pthread_mutex_destroy(&task->lock);
+    free(task);
+}
+
+/* Where globs or defaults made other events than were listed, rows get the daemon's names. */
+static int adopt_events(struct task *task, const struct PmuAttr *attr) {
+    const struct kperf_session_info *info = kperf_session_info(task->session);
+
+    for (size_t i = 0; i < info->event_count; i++)
+        if (!info->events[i]->supported)
+            return fail(
+                LIBPERF_ERR_INVALID_EVENT,
+                "This machine cannot count '%s'. 'kperfctl events' lists those that it can.",
+                info->events[i]->name);
+    /* Off-CPU time is an event of its own, after those listed. */
+    if (info->event_count != task->events.count + (task->type == SAMPLING && attr->blockedSample))
+        task->events.count = 0;
+    for (size_t i = task->events.count; i < info->event_count; i++) {
+        struct task_event event = {arena_strdup(&task->arena, info->events[i]->name),
+                                   info->events[i]->group};
+
+        if (!event.name || array_push(&task->events, event) < 0)
+            return fail_memory();
+    }
+    return 0;
+}
+
+static int unsupported_code(const struct task *task, const struct PmuAttr *attr) {
+    if (task->type == SPE_SAMPLING)
+        return LIBPERF_ERR_SPE_UNAVAIL;
+    return task->type == SAMPLING && attr->branchSampleFilter ? LIBPERF_ERR_KERNEL_NOT_SUPPORT
+                                                              : LIBPERF_ERR_INVALID_EVENT;
+}
+
+static int task_open(struct task *task, const struct PmuAttr *attr) {
+    CLEANUP(kperf_config_freep) struct kperf_config *config = NULL;
+
+    if (kperf_config_new(&config) < 0)
+        return fail_memory();
+    if (connect_client(&task->client) < 0)
+        return -1;
+
+    int r = kperf_describe_host(task->client, false, &task->host);
+    if (r < 0)
+        return fail_client(task->client, r, UNKNOWN_ERROR);
+    if (attr_translate(attr, task, config) < 0)
+        return -1;
+    r = kperf_session_open(task->client, config, &task->session);
+    if (r < 0)
+        return fail_client(task->client, r,
+                           r == -EOPNOTSUPP ? unsupported_code(task, attr) : UNKNOWN_ERROR);
+
+    const struct kperf_session_info *info = kperf_session_info(task->session);
+    add_warnings(info->warnings, info->warning_count);
+    if (adopt_events(task, attr) < 0)
+        return -1;
+    return task->type == COUNTING && attr->numPid ? counts_note_threads(task) : 0;
+}
+
+int PmuOpen(enum PmuTaskType collectType, struct PmuAttr *attr) {
+    status_clear();
+    warning_clear();
+    if ((unsigned)collectType >= MAX_TASK_TYPE)
+        return fail(LIBPERF_ERR_INVALID_TASK_TYPE, "%d is no PmuTaskType.", (int)collectType);
+    if (!attr)
+        return fail(LIBPERF_ERR_INVALID_EVTLIST, "The PmuAttr is NULL.");
+
+    struct task *task = malloc(sizeof(*task));
+    if (!task)
+        return fail_memory();
+    *task = (struct task){
+        .references = 1, .lock = PTHREAD_MUTEX_INITIALIZER, .type = collectType, .wake_fd = -1};
+
+    int pd = task_open(task, attr) < 0 ? -1 : registry_add(task);
+    if (pd < 0)
+        task_unref(task);
+    return pd;
+}
+
+int task_enable(struct task *task) {
+    int r = kperf_session_refresh(task->session);
+    enum kperf_state state = kperf_session_info(task->session)->state;
+
+    if (r == 0 && state == KPERF_STATE_REVOKED)
+        return fail(LIBPERF_ERR_FAILED_PMU_ENABLE,
+                    "This task has ended, as you may no longer observe its target.");
+    if (r == 0 && state == KPERF_STATE_STOPPED) {
+        kperf_reader_free(TAKE_PTR(task->reader));
+        r = kperf_session_reset(task->session);
+        if (r == 0) {
+            ledger_deinit(&task->ledger);
+            task->missed = task->throttled = 0;
+            r = kperf_session_start(task->session);
+        }
+    }
+    return r < 0 ? fail_client(task->client, r, LIBPERF_ERR_FAILED_PMU_ENABLE) : 0;
+}
+
+int task_disable(struct task *task) {
+    int r = kperf_session_stop(task->session);
+
+    return r < 0 ? fail_client(task->client, r, LIBPERF_ERR_FAILED_PMU_DISABLE) : 0;
+}
+
+static int task_wake(struct task *task) {
+    return task->wake_fd >= 0 ? eventfd_write(task->wake_fd, 1) : 0;
+}
+
+static int with_task(int pd, bool remove, int (*action)(struct task *)) {
+    status_clear();
+
+    CLEANUP(task_unrefp) struct task *task = registry_find(pd, remove);
+    if (!task)
+        return -1;
+
+    LOCK_SCOPE(&task->lock);
+    task->closed |= remove;
+    return action(task);
+}
+
+int PmuEnable(int pd) {
+    return with_task(pd, false, task_enable);
+}
+
+int PmuDisable(int pd) {
+    return with_task(pd, false, task_disable);
+}
+
+void PmuStop(int pd) {
+    with_task(pd, false, task_wake);
+}
+
+void PmuClose(int pd) {
+    with_task(pd, true, task_wake);
+}
+
+int PmuRead(int pd, struct PmuData **pmuData) {
+    status_clear();
+    warning_clear();
+    if (!pmuData)
+        return fail(LIBPERF_ERR_INVALID_PMU_DATA, "PmuRead was given nowhere to put the data.");
+    *pmuData = NULL;
+
+    CLEANUP(task_unrefp) struct task *task = registry_find(pd, false);
+    if (!task)
+        return -1;
+
+    LOCK_SCOPE(&task->lock);
+    CLEANUP(reading_deinit) struct reading reading = {.task = task};
+    if ((task->type == COUNTING ? counts_read : samples_read)(task, &reading) < 0)
+        return -1;
+    return reading_publish(&reading, pmuData);
+}

@@ -1,0 +1,4 @@
+broker_sources = files(
+  'main.c',
+  'opener.c',
+)

@@ -1,1 +1,0 @@
-daemon_sources += files('checks.c', 'describe.c', 'encode.c', 'events.c', 'trial.c')

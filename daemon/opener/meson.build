@@ -1,1 +1,0 @@
-daemon_sources += files('channels.c', 'process.c')

@@ -1,2 +1,0 @@
-sampling_sources = files('export.c', 'kind.c', 'request.c', 'spe.c', 'summary.c', 'tally.c')
-daemon_sources += sampling_sources

@@ -1,0 +1,292 @@
+#include "daemon/symbolizer/elf/image.h"
+
+#include "daemon/symbolizer/elf/plt.h"
+
+#include <sys/auxv.h>
+
+#define SEGMENTS_MAX 256
+
+static const struct debug_info no_debug_info = {.file.fd = -1, .shared_file.fd = -1};
+
+static void debug_info_deinit(struct debug_info *debug) {
+    lines_free(debug->lines);
+    dwarf_end(debug->dwarf);
+    dwarf_end(debug->shared);
+    elf_file_deinit(&debug->file);
+    elf_file_deinit(&debug->shared_file);
+    *debug = no_debug_info;
+}
+
+static void drop_eh_frame(struct image *image) {
+    if (image->eh_frame)
+        dwarf_cfi_end(TAKE_PTR(image->eh_frame));
+    elf_file_deinit(&image->eh_file);
+}
+
+void image_free(struct image *image) {
+    if (!image)
+        return;
+    drop_eh_frame(image);
+    debug_info_deinit(&image->debug);
+    symtab_deinit(&image->debug_symbols);
+    symtab_deinit(&image->symbols);
+    symtab_deinit(&image->stubs);
+    array_deinit(&image->starts);
+    array_deinit(&image->segments);
+    buffer_deinit(&image->memory);
+    free(image);
+}
+
+size_t image_shrink(struct image *image) {
+    const struct symtab *tables[] = {&image->symbols, &image->stubs, &image->debug_symbols};
+    size_t bytes = sizeof(*image) + image->starts.count * sizeof(uint64_t) + image->memory.size;
+    GElf_Shdr header;
+
+    debug_info_deinit(&image->debug);
+    image->debug_tried = image->debug_frame_tried = 0;
+    for (size_t i = 0; i < COUNT_OF(tables); i++)
+        bytes += tables[i]->entries.count * sizeof(struct symtab_entry) + tables[i]->names.size;
+    /* As much again for its index, and for what libdw has made of it. */
+    if (image->eh_frame && elf_file_section(&image->eh_file, ".eh_frame", &header))
+        bytes += 2 * MIN(header.sh_size, SECTION_BYTES_MAX);
+    return bytes;
+}
+
+static int read_segments(struct image *image, const struct elf_file *file) {
+    GElf_Phdr header;
+
+    for (int i = 0; i < SEGMENTS_MAX && gelf_getphdr(file->elf, i, &header); i++) {
+        struct segment segment = {header.p_offset, header.p_filesz, header.p_vaddr};
+
+        image->has_eh_frame |= header.p_type == PT_GNU_EH_FRAME;
+        if (header.p_type == PT_LOAD && header.p_flags & PF_X &&
+            array_push(&image->segments, segment) < 0)
+            return -ENOMEM;
+    }
+    return image->segments.count ? 0 : -ENOEXEC;
+}
+
+/* Notes trouble, and passes on only the errors that make the whole image useless. */
+static int tolerate(struct image *image, int r) {
+    if (r != -EBADMSG && r != -EFBIG)
+        return r == -ENOENT ? 0 : r;
+    image->trouble = r;
+    return 0;
+}
+
+static int read_mini_symbols(struct image *image, const struct elf_file *file) {
+    CLEANUP(buffer_deinit) struct buffer bytes = {0};
+    CLEANUP(elf_file_deinit) struct elf_file mini = ELF_FILE_INIT;
+    int r = debug_file_open_mini(file, &bytes, &mini);
+
+    return r < 0 ? r : elf_file_read_symbols(&mini, SHT_SYMTAB, &image->starts, &image->symbols);
+}
+
+static int read_symbols(struct image *image, const struct elf_file *file) {
+    int r = elf_file_read_symbols(file, SHT_SYMTAB, &image->starts, &image->symbols);
+
+    image->stripped = r < 0;
+    r = tolerate(image, r);
+    if (r >= 0 && image->stripped)
+        r = tolerate(image, read_mini_symbols(image, file));
+    if (r >= 0 && image->stripped)
+        r = tolerate(image,
+                     elf_file_read_symbols(file, SHT_DYNSYM, &image->starts, &image->symbols));
+    symtab_finish(&image->symbols);
+    return r < 0 ? r : plt_read(file, &image->symbols, &image->stubs);
+}
+
+static bool has_debug_section(const struct elf_file *file, const char *name, const char *packed) {
+    return elf_file_section(file, name, NULL) || elf_file_section(file, packed, NULL);
+}
+
+static bool has_debug_frame(const struct elf_file *file) {
+    return has_debug_section(file, ".debug_frame", ".zdebug_frame");
+}
+
+int image_new(struct elf_file *file, struct image **out) {
+    CLEANUP(image_freep) struct image *image = malloc(sizeof(*image));
+
+    if (!image)
+        return -ENOMEM;
+    *image = (struct image){
+        .status = file->opened,
+        .machine = file->header.e_machine,
+        .entry = file->header.e_entry,
+        .trouble = elf_file_is_complete(file) ? 0 : -EBADMSG,
+        .has_eh_frame = elf_file_section(file, ".eh_frame", NULL),
+        .has_dwarf = has_debug_section(file, ".debug_info", ".zdebug_info"),
+        .has_debug_frame = has_debug_frame(file),
+        .debug = no_debug_info,
+        .eh_file = ELF_FILE_INIT,
+    };
+    debug_link_read(file, &image->link);
+
+    int r = read_segments(image, file);
+
+    if (r >= 0)
+        r = elf_file_read_starts(file, &image->starts);
+    if (r >= 0)
+        r = read_symbols(image, file);
+    if (r >= 0)
+        r = elf_file_detach(file);
+    if (r >= 0)
+        *out = TAKE_PTR(image);
+    return r;
+}
+
+int image_new_vdso(struct image **image) {
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    const Elf64_Ehdr *header = (const Elf64_Ehdr *)getauxval(AT_SYSINFO_EHDR);
+    CLEANUP(buffer_deinit) struct buffer copy = {0};
+    CLEANUP(elf_file_deinit) struct elf_file file = ELF_FILE_INIT;
+
+    if (!header || header->e_ident[EI_CLASS] != ELFCLASS64)
+        return -ENOENT;
+    buffer_append(&copy, header, header->e_shoff + (size_t)header->e_shnum * header->e_shentsize);
+
+    int r = copy.failed ? -ENOMEM : elf_file_over(&file, copy.data, copy.size);
+
+    if (r >= 0)
+        r = image_new(&file, image);
+    if (r >= 0) {
+        (*image)->memory = copy;
+        copy = (struct buffer){0};
+    }
+    return r;
+}
+
+bool image_matches(const struct image *image, const struct elf_file *file) {
+    const struct stat *a = &image->status;
+    const struct stat *b = &file->opened;
+
+    return *image->link.build_id.hex && a->st_size == b->st_size && a->st_uid == b->st_uid &&
+           a->st_mtim.tv_sec == b->st_mtim.tv_sec && a->st_mtim.tv_nsec == b->st_mtim.tv_nsec &&
+           strcmp(image->link.build_id.hex, elf_file_build_id(file).hex) == 0;
+}
+
+bool image_address(const struct image *image, uint64_t offset, uint64_t *address) {
+    ARRAY_FOREACH (segment, &image->segments) {
+        if (offset - segment->offset < segment->size) {
+            *address = segment->address + (offset - segment->offset);
+            return true;
+        }
+    }
+    return false;
+}
+
+static int open_itself(struct image *image, struct file_source *source, struct elf_file *file) {
+    unsigned place = 0;
+
+    if (image->memory.size)
+        return elf_file_over(file, image->memory.data, image->memory.size);
+    return elf_file_open(file, source->open(source, FILE_ITSELF, "", &place));
+}
+
+static void load_debug_symbols(struct image *image, struct file_source *source) {
+    CLEANUP(elf_file_deinit) struct elf_file file = ELF_FILE_INIT;
+    int r = debug_file_open(&image->link, source, &file);
+
+    if (r >= 0)
+        r = elf_file_read_symbols(&file, SHT_SYMTAB, &image->starts, &image->debug_symbols);
+    if (r < 0 || elf_file_detach(&file) < 0)
+        symtab_deinit(&image->debug_symbols);
+    tolerate(image, r == -ENOMEM ? -EFBIG : r);
+    symtab_finish(&image->debug_symbols);
+}
+
+bool image_find_symbol(struct image *image, struct file_source *source, uint64_t address,
+                       struct symbol *found) {
+    if (symtab_find(&image->stubs, address, found) || symtab_find(&image->symbols, address, found))
+        return true;
+    if (image->stripped && !image->debug_symbols.entries.count &&
+        file_source_is_newer(source, &image->symbols_tried))
+        load_debug_symbols(image, source);
+    return symtab_find(&image->debug_symbols, address, found);
+}
+
+/* libdw 0.188 runs off the end of a section of strings that lacks its last NUL. */
+static Dwarf *begin_dwarf(const struct elf_file *file) {
+    static const char *const sections[] = {".debug_str", ".debug_line_str"};
+    Dwarf *dwarf = dwarf_begin_elf(file->elf, DWARF_C_READ, NULL);
+
+    for (size_t i = 0; dwarf && i < COUNT_OF(sections); i++) {
+        Elf_Data *strings = elf_section_data(elf_file_section(file, sections[i], NULL));
+
+        if (strings && strings->d_size && ((const char *)strings->d_buf)[strings->d_size - 1])
+            dwarf_end(TAKE_PTR(dwarf));
+    }
+    return dwarf;
+}
+
+/* Reads the DWARF of `debug.file`, which is open. */
+static void read_debug_info(struct image *image, struct file_source *source) {
+    struct debug_info *debug = &image->debug;
+    Elf_Scn *units = elf_file_section(&debug->file, ".debug_info", NULL);
+
+    debug->dwarf = begin_dwarf(&debug->file);
+    if (!debug->dwarf && units)
+        tolerate(image, elf_section_error(&debug->file, units));
+    if (!debug->dwarf || elf_file_detach(&debug->file) < 0) {
+        debug_info_deinit(debug);
+        return;
+    }
+    if (debug_file_open_shared(debug->dwarf, source, &debug->shared_file) < 0)
+        return;
+    debug->shared = begin_dwarf(&debug->shared_file);
+    if (elf_file_detach(&debug->shared_file) >= 0 && debug->shared)
+        dwarf_setalt(debug->dwarf, debug->shared);
+}
+
+static int open_debug_info(struct image *image, struct file_source *source, bool in_itself) {
+    return in_itself ? open_itself(image, source, &image->debug.file)
+                     : debug_file_open(&image->link, source, &image->debug.file);
+}
+
+size_t image_find_lines(struct image *image, struct file_source *source, uint64_t address,
+                        struct source_frame frames[static INLINE_DEPTH_MAX]) {
+    struct debug_info *debug = &image->debug;
+
+    if (!debug->lines && file_source_is_newer(source, &image->debug_tried)) {
+        if (!debug->dwarf && open_debug_info(image, source, image->has_dwarf) >= 0)
+            read_debug_info(image, source);
+        if (debug->dwarf && lines_new(debug->dwarf, &debug->lines) < 0)
+            tolerate(image, -EFBIG);
+    }
+    return debug->lines ? lines_find(debug->lines, address, frames) : 0;
+}
+
+static void load_eh_frame(struct image *image, struct file_source *source) {
+    if (open_itself(image, source, &image->eh_file) < 0)
+        return;
+    image->eh_frame = dwarf_getcfi_elf(image->eh_file.elf);
+    if (elf_file_detach(&image->eh_file) < 0 || !image->eh_frame)
+        drop_eh_frame(image);
+}
+
+/* libdw reads all of a file's DWARF or none, so look first whether it is worth it. */
+static void load_debug_frame(struct image *image, struct file_source *source) {
+    if (open_debug_info(image, source, image->has_debug_frame || image->has_dwarf) < 0)
+        return;
+    if (has_debug_frame(&image->debug.file))
+        read_debug_info(image, source);
+    else
+        debug_info_deinit(&image->debug);
+}
+
+int image_find_frame(struct image *image, struct file_source *source, uint64_t address,
+                     Dwarf_Frame **frame) {
+    if (image->has_eh_frame && !image->eh_frame &&
+        file_source_is_newer(source, &image->eh_frame_tried))
+        load_eh_frame(image, source);
+    if (image->eh_frame && dwarf_cfi_addrframe(image->eh_frame, address, frame) == 0)
+        return 0;
+    if (!image->debug.dwarf && file_source_is_newer(source, &image->debug_frame_tried))
+        load_debug_frame(image, source);
+
+    Dwarf_CFI *debug_frame = image->debug.dwarf ? dwarf_getcfi(image->debug.dwarf) : NULL;
+
+    if (debug_frame && dwarf_cfi_addrframe(debug_frame, address, frame) == 0)
+        return 0;
+    return image->has_eh_frame && !image->eh_frame ? -EIO : -ENOENT;
+}

@@ -1,0 +1,25 @@
+/* Source lines and inlined calls from DWARF. Indexes are built as they are first needed. */
+#pragma once
+
+#include "lib/base/macro.h"
+
+#include <elfutils/libdw.h>
+
+#define INLINE_DEPTH_MAX 64
+
+struct lines;
+
+/* The strings last as long as the Dwarf. What is unknown is 0 or NULL. */
+struct source_frame {
+    const char *symbol;    /* mangled, if the language does that */
+    const char *directory; /* that `file` is relative to */
+    const char *file;
+    uint32_t line;
+};
+
+/* `dwarf` must outlive the result. */
+MUST_CHECK int lines_new(Dwarf *dwarf, struct lines **lines);
+void lines_free(struct lines *lines);
+/* The functions at `address`, innermost first, each with the line that it is at; their number. */
+size_t lines_find(struct lines *lines, uint64_t address,
+                  struct source_frame frames[static INLINE_DEPTH_MAX]);

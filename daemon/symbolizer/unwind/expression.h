@@ -1,0 +1,47 @@
+/* The state of one frame, and DWARF expressions over it. */
+#pragma once
+
+#include "lib/perf/machine.h"
+
+#include <string.h>
+
+#define EXPRESSION_OPERATIONS_MAX 64
+
+struct frame_state {
+    uint64_t registers[MACHINE_REGISTERS];
+    uint64_t known; /* a bit for each register */
+    const uint8_t *stack;
+    uint64_t stack_start;
+    size_t stack_size;
+};
+
+/* As libdw decodes it. */
+struct operation {
+    uint64_t code, operand, second_operand;
+};
+
+struct expression {
+    uint64_t count;
+    struct operation operations[];
+};
+
+static inline bool frame_register(const struct frame_state *frame, uint64_t number, uint64_t *out) {
+    if (number >= MACHINE_REGISTERS || !(frame->known >> number & 1))
+        return false;
+    *out = frame->registers[number];
+    return true;
+}
+
+/* False outside the copy of the stack. */
+static inline bool frame_read(const struct frame_state *frame, uint64_t address, uint64_t *out) {
+    uint64_t offset = address - frame->stack_start;
+
+    if (offset >= frame->stack_size || frame->stack_size - offset < sizeof(*out))
+        return false;
+    memcpy(out, frame->stack + offset, sizeof(*out));
+    return true;
+}
+
+/* False if it needs what is not known, or an operation that compilers do not use for unwinding. */
+bool expression_evaluate(const struct expression *expression, const struct frame_state *frame,
+                         uint64_t cfa, uint64_t *out);

@@ -1,0 +1,285 @@
+#include "daemon/worker/host/checks.h"
+
+#include "daemon/worker/host/trial.h"
+#include "daemon/worker/opener_client.h"
+#include "lib/base/file.h"
+#include "lib/event/pmu.h"
+#include "lib/event/tracefs.h"
+#include "lib/privileged.h"
+#include "lib/target/target.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/resource.h>
+
+#define DEFAULT_RATE_HZ 999
+#define THREADS_TO_ALLOW_FOR 1000
+
+struct subject {
+    const struct topology *topology;
+    struct pmus pmus;
+};
+
+/* With a remedy, the check has failed. */
+struct finding {
+    char detail[512];
+    const char *remedy;
+};
+
+static const struct perf_event_attr user_cycles = {
+    .type = PERF_TYPE_HARDWARE,
+    .config = PERF_COUNT_HW_CPU_CYCLES,
+    .exclude_kernel = 1,
+};
+static const struct perf_event_attr cpu_clock = {
+    .type = PERF_TYPE_SOFTWARE,
+    .config = PERF_COUNT_SW_CPU_CLOCK,
+};
+
+PRINTF_LIKE(2, 3) static struct finding conclude(const char *remedy, const char *detail, ...) {
+    struct finding finding = {.remedy = remedy};
+    va_list arguments;
+
+    va_start(arguments, detail);
+    vsnprintf(finding.detail, sizeof(finding.detail), detail, arguments);
+    va_end(arguments);
+    return finding;
+}
+
+static const struct pmu *first_of_kind(const struct pmus *pmus, enum pmu_kind kind) {
+    ARRAY_FOREACH (pmu, &pmus->list)
+        if (pmu->kind == kind)
+            return pmu;
+    return NULL;
+}
+
+static struct finding check_paranoid(const struct subject *subject) {
+    struct perf_event_attr user_clock = cpu_clock;
+    int64_t level;
+
+    if (file_read_int(AT_FDCWD, "/proc/sys/kernel/perf_event_paranoid", &level) < 0)
+        return conclude("Boot a kernel that was built with CONFIG_PERF_EVENTS.",
+                        "The kernel has no perf_event_paranoid setting.");
+    if (trial_open(cpu_clock, cpus_next(&subject->topology->online, 0), -1) == 0)
+        return conclude(NULL, "perf_event_paranoid is %" PRId64 ", which does not bind the daemon.",
+                        level);
+    user_clock.exclude_kernel = 1;
+    return conclude("Run kperfd as root or as its service; in a container, allow it CAP_SYS_ADMIN "
+                    "and perf_event_open.",
+                    "perf_event_paranoid is %" PRId64 ", and the daemon can open %s.", level,
+                    trial_open(user_clock, -1, -1) == 0 ? "events only on its own user's processes"
+                                                        : "no event");
+}
+
+static struct finding check_pmu(const struct subject *subject) {
+    const struct pmu *core = first_of_kind(&subject->pmus, PMU_CORE);
+    struct perf_event_attr sampled = user_cycles;
+
+    if (!core)
+        return conclude("Use software events such as cpu-clock; in a virtual machine, have its "
+                        "host turn on the virtual PMU.",
+                        "There is no hardware PMU, so no cycles, instructions or cache events.");
+
+    int r = trial_open(user_cycles, -1, -1);
+
+    if (r < 0)
+        return conclude("Use software events such as cpu-clock, and see the kernel's log.",
+                        "The PMU %s does not count cycles: %s.", core->name, strerrordesc_np(-r));
+    sampled.sample_period = 1000000;
+    if (trial_open(sampled, -1, -1) < 0)
+        return conclude("Sample cpu-clock instead.",
+                        "The PMU %s counts, but has no interrupt to sample with.", core->name);
+    if (subject->pmus.core_count > 1)
+        return conclude(NULL, "The PMUs of %zu kinds of core count and sample.",
+                        subject->pmus.core_count);
+    return conclude(NULL, "The PMU %s counts and samples.", core->name);
+}
+
+static struct finding check_branch_stacks(const struct subject *subject) {
+    struct perf_event_attr attr = user_cycles;
+
+    attr.sample_period = 1000000;
+    attr.sample_type = PERF_SAMPLE_BRANCH_STACK;
+    attr.branch_sample_type = PERF_SAMPLE_BRANCH_ANY | PERF_SAMPLE_BRANCH_USER;
+    if (subject->pmus.core_count && trial_open(attr, -1, -1) == 0)
+        return conclude(NULL, "The CPU records its last branches.");
+    return conclude("Use -g for call stacks; -b needs Intel LBR, AMD LbrExtV2 or Arm BRBE, which "
+                    "most virtual machines hide.",
+                    "The CPU does not record its last branches.");
+}
+
+static struct finding check_spe(const struct subject *subject) {
+    const struct pmu *spe = first_of_kind(&subject->pmus, PMU_SPE);
+
+    if (spe)
+        return conclude(NULL, "Arm SPE is there, as %s.", spe->name);
+#if defined(__aarch64__)
+    return conclude("If the CPU has it, load the module arm_spe_pmu and boot with kpti=off; the "
+                    "firmware must describe it too.",
+                    "The kernel has found no Arm SPE.");
+#else
+    return conclude("Use ordinary sampling; --spe needs an Arm server CPU.",
+                    "Only arm64 CPUs have SPE.");
+#endif
+}
+
+static struct finding check_tracefs(const struct subject *subject) {
+    CLEANUP(closep) int fd = privileged_tracefs_open(".");
+
+    (void)subject;
+    if (fd == -ENODEV)
+        return conclude(TRACEFS_REMEDY, "tracefs is not mounted, so there are no tracepoints.");
+    if (fd < 0)
+        return conclude("Run kperfd as root or as its service.",
+                        "The daemon cannot read tracefs: %s.", strerrordesc_np(-fd));
+    return conclude(NULL, "tracefs is mounted, and the daemon can read it.");
+}
+
+static struct finding check_cgroups(const struct subject *subject) {
+    CLEANUP(target_deinit) struct target target = {0};
+
+    if (target_add_cgroups(&target, "/", NULL) < 0)
+        return conclude("As root, mount cgroup2, or the v1 controller perf_event.",
+                        "No mounted cgroup hierarchy has the perf_event controller.");
+
+    int cpu = cpus_next(&subject->topology->online, 0);
+    int r = trial_open(cpu_clock, cpu, target.cgroups.items[0].fd);
+
+    if (r < 0)
+        return conclude(
+            "Run kperfd as root or as its service, on a kernel with CONFIG_CGROUP_PERF.",
+            "The kernel does not count on cgroups: %s.", strerrordesc_np(-r));
+    return conclude(NULL, "Cgroups and systemd units can be targets.");
+}
+
+/* The first few symbols can really be at address 0. */
+static struct finding check_kallsyms(const struct subject *subject) {
+    CLEANUP(closep) int fd = opener_kallsyms();
+    char text[2048] = "";
+    char *rest = text;
+
+    (void)subject;
+    if (fd < 0 || file_pread_all(fd, text, sizeof(text) - 1, 0) < 0)
+        return conclude(
+            "Boot a kernel that was built with CONFIG_KALLSYMS, and don't mask the file.",
+            "/proc/kallsyms cannot be read, so kernel frames have no names.");
+    for (const char *line; (line = strsep(&rest, "\n"));)
+        if (strtoull(line, NULL, 16) != 0)
+            return conclude(NULL, "Kernel frames can be named.");
+    return conclude("Give kperfd CAP_SYSLOG, as its service does, and keep kernel.kptr_restrict "
+                    "below 2.",
+                    "/proc/kallsyms hides its addresses, so kernel frames have no names.");
+}
+
+static struct finding check_sample_rate(const struct subject *subject) {
+    int64_t rate = 0;
+
+    (void)subject;
+    if (file_read_int(AT_FDCWD, "/proc/sys/kernel/perf_event_max_sample_rate", &rate) < 0)
+        return conclude("Let the daemon read /proc/sys/kernel.",
+                        "The kernel's limit on the sample rate cannot be read.");
+    return conclude(rate >= DEFAULT_RATE_HZ
+                        ? NULL
+                        : "Sample at a lower rate with -F, or as root raise "
+                          "kernel.perf_event_max_sample_rate, which the kernel lowers by itself.",
+                    "The kernel allows %" PRId64 " samples a second for each event.", rate);
+}
+
+/* Sampling takes an fd for each thread on each CPU. */
+static struct finding check_open_files(const struct subject *subject) {
+    size_t cpus = MAX(cpus_count(&subject->topology->online), 1);
+    struct rlimit limit = {0};
+
+    getrlimit(RLIMIT_NOFILE, &limit);
+
+    uint64_t threads = limit.rlim_cur / cpus;
+
+    return conclude(threads >= THREADS_TO_ALLOW_FOR
+                        ? NULL
+                        : "Raise the daemon's hard limit, with LimitNOFILE= in its unit.",
+                    "The daemon may hold %" PRIu64 " files: at most %" PRIu64
+                    " sampled threads on %zu CPUs.",
+                    (uint64_t)limit.rlim_cur, threads, cpus);
+}
+
+static const struct {
+    const char *name;
+    struct finding (*run)(const struct subject *subject);
+} host_checks[] = {
+    {"paranoid", check_paranoid},
+    {"pmu", check_pmu},
+    {"branch-stacks", check_branch_stacks},
+    {"spe", check_spe},
+    {"tracefs", check_tracefs},
+    {"cgroups", check_cgroups},
+    {"kallsyms", check_kallsyms},
+    {"sample-rate", check_sample_rate},
+    {"open-files", check_open_files},
+};
+
+static const struct {
+    enum right right;
+    const char *allows;
+} right_checks[RIGHT_COUNT] = {
+    {RIGHT_OWN, "measure your own processes"},
+    {RIGHT_KERNEL, "measure what happens in the kernel"},
+    {RIGHT_SYSTEM_COUNT, "count on others' processes, whole CPUs, cgroups or uncore units"},
+    {RIGHT_SYSTEM_SAMPLE, "sample others' processes, whole CPUs or cgroups"},
+    {RIGHT_TRACEPOINTS, "use tracepoints"},
+    {RIGHT_ADDRESSES, "see kernel or physical addresses"},
+};
+
+static struct kperf_check *check_new(struct arena *arena, const char *name, const char *detail,
+                                     const char *remedy) {
+    struct kperf_check *check = arena_alloc(arena, 1, sizeof(*check));
+
+    if (!check || !name || !detail)
+        return NULL;
+    *check = (struct kperf_check){name, !remedy, detail, remedy};
+    return check;
+}
+
+/* A refusal says best why a right is missing, and how to get it. */
+static struct kperf_check *check_right(const struct caller *caller, size_t row,
+                                       struct arena *arena) {
+    enum right right = right_checks[row].right;
+    struct access access = caller->access;
+    struct error refusal = {0};
+    bool held = access_require(&access, right, "That", &refusal) >= 0;
+    const char *remedy = arena_strdup(arena, refusal.remedy);
+
+    if (!remedy)
+        return NULL;
+    return check_new(
+        arena, arena_printf(arena, "right-%s", right_name(right)),
+        arena_printf(arena, "You may %s%s.", held ? "" : "not ", right_checks[row].allows),
+        held ? NULL : remedy);
+}
+
+int host_run_checks(const struct caller *caller, const struct topology *topology,
+                    struct arena *arena, struct kperf_host *host) {
+    size_t count = COUNT_OF(host_checks) + RIGHT_COUNT;
+    const struct kperf_check **checks = arena_alloc(arena, count, sizeof(void *));
+    struct subject subject = {.topology = topology};
+    int r = checks ? pmus_init(&subject.pmus, SYSFS_ROOT) : -ENOMEM;
+
+    for (size_t i = 0; r >= 0 && i < count; i++) {
+        if (i < COUNT_OF(host_checks)) {
+            struct finding finding = host_checks[i].run(&subject);
+
+            checks[i] = check_new(arena, host_checks[i].name, arena_strdup(arena, finding.detail),
+                                  finding.remedy);
+        } else {
+            checks[i] = check_right(caller, i - COUNT_OF(host_checks), arena);
+        }
+        r = checks[i] ? 0 : -ENOMEM;
+    }
+    pmus_deinit(&subject.pmus);
+    if (r < 0)
+        return r;
+    host->checks = checks;
+    host->check_count = count;
+    return 0;
+}

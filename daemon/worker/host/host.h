@@ -1,0 +1,18 @@
+/* The methods that describe the host. They block, and each appends its whole reply to `out`. */
+#pragma once
+
+#include "daemon/worker/access.h"
+#include "daemon/worker/user.h"
+#include "proto/messages.h"
+
+struct caller {
+    struct user *user;
+    struct access access;
+};
+
+MUST_CHECK int host_list_events(const struct caller *caller, const union request *request,
+                                struct buffer *out, struct error *error);
+MUST_CHECK int host_encode_event(const struct caller *caller, const union request *request,
+                                 struct buffer *out, struct error *error);
+MUST_CHECK int host_describe(const struct caller *caller, const union request *request,
+                             struct buffer *out, struct error *error);

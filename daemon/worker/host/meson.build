@@ -1,0 +1,7 @@
+host_sources = files(
+  'checks.c',
+  'describe.c',
+  'encode.c',
+  'events.c',
+  'trial.c',
+)

@@ -1,0 +1,291 @@
+/* The server's end of the opener's sockets. There is one opener, so its state is this file's. */
+#include "daemon/ipc/fdpass.h"
+#include "daemon/ipc/opener_protocol.h"
+#include "lib/base/array.h"
+#include "lib/base/thread.h"
+
+#include <poll.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#define IDLE_CHANNELS 2
+#define HEADER_SIZE offsetof(struct opener_request, path)
+#define FOR_EVER ((struct patience){.timeout_ms = -1})
+
+struct stuck_channel {
+    uid_t uid;
+    int fd;
+};
+
+static struct {
+    pid_t pid;
+    int control;
+    pthread_mutex_t control_lock;
+    pthread_mutex_t lock; /* for the rest */
+    int idle[IDLE_CHANNELS];
+    size_t idle_count;
+    ARRAY(struct stuck_channel) stuck;
+} opener = {
+    .control = -1, .control_lock = PTHREAD_MUTEX_INITIALIZER, .lock = PTHREAD_MUTEX_INITIALIZER};
+
+struct question {
+    struct opener_request request;
+    size_t size; /* of what follows the header */
+    int fds[OPENER_FDS_MAX];
+    size_t fd_count;
+};
+
+/* Leaves each result as an fd of ours, or a negative errno. */
+static int receive_results(int socket, int32_t *results, size_t count) {
+    int fds[PERF_GROUP_MAX];
+    size_t fd_count = count;
+    ssize_t size = fdpass_receive(socket, results, count * sizeof(*results), fds, &fd_count, 0);
+
+    if (size <= 0)
+        return size < 0 ? (int)size : -EPIPE;
+    if ((size_t)size < count * sizeof(*results))
+        return results[0] < 0 ? results[0] : -EPROTO;
+    for (size_t i = 0, taken = 0; i < count; i++)
+        if (results[i] >= 0)
+            results[i] = taken < fd_count ? fds[taken++] : -EPROTO;
+    return 0;
+}
+
+static int question_send(const struct question *question, int socket) {
+    return fdpass_send(socket, &question->request, HEADER_SIZE + question->size, question->fds,
+                       question->fd_count, 0);
+}
+
+static int done_as_zero(int result) {
+    return result == OPENER_DONE ? 0 : result;
+}
+
+static int ask_control(enum opener_operation operation, int fd, uint64_t number) {
+    LOCK_SCOPE(&opener.control_lock);
+    struct question question = {
+        {.operation = operation, .start = number}, .fds = {fd}, .fd_count = fd >= 0};
+    int32_t result = 0;
+    char stale;
+
+    /* An answer that could not be received must not pass for the next one. */
+    while (recv(opener.control, &stale, 1, MSG_DONTWAIT) > 0)
+        continue;
+    int r = question_send(&question, opener.control);
+
+    r = r ?: receive_results(opener.control, &result, 1);
+    if (r < 0)
+        return r;
+    return done_as_zero(result);
+}
+
+static int channel_new(void) {
+    int pair[2];
+
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+        return negative_errno();
+
+    int r = ask_control(OPENER_NEW_CHANNEL, pair[1], 0);
+
+    closep(&pair[1]);
+    if (r < 0)
+        closep(&pair[0]);
+    return r < 0 ? r : pair[0];
+}
+
+static int channel_borrow(void) {
+    pthread_mutex_lock(&opener.lock);
+    int channel = opener.idle_count ? opener.idle[--opener.idle_count] : -1;
+    pthread_mutex_unlock(&opener.lock);
+
+    return channel >= 0 ? channel : channel_new();
+}
+
+static void channel_return(int *channel) {
+    LOCK_SCOPE(&opener.lock);
+
+    if (opener.idle_count < IDLE_CHANNELS)
+        opener.idle[opener.idle_count++] = TAKE_FD(*channel);
+}
+
+static bool channel_answered(int channel, int timeout_ms) {
+    return TEMP_FAILURE_RETRY(
+               poll(&(struct pollfd){.fd = channel, .events = POLLIN}, 1, timeout_ms)) > 0;
+}
+
+/* Closes the channels whose calls have at last returned, and counts the rest that are `uid`'s. */
+static size_t count_stuck(uid_t uid) {
+    LOCK_SCOPE(&opener.lock);
+    size_t count = 0;
+
+    for (size_t i = opener.stuck.count; i-- > 0;) {
+        if (channel_answered(opener.stuck.items[i].fd, 0)) {
+            closep(&opener.stuck.items[i].fd);
+            array_swap_remove(&opener.stuck, i);
+        } else {
+            count += opener.stuck.items[i].uid == uid;
+        }
+    }
+    return count;
+}
+
+bool opener_is_stuck(uid_t uid) {
+    return count_stuck(uid) > 0;
+}
+
+static void channel_abandon(int *channel, uid_t uid) {
+    LOCK_SCOPE(&opener.lock);
+
+    if (array_push(&opener.stuck, (struct stuck_channel){uid, *channel}) == 0)
+        *channel = -1;
+}
+
+static int ask(const struct question *question, struct patience patience, int32_t *results,
+               size_t count) {
+    bool bounded = patience.timeout_ms >= 0;
+
+    if (bounded && count_stuck(patience.uid) >= OPENER_STUCK_MAX)
+        return -EBUSY;
+
+    CLEANUP(closep) int channel = channel_borrow();
+    int r = channel < 0 ? channel : question_send(question, channel);
+
+    if (r < 0)
+        return r;
+    if (bounded && !channel_answered(channel, patience.timeout_ms)) {
+        channel_abandon(&channel, patience.uid);
+        return -ETIMEDOUT;
+    }
+    r = receive_results(channel, results, count);
+    if (r == 0)
+        channel_return(&channel);
+    return r;
+}
+
+static int ask_for_fd(const struct question *question, struct patience patience) {
+    int32_t result = 0;
+
+    return ask(question, patience, &result, 1) ?: done_as_zero(result);
+}
+
+static int ask_for_path(struct question *question, struct patience patience, const char *path) {
+    question->size = strlen(path) + 1;
+    if (question->size > PATH_MAX)
+        return -ENAMETOOLONG;
+    memcpy(question->request.path, path, question->size);
+    return ask_for_fd(question, patience);
+}
+
+/* As many whole groups as fit in one request. */
+static size_t batch_length(const struct perf_request *requests, size_t count) {
+    size_t length = MIN(count, PERF_GROUP_MAX);
+
+    while (length && length < count && requests[length].leader)
+        length--;
+    return length;
+}
+
+int privileged_perf_open(struct perf_request *requests, size_t count, int cgroup_fd) {
+    struct question question = {
+        {.operation = OPENER_PERF}, .fds = {cgroup_fd}, .fd_count = cgroup_fd >= 0};
+    int32_t results[PERF_GROUP_MAX] = {0};
+
+    for (size_t done = 0; done < count;) {
+        size_t length = batch_length(requests + done, count - done);
+
+        question.request.count = (uint32_t)length;
+        question.size = length * sizeof(*requests);
+        memcpy(question.request.events, requests + done, question.size);
+
+        int r = length ? ask(&question, FOR_EVER, results, length) : -E2BIG;
+
+        if (r < 0) {
+            while (done)
+                closep(&requests[--done].result);
+            return r;
+        }
+        for (size_t i = 0; i < length; i++)
+            requests[done++].result = results[i];
+    }
+    return 0;
+}
+
+int privileged_perf_filter(int fd, const char *filter) {
+    return ask_for_path(
+        &(struct question){{.operation = OPENER_FILTER}, .fds = {fd}, .fd_count = 1}, FOR_EVER,
+        filter);
+}
+
+int privileged_proc_open(int32_t tid, enum proc_file file) {
+    return ask_for_fd(
+        &(struct question){.request = {.operation = OPENER_PROC, .pid = tid, .option = file}},
+        FOR_EVER);
+}
+
+int privileged_tracefs_open(const char *path) {
+    return ask_for_path(&(struct question){.request.operation = OPENER_TRACEFS}, FOR_EVER, path);
+}
+
+int opener_kallsyms(void) {
+    return ask_for_fd(&(struct question){.request.operation = OPENER_KALLSYMS}, FOR_EVER);
+}
+
+int opener_pin_mapped(struct patience patience, int32_t pid, uint64_t start, uint64_t end) {
+    return ask_for_fd(
+        &(struct question){
+            .request = {.operation = OPENER_PIN_MAPPED, .pid = pid, .start = start, .end = end}},
+        patience);
+}
+
+int opener_pin_path(struct patience patience, int root_fd, const char *path, bool as_anyone) {
+    struct question question = {
+        {.operation = OPENER_PIN_PATH, .option = as_anyone}, .fds = {root_fd}, .fd_count = 1};
+
+    return ask_for_path(&question, patience, path);
+}
+
+int opener_deliver(struct patience patience, int path_fd, int socket) {
+    return ask_for_fd(
+        &(struct question){{.operation = OPENER_DELIVER}, .fds = {path_fd, socket}, .fd_count = 2},
+        patience);
+}
+
+int opener_spawn_symbolizer(int socket, uint64_t memory_limit) {
+    return ask_control(OPENER_SPAWN, socket, memory_limit);
+}
+
+int opener_start(const char *socket_path) {
+    int32_t confined = 0;
+    int pair[2];
+
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+        return negative_errno();
+    opener.control = pair[0];
+    opener.pid = fork();
+    if (opener.pid == 0)
+        opener_main(pair[1], socket_path);
+
+    int r = opener.pid < 0 ? negative_errno() : 0;
+
+    closep(&pair[1]);
+    r = r ?: receive_results(opener.control, &confined, 1) ?: done_as_zero(confined);
+    while (r >= 0 && opener.idle_count < IDLE_CHANNELS && (r = channel_new()) >= 0)
+        opener.idle[opener.idle_count++] = r;
+    return r < 0 ? r : opener.control;
+}
+
+void opener_stop(void) {
+    /* An opener with a thread stuck in a file system may never finish exiting. */
+    bool will_exit = opener.pid > 0 && !opener.stuck.count;
+
+    if (opener.control >= 0)
+        (void)ask_control(OPENER_REMOVE_SOCKET, -1, 0);
+    closep(&opener.control);
+    while (opener.idle_count)
+        closep(&opener.idle[--opener.idle_count]);
+    ARRAY_FOREACH (channel, &opener.stuck)
+        closep(&channel->fd);
+    array_deinit(&opener.stuck);
+    if (will_exit)
+        waitpid(opener.pid, NULL, 0);
+}

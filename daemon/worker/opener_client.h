@@ -1,0 +1,54 @@
+/*
+ * The server's side of the opener. Besides these it provides lib/privileged.h.
+ *
+ * Each call in progress has a channel, and a thread in the opener, to itself: one that hangs holds
+ * up nobody else. Safe from any thread. Results are fds that the caller owns, or negative errnos.
+ *
+ * Closing a file on a hung file system hangs too, so the server only ever holds O_PATH fds to
+ * users' files, and examines them with AT_STATX_DONT_SYNC.
+ */
+#pragma once
+
+#include "lib/base/meter.h"
+
+#include <sys/types.h>
+
+/*
+ * Forks the opener, which keeps the caller's capabilities and none of its fds. There must be no
+ * other thread yet. `socket_path` is what to remove at the end, or NULL. Returns a borrowed fd that
+ * hangs up if the opener dies.
+ */
+int opener_start(const char *socket_path);
+/* Has the socket removed, and waits for the opener to end. No call may be in progress. */
+void opener_stop(void);
+
+/*
+ * Bounds a call that a user's file system can hang. At the timeout it gives -ETIMEDOUT and is left
+ * behind. While OPENER_STUCK_MAX calls of one uid are still hanging, its next gives -EBUSY at once.
+ */
+struct patience {
+    uid_t uid;
+    int timeout_ms;
+};
+
+#define OPENER_STUCK_MAX 8
+
+/* Whether a call of `uid` that was left behind has still not returned. */
+bool opener_is_stuck(uid_t uid);
+
+/* O_PATH: the file that is mapped at exactly this range. */
+int opener_pin_mapped(struct patience patience, int32_t pid, uint64_t start, uint64_t end);
+/*
+ * O_PATH: `path` with `root_fd` as its root, which no symlink can leave. With `as_anyone` the
+ * lookup has no privilege, so it finds only what every user can reach.
+ */
+int opener_pin_path(struct patience patience, int root_fd, const char *path, bool as_anyone);
+/*
+ * Opens a pinned regular file for reading, and sends it on `socket` with one zero byte. The caller
+ * answers for the user's right to its content. Returns 0. Refuses /proc, /sys and their like.
+ */
+int opener_deliver(struct patience patience, int path_fd, int socket);
+/* /proc/kallsyms, with addresses. */
+int opener_kallsyms(void);
+/* Starts a process in symbolizer_main(socket, memory_limit), and returns a pidfd for it. */
+int opener_spawn_symbolizer(int socket, uint64_t memory_limit);

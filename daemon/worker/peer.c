@@ -1,0 +1,91 @@
+#include "daemon/worker/peer.h"
+
+#include "daemon/worker/server.h"
+
+#include <sys/socket.h>
+
+#ifndef SO_PEERPIDFD /* Linux 6.5 */
+#define SO_PEERPIDFD 77
+#endif
+
+static int read_groups(struct credentials *credentials, int socket, gid_t primary) {
+    socklen_t size = 0;
+
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, NULL, &size) < 0 && errno != ERANGE)
+        return negative_errno();
+    credentials->groups = malloc(size + sizeof(gid_t));
+    if (!credentials->groups)
+        return -ENOMEM;
+    if (size && getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, credentials->groups + 1, &size) < 0)
+        return negative_errno();
+    credentials->groups[0] = primary;
+    credentials->group_count = 1 + size / sizeof(gid_t);
+    return 0;
+}
+
+int peer_init(struct peer *peer, struct server *server, int socket) {
+    struct ucred ids;
+    socklen_t size = sizeof(ids);
+
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &ids, &size) < 0)
+        return negative_errno();
+    *peer = (struct peer){.credentials.uid = ids.uid, .pid = ids.pid};
+
+    int r = read_groups(&peer->credentials, socket, ids.gid);
+
+    if (r < 0)
+        return r;
+    peer->user = user_get(server, ids.uid);
+    if (!peer->user)
+        return -ENOMEM;
+    peer->rights = user_apply_policy(peer->user, &peer->credentials);
+    return 0;
+}
+
+void peer_deinit(struct peer *peer) {
+    observer_unref(TAKE_PTR(peer->observer));
+    user_unref(TAKE_PTR(peer->user));
+    credentials_deinit(&peer->credentials);
+}
+
+void peer_identify(struct peer *peer, int socket) {
+    CLEANUP(closep) int pidfd = -1;
+    socklen_t size = sizeof(pidfd);
+
+    if (peer->pid <= 0)
+        peer->identify_result = -ESRCH;
+    else if (getsockopt(socket, SOL_SOCKET, SO_PEERPIDFD, &pidfd, &size) < 0 &&
+             errno != ENOPROTOOPT)
+        peer->identify_result = negative_errno();
+    else
+        peer->identify_result =
+            observer_new(peer->pid, pidfd, peer->credentials.uid, peer->credentials.groups[0],
+                         peer->user->engine.fds, &peer->observer);
+}
+
+int peer_check_identified(const struct peer *peer, struct error *error) {
+    int r = peer->identify_result;
+
+    if (peer->observer)
+        return 0;
+    if (r == -ENOMEM || r == -EMFILE || r == -ENFILE || r == -EDQUOT)
+        return error_set(error, ERROR_OUT_OF_RESOURCES, "Connect again in a moment.",
+                         "The daemon lacked the memory or the fds to identify you.");
+    return error_set(error, ERROR_PERMISSION_DENIED,
+                     "Connect from a process that stays alive, within the daemon's pid namespace. "
+                     "A daemon without privileges serves only its own user.",
+                     "The daemon cannot tell which process made this connection (%s).",
+                     strerrordesc_np(-r));
+}
+
+struct access access_for(const struct server *server, const struct observer *observer,
+                         unsigned rights) {
+    struct access access = {
+        .held = rights, .confined = observer->confined, .user_only = server->user_only};
+
+    if (access.confined)
+        access.held &= ~(unsigned)RIGHT_ADDRESSES;
+    if (access.user_only)
+        access.held &= ~(unsigned)RIGHT_KERNEL;
+    return access;
+}

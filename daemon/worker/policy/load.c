@@ -1,0 +1,358 @@
+/*
+ * Reads the policy file. inih splits the settings, but is handed its lines already cleaned, and
+ * never sees a heading: it would pass over an empty section with a misspelt name, cut a long name
+ * short, and join an indented line to the one before.
+ */
+#include "daemon/worker/policy/rules.h"
+#include "lib/base/file.h"
+#include "lib/base/parse.h"
+
+#include <fcntl.h>
+#include <grp.h>
+#include <ini.h>
+#include <pwd.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define POLICY_FILE_MAX MIB
+#define ACCOUNT_ENTRY_MAX (16 * MIB) /* a group's entry lists all its members */
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define NO_BREAK_SPACE "\xc2\xa0"
+
+DEFINE_CLEANUP(struct policy, policy_free)
+
+struct parser {
+    const char *path;
+    char *rest;
+    const char *end;
+    int line;
+    struct policy *policy;
+    struct rule *rule;    /* the current section's */
+    struct rule unplaced; /* stands in for an unknown account, whose settings are still checked */
+    struct error *error;
+    int result;
+};
+
+static const char *const scope_names[SCOPE_COUNT] = {"default", "group", "user", "total"};
+
+static PRINTF_LIKE(3, 4) int parser_fail(struct parser *parser, const char *remedy,
+                                         const char *format, ...) {
+    char cause[300];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(cause, sizeof(cause), format, arguments);
+    va_end(arguments);
+    return error_set(parser->error, ERROR_INVALID_ARGUMENT, remedy, "%s:%d: %s", parser->path,
+                     parser->line, cause);
+}
+
+static char fold_case(char letter) {
+    return letter >= 'A' && letter <= 'Z' ? (char)(letter - 'A' + 'a') : letter;
+}
+
+/* Neither letter case nor '_' for '-' matters. */
+static bool spells(const char *text, size_t length, const char *name) {
+    for (size_t i = 0; i < length; i++)
+        if ((text[i] == '_' ? '-' : fold_case(text[i])) != name[i])
+            return false;
+    return !name[length];
+}
+
+static int look_up_account(enum scope scope, const char *name, id_t *id) {
+    for (size_t size = 4 * KIB; size <= ACCOUNT_ENTRY_MAX; size *= 4) {
+        CLEANUP(freep) char *scratch = malloc(size);
+        struct passwd user, *found_user = NULL;
+        struct group group, *found_group = NULL;
+
+        if (!scratch)
+            return -ENOMEM;
+
+        int r = scope == SCOPE_USER ? getpwnam_r(name, &user, scratch, size, &found_user)
+                                    : getgrnam_r(name, &group, scratch, size, &found_group);
+
+        if (found_user || found_group) {
+            *id = found_user ? user.pw_uid : group.gr_gid;
+            return 0;
+        }
+        if (r != ERANGE)
+            return r == ENOMEM || r == EMFILE || r == ENFILE ? -r : -ENOENT;
+    }
+    return -ENOENT;
+}
+
+/* A number, an account spelt exactly so, or else one spelt so in lower case. */
+static int resolve_account(enum scope scope, char *name, id_t *id) {
+    int64_t number;
+
+    if (parse_int(name, 0, UINT32_MAX - 1, &number) == 0) {
+        *id = (id_t)number;
+        return 0;
+    }
+
+    int r = look_up_account(scope, name, id);
+
+    if (r != -ENOENT)
+        return r;
+    for (char *at = name; *at; at++)
+        *at = fold_case(*at);
+    return look_up_account(scope, name, id);
+}
+
+static int parser_enter_rule(struct parser *parser, enum scope scope, id_t id) {
+    struct policy *policy = parser->policy;
+
+    ARRAY_FOREACH (rule, &policy->rules)
+        if (rule->scope == scope && rule->id == id) {
+            parser->rule = rule;
+            return 0;
+        }
+    if (array_push(&policy->rules, (struct rule){.scope = scope, .id = id}) < 0)
+        return -ENOMEM;
+    parser->rule = &policy->rules.items[policy->rules.count - 1];
+    return 0;
+}
+
+static int parser_warn(struct parser *parser, enum scope scope, const char *name, const char *why) {
+    char *warning;
+
+    if (array_reserve(&parser->policy->warnings, 1) < 0 ||
+        asprintf(&warning, "%s:%d: [%s %s] has no effect: %s.", parser->path, parser->line,
+                 scope_names[scope], name, why) < 0)
+        return -ENOMEM;
+    return array_push(&parser->policy->warnings, warning);
+}
+
+static int parser_enter_account(struct parser *parser, enum scope scope, char *name) {
+    id_t id;
+    int r = resolve_account(scope, name, &id);
+
+    parser->unplaced = (struct rule){.scope = scope};
+    parser->rule = &parser->unplaced;
+    if (r == -ENOENT)
+        return parser_warn(parser, scope, name, "no such account exists; reload once it does");
+    if (r < 0)
+        return r;
+    if (scope == SCOPE_USER && id == 0)
+        return parser_warn(parser, scope, name, "root has every right and no quota");
+    return parser_enter_rule(parser, scope, id);
+}
+
+static char *trim(char *text) {
+    size_t length = strlen(text);
+
+    if (length && text[length - 1] == ' ')
+        text[length - 1] = '\0';
+    return text + (*text == ' ');
+}
+
+static int parser_read_heading(struct parser *parser, char *line) {
+    static const char remedy[] = "Write [default], [group NAME], [user NAME] or [total].";
+    char *close = strchr(line, ']');
+
+    if (!close || close[1])
+        return parser_fail(parser, remedy, "A section's heading must end with its ']'.");
+    *close = '\0';
+
+    char *heading = trim(line + 1);
+    size_t length = strcspn(heading, " ");
+    char *name = trim(heading + length);
+
+    for (enum scope scope = 0; scope < SCOPE_COUNT; scope++) {
+        bool named = scope == SCOPE_GROUP || scope == SCOPE_USER;
+
+        if (spells(heading, length, scope_names[scope]) && named == (*name != '\0'))
+            return named ? parser_enter_account(parser, scope, name)
+                         : parser_enter_rule(parser, scope, 0);
+    }
+    return parser_fail(parser, remedy, "[%s] is not a section.", heading);
+}
+
+static int parser_read_rights(struct parser *parser, const char *list) {
+    if (parser->rule->scope == SCOPE_TOTAL)
+        return parser_fail(parser, "Give rights in [default], [group NAME] or [user NAME].",
+                           "[total] holds only quotas.");
+    for (size_t length; *(list += strspn(list, ", ")); list += length) {
+        unsigned right = 1;
+
+        length = strcspn(list, ", ");
+        while (right & RIGHTS_ALL && !spells(list, length, right_name(right)))
+            right <<= 1;
+        if (!(right & RIGHTS_ALL))
+            return parser_fail(parser,
+                               "The rights are own, kernel, system-count, system-sample, "
+                               "tracepoints and addresses.",
+                               "'%.*s' is not a right.", (int)length, list);
+        parser->rule->rights |= right;
+    }
+    return 0;
+}
+
+static int parser_read_quota(struct parser *parser, enum quota quota, const char *value) {
+    const struct quota_type *type = &quota_types[quota];
+    struct rule *rule = parser->rule;
+    uint64_t limit = UINT64_MAX;
+
+    if (quota == QUOTA_KEEP_NS && rule->scope == SCOPE_TOTAL)
+        return parser_fail(parser, "Set it in [default].", "'%s' has no total.", type->name);
+    if (!spells(value, strlen(value), "unlimited") && type->parse(value, &limit) < 0) {
+        int r = parser_fail(parser, "", "'%s' is not a value for '%s'.", value, type->name);
+
+        error_remedy(parser->error, "Write a value such as %s, or 'unlimited'.", type->example);
+        return r;
+    }
+    if (rule->lines[quota] && rule->limits[quota] != limit)
+        return parser_fail(parser, "Remove one of the two.", "'%s' has another value on line %d.",
+                           type->name, rule->lines[quota]);
+    rule->limits[quota] = limit;
+    rule->lines[quota] = parser->line;
+    return 0;
+}
+
+static int parser_read_setting(struct parser *parser, const char *key, const char *value) {
+    char remedy[256] = "The keys are allow";
+
+    if (!parser->rule)
+        return parser_fail(parser, "Put a heading such as [default] above it.",
+                           "'%s' is outside any section.", key);
+    if (spells(key, strlen(key), "allow"))
+        return parser_read_rights(parser, value);
+    for (enum quota quota = 0; quota < QUOTA_COUNT; quota++) {
+        size_t used = strlen(remedy);
+
+        if (spells(key, strlen(key), quota_name(quota)))
+            return parser_read_quota(parser, quota, value);
+        snprintf(remedy + used, sizeof(remedy) - used,
+                 quota + 1 < QUOTA_COUNT ? ", %s" : " and %s.", quota_name(quota));
+    }
+    return parser_fail(parser, remedy, "'%s' is not a key.", key);
+}
+
+/* The length of the blank at `text`, or 0. */
+static size_t blank_length(const char *text) {
+    if (!strncmp(text, BYTE_ORDER_MARK, 3))
+        return 3;
+    if (!strncmp(text, NO_BREAK_SPACE, 2))
+        return 2;
+    return *text && strchr(" \t\f\v", *text);
+}
+
+/* Drops the comment and the outer blanks, and makes each run of inner ones one space. */
+static char *clean_line(char *line) {
+    char *out = line;
+
+    line[strcspn(line, "#;")] = '\0';
+    for (const char *in = line; *in;) {
+        size_t blank = blank_length(in);
+
+        if (!blank)
+            *out++ = *in;
+        else if (out > line && out[-1] != ' ')
+            *out++ = ' ';
+        in += blank ?: 1;
+    }
+    *out = '\0';
+    return trim(line);
+}
+
+/* Takes the next line, and leaves in `setting` what inih is to see of it. */
+static int parser_read_line(struct parser *parser, char *setting, size_t size) {
+    char *line = parser->rest;
+    char *end = line + strcspn(line, "\r\n");
+
+    parser->line++;
+    if (!*end && end < parser->end)
+        return parser_fail(parser, "Save the file as UTF-8 text.", "This line has a NUL byte.");
+    parser->rest = end + (end[0] == '\r' && end[1] == '\n' ? 2 : 1);
+    *end = '\0';
+    line = clean_line(line);
+    *setting = '\0';
+    if (*line == '[')
+        return parser_read_heading(parser, line);
+    if (*line && !strpbrk(line, "=:"))
+        return parser_fail(parser, "Write KEY = VALUE on one line, or begin a comment with '#'.",
+                           "'%s' is neither a setting nor a heading.", line);
+    if (strlen(line) + 1 >= size)
+        return parser_fail(parser, "Shorten it; 'allow' may be given more than once.",
+                           "This setting is longer than %zu bytes.", size - 2);
+    memcpy(setting, line, strlen(line) + 1);
+    return 0;
+}
+
+static char *on_line_wanted(char *out, int size, void *context) {
+    struct parser *parser = context;
+
+    if (parser->result < 0 || parser->rest >= parser->end)
+        return NULL;
+    parser->result = parser_read_line(parser, out, (size_t)size);
+    return parser->result < 0 ? NULL : out;
+}
+
+static int on_setting(void *context, const char *section, const char *key, const char *value) {
+    struct parser *parser = context;
+
+    (void)section;
+    parser->result = parser_read_setting(parser, key, value);
+    return parser->result == 0;
+}
+
+/* Whoever can write the file can grant any right. An ordinary user's own file grants nothing. */
+static bool is_protected(const struct stat *status) {
+    if (status->st_uid != 0)
+        return status->st_uid == geteuid();
+    return !(status->st_mode & (status->st_gid == 0 ? S_IWOTH : S_IWOTH | S_IWGRP));
+}
+
+static int read_policy_file(const char *path, struct buffer *text, struct error *error) {
+    CLEANUP(closep) int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    struct stat status;
+    char reason[128];
+    int r;
+
+    if (fd < 0 || fstat(fd, &status) < 0)
+        r = negative_errno();
+    else if (!S_ISREG(status.st_mode))
+        return error_set(error, ERROR_INVALID_ARGUMENT, "Name the policy file itself.",
+                         "%s: This is not a regular file.", path);
+    else if (!is_protected(&status))
+        return error_set(
+            error, ERROR_PERMISSION_DENIED, "Run 'chown root: FILE' and 'chmod 644 FILE' on it.",
+            "%s: Users other than root can write this file, and so take any right.", path);
+    else
+        r = file_read_all(fd, POLICY_FILE_MAX, text);
+    if (r >= 0)
+        return 0;
+    error_set(error, ERROR_FAILED,
+              "The policy must be a file of at most 1 MiB that the daemon's user can read.",
+              "%s: %s.", path, strerror_r(-r, reason, sizeof(reason)));
+    return r;
+}
+
+static int parser_run(struct parser *parser) {
+    CLEANUP(buffer_deinit) struct buffer text = {0};
+    int r = read_policy_file(parser->path, &text, parser->error);
+
+    if (r < 0)
+        return r;
+    parser->rest = (char *)text.data;
+    parser->end = parser->rest + text.size;
+    r = ini_parse_stream(on_line_wanted, parser, on_setting, parser);
+    return parser->result ?: r < 0 ? -ENOMEM : r > 0 ? -EINVAL : 0;
+}
+
+int policy_load(const char *path, struct policy **out, struct error *error) {
+    CLEANUP(policy_freep) struct policy *policy = calloc(1, sizeof(*policy));
+    struct parser parser = {.path = path, .policy = policy, .error = error};
+    int r = -ENOMEM;
+
+    if (policy && path)
+        r = parser_run(&parser);
+    else if (policy)
+        r = array_push(&policy->rules, (struct rule){.rights = RIGHT_OWN});
+    if (r < 0)
+        return error_from_errno(error, r, "read the policy");
+    *out = TAKE_PTR(policy);
+    return 0;
+}

@@ -1,0 +1,4 @@
+policy_sources = files(
+  'load.c',
+  'rules.c',
+)

@@ -1,0 +1,8 @@
+sampling_sources = files(
+  'export.c',
+  'kind.c',
+  'request.c',
+  'spe.c',
+  'summary.c',
+  'tally.c',
+)

@@ -1,0 +1,97 @@
+#include "daemon/worker/record/sampling.h"
+#include "lib/profile/definition.h"
+#include "lib/profile/row.h"
+
+struct reading {
+    const struct sampling *sampling;
+    struct rows *rows;
+    struct buffer block;
+    ARRAY(struct task_identity) tasks; /* of the generation being read */
+};
+
+static void reading_deinit(struct reading *reading) {
+    buffer_deinit(&reading->block);
+    array_deinit(&reading->tasks);
+}
+
+static int reading_add_tasks(struct reading *reading) {
+    struct cursor in = cursor_over(reading->block.data, reading->block.size);
+
+    for (struct definition item; definition_read(&in, &item);)
+        if (item.kind == DEFINE_TASK && array_push(&reading->tasks, item.task.identity) < 0)
+            return -ENOMEM;
+    return in.failed ? -EBADMSG : 0;
+}
+
+/* Finds a row, in which an event without samples has a count of 0 rather than none. */
+static int reading_find(const struct reading *reading, const struct origin *origin,
+                        struct tally **tallies) {
+    int r = rows_find(reading->rows, origin, tallies);
+
+    if (r < 0 || (*tallies)->present || (*tallies)->unsupported)
+        return r;
+    for (size_t i = 0; i < reading->sampling->events.count; i++) {
+        (*tallies)[i].present = reading->sampling->events.items[i].supported;
+        (*tallies)[i].unsupported = !(*tallies)[i].present;
+    }
+    return 0;
+}
+
+static int reading_add_rows(const struct reading *reading) {
+    struct cursor in = cursor_over(reading->block.data, reading->block.size);
+
+    for (struct sample_row row = {0}; row_read(&in, &row);) {
+        struct tally *tallies;
+
+        if (row_kind_is_switch(row.kind))
+            continue;
+        if (!row.task || row.task > reading->tasks.count ||
+            row.event >= reading->sampling->events.count)
+            return -EBADMSG;
+
+        const struct task_identity *who = &reading->tasks.items[row.task - 1];
+        struct origin origin = {row.cpu, who->pid, who->tid, who->comm, who->cgroup};
+        int r = reading_find(reading, &origin, &tallies);
+
+        if (r < 0)
+            return r;
+        tallies[row.event].value += row.count;
+        tallies[row.event].raw += row.count;
+        tallies[row.event].period += row.period;
+    }
+    return in.failed ? -EBADMSG : 0;
+}
+
+static int sampling_check_split(const struct sampling *sampling, enum split split,
+                                struct error *error) {
+    if (split == SPLIT_CGROUP && sampling->scope->target.kind != TARGET_CGROUPS)
+        return error_set(error, ERROR_CANNOT_SPLIT, "Start a session with -G or --unit.",
+                         "These samples cannot be split by cgroup, as the target is no cgroup.");
+    if (sampling->options.retention.aggregate && split != SPLIT_SYSTEM && split != SPLIT_CGROUP)
+        return error_set(error, ERROR_CANNOT_SPLIT, "Start a session without --aggregate.",
+                         "An aggregating session keeps neither CPUs nor threads to split by.");
+    return 0;
+}
+
+int sampling_tally(struct sampling *sampling, struct rows *rows, struct error *error) {
+    CLEANUP(reading_deinit) struct reading reading = {.sampling = sampling, .rows = rows};
+    struct store_cursor cursor = {0};
+    struct tally *total;
+    int r = sampling_check_split(sampling, rows->split, error);
+
+    if (r >= 0)
+        r = store_cursor_parse(sampling->store, NULL, &cursor, error);
+    if (r >= 0 && rows->split == SPLIT_SYSTEM)
+        r = reading_find(&reading, &(struct origin){-1, -1, -1, NULL, -1}, &total);
+    /* What is stored from here on is left out, or a busy session would never be read to its end. */
+    for (uint64_t end = store_rows_end(sampling->store); r >= 0 && cursor.rows < end;) {
+        r = store_read(sampling->store, &cursor, &reading.block, error);
+        if (r == STORE_NEW_GENERATION)
+            reading.tasks.count = 0;
+        else if (r == STORE_DEFINITIONS)
+            r = reading_add_tasks(&reading);
+        else if (r == STORE_ROWS)
+            r = reading_add_rows(&reading);
+    }
+    return MIN(r, 0);
+}

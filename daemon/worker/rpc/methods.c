@@ -1,0 +1,251 @@
+/* The table of methods, and those that answer once. */
+#include "daemon/worker/rpc/connection.h"
+#include "daemon/worker/rpc/streams.h"
+#include "daemon/worker/server.h"
+#include "daemon/worker/session/session.h"
+
+/* A session's description is at most a quarter of a reply, so a page that stops here always fits.
+ */
+#define SESSIONS_PAGE_BYTES (PROTO_REPLY_MAX / 2)
+
+static int reply_with(struct call *call, const void *reply) {
+    varlink_encode_reply(&call->reply, call->message.method, reply, false);
+    return STEP_REPLY;
+}
+
+static int get_info(struct connection *connection) {
+    static const char *const interfaces[] = {"io.kperf", "org.varlink.service"};
+
+    return reply_with(&connection->call, &(struct info_reply){"kperfd",
+                                                              "kperfd",
+                                                              KPERF_VERSION,
+                                                              "man:kperfd(8)",
+                                                              {interfaces, COUNT_OF(interfaces)}});
+}
+
+static int get_description(struct connection *connection) {
+    CLEANUP(buffer_deinit) struct buffer text = {0};
+    struct call *call = &connection->call;
+    const char *interface = call->message.request.description.interface;
+    int r = varlink_describe(&text, interface);
+
+    if (r == -ENOENT) {
+        varlink_encode_fault(&call->reply, FAULT_INTERFACE_NOT_FOUND, interface);
+        return STEP_REPLY;
+    }
+    if (r < 0 || !buffer_cstring(&text))
+        return r ?: -ENOMEM;
+    return reply_with(call, &(struct description_reply){buffer_cstring(&text)});
+}
+
+static int describe(struct connection *connection) {
+    struct call *call = &connection->call;
+    struct kperf_session_info info;
+
+    int r = session_describe(call->session, &info, &call->arena);
+
+    if (r < 0)
+        return r;
+    return reply_with(call, &(struct session_reply){&info});
+}
+
+static void audit_open(struct connection *connection, const struct session *opened) {
+    const struct open_request *request = &connection->call.message.request.open;
+    const struct error *error = &connection->call.error;
+    CLEANUP(buffer_deinit) struct buffer target = {0};
+    CLEANUP(buffer_deinit) struct buffer events = {0};
+    struct user *user = connection->peer.user;
+
+    if (!opened && error->kind != ERROR_PERMISSION_DENIED && error->kind != ERROR_QUOTA_EXCEEDED)
+        return;
+    request_describe_target(request, &target);
+    for (size_t i = 0; i < (opened ? opened->scope.events.events.count : request->events.count);
+         i++)
+        buffer_printf(&events, "%s%s", i ? "," : "",
+                      opened ? opened->scope.events.events.items[i].name
+                             : request->events.items[i]);
+    log_audit(&user->log_limit,
+              &(struct audit){opened ? "open" : "refuse", user->uid, connection->peer.pid,
+                              opened ? opened->id_text : NULL, buffer_cstring(&target),
+                              events.size ? buffer_cstring(&events) : NULL, opened ? NULL : error});
+}
+
+static int open_begin(struct connection *connection) {
+    struct call *call = &connection->call;
+
+    connection_apply_policy(connection);
+
+    int r = registry_reserve(&connection->server->registry, &connection->peer,
+                             &call->message.request.open, connection, &call->session, &call->error);
+
+    if (r < 0)
+        audit_open(connection, NULL);
+    return r ?: STEP_RUN;
+}
+
+static int open_run(struct connection *connection) {
+    struct call *call = &connection->call;
+    int r =
+        session_open(call->session, &call->message.request.open, call->caller.access, &call->error);
+
+    r = r ?: describe(connection);
+
+    if (r == 0 && call->session->scope.target.kind == TARGET_TASKS)
+        server_stay_warm(connection->server);
+    r = r ?: buffer_status(&call->reply);
+    /* By the time that the client hears of a failure, what it had taken is free again. */
+    if (r < 0)
+        session_release(call->session, false);
+    return r;
+}
+
+static void open_end(struct connection *connection) {
+    struct call *call = &connection->call;
+
+    if (call->result >= 0)
+        call->result = registry_admit(&connection->server->registry, call->session);
+    if (call->result < 0)
+        registry_close(&connection->server->registry, call->session, NULL);
+    audit_open(connection, call->result >= 0 ? call->session : NULL);
+}
+
+static int start_run(struct connection *connection) {
+    return session_start(connection->call.session, &connection->call.error) ?: describe(connection);
+}
+
+static int stop_run(struct connection *connection) {
+    return session_stop(connection->call.session, &connection->call.error) ?: describe(connection);
+}
+
+static int reset_run(struct connection *connection) {
+    return session_reset(connection->call.session, &connection->call.error) ?: describe(connection);
+}
+
+static int close_begin(struct connection *connection) {
+    struct registry *registry = &connection->server->registry;
+
+    reply_with(&connection->call, NULL);
+    connection->state = CONNECTION_WORKING;
+    registry_close(registry, connection->call.session, connection);
+    registry_settle(registry, connection->call.session);
+    return STEP_PENDING;
+}
+
+static int counts_run(struct connection *connection) {
+    struct call *call = &connection->call;
+
+    int r = session_read_counts(call->session, call->message.request.counts.per, false,
+                                &connection->pages, &call->error);
+
+    if (r < 0)
+        return r;
+    return counts_pages_reply(&connection->pages, 0, call->message.request.counts.packed,
+                              &call->reply, &call->error);
+}
+
+static int counts_begin(struct connection *connection) {
+    struct call *call = &connection->call;
+    const struct counts_request *request = &call->message.request.counts;
+
+    if (!request->page) {
+        counts_pages_deinit(&connection->pages);
+        connection->pages.charge.meter = &connection->peer.user->meters[QUOTA_QUEUED_BYTES];
+
+        /* A thread would cost more than the whole of a small read. */
+        int r = call->session->turn.jobs ? -EWOULDBLOCK
+                                         : session_read_counts(call->session, request->per, true,
+                                                               &connection->pages, &call->error);
+
+        if (r < 0)
+            return r == -EWOULDBLOCK ? STEP_RUN : r;
+    }
+    return counts_pages_reply(&connection->pages, request->page, request->packed, &call->reply,
+                              &call->error);
+}
+
+static int release_run(struct connection *connection) {
+    struct call *call = &connection->call;
+    struct session *session = call->session;
+
+    int r = session_check_has_samples(session, &call->error);
+
+    if (r == 0)
+        r = session->operations->release(session->collector, call->message.request.release.cursor,
+                                         &call->error);
+    if (r < 0)
+        return r;
+    return reply_with(call, NULL);
+}
+
+static size_t info_size_bound(const struct kperf_session_info *info) {
+    size_t size = 2 * KIB + info->warning_count * 6 * NOTE_MESSAGE_MAX + 6 * strlen(info->target);
+
+    for (size_t i = 0; i < info->event_count; i++)
+        size += 256 + 6 * strlen(info->events[i]->name) + 128 * info->events[i]->field_count;
+    return size;
+}
+
+static int list_sessions(struct connection *connection) {
+    const struct registry *registry = &connection->server->registry;
+    struct call *call = &connection->call;
+    CLEANUP(array_cleanup) ARRAY(const struct kperf_session_info *) infos = {0};
+    uint64_t next = 0;
+    size_t size = 0;
+
+    /* A page is the serial number to go on from, so sessions may come and go between pages. */
+    ARRAY_FOREACH (each, &registry->sessions) {
+        struct session *session = *each;
+
+        if (session->serial < call->message.request.sessions.page ||
+            !session_visible_to(session, &connection->peer))
+            continue;
+        if (size > SESSIONS_PAGE_BYTES) {
+            next = session->serial;
+            break;
+        }
+
+        struct kperf_session_info *info = arena_alloc(&call->arena, 1, sizeof(*info));
+        int r = info ? session_describe(session, info, &call->arena) ?: array_push(&infos, info)
+                     : -ENOMEM;
+
+        if (r < 0)
+            return r;
+        size += info_size_bound(info);
+    }
+    return reply_with(call, &(struct sessions_reply){infos.items, infos.count, next});
+}
+
+static int host_run(struct connection *connection) {
+    static int (*const answers[METHOD_COUNT])(const struct caller *, const union request *,
+                                              struct buffer *, struct error *) = {
+        [METHOD_LIST_EVENTS] = host_list_events,
+        [METHOD_ENCODE_EVENT] = host_encode_event,
+        [METHOD_DESCRIBE_HOST] = host_describe,
+    };
+    struct call *call = &connection->call;
+
+    return answers[call->message.method](&call->caller, &call->message.request, &call->reply,
+                                         &call->error);
+}
+
+const struct method_handler method_handlers[METHOD_COUNT] = {
+    [METHOD_GET_INFO] = {.anonymous = true, .begin = get_info},
+    [METHOD_GET_INTERFACE_DESCRIPTION] = {.anonymous = true, .begin = get_description},
+    [METHOD_OPEN] = {.begin = open_begin, .run = open_run, .end = open_end},
+    [METHOD_START] = {.on_session = true, .run = start_run},
+    [METHOD_STOP] = {.on_session = true, .run = stop_run},
+    [METHOD_RESET] = {.on_session = true, .run = reset_run},
+    [METHOD_DESCRIBE] = {.on_session = true, .begin = describe},
+    [METHOD_CLOSE] = {.on_session = true, .begin = close_begin},
+    [METHOD_READ_COUNTS] = {.on_session = true, .begin = counts_begin, .run = counts_run},
+    [METHOD_READ_SAMPLES] = {.on_session = true,
+                             .begin = read_samples_begin,
+                             .run = read_samples_run,
+                             .next = read_samples_next},
+    [METHOD_RELEASE] = {.on_session = true, .run = release_run},
+    [METHOD_WATCH] = {.begin = watch_begin, .next = watch_next},
+    [METHOD_LIST_SESSIONS] = {.begin = list_sessions},
+    [METHOD_LIST_EVENTS] = {.run = host_run},
+    [METHOD_ENCODE_EVENT] = {.run = host_run},
+    [METHOD_DESCRIBE_HOST] = {.run = host_run},
+};

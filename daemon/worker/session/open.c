@@ -1,0 +1,206 @@
+/* From a request to an open session: its target and events, held against the caller's rights. */
+#include "daemon/worker/session/session.h"
+
+#include "lib/target/site.h"
+
+#include <stdio.h>
+
+#define CHOOSE_TARGET "Give processes (-p, -t or a command), cgroups (-G, --unit) or CPUs (-a, -C)."
+
+static enum right system_right(const struct session *session) {
+    return session->kind == KPERF_KIND_COUNTING ? RIGHT_SYSTEM_COUNT : RIGHT_SYSTEM_SAMPLE;
+}
+
+static int choose_kind_of_target(struct target *target, const struct open_request *request,
+                                 struct error *error) {
+    bool tasks = request->pids.count || request->tids.count;
+    bool cgroups = request->cgroups.count || request->units.count;
+
+    if (tasks && (cgroups || request->all_cpus))
+        return error_set(error, ERROR_INVALID_ARGUMENT, CHOOSE_TARGET,
+                         "Processes cannot be combined with cgroups or with all CPUs.");
+    if (!tasks && !cgroups && !request->all_cpus && !request->cpus)
+        return error_set(error, ERROR_INVALID_ARGUMENT, CHOOSE_TARGET,
+                         "There is nothing to observe.");
+    if (request->on_exec && !tasks)
+        return error_set(error, ERROR_INVALID_ARGUMENT, "Name the process that is to exec.",
+                         "Only a process can be started at its exec.");
+    target->kind = tasks ? TARGET_TASKS : cgroups ? TARGET_CGROUPS : TARGET_SYSTEM;
+    target->awaits_exec = request->on_exec;
+    return 0;
+}
+
+/* Why a list of CPUs cannot be used, or NULL. */
+static const char *cpus_objection(const char *text, const struct topology *topology,
+                                  struct cpus *cpus) {
+    int r = cpus_parse(text, cpus);
+
+    if (r == -EINVAL || (r == 0 && !cpus_count(cpus)))
+        return "is not a list of CPUs";
+
+    struct cpus usable = *cpus;
+
+    cpus_intersect(&usable, &topology->present);
+    if (r < 0 || cpus_count(&usable) < cpus_count(cpus))
+        return "names a CPU that this machine does not have";
+    cpus_intersect(&usable, &topology->online);
+    return cpus_count(&usable) ? NULL : "names only CPUs that are offline";
+}
+
+static int choose_cpus(struct scope *scope, const char *text, struct error *error) {
+    CLEANUP(buffer_deinit) struct buffer online = {0};
+    const char *objection =
+        text ? cpus_objection(text, &scope->topology, &scope->target.cpus) : NULL;
+
+    scope->target.cpus_given = text != NULL;
+    if (!text)
+        scope->target.cpus = scope->topology.present;
+    if (!objection)
+        return 0;
+
+    int r = error_set(error, ERROR_INVALID_CPU, "", "'%.100s' %s.", text, objection);
+
+    cpus_format(&scope->topology.online, &online);
+    error_remedy(error, "Write numbers and ranges, as in 0-3,8. The CPUs that are online: %s.",
+                 buffer_cstring(&online) ?: "?");
+    return r;
+}
+
+static int choose_tasks(struct session *session, const struct open_request *request,
+                        struct error *error) {
+    struct scope *scope = &session->scope;
+    int r = 0;
+
+    scope->target.any_process = scope->access.held & system_right(session);
+
+    for (size_t i = 0; i < request->pids.count && r == 0; i++)
+        r = target_add_task(&scope->target, request->pids.items[i], false, error);
+    for (size_t i = 0; i < request->tids.count && r == 0; i++)
+        r = target_add_task(&scope->target, request->tids.items[i], true, error);
+    if (r < 0 || scope->target.any_process)
+        return r;
+    return access_require(&scope->access, RIGHT_OWN, "Observing your own processes", error);
+}
+
+/* On cgroup2 the controller reaches below the root only once the root has enabled any other. */
+static int check_cgroups(const struct target *target, const struct topology *topology,
+                         struct error *error) {
+    struct perf_event_attr attr = dummy_attr();
+
+    if (target->kind != TARGET_CGROUPS ||
+        target_try(target, &attr, cpus_next(&topology->online, 0)) != -ENOENT)
+        return 0;
+    return error_set(error, ERROR_UNSUPPORTED,
+                     "Have the administrator enable a controller, such as +pids, in the root's "
+                     "cgroup.subtree_control.",
+                     "The cgroup '%s' has no perf_event controller.",
+                     target->cgroups.items[0].name);
+}
+
+static int choose_wide(struct session *session, const struct open_request *request,
+                       struct error *error) {
+    struct scope *scope = &session->scope;
+    const char *noun = scope->target.kind == TARGET_CGROUPS ? "a cgroup" : "whole CPUs";
+    char what[64];
+
+    if (scope->access.confined)
+        return error_set(
+            error, ERROR_PERMISSION_DENIED,
+            "Name processes in your own namespaces, or ask from outside.",
+            "From a container or a sandbox, %s cannot be observed: that would reach outside it.",
+            noun);
+    snprintf(what, sizeof(what), "%s %s",
+             session->kind == KPERF_KIND_COUNTING ? "Counting on" : "Sampling", noun);
+    scope->target.any_process = true;
+
+    int r = access_require(&scope->access, system_right(session), what, error);
+
+    for (size_t i = 0; i < request->cgroups.count && r == 0; i++)
+        r = target_add_cgroups(&scope->target, request->cgroups.items[i], error);
+    for (size_t i = 0; i < request->units.count && r == 0; i++)
+        r = target_add_unit(&scope->target, request->units.items[i], error);
+    r = r ?: charge_add(&session->fd_charge, scope->target.cgroups.count, error);
+    return r ?: check_cgroups(&scope->target, &scope->topology, error);
+}
+
+static int choose_events(struct session *session, const struct open_request *request,
+                         struct error *error) {
+    struct scope *scope = &session->scope;
+    unsigned flags = scope->access.held & RIGHT_TRACEPOINTS ? 0 : EVENT_PARSE_NO_TRACEPOINTS;
+    int r = 0;
+
+    for (size_t i = 0; i < request->events.count && r == 0; i++)
+        r = event_list_parse(&scope->events, request->events.items[i], SYSFS_ROOT, flags, error);
+    if (r < 0)
+        return r;
+    return access_check_events(&scope->access, &scope->events, session->kind != KPERF_KIND_COUNTING,
+                               request->filter, &scope->notes, error);
+}
+
+/* A session on the caller's own processes relies on 'own', even if the caller has more. */
+static int watch_tasks(struct session *session, struct error *error) {
+    struct scope *scope = &session->scope;
+    int r = liveness_init(&session->liveness, &scope->target, &scope->user->engine, error);
+
+    if (r == 0 && scope->target.any_process) {
+        bool own = scope->access.held & RIGHT_OWN &&
+                   liveness_check(&session->liveness, session->observer, NULL) == 0;
+
+        access_try(&scope->access, own ? RIGHT_OWN : system_right(session));
+    }
+    return r;
+}
+
+static int attach(struct session *session, const struct open_request *request,
+                  struct error *error) {
+    CLEANUP(table_deinit) struct table parents = {0};
+    struct scope *scope = &session->scope;
+
+    scope->target.parents = &parents;
+
+    int r = scope->target.kind == TARGET_TASKS ? watch_tasks(session, error) : 0;
+
+    r = r ?: session->operations->open(scope, request, &session->collector, error);
+    scope->target.parents = NULL;
+    return r;
+}
+
+static int name_target(struct session *session, const struct open_request *request) {
+    CLEANUP(buffer_deinit) struct buffer text = {0};
+
+    request_describe_target(request, &text);
+    session->target_text = buffer_cstring(&text) ? strdup(buffer_cstring(&text)) : NULL;
+    return session->target_text ? 0 : -ENOMEM;
+}
+
+int session_open(struct session *session, const struct open_request *request, struct access access,
+                 struct error *error) {
+    struct scope *scope = &session->scope;
+
+    session->kind = request->kind;
+    session->operations = request->kind == KPERF_KIND_COUNTING ? &counting_kind : &sampling_kind;
+    scope->access = access;
+    scope->per = request->per == KPERF_PER_DEFAULT ? KPERF_PER_SYSTEM : request->per;
+    scope->target.observer = session->observer;
+
+    int r = choose_kind_of_target(&scope->target, request, error);
+    bool tasks = scope->target.kind == TARGET_TASKS;
+
+    r = r ?: name_target(session, request);
+    r = r ?: charge_set(&session->fd_charge, session->detached, error);
+    r = r ?: topology_init(&scope->topology, SYSFS_ROOT);
+    r = r ?: choose_cpus(scope, request->cpus, error);
+    r = r ?: (tasks ? choose_tasks : choose_wide)(session, request, error);
+    r = r ?: choose_events(session, request, error);
+    r = r ?: attach(session, request, error);
+    if (r < 0)
+        return r;
+    if (request->start && !request->on_exec) {
+        /* A target that has exited in this very moment leaves a session that is merely empty. */
+        r = session_start(session, error);
+        return session->state == KPERF_STATE_FINISHED ? 0 : r;
+    }
+    session_set_state(session, request->on_exec ? KPERF_STATE_RUNNING : KPERF_STATE_STOPPED);
+    session_save(session);
+    return 0;
+}

@@ -1,0 +1,349 @@
+#include "daemon/worker/session/session.h"
+
+#include "daemon/worker/session/registry.h"
+#include "lib/base/clock.h"
+#include "proto/varlink.h"
+
+#include <poll.h>
+
+#define QUICK_MEMBERS_MAX 16
+#define QUICK_READ_NS (500 * NS_PER_US)
+
+static void session_wake(struct scope *scope) {
+    struct session *session = JOB_OWNER(scope, struct session, scope);
+
+    atomic_fetch_add(&session->wakes, 1);
+    registry_wake(session->registry);
+}
+
+struct session *session_new(struct registry *registry, struct user *user) {
+    struct session *session = malloc(sizeof(*session));
+
+    if (session)
+        *session = (struct session){
+            .registry = registry,
+            .slot_charge.meter = &user->meters[QUOTA_SESSIONS],
+            .fd_charge.meter = &user->meters[QUOTA_FDS],
+            .scope = {.user = user_ref(user), .notes = NOTES_INIT, .wake = session_wake},
+            .liveness = LIVENESS_NONE,
+            .vault = VAULT_NONE,
+            .lock = PTHREAD_MUTEX_INITIALIZER,
+            .keep_ns = UINT64_MAX,
+        };
+    return session;
+}
+
+void session_release(struct session *session, bool suspend) {
+    if (suspend)
+        session_save(session);
+    else
+        vault_discard(&session->vault);
+    if (session->collector && suspend)
+        session->operations->suspend(session->collector);
+    else if (session->collector)
+        session->operations->close(session->collector);
+    session->collector = NULL;
+    vault_deinit(&session->vault);
+    liveness_deinit(&session->liveness);
+    target_deinit(&session->scope.target);
+    charge_deinit(&session->fd_charge);
+    charge_deinit(&session->slot_charge);
+}
+
+void session_free(struct session *session) {
+    struct user *user = session->scope.user;
+
+    charge_deinit(&session->slot_charge);
+    topology_deinit(&session->scope.topology);
+    event_list_deinit(&session->scope.events);
+    notes_deinit(&session->scope.notes);
+    observer_unref(session->observer);
+    credentials_deinit(&session->credentials);
+    free(session->objection);
+    free(session->name);
+    free(session->target_text);
+    free(session);
+    user_unref(user);
+}
+
+enum kperf_state session_state(struct session *session) {
+    LOCK_SCOPE(&session->lock);
+
+    return session->state;
+}
+
+static uint64_t elapsed_at(const struct session *session, uint64_t now) {
+    return session->elapsed_ns +
+           (session->state == KPERF_STATE_RUNNING ? now - session->resumed_at : 0);
+}
+
+uint64_t session_elapsed_ns(struct session *session) {
+    LOCK_SCOPE(&session->lock);
+
+    return elapsed_at(session, clock_now_ns());
+}
+
+uint64_t session_expiry(struct session *session) {
+    LOCK_SCOPE(&session->lock);
+
+    if (!session->detached || !state_has_ended(session->state))
+        return UINT64_MAX;
+    return session->touched_at + MIN(session->keep_ns, UINT64_MAX - session->touched_at);
+}
+
+static void session_enter_state(struct session *session, enum kperf_state state, uint64_t when) {
+    pthread_mutex_lock(&session->lock);
+    session->elapsed_ns = elapsed_at(session, when);
+    session->state = state;
+    session->resumed_at = session->touched_at = when;
+    pthread_mutex_unlock(&session->lock);
+    atomic_fetch_add(&session->registry->changes, 1);
+    session_wake(&session->scope);
+}
+
+void session_set_state(struct session *session, enum kperf_state state) {
+    session_enter_state(session, state, clock_now_ns());
+}
+
+static void session_touch(struct session *session) {
+    LOCK_SCOPE(&session->lock);
+
+    session->touched_at = clock_now_ns();
+}
+
+bool session_visible_to(const struct session *session, const struct peer *peer) {
+    const struct observer *viewer = peer->observer;
+
+    if (!session->listed)
+        return false;
+    if (viewer->confined)
+        return viewer->uid == session->observer->uid &&
+               observer_same_view(viewer, session->observer);
+    return viewer->uid == session->observer->uid || viewer->uid == 0;
+}
+
+int session_check_has_samples(const struct session *session, struct error *error) {
+    if (session->operations->read_samples)
+        return 0;
+    return error_set(error, ERROR_INVALID_STATE,
+                     "Read its counts, or start a session with --sample.",
+                     "Session %s counts, and has no samples.", session->id_text);
+}
+
+/* Stops for good, and keeps what has been collected. */
+static void session_end(struct session *session, enum kperf_state state) {
+    uint64_t now = clock_now_ns();
+    struct error error = {0};
+
+    if (session->state == KPERF_STATE_RUNNING &&
+        session->operations->stop(session->collector, &error) < 0) {
+        /* The session stays as it is, and the next call on it tries again. */
+        log_message(LOG_WARNING, "Could not end session %s. %s", session->id_text, error.cause);
+        return;
+    }
+    session_enter_state(session, state, now);
+    session->operations->finish(session->collector);
+    liveness_end(&session->liveness);
+    session_save(session);
+}
+
+/* Samples are checked one process at a time as they come in; counts can't be told apart. */
+static bool session_needs_checking(const struct session *session) {
+    return session->kind == KPERF_KIND_COUNTING && session->state == KPERF_STATE_RUNNING &&
+           !session->scope.target.any_process;
+}
+
+bool session_plainly_owned(const struct session *session) {
+    return !session_needs_checking(session) ||
+           (session->liveness.members.count <= QUICK_MEMBERS_MAX &&
+            liveness_plainly_owned(&session->liveness, session->observer));
+}
+
+static int session_check_owner(struct session *session) {
+    struct error objection = {0};
+    int r = session_plainly_owned(session)
+                ? 0
+                : liveness_check(&session->liveness, session->observer, &objection);
+
+    if (r != -EACCES)
+        return r;
+    session->withheld = true;
+    notes_add(&session->scope.notes, "revoked",
+              "The session was ended, and its counts are withheld. %s", objection.cause);
+    session->objection = malloc(sizeof(objection));
+    if (session->objection)
+        *session->objection = objection;
+    session_end(session, KPERF_STATE_REVOKED);
+    return 0;
+}
+
+static void session_notice_exits(struct session *session) {
+    struct liveness *liveness = &session->liveness;
+
+    if (liveness->fd < 0 || state_has_ended(session->state))
+        return;
+    if (liveness->lifelines.sites.count && liveness->watched.page &&
+        poll(&(struct pollfd){.fd = liveness->fd, .events = POLLIN}, 1, 0) == 0)
+        return;
+
+    bool alive = liveness_update(liveness);
+
+    if (liveness->detached)
+        notes_add(&session->scope.notes, "privilegedExec",
+                  "A target ran a setuid, capability-bearing or unreadable program, and the kernel "
+                  "stopped observing it there. What it did afterwards is missing.");
+    if (!alive)
+        session_end(session, KPERF_STATE_FINISHED);
+}
+
+static int session_notice_cpus(struct session *session) {
+    struct topology *topology = &session->scope.topology;
+    CLEANUP(freep) struct cpu_place *before = calloc(topology->places.count + 1, sizeof(*before));
+    size_t known = topology->places.count;
+    bool returned = false;
+
+    if (!before)
+        return -ENOMEM;
+    memcpy(before, topology->places.items, known * sizeof(*before));
+
+    int r = topology_refresh(topology, SYSFS_ROOT);
+
+    CPUS_FOREACH (cpu, &topology->online) {
+        if (r < 0 || ((size_t)cpu < known &&
+                      before[cpu].incarnation == topology_place(topology, cpu).incarnation))
+            continue;
+        returned = true;
+        if (session->operations->cpu_returned(session->collector, cpu) < 0)
+            notes_add(&session->scope.notes, "cpuLost",
+                      "CPU %d came online, but could not be observed again.", cpu);
+    }
+    if (returned)
+        session_save(session);
+    return r;
+}
+
+int session_start(struct session *session, struct error *error) {
+    session_notice_exits(session);
+    if (session->state == KPERF_STATE_RUNNING)
+        return 0;
+    if (session->state == KPERF_STATE_FINISHED)
+        return error_set(error, ERROR_INVALID_STATE, "Read it, close it, and start another.",
+                         "Session %s has finished: its targets have exited.", session->id_text);
+    if (session->state == KPERF_STATE_REVOKED)
+        return error_set(error, ERROR_PERMISSION_DENIED, "See its warnings for why, and close it.",
+                         "Session %s was ended, and cannot be resumed.", session->id_text);
+
+    /* Straight after the open, the topology is still fresh. */
+    int r = session->touched_at ? session_notice_cpus(session) : 0;
+
+    r = r ?: session->operations->start(session->collector, error);
+
+    if (r < 0)
+        return r;
+    session_set_state(session, KPERF_STATE_RUNNING);
+    session_save(session);
+    return 0;
+}
+
+int session_stop(struct session *session, struct error *error) {
+    session_notice_exits(session);
+
+    int r = session_check_owner(session);
+    uint64_t now = clock_now_ns();
+
+    if (r < 0 || session->state != KPERF_STATE_RUNNING)
+        return r;
+    r = session->operations->stop(session->collector, error);
+    if (r < 0)
+        return r;
+    session_enter_state(session, KPERF_STATE_STOPPED, now);
+    session_save(session);
+    return 0;
+}
+
+int session_reset(struct session *session, struct error *error) {
+    int r = session->operations->reset(session->collector, error);
+
+    if (r < 0)
+        return r;
+    pthread_mutex_lock(&session->lock);
+    session->elapsed_ns = 0;
+    session->resumed_at = clock_now_ns();
+    pthread_mutex_unlock(&session->lock);
+    session_save(session);
+    return 0;
+}
+
+int session_read_counts(struct session *session, enum kperf_per per, bool quickly,
+                        struct counts_pages *pages, struct error *error) {
+    const struct session_kind *operations = session->operations;
+
+    uint64_t began = clock_now_ns();
+
+    if (quickly && (session->reads_slowly || !operations->reads_quickly ||
+                    !operations->reads_quickly(session->collector)))
+        return -EWOULDBLOCK;
+    if (!quickly)
+        session_notice_exits(session);
+
+    enum kperf_per key = per == KPERF_PER_DEFAULT ? session->scope.per : per;
+    CLEANUP(rows_deinit)
+    struct rows rows = {split_for(key), &session->scope.topology,
+                        .event_count = session->scope.events.events.count};
+    int r = session->withheld ? 0 : operations->read_counts(session->collector, &rows, error);
+
+    /* The kernel walks every thread that has inherited a counter, and only the time tells how many.
+     */
+    session->reads_slowly = clock_now_ns() - began > QUICK_READ_NS;
+    /* The check comes after the read, so that it vouches for all that was read. */
+    if (r == 0 && quickly && !session_plainly_owned(session))
+        return -EWOULDBLOCK;
+    if (r == 0 && !quickly)
+        r = session_check_owner(session);
+    if (session->withheld)
+        return error_set(
+            error, ERROR_PERMISSION_DENIED,
+            "Close the session. Counting such a process needs the right 'system-count'.",
+            "The counts are withheld: a target changed its ids or stopped being dumpable while it "
+            "was counted.");
+    if (r == -E2BIG)
+        return error_set(error, ERROR_CANNOT_SPLIT, "Choose a coarser key.",
+                         "That would be more than %d counts.", ROWS_MAX);
+    if (r < 0)
+        return r;
+    session_touch(session);
+    pages->counts = (struct kperf_counts){
+        .per = key, .state = session->state, .elapsed_ns = session_elapsed_ns(session)};
+    r = session_warnings(session, &pages->counts.warnings, &pages->counts.warning_count,
+                         &pages->arena);
+    if (r < 0)
+        return r;
+    return counts_pages_fill(pages, &session->scope, &rows, session->liveness.detached, error);
+}
+
+int session_read_samples(struct session *session, struct samples_call *call, struct error *error) {
+    if (call->first)
+        session_notice_exits(session);
+    session_touch(session);
+    call->state = session->state;
+    return session->operations->read_samples(session->collector, call, error);
+}
+
+void session_do_chores(struct session *session, unsigned chores) {
+    if (chores & CHORE_CLOSE) {
+        session_release(session, chores & CHORE_SUSPEND);
+        return;
+    }
+    if (chores & CHORE_CHECK)
+        (void)session_check_owner(session);
+    if (chores & CHORE_UPDATE)
+        session_notice_exits(session);
+    if (chores & CHORE_REVOKE && !state_has_ended(session->state)) {
+        notes_add(&session->scope.notes, "revoked",
+                  "The session was ended because the policy no longer allows it. What it had "
+                  "collected can still be read.");
+        session_end(session, KPERF_STATE_REVOKED);
+    }
+    if (chores & CHORE_CPUS && session->state == KPERF_STATE_RUNNING)
+        (void)session_notice_cpus(session);
+}

@@ -1,0 +1,43 @@
+/*
+ * Keeps a session's snapshot in the service manager's fd store, as a single entry.
+ *
+ * The entry is a socket with the snapshot queued on it, unread: a memfd with the bytes, and further
+ * sockets ("shelves") on which the perf fds are in flight. So a session with 100,000 fds costs the
+ * manager one, their order is kept, replacing a snapshot is atomic, and the slow last close of an
+ * event never falls to the manager. Reading peeks, and leaves the entry whole for the next server.
+ */
+#pragma once
+
+#include "lib/base/snapshot.h"
+
+#define SNAPSHOT_VERSION 1
+
+struct vault {
+    int fd; /* -1 if nothing is stored */
+    uint32_t id;
+    uint64_t serial; /* a crash can leave two entries for one id; the higher is the truth */
+};
+
+#define VAULT_NONE ((struct vault){.fd = -1})
+
+/* What was read from a vault. */
+struct vault_content {
+    struct snapshot_reader reader;
+    struct buffer bytes;
+    ARRAY(int) fds;
+};
+
+/* Whether there is a service manager to store with. */
+bool vault_available(void);
+/* Replaces what is stored, and waits until the manager has it. On failure the old entry stays. */
+MUST_CHECK int vault_store(struct vault *vault, uint32_t id, const struct snapshot *snapshot);
+/* Takes the entry out of the store, and lets go of its fds. */
+void vault_discard(struct vault *vault);
+/* Leaves the entry in the store. */
+void vault_deinit(struct vault *vault);
+
+/* Takes over an fd that the manager passed. False if its name is not a vault's. */
+bool vault_adopt(struct vault *vault, int fd, const char *name);
+/* -EPROTONOSUPPORT if a later release wrote it. */
+MUST_CHECK int vault_read(const struct vault *vault, struct vault_content *content);
+void vault_content_deinit(struct vault_content *content);

@@ -1,0 +1,21 @@
+/* One reading of a session's counts, kept by the connection until its last page is sent. */
+#pragma once
+
+#include "daemon/worker/session/kind.h"
+
+/* All zeros, with the charge's meter set, is empty. */
+struct counts_pages {
+    struct kperf_counts counts;
+    struct arena arena;
+    struct charge charge;
+};
+
+void counts_pages_deinit(struct counts_pages *pages);
+/* Turns rows into the counts. With `cut_short`, none of them is the whole. */
+MUST_CHECK int counts_pages_fill(struct counts_pages *pages, const struct scope *scope,
+                                 struct rows *rows, bool cut_short, struct error *error);
+/* Appends the reply that begins at count `first`, and empties `pages` if that is the last. */
+MUST_CHECK int counts_pages_reply(struct counts_pages *pages, uint64_t first, bool packed,
+                                  struct buffer *out, struct error *error);
+
+enum split split_for(enum kperf_per per);

@@ -1,0 +1,4 @@
+counting_sources = files(
+  'counting.c',
+  'counts.c',
+)

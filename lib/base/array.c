@@ -1,0 +1,16 @@
+#include "lib/base/array.h"
+
+#include <string.h>
+
+int array_grow(void *items, size_t *capacity, size_t wanted, size_t item_size) {
+    size_t grown = MAX(MAX(wanted, *capacity + *capacity / 2), 4);
+    void *memory;
+
+    memcpy(&memory, items, sizeof(memory));
+    memory = reallocarray(memory, grown, item_size);
+    if (!memory)
+        return -ENOMEM;
+    memcpy(items, &memory, sizeof(memory));
+    *capacity = grown;
+    return 0;
+}

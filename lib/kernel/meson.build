@@ -1,1 +1,0 @@
-engine_sources += files('proc_path.c')

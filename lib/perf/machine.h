@@ -1,0 +1,30 @@
+/* What unwinding needs to know of an architecture. Registers have their DWARF numbers. */
+#pragma once
+
+#include "lib/base/macro.h"
+
+#define MACHINE_REGISTERS 33
+
+struct machine {
+    uint16_t elf_machine;
+    uint64_t sample_mask;               /* perf_event_attr.sample_regs_user */
+    uint8_t sampled[MACHINE_REGISTERS]; /* the registers in the order of a sample */
+    uint8_t register_count;             /* sampled, and numbered from 0 without a gap */
+    uint8_t pc, sp, fp;
+    uint8_t return_address;    /* the link register; `pc` if calls push it */
+    uint8_t record_offset;     /* how far below `fp` the saved fp and pc are */
+    bool record_ends_frame;    /* the caller's `sp` is just above those two */
+    bool signs_addresses;      /* return addresses may have a code in their top bits */
+    uint32_t sigreturn[2];     /* the vDSO's trampoline, if its tables do not tell */
+    uint16_t signal_registers; /* where that finds the registers, in sample order */
+};
+
+/* NULL for an architecture that cannot be unwound. */
+const struct machine *machine_for(uint16_t elf_machine);
+const struct machine *machine_native(void);
+/* Where a register is among those of a sample. */
+size_t machine_sampled_at(const struct machine *machine, uint8_t number);
+
+static inline size_t machine_sampled_pc(const struct machine *machine) {
+    return machine_sampled_at(machine, machine->pc);
+}

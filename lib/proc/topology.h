@@ -1,0 +1,31 @@
+/* Where each CPU is, as sysfs said at one moment. */
+#pragma once
+
+#include "lib/base/array.h"
+#include "lib/proc/cpus.h"
+
+#define SYSFS_ROOT "/sys"
+
+struct cpu_place {
+    int32_t core; /* unique within its socket, across dies and clusters; all are -1 if unknown */
+    int32_t numa;
+    int32_t socket;
+    uint64_t incarnation; /* differs each time the CPU comes online; 0 while it is offline */
+};
+
+struct topology {
+    struct cpus present;
+    struct cpus online;
+    ARRAY(struct cpu_place) places; /* by CPU number, up to the highest present */
+};
+
+MUST_CHECK int topology_init(struct topology *topology, const char *sysfs);
+/* Reads sysfs again. A CPU that is now offline keeps the place that it was last seen in. */
+MUST_CHECK int topology_refresh(struct topology *topology, const char *sysfs);
+void topology_deinit(struct topology *topology);
+
+static inline struct cpu_place topology_place(const struct topology *topology, int cpu) {
+    if (cpu < 0 || (size_t)cpu >= topology->places.count)
+        return (struct cpu_place){-1, -1, -1, 0};
+    return topology->places.items[cpu];
+}

@@ -1,0 +1,61 @@
+/*
+ * A sequence of blocks in one region of a sparse file. Blocks are added at the back, discarded at
+ * the front, and numbered for life, so that a reader's place is a number that is easy to check.
+ */
+#pragma once
+
+#include "lib/base/array.h"
+#include "lib/base/buffer.h"
+
+/* Precedes each block's bytes in the file. */
+struct block {
+    uint64_t offset;
+    uint64_t time; /* when it was complete */
+    uint64_t samples;
+    uint32_t size;
+    uint32_t generation;
+};
+
+/* All that is needed to find a log again. */
+struct log_bounds {
+    uint64_t first; /* the number of the oldest block held */
+    uint64_t start, end;
+};
+
+struct log {
+    struct log_bounds bounds;
+    uint64_t reclaimed_to;
+    ARRAY(struct block) index;
+    size_t discarded; /* entries at the front of the index that no longer count */
+};
+
+/* Opens the log within `bounds`, which may be empty. -EBADMSG if the file does not match them. */
+MUST_CHECK int log_init(struct log *log, int fd, struct log_bounds bounds);
+void log_deinit(struct log *log);
+/* Sets the block's offset. On failure the log is as it was. */
+MUST_CHECK int log_append(struct log *log, int fd, struct block block, const void *bytes);
+/* Replaces the content of `out` with the block's bytes. */
+MUST_CHECK int log_read(int fd, const struct block *block, struct buffer *out);
+/* Forgets the oldest block. Its bytes stay in the file until log_reclaim. */
+void log_discard(struct log *log);
+void log_reclaim(struct log *log, int fd);
+
+/* The number that the next block will get. */
+static inline uint64_t log_next(const struct log *log) {
+    return log->bounds.first + log->index.count - log->discarded;
+}
+
+/* NULL unless the block is held. Valid until the log changes. */
+static inline const struct block *log_block(const struct log *log, uint64_t number) {
+    if (number < log->bounds.first || number >= log_next(log))
+        return NULL;
+    return &log->index.items[log->discarded + (number - log->bounds.first)];
+}
+
+static inline const struct block *log_oldest(const struct log *log) {
+    return log_block(log, log->bounds.first);
+}
+
+static inline uint64_t log_bytes(const struct log *log) {
+    return log->bounds.end - log->bounds.start;
+}

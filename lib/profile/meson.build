@@ -1,0 +1,7 @@
+profile_sources = files(
+  'definition.c',
+  'fold.c',
+  'log.c',
+  'row.c',
+  'store.c',
+)

@@ -1,0 +1,101 @@
+/*
+ * The stored form of a sample. A row is a byte of flags and a few varints, and leaves out what it
+ * shares with the row before it in its block. Changing the encoding changes STORE_VERSION.
+ */
+#pragma once
+
+#include "lib/base/buffer.h"
+#include "lib/perf/spe_decoder.h"
+
+#define ROW_BYTES_MAX 64 /* without its detail */
+#define ROW_RAW_MAX 65536
+
+enum row_kind {
+    ROW_EVENT,
+    ROW_BLOCKED,
+    ROW_PREEMPTED,
+    ROW_SWITCH_IN,
+    ROW_SWITCH_OUT,
+    ROW_SWITCH_OUT_PREEMPTED,
+};
+
+static inline bool row_kind_is_switch(enum row_kind kind) {
+    return kind >= ROW_SWITCH_IN;
+}
+
+struct sample_row {
+    enum row_kind kind;
+    bool cut;
+    uint64_t time;
+    uint32_t task; /* ids of definitions */
+    uint32_t stack;
+    int32_t cpu;
+    uint32_t event;
+    uint64_t count;
+    uint64_t period;
+    const uint8_t *detail; /* a sequence of the parts below */
+    size_t detail_size;
+};
+
+enum {
+    ROW_KIND_BITS = 7,
+    ROW_IS_CUT = 1 << 3,
+    ROW_HAS_TASK = 1 << 4,
+    ROW_HAS_EVENT = 1 << 5,
+    ROW_HAS_COUNT = 1 << 6,
+    ROW_HAS_DETAIL = 1 << 7,
+};
+
+/* `before` is the block's previous row, all zeros at its start, and is updated. */
+void row_write(struct buffer *out, struct sample_row *before, const struct sample_row *row);
+
+/* `row` holds the block's previous row. False at the end, or with in->failed at damage. */
+static inline bool row_read(struct cursor *in, struct sample_row *row) {
+    if (!in->left)
+        return false;
+
+    uint8_t flags = *cursor_take(in, 1);
+
+    row->kind = (enum row_kind)(flags & ROW_KIND_BITS);
+    row->cut = flags & ROW_IS_CUT;
+    row->time += (uint64_t)unzigzag(cursor_varint(in));
+    row->stack = (uint32_t)cursor_varint(in);
+    if (flags & ROW_HAS_TASK) {
+        row->task = (uint32_t)cursor_varint(in);
+        row->cpu = (int32_t)(cursor_varint(in) - 1);
+    }
+    if (flags & ROW_HAS_EVENT) {
+        row->event = (uint32_t)cursor_varint(in);
+        row->period = cursor_varint(in);
+    }
+    row->count = flags & ROW_HAS_COUNT ? cursor_varint(in) : 1;
+    row->detail_size = flags & ROW_HAS_DETAIL ? cursor_varint(in) : 0;
+    row->detail = cursor_take(in, row->detail_size);
+    return !in->failed;
+}
+
+/* Each part of a row's detail begins with one of these, as a varint. */
+enum detail_kind {
+    DETAIL_RAW = 1,
+    DETAIL_BRANCH,
+    DETAIL_SPE,
+};
+
+struct branch {
+    uint32_t from_frame, to_frame;
+    uint64_t from, to;
+    uint32_t cycles;
+    bool mispredicted, predicted;
+};
+
+/* A tracepoint's data, without the fields that all tracepoints begin with. */
+void detail_write_raw(struct buffer *out, const uint8_t *raw, size_t size);
+/* Returns where the two frame ids are, as uint32_t, so that they can be renumbered in place. */
+size_t detail_write_branch(struct buffer *out, const struct branch *branch);
+/* The instruction address, time and context are not kept: the row has what came of them. */
+void detail_write_spe(struct buffer *out, const struct spe_record *record);
+
+/* These read what follows the kind. `raw` has room for ROW_RAW_MAX bytes; the size is returned. */
+size_t detail_read_raw(struct cursor *in, uint8_t *raw);
+void detail_read_branch(struct cursor *in, struct branch *branch);
+void detail_read_spe(struct cursor *in, struct spe_record *record);

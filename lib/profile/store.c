@@ -1,0 +1,409 @@
+#include "lib/profile/store.h"
+
+#include "lib/base/clock.h"
+#include "lib/base/file.h"
+#include "lib/base/parse.h"
+#include "lib/base/table.h"
+#include "lib/base/thread.h"
+#include "lib/profile/fold.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/mman.h>
+
+#define STORE_MAGIC UINT32_C(0x5453504b)
+#define DEFINITIONS_AT MIB
+#define ROWS_AT (UINT64_C(1) << 54)
+
+/* Folding moves rows from under a reader, so it waits for one that is under way, within limits. */
+#define FOLD_SLACK_BYTES (32 * KIB)
+#define FOLD_PATIENCE_BYTES (4 * MIB)
+#define FOLD_PATIENCE_NS (2 * NS_PER_S)
+
+struct store_header {
+    uint32_t magic, version;
+    uint64_t identity; /* in cursors, so that one session's is not taken for another's */
+    uint64_t keep_bytes, keep_ns, aggregate;
+    struct log_bounds definitions, rows;
+    uint64_t folded_from, folded_to; /* a cursor after the one and up to the other is void */
+    struct totals totals;
+    uint64_t complete_until;
+    uint64_t generation;
+};
+
+struct store {
+    int fd;
+    struct charge fd_charge;
+    _Atomic uint32_t thinned_generation;
+
+    pthread_mutex_t lock;
+    struct store_header header;
+    struct log definitions, rows;
+    struct charge charge;
+    uint64_t folded_bytes; /* what the last fold left */
+    uint64_t last_read;
+
+    pthread_mutex_t status_lock;
+    struct store_status status;
+};
+
+DEFINE_CLEANUP(struct store, store_free)
+
+void totals_add(struct totals *sum, const struct totals *more) {
+    sum->samples += more->samples;
+    sum->lost += more->lost;
+    sum->dropped += more->dropped;
+    sum->throttled += more->throttled;
+    sum->overwritten += more->overwritten;
+    sum->stacks += more->stacks;
+    sum->whole_stacks += more->whole_stacks;
+    sum->frames += more->frames;
+    sum->named_frames += more->named_frames;
+    sum->gap_ns += more->gap_ns;
+    sum->spe_bad_packets += more->spe_bad_packets;
+    sum->spe_truncations += more->spe_truncations;
+    sum->spe_collisions += more->spe_collisions;
+    sum->switches += more->switches;
+}
+
+static uint64_t store_bytes(const struct store *store) {
+    return log_bytes(&store->definitions) + log_bytes(&store->rows);
+}
+
+static void store_recharge(struct store *store) {
+    size_t blocks = store->definitions.index.count + store->rows.index.count;
+
+    charge_force(&store->charge, store_bytes(store) + blocks * sizeof(struct block));
+}
+
+static void store_discard_unused_definitions(struct store *store) {
+    const struct block *rows = log_oldest(&store->rows);
+    uint64_t needed = rows ? rows->generation : store->header.generation;
+
+    for (const struct block *block;
+         (block = log_oldest(&store->definitions)) && block->generation < needed;)
+        log_discard(&store->definitions);
+}
+
+/* Makes a change last. Bytes are given back only once no header refers to them. */
+static int store_settle(struct store *store) {
+    store_discard_unused_definitions(store);
+    store->header.definitions = store->definitions.bounds;
+    store->header.rows = store->rows.bounds;
+
+    int r = file_pwrite_all(store->fd, &store->header, sizeof(store->header), 0);
+
+    if (r >= 0) {
+        log_reclaim(&store->definitions, store->fd);
+        log_reclaim(&store->rows, store->fd);
+    }
+    store_recharge(store);
+
+    LOCK_SCOPE(&store->status_lock);
+
+    store->status = (struct store_status){
+        .totals = store->header.totals,
+        .bytes = store_bytes(store),
+        .complete_until = store->header.complete_until,
+        .generation = (uint32_t)store->header.generation,
+    };
+    return r;
+}
+
+static int store_open(int fd, const struct store_header *header, const struct meters *meters,
+                      struct store **store) {
+    CLEANUP(store_freep) struct store *made = malloc(sizeof(*made));
+
+    if (!made) {
+        close(fd);
+        return -ENOMEM;
+    }
+    *made = (struct store){
+        .fd = fd,
+        .fd_charge.meter = meters->fds,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .header = *header,
+        .charge.meter = meters->stored_bytes,
+        .status_lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+    charge_force(&made->fd_charge, 1);
+
+    int r = log_init(&made->definitions, fd, header->definitions);
+
+    if (r >= 0)
+        r = log_init(&made->rows, fd, header->rows);
+    if (r >= 0)
+        r = store_settle(made);
+    if (r >= 0)
+        *store = TAKE_PTR(made);
+    return r;
+}
+
+int store_new(struct retention retention, const struct meters *meters, struct store **store,
+              struct error *error) {
+    struct store_header header = {
+        .magic = STORE_MAGIC,
+        .version = STORE_VERSION,
+        .identity = random_u64() >> 32,
+        .keep_bytes = retention.bytes,
+        .keep_ns = retention.ns,
+        .aggregate = retention.aggregate,
+        .definitions = {0, DEFINITIONS_AT, DEFINITIONS_AT},
+        .rows = {0, ROWS_AT, ROWS_AT},
+    };
+    int fd = memfd_create("kperfd-samples", MFD_CLOEXEC);
+    int r = fd < 0 ? negative_errno() : store_open(fd, &header, meters, store);
+
+    return r < 0 ? error_from_errno(error, r, "create the sample store") : 0;
+}
+
+int store_reopen(int fd, const struct meters *meters, struct store **store) {
+    struct store_header header;
+
+    if (file_pread_all(fd, &header, sizeof(header), 0) < 0 || header.magic != STORE_MAGIC ||
+        header.version != STORE_VERSION) {
+        closep(&fd);
+        return -EBADMSG;
+    }
+    return store_open(fd, &header, meters, store);
+}
+
+void store_free(struct store *store) {
+    if (!store)
+        return;
+    closep(&store->fd);
+    log_deinit(&store->definitions);
+    log_deinit(&store->rows);
+    charge_deinit(&store->charge);
+    charge_deinit(&store->fd_charge);
+    free(store);
+}
+
+int store_fd(const struct store *store) {
+    return store->fd;
+}
+
+struct store_status store_status(struct store *store) {
+    LOCK_SCOPE(&store->status_lock);
+
+    return store->status;
+}
+
+uint32_t store_thinned_generation(const struct store *store) {
+    return store->thinned_generation;
+}
+
+uint64_t store_headroom(const struct meter *meter) {
+    return meter ? MIN(atomic_load(&meter->limit) / 16, 4 * MIB) : 0;
+}
+
+static void store_discard_rows(struct store *store) {
+    store->thinned_generation = log_oldest(&store->rows)->generation;
+    log_discard(&store->rows);
+}
+
+static bool store_must_overwrite(const struct store *store, const struct block *oldest) {
+    const struct store_header *header = &store->header;
+    const struct meter *meter = store->charge.meter;
+
+    if (!header->keep_bytes && !header->keep_ns)
+        return false;
+    if (header->keep_ns && header->complete_until > oldest->time &&
+        header->complete_until - oldest->time > header->keep_ns)
+        return true;
+    if (log_next(&store->rows) - store->rows.bounds.first == 1)
+        return false;
+    /* Short of quota, a flight recorder gives up its oldest samples rather than the newest. */
+    return (header->keep_bytes && store_bytes(store) > header->keep_bytes) ||
+           meter_room(meter) < 4 * store_headroom(meter);
+}
+
+static void store_age(struct store *store) {
+    struct totals *totals = &store->header.totals;
+
+    for (const struct block *oldest;
+         (oldest = log_oldest(&store->rows)) && store_must_overwrite(store, oldest);) {
+        totals->samples -= oldest->samples;
+        totals->dropped += oldest->samples;
+        totals->overwritten += oldest->samples;
+        store_discard_rows(store);
+        store_discard_unused_definitions(store);
+        store_recharge(store);
+    }
+}
+
+/* Folds an aggregating store if it has grown by more than `slack` since the last time. */
+static bool store_fold(struct store *store, uint64_t slack) {
+    uint64_t bytes = log_bytes(&store->rows);
+    uint64_t first = store->rows.bounds.first;
+    uint64_t next = log_next(&store->rows);
+
+    if (!store->header.aggregate || bytes <= store->folded_bytes + slack)
+        return false;
+    if (store->last_read && clock_now_ns() - store->last_read < FOLD_PATIENCE_NS &&
+        bytes < 4 * store->folded_bytes + FOLD_PATIENCE_BYTES)
+        return false;
+    if (log_fold(&store->rows, store->fd) < 0)
+        return false;
+    /* Unless something was released in between, earlier folds voided cursors too. */
+    if (first != store->header.folded_to)
+        store->header.folded_from = first;
+    store->header.folded_to = next + 1;
+    /* A number is skipped, so that the old end is not mistaken for the new beginning. */
+    store->rows.bounds.first++;
+    store->folded_bytes = log_bytes(&store->rows);
+    return true;
+}
+
+int store_define(struct store *store, uint32_t generation, const struct buffer *bytes) {
+    LOCK_SCOPE(&store->lock);
+    struct block block = {.size = (uint32_t)bytes->size, .generation = generation};
+
+    store->header.generation = generation;
+    return bytes->failed ? -ENOMEM : log_append(&store->definitions, store->fd, block, bytes->data);
+}
+
+int store_append(struct store *store, struct block block, const void *rows,
+                 const struct totals *totals) {
+    LOCK_SCOPE(&store->lock);
+    int r = log_append(&store->rows, store->fd, block, rows);
+
+    if (r < 0)
+        return r;
+    store->header.generation = block.generation;
+    totals_add(&store->header.totals, totals);
+    store_age(store);
+    store_fold(store, store->folded_bytes + FOLD_SLACK_BYTES);
+    store_settle(store);
+    return 0;
+}
+
+void store_account(struct store *store, const struct totals *totals, uint64_t until) {
+    LOCK_SCOPE(&store->lock);
+
+    totals_add(&store->header.totals, totals);
+    store->header.complete_until = MAX(store->header.complete_until, until);
+    store_age(store);
+    store_settle(store);
+}
+
+void store_clear(struct store *store) {
+    LOCK_SCOPE(&store->lock);
+
+    while (log_oldest(&store->rows))
+        log_discard(&store->rows);
+    store->header.totals = (struct totals){0};
+    store->header.generation++;
+    store->header.folded_from = store->header.folded_to = store->folded_bytes = 0;
+    store_settle(store);
+}
+
+void store_cursor_format(const struct store *store, const struct store_cursor *cursor,
+                         char text[STORE_CURSOR_MAX]) {
+    snprintf(text, STORE_CURSOR_MAX, "%" PRIu64 "-%" PRIu32 "-%" PRIu64 "-%" PRIu64,
+             store->header.identity, cursor->generation, cursor->definitions, cursor->rows);
+}
+
+static bool cursor_split(const char *text, uint64_t numbers[4]) {
+    char copy[STORE_CURSOR_MAX];
+    char *rest = copy;
+
+    if (snprintf(copy, sizeof(copy), "%s", text) >= (int)sizeof(copy))
+        return false;
+    for (size_t i = 0; i < 4; i++)
+        if (!rest || parse_u64(strsep(&rest, "-"), &numbers[i]) < 0)
+            return false;
+    return !rest;
+}
+
+int store_cursor_parse(struct store *store, const char *text, struct store_cursor *cursor,
+                       struct error *error) {
+    LOCK_SCOPE(&store->lock);
+    uint64_t numbers[4];
+
+    if (!text) {
+        if (store_fold(store, 0))
+            store_settle(store);
+        store->last_read = clock_now_ns();
+        *cursor = (struct store_cursor){.rows = store->rows.bounds.first};
+        return 0;
+    }
+    if (!cursor_split(text, numbers) || numbers[0] != store->header.identity ||
+        numbers[1] > store->header.generation || numbers[2] > log_next(&store->definitions) ||
+        numbers[3] > log_next(&store->rows))
+        return error_set(error, ERROR_INVALID_ARGUMENT,
+                         "Pass the cursor of an earlier reply, or none to read from the start.",
+                         "The cursor is not one that this session gave out.");
+    *cursor = (struct store_cursor){(uint32_t)numbers[1], numbers[2], numbers[3]};
+    return 0;
+}
+
+static int store_check_cursor(const struct store *store, const struct store_cursor *cursor,
+                              struct error *error) {
+    if (cursor->rows <= store->header.folded_from || cursor->rows >= store->header.folded_to)
+        return 0;
+    return error_set(error, ERROR_INVALID_STATE,
+                     "Read again from the start. To follow an aggregating session, release "
+                     "samples as they are read (--consume).",
+                     "The counts before this cursor have since been summed with later ones.");
+}
+
+static uint64_t store_first_definitions(const struct store *store, uint32_t generation) {
+    uint64_t number = store->definitions.bounds.first;
+
+    for (const struct block *block;
+         (block = log_block(&store->definitions, number)) && block->generation < generation;)
+        number++;
+    return number;
+}
+
+int store_read(struct store *store, struct store_cursor *cursor, struct buffer *bytes,
+               struct error *error) {
+    LOCK_SCOPE(&store->lock);
+    int r = store_check_cursor(store, cursor, error);
+
+    if (r < 0)
+        return r;
+    cursor->rows = MAX(cursor->rows, store->rows.bounds.first);
+
+    const struct block *rows = log_block(&store->rows, cursor->rows);
+    const struct block *definitions = log_block(&store->definitions, cursor->definitions);
+
+    if (!rows)
+        return STORE_END;
+    store->last_read = clock_now_ns();
+    if (rows->generation != cursor->generation) {
+        cursor->generation = rows->generation;
+        cursor->definitions = store_first_definitions(store, rows->generation);
+        return STORE_NEW_GENERATION;
+    }
+
+    bool defining = definitions && definitions->generation == cursor->generation;
+
+    r = log_read(store->fd, defining ? definitions : rows, bytes);
+    if (r < 0)
+        return error_from_errno(error, r, "read the sample store");
+    ++*(defining ? &cursor->definitions : &cursor->rows);
+    return defining ? STORE_DEFINITIONS : STORE_ROWS;
+}
+
+uint64_t store_rows_end(struct store *store) {
+    LOCK_SCOPE(&store->lock);
+
+    return log_next(&store->rows);
+}
+
+int store_release(struct store *store, const struct store_cursor *cursor, struct error *error) {
+    LOCK_SCOPE(&store->lock);
+    int r = store_check_cursor(store, cursor, error);
+
+    if (r < 0 || cursor->rows <= store->rows.bounds.first)
+        return r;
+    while (store->rows.bounds.first < cursor->rows)
+        store_discard_rows(store);
+    store->folded_bytes = 0;
+    if (!log_oldest(&store->rows))
+        store->last_read = 0;
+    store_settle(store);
+    return 0;
+}

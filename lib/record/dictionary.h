@@ -1,0 +1,84 @@
+/*
+ * Numbers the places, stacks and tasks of one generation, and puts each new one on a page.
+ *
+ * A stack is a node of a tree: a place, and the stack of its caller. Walking a chain down that tree
+ * takes two lookups a frame, so the outcome is cached under the hash of the chain and the version
+ * of the mappings. A sample that has been seen before then costs one lookup. Most of the others
+ * differ from an earlier one only in their leaf, so the callers are cached by themselves too.
+ */
+#pragma once
+
+#include "lib/base/intern.h"
+#include "lib/record/hit.h"
+#include "lib/record/page.h"
+
+#define DICTIONARY_RECENT_TASKS 64
+
+struct recent_task {
+    struct task_identity identity;
+    uint32_t id;
+};
+
+/* Set the first four members and zero the rest. */
+struct dictionary {
+    struct module *kernel; /* borrowed; NULL reduces the kernel to a single frame */
+    size_t chain_limit;    /* the kernel's, on the frames in a chain; 0 without call graphs */
+    uint64_t seed;
+    bool holds_files; /* so that a program which is run again and again has the same stacks */
+
+    struct intern places, tasks;
+    struct table nodes;
+    struct table cache;
+    struct table files; /* the modules held, by id */
+    struct recent_task recent_tasks[DICTIONARY_RECENT_TASKS];
+    size_t weight; /* roughly what its definitions take in the store */
+};
+
+/* Leaves it empty, and ready for the next generation. */
+void dictionary_clear(struct dictionary *dictionary);
+size_t dictionary_footprint(const struct dictionary *dictionary);
+
+/* What stands in for the hash of a hit's chain, once that has been unwound. */
+uint64_t dictionary_hash_unwound(const struct dictionary *dictionary, const struct hit *hit,
+                                 const struct unwind_query *unwound);
+
+/* What the stack of a hit whose chain has this hash is cached under. */
+static inline uint64_t dictionary_key(const struct dictionary *dictionary, const struct hit *hit,
+                                      uint64_t chain_hash, uint64_t ip) {
+    const struct space *space = hit->space;
+    uint64_t seed = dictionary->seed;
+    uint64_t version = (space ? space->version << 1 : 0) | hit->cut;
+    uint64_t epoch = space && space->jit ? space->jit->epoch : 0;
+
+    return chain_hash ^ hash_mix(hash_mix(version ^ seed, ~seed + epoch) ^ ip, seed | 1);
+}
+
+/* A stack's id with PAGE_STACK_CUT, if it is cached; else 0. */
+static inline uint32_t dictionary_find_stack(const struct dictionary *dictionary, uint64_t key) {
+    return (uint32_t)table_get(&dictionary->cache, key);
+}
+
+/* A task's id, or 0. */
+static inline uint32_t dictionary_find_task(struct dictionary *dictionary,
+                                            const struct task_identity *identity) {
+    struct recent_task *recent =
+        &dictionary->recent_tasks[(uint32_t)identity->tid % DICTIONARY_RECENT_TASKS];
+
+    if (UNLIKELY(!recent->id || recent->identity.tid != identity->tid ||
+                 recent->identity.pid != identity->pid ||
+                 recent->identity.cgroup != identity->cgroup ||
+                 memcmp(recent->identity.comm, identity->comm, COMM_BYTES) != 0))
+        *recent = (struct recent_task){
+            *identity, intern_find(&dictionary->tasks, identity, sizeof(*identity))};
+    return recent->id;
+}
+
+/* These define what is new on `page`. -ENOMEM leaves both as consistent as before. */
+MUST_CHECK int dictionary_add_task(struct dictionary *dictionary, struct page *page,
+                                   const struct task_identity *identity, uint32_t *id);
+MUST_CHECK int dictionary_add_place(struct dictionary *dictionary, struct page *page,
+                                    const struct space *space, uint64_t address, bool is_return,
+                                    uint32_t *id);
+MUST_CHECK int dictionary_add_stack(struct dictionary *dictionary, struct page *page, uint64_t key,
+                                    const struct hit *hit, const struct unwind_query *unwound,
+                                    uint32_t *stack);

@@ -1,0 +1,24 @@
+/* What a sampling session collects, once the request has been held against the caller's rights. */
+#pragma once
+
+#include "lib/profile/store.h"
+
+enum unwinding {
+    UNWINDING_NONE,
+    UNWINDING_AUTO, /* until the sampler has chosen */
+    UNWINDING_FP,
+    UNWINDING_DWARF,
+};
+
+struct sampling_options {
+    enum unwinding unwinding;
+    uint32_t stack_bytes; /* 0 for the default */
+    uint64_t branch_type; /* PERF_SAMPLE_BRANCH_ bits; or 0 */
+    uint64_t ring_bytes;  /* 0 for the default; with `spe`, of the AUX area */
+    struct retention retention;
+    bool kernel; /* kernel frames may be kept */
+    bool lines;
+    bool switches;
+    bool off_cpu; /* the last event is context-switches, and stands for the waits that they begin */
+    bool spe;     /* the only event is the SPE PMU */
+};

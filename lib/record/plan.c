@@ -1,0 +1,331 @@
+#include "lib/record/plan.h"
+
+#include "lib/base/clock.h"
+#include "lib/base/file.h"
+#include "lib/perf/ring.h"
+#include "lib/record/resolver.h"
+#include "lib/target/site.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+
+#define NOMINAL_RATE 1000
+#define RAW_BYTES_MAX 8192 /* the kernel's limit on a tracepoint's data */
+#define BRANCHES_MAX 64
+
+/* A default ring holds this much of a busy CPU's samples. Setting one up is not free. */
+#define RING_HOLDS_MS 120
+#define RING_LEAST (256 * KIB)
+#define RING_LEAST_WITH_BRANCHES (2 * MIB)
+#define RING_MOST (16 * MIB)
+#define RING_FOR_TRACEPOINTS (32 * MIB)
+#define RING_FOR_OCCURRENCES (4 * MIB)
+#define RING_FOR_SPE (8 * MIB)
+#define RING_FOR_SIDEBAND (256 * KIB)
+#define RINGS_TOGETHER_MOST (512 * MIB)
+
+static uint64_t kernel_setting(const char *path, int64_t fallback) {
+    int64_t value;
+
+    return (uint64_t)(file_read_int(AT_FDCWD, path, &value) < 0 || value <= 0 ? fallback : value);
+}
+
+uint64_t kernel_max_sample_rate(void) {
+    return kernel_setting("/proc/sys/kernel/perf_event_max_sample_rate", 100000);
+}
+
+size_t kernel_max_stack(void) {
+    return kernel_setting("/proc/sys/kernel/perf_event_max_stack", PERF_MAX_STACK_DEPTH);
+}
+
+uint64_t event_rate(const struct event *event) {
+    if (event->frequency)
+        return event->frequency;
+    return event_is_clock(event) ? MAX(NS_PER_S / event->period, 1) : NOMINAL_RATE;
+}
+
+void plan_deinit(struct plan *plan) {
+    array_deinit(&plan->probes);
+    array_deinit(&plan->roles);
+}
+
+static bool request_is_wait(const struct plan_request *request, const struct event *event) {
+    return request->options->off_cpu &&
+           event == &request->events->events.items[request->events->events.count - 1];
+}
+
+/* What all the records in a session's rings must agree on. */
+static void attr_set_common(struct perf_event_attr *attr, const struct plan_request *request) {
+    attr->sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
+    if (request->events->events.count > 1 || request->target->cgroups.count > 1)
+        attr->sample_type |= PERF_SAMPLE_IDENTIFIER;
+    attr->sample_id_all = 1;
+    attr->use_clockid = 1;
+    attr->clockid = CLOCK_MONOTONIC;
+    attr->disabled = 1;
+    attr->enable_on_exec = request->on_exec;
+}
+
+static void attr_set_rate(struct perf_event_attr *attr, const struct event *event) {
+    attr->freq = event->frequency && !event_is_clock(event);
+    if (attr->freq)
+        attr->sample_freq = event->frequency;
+    else
+        attr->sample_period = event->frequency ? NS_PER_S / event->frequency : event->period;
+    /*
+     * With the period among its fields, a software event samples at each occurrence, whatever its
+     * period. That is right for a period of 1, where one occurrence can weigh more than 1.
+     */
+    if (attr->freq || (attr->sample_period == 1 && event->class == EVENT_TRACEPOINT))
+        attr->sample_type |= PERF_SAMPLE_PERIOD;
+}
+
+static void attr_set_stacks(struct perf_event_attr *attr, const struct sampling_options *options) {
+    if (options->unwinding == UNWINDING_NONE)
+        return;
+    attr->sample_type |= PERF_SAMPLE_CALLCHAIN;
+    attr->exclude_callchain_kernel = !options->kernel;
+    if (options->unwinding != UNWINDING_DWARF)
+        return;
+    attr->sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+    attr->sample_regs_user = unwind_register_mask();
+    attr->sample_stack_user = options->stack_bytes;
+}
+
+static struct perf_event_attr request_attr(const struct plan_request *request,
+                                           const struct event *event, const struct event_part *part,
+                                           uint64_t read_format) {
+    const struct sampling_options *options = request->options;
+    struct perf_event_attr attr = part->attr;
+
+    attr_set_common(&attr, request);
+    attr_set_rate(&attr, event);
+    if (options->spe)
+        return attr;
+    attr.read_format = read_format;
+    attr_set_stacks(&attr, options);
+    if (request_is_wait(request, event))
+        return attr;
+    attr.sample_type |= PERF_SAMPLE_IP;
+    if (event->class == EVENT_TRACEPOINT && !options->retention.aggregate)
+        attr.sample_type |= PERF_SAMPLE_RAW;
+    if (options->branch_type && event->class == EVENT_HARDWARE) {
+        attr.sample_type |= PERF_SAMPLE_BRANCH_STACK;
+        attr.branch_sample_type = options->branch_type;
+    }
+    return attr;
+}
+
+/* Returns the part that the event has on `cpu`, or NULL. */
+static const struct event_part *event_part_on(const struct event *event, int cpu) {
+    for (size_t i = 0; i < event->part_count; i++)
+        if (part_covers(&event->parts[i], cpu))
+            return &event->parts[i];
+    return NULL;
+}
+
+/* Sets a bit of `usable` for each part that the kernel takes. */
+static int request_try_event(const struct plan_request *request, const struct event *event,
+                             uint64_t *usable, struct error *error) {
+    *usable = 0;
+    for (size_t i = 0; i < MIN(event->part_count, 64); i++) {
+        const struct event_part *part = &event->parts[i];
+        struct perf_event_attr attr = request_attr(request, event, part, 0);
+        struct cpus cpus = request->target->cpus;
+
+        cpus_intersect(&cpus, &request->topology->online);
+        if (part->cpus)
+            cpus_intersect(&cpus, part->cpus);
+        if (!cpus_count(&cpus))
+            continue;
+
+        /* The kernel has these for certain, and closing a tracepoint again is slow. */
+        int r = event->class == EVENT_TRACEPOINT || event_is_clock(event)
+                    ? 0
+                    : target_try(request->target, &attr, cpus_next(&cpus, 0));
+
+        if (r < 0 && !open_errno_is_unsupported(r))
+            return open_errno_explain(r, event->name, error);
+        *usable |= (uint64_t)(r >= 0) << i;
+    }
+    return 0;
+}
+
+static int plan_add(struct plan *plan, struct probe probe, int32_t role) {
+    return array_push(&plan->probes, probe) < 0 ? -ENOMEM : array_push(&plan->roles, role);
+}
+
+static int plan_add_events(struct plan *plan, const struct plan_request *request,
+                           const uint64_t *usable, uint64_t read_format, int cpu) {
+    int32_t group = -1;
+    int32_t members = 0;
+    int r = 0;
+
+    for (size_t i = 0; r >= 0 && i < request->events->events.count; i++) {
+        const struct event *event = &request->events->events.items[i];
+        const struct event_part *part = event_part_on(event, cpu);
+
+        if (!part || part - event->parts >= 64 || !(usable[i] >> (part - event->parts) & 1))
+            continue;
+        members = event->group >= 0 && event->group == group ? members + 1 : 0;
+        group = event->group;
+        r = plan_add(plan,
+                     (struct probe){
+                         .attr = request_attr(request, event, part, read_format),
+                         .cpu = cpu,
+                         .leader = members,
+                         .name = event->name,
+                         .filter = event->class == EVENT_TRACEPOINT ? request->filter : NULL,
+                     },
+                     (int32_t)i);
+    }
+    return r;
+}
+
+/* A task maps and wakes wherever it runs, so these are on every CPU, sampled or not. */
+static int plan_add_dummies(struct plan *plan, const struct plan_request *request,
+                            uint64_t read_format, int cpu) {
+    const struct sampling_options *options = request->options;
+    struct probe sideband = {.attr = dummy_attr(), .cpu = cpu};
+
+    attr_set_common(&sideband.attr, request);
+
+    struct probe switches = sideband;
+
+    sideband.attr.mmap = sideband.attr.mmap2 = 1;
+    sideband.attr.comm = sideband.attr.comm_exec = 1;
+    sideband.attr.task = 1;
+    switches.attr.context_switch = 1;
+    switches.attr.read_format = read_format;
+
+    int r = plan_add(plan, sideband, ROLE_SIDEBAND);
+
+    if (r >= 0 && (options->switches || options->off_cpu ||
+                   (options->spe && request->target->kind != TARGET_TASKS)))
+        r = plan_add(plan, switches, ROLE_SWITCHES);
+    return r;
+}
+
+static int request_explain_nothing(const struct plan_request *request, struct error *error) {
+    const char *name = request->events->events.items[0].name;
+
+    if (request->options->branch_type)
+        return error_set(error, ERROR_UNSUPPORTED,
+                         "Branch stacks need Intel LBR, AMD LBR or Arm BRBE, which most virtual "
+                         "machines hide. Sample without them, or try another filter.",
+                         "This machine cannot sample '%s' with these branches.", name);
+    return error_set(error, ERROR_UNSUPPORTED,
+                     "Sample cpu-clock, task-clock or page-faults, which every machine has.",
+                     "This machine cannot sample '%s'%s.", name,
+                     request->events->events.count > 1 ? ", nor any of the other events" : "");
+}
+
+static int plan_add_probes(struct plan *plan, const struct plan_request *request,
+                           struct error *error) {
+    struct perf_event_attr with_lost = dummy_attr();
+    uint64_t usable[EVENTS_MAX + 1];
+    bool any = false;
+    int r = 0;
+
+    for (size_t i = 0; i < request->events->events.count; i++) {
+        const struct event *event = &request->events->events.items[i];
+
+        r = request_try_event(request, event, &usable[i], error);
+        if (r < 0)
+            return r;
+        if (!usable[i])
+            notes_add(request->notes, "unsupported",
+                      "This machine cannot sample '%s', so it is left out.", event->name);
+        any |= usable[i] && (!request->options->branch_type || event->class == EVENT_HARDWARE);
+    }
+    if (!any)
+        return request_explain_nothing(request, error);
+    with_lost.read_format = PERF_FORMAT_LOST;
+    if (target_try(&(struct target){.kind = TARGET_TASKS}, &with_lost, -1) == -EINVAL)
+        with_lost.read_format = 0;
+    CPUS_FOREACH (cpu, &request->topology->present) {
+        if (r >= 0 && cpus_has(&request->target->cpus, cpu))
+            r = plan_add_events(plan, request, usable, with_lost.read_format, cpu);
+        if (r >= 0)
+            r = plan_add_dummies(plan, request, with_lost.read_format, cpu);
+    }
+    return r;
+}
+
+static uint64_t request_record_bytes(const struct plan_request *request, size_t frames) {
+    const struct sampling_options *options = request->options;
+    uint64_t bytes = 64;
+
+    if (options->unwinding != UNWINDING_NONE)
+        bytes += 8 * frames;
+    if (options->unwinding == UNWINDING_DWARF)
+        bytes += 8 * UNWIND_REGISTERS_MAX + 24 + options->stack_bytes;
+    if (options->branch_type)
+        bytes += 16 + BRANCHES_MAX * sizeof(struct perf_branch_entry);
+    return MIN(bytes, RING_RECORD_MAX);
+}
+
+static uint64_t request_default_ring(const struct plan_request *request) {
+    const struct sampling_options *options = request->options;
+    uint64_t least = options->branch_type ? RING_LEAST_WITH_BRANCHES : RING_LEAST;
+    uint64_t rate = 0;
+
+    if (options->spe)
+        return RING_FOR_SPE;
+    if (options->switches)
+        least = RING_FOR_OCCURRENCES;
+    ARRAY_FOREACH (event, &request->events->events) {
+        rate += event_rate(event);
+        if (event->class == EVENT_TRACEPOINT)
+            return RING_FOR_TRACEPOINTS;
+        if (!event->frequency && !event_is_clock(event))
+            least = options->unwinding == UNWINDING_DWARF ? RING_MOST : RING_FOR_OCCURRENCES;
+    }
+    return ring_size_for(MAX(
+        MIN(rate * request_record_bytes(request, 32) * RING_HOLDS_MS / 1000, RING_MOST), least));
+}
+
+static uint64_t shrink_to_fit(uint64_t size, uint64_t room, uint64_t least) {
+    while (size > room && size / 2 >= ring_size_for(least))
+        size /= 2;
+    return size;
+}
+
+static int plan_size_rings(struct plan *plan, const struct plan_request *request,
+                           struct error *error) {
+    const struct sampling_options *options = request->options;
+    struct ring_sizes *sizes = &plan->sizes;
+    uint64_t record = request_record_bytes(request, kernel_max_stack() + 8);
+    /* Half of what is left, so that the user's next session has some too. */
+    uint64_t room =
+        MIN(request->ring_room / 2, RINGS_TOGETHER_MOST) / cpus_count(&request->topology->present);
+
+    sizes->largest_record = record + RAW_BYTES_MAX;
+    sizes->sideband = shrink_to_fit(ring_size_for(RING_FOR_SIDEBAND), room / 4, 32 * KIB);
+    sizes->samples = options->ring_bytes
+                         ? ring_size_for(options->ring_bytes)
+                         : shrink_to_fit(request_default_ring(request), room, 4 * record);
+    if (sizes->samples <= record)
+        return error_set(error, ERROR_INVALID_ARGUMENT,
+                         "Ask for larger rings, or copy less of the stack.",
+                         "A ring of %" PRIu64 " bytes cannot hold one sample of %" PRIu64 ".",
+                         sizes->samples, record);
+    if (options->spe) {
+        /* The driver wants at least two pages. */
+        sizes->aux = MAX(sizes->samples, 2 * ring_size_for(1));
+        sizes->samples = sizes->sideband;
+    }
+    return 0;
+}
+
+int plan_init(struct plan *plan, const struct plan_request *request, struct error *error) {
+    *plan = (struct plan){0};
+
+    int r = plan_size_rings(plan, request, error);
+
+    if (r >= 0)
+        r = plan_add_probes(plan, request, error);
+    if (r < 0)
+        plan_deinit(plan);
+    return r;
+}

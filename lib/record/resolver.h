@@ -1,0 +1,114 @@
+/*
+ * How the sampling engine gets names and unwound stacks. The engine parses no file that a target
+ * maps: the daemon links a resolver that asks the user's symbolizer, and tests link their own.
+ *
+ * A resolver serves one session. resolver_map and the module functions are called by the thread
+ * that drains the rings and must be quick; the rest, by one other thread, and block for a bounded
+ * time. No failure is fatal: the frames stay raw, and the resolver adds a note that says why.
+ */
+#pragma once
+
+#include "lib/base/arena.h"
+
+#define STACK_DEPTH_MAX 1024
+#define UNWIND_REGISTERS_MAX 34
+#define RESOLVER_STRING_MAX 4096 /* longer ones are cut */
+/* Once a call has taken this much from its arena, it leaves the remaining queries unanswered. */
+#define RESOLVER_ARENA_BYTES (32 * MIB)
+
+struct resolver;
+
+enum module_kind {
+    MODULE_FILE,
+    MODULE_VDSO,
+    MODULE_JIT,    /* all the anonymous code of one process image; its offsets are addresses */
+    MODULE_KERNEL, /* with the loadable modules; its offsets are addresses */
+};
+
+/* One version of one file. Counted; the resolver extends this struct with its own state. */
+struct module {
+    uint64_t id; /* never reused */
+    enum module_kind kind;
+    const char *path;
+    /* Raised by the resolver when names that it gave for this JIT module no longer hold. */
+    _Atomic uint32_t epoch;
+};
+
+struct module *module_ref(struct module *module);
+void module_unref(struct module *module);
+
+/* An executable mapping, from an MMAP2 record or from /proc/PID/maps. */
+struct mapping_event {
+    enum module_kind kind;
+    int32_t pid;
+    int32_t parent; /* whose root may stand in if `pid` is gone; or 0 */
+    uint64_t time;  /* when it was mapped, or listed */
+    uint64_t start, end;
+    uint32_t major, minor;
+    uint64_t inode, inode_generation; /* the generation is 0 from maps */
+    const char *path;
+};
+
+/*
+ * A new reference to the module for a mapping. It takes hold of the file at once, before that can
+ * move; a file that cannot be had still gets a module. Each call for MODULE_JIT makes a new one.
+ * -EDQUOT if a new one does not fit the quota on stored bytes.
+ */
+MUST_CHECK int resolver_map(struct resolver *resolver, const struct mapping_event *event,
+                            struct module **module);
+
+struct function_name {
+    const char *name;   /* demangled */
+    const char *symbol; /* NULL if the same */
+    const char *file;   /* or NULL */
+    uint32_t line;
+};
+
+struct frame_query {
+    struct module *module;
+    uint64_t offset;
+    bool return_address; /* name the instruction before it */
+
+    /* Out. What is unknown is 0 or NULL. */
+    const char *build_id;      /* hexadecimal */
+    const char *kernel_module; /* "[ext4]" */
+    uint64_t file_address, symbol_start, symbol_size;
+    const struct function_name *functions; /* innermost first; more than one only with lines */
+    size_t function_count;
+};
+
+/* Fills in each query, with memory from `arena`. */
+void resolver_name(struct resolver *resolver, struct frame_query *queries, size_t count, bool lines,
+                   struct arena *arena);
+/* Looks whether JIT maps have changed, and raises epochs. Cheap; call it with each page. */
+void resolver_poll(struct resolver *resolver);
+
+struct mapping {
+    uint64_t start, end, offset;
+    struct module *module;
+};
+
+struct unwind_query {
+    const struct mapping *mappings; /* sorted; queries with equal pointers have equal mappings */
+    size_t mapping_count;
+    const uint64_t *registers; /* as sampled with unwind_register_mask(), for the native ABI */
+    const uint8_t *stack;      /* copied from the stack pointer up */
+    size_t stack_size;
+    const uint64_t *chain; /* the kernel's frame-pointer walk, to go on where the copy ends */
+    size_t chain_length;
+
+    /* Out. At least the sampled instruction. */
+    const uint64_t *addresses; /* leaf first */
+    const uint8_t *is_return;  /* by address: 0 for the leaf, and where a signal interrupted */
+    size_t depth;
+    bool whole;         /* it reached the outermost frame */
+    uint64_t stack_end; /* that frame's stack pointer, above which nothing was read; or 0 */
+};
+
+/* For perf_event_attr.sample_regs_user; 0 where this architecture cannot be unwound. */
+uint64_t unwind_register_mask(void);
+void resolver_unwind(struct resolver *resolver, struct unwind_query *queries, size_t count,
+                     struct arena *arena);
+
+/* Whether all the code of a module keeps frame pointers, as far as its unwind tables show. */
+bool resolver_has_frame_pointers(struct resolver *resolver, struct module *module);

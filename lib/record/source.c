@@ -1,0 +1,331 @@
+#include "lib/record/source.h"
+
+#include "lib/base/thread.h"
+#include "lib/target/site.h"
+
+#include <sys/ioctl.h>
+
+#define WAKEUP_BYTES_MAX MIB          /* so that samples are read while they are still in a cache */
+#define SIDEBAND_RECORD_MAX (5 * KIB) /* an MMAP2 with the longest path */
+
+#define PROBE_FOREACH(index, source) \
+    for (size_t index = 0; (index) < (source)->roles.count; (index)++)
+
+static const struct probe *source_probe(const struct source *source, size_t index) {
+    return &source->attachment.probes.items[index];
+}
+
+/* An AUX area can only belong to an event of the PMU that writes to it. */
+static struct perf_event_attr source_owner_attr(const struct source *source, int cpu,
+                                                bool sideband) {
+    struct perf_event_attr attr = dummy_attr();
+
+    PROBE_FOREACH (i, source)
+        if (source->sizes.aux && !sideband && source->roles.items[i] >= 0 &&
+            source_probe(source, i)->cpu == cpu) {
+            attr = source_probe(source, i)->attr;
+            attr.size = sizeof(attr);
+            attr.inherit = attr.enable_on_exec = 0;
+            attr.aux_watermark = (uint32_t)(source->sizes.aux / 4);
+        }
+    attr.disabled = 1;
+    attr.use_clockid = 1;
+    attr.clockid = CLOCK_MONOTONIC;
+    attr.watermark = 1;
+    attr.wakeup_watermark =
+        sideband ? 1 : (uint32_t)MIN(source->sizes.samples / 4, WAKEUP_BYTES_MAX);
+    return attr;
+}
+
+static int source_add_lane(struct source *source, int cpu, bool sideband, uint64_t size,
+                           const struct meters *meters, struct error *error) {
+    struct perf_event_attr attr = source_owner_attr(source, cpu, sideband);
+
+    if (array_reserve(&source->lanes, 1) < 0 || array_reserve(&source->outlets, 1) < 0)
+        return -ENOMEM;
+
+    int r = charge_add(&source->fd_charge, 1, error);
+    int fd = r < 0 ? r : event_open(&attr, 0, cpu);
+
+    if (fd < 0)
+        return r < 0 ? r : open_errno_explain(fd, "dummy", error);
+
+    struct lane *lane = &source->lanes.items[source->lanes.count++];
+
+    source->outlets.items[source->outlets.count++] = (struct outlet){.fd = fd};
+    *lane = (struct lane){
+        .cpu = cpu,
+        .largest_record = sideband ? SIDEBAND_RECORD_MAX : (uint32_t)source->sizes.largest_record,
+    };
+    r = ring_init(&lane->ring, fd, size, meters->ring_bytes, error);
+    if (r >= 0 && attr.aux_watermark)
+        r = ring_add_aux(&lane->ring, fd, source->sizes.aux, error);
+    return r;
+}
+
+static int source_add_lanes(struct source *source, const struct meters *meters,
+                            struct error *error) {
+    struct cpus all = {0};
+    struct cpus written = {0};
+    int r = 0;
+
+    PROBE_FOREACH (i, source)
+        cpus_add(source->roles.items[i] == ROLE_SIDEBAND ? &all : &written,
+                 source_probe(source, i)->cpu);
+    source->cpu_count = cpus_count(&all);
+    CPUS_FOREACH (cpu, &all)
+        if (r >= 0)
+            r = source_add_lane(source, cpu, false,
+                                cpus_has(&written, cpu) ? source->sizes.samples : ring_size_for(1),
+                                meters, error);
+    CPUS_FOREACH (cpu, &all)
+        if (r >= 0)
+            r = source_add_lane(source, cpu, true, source->sizes.sideband, meters, error);
+    return r;
+}
+
+/* The number of the stream that a probe writes at a site, which is added if need be; or 0. */
+static uint64_t source_stream(struct source *source, size_t index, int32_t cgroup) {
+    const struct perf_event_attr *attr = &source_probe(source, index)->attr;
+    struct streams *streams = &source->streams;
+    struct stream stream = {
+        .layout = record_layout_of(attr),
+        .event = (uint32_t)source->roles.items[index],
+        .cgroup = cgroup,
+        .period = attr->sample_period,
+    };
+
+    for (size_t i = streams->list.count; i-- > 0;)
+        if (streams->list.items[i].event == stream.event && streams->list.items[i].cgroup == cgroup)
+            return i + 1;
+    return array_push(&streams->list, stream) < 0 ? 0 : streams->list.count;
+}
+
+static int source_join(struct source *source, const struct site *site, size_t index, size_t lane) {
+    bool sideband = source->roles.items[index] == ROLE_SIDEBAND;
+    int fd = site->fds[index];
+    uint64_t stream = sideband ? 1 : source_stream(source, index, site->cgroup);
+    uint64_t id;
+
+    if (!stream)
+        return -ENOMEM;
+    if (fd < 0)
+        return 0;
+    if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT,
+              source->outlets.items[sideband ? source->cpu_count + lane : lane].fd) < 0)
+        return negative_errno();
+    if (sideband || !(source_probe(source, index)->attr.sample_type & PERF_SAMPLE_IDENTIFIER))
+        return 0;
+    if (ioctl(fd, PERF_EVENT_IOC_ID, &id) < 0)
+        return negative_errno();
+    return table_put(&source->streams.ids, id, stream);
+}
+
+/* Joins the probes on `cpu`, or on every CPU for -1: the events, or else the dummies. */
+static int source_join_probes(struct source *source, int cpu, bool events) {
+    size_t lane = 0;
+    int r = 0;
+
+    PROBE_FOREACH (i, source) {
+        while (source->lanes.items[lane].cpu != source_probe(source, i)->cpu)
+            lane = (lane + 1) % source->cpu_count;
+        if ((source->roles.items[i] >= 0) != events ||
+            (cpu >= 0 && source_probe(source, i)->cpu != cpu))
+            continue;
+        ARRAY_FOREACH (site, &source->attachment.sites)
+            if (r >= 0)
+                r = source_join(source, site, i, lane);
+    }
+    return r;
+}
+
+/*
+ * Some kernels fill in a software event's sample once for all who listen to it, so that it can
+ * bear the id of another session's event. That is harmless if only one of ours could be meant.
+ */
+static void source_adopt_strays(struct source *source) {
+    size_t stream = 0;
+
+    if (source->attachment.sites.items[0].cgroup >= 0 && source->attachment.sites.count > 1)
+        return;
+    PROBE_FOREACH (i, source) {
+        const struct perf_event_attr *attr = &source_probe(source, i)->attr;
+
+        if (source->roles.items[i] < 0 || attr->type != PERF_TYPE_SOFTWARE ||
+            attr->config <= PERF_COUNT_SW_TASK_CLOCK)
+            continue;
+
+        size_t own = source_stream(source, i, source->attachment.sites.items[0].cgroup);
+
+        if (stream && stream != own)
+            return;
+        stream = own;
+    }
+    source->streams.strays = stream;
+}
+
+static int source_connect(struct source *source, const struct meters *meters, struct error *error) {
+    if (!source->attachment.sites.count)
+        return error_set(error, ERROR_NO_SUCH_PROCESS, "Name a process that is running.",
+                         "The target has exited.");
+
+    int r = source_add_lanes(source, meters, error);
+
+    if (r < 0)
+        return r;
+    /* The first stream serves for the records of all, so it has to be an event's. */
+    r = source_join_probes(source, -1, true);
+    if (r >= 0)
+        r = source_join_probes(source, -1, false);
+    if (r < 0)
+        return error_from_errno(error, r, "connect the events to their rings");
+    source_adopt_strays(source);
+    PROBE_FOREACH (i, source)
+        source->counts_losses |= source_probe(source, i)->attr.read_format != 0;
+    return 0;
+}
+
+static void source_begin(struct source *source, const struct meters *meters) {
+    *source = (struct source){.fd_charge.meter = meters->fds, .lock = PTHREAD_MUTEX_INITIALIZER};
+}
+
+int source_init(struct source *source, const struct plan *plan, const struct target *target,
+                const struct meters *meters, struct notes *notes, struct error *error) {
+    source_begin(source, meters);
+    source->sizes = plan->sizes;
+    ARRAY_FOREACH (role, &plan->roles)
+        if (array_push(&source->roles, *role) < 0)
+            return -ENOMEM;
+    source->sampling = plan->probes.items[0].attr.enable_on_exec;
+
+    int r = attachment_init(&source->attachment, target, plan->probes.items, plan->probes.count,
+                            meters, notes, error);
+
+    return r < 0 ? r : source_connect(source, meters, error);
+}
+
+void source_deinit(struct source *source) {
+    ARRAY_FOREACH (lane, &source->lanes)
+        lane_deinit(lane);
+    ARRAY_FOREACH (outlet, &source->outlets)
+        closep(&outlet->fd);
+    attachment_deinit(&source->attachment);
+    array_deinit(&source->lanes);
+    array_deinit(&source->outlets);
+    array_deinit(&source->roles);
+    streams_deinit(&source->streams);
+    charge_deinit(&source->fd_charge);
+}
+
+void source_save(const struct source *source, struct snapshot *out) {
+    attachment_save(&source->attachment, out);
+    ARRAY_FOREACH (role, &source->roles)
+        buffer_varint(&out->bytes, zigzag(*role));
+    buffer_varint(&out->bytes, source->sizes.samples);
+    buffer_varint(&out->bytes, source->sizes.sideband);
+    buffer_varint(&out->bytes, source->sizes.aux);
+    buffer_varint(&out->bytes, source->sizes.largest_record);
+}
+
+int source_restore(struct source *source, struct snapshot_reader *in, const struct meters *meters) {
+    source_begin(source, meters);
+
+    int r = attachment_restore(&source->attachment, in, meters);
+
+    while (r >= 0 && source->roles.count < source->attachment.probes.count)
+        r = array_push(&source->roles, (int32_t)unzigzag(cursor_varint(&in->bytes)));
+    source->sizes.samples = cursor_varint(&in->bytes);
+    source->sizes.sideband = cursor_varint(&in->bytes);
+    source->sizes.aux = cursor_varint(&in->bytes);
+    source->sizes.largest_record = cursor_varint(&in->bytes);
+    if (r >= 0)
+        r = in->bytes.failed ? -EBADMSG : source_connect(source, meters, NULL);
+    for (size_t lane = 0; r >= 0 && lane < source->cpu_count; lane++)
+        source_take_losses(source, lane);
+    return r;
+}
+
+static int source_switch(struct source *source, bool events, bool enable) {
+    int failure = 0;
+
+    /* Backwards, so that a group is complete when its leader starts. */
+    for (size_t i = source->roles.count; i-- > 0;)
+        if ((source->roles.items[i] >= 0) == events) {
+            int r = attachment_switch(&source->attachment, i, enable);
+
+            failure = failure ?: r;
+        }
+    return failure;
+}
+
+int source_switch_events(struct source *source, bool enable) {
+    LOCK_SCOPE(&source->lock);
+
+    source->sampling = enable;
+    return source_switch(source, true, enable);
+}
+
+int source_switch_dummies(struct source *source, bool enable) {
+    return source_switch(source, false, enable);
+}
+
+int source_reopen_cpu(struct source *source, const struct target *target, int cpu) {
+    int opened = attachment_reopen_cpu(&source->attachment, target, cpu);
+    int r = source_join_probes(source, cpu, true);
+
+    if (r >= 0)
+        r = source_join_probes(source, cpu, false);
+    for (size_t lane = 0; lane < source->cpu_count; lane++)
+        if (source->lanes.items[lane].cpu == cpu)
+            source->outlets.items[lane].seen = (struct losses){0};
+    return opened < 0 ? opened : r;
+}
+
+bool source_has_event(const struct source *source, size_t event) {
+    PROBE_FOREACH (i, source)
+        if (source->roles.items[i] == (int32_t)event)
+            return true;
+    return false;
+}
+
+static uint64_t source_read_lost(const struct source *source, size_t index) {
+    uint64_t sum = 0;
+
+    ARRAY_FOREACH (site, &source->attachment.sites) {
+        struct {
+            uint64_t count, lost;
+        } reading;
+
+        if (site->fds[index] >= 0 &&
+            read(site->fds[index], &reading, sizeof(reading)) == sizeof(reading))
+            sum += reading.lost;
+    }
+    return sum;
+}
+
+struct losses source_take_losses(struct source *source, size_t lane) {
+    struct losses *seen = &source->outlets.items[lane].seen;
+    struct losses before = *seen;
+    struct losses now = {0};
+
+    PROBE_FOREACH (i, source) {
+        const struct probe *probe = source_probe(source, i);
+
+        if (probe->cpu == source->lanes.items[lane].cpu && probe->attr.read_format)
+            *(source->roles.items[i] >= 0 ? &now.samples : &now.switches) +=
+                source_read_lost(source, i);
+    }
+    *seen = (struct losses){MAX(now.samples, before.samples), MAX(now.switches, before.switches)};
+    return (struct losses){seen->samples - before.samples, seen->switches - before.switches};
+}
+
+void source_revive(struct source *source, int cpu) {
+    LOCK_SCOPE(&source->lock);
+
+    PROBE_FOREACH (i, source)
+        if (source->sampling && source->roles.items[i] >= 0 &&
+            source_probe(source, i)->cpu == cpu &&
+            attachment_switch(&source->attachment, i, false) >= 0 &&
+            attachment_switch(&source->attachment, i, true) < 0)
+            return;
+}

@@ -1,0 +1,26 @@
+/*
+ * The executable mappings of a process at one time. Counted, and never changed while shared, so
+ * that a fork costs nothing and a sample can keep the mappings of its moment. NULL is empty.
+ */
+#pragma once
+
+#include "lib/base/array.h"
+#include "lib/base/meter.h"
+#include "lib/record/resolver.h"
+
+struct space {
+    _Atomic unsigned references;
+    uint64_t version;   /* never the same for different mappings */
+    struct module *jit; /* the anonymous code that was mapped last; or NULL */
+    ARRAY(struct mapping) mappings;
+    struct charge charge;
+    /* Learnt by unwinding, shared or not: where the main thread's outermost frame is; or 0. */
+    _Atomic uint64_t stack_end;
+};
+
+struct space *space_ref(struct space *space);
+void space_unref(struct space *space);
+/* Maps over whatever was there; *space is replaced if it was shared. -EDQUOT or -ENOMEM. */
+MUST_CHECK int space_map(struct space **space, const struct mapping *mapping, struct meter *meter);
+/* Or NULL. */
+const struct mapping *space_find(const struct space *space, uint64_t address);

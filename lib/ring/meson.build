@@ -1,1 +1,0 @@
-engine_sources += files('crew.c', 'merge.c', 'ring.c')

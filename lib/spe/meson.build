@@ -1,1 +1,0 @@
-engine_sources += files('clock.c', 'decoder.c')

@@ -1,1 +1,0 @@
-engine_sources += files('definition.c', 'fold.c', 'log.c', 'row.c', 'store.c')

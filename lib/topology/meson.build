@@ -1,1 +1,0 @@
-engine_sources += files('cpus.c', 'topology.c')

@@ -1,1 +1,0 @@
-engine_sources += files('expression.c', 'machine.c', 'rules.c', 'unwind.c')
