@@ -5,8 +5,23 @@ subdir('symbolizer')
 
 executable(
   'kperfd',
-  broker_sources + worker_sources,
-  dependencies: [ipc, engine, proto, libsystemd, inih, symbolizer],
+  broker_sources,
+  c_args: '-DKPERF_LIBEXEC="@0@"'.format(libexec_dir),
+  dependencies: [ipc, libsystemd],
   install: true,
   install_dir: get_option('sbindir'),
+)
+executable(
+  'kperfd-worker',
+  worker_sources,
+  dependencies: [ipc, engine, proto, libsystemd, inih],
+  install: true,
+  install_dir: libexec_dir,
+)
+executable(
+  'kperfd-symbolizer',
+  'symbolizer/main.c',
+  dependencies: symbolizer,
+  install: true,
+  install_dir: libexec_dir,
 )

@@ -1,8 +1,10 @@
-/* kperfd's start: options, the socket, the opener, and the giving up of privileges. */
+/* kperfd's start: options, the socket and the opener. The process then becomes the worker. */
+#include "daemon/broker/opener.h"
+#include "daemon/broker/program.h"
+#include "daemon/broker/socket.h"
+#include "daemon/ipc/log.h"
 #include "daemon/ipc/privileges.h"
-#include "daemon/ipc/sandbox.h"
-#include "daemon/worker/opener_client.h"
-#include "daemon/worker/server.h"
+#include "daemon/worker/policy/policy.h"
 #include "proto/bounds.h"
 
 #include <fcntl.h>
@@ -20,12 +22,6 @@ struct options {
     const char *socket_path;
     const char *policy_path;
     bool check_only;
-};
-
-/* What the service manager passed: a socket, and what an earlier server left in its store. */
-struct inheritance {
-    char **names;
-    int count;
 };
 
 static const char usage[] =
@@ -75,19 +71,6 @@ static int options_parse(struct options *options, int argc, char **argv) {
     return EXIT_USAGE;
 }
 
-static void inheritance_deinit(struct inheritance *inheritance) {
-    for (int i = 0; i < inheritance->count; i++)
-        free(inheritance->names[i]);
-    free(inheritance->names);
-}
-
-static int inherited_socket(const struct inheritance *inheritance) {
-    for (int fd = SD_LISTEN_FDS_START; fd < SD_LISTEN_FDS_START + inheritance->count; fd++)
-        if (sd_is_socket(fd, AF_UNIX, SOCK_STREAM, 1) > 0)
-            return fd;
-    return -1;
-}
-
 static void process_prepare(void) {
     struct rlimit files;
     sigset_t handled;
@@ -107,58 +90,75 @@ static void process_prepare(void) {
     sigprocmask(SIG_BLOCK, &handled, NULL);
 }
 
-static uint64_t lockable_bytes(void) {
-    struct rlimit locked;
+/* Leaves all that the service manager passed for the worker to inherit. -1 without a socket. */
+static int activated_socket(void) {
+    int count = sd_listen_fds(false);
+    int found = -1;
 
-    if (capability_held(CAP_IPC_LOCK) || getrlimit(RLIMIT_MEMLOCK, &locked) < 0)
-        return UINT64_MAX;
-    /* The kernel allows each user another 516 KiB a CPU, unless the administrator says otherwise.
-     */
-    return MAX(locked.rlim_cur, 516 * KIB * (uint64_t)sysconf(_SC_NPROCESSORS_ONLN));
+    for (int fd = SD_LISTEN_FDS_START; fd < SD_LISTEN_FDS_START + count; fd++)
+        if (fcntl(fd, F_SETFD, 0) == 0 && found < 0 &&
+            sd_is_socket(fd, AF_UNIX, SOCK_STREAM, 1) > 0)
+            found = fd;
+    return found;
 }
 
-/* Returns the fd that hangs up if the opener dies. */
-static int processes_separate(struct account account, const char *socket_to_remove,
-                              struct error *error) {
-    uint64_t for_removal = socket_to_remove ? CAP_BIT(CAP_DAC_OVERRIDE) : 0;
-    int r = account_enter(account, SERVER_CAPABILITIES | OPENER_CAPABILITIES | for_removal);
+static int find_program(const char *name, struct error *error) {
+    int fd = program_open(name);
 
+    if (fd < 0)
+        error_set(error, ERROR_FAILED, "It is a part of kperfd: install that again.",
+                  "Could not open " KPERF_LIBEXEC "/%s: %s.", name, strerrordesc_np(-fd));
+    return fd;
+}
+
+/* daemon/worker/main.c has the meaning of the arguments. */
+static int exec_worker(int program, const struct options *options, int listener, int opener) {
+    char listener_text[16];
+    char opener_text[16];
+
+    snprintf(listener_text, sizeof(listener_text), "%d", listener);
+    snprintf(opener_text, sizeof(opener_text), "%d", opener);
+    return program_exec(program, (const char *[]){"kperfd-worker", listener_text, opener_text,
+                                                  options->policy_path, NULL});
+}
+
+/* Returns only a failure. */
+static int start(const struct options *options, struct error *error) {
+    int listener = activated_socket();
+    const char *own_socket = listener < 0 ? options->socket_path : NULL;
+    uint64_t for_removal = own_socket ? CAP_BIT(CAP_DAC_OVERRIDE) : 0;
+    struct account account;
+    int worker = find_program("kperfd-worker", error);
+
+    if (worker < 0)
+        return worker;
+    if (options->check_only)
+        return exec_worker(worker, options, -1, -1);
+
+    int symbolizer = find_program("kperfd-symbolizer", error);
+    int r = symbolizer < 0 ? symbolizer : account_choose(&account);
+
+    if (r == 0 && own_socket)
+        r = socket_bind(&listener, own_socket, account.uid, error);
+    if (r < 0)
+        return r;
+    r = account_enter(account, SERVER_CAPABILITIES | OPENER_CAPABILITIES | for_removal);
     if (r < 0)
         return error_set(error, ERROR_FAILED,
                          "Give the daemon CAP_SETUID and CAP_SETGID, or start it as another user.",
                          "Could not give up root for uid %u: %s.", account.uid,
                          strerrordesc_np(-r));
 
-    int opener_fd = opener_start(socket_to_remove);
+    int opener = opener_start(own_socket, symbolizer);
 
-    if (opener_fd < 0)
-        return error_from_errno(error, opener_fd, "start the opener");
-    r = capabilities_limit(SERVER_CAPABILITIES) ?: sandbox_enter(SANDBOX_SERVER);
-    return r < 0 ? error_from_errno(error, r, "confine the server") : opener_fd;
-}
-
-static int start(struct server *server, const char *socket_path, struct error *error) {
-    CLEANUP(inheritance_deinit) struct inheritance inheritance = {0};
-    struct account account;
-    int r = account_choose(&account);
-
-    inheritance.count = sd_listen_fds_with_names(true, &inheritance.names);
-    server->listener.fd = inherited_socket(&inheritance);
-
-    bool activated = server->listener.fd >= 0;
-
-    if (r == 0 && !activated)
-        r = listener_bind(&server->listener, socket_path, account.uid, error);
-    if (r == 0)
-        r = processes_separate(account, activated ? NULL : socket_path, error);
-    if (r >= 0)
-        r = server_init(server, r);
+    if (opener < 0)
+        return error_from_errno(error, opener, "start the opener");
+    r = capabilities_keep_across_exec(SERVER_CAPABILITIES);
     if (r < 0)
-        return error_from_errno(error, r, "start");
-    registry_restore(&server->registry, inheritance.names, MAX(inheritance.count, 0));
-    log_message(LOG_INFO, "Listening on %s.",
-                activated ? "the service manager's socket" : socket_path);
-    return 0;
+        return r;
+    if (fcntl(listener, F_SETFD, 0) < 0 || fcntl(opener, F_SETFD, 0) < 0)
+        return negative_errno();
+    return exec_worker(worker, options, listener, opener);
 }
 
 int main(int argc, char **argv) {
@@ -168,32 +168,9 @@ int main(int argc, char **argv) {
 
     if (status >= 0)
         return status;
-
-    struct server server = {
-        .jobs = JOBS_NONE,
-        .listener = LISTENER_NONE,
-        .registry = REGISTRY_NONE,
-        .policy_path = options.policy_path ?: POLICY_DEFAULT_PATH,
-        .policy_required = options.policy_path != NULL,
-        .lockable_bytes = lockable_bytes(),
-        .warm_fd = -1,
-    };
-
     process_prepare();
     log_choose_sink();
-    if (server_load_policy(&server, &server.policy, &error) < 0 ||
-        (!options.check_only && start(&server, options.socket_path, &error) < 0)) {
-        log_message(LOG_ERR, "%s %s", error.cause, error.remedy);
-        status = EXIT_FAILURE;
-    } else if (options.check_only) {
-        printf("%s: %s\n", server.policy_path,
-               access(server.policy_path, F_OK) == 0 ? "the policy is valid."
-                                                     : "absent, so everyone has 'own'.");
-        status = EXIT_SUCCESS;
-    } else {
-        status = server_run(&server);
-    }
-    server_deinit(&server);
-    opener_stop();
-    return status;
+    error_from_errno(&error, start(&options, &error), "start");
+    log_message(LOG_ERR, "%s %s", error.cause, error.remedy);
+    return EXIT_FAILURE;
 }

@@ -1,4 +1,6 @@
 broker_sources = files(
   'main.c',
   'opener.c',
+  'program.c',
+  'socket.c',
 )

@@ -5,17 +5,20 @@
  * Each channel has a thread with an fd table of its own, so that a file which hangs when closed is
  * never copied into a new symbolizer.
  */
+#include "daemon/broker/opener.h"
+
+#include "daemon/broker/program.h"
 #include "daemon/ipc/fdpass.h"
 #include "daemon/ipc/opener_protocol.h"
 #include "daemon/ipc/privileges.h"
 #include "daemon/ipc/sandbox.h"
-#include "daemon/worker/symclient/namer.h"
 #include "lib/proc/proc_path.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
 #include <linux/magic.h>
 #include <linux/openat2.h>
+#include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
 #include <signal.h>
@@ -35,6 +38,10 @@
 #else
 #define PRIVATE_FD_TABLES 1
 #endif
+
+/* The main thread's fds. */
+#define CONTROL_FD 3
+#define SYMBOLIZER_PROGRAM_FD 4
 
 struct exchange {
     struct opener_request request;
@@ -259,10 +266,15 @@ static int symbolizer_start(int socket, uint64_t memory_limit) {
 
     if (pid != 0)
         return pid < 0 ? negative_errno() : result_of(syscall(SYS_pidfd_open, pid, 0));
-    keep_only(socket);
-    if (capabilities_limit(0) < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0)
-        _exit(EXIT_FAILURE);
-    symbolizer_main(socket, memory_limit);
+
+    char limit[24];
+
+    snprintf(limit, sizeof(limit), "%" PRIu64, memory_limit);
+    /* Every other fd is closed by the exec. */
+    if (dup3(socket, CONTROL_FD, 0) >= 0 && capabilities_limit(0) == 0 &&
+        prctl(PR_SET_PDEATHSIG, SIGKILL) == 0)
+        program_exec(SYMBOLIZER_PROGRAM_FD, (const char *[]){"kperfd-symbolizer", limit, NULL});
+    _exit(EXIT_FAILURE);
 }
 
 static int serve_control(const struct exchange *exchange, const char *socket_path) {
@@ -278,10 +290,9 @@ static int serve_control(const struct exchange *exchange, const char *socket_pat
     }
 }
 
-void opener_main(int control, const char *socket_path) {
+__attribute__((noreturn)) static void opener_main(int control, const char *socket_path) {
     struct exchange exchange = {.fds = {-1, -1}, .result_count = 1};
 
-    keep_only(control);
     prctl(PR_SET_NAME, "kperfd-opener");
     (void)signal(SIGCHLD, SIG_IGN);
     exchange.results[0] = sandbox_enter(SANDBOX_OPENER) ?: OPENER_DONE;
@@ -293,4 +304,30 @@ void opener_main(int control, const char *socket_path) {
         exchange_end(&exchange, control);
     }
     _exit(EXIT_SUCCESS);
+}
+
+int opener_start(const char *socket_path, int symbolizer) {
+    int pair[2];
+
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+        return negative_errno();
+
+    pid_t pid = fork();
+
+    if (pid == 0) {
+        int control = fcntl(pair[1], F_DUPFD_CLOEXEC, SYMBOLIZER_PROGRAM_FD + 1);
+        int program = fcntl(symbolizer, F_DUPFD_CLOEXEC, SYMBOLIZER_PROGRAM_FD + 1);
+
+        if (dup3(control, CONTROL_FD, O_CLOEXEC) < 0 ||
+            dup3(program, SYMBOLIZER_PROGRAM_FD, O_CLOEXEC) < 0 ||
+            close_range(SYMBOLIZER_PROGRAM_FD + 1, UINT_MAX, 0) < 0)
+            _exit(EXIT_FAILURE);
+        opener_main(CONTROL_FD, socket_path);
+    }
+
+    int r = pid < 0 ? negative_errno() : TAKE_FD(pair[0]);
+
+    closep(&pair[0]);
+    closep(&pair[1]);
+    return r;
 }

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "daemon/worker/opener_client.h"
+#include "lib/base/macro.h"
 #include "lib/privileged.h"
 
 #include <limits.h>
@@ -40,6 +40,3 @@ struct opener_request {
         char path[PATH_MAX];
     };
 };
-
-/* The opener process's whole life. It reports whether it could confine itself, then serves. */
-__attribute__((noreturn)) void opener_main(int control, const char *socket_path);

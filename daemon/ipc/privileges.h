@@ -29,6 +29,8 @@ MUST_CHECK int account_enter(struct account account, uint64_t keep);
 
 /* Gives up, for good, all of this thread's capabilities but `keep`, and puts those in effect. */
 MUST_CHECK int capabilities_limit(uint64_t keep);
+/* The same, but they are ambient, and no exec can add to them. */
+MUST_CHECK int capabilities_keep_across_exec(uint64_t keep);
 bool capability_held(int capability);
 /* Puts all the capabilities that this thread has in effect, or none. */
 MUST_CHECK int capabilities_use(bool use);

@@ -56,6 +56,9 @@ static const struct permit {
     {.roles = OPENER,
      .calls = "perf_event_open openat2 unlink unlinkat pidfd_open capget capset seccomp "
               "close_range"},
+    {.roles = OPENER,
+     .calls = "dup3 execveat mmap mprotect access faccessat readlink readlinkat arch_prctl "
+              "set_tid_address uname statx"},
     {OPENER, "clone", 0, CLONE_NAMESPACES, 0},
     {OPENER, "ioctl", 1, WHOLE, PERF_EVENT_IOC_SET_FILTER},
     {OPENER, "unshare", 0, ~(uint32_t)CLONE_FILES, 0},
@@ -81,7 +84,8 @@ static const struct permit {
 #if SANITIZED
     /* The leak checker stops the process with ptrace, and reports are named from files. */
     {.roles = EVERYONE,
-     .calls = "open openat readlink readlinkat stat lstat getdents getdents64 mmap mprotect clone "
+     .calls = "personality open openat readlink readlinkat stat lstat getdents getdents64 mmap "
+              "mprotect clone "
               "ptrace prctl wait4 getppid tgkill fcntl set_robust_list rseq rt_sigaction "
               "sigaltstack prlimit64 "
               "sched_getaffinity nanosleep dup2 dup3 pipe2 getuid getrusage"},
@@ -123,6 +127,10 @@ int sandbox_enter(enum sandbox_role role) {
     for (size_t i = 0; r == 0 && i < COUNT_OF(permits); i++)
         if (permits[i].roles & 1U << role)
             r = filter_add_permit(filter, &permits[i]);
+    /* An exec makes the symbolizer dumpable, and it must be able to undo that, but no more. */
+    if (r == 0 && role == SANDBOX_OPENER)
+        r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(prctl), 2,
+                             SCMP_A0(SCMP_CMP_EQ, PR_SET_DUMPABLE), SCMP_A1(SCMP_CMP_EQ, 0));
     r = r ?: seccomp_load(filter);
     seccomp_release(filter);
     return r;

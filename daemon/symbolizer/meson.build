@@ -17,7 +17,7 @@ symbolizer_sources = files(
   'elf/packed.c',
   'elf/plt.c',
   'elf/symtab.c',
-  'main.c',
+  'serve.c',
   'names.c',
   'stacks.c',
   'subject.c',

@@ -10,6 +10,7 @@ inih = dependency('inih')
 worker_sources = files(
   'access.c',
   'job.c',
+  'main.c',
   'opener_client.c',
   'peer.c',
   'server.c',

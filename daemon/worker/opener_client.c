@@ -1,4 +1,6 @@
 /* The server's end of the opener's sockets. There is one opener, so its state is this file's. */
+#include "daemon/worker/opener_client.h"
+
 #include "daemon/ipc/fdpass.h"
 #include "daemon/ipc/opener_protocol.h"
 #include "lib/base/array.h"
@@ -19,7 +21,6 @@ struct stuck_channel {
 };
 
 static struct {
-    pid_t pid;
     int control;
     pthread_mutex_t control_lock;
     pthread_mutex_t lock; /* for the rest */
@@ -254,29 +255,21 @@ int opener_spawn_symbolizer(int socket, uint64_t memory_limit) {
     return ask_control(OPENER_SPAWN, socket, memory_limit);
 }
 
-int opener_start(const char *socket_path) {
+int opener_connect(int control) {
     int32_t confined = 0;
-    int pair[2];
 
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
-        return negative_errno();
-    opener.control = pair[0];
-    opener.pid = fork();
-    if (opener.pid == 0)
-        opener_main(pair[1], socket_path);
+    opener.control = control;
 
-    int r = opener.pid < 0 ? negative_errno() : 0;
+    int r = receive_results(control, &confined, 1) ?: done_as_zero(confined);
 
-    closep(&pair[1]);
-    r = r ?: receive_results(opener.control, &confined, 1) ?: done_as_zero(confined);
     while (r >= 0 && opener.idle_count < IDLE_CHANNELS && (r = channel_new()) >= 0)
         opener.idle[opener.idle_count++] = r;
-    return r < 0 ? r : opener.control;
+    return MIN(r, 0);
 }
 
 void opener_stop(void) {
     /* An opener with a thread stuck in a file system may never finish exiting. */
-    bool will_exit = opener.pid > 0 && !opener.stuck.count;
+    bool will_exit = opener.control >= 0 && !opener.stuck.count;
 
     if (opener.control >= 0)
         (void)ask_control(OPENER_REMOVE_SOCKET, -1, 0);
@@ -287,5 +280,5 @@ void opener_stop(void) {
         closep(&channel->fd);
     array_deinit(&opener.stuck);
     if (will_exit)
-        waitpid(opener.pid, NULL, 0);
+        wait(NULL);
 }

@@ -13,12 +13,8 @@
 
 #include <sys/types.h>
 
-/*
- * Forks the opener, which keeps the caller's capabilities and none of its fds. There must be no
- * other thread yet. `socket_path` is what to remove at the end, or NULL. Returns a borrowed fd that
- * hangs up if the opener dies.
- */
-int opener_start(const char *socket_path);
+/* Takes over the control socket, and waits until the opener has confined itself. */
+MUST_CHECK int opener_connect(int control);
 /* Has the socket removed, and waits for the opener to end. No call may be in progress. */
 void opener_stop(void);
 
@@ -50,5 +46,5 @@ int opener_pin_path(struct patience patience, int root_fd, const char *path, boo
 int opener_deliver(struct patience patience, int path_fd, int socket);
 /* /proc/kallsyms, with addresses. */
 int opener_kallsyms(void);
-/* Starts a process in symbolizer_main(socket, memory_limit), and returns a pidfd for it. */
+/* Starts a symbolizer on `socket`, and returns a pidfd for it. */
 int opener_spawn_symbolizer(int socket, uint64_t memory_limit);

@@ -46,6 +46,7 @@ def pid_namespace(root):
 
 def start_faulty_daemon(start_daemon, path, steps):
     path.write_bytes(bytes(Faults()))
+    path.chmod(0o666)
     with path.open("r+b") as file:
         faults = Faults.from_buffer(mmap.mmap(file.fileno(), 0))
     wrappers = {

@@ -7,6 +7,7 @@
 #include <malloc.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <string.h>
 
 #define EXCUSES_MAX 1024
 
@@ -42,7 +43,7 @@ static void stop_counting(void) {
 
 static __attribute__((constructor)) void start(void) {
     faults = faults_map();
-    counting = true;
+    counting = strcmp(program_invocation_name, "kperfd-worker") == 0;
     pthread_atfork(NULL, NULL, stop_counting);
 }
 

@@ -1,6 +1,7 @@
 #include "tests/unit/local_opener.h"
 
 #include "daemon/ipc/fdpass.h"
+#include "daemon/symbolizer/serve.h"
 #include "daemon/worker/opener_client.h"
 #include "lib/base/clock.h"
 #include "lib/privileged.h"

@@ -39,6 +39,7 @@ static const struct probe {
     {"unshare", NOBODY, SYS_unshare, {CLONE_NEWNS | CLONE_PTRACE}},
     {"clone3", NOBODY, SYS_clone3, {0}},
     {"exec", NOBODY, SYS_execve, {0}},
+    {"exec by fd", OPENER, SYS_execveat, {-1}},
     {"ptrace", NOBODY, SYS_ptrace, {-1, -1}},
     {"read memory", NOBODY, SYS_process_vm_readv, {-1}},
     {"kill", NOBODY, SYS_kill, {INT32_MAX, 0}},
@@ -49,7 +50,7 @@ static const struct probe {
     {"mount", NOBODY, SYS_mount, {0}},
     {"bpf", NOBODY, SYS_bpf, {-1}},
     {"terminal ioctl", NOBODY, SYS_ioctl, {-1, TIOCSTI}},
-    {"new code", SERVER, SYS_mprotect, {1, 1, PROT_EXEC}},
+    {"new code", SERVER | OPENER, SYS_mprotect, {1, 1, PROT_EXEC}},
     {"another's limits", NOBODY, SYS_prlimit64, {-1}},
 };
 

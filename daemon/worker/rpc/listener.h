@@ -18,8 +18,5 @@ struct listener {
 
 #define LISTENER_NONE ((struct listener){.fd = -1, .spare_fd = -1})
 
-/* Binds a socket that everyone may use. A stale one is replaced; a live one, or a file, is not. */
-MUST_CHECK int listener_bind(struct listener *listener, const char *path, uid_t owner,
-                             struct error *error);
 MUST_CHECK int listener_start(struct listener *listener, struct server *server);
 void listener_deinit(struct listener *listener);

@@ -18,6 +18,3 @@ void namer_free(struct namer *namer);
 MUST_CHECK int resolver_new(struct namer *namer, struct notes *notes, struct resolver **resolver);
 /* Every module must have been released. Takes NULL. */
 void resolver_free(struct resolver *resolver);
-
-/* The symbolizer process's whole life, entered with no capability and no fd but `socket`. */
-__attribute__((noreturn)) void symbolizer_main(int socket, uint64_t memory_limit);
