@@ -23,7 +23,7 @@ kernel = declare_dependency(
   dependencies: base,
 )
 
-# Its user provides lib/privileged.h, lib/target/observer.h and lib/record/resolver.h.
+# Its user provides lib/privileged.h, lib/target/client_creds.h and lib/record/resolver.h.
 engine_dependencies = [kernel, cc.find_library('pfm'), dependency('libtraceevent', include_type: 'system')]
 engine = declare_dependency(
   link_with: static_library(

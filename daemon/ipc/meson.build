@@ -6,6 +6,7 @@ ipc = declare_dependency(
   link_with: static_library(
     'ipc',
     files(
+      'client_creds.c',
       'fdpass.c',
       'log.c',
       'privileges.c',

@@ -61,7 +61,7 @@ enum finding {
 /* Memory that both share. The server believes none of it, and reads only the first three. */
 struct exchange {
     _Atomic uint32_t progress; /* changes while work goes on */
-    _Atomic uint32_t module;   /* 1 + the index of the one being worked on; or 0 */
+    _Atomic uint32_t dso;      /* 1 + the index of the one being worked on; or 0 */
     _Atomic uint32_t task;
     _Alignas(64) uint8_t stacks[EXCHANGE_STACK_BYTES];
 };

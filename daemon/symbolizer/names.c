@@ -96,11 +96,11 @@ static int name_one(struct symbolizer_request *request, bool lines) {
 
     if (!subject || request->in.failed)
         return -EPROTO;
-    if (subject->kind == MODULE_KERNEL || subject->kind == MODULE_JIT)
+    if (subject->kind == DSO_KERNEL || subject->kind == DSO_JIT)
         answer.address = offset;
-    if (subject->kind == MODULE_KERNEL)
+    if (subject->kind == DSO_KERNEL)
         find_in_kernel(subject, offset - is_return, &answer);
-    else if (subject->kind == MODULE_JIT)
+    else if (subject->kind == DSO_JIT)
         find_in_jit(subject, offset - is_return, &answer);
     else
         find_in_image(subject, offset, is_return, lines, &answer);
@@ -116,7 +116,7 @@ int request_name(struct symbolizer_request *request) {
 
     /* A request without queries is how the server has JIT maps followed. */
     for (size_t i = 0; i < request->subject_count; i++)
-        if (request->subjects[i].kind == MODULE_JIT)
+        if (request->subjects[i].kind == DSO_JIT)
             subject_jit(&request->subjects[i]);
     while (r >= 0 && request->in.left && request->out->size < REPLY_BYTES_ENOUGH)
         r = name_one(request, lines);

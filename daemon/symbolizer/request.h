@@ -15,7 +15,7 @@ struct subject {
     struct file_source source; /* first, for the way back from it */
     struct symbolizer *symbolizer;
     uint32_t index;
-    enum module_kind kind;
+    enum dso_kind kind;
     uint64_t key;
     unsigned barred;
     unsigned findings;
@@ -46,7 +46,7 @@ static inline bool subject_begin(struct subject *subject, enum task task) {
     uint32_t progress = atomic_load_explicit(&exchange->progress, memory_order_relaxed);
 
     atomic_store_explicit(&exchange->progress, progress + 1, memory_order_relaxed);
-    atomic_store_explicit(&exchange->module, subject->index + 1, memory_order_relaxed);
+    atomic_store_explicit(&exchange->dso, subject->index + 1, memory_order_relaxed);
     atomic_store_explicit(&exchange->task, task, memory_order_relaxed);
     return !(subject->barred & (task | TASK_LOAD));
 }

@@ -17,13 +17,13 @@ static const struct rule *rule_at(void *owner, uint64_t offset) {
     static struct rule guess;
     struct subject *subject = owner;
 
-    if (subject->kind == MODULE_JIT) {
+    if (subject->kind == DSO_JIT) {
         if (!guess.count)
             rule_guess(machine_native(), &guess);
         return &guess;
     }
 
-    struct image *image = subject->kind == MODULE_KERNEL ? NULL : subject_image(subject);
+    struct image *image = subject->kind == DSO_KERNEL ? NULL : subject_image(subject);
 
     if (!image || image->machine != machine_native()->elf_machine ||
         !subject_begin(subject, TASK_UNWIND))

@@ -57,13 +57,12 @@ static int fetch(struct subject *subject, enum file_role role, const char *name,
     *place = (unsigned)cursor_varint(&in);
     if (error || passed < 0)
         return error ? -error : -EBADF;
-    if (subject->kind == MODULE_KERNEL)
+    if (subject->kind == DSO_KERNEL)
         return TAKE_FD(passed);
 
     int fd = channel_receive_fd(&(struct channel){.socket = passed});
 
-    if (fd >= 0 && role == FILE_ITSELF && subject->kind == MODULE_FILE &&
-        !is_as_described(fd, &in)) {
+    if (fd >= 0 && role == FILE_ITSELF && subject->kind == DSO_FILE && !is_as_described(fd, &in)) {
         close(fd);
         return -ESTALE;
     }
@@ -100,7 +99,7 @@ int request_read_subjects(struct symbolizer_request *request) {
 
         subject->symbolizer = request->symbolizer;
         subject->index = i;
-        subject->kind = (enum module_kind)cursor_varint(&request->in);
+        subject->kind = (enum dso_kind)cursor_varint(&request->in);
         subject->key = cursor_varint(&request->in);
         subject->source = (struct file_source){subject_open, cursor_varint(&request->in)};
         subject->barred = (unsigned)cursor_varint(&request->in);
@@ -136,7 +135,7 @@ static int read_image(struct subject *subject) {
 static int load_image(struct subject *subject) {
     struct cache *cache = &subject->symbolizer->cache;
 
-    if (subject->kind == MODULE_VDSO)
+    if (subject->kind == DSO_VDSO)
         return image_new_vdso(&subject->entry->image);
     cache_trim(cache, cache->budget);
 
@@ -188,10 +187,9 @@ static int load_kallsyms(struct subject *subject, struct kallsyms *out) {
 /* Modules seldom change places; BPF programs come and go all the time. */
 static bool is_in_module(struct kallsyms *kallsyms, uint64_t address) {
     struct symbol symbol;
-    const char *module;
+    const char *dso;
 
-    return kallsyms_find(kallsyms, address, &symbol, &module) && module &&
-           strcmp(module, "[bpf]") != 0;
+    return kallsyms_find(kallsyms, address, &symbol, &dso) && dso && strcmp(dso, "[bpf]") != 0;
 }
 
 struct kallsyms *subject_kallsyms(struct subject *subject, uint64_t address) {

@@ -125,7 +125,7 @@ static int review_event(const struct review *review, struct event_list *events,
 }
 
 int access_check_events(struct access *access, struct event_list *events, bool sampling,
-                        const char *filter, struct notes *notes, struct error *error) {
+                        const char *filter, struct warnings *warnings, struct error *error) {
     struct review review = {access, sampling, filter, error};
     bool narrowed = false;
     bool has_tracepoint = false;
@@ -143,8 +143,9 @@ int access_check_events(struct access *access, struct event_list *events, bool s
                          "Name a tracepoint, or leave out the filter.",
                          "A filter applies only to tracepoints.");
     if (narrowed)
-        notes_add(notes, "narrowed",
-                  "Events marked ':u' leave out what happened in the kernel, which needs the right "
-                  "'kernel'.");
+        warnings_add(
+            warnings, "narrowed",
+            "Events marked ':u' leave out what happened in the kernel, which needs the right "
+            "'kernel'.");
     return 0;
 }

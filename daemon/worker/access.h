@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/worker/policy/policy.h"
-#include "lib/base/notes.h"
+#include "lib/base/warnings.h"
 #include "lib/event/event.h"
 
 /* The rights that a caller has, and those of them that a session has come to rely on. */
@@ -25,4 +25,5 @@ bool access_try(struct access *access, enum right right);
  * it open, with a note. `filter` is the tracepoints' filter, or NULL.
  */
 MUST_CHECK int access_check_events(struct access *access, struct event_list *events, bool sampling,
-                                   const char *filter, struct notes *notes, struct error *error);
+                                   const char *filter, struct warnings *warnings,
+                                   struct error *error);

@@ -13,7 +13,7 @@
 
 #define IDLE_CHANNELS 2
 #define HEADER_SIZE offsetof(struct opener_request, path)
-#define FOR_EVER ((struct patience){.timeout_ms = -1})
+#define FOR_EVER ((struct opener_timeout){.timeout_ms = -1})
 
 struct stuck_channel {
     uid_t uid;
@@ -141,7 +141,7 @@ static void channel_abandon(int *channel, uid_t uid) {
         *channel = -1;
 }
 
-static int ask(const struct question *question, struct patience patience, int32_t *results,
+static int ask(const struct question *question, struct opener_timeout patience, int32_t *results,
                size_t count) {
     bool bounded = patience.timeout_ms >= 0;
 
@@ -163,13 +163,14 @@ static int ask(const struct question *question, struct patience patience, int32_
     return r;
 }
 
-static int ask_for_fd(const struct question *question, struct patience patience) {
+static int ask_for_fd(const struct question *question, struct opener_timeout patience) {
     int32_t result = 0;
 
     return ask(question, patience, &result, 1) ?: done_as_zero(result);
 }
 
-static int ask_for_path(struct question *question, struct patience patience, const char *path) {
+static int ask_for_path(struct question *question, struct opener_timeout patience,
+                        const char *path) {
     question->size = strlen(path) + 1;
     if (question->size > PATH_MAX)
         return -ENAMETOOLONG;
@@ -231,21 +232,21 @@ int opener_kallsyms(void) {
     return ask_for_fd(&(struct question){.request.operation = OPENER_KALLSYMS}, FOR_EVER);
 }
 
-int opener_pin_mapped(struct patience patience, int32_t pid, uint64_t start, uint64_t end) {
+int opener_pin_mapped(struct opener_timeout patience, int32_t pid, uint64_t start, uint64_t end) {
     return ask_for_fd(
         &(struct question){
             .request = {.operation = OPENER_PIN_MAPPED, .pid = pid, .start = start, .end = end}},
         patience);
 }
 
-int opener_pin_path(struct patience patience, int root_fd, const char *path, bool as_anyone) {
+int opener_pin_path(struct opener_timeout patience, int root_fd, const char *path, bool as_anyone) {
     struct question question = {
         {.operation = OPENER_PIN_PATH, .option = as_anyone}, .fds = {root_fd}, .fd_count = 1};
 
     return ask_for_path(&question, patience, path);
 }
 
-int opener_deliver(struct patience patience, int path_fd, int socket) {
+int opener_deliver(struct opener_timeout patience, int path_fd, int socket) {
     return ask_for_fd(
         &(struct question){{.operation = OPENER_DELIVER}, .fds = {path_fd, socket}, .fd_count = 2},
         patience);

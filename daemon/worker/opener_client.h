@@ -9,7 +9,7 @@
  */
 #pragma once
 
-#include "lib/base/meter.h"
+#include "lib/base/quota.h"
 
 #include <sys/types.h>
 
@@ -22,7 +22,7 @@ void opener_stop(void);
  * Bounds a call that a user's file system can hang. At the timeout it gives -ETIMEDOUT and is left
  * behind. While OPENER_STUCK_MAX calls of one uid are still hanging, its next gives -EBUSY at once.
  */
-struct patience {
+struct opener_timeout {
     uid_t uid;
     int timeout_ms;
 };
@@ -33,17 +33,17 @@ struct patience {
 bool opener_is_stuck(uid_t uid);
 
 /* O_PATH: the file that is mapped at exactly this range. */
-int opener_pin_mapped(struct patience patience, int32_t pid, uint64_t start, uint64_t end);
+int opener_pin_mapped(struct opener_timeout patience, int32_t pid, uint64_t start, uint64_t end);
 /*
  * O_PATH: `path` with `root_fd` as its root, which no symlink can leave. With `as_anyone` the
  * lookup has no privilege, so it finds only what every user can reach.
  */
-int opener_pin_path(struct patience patience, int root_fd, const char *path, bool as_anyone);
+int opener_pin_path(struct opener_timeout patience, int root_fd, const char *path, bool as_anyone);
 /*
  * Opens a pinned regular file for reading, and sends it on `socket` with one zero byte. The caller
  * answers for the user's right to its content. Returns 0. Refuses /proc, /sys and their like.
  */
-int opener_deliver(struct patience patience, int path_fd, int socket);
+int opener_deliver(struct opener_timeout patience, int path_fd, int socket);
 /* /proc/kallsyms, with addresses. */
 int opener_kallsyms(void);
 /* Starts a symbolizer on `socket`, and returns a pidfd for it. */

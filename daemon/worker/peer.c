@@ -43,7 +43,7 @@ int peer_init(struct peer *peer, struct server *server, int socket) {
 }
 
 void peer_deinit(struct peer *peer) {
-    observer_unref(TAKE_PTR(peer->observer));
+    client_creds_unref(TAKE_PTR(peer->creds));
     user_unref(TAKE_PTR(peer->user));
     credentials_deinit(&peer->credentials);
 }
@@ -59,14 +59,14 @@ void peer_identify(struct peer *peer, int socket) {
         peer->identify_result = negative_errno();
     else
         peer->identify_result =
-            observer_new(peer->pid, pidfd, peer->credentials.uid, peer->credentials.groups[0],
-                         peer->user->engine.fds, &peer->observer);
+            client_creds_new(peer->pid, pidfd, peer->credentials.uid, peer->credentials.groups[0],
+                             peer->user->engine.fds, &peer->creds);
 }
 
 int peer_check_identified(const struct peer *peer, struct error *error) {
     int r = peer->identify_result;
 
-    if (peer->observer)
+    if (peer->creds)
         return 0;
     if (r == -ENOMEM || r == -EMFILE || r == -ENFILE || r == -EDQUOT)
         return error_set(error, ERROR_OUT_OF_RESOURCES, "Connect again in a moment.",
@@ -78,10 +78,10 @@ int peer_check_identified(const struct peer *peer, struct error *error) {
                      strerrordesc_np(-r));
 }
 
-struct access access_for(const struct server *server, const struct observer *observer,
+struct access access_for(const struct server *server, const struct client_creds *creds,
                          unsigned rights) {
     struct access access = {
-        .held = rights, .confined = observer->confined, .user_only = server->user_only};
+        .held = rights, .confined = creds->confined, .user_only = server->user_only};
 
     if (access.confined)
         access.held &= ~(unsigned)RIGHT_ADDRESSES;

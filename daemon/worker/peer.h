@@ -3,13 +3,13 @@
 
 #include "daemon/worker/access.h"
 #include "daemon/worker/user.h"
-#include "lib/target/observer.h"
+#include "lib/target/client_creds.h"
 
 struct peer {
     struct credentials credentials;
     pid_t pid; /* 0 if it is outside the daemon's pid namespace */
     struct user *user;
-    struct observer *observer; /* NULL until identified, and if that failed */
+    struct client_creds *creds; /* NULL until identified, and if that failed */
     int identify_result;
     unsigned rights;
 };
@@ -23,5 +23,5 @@ void peer_identify(struct peer *peer, int socket);
 MUST_CHECK int peer_check_identified(const struct peer *peer, struct error *error);
 
 /* What the policy's `rights` come to for this observer, on this daemon. */
-struct access access_for(const struct server *server, const struct observer *observer,
+struct access access_for(const struct server *server, const struct client_creds *creds,
                          unsigned rights);

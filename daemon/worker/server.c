@@ -3,7 +3,7 @@
 #include "daemon/worker/rpc/connection.h"
 #include "daemon/worker/session/session.h"
 #include "lib/base/clock.h"
-#include "lib/target/site.h"
+#include "lib/target/attach_point.h"
 #include "proto/varlink.h"
 
 #include <inttypes.h>
@@ -27,11 +27,11 @@ int server_load_policy(const struct server *server, struct policy **policy, stru
 }
 
 static void server_apply_totals(struct server *server) {
-    for (enum quota quota = 0; quota < QUOTA_COUNT; quota++) {
-        uint64_t limit = policy_total(server->policy, quota);
+    for (enum quota_kind kind = 0; kind < QUOTA_COUNT; kind++) {
+        uint64_t limit = policy_total(server->policy, kind);
 
-        atomic_store(&server->totals[quota].limit,
-                     quota == QUOTA_FDS ? MIN(limit, server->fds_for_users) : limit);
+        atomic_store(&server->totals[kind].limit,
+                     kind == QUOTA_FDS ? MIN(limit, server->fds_for_users) : limit);
     }
 }
 
@@ -129,8 +129,8 @@ int server_init(struct server *server, int opener_fd) {
     if (getrlimit(RLIMIT_NOFILE, &files) < 0)
         return negative_errno();
     server->fds_for_users = files.rlim_cur - MIN(files.rlim_cur / 4, FD_RESERVE_MAX);
-    for (enum quota quota = 0; quota < QUOTA_COUNT; quota++)
-        server->totals[quota].name = quota_name(quota);
+    for (enum quota_kind kind = 0; kind < QUOTA_COUNT; kind++)
+        server->totals[kind].name = quota_name(kind);
     server_apply_totals(server);
     server->user_only = kernel_mode_is_refused();
     if (server->user_only)

@@ -33,7 +33,7 @@ struct server {
     bool policy_required; /* it was named, so its absence is an error */
     struct policy *policy;
     struct reload reload;
-    struct meter totals[QUOTA_COUNT];
+    struct quota totals[QUOTA_COUNT];
     uint64_t
         fds_for_users; /* what the process's limit leaves, after a reserve for root and itself */
 

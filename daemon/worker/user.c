@@ -1,7 +1,7 @@
 #include "daemon/worker/user.h"
 
 #include "daemon/worker/server.h"
-#include "daemon/worker/symclient/namer.h"
+#include "daemon/worker/symclient/symbolizer_client.h"
 #include "lib/base/clock.h"
 
 #define LINGER_US (UINT64_C(120) * 1000 * 1000)
@@ -40,16 +40,17 @@ struct user *user_get(struct server *server, uid_t uid) {
         return NULL;
     user->uid = uid;
     user->server = server;
-    for (enum quota quota = 0; quota < QUOTA_COUNT; quota++)
-        user->meters[quota] = (struct meter){
-            .name = quota_name(quota), .parent = &server->totals[quota], .may_overdraw = uid == 0};
-    user->engine = (struct meters){
-        .fds = &user->meters[QUOTA_FDS],
-        .ring_bytes = &user->meters[QUOTA_RING_BYTES],
-        .stored_bytes = &user->meters[QUOTA_STORED_BYTES],
-        .sample_rate = &user->meters[QUOTA_SAMPLE_RATE],
+    for (enum quota_kind kind = 0; kind < QUOTA_COUNT; kind++)
+        user->quotas[kind] = (struct quota){
+            .name = quota_name(kind), .parent = &server->totals[kind], .may_overdraw = uid == 0};
+    user->engine = (struct quotas){
+        .fds = &user->quotas[QUOTA_FDS],
+        .ring_bytes = &user->quotas[QUOTA_RING_BYTES],
+        .stored_bytes = &user->quotas[QUOTA_STORED_BYTES],
+        .sample_rate = &user->quotas[QUOTA_SAMPLE_RATE],
     };
-    if (namer_new(user, &user->namer) < 0 || table_put(&server->users, uid, (uintptr_t)user) < 0 ||
+    if (symbolizer_client_new(user, &user->symclient) < 0 ||
+        table_put(&server->users, uid, (uintptr_t)user) < 0 ||
         sd_event_add_time_relative(server->event, &user->linger, CLOCK_MONOTONIC, LINGER_US, 0,
                                    user_on_linger_end, user) < 0) {
         user_free(user);
@@ -74,14 +75,14 @@ void user_unref(struct user *user) {
 void user_free(struct user *user) {
     table_remove(&user->server->users, user->uid, (uintptr_t)user);
     sd_event_source_disable_unref(user->linger);
-    namer_free(user->namer);
+    symbolizer_client_free(user->symclient);
     free(user);
 }
 
 void user_lift_quotas(struct user *user) {
-    for (enum quota quota = 0; quota < QUOTA_COUNT; quota++) {
-        atomic_store(&user->meters[quota].limit, UINT64_MAX);
-        atomic_store(&user->meters[quota].may_overdraw, true);
+    for (enum quota_kind kind = 0; kind < QUOTA_COUNT; kind++) {
+        atomic_store(&user->quotas[kind].limit, UINT64_MAX);
+        atomic_store(&user->quotas[kind].may_overdraw, true);
     }
 }
 
@@ -95,9 +96,9 @@ unsigned user_apply_policy(struct user *user, const struct credentials *credenti
     if (user->uid != 0)
         grant.limits[QUOTA_FDS] = MIN(grant.limits[QUOTA_FDS], server->fds_for_users / 4 * 3);
     grant.limits[QUOTA_RING_BYTES] = MIN(grant.limits[QUOTA_RING_BYTES], server->lockable_bytes);
-    for (enum quota quota = 0; quota < QUOTA_COUNT; quota++) {
-        atomic_store(&user->meters[quota].limit, grant.limits[quota]);
-        atomic_store(&user->meters[quota].may_overdraw, user->uid == 0);
+    for (enum quota_kind kind = 0; kind < QUOTA_COUNT; kind++) {
+        atomic_store(&user->quotas[kind].limit, grant.limits[kind]);
+        atomic_store(&user->quotas[kind].may_overdraw, user->uid == 0);
     }
     return grant.rights;
 }

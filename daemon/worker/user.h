@@ -6,9 +6,9 @@
 
 #include "daemon/ipc/log.h"
 #include "daemon/worker/policy/policy.h"
-#include "lib/base/meter.h"
+#include "lib/base/quota.h"
 
-struct namer;
+struct symbolizer_client;
 struct server;
 
 /* A user's jobs queue apart by kind, so that slow ones of one kind hold up no other. */
@@ -22,9 +22,9 @@ enum lane_kind {
 
 struct user {
     uid_t uid;
-    struct meter meters[QUOTA_COUNT];
-    struct meters engine; /* points into `meters` */
-    struct namer *namer;
+    struct quota quotas[QUOTA_COUNT];
+    struct quotas engine; /* points into `meters` */
+    struct symbolizer_client *symclient;
 
     /* The rest is the main thread's. */
     struct server *server;

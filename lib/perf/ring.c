@@ -23,8 +23,8 @@ static int map_errno_explain(int r, struct error *error) {
                      "The kernel will not lock more ring memory for the daemon.");
 }
 
-int ring_init(struct ring *ring, int fd, uint64_t size, struct meter *meter, struct error *error) {
-    CLEANUP(charge_deinit) struct charge charge = {.meter = meter};
+int ring_init(struct ring *ring, int fd, uint64_t size, struct quota *quota, struct error *error) {
+    CLEANUP(charge_deinit) struct charge charge = {.quota = quota};
     int r = charge_set(&charge, MAX(page_bytes() + size, RING_CHARGE_MIN), error);
 
     if (r < 0)

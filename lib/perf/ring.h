@@ -7,7 +7,7 @@
 #pragma once
 
 #include "lib/base/buffer.h"
-#include "lib/base/meter.h"
+#include "lib/base/quota.h"
 
 #include <linux/perf_event.h>
 
@@ -28,7 +28,7 @@ struct ring {
 /* `bytes` rounded up to a size that a ring can have. */
 uint64_t ring_size_for(uint64_t bytes);
 /* Maps the ring of event `fd`, which stays the caller's, and charges its memory to `meter`. */
-MUST_CHECK int ring_init(struct ring *ring, int fd, uint64_t size, struct meter *meter,
+MUST_CHECK int ring_init(struct ring *ring, int fd, uint64_t size, struct quota *quota,
                          struct error *error);
 /* Adds the AUX area, where a PMU writes by itself. `size` is one that a ring can have. */
 MUST_CHECK int ring_add_aux(struct ring *ring, int fd, uint64_t size, struct error *error);

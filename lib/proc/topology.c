@@ -104,7 +104,7 @@ static int place_newcomers(struct topology *topology, int system) {
 }
 
 /* The kernel makes this directory anew, with a new inode, each time that the CPU comes online. */
-static uint64_t read_incarnation(int system, int cpu) {
+static uint64_t read_hotplug_seq(int system, int cpu) {
     char path[PATH_BYTES];
     struct stat status;
 
@@ -146,7 +146,7 @@ int topology_refresh(struct topology *topology, const char *sysfs) {
         struct cpu_place *place = &topology->places.items[cpu];
         bool online = cpus_has(&topology->online, cpu);
 
-        place->incarnation = online ? read_incarnation(system, cpu) : 0;
+        place->hotplug_seq = online ? read_hotplug_seq(system, cpu) : 0;
         newcomers |= online && (place->core < 0 || place->numa < 0);
     }
     return newcomers ? place_newcomers(topology, system) : 0;

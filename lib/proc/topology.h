@@ -10,7 +10,7 @@ struct cpu_place {
     int32_t core; /* unique within its socket, across dies and clusters; all are -1 if unknown */
     int32_t numa;
     int32_t socket;
-    uint64_t incarnation; /* differs each time the CPU comes online; 0 while it is offline */
+    uint64_t hotplug_seq; /* differs each time the CPU comes online; 0 while it is offline */
 };
 
 struct topology {

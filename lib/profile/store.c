@@ -110,7 +110,7 @@ static int store_settle(struct store *store) {
     return r;
 }
 
-static int store_open(int fd, const struct store_header *header, const struct meters *meters,
+static int store_open(int fd, const struct store_header *header, const struct quotas *quotas,
                       struct store **store) {
     CLEANUP(store_freep) struct store *made = malloc(sizeof(*made));
 
@@ -120,10 +120,10 @@ static int store_open(int fd, const struct store_header *header, const struct me
     }
     *made = (struct store){
         .fd = fd,
-        .fd_charge.meter = meters->fds,
+        .fd_charge.quota = quotas->fds,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .header = *header,
-        .charge.meter = meters->stored_bytes,
+        .charge.quota = quotas->stored_bytes,
         .status_lock = PTHREAD_MUTEX_INITIALIZER,
     };
     charge_force(&made->fd_charge, 1);
@@ -139,7 +139,7 @@ static int store_open(int fd, const struct store_header *header, const struct me
     return r;
 }
 
-int store_new(struct retention retention, const struct meters *meters, struct store **store,
+int store_new(struct retention retention, const struct quotas *quotas, struct store **store,
               struct error *error) {
     struct store_header header = {
         .magic = STORE_MAGIC,
@@ -152,12 +152,12 @@ int store_new(struct retention retention, const struct meters *meters, struct st
         .rows = {0, ROWS_AT, ROWS_AT},
     };
     int fd = memfd_create("kperfd-samples", MFD_CLOEXEC);
-    int r = fd < 0 ? negative_errno() : store_open(fd, &header, meters, store);
+    int r = fd < 0 ? negative_errno() : store_open(fd, &header, quotas, store);
 
     return r < 0 ? error_from_errno(error, r, "create the sample store") : 0;
 }
 
-int store_reopen(int fd, const struct meters *meters, struct store **store) {
+int store_reopen(int fd, const struct quotas *quotas, struct store **store) {
     struct store_header header;
 
     if (file_pread_all(fd, &header, sizeof(header), 0) < 0 || header.magic != STORE_MAGIC ||
@@ -165,7 +165,7 @@ int store_reopen(int fd, const struct meters *meters, struct store **store) {
         closep(&fd);
         return -EBADMSG;
     }
-    return store_open(fd, &header, meters, store);
+    return store_open(fd, &header, quotas, store);
 }
 
 void store_free(struct store *store) {
@@ -193,8 +193,8 @@ uint32_t store_thinned_generation(const struct store *store) {
     return store->thinned_generation;
 }
 
-uint64_t store_headroom(const struct meter *meter) {
-    return meter ? MIN(atomic_load(&meter->limit) / 16, 4 * MIB) : 0;
+uint64_t store_headroom(const struct quota *quota) {
+    return quota ? MIN(atomic_load(&quota->limit) / 16, 4 * MIB) : 0;
 }
 
 static void store_discard_rows(struct store *store) {
@@ -204,7 +204,7 @@ static void store_discard_rows(struct store *store) {
 
 static bool store_must_overwrite(const struct store *store, const struct block *oldest) {
     const struct store_header *header = &store->header;
-    const struct meter *meter = store->charge.meter;
+    const struct quota *quota = store->charge.quota;
 
     if (!header->keep_bytes && !header->keep_ns)
         return false;
@@ -215,7 +215,7 @@ static bool store_must_overwrite(const struct store *store, const struct block *
         return false;
     /* Short of quota, a flight recorder gives up its oldest samples rather than the newest. */
     return (header->keep_bytes && store_bytes(store) > header->keep_bytes) ||
-           meter_room(meter) < 4 * store_headroom(meter);
+           quota_room(quota) < 4 * store_headroom(quota);
 }
 
 static void store_age(struct store *store) {

@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "lib/base/meter.h"
+#include "lib/base/quota.h"
 #include "lib/profile/log.h"
 
 #define STORE_VERSION 1
@@ -41,10 +41,10 @@ struct store_status {
     uint32_t generation;     /* the latest */
 };
 
-MUST_CHECK int store_new(struct retention retention, const struct meters *meters,
+MUST_CHECK int store_new(struct retention retention, const struct quotas *quotas,
                          struct store **store, struct error *error);
 /* Opens the file of an earlier store, and takes over `fd` even on failure. */
-MUST_CHECK int store_reopen(int fd, const struct meters *meters, struct store **store);
+MUST_CHECK int store_reopen(int fd, const struct quotas *quotas, struct store **store);
 /* Takes NULL. */
 void store_free(struct store *store);
 int store_fd(const struct store *store);
@@ -66,7 +66,7 @@ void store_account(struct store *store, const struct totals *totals, uint64_t un
 /* Discards everything, the totals too. What is written next must begin a generation. */
 void store_clear(struct store *store);
 /* The part of a quota that samples leave free, so that tasks can still be followed. */
-uint64_t store_headroom(const struct meter *meter);
+uint64_t store_headroom(const struct quota *quota);
 
 /* A reader's place. */
 struct store_cursor {

@@ -7,7 +7,7 @@
 #define TASK_WEIGHT 48
 
 struct place_key {
-    uint64_t module, offset;
+    uint64_t dso, offset;
     uint32_t epoch;
     uint16_t is_return, in_kernel;
 };
@@ -18,7 +18,7 @@ void dictionary_clear(struct dictionary *dictionary) {
     table_deinit(&dictionary->nodes);
     table_deinit(&dictionary->cache);
     TABLE_FOREACH (slot, &dictionary->files)
-        module_unref(table_pointer(slot->value));
+        dso_unref(table_pointer(slot->value));
     table_deinit(&dictionary->files);
     memset(dictionary->recent_tasks, 0, sizeof(dictionary->recent_tasks));
     dictionary->weight = 0;
@@ -59,20 +59,20 @@ int dictionary_add_task(struct dictionary *dictionary, struct page *page,
     return *id ? 0 : -ENOMEM;
 }
 
-static void dictionary_hold(struct dictionary *dictionary, struct module *module) {
-    if (dictionary->holds_files && module->kind != MODULE_JIT &&
-        dictionary->files.count < FILES_HELD_MAX && !table_get(&dictionary->files, module->id) &&
-        table_add(&dictionary->files, module->id, (uintptr_t)module) >= 0)
-        module_ref(module);
+static void dictionary_hold(struct dictionary *dictionary, struct dso *dso) {
+    if (dictionary->holds_files && dso->kind != DSO_JIT &&
+        dictionary->files.count < FILES_HELD_MAX && !table_get(&dictionary->files, dso->id) &&
+        table_add(&dictionary->files, dso->id, (uintptr_t)dso) >= 0)
+        dso_ref(dso);
 }
 
 static int dictionary_intern_place(struct dictionary *dictionary, struct page *page,
                                    struct place place, uint32_t *id) {
     size_t known = dictionary->places.entries.count;
     struct place_key key = {
-        .module = place.module ? place.module->id + 1 : 0,
+        .dso = place.dso ? place.dso->id + 1 : 0,
         .offset = place.offset,
-        .epoch = place.module ? place.module->epoch : 0,
+        .epoch = place.dso ? place.dso->epoch : 0,
         .is_return = place.is_return,
         .in_kernel = place.in_kernel,
     };
@@ -81,8 +81,8 @@ static int dictionary_intern_place(struct dictionary *dictionary, struct page *p
         return -ENOMEM;
     *id = intern_add(&dictionary->places, &key, sizeof(key));
     if (*id > known) {
-        if (place.module)
-            dictionary_hold(dictionary, module_ref(place.module));
+        if (place.dso)
+            dictionary_hold(dictionary, dso_ref(place.dso));
         page->places.items[page->places.count++] = place;
         dictionary->weight += PLACE_WEIGHT;
     }
@@ -107,7 +107,7 @@ static struct place user_place(const struct space *space, uint64_t address, bool
 
     if (!mapping)
         return (struct place){.offset = address, .address = address};
-    return (struct place){mapping->module, address - mapping->start + mapping->offset, address,
+    return (struct place){mapping->dso, address - mapping->start + mapping->offset, address,
                           is_return, false};
 }
 

@@ -21,8 +21,8 @@ struct recent_task {
 
 /* Set the first four members and zero the rest. */
 struct dictionary {
-    struct module *kernel; /* borrowed; NULL reduces the kernel to a single frame */
-    size_t chain_limit;    /* the kernel's, on the frames in a chain; 0 without call graphs */
+    struct dso *kernel; /* borrowed; NULL reduces the kernel to a single frame */
+    size_t chain_limit; /* the kernel's, on the frames in a chain; 0 without call graphs */
     uint64_t seed;
     bool holds_files; /* so that a program which is run again and again has the same stacks */
 

@@ -20,9 +20,10 @@ static bool drain_is_sideband(const struct drain *drain, const struct lane *lane
 
 static void drain_lose_sideband(struct drain *drain) {
     tasks_distrust(&drain->intake->tasks);
-    notes_add(drain->intake->tasks.notes, "sidebandLost",
-              "Processes started and mapped code faster than that could be followed, so frames of "
-              "those that lived briefly may be unknown.");
+    warnings_add(
+        drain->intake->tasks.warnings, "sidebandLost",
+        "Processes started and mapped code faster than that could be followed, so frames of "
+        "those that lived briefly may be unknown.");
 }
 
 static void drain_lose_switches(struct drain *drain) {
@@ -31,9 +32,10 @@ static void drain_lose_switches(struct drain *drain) {
     if (!options->switches && !options->off_cpu)
         return;
     waits_abandon(drain->intake);
-    notes_add(drain->intake->tasks.notes, "switchesLost",
-              "A full ring lost context switches, and the waits that were under way were dropped "
-              "rather than guessed at. Ask for larger rings.");
+    warnings_add(
+        drain->intake->tasks.warnings, "switchesLost",
+        "A full ring lost context switches, and the waits that were under way were dropped "
+        "rather than guessed at. Ask for larger rings.");
 }
 
 static void drain_take_lost_record(struct drain *drain, const struct merged *record) {
@@ -63,8 +65,8 @@ static void drain_deliver(void *context, const struct merged *record) {
 /* A LOST record is only written with the next that fits, so the last loss never has one. */
 static void drain_look_for_losses(struct drain *drain, struct lane *lane) {
     if (lane->damaged)
-        notes_add(drain->intake->tasks.notes, "ringDamaged",
-                  "Part of a ring could not be read, so the totals may be too low.");
+        warnings_add(drain->intake->tasks.warnings, "ringDamaged",
+                     "Part of a ring could not be read, so the totals may be too low.");
     if (drain_is_sideband(drain, lane)) {
         drain_lose_sideband(drain);
     } else {

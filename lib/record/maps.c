@@ -10,12 +10,12 @@ bool mapping_event_classify(struct mapping_event *event) {
 
     if (event->start >= event->end || address_is_kernel(event->end))
         return false;
-    event->kind = event->path[0] == '/' && event->inode ? MODULE_FILE : MODULE_JIT;
+    event->kind = event->path[0] == '/' && event->inode ? DSO_FILE : DSO_JIT;
     for (size_t i = 0; i < COUNT_OF(anonymous); i++)
         if (strncmp(event->path, anonymous[i], strlen(anonymous[i])) == 0)
-            event->kind = MODULE_JIT;
+            event->kind = DSO_JIT;
     if (strcmp(event->path, "[vdso]") == 0)
-        event->kind = MODULE_VDSO;
+        event->kind = DSO_VDSO;
     return true;
 }
 

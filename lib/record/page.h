@@ -2,14 +2,14 @@
 #pragma once
 
 #include "lib/base/array.h"
-#include "lib/base/meter.h"
+#include "lib/base/quota.h"
 #include "lib/profile/definition.h"
 #include "lib/record/resolver.h"
 
 /* A frame that has no name yet. Places are numbered apart from frames, which inlining multiplies.
  */
 struct place {
-    struct module *module; /* a reference; NULL in no mapping, and for the kernel as a whole */
+    struct dso *dso; /* a reference; NULL in no mapping, and for the kernel as a whole */
     uint64_t offset;
     uint64_t address;
     bool is_return;

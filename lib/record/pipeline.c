@@ -58,7 +58,7 @@ static void parcel_free(struct parcel *parcel) {
     free(parcel);
 }
 
-static void pipeline_init_writer(struct pipeline *pipeline, struct module *kernel) {
+static void pipeline_init_writer(struct pipeline *pipeline, struct dso *kernel) {
     const struct pipeline_config *config = &pipeline->config;
     struct dictionary dictionary = {
         .kernel = kernel,
@@ -72,9 +72,9 @@ static void pipeline_init_writer(struct pipeline *pipeline, struct module *kerne
 }
 
 int pipeline_new(const struct pipeline_config *config, struct pipeline **pipeline) {
-    struct mapping_event event = {.kind = MODULE_KERNEL, .end = UINT64_MAX, .path = "[kernel]"};
+    struct mapping_event event = {.kind = DSO_KERNEL, .end = UINT64_MAX, .path = "[kernel]"};
     CLEANUP(freep) struct pipeline *made = malloc(sizeof(*made));
-    struct module *kernel = NULL;
+    struct dso *kernel = NULL;
 
     if (!made)
         return -ENOMEM;
@@ -86,8 +86,8 @@ int pipeline_new(const struct pipeline_config *config, struct pipeline **pipelin
     *made = (struct pipeline){
         .config = *config,
         .unwinds = config->options->unwinding == UNWINDING_DWARF,
-        .scribe = {config->store, config->resolver, config->options, config->target, config->notes,
-                   .charge.meter = config->stored_bytes},
+        .scribe = {config->store, config->resolver, config->options, config->target,
+                   config->warnings, .charge.quota = config->stored_bytes},
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .sent = PTHREAD_COND_INITIALIZER,
         .served = PTHREAD_COND_INITIALIZER,
@@ -103,7 +103,7 @@ void pipeline_free(struct pipeline *pipeline) {
     writer_deinit(&pipeline->writer);
     scribe_deinit(&pipeline->scribe);
     if (pipeline->writer.dictionary.kernel)
-        module_unref(pipeline->writer.dictionary.kernel);
+        dso_unref(pipeline->writer.dictionary.kernel);
     free(pipeline);
 }
 
@@ -117,9 +117,10 @@ void pipeline_reset(struct pipeline *pipeline) {
 static bool pipeline_has_time(const struct pipeline *pipeline) {
     if (clock_now_ns() < pipeline->hurry_at)
         return true;
-    notes_add(pipeline->config.notes, "namingTooSlow",
-              "Naming fell too far behind to finish when the session stopped, so the last samples "
-              "have raw frames or cut stacks. Sample at a lower rate.");
+    warnings_add(
+        pipeline->config.warnings, "namingTooSlow",
+        "Naming fell too far behind to finish when the session stopped, so the last samples "
+        "have raw frames or cut stacks. Sample at a lower rate.");
     return false;
 }
 
@@ -297,7 +298,7 @@ static struct parcel *pipeline_take_spare(struct pipeline *pipeline) {
 
 /* The parcel comes before its content, so that a page once written can always be sent. */
 static int pipeline_open_parcel(struct pipeline *pipeline) {
-    struct charge charge = {.meter = pipeline->config.stored_bytes};
+    struct charge charge = {.quota = pipeline->config.stored_bytes};
 
     if (pipeline->queued >= PIPELINE_QUEUE_MAX)
         return -ENOBUFS;
@@ -344,11 +345,12 @@ static void pipeline_send_parcel(struct pipeline *pipeline) {
 static bool pipeline_defer(struct pipeline *pipeline, struct hit hit) {
     if (hit.sample.registers && pipeline->queued > BACKLOG_BYTES &&
         (pipeline->queued >= PIPELINE_STACKS_MAX ||
-         meter_room(pipeline->config.stored_bytes) < 4 * BACKLOG_BYTES)) {
+         quota_room(pipeline->config.stored_bytes) < 4 * BACKLOG_BYTES)) {
         hit_shed_stack(&hit);
-        notes_add(pipeline->config.notes, "unwindingBehind",
-                  "Samples came faster than they could be unwound, so some stacks are cut. Sample "
-                  "at a lower rate, or copy less of the stack.");
+        warnings_add(
+            pipeline->config.warnings, "unwindingBehind",
+            "Samples came faster than they could be unwound, so some stacks are cut. Sample "
+            "at a lower rate, or copy less of the stack.");
     }
 
     hit_trim_stack(&hit);

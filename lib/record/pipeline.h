@@ -21,8 +21,8 @@ struct pipeline_config {
     const struct target *target;
     struct store *store;
     struct resolver *resolver;
-    struct meter *stored_bytes;
-    struct notes *notes;
+    struct quota *stored_bytes;
+    struct warnings *warnings;
     size_t chain_limit;            /* kernel.perf_event_max_stack */
     void (*stored)(void *context); /* there is more to read; called on the naming thread */
     void *context;

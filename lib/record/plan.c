@@ -4,7 +4,7 @@
 #include "lib/base/file.h"
 #include "lib/perf/ring.h"
 #include "lib/record/resolver.h"
-#include "lib/target/site.h"
+#include "lib/target/attach_point.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -45,7 +45,7 @@ uint64_t event_rate(const struct event *event) {
 }
 
 void plan_deinit(struct plan *plan) {
-    array_deinit(&plan->probes);
+    array_deinit(&plan->specs);
     array_deinit(&plan->roles);
 }
 
@@ -151,8 +151,8 @@ static int request_try_event(const struct plan_request *request, const struct ev
     return 0;
 }
 
-static int plan_add(struct plan *plan, struct probe probe, int32_t role) {
-    return array_push(&plan->probes, probe) < 0 ? -ENOMEM : array_push(&plan->roles, role);
+static int plan_add(struct plan *plan, struct event_spec spec, int32_t role) {
+    return array_push(&plan->specs, spec) < 0 ? -ENOMEM : array_push(&plan->roles, role);
 }
 
 static int plan_add_events(struct plan *plan, const struct plan_request *request,
@@ -170,7 +170,7 @@ static int plan_add_events(struct plan *plan, const struct plan_request *request
         members = event->group >= 0 && event->group == group ? members + 1 : 0;
         group = event->group;
         r = plan_add(plan,
-                     (struct probe){
+                     (struct event_spec){
                          .attr = request_attr(request, event, part, read_format),
                          .cpu = cpu,
                          .leader = members,
@@ -186,11 +186,11 @@ static int plan_add_events(struct plan *plan, const struct plan_request *request
 static int plan_add_dummies(struct plan *plan, const struct plan_request *request,
                             uint64_t read_format, int cpu) {
     const struct sampling_options *options = request->options;
-    struct probe sideband = {.attr = dummy_attr(), .cpu = cpu};
+    struct event_spec sideband = {.attr = dummy_attr(), .cpu = cpu};
 
     attr_set_common(&sideband.attr, request);
 
-    struct probe switches = sideband;
+    struct event_spec switches = sideband;
 
     sideband.attr.mmap = sideband.attr.mmap2 = 1;
     sideband.attr.comm = sideband.attr.comm_exec = 1;
@@ -220,8 +220,8 @@ static int request_explain_nothing(const struct plan_request *request, struct er
                      request->events->events.count > 1 ? ", nor any of the other events" : "");
 }
 
-static int plan_add_probes(struct plan *plan, const struct plan_request *request,
-                           struct error *error) {
+static int plan_add_specs(struct plan *plan, const struct plan_request *request,
+                          struct error *error) {
     struct perf_event_attr with_lost = dummy_attr();
     uint64_t usable[EVENTS_MAX + 1];
     bool any = false;
@@ -234,8 +234,8 @@ static int plan_add_probes(struct plan *plan, const struct plan_request *request
         if (r < 0)
             return r;
         if (!usable[i])
-            notes_add(request->notes, "unsupported",
-                      "This machine cannot sample '%s', so it is left out.", event->name);
+            warnings_add(request->warnings, "unsupported",
+                         "This machine cannot sample '%s', so it is left out.", event->name);
         any |= usable[i] && (!request->options->branch_type || event->class == EVENT_HARDWARE);
     }
     if (!any)
@@ -324,7 +324,7 @@ int plan_init(struct plan *plan, const struct plan_request *request, struct erro
     int r = plan_size_rings(plan, request, error);
 
     if (r >= 0)
-        r = plan_add_probes(plan, request, error);
+        r = plan_add_specs(plan, request, error);
     if (r < 0)
         plan_deinit(plan);
     return r;

@@ -25,7 +25,7 @@ struct ring_sizes {
 
 /* All zeros is empty. */
 struct plan {
-    ARRAY(struct probe) probes;
+    ARRAY(struct event_spec) specs;
     ARRAY(int32_t) roles; /* by probe */
     struct ring_sizes sizes;
 };
@@ -39,7 +39,7 @@ struct plan_request {
     const char *filter; /* for the tracepoints; or NULL */
     bool on_exec;
     uint64_t ring_room; /* what the quota has left */
-    struct notes *notes;
+    struct warnings *warnings;
 };
 
 /* Events that this machine lacks get no probe, and a note. It is an error if that leaves none. */

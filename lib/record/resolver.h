@@ -18,28 +18,28 @@
 
 struct resolver;
 
-enum module_kind {
-    MODULE_FILE,
-    MODULE_VDSO,
-    MODULE_JIT,    /* all the anonymous code of one process image; its offsets are addresses */
-    MODULE_KERNEL, /* with the loadable modules; its offsets are addresses */
+enum dso_kind {
+    DSO_FILE,
+    DSO_VDSO,
+    DSO_JIT,    /* all the anonymous code of one process image; its offsets are addresses */
+    DSO_KERNEL, /* with the loadable modules; its offsets are addresses */
 };
 
 /* One version of one file. Counted; the resolver extends this struct with its own state. */
-struct module {
+struct dso {
     uint64_t id; /* never reused */
-    enum module_kind kind;
+    enum dso_kind kind;
     const char *path;
     /* Raised by the resolver when names that it gave for this JIT module no longer hold. */
     _Atomic uint32_t epoch;
 };
 
-struct module *module_ref(struct module *module);
-void module_unref(struct module *module);
+struct dso *dso_ref(struct dso *dso);
+void dso_unref(struct dso *dso);
 
 /* An executable mapping, from an MMAP2 record or from /proc/PID/maps. */
 struct mapping_event {
-    enum module_kind kind;
+    enum dso_kind kind;
     int32_t pid;
     int32_t parent; /* whose root may stand in if `pid` is gone; or 0 */
     uint64_t time;  /* when it was mapped, or listed */
@@ -55,7 +55,7 @@ struct mapping_event {
  * -EDQUOT if a new one does not fit the quota on stored bytes.
  */
 MUST_CHECK int resolver_map(struct resolver *resolver, const struct mapping_event *event,
-                            struct module **module);
+                            struct dso **dso);
 
 struct function_name {
     const char *name;   /* demangled */
@@ -65,7 +65,7 @@ struct function_name {
 };
 
 struct frame_query {
-    struct module *module;
+    struct dso *dso;
     uint64_t offset;
     bool return_address; /* name the instruction before it */
 
@@ -85,7 +85,7 @@ void resolver_poll(struct resolver *resolver);
 
 struct mapping {
     uint64_t start, end, offset;
-    struct module *module;
+    struct dso *dso;
 };
 
 struct unwind_query {
@@ -111,4 +111,4 @@ void resolver_unwind(struct resolver *resolver, struct unwind_query *queries, si
                      struct arena *arena);
 
 /* Whether all the code of a module keeps frame pointers, as far as its unwind tables show. */
-bool resolver_has_frame_pointers(struct resolver *resolver, struct module *module);
+bool resolver_has_frame_pointers(struct resolver *resolver, struct dso *dso);

@@ -31,11 +31,11 @@ static struct sampler *sampler_alloc(const struct sampler_config *config) {
         .options = config->options,
         .streams = &sampler->source.streams,
         .wait_event = (uint32_t)config->events->events.count - 1,
-        .tasks = {config->target, config->resolver, config->notes,
-                  .charge.meter = config->meters->stored_bytes},
+        .tasks = {config->target, config->resolver, config->warnings,
+                  .charge.quota = config->quotas->stored_bytes},
     };
     sampler->drain = (struct drain){.source = &sampler->source, .intake = &sampler->intake};
-    sampler->rate_charge.meter = config->meters->sample_rate;
+    sampler->rate_charge.quota = config->quotas->sample_rate;
     return sampler;
 }
 
@@ -66,8 +66,8 @@ static bool sampler_target_keeps_frame_pointers(struct sampler *sampler) {
         if (!task || !task->process->space)
             return false;
         ARRAY_FOREACH (mapping, &task->process->space->mappings)
-            if (mapping->module->kind == MODULE_FILE &&
-                !resolver_has_frame_pointers(sampler->config.resolver, mapping->module))
+            if (mapping->dso->kind == DSO_FILE &&
+                !resolver_has_frame_pointers(sampler->config.resolver, mapping->dso))
                 return false;
     }
     return true;
@@ -108,8 +108,8 @@ static int sampler_add_pipeline(struct sampler *sampler) {
         .target = config->target,
         .store = config->store,
         .resolver = config->resolver,
-        .stored_bytes = config->meters->stored_bytes,
-        .notes = config->notes,
+        .stored_bytes = config->quotas->stored_bytes,
+        .warnings = config->warnings,
         .chain_limit = kernel_max_stack(),
         .stored = config->stored,
         .context = config->context,
@@ -129,14 +129,14 @@ static int sampler_attach(struct sampler *sampler, const char *filter, bool on_e
         .topology = config->topology,
         .filter = filter,
         .on_exec = on_exec,
-        .ring_room = meter_room(config->meters->ring_bytes),
-        .notes = config->notes,
+        .ring_room = quota_room(config->quotas->ring_bytes),
+        .warnings = config->warnings,
     };
     int r = plan_init(&plan, &request, error);
 
     if (r < 0)
         return r;
-    return source_init(&sampler->source, &plan, config->target, config->meters, config->notes,
+    return source_init(&sampler->source, &plan, config->target, config->quotas, config->warnings,
                        error);
 }
 
@@ -191,8 +191,8 @@ static void sampler_survey(struct sampler *sampler) {
 
     tasks_distrust(&sampler->intake.tasks);
     if (target->kind == TARGET_TASKS)
-        ARRAY_FOREACH (site, &sampler->source.attachment.sites)
-            sampler_survey_thread(sampler, site->pid, site->tid);
+        ARRAY_FOREACH (point, &sampler->source.evlist.points)
+            sampler_survey_thread(sampler, point->pid, point->tid);
     if (target->kind != TARGET_SYSTEM || proc_list_processes(&pids) < 0)
         return;
     ARRAY_FOREACH (pid, &pids) {
@@ -280,7 +280,7 @@ int sampler_restore(const struct sampler_config *config, struct snapshot_reader 
                     struct sampler **sampler) {
     CLEANUP(sampler_freep) struct sampler *made = sampler_alloc(config);
     uint64_t since = store_status(config->store).complete_until;
-    int r = made ? source_restore(&made->source, in, config->meters) : -ENOMEM;
+    int r = made ? source_restore(&made->source, in, config->quotas) : -ENOMEM;
     uint64_t now = clock_now_ns();
 
     if (r >= 0)

@@ -19,8 +19,8 @@ struct sampler_config {
     const struct event_list *events;  /* each has either its period or its frequency set */
     const struct target *target;
     const struct topology *topology;
-    const struct meters *meters;
-    struct notes *notes;
+    const struct quotas *quotas;
+    struct warnings *warnings;
     struct resolver *resolver;
     struct store *store;
     void (*stored)(void *context); /* there is more to read; called from any thread */

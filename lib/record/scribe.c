@@ -66,23 +66,23 @@ static uint32_t scribe_string(struct scribe *scribe, enum definition_kind kind, 
 static enum frame_kind place_kind(const struct place *place) {
     if (place->in_kernel)
         return FRAME_KERNEL;
-    if (!place->module)
+    if (!place->dso)
         return FRAME_UNKNOWN;
-    return place->module->kind == MODULE_JIT ? FRAME_JIT : FRAME_USER;
+    return place->dso->kind == DSO_JIT ? FRAME_JIT : FRAME_USER;
 }
 
 /* Only an offset in a file is ever spelt out: any other may be an address that must be hidden. */
 static uint32_t scribe_raw_name(struct scribe *scribe, const struct place *place) {
     char name[320];
 
-    if (place->in_kernel || !place->module)
+    if (place->in_kernel || !place->dso)
         return scribe_string(scribe, DEFINE_STRING, place->in_kernel ? "[kernel]" : "[unknown]");
 
-    const char *slash = strrchr(place->module->path, '/');
-    const char *file = slash ? slash + 1 : place->module->path;
+    const char *slash = strrchr(place->dso->path, '/');
+    const char *file = slash ? slash + 1 : place->dso->path;
 
-    snprintf(name, sizeof(name), "%.255s+0x%" PRIx64,
-             place->module->kind == MODULE_JIT ? "[jit]" : file, place->offset);
+    snprintf(name, sizeof(name), "%.255s+0x%" PRIx64, place->dso->kind == DSO_JIT ? "[jit]" : file,
+             place->offset);
     return scribe_string(scribe, DEFINE_STRING, name);
 }
 
@@ -106,17 +106,18 @@ static bool scribe_can_afford_names(struct scribe *scribe, const struct frame_qu
         for (size_t j = 0; j < COUNT_OF(texts); j++)
             bytes += texts[j] ? strnlen(texts[j], SCRIBE_STRING_MAX) : 0;
     }
-    if (meter_room(scribe->charge.meter) >= bytes)
+    if (quota_room(scribe->charge.quota) >= bytes)
         return true;
-    notes_add(scribe->notes, "namesOverQuota",
-              "Some frames are left without names, because the quota on stored bytes is used up.");
+    warnings_add(
+        scribe->warnings, "namesOverQuota",
+        "Some frames are left without names, because the quota on stored bytes is used up.");
     return false;
 }
 
 static struct frame_facts scribe_place(struct scribe *scribe, const struct place *place,
                                        const struct frame_query *query) {
     enum definition_kind secrecy = place->in_kernel ? DEFINE_KERNEL_STRING : DEFINE_STRING;
-    const char *path = place->module ? place->module->path : NULL;
+    const char *path = place->dso ? place->dso->path : NULL;
     struct frame_facts facts = {.in_kernel = place->in_kernel};
     size_t functions = query->function_count;
     struct frame frame = {
@@ -165,9 +166,9 @@ static int scribe_places(struct scribe *scribe, const struct page *page, bool na
     if (!queries || array_reserve(&scribe->places, page->places.count) < 0)
         return -ENOMEM;
     ARRAY_FOREACH (place, &page->places)
-        if (place->module)
+        if (place->dso)
             queries[count++] = (struct frame_query){
-                .module = place->module,
+                .dso = place->dso,
                 .offset = place->offset,
                 .return_address = place->is_return,
             };
@@ -175,7 +176,7 @@ static int scribe_places(struct scribe *scribe, const struct page *page, bool na
         resolver_name(scribe->resolver, queries, count, scribe->options->lines, &arena);
     ARRAY_FOREACH (place, &page->places)
         scribe->places.items[scribe->places.count++] =
-            scribe_place(scribe, place, place->module ? queries++ : &unasked);
+            scribe_place(scribe, place, place->dso ? queries++ : &unasked);
     return 0;
 }
 
@@ -276,6 +277,6 @@ void scribe_commit(struct scribe *scribe, struct page *page, bool naming) {
     if (scribe_store(scribe, page, naming) >= 0)
         return;
     store_account(scribe->store, &(struct totals){.dropped = page->stacks.count}, 0);
-    notes_add(scribe->notes, "outOfMemory",
-              "The daemon ran out of memory and dropped samples. Reset the session to go on.");
+    warnings_add(scribe->warnings, "outOfMemory",
+                 "The daemon ran out of memory and dropped samples. Reset the session to go on.");
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lib/base/intern.h"
-#include "lib/base/notes.h"
+#include "lib/base/warnings.h"
 #include "lib/record/options.h"
 #include "lib/record/page.h"
 #include "lib/target/target.h"
@@ -25,7 +25,7 @@ struct scribe {
     struct resolver *resolver;
     const struct sampling_options *options;
     const struct target *target;
-    struct notes *notes;
+    struct warnings *warnings;
     struct charge charge;
 
     uint32_t generation;

@@ -1,18 +1,18 @@
 #include "lib/record/source.h"
 
 #include "lib/base/thread.h"
-#include "lib/target/site.h"
+#include "lib/target/attach_point.h"
 
 #include <sys/ioctl.h>
 
 #define WAKEUP_BYTES_MAX MIB          /* so that samples are read while they are still in a cache */
 #define SIDEBAND_RECORD_MAX (5 * KIB) /* an MMAP2 with the longest path */
 
-#define PROBE_FOREACH(index, source) \
+#define SPEC_FOREACH(index, source) \
     for (size_t index = 0; (index) < (source)->roles.count; (index)++)
 
-static const struct probe *source_probe(const struct source *source, size_t index) {
-    return &source->attachment.probes.items[index];
+static const struct event_spec *source_spec(const struct source *source, size_t index) {
+    return &source->evlist.specs.items[index];
 }
 
 /* An AUX area can only belong to an event of the PMU that writes to it. */
@@ -20,14 +20,14 @@ static struct perf_event_attr source_owner_attr(const struct source *source, int
                                                 bool sideband) {
     struct perf_event_attr attr = dummy_attr();
 
-    PROBE_FOREACH (i, source)
-        if (source->sizes.aux && !sideband && source->roles.items[i] >= 0 &&
-            source_probe(source, i)->cpu == cpu) {
-            attr = source_probe(source, i)->attr;
-            attr.size = sizeof(attr);
-            attr.inherit = attr.enable_on_exec = 0;
-            attr.aux_watermark = (uint32_t)(source->sizes.aux / 4);
-        }
+    SPEC_FOREACH(i, source)
+    if (source->sizes.aux && !sideband && source->roles.items[i] >= 0 &&
+        source_spec(source, i)->cpu == cpu) {
+        attr = source_spec(source, i)->attr;
+        attr.size = sizeof(attr);
+        attr.inherit = attr.enable_on_exec = 0;
+        attr.aux_watermark = (uint32_t)(source->sizes.aux / 4);
+    }
     attr.disabled = 1;
     attr.use_clockid = 1;
     attr.clockid = CLOCK_MONOTONIC;
@@ -38,7 +38,7 @@ static struct perf_event_attr source_owner_attr(const struct source *source, int
 }
 
 static int source_add_lane(struct source *source, int cpu, bool sideband, uint64_t size,
-                           const struct meters *meters, struct error *error) {
+                           const struct quotas *quotas, struct error *error) {
     struct perf_event_attr attr = source_owner_attr(source, cpu, sideband);
 
     if (array_reserve(&source->lanes, 1) < 0 || array_reserve(&source->outlets, 1) < 0)
@@ -57,36 +57,36 @@ static int source_add_lane(struct source *source, int cpu, bool sideband, uint64
         .cpu = cpu,
         .largest_record = sideband ? SIDEBAND_RECORD_MAX : (uint32_t)source->sizes.largest_record,
     };
-    r = ring_init(&lane->ring, fd, size, meters->ring_bytes, error);
+    r = ring_init(&lane->ring, fd, size, quotas->ring_bytes, error);
     if (r >= 0 && attr.aux_watermark)
         r = ring_add_aux(&lane->ring, fd, source->sizes.aux, error);
     return r;
 }
 
-static int source_add_lanes(struct source *source, const struct meters *meters,
+static int source_add_lanes(struct source *source, const struct quotas *quotas,
                             struct error *error) {
     struct cpus all = {0};
     struct cpus written = {0};
     int r = 0;
 
-    PROBE_FOREACH (i, source)
-        cpus_add(source->roles.items[i] == ROLE_SIDEBAND ? &all : &written,
-                 source_probe(source, i)->cpu);
+    SPEC_FOREACH(i, source)
+    cpus_add(source->roles.items[i] == ROLE_SIDEBAND ? &all : &written,
+             source_spec(source, i)->cpu);
     source->cpu_count = cpus_count(&all);
     CPUS_FOREACH (cpu, &all)
         if (r >= 0)
             r = source_add_lane(source, cpu, false,
                                 cpus_has(&written, cpu) ? source->sizes.samples : ring_size_for(1),
-                                meters, error);
+                                quotas, error);
     CPUS_FOREACH (cpu, &all)
         if (r >= 0)
-            r = source_add_lane(source, cpu, true, source->sizes.sideband, meters, error);
+            r = source_add_lane(source, cpu, true, source->sizes.sideband, quotas, error);
     return r;
 }
 
 /* The number of the stream that a probe writes at a site, which is added if need be; or 0. */
 static uint64_t source_stream(struct source *source, size_t index, int32_t cgroup) {
-    const struct perf_event_attr *attr = &source_probe(source, index)->attr;
+    const struct perf_event_attr *attr = &source_spec(source, index)->attr;
     struct streams *streams = &source->streams;
     struct stream stream = {
         .layout = record_layout_of(attr),
@@ -101,10 +101,11 @@ static uint64_t source_stream(struct source *source, size_t index, int32_t cgrou
     return array_push(&streams->list, stream) < 0 ? 0 : streams->list.count;
 }
 
-static int source_join(struct source *source, const struct site *site, size_t index, size_t lane) {
+static int source_join(struct source *source, const struct attach_point *point, size_t index,
+                       size_t lane) {
     bool sideband = source->roles.items[index] == ROLE_SIDEBAND;
-    int fd = site->fds[index];
-    uint64_t stream = sideband ? 1 : source_stream(source, index, site->cgroup);
+    int fd = point->fds[index];
+    uint64_t stream = sideband ? 1 : source_stream(source, index, point->cgroup);
     uint64_t id;
 
     if (!stream)
@@ -114,7 +115,7 @@ static int source_join(struct source *source, const struct site *site, size_t in
     if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT,
               source->outlets.items[sideband ? source->cpu_count + lane : lane].fd) < 0)
         return negative_errno();
-    if (sideband || !(source_probe(source, index)->attr.sample_type & PERF_SAMPLE_IDENTIFIER))
+    if (sideband || !(source_spec(source, index)->attr.sample_type & PERF_SAMPLE_IDENTIFIER))
         return 0;
     if (ioctl(fd, PERF_EVENT_IOC_ID, &id) < 0)
         return negative_errno();
@@ -122,19 +123,19 @@ static int source_join(struct source *source, const struct site *site, size_t in
 }
 
 /* Joins the probes on `cpu`, or on every CPU for -1: the events, or else the dummies. */
-static int source_join_probes(struct source *source, int cpu, bool events) {
+static int source_join_specs(struct source *source, int cpu, bool events) {
     size_t lane = 0;
     int r = 0;
 
-    PROBE_FOREACH (i, source) {
-        while (source->lanes.items[lane].cpu != source_probe(source, i)->cpu)
+    SPEC_FOREACH(i, source) {
+        while (source->lanes.items[lane].cpu != source_spec(source, i)->cpu)
             lane = (lane + 1) % source->cpu_count;
         if ((source->roles.items[i] >= 0) != events ||
-            (cpu >= 0 && source_probe(source, i)->cpu != cpu))
+            (cpu >= 0 && source_spec(source, i)->cpu != cpu))
             continue;
-        ARRAY_FOREACH (site, &source->attachment.sites)
+        ARRAY_FOREACH (point, &source->evlist.points)
             if (r >= 0)
-                r = source_join(source, site, i, lane);
+                r = source_join(source, point, i, lane);
     }
     return r;
 }
@@ -146,16 +147,16 @@ static int source_join_probes(struct source *source, int cpu, bool events) {
 static void source_adopt_strays(struct source *source) {
     size_t stream = 0;
 
-    if (source->attachment.sites.items[0].cgroup >= 0 && source->attachment.sites.count > 1)
+    if (source->evlist.points.items[0].cgroup >= 0 && source->evlist.points.count > 1)
         return;
-    PROBE_FOREACH (i, source) {
-        const struct perf_event_attr *attr = &source_probe(source, i)->attr;
+    SPEC_FOREACH(i, source) {
+        const struct perf_event_attr *attr = &source_spec(source, i)->attr;
 
         if (source->roles.items[i] < 0 || attr->type != PERF_TYPE_SOFTWARE ||
             attr->config <= PERF_COUNT_SW_TASK_CLOCK)
             continue;
 
-        size_t own = source_stream(source, i, source->attachment.sites.items[0].cgroup);
+        size_t own = source_stream(source, i, source->evlist.points.items[0].cgroup);
 
         if (stream && stream != own)
             return;
@@ -164,44 +165,44 @@ static void source_adopt_strays(struct source *source) {
     source->streams.strays = stream;
 }
 
-static int source_connect(struct source *source, const struct meters *meters, struct error *error) {
-    if (!source->attachment.sites.count)
+static int source_connect(struct source *source, const struct quotas *quotas, struct error *error) {
+    if (!source->evlist.points.count)
         return error_set(error, ERROR_NO_SUCH_PROCESS, "Name a process that is running.",
                          "The target has exited.");
 
-    int r = source_add_lanes(source, meters, error);
+    int r = source_add_lanes(source, quotas, error);
 
     if (r < 0)
         return r;
     /* The first stream serves for the records of all, so it has to be an event's. */
-    r = source_join_probes(source, -1, true);
+    r = source_join_specs(source, -1, true);
     if (r >= 0)
-        r = source_join_probes(source, -1, false);
+        r = source_join_specs(source, -1, false);
     if (r < 0)
         return error_from_errno(error, r, "connect the events to their rings");
     source_adopt_strays(source);
-    PROBE_FOREACH (i, source)
-        source->counts_losses |= source_probe(source, i)->attr.read_format != 0;
+    SPEC_FOREACH(i, source)
+    source->counts_losses |= source_spec(source, i)->attr.read_format != 0;
     return 0;
 }
 
-static void source_begin(struct source *source, const struct meters *meters) {
-    *source = (struct source){.fd_charge.meter = meters->fds, .lock = PTHREAD_MUTEX_INITIALIZER};
+static void source_begin(struct source *source, const struct quotas *quotas) {
+    *source = (struct source){.fd_charge.quota = quotas->fds, .lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
 int source_init(struct source *source, const struct plan *plan, const struct target *target,
-                const struct meters *meters, struct notes *notes, struct error *error) {
-    source_begin(source, meters);
+                const struct quotas *quotas, struct warnings *warnings, struct error *error) {
+    source_begin(source, quotas);
     source->sizes = plan->sizes;
     ARRAY_FOREACH (role, &plan->roles)
         if (array_push(&source->roles, *role) < 0)
             return -ENOMEM;
-    source->sampling = plan->probes.items[0].attr.enable_on_exec;
+    source->sampling = plan->specs.items[0].attr.enable_on_exec;
 
-    int r = attachment_init(&source->attachment, target, plan->probes.items, plan->probes.count,
-                            meters, notes, error);
+    int r = evlist_init(&source->evlist, target, plan->specs.items, plan->specs.count, quotas,
+                        warnings, error);
 
-    return r < 0 ? r : source_connect(source, meters, error);
+    return r < 0 ? r : source_connect(source, quotas, error);
 }
 
 void source_deinit(struct source *source) {
@@ -209,7 +210,7 @@ void source_deinit(struct source *source) {
         lane_deinit(lane);
     ARRAY_FOREACH (outlet, &source->outlets)
         closep(&outlet->fd);
-    attachment_deinit(&source->attachment);
+    evlist_deinit(&source->evlist);
     array_deinit(&source->lanes);
     array_deinit(&source->outlets);
     array_deinit(&source->roles);
@@ -218,7 +219,7 @@ void source_deinit(struct source *source) {
 }
 
 void source_save(const struct source *source, struct snapshot *out) {
-    attachment_save(&source->attachment, out);
+    evlist_save(&source->evlist, out);
     ARRAY_FOREACH (role, &source->roles)
         buffer_varint(&out->bytes, zigzag(*role));
     buffer_varint(&out->bytes, source->sizes.samples);
@@ -227,19 +228,19 @@ void source_save(const struct source *source, struct snapshot *out) {
     buffer_varint(&out->bytes, source->sizes.largest_record);
 }
 
-int source_restore(struct source *source, struct snapshot_reader *in, const struct meters *meters) {
-    source_begin(source, meters);
+int source_restore(struct source *source, struct snapshot_reader *in, const struct quotas *quotas) {
+    source_begin(source, quotas);
 
-    int r = attachment_restore(&source->attachment, in, meters);
+    int r = evlist_restore(&source->evlist, in, quotas);
 
-    while (r >= 0 && source->roles.count < source->attachment.probes.count)
+    while (r >= 0 && source->roles.count < source->evlist.specs.count)
         r = array_push(&source->roles, (int32_t)unzigzag(cursor_varint(&in->bytes)));
     source->sizes.samples = cursor_varint(&in->bytes);
     source->sizes.sideband = cursor_varint(&in->bytes);
     source->sizes.aux = cursor_varint(&in->bytes);
     source->sizes.largest_record = cursor_varint(&in->bytes);
     if (r >= 0)
-        r = in->bytes.failed ? -EBADMSG : source_connect(source, meters, NULL);
+        r = in->bytes.failed ? -EBADMSG : source_connect(source, quotas, NULL);
     for (size_t lane = 0; r >= 0 && lane < source->cpu_count; lane++)
         source_take_losses(source, lane);
     return r;
@@ -251,7 +252,7 @@ static int source_switch(struct source *source, bool events, bool enable) {
     /* Backwards, so that a group is complete when its leader starts. */
     for (size_t i = source->roles.count; i-- > 0;)
         if ((source->roles.items[i] >= 0) == events) {
-            int r = attachment_switch(&source->attachment, i, enable);
+            int r = evlist_switch(&source->evlist, i, enable);
 
             failure = failure ?: r;
         }
@@ -270,11 +271,11 @@ int source_switch_dummies(struct source *source, bool enable) {
 }
 
 int source_reopen_cpu(struct source *source, const struct target *target, int cpu) {
-    int opened = attachment_reopen_cpu(&source->attachment, target, cpu);
-    int r = source_join_probes(source, cpu, true);
+    int opened = evlist_reopen_cpu(&source->evlist, target, cpu);
+    int r = source_join_specs(source, cpu, true);
 
     if (r >= 0)
-        r = source_join_probes(source, cpu, false);
+        r = source_join_specs(source, cpu, false);
     for (size_t lane = 0; lane < source->cpu_count; lane++)
         if (source->lanes.items[lane].cpu == cpu)
             source->outlets.items[lane].seen = (struct losses){0};
@@ -282,22 +283,22 @@ int source_reopen_cpu(struct source *source, const struct target *target, int cp
 }
 
 bool source_has_event(const struct source *source, size_t event) {
-    PROBE_FOREACH (i, source)
-        if (source->roles.items[i] == (int32_t)event)
-            return true;
+    SPEC_FOREACH(i, source)
+    if (source->roles.items[i] == (int32_t)event)
+        return true;
     return false;
 }
 
 static uint64_t source_read_lost(const struct source *source, size_t index) {
     uint64_t sum = 0;
 
-    ARRAY_FOREACH (site, &source->attachment.sites) {
+    ARRAY_FOREACH (point, &source->evlist.points) {
         struct {
             uint64_t count, lost;
         } reading;
 
-        if (site->fds[index] >= 0 &&
-            read(site->fds[index], &reading, sizeof(reading)) == sizeof(reading))
+        if (point->fds[index] >= 0 &&
+            read(point->fds[index], &reading, sizeof(reading)) == sizeof(reading))
             sum += reading.lost;
     }
     return sum;
@@ -308,10 +309,10 @@ struct losses source_take_losses(struct source *source, size_t lane) {
     struct losses before = *seen;
     struct losses now = {0};
 
-    PROBE_FOREACH (i, source) {
-        const struct probe *probe = source_probe(source, i);
+    SPEC_FOREACH(i, source) {
+        const struct event_spec *spec = source_spec(source, i);
 
-        if (probe->cpu == source->lanes.items[lane].cpu && probe->attr.read_format)
+        if (spec->cpu == source->lanes.items[lane].cpu && spec->attr.read_format)
             *(source->roles.items[i] >= 0 ? &now.samples : &now.switches) +=
                 source_read_lost(source, i);
     }
@@ -322,10 +323,9 @@ struct losses source_take_losses(struct source *source, size_t lane) {
 void source_revive(struct source *source, int cpu) {
     LOCK_SCOPE(&source->lock);
 
-    PROBE_FOREACH (i, source)
-        if (source->sampling && source->roles.items[i] >= 0 &&
-            source_probe(source, i)->cpu == cpu &&
-            attachment_switch(&source->attachment, i, false) >= 0 &&
-            attachment_switch(&source->attachment, i, true) < 0)
-            return;
+    SPEC_FOREACH(i, source)
+    if (source->sampling && source->roles.items[i] >= 0 && source_spec(source, i)->cpu == cpu &&
+        evlist_switch(&source->evlist, i, false) >= 0 &&
+        evlist_switch(&source->evlist, i, true) < 0)
+        return;
 }

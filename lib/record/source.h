@@ -23,7 +23,7 @@ struct outlet {
 };
 
 struct source {
-    struct attachment attachment;
+    struct evlist evlist;
     ARRAY(int32_t) roles;
     struct ring_sizes sizes;
     struct streams streams;
@@ -41,14 +41,14 @@ struct source {
 
 /* On failure the source must still be given to source_deinit. */
 MUST_CHECK int source_init(struct source *source, const struct plan *plan,
-                           const struct target *target, const struct meters *meters,
-                           struct notes *notes, struct error *error);
+                           const struct target *target, const struct quotas *quotas,
+                           struct warnings *warnings, struct error *error);
 /* Takes all zeros. */
 void source_deinit(struct source *source);
 void source_save(const struct source *source, struct snapshot *out);
 /* Makes new rings for the saved probes. Fails as source_init does. */
 MUST_CHECK int source_restore(struct source *source, struct snapshot_reader *in,
-                              const struct meters *meters);
+                              const struct quotas *quotas);
 
 /* Enables or disables the probes of the events, or the dummies. */
 MUST_CHECK int source_switch_events(struct source *source, bool enable);

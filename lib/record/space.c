@@ -16,9 +16,9 @@ void space_unref(struct space *space) {
     if (!space || atomic_fetch_sub(&space->references, 1) > 1)
         return;
     ARRAY_FOREACH (mapping, &space->mappings)
-        module_unref(mapping->module);
+        dso_unref(mapping->dso);
     if (space->jit)
-        module_unref(space->jit);
+        dso_unref(space->jit);
     array_deinit(&space->mappings);
     charge_deinit(&space->charge);
     free(space);
@@ -54,7 +54,7 @@ static int space_reserve(struct space *space, size_t count) {
 }
 
 /* Makes *space the caller's alone, with room for a mapping that splits another. */
-static int space_prepare(struct space **space, struct meter *meter) {
+static int space_prepare(struct space **space, struct quota *quota) {
     struct space *old = *space;
 
     if (old && old->references == 1)
@@ -64,7 +64,7 @@ static int space_prepare(struct space **space, struct meter *meter) {
 
     if (!copy)
         return -ENOMEM;
-    *copy = (struct space){.references = 1, .charge.meter = meter};
+    *copy = (struct space){.references = 1, .charge.quota = quota};
 
     int r = space_reserve(copy, (old ? old->mappings.count : 0) + 2);
 
@@ -72,10 +72,10 @@ static int space_prepare(struct space **space, struct meter *meter) {
         return r;
     if (old) {
         ARRAY_FOREACH (mapping, &old->mappings) {
-            module_ref(mapping->module);
+            dso_ref(mapping->dso);
             copy->mappings.items[copy->mappings.count++] = *mapping;
         }
-        copy->jit = old->jit ? module_ref(old->jit) : NULL;
+        copy->jit = old->jit ? dso_ref(old->jit) : NULL;
     }
     space_unref(old);
     *space = TAKE_PTR(copy);
@@ -102,32 +102,32 @@ static void space_splice(struct space *space, const struct mapping *mapping) {
         pieces[count++].start = mapping->end;
     }
     for (size_t i = 0; i < count; i++)
-        module_ref(pieces[i].module);
+        dso_ref(pieces[i].dso);
     for (size_t i = first; i < end; i++)
-        module_unref(items[i].module);
+        dso_unref(items[i].dso);
     memmove(items + first + count, items + end, (space->mappings.count - end) * sizeof(*items));
     memcpy(items + first, pieces, count * sizeof(*items));
     space->mappings.count += count - (end - first);
 }
 
-int space_map(struct space **space, const struct mapping *mapping, struct meter *meter) {
+int space_map(struct space **space, const struct mapping *mapping, struct quota *quota) {
     const struct mapping *known = space_find(*space, mapping->start);
 
     /* A JIT compiler reports the same code again each time that it changes its protection. */
-    if (known && known->module == mapping->module && known->end >= mapping->end &&
+    if (known && known->dso == mapping->dso && known->end >= mapping->end &&
         known->start - known->offset == mapping->start - mapping->offset)
         return 0;
 
-    int r = space_prepare(space, meter);
+    int r = space_prepare(space, quota);
 
     if (r < 0)
         return r;
     space_splice(*space, mapping);
     (*space)->version = ++latest_version;
-    if (mapping->module->kind == MODULE_JIT && (*space)->jit != mapping->module) {
+    if (mapping->dso->kind == DSO_JIT && (*space)->jit != mapping->dso) {
         if ((*space)->jit)
-            module_unref((*space)->jit);
-        (*space)->jit = module_ref(mapping->module);
+            dso_unref((*space)->jit);
+        (*space)->jit = dso_ref(mapping->dso);
     }
     return 0;
 }

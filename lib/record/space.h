@@ -5,13 +5,13 @@
 #pragma once
 
 #include "lib/base/array.h"
-#include "lib/base/meter.h"
+#include "lib/base/quota.h"
 #include "lib/record/resolver.h"
 
 struct space {
     _Atomic unsigned references;
-    uint64_t version;   /* never the same for different mappings */
-    struct module *jit; /* the anonymous code that was mapped last; or NULL */
+    uint64_t version; /* never the same for different mappings */
+    struct dso *jit;  /* the anonymous code that was mapped last; or NULL */
     ARRAY(struct mapping) mappings;
     struct charge charge;
     /* Learnt by unwinding, shared or not: where the main thread's outermost frame is; or 0. */
@@ -21,6 +21,6 @@ struct space {
 struct space *space_ref(struct space *space);
 void space_unref(struct space *space);
 /* Maps over whatever was there; *space is replaced if it was shared. -EDQUOT or -ENOMEM. */
-MUST_CHECK int space_map(struct space **space, const struct mapping *mapping, struct meter *meter);
+MUST_CHECK int space_map(struct space **space, const struct mapping *mapping, struct quota *quota);
 /* Or NULL. */
 const struct mapping *space_find(const struct space *space, uint64_t address);

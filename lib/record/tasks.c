@@ -10,19 +10,18 @@
 #define AUDIT_FLOOR 256
 
 static bool tasks_can_ask_proc(const struct tasks *tasks, int32_t pid) {
-    return tasks->target->observer && pid > 0;
+    return tasks->target->creds && pid > 0;
 }
 
 static int32_t tasks_export(const struct tasks *tasks, int32_t tid) {
-    return tasks_can_ask_proc(tasks, tid) ? observer_export_pid(tasks->target->observer, tid)
-                                          : MAX(tid, 0);
+    return tasks_can_ask_proc(tasks, tid) ? pid_to_client(tasks->target->creds, tid) : MAX(tid, 0);
 }
 
 static void process_drop_image(struct process *process) {
     space_unref(TAKE_PTR(process->space));
     space_unref(TAKE_PTR(process->space_before_exec));
     if (process->jit)
-        module_unref(TAKE_PTR(process->jit));
+        dso_unref(TAKE_PTR(process->jit));
     process->exec_time = 0;
 }
 
@@ -53,21 +52,21 @@ static int process_try_map(struct tasks *tasks, struct process *process,
     struct mapping mapping = {event->start, event->end, offset, NULL};
     int r = 0;
 
-    if (event->kind == MODULE_JIT && process->jit)
-        mapping.module = module_ref(process->jit);
+    if (event->kind == DSO_JIT && process->jit)
+        mapping.dso = dso_ref(process->jit);
     else
-        r = resolver_map(tasks->resolver, event, &mapping.module);
+        r = resolver_map(tasks->resolver, event, &mapping.dso);
     if (r < 0)
         return r;
-    if (event->kind == MODULE_JIT) {
+    if (event->kind == DSO_JIT) {
         mapping.offset = mapping.start;
         if (!process->jit)
-            process->jit = module_ref(mapping.module);
-    } else if (event->kind == MODULE_VDSO) {
+            process->jit = dso_ref(mapping.dso);
+    } else if (event->kind == DSO_VDSO) {
         mapping.offset = 0;
     }
-    r = space_map(&process->space, &mapping, tasks->charge.meter);
-    module_unref(mapping.module);
+    r = space_map(&process->space, &mapping, tasks->charge.quota);
+    dso_unref(mapping.dso);
     return r;
 }
 
@@ -80,9 +79,9 @@ static void process_map(struct tasks *tasks, struct process *process, struct map
     /* What this replaced would go on giving its names. */
     space_unref(TAKE_PTR(process->space));
     tasks->short_of_memory = true;
-    notes_add(tasks->notes, "mappingsOverQuota",
-              "There was no room to follow what a process mapped, so some frames are unknown. "
-              "Release samples, or have the quota on stored bytes raised.");
+    warnings_add(tasks->warnings, "mappingsOverQuota",
+                 "There was no room to follow what a process mapped, so some frames are unknown. "
+                 "Release samples, or have the quota on stored bytes raised.");
 }
 
 bool tasks_vouch(const struct tasks *tasks, int32_t pid, int32_t tid) {
@@ -90,7 +89,7 @@ bool tasks_vouch(const struct tasks *tasks, int32_t pid, int32_t tid) {
     struct proc_status status;
 
     return proc_read_status(tid, &status) >= 0 && status.pid == pid &&
-           observer_check(target->observer, tid, target->any_process, NULL) >= 0;
+           may_access_task(target->creds, tid, target->any_process, NULL) >= 0;
 }
 
 /* The thread's maps are read rather than the process's, whose first thread may have exited. */
@@ -319,33 +318,33 @@ void tasks_sweep(struct tasks *tasks, uint64_t now) {
     tasks->exited.count = kept;
     tasks_audit(tasks);
     if (tasks->short_of_memory &&
-        meter_room(tasks->charge.meter) > 2 * store_headroom(tasks->charge.meter)) {
+        quota_room(tasks->charge.quota) > 2 * store_headroom(tasks->charge.quota)) {
         tasks->short_of_memory = false;
         tasks_distrust(tasks);
     }
 }
 
 void tasks_check(struct tasks *tasks, struct task *task) {
-    const struct observer *observer = tasks->target->observer;
+    const struct client_creds *creds = tasks->target->creds;
     struct process *process = task->process;
     bool any_process = tasks->target->any_process;
 
     process->checked_in_round = tasks->round;
-    if (!observer || (any_process && !observer->confined))
+    if (!creds || (any_process && !creds->confined))
         return;
 
     int r =
-        any_process || !observer_still_owns(observer, process->pid)
-            ? observer_check(observer, task->tid > 0 ? task->tid : process->pid, any_process, NULL)
+        any_process || !client_still_owns(creds, process->pid)
+            ? may_access_task(creds, task->tid > 0 ? task->tid : process->pid, any_process, NULL)
             : 0;
 
     /* A process that is gone keeps the standing that it last had. */
     if (r != -ESRCH)
         process->withheld = r < 0;
     if (process->withheld)
-        notes_add(tasks->notes, "withheld",
-                  "Samples of a process that you may no longer inspect were withheld, and are "
-                  "counted as dropped: it changed its ids, or made itself non-dumpable.");
+        warnings_add(tasks->warnings, "withheld",
+                     "Samples of a process that you may no longer inspect were withheld, and are "
+                     "counted as dropped: it changed its ids, or made itself non-dumpable.");
 }
 
 void tasks_deinit(struct tasks *tasks) {

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "lib/base/notes.h"
+#include "lib/base/warnings.h"
 #include "lib/profile/store.h"
 #include "lib/record/hit.h"
 #include "lib/target/target.h"
@@ -18,7 +18,7 @@ struct process {
     struct space *space;
     struct space *space_before_exec; /* for samples that arrive late */
     uint64_t exec_time;
-    struct module *jit;
+    struct dso *jit;
     uint64_t checked_in_round;
     bool withheld;
     bool lacks_maps; /* the thread that was asked had gone, so another is to be */
@@ -39,7 +39,7 @@ struct task {
 struct tasks {
     const struct target *target; /* with no observer, /proc is left alone, as in a replay */
     struct resolver *resolver;
-    struct notes *notes;
+    struct warnings *warnings;
     struct charge charge;
 
     struct table by_tid, by_pid;

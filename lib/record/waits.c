@@ -12,7 +12,7 @@ static int waits_reserve(struct intake *intake, struct task *task, size_t size) 
 
     if (size < before)
         return 0;
-    if (meter_room(charge->meter) < 2 * size + store_headroom(charge->meter))
+    if (quota_room(charge->quota) < 2 * size + store_headroom(charge->quota))
         return -EDQUOT;
     buffer_clear(&task->wait_memory);
     if (!buffer_reserve(&task->wait_memory, size))
@@ -55,9 +55,10 @@ static void waits_emit(struct intake *intake, struct task *task, uint64_t time) 
         return;
     wait->sample.period = time - wait->sample.time;
     if (!wait->has_stack)
-        notes_add(intake->tasks.notes, "alreadyWaiting",
-                  "Threads that were already asleep when collection began have no stack for that "
-                  "first wait. To have it, start the session before they block.");
+        warnings_add(
+            intake->tasks.warnings, "alreadyWaiting",
+            "Threads that were already asleep when collection began have no stack for that "
+            "first wait. To have it, start the session before they block.");
     intake_emit(intake, task, wait);
     wait->sample.time = time;
 }

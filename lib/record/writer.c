@@ -11,8 +11,8 @@ void page_free(struct page *page) {
     if (!page)
         return;
     ARRAY_FOREACH (place, &page->places)
-        if (place->module)
-            module_unref(place->module);
+        if (place->dso)
+            dso_unref(place->dso);
     array_deinit(&page->places);
     array_deinit(&page->nodes);
     array_deinit(&page->tasks);
@@ -24,16 +24,16 @@ void page_free(struct page *page) {
 }
 
 void writer_init(struct writer *writer, struct store *store, const struct dictionary *dictionary,
-                 struct retention retention, struct meter *meter) {
+                 struct retention retention, struct quota *quota) {
     uint64_t room = retention.bytes ? retention.bytes : UINT64_MAX;
 
-    if (meter)
-        room = MIN(room, atomic_load(&meter->limit));
+    if (quota)
+        room = MIN(room, atomic_load(&quota->limit));
     *writer = (struct writer){
         .store = store,
         .retention = retention,
         .dictionary = *dictionary,
-        .dictionary_charge.meter = meter,
+        .dictionary_charge.quota = quota,
         .generation = store_status(store).generation + 1,
         .weight_limit = MAX(MIN(PAGE_WEIGHT_MAX, room / 16), KIB),
     };
@@ -47,9 +47,9 @@ void writer_deinit(struct writer *writer) {
 }
 
 static bool writer_can_afford(const struct writer *writer, uint64_t bytes) {
-    const struct meter *meter = writer->dictionary_charge.meter;
+    const struct quota *quota = writer->dictionary_charge.quota;
 
-    return meter_room(meter) >= bytes + store_headroom(meter);
+    return quota_room(quota) >= bytes + store_headroom(quota);
 }
 
 /* Makes sure of a page that is charged for a row of this size, and has the memory for it. */
@@ -64,7 +64,7 @@ static int writer_reserve(struct writer *writer, size_t bytes) {
             if (!page)
                 return -ENOMEM;
             page->generation = writer->generation;
-            page->charge.meter = writer->dictionary_charge.meter;
+            page->charge.quota = writer->dictionary_charge.quota;
         }
         if (charge_set(&page->charge, writer->weight + bytes + CHARGE_STEP, NULL) < 0)
             return -EDQUOT;

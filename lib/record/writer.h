@@ -23,7 +23,7 @@ struct writer {
 
 /* Begins a new generation of `store`. `dictionary` is empty, with its settings. */
 void writer_init(struct writer *writer, struct store *store, const struct dictionary *dictionary,
-                 struct retention retention, struct meter *meter);
+                 struct retention retention, struct quota *quota);
 /* Takes all zeros. */
 void writer_deinit(struct writer *writer);
 /* False if it had to be dropped. */

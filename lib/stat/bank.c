@@ -1,8 +1,8 @@
 #include "lib/stat/bank.h"
 
 #include "lib/base/thread.h"
-#include "lib/target/pedigree.h"
-#include "lib/target/site.h"
+#include "lib/target/attach_point.h"
+#include "lib/target/process_tree_hash.h"
 
 /* Who may see what a bank counts. */
 struct audience {
@@ -25,7 +25,7 @@ struct bank {
     unsigned *demands; /* by probe */
 
     pthread_rwlock_t fd_lock; /* written only to reopen a CPU */
-    struct attachment attachment;
+    struct evlist evlist;
     struct reading *carried;   /* by site and probe: what closed counters had reached; or NULL */
     struct table incarnations; /* by CPU */
     uint64_t revivals;
@@ -41,7 +41,7 @@ static struct {
 DEFINE_CLEANUP(struct bank, bank_unref)
 
 static struct audience audience_of(const struct target *target) {
-    const struct observer *who = target->observer;
+    const struct client_creds *who = target->creds;
 
     if (target->kind != TARGET_TASKS || (target->any_process && !who->confined))
         return (struct audience){.everyone = true};
@@ -104,7 +104,8 @@ int banks_offered(const struct count_request *request, struct bank_list *banks) 
     const struct target *target = request->target;
     uint64_t pedigree = 0;
     int r = target->awaits_exec ? 0 : banks_matching(target, banks);
-    bool known = !banks->count || target->kind != TARGET_TASKS || pedigree_take(&pedigree, target);
+    bool known =
+        !banks->count || target->kind != TARGET_TASKS || process_tree_hash(&pedigree, target);
 
     for (size_t i = banks->count; r == 0 && i-- > 0;) {
         struct bank *bank = banks->items[i];
@@ -117,7 +118,7 @@ int banks_offered(const struct count_request *request, struct bank_list *banks) 
         CPUS_FOREACH (cpu, &request->topology->online)
             if (r == 0)
                 r = bank_revive_cpu(bank, target, cpu,
-                                    topology_place(request->topology, cpu).incarnation);
+                                    topology_place(request->topology, cpu).hotplug_seq);
     }
     return r;
 }
@@ -151,39 +152,39 @@ static struct bank *bank_alloc(const struct target *target) {
 }
 
 static size_t bank_cells(const struct bank *bank) {
-    return bank->attachment.sites.count * bank->attachment.probes.count;
+    return bank->evlist.points.count * bank->evlist.specs.count;
 }
 
 /* Makes the arrays that go with the attachment. */
 static int bank_furnish(struct bank *bank) {
-    charge_deinit(&bank->attachment.fd_charge);
-    bank->attachment.fd_charge.meter = NULL;
-    bank->kinships = calloc(bank->attachment.probes.count + 1, sizeof(*bank->kinships));
-    bank->demands = calloc(bank->attachment.probes.count + 1, sizeof(*bank->demands));
+    charge_deinit(&bank->evlist.fd_charge);
+    bank->evlist.fd_charge.quota = NULL;
+    bank->kinships = calloc(bank->evlist.specs.count + 1, sizeof(*bank->kinships));
+    bank->demands = calloc(bank->evlist.specs.count + 1, sizeof(*bank->demands));
     if (bank->target.kind != TARGET_TASKS &&
         !(bank->carried = calloc(bank_cells(bank) + 1, sizeof(*bank->carried))))
         return -ENOMEM;
     return bank->kinships && bank->demands ? 0 : -ENOMEM;
 }
 
-static struct perf_event_attr attr_essence(const struct probe *probe) {
-    struct perf_event_attr attr = probe->attr;
+static struct perf_event_attr attr_essence(const struct event_spec *spec) {
+    struct perf_event_attr attr = spec->attr;
 
     attr.size = 0;
     attr.disabled = 0;
     return attr;
 }
 
-static uint64_t likeness(const struct probe *probe, uint64_t kinship) {
-    struct perf_event_attr attr = attr_essence(probe);
+static uint64_t likeness(const struct event_spec *spec, uint64_t kinship) {
+    struct perf_event_attr attr = attr_essence(spec);
 
-    return hash_bytes(kinship + ((uint64_t)probe->cpu << 32), &attr, sizeof(attr));
+    return hash_bytes(kinship + ((uint64_t)spec->cpu << 32), &attr, sizeof(attr));
 }
 
 static int bank_register(struct bank *bank) {
-    for (size_t i = 0; i < bank->attachment.probes.count; i++)
-        if (table_add(&bank->by_likeness,
-                      likeness(&bank->attachment.probes.items[i], bank->kinships[i]), i + 1) < 0)
+    for (size_t i = 0; i < bank->evlist.specs.count; i++)
+        if (table_add(&bank->by_likeness, likeness(&bank->evlist.specs.items[i], bank->kinships[i]),
+                      i + 1) < 0)
             return -ENOMEM;
 
     LOCK_SCOPE(&registry.lock);
@@ -195,35 +196,35 @@ int bank_new(const struct count_request *request, const struct planned *list, si
              struct bank **bank, struct error *error) {
     const struct target *target = request->target;
     CLEANUP(bank_unrefp) struct bank *made = bank_alloc(target);
-    CLEANUP(freep) struct probe *probes = calloc(count, sizeof(*probes));
+    CLEANUP(freep) struct event_spec *specs = calloc(count, sizeof(*specs));
 
-    if (!made || !probes)
+    if (!made || !specs)
         return -ENOMEM;
     for (size_t i = 0; i < count; i++) {
-        probes[i] = list[i].probe;
-        probes[i].attr.disabled =
-            !probes[i].leader && (target->awaits_exec || probe_is_scarce(&probes[i]));
-        probes[i].attr.enable_on_exec = !probes[i].leader && target->awaits_exec;
+        specs[i] = list[i].spec;
+        specs[i].attr.disabled =
+            !specs[i].leader && (target->awaits_exec || spec_is_scarce(&specs[i]));
+        specs[i].attr.enable_on_exec = !specs[i].leader && target->awaits_exec;
     }
     made->id = random_u64();
     made->shareable = target->kind != TARGET_TASKS ||
-                      (!target->awaits_exec && pedigree_take(&made->pedigree, target));
+                      (!target->awaits_exec && process_tree_hash(&made->pedigree, target));
 
-    int r = attachment_init(&made->attachment, target, probes, count, request->meters,
-                            request->notes, error);
+    int r =
+        evlist_init(&made->evlist, target, specs, count, request->quotas, request->warnings, error);
 
     r = r ?: bank_furnish(made);
 
     if (r < 0)
         return r;
-    made->shareable &= made->attachment.assured && !made->attachment.has_left_out;
+    made->shareable &= made->evlist.attach_complete && !made->evlist.has_left_out;
     for (size_t i = 0; i < count; i++) {
         made->kinships[i] = list[i].kinship;
         made->demands[i] = target->awaits_exec;
     }
     CPUS_FOREACH (cpu, &request->topology->online)
         if (made->carried && table_put(&made->incarnations, (uint64_t)cpu,
-                                       topology_place(request->topology, cpu).incarnation ?: 1) < 0)
+                                       topology_place(request->topology, cpu).hotplug_seq ?: 1) < 0)
             return -ENOMEM;
     r = bank_register(made);
     if (r == 0)
@@ -254,7 +255,7 @@ static bool bank_drop_reference(struct bank *bank) {
 void bank_unref(struct bank *bank) {
     if (!bank || !bank_drop_reference(bank))
         return;
-    attachment_deinit(&bank->attachment);
+    evlist_deinit(&bank->evlist);
     target_deinit(&bank->target);
     table_deinit(&bank->by_likeness);
     table_deinit(&bank->incarnations);
@@ -264,8 +265,8 @@ void bank_unref(struct bank *bank) {
     free(bank);
 }
 
-const struct attachment *bank_attachment(const struct bank *bank) {
-    return &bank->attachment;
+const struct evlist *bank_evlist(const struct bank *bank) {
+    return &bank->evlist;
 }
 
 struct search {
@@ -275,20 +276,20 @@ struct search {
 
 static bool search_matches(uint64_t number, const void *context) {
     const struct search *search = context;
-    const struct probe *probe = &search->bank->attachment.probes.items[number - 1];
-    const struct probe *wanted = &search->wanted->probe;
-    struct perf_event_attr a = attr_essence(probe);
+    const struct event_spec *spec = &search->bank->evlist.specs.items[number - 1];
+    const struct event_spec *wanted = &search->wanted->spec;
+    struct perf_event_attr a = attr_essence(spec);
     struct perf_event_attr b = attr_essence(wanted);
 
-    return probe->cpu == wanted->cpu &&
+    return spec->cpu == wanted->cpu &&
            search->bank->kinships[number - 1] == search->wanted->kinship &&
            /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the kernel's struct has no
               padding. */
-           memcmp(&a, &b, sizeof(a)) == 0 && strcmp(probe->filter ?: "", wanted->filter ?: "") == 0;
+           memcmp(&a, &b, sizeof(a)) == 0 && strcmp(spec->filter ?: "", wanted->filter ?: "") == 0;
 }
 
 size_t bank_find(const struct bank *bank, const struct planned *wanted) {
-    return table_find(&bank->by_likeness, likeness(&wanted->probe, wanted->kinship), search_matches,
+    return table_find(&bank->by_likeness, likeness(&wanted->spec, wanted->kinship), search_matches,
                       &(struct search){bank, wanted}) -
            1;
 }
@@ -302,8 +303,8 @@ int bank_demand(struct bank *bank, const size_t *leaders, size_t count, bool nee
         bool changes = needed ? (*demand)++ == 0 : --*demand == 0;
 
         /* The rest cost next to nothing, and are left on: switching races with forks. */
-        if (changes && probe_is_scarce(&bank->attachment.probes.items[leaders[i]])) {
-            int r = attachment_switch(&bank->attachment, leaders[i], needed);
+        if (changes && spec_is_scarce(&bank->evlist.specs.items[leaders[i]])) {
+            int r = evlist_switch(&bank->evlist, leaders[i], needed);
 
             failure = failure ?: r;
         }
@@ -313,13 +314,13 @@ int bank_demand(struct bank *bank, const size_t *leaders, size_t count, bool nee
 
 int bank_apply(struct bank *bank, struct reading *sheets, const size_t *leaders, size_t count,
                enum edge edge) {
-    const struct attachment *attachment = &bank->attachment;
+    const struct evlist *evlist = &bank->evlist;
     int r = 0;
 
     pthread_rwlock_rdlock(&bank->fd_lock);
-    for (size_t i = 0; i < attachment->sites.count && r == 0; i++)
-        r = sheet_apply(sheets + i * attachment->probes.count, attachment,
-                        attachment->sites.items[i].fds, leaders, count, edge);
+    for (size_t i = 0; i < evlist->points.count && r == 0; i++)
+        r = sheet_apply(sheets + i * evlist->specs.count, evlist, evlist->points.items[i].fds,
+                        leaders, count, edge);
     for (size_t i = 0; bank->carried && i < bank_cells(bank); i++)
         reading_apply(&sheets[i], &bank->carried[i], edge);
     pthread_rwlock_unlock(&bank->fd_lock);
@@ -327,34 +328,34 @@ int bank_apply(struct bank *bank, struct reading *sheets, const size_t *leaders,
 }
 
 static int bank_reopen_cpu(struct bank *bank, const struct target *target, int cpu) {
-    struct attachment *attachment = &bank->attachment;
+    struct evlist *evlist = &bank->evlist;
     CLEANUP(array_cleanup) ARRAY(size_t) leaders = {0};
     int r = 0;
 
-    for (size_t i = 0; i < attachment->probes.count && r == 0; i++)
-        if (attachment->probes.items[i].cpu == cpu && !attachment->probes.items[i].leader &&
-            !attachment->probes.items[i].migrates)
+    for (size_t i = 0; i < evlist->specs.count && r == 0; i++)
+        if (evlist->specs.items[i].cpu == cpu && !evlist->specs.items[i].leader &&
+            !evlist->specs.items[i].migrates)
             r = array_push(&leaders, i);
-    for (size_t i = 0; i < attachment->sites.count && r == 0; i++)
-        r = sheet_apply(bank->carried + i * attachment->probes.count, attachment,
-                        attachment->sites.items[i].fds, leaders.items, leaders.count, EDGE_END);
-    r = r ?: attachment_reopen_cpu(attachment, target, cpu);
+    for (size_t i = 0; i < evlist->points.count && r == 0; i++)
+        r = sheet_apply(bank->carried + i * evlist->specs.count, evlist,
+                        evlist->points.items[i].fds, leaders.items, leaders.count, EDGE_END);
+    r = r ?: evlist_reopen_cpu(evlist, target, cpu);
     ARRAY_FOREACH (leader, &leaders)
         if (bank->demands[*leader])
-            r = r ?: attachment_switch(attachment, *leader, true);
+            r = r ?: evlist_switch(evlist, *leader, true);
     return r;
 }
 
-int bank_revive_cpu(struct bank *bank, const struct target *target, int cpu, uint64_t incarnation) {
+int bank_revive_cpu(struct bank *bank, const struct target *target, int cpu, uint64_t hotplug_seq) {
     LOCK_SCOPE(&bank->demand_lock);
 
-    if (!bank->carried || !incarnation ||
-        table_get(&bank->incarnations, (uint64_t)cpu) == incarnation)
+    if (!bank->carried || !hotplug_seq ||
+        table_get(&bank->incarnations, (uint64_t)cpu) == hotplug_seq)
         return 0;
     pthread_rwlock_wrlock(&bank->fd_lock);
     bank->revivals++;
 
-    int r = table_put(&bank->incarnations, (uint64_t)cpu, incarnation);
+    int r = table_put(&bank->incarnations, (uint64_t)cpu, hotplug_seq);
 
     r = r ?: bank_reopen_cpu(bank, target, cpu);
 
@@ -369,9 +370,8 @@ void bank_save(struct bank *bank, struct snapshot *out) {
     buffer_varint(&out->bytes, bank->shareable);
     buffer_varint(&out->bytes, bank->pedigree);
     buffer_varint(&out->bytes, bank->revivals);
-    attachment_save(&bank->attachment, out);
-    buffer_append(&out->bytes, bank->kinships,
-                  bank->attachment.probes.count * sizeof(*bank->kinships));
+    evlist_save(&bank->evlist, out);
+    buffer_append(&out->bytes, bank->kinships, bank->evlist.specs.count * sizeof(*bank->kinships));
     if (bank->carried)
         buffer_append(&out->bytes, bank->carried, bank_cells(bank) * sizeof(*bank->carried));
     buffer_varint(&out->bytes, bank->incarnations.count);
@@ -396,7 +396,7 @@ static struct bank *bank_lookup(uint64_t id) {
 /* A stopped session's snapshot can date from before a CPU's return, and then holds dead counters.
  */
 static void bank_swap_counters(struct bank *a, struct bank *b) {
-    SWAP(a->attachment, b->attachment);
+    SWAP(a->evlist, b->evlist);
     SWAP(a->carried, b->carried);
     SWAP(a->incarnations, b->incarnations);
     SWAP(a->revivals, b->revivals);
@@ -413,11 +413,11 @@ int bank_restore(struct snapshot_reader *in, const struct target *target, struct
     made->pedigree = cursor_varint(bytes);
     made->revivals = cursor_varint(bytes);
 
-    int r = attachment_restore(&made->attachment, in, &(struct meters){0}) ?: bank_furnish(made);
+    int r = evlist_restore(&made->evlist, in, &(struct quotas){0}) ?: bank_furnish(made);
 
     if (r < 0)
         return r;
-    cursor_copy(bytes, made->kinships, made->attachment.probes.count * sizeof(*made->kinships));
+    cursor_copy(bytes, made->kinships, made->evlist.specs.count * sizeof(*made->kinships));
     if (made->carried)
         cursor_copy(bytes, made->carried, bank_cells(made) * sizeof(*made->carried));
     for (uint64_t left = cursor_varint(bytes); left && r == 0 && !bytes->failed; left--) {

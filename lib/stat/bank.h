@@ -39,7 +39,7 @@ struct bank *bank_ref(struct bank *bank);
 void bank_unref(struct bank *bank);
 
 /* Its probes and the number of its sites never change. */
-const struct attachment *bank_attachment(const struct bank *bank);
+const struct evlist *bank_evlist(const struct bank *bank);
 /* The index of a probe that counts the same as `wanted`, or NO_PROBE. */
 size_t bank_find(const struct bank *bank, const struct planned *wanted);
 /* Says that one more session, or one fewer, needs these groups to count. */
@@ -49,7 +49,7 @@ MUST_CHECK int bank_apply(struct bank *bank, struct reading *sheets, const size_
                           size_t count, enum edge edge);
 /* Reopens the counters of a CPU, if they date from before its latest return. */
 MUST_CHECK int bank_revive_cpu(struct bank *bank, const struct target *target, int cpu,
-                               uint64_t incarnation);
+                               uint64_t hotplug_seq);
 
 void bank_save(struct bank *bank, struct snapshot *out);
 /* Sessions that shared a bank share it again. */

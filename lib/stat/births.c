@@ -1,8 +1,8 @@
 /* Follows the births and exits of a family's threads. */
 #include "lib/base/clock.h"
 #include "lib/stat/kin.h"
-#include "lib/target/census.h"
-#include "lib/target/site.h"
+#include "lib/target/attach_point.h"
+#include "lib/target/thread_map.h"
 
 #include <poll.h>
 #include <sys/eventfd.h>
@@ -14,14 +14,14 @@
 
 struct gathering {
     ARRAY(struct news) list;
-    size_t probe;
+    size_t spec;
     bool failed;
 };
 
 static void gather(const struct perf_event_header *header, void *context) {
     struct gathering *gathering = context;
     struct cursor in = cursor_over(header + 1, header->size - sizeof(*header));
-    struct news news = {.type = header->type, .probe = gathering->probe};
+    struct news news = {.type = header->type, .spec = gathering->spec};
     int32_t ids[4] = {0};
 
     switch (header->type) {
@@ -59,27 +59,27 @@ static struct kin *family_find(const struct family *family, int32_t tid) {
 static int kin_open(struct family *family, struct kin *kin) {
     const struct target *target = family->request->target;
     CLEANUP(closep) int stat_fd = proc_open(kin->tid, PROC_STAT);
-    CLEANUP(freep) struct probe *probes = calloc(family->width, sizeof(*probes));
+    CLEANUP(freep) struct event_spec *specs = calloc(family->width, sizeof(*specs));
     CLEANUP(freep) int *fds = calloc(family->width, sizeof(*fds));
     struct proc_stat stat;
 
-    if (stat_fd < 0 || !probes || !fds)
+    if (stat_fd < 0 || !specs || !fds)
         return stat_fd < 0 ? stat_fd : -ENOMEM;
     for (size_t i = 0; i < family->width; i++) {
-        probes[i] = family->attachment.probes.items[family->width + i];
-        probes[i].attr.disabled = 0;
-        probes[i].attr.enable_on_exec = 0;
+        specs[i] = family->evlist.specs.items[family->width + i];
+        specs[i].attr.disabled = 0;
+        specs[i].attr.enable_on_exec = 0;
     }
 
-    int r = observer_check(target->observer, kin->tid, target->any_process, NULL);
+    int r = may_access_task(target->creds, kin->tid, target->any_process, NULL);
 
     r = r ?: charge_add(&family->fd_charge, family->width, NULL);
 
     if (r < 0)
         return r;
     kin->fds = TAKE_PTR(fds);
-    r = probes_open(probes, family->width, kin->tid, -1, kin->fds, NULL);
-    r = r ?: observer_check(target->observer, kin->tid, target->any_process, NULL);
+    r = event_specs_open(specs, family->width, kin->tid, -1, kin->fds, NULL);
+    r = r ?: may_access_task(target->creds, kin->tid, target->any_process, NULL);
     r = r ?: proc_reread_stat(stat_fd, &stat);
     if (r < 0)
         kin_close(family, kin);
@@ -93,7 +93,7 @@ static void family_hear_birth(struct family *family, const struct news *news) {
     struct kin *kin = family_find(family, news->tid);
 
     /* The listing after the attach may have found it first. */
-    if (kin && kin->site < 0 && !kin->exited)
+    if (kin && kin->point < 0 && !kin->exited)
         return;
     kin = family_add_kin(family, news->pid, news->tid);
     if (!kin)
@@ -125,7 +125,7 @@ static uint64_t unless_negative(uint64_t difference) {
 static void kin_take_report(struct family *family, struct kin *kin, const struct news *news) {
     struct reading *debts = kin->sums + family->width;
 
-    reading_apply(&debts[news->probe], &news->reading, EDGE_END);
+    reading_apply(&debts[news->spec], &news->reading, EDGE_END);
     if (++kin->reports < family->width || !kin->exited || !kin->owed)
         return;
     for (size_t i = 0; i < family->width; i++)
@@ -146,9 +146,9 @@ static void family_hear(struct family *family, const struct news *news) {
         family->doubtful = true;
     else if (news->type == PERF_RECORD_COMM)
         memcpy(kin->comm, news->comm, sizeof(kin->comm));
-    else if (kin->site < 0 && news->type == PERF_RECORD_READ)
+    else if (kin->point < 0 && news->type == PERF_RECORD_READ)
         kin_take_report(family, kin, news);
-    else if (kin->site < 0 && !kin->exited)
+    else if (kin->point < 0 && !kin->exited)
         kin_retire(family, kin);
 }
 
@@ -178,8 +178,8 @@ void births_catch_up(struct family *family) {
     if (!family->reports)
         return;
     /* Exits first: the birth of any thread whose exit is seen is then sure to be seen too. */
-    for (size_t i = 0; i < family->site_count * family->width; i++) {
-        gathering.probe = i % family->width;
+    for (size_t i = 0; i < family->point_count * family->width; i++) {
+        gathering.spec = i % family->width;
         if (family->reports[i].page)
             gathering.failed |= !ring_drain(&family->reports[i], gather, &gathering);
     }
@@ -217,50 +217,50 @@ static void *births_follow(void *context) {
  * writer at a time. The kernel does serialize those of one event, so each event gets its own ring.
  * Where there is no room for them, the site's heirs are never paid what they are owed.
  */
-static void births_map_reports(struct family *family, size_t site, uint64_t ring_size) {
-    const int *fds = family->attachment.sites.items[site].fds;
+static void births_map_reports(struct family *family, size_t point, uint64_t ring_size) {
+    const int *fds = family->evlist.points.items[point].fds;
 
     for (size_t i = 0; i < family->width; i++)
-        if (fds[i] < 0 || ring_init(&family->reports[site * family->width + i], fds[i], ring_size,
-                                    family->request->meters->ring_bytes, NULL) < 0)
+        if (fds[i] < 0 || ring_init(&family->reports[point * family->width + i], fds[i], ring_size,
+                                    family->request->quotas->ring_bytes, NULL) < 0)
             return;
 }
 
-static void births_join_news(struct family *family, const struct site *site) {
-    for (size_t i = 2 * family->width; i < family->attachment.probes.count; i++)
-        family->doubtful |= sideband_join(&family->sideband, site->fds[i],
-                                          family->attachment.probes.items[i].cpu) < 0;
+static void births_join_news(struct family *family, const struct attach_point *point) {
+    for (size_t i = 2 * family->width; i < family->evlist.specs.count; i++)
+        family->doubtful |=
+            sideband_join(&family->sideband, point->fds[i], family->evlist.specs.items[i].cpu) < 0;
 }
 
 /* Finds the heirs that were born before there was anywhere to report it. */
 static int births_look_back(struct family *family) {
     const struct target *target = family->request->target;
-    CLEANUP(census_deinit) struct census census = {.target = target};
+    CLEANUP(thread_map_deinit) struct thread_map thread_map = {.target = target};
     size_t known = family->kin.count;
-    int r = census_take(&census);
+    int r = thread_map_take(&thread_map);
 
-    ARRAY_FOREACH (thread, &census.threads)
+    ARRAY_FOREACH (thread, &thread_map.threads)
         if (!family_find(family, thread->tid) &&
-            observer_check(target->observer, thread->tid, target->any_process, NULL) == 0)
+            may_access_task(target->creds, thread->tid, target->any_process, NULL) == 0)
             family_add_kin(family, thread->pid, thread->tid);
     family_equip(family, known);
     return r;
 }
 
 int births_begin(struct family *family) {
-    size_t count = family->site_count * family->width;
+    size_t count = family->point_count * family->width;
     uint64_t ring_size = ring_size_for(MIN(REPORT_RINGS_BYTES / count / 2, REPORT_RING_MAX));
-    uint64_t room = meter_room(family->request->meters->ring_bytes) / 4;
+    uint64_t room = quota_room(family->request->quotas->ring_bytes) / 4;
     uint64_t most = MIN(room / MAX(ring_size, RING_CHARGE_MIN), REPORT_RINGS_MAX);
     int r = 0;
 
     family->reports = calloc(count, sizeof(*family->reports));
     if (!family->reports)
         return -ENOMEM;
-    for (size_t i = 0; i < family->site_count && (i + 1) * family->width <= most; i++)
+    for (size_t i = 0; i < family->point_count && (i + 1) * family->width <= most; i++)
         births_map_reports(family, i, ring_size);
-    ARRAY_FOREACH (site, &family->attachment.sites)
-        births_join_news(family, site);
+    ARRAY_FOREACH (point, &family->evlist.points)
+        births_join_news(family, point);
     /* Without assurance, a thread in the listing may have inherited nothing. */
     if (!family->unsure && !family->running)
         r = births_look_back(family);
@@ -277,7 +277,7 @@ void births_end(struct family *family) {
         eventfd_write(family->stop_fd, 1);
     thread_join(&family->thread);
     closep(&family->stop_fd);
-    for (size_t i = 0; family->reports && i < family->site_count * family->width; i++)
+    for (size_t i = 0; family->reports && i < family->point_count * family->width; i++)
         ring_deinit(&family->reports[i]);
     free(TAKE_PTR(family->reports));
     sideband_deinit(&family->sideband);

@@ -44,13 +44,13 @@ static struct stake *counter_stake_in(struct counter *counter, struct bank *bank
 
     if (stake)
         stake_init(stake, bank);
-    counter->unsure |= !bank_attachment(bank)->assured;
+    counter->unsure |= !bank_evlist(bank)->attach_complete;
     return stake;
 }
 
 static bool bank_has_bundle(const struct bank *bank, const struct bundle *bundle) {
     ARRAY_FOREACH (planned, &bundle->list)
-        if (bank_find(bank, planned) == NO_PROBE)
+        if (bank_find(bank, planned) == NO_SPEC)
             return false;
     return bundle->list.count > 0;
 }
@@ -62,11 +62,11 @@ static int counter_share(struct counter *counter, struct bank *bank, struct bund
     if (!stake)
         return -ENOMEM;
     ARRAY_FOREACH (planned, &bundle->list) {
-        size_t reference = planned->reference == NO_PROBE
-                               ? NO_PROBE
+        size_t reference = planned->reference == NO_SPEC
+                               ? NO_SPEC
                                : bank_find(bank, &bundle->list.items[planned->reference]);
 
-        if (planned->event != NO_PROBE &&
+        if (planned->event != NO_SPEC &&
             array_push(&stake->tap.feeds, feed_for(&counter->request, planned,
                                                    bank_find(bank, planned), reference)) < 0)
             return -ENOMEM;
@@ -137,31 +137,31 @@ static struct counter *counter_alloc(const struct count_request *request) {
     if (!counter)
         return NULL;
     counter->request = *request;
-    counter->fd_charge.meter = request->meters->fds;
-    counter->memory_charge.meter = request->meters->stored_bytes;
+    counter->fd_charge.quota = request->quotas->fds;
+    counter->memory_charge.quota = request->quotas->stored_bytes;
     counter->supported = calloc(request->events->events.count + 1, sizeof(*counter->supported));
     return counter->supported ? TAKE_PTR(counter) : NULL;
 }
 
 static int counter_plan(struct counter *counter, struct bundles *bundles, struct error *error) {
-    uint64_t probes = 0;
+    uint64_t specs = 0;
 
     for (size_t first = 0; first < counter->request.events->events.count;) {
         if (array_push(bundles, (struct bundle){0}) < 0)
             return -ENOMEM;
 
         struct bundle *bundle = &bundles->items[bundles->count - 1];
-        CLEANUP(charge_deinit) struct charge trial = {.meter = counter->fd_charge.meter};
+        CLEANUP(charge_deinit) struct charge trial = {.quota = counter->fd_charge.quota};
         int r = bundle_init(bundle, &counter->request, first, error);
 
         /* A plan can be large, so one that cannot be paid for is given up early. */
-        probes += bundle->list.count;
+        specs += bundle->list.count;
         if (r == 0)
-            r = charge_set(&trial, probes, error);
+            r = charge_set(&trial, specs, error);
         if (r < 0)
             return r;
         ARRAY_FOREACH (planned, &bundle->list)
-            if (planned->event != NO_PROBE)
+            if (planned->event != NO_SPEC)
                 counter->supported[planned->event] = true;
         first += bundle->event_count;
     }
@@ -225,16 +225,16 @@ bool counter_supports(const struct counter *counter, size_t event) {
     return counter->supported[event];
 }
 
-bool counter_can_split(const struct counter *counter, enum split split) {
+bool counter_can_split(const struct counter *counter, enum aggr_mode split) {
     const struct target *target = counter->request.target;
 
     switch (split) {
-    case SPLIT_SYSTEM:
+    case AGGR_GLOBAL:
         return true;
-    case SPLIT_THREAD:
-    case SPLIT_PROCESS:
+    case AGGR_THREAD:
+    case AGGR_PROCESS:
         return counter->request.per_thread;
-    case SPLIT_CGROUP:
+    case AGGR_CGROUP:
         return target->kind == TARGET_CGROUPS;
     default:
         return target->kind != TARGET_TASKS || target->cpus_given || counter->request.per_cpu ||
@@ -286,7 +286,7 @@ int counter_stop(struct counter *counter) {
 
 int counter_reset(struct counter *counter) {
     counter->missed = (struct cpus){0};
-    notes_remove(counter->request.notes, "cpuReturned");
+    warnings_remove(counter->request.warnings, "cpuReturned");
     if (counter->family)
         return family_reset(counter->family);
     return counter_commit(counter, counter_draft(counter, true, counter->running, EDGE_BEGIN));
@@ -302,7 +302,7 @@ void counter_finish(struct counter *counter) {
 
 int counter_cpu_returned(struct counter *counter, int cpu) {
     const struct count_request *request = &counter->request;
-    uint64_t incarnation = topology_place(request->topology, cpu).incarnation;
+    uint64_t hotplug_seq = topology_place(request->topology, cpu).hotplug_seq;
     int r = 0;
 
     if (counter->family)
@@ -311,11 +311,11 @@ int counter_cpu_returned(struct counter *counter, int cpu) {
         return 0;
     ARRAY_FOREACH (stake, &counter->stakes)
         if (r == 0 && stake->bank)
-            r = bank_revive_cpu(stake->bank, request->target, cpu, incarnation);
+            r = bank_revive_cpu(stake->bank, request->target, cpu, hotplug_seq);
     if (counter->running) {
         cpus_add(&counter->missed, cpu);
-        notes_add(
-            request->notes, "cpuReturned",
+        warnings_add(
+            request->warnings, "cpuReturned",
             "CPU %d came online during the session. It is counted again, but the moment before "
             "the daemon noticed is missing, so its counts are lower bounds.",
             cpu);
@@ -323,25 +323,26 @@ int counter_cpu_returned(struct counter *counter, int cpu) {
     return r;
 }
 
-static void counter_explain_idle_groups(const struct counter *counter, const struct rows *rows) {
-    notes_remove(counter->request.notes, "groupNotScheduled");
+static void counter_explain_idle_groups(const struct counter *counter,
+                                        const struct count_table *rows) {
+    warnings_remove(counter->request.warnings, "groupNotScheduled");
     for (size_t i = 0; i < rows->event_count; i++) {
         const struct event *event = &counter->request.events->events.items[i];
-        struct tally total = {0};
+        struct scaled_count total = {0};
 
         if (event->group < 0)
             continue;
         ARRAY_FOREACH (row, &rows->list)
-            tally_add(&total, &row->tallies[i]);
+            scaled_count_add(&total, &row->tallies[i]);
         if (total.enabled_ns && !total.running_ns)
-            notes_add(counter->request.notes, "groupNotScheduled",
-                      "The group with '%s' was never scheduled: it needs more counters at once "
-                      "than were free (the NMI watchdog takes one). Split the group.",
-                      event->name);
+            warnings_add(counter->request.warnings, "groupNotScheduled",
+                         "The group with '%s' was never scheduled: it needs more counters at once "
+                         "than were free (the NMI watchdog takes one). Split the group.",
+                         event->name);
     }
 }
 
-int counter_read(struct counter *counter, struct rows *rows) {
+int counter_read(struct counter *counter, struct count_table *rows) {
     int r = counter->family ? family_read(counter->family, rows)
                             : counter_draft(counter, false, counter->running, EDGE_END);
 
@@ -352,7 +353,7 @@ int counter_read(struct counter *counter, struct rows *rows) {
     ARRAY_FOREACH (row, &rows->list)
         for (size_t i = 0; i < rows->event_count; i++)
             if (!counter->supported[i])
-                tally_add(&row->tallies[i], &(struct tally){.unsupported = true});
+                scaled_count_add(&row->tallies[i], &(struct scaled_count){.unsupported = true});
     counter_explain_idle_groups(counter, rows);
     return 0;
 }

@@ -18,7 +18,7 @@ void counter_abandon(struct counter *counter);
 
 /* Fixed from the start, so safe from any thread. The rest is for one thread at a time. */
 bool counter_supports(const struct counter *counter, size_t event);
-bool counter_can_split(const struct counter *counter, enum split split);
+bool counter_can_split(const struct counter *counter, enum aggr_mode split);
 
 MUST_CHECK int counter_start(struct counter *counter);
 MUST_CHECK int counter_stop(struct counter *counter);
@@ -27,7 +27,7 @@ MUST_CHECK int counter_reset(struct counter *counter);
 void counter_finish(struct counter *counter);
 MUST_CHECK int counter_cpu_returned(struct counter *counter, int cpu);
 
-MUST_CHECK int counter_read(struct counter *counter, struct rows *rows);
+MUST_CHECK int counter_read(struct counter *counter, struct count_table *rows);
 /* The counters that counter_read would read, less inherited ones; SIZE_MAX if it might wait. */
 size_t counter_read_cost(const struct counter *counter);
 

@@ -1,5 +1,5 @@
 #include "lib/stat/kin.h"
-#include "lib/target/site.h"
+#include "lib/target/attach_point.h"
 
 #define NEWS_RINGS_BYTES (2 * MIB)
 
@@ -14,7 +14,7 @@ static size_t kin_bytes(const struct family *family) {
 }
 
 struct kin *family_add_kin(struct family *family, int32_t pid, int32_t tid) {
-    const struct observer *observer = family->request->target->observer;
+    const struct client_creds *creds = family->request->target->creds;
     CLEANUP(freep) struct kin *kin = calloc(1, kin_bytes(family));
 
     if (!kin || family->kin.count == FAMILY_THREADS_MAX || array_reserve(&family->kin, 1) < 0 ||
@@ -24,9 +24,9 @@ struct kin *family_add_kin(struct family *family, int32_t pid, int32_t tid) {
         return NULL;
     }
     kin->tid = tid;
-    kin->seen_pid = observer_export_pid(observer, pid);
-    kin->seen_tid = observer_export_pid(observer, tid);
-    kin->site = -1;
+    kin->seen_pid = pid_to_client(creds, pid);
+    kin->seen_tid = pid_to_client(creds, tid);
+    kin->point = -1;
     family->kin.items[family->kin.count++] = kin;
     return TAKE_PTR(kin);
 }
@@ -34,21 +34,21 @@ struct kin *family_add_kin(struct family *family, int32_t pid, int32_t tid) {
 void kin_close(struct family *family, struct kin *kin) {
     if (!kin->fds)
         return;
-    probes_close(kin->fds, family->width);
+    event_specs_close(kin->fds, family->width);
     free(TAKE_PTR(kin->fds));
     charge_force(&family->fd_charge, family->fd_charge.amount - family->width);
 }
 
 static int family_apply(const struct family *family, const int *fds, struct reading *sheet,
                         enum edge edge) {
-    return sheet_apply(sheet, &family->attachment, fds, family->tap.leaders.items,
+    return sheet_apply(sheet, &family->evlist, fds, family->tap.leaders.items,
                        family->tap.leaders.count, edge);
 }
 
 int kin_apply(const struct family *family, const struct kin *kin, struct reading *sheet,
               enum edge edge) {
     const int *fds =
-        kin->site >= 0 ? family->attachment.sites.items[kin->site].fds + family->width : kin->fds;
+        kin->point >= 0 ? family->evlist.points.items[kin->point].fds + family->width : kin->fds;
 
     return fds ? family_apply(family, fds, sheet, edge) : 0;
 }
@@ -60,8 +60,8 @@ static struct family *family_alloc(const struct count_request *request) {
         *family = (struct family){
             .request = request,
             .lock = PTHREAD_MUTEX_INITIALIZER,
-            .fd_charge.meter = request->meters->fds,
-            .memory_charge.meter = request->meters->stored_bytes,
+            .fd_charge.quota = request->quotas->fds,
+            .memory_charge.quota = request->quotas->stored_bytes,
             .stop_fd = -1,
         };
     return family;
@@ -70,30 +70,31 @@ static struct family *family_alloc(const struct count_request *request) {
 static int family_attach(struct family *family, const struct layout *layout, struct error *error) {
     const struct count_request *request = family->request;
     size_t count = 2 * family->width + family->sideband.rings.count;
-    CLEANUP(freep) struct probe *probes = calloc(count, sizeof(*probes));
+    CLEANUP(freep) struct event_spec *specs = calloc(count, sizeof(*specs));
 
-    if (!probes)
+    if (!specs)
         return -ENOMEM;
     for (size_t i = 0; i < 2 * family->width; i++) {
-        struct probe *probe = &probes[i];
+        struct event_spec *spec = &specs[i];
 
-        *probe = layout->list.items[i < family->width ? i : i - family->width].probe;
-        probe->attr.disabled = !probe->leader && request->target->awaits_exec;
-        probe->attr.enable_on_exec = probe->attr.disabled;
-        probe->own_thread_only = i >= family->width;
-        probe->attr.inherit_stat = !probe->own_thread_only;
+        *spec = layout->list.items[i < family->width ? i : i - family->width].spec;
+        spec->attr.disabled = !spec->leader && request->target->awaits_exec;
+        spec->attr.enable_on_exec = spec->attr.disabled;
+        spec->own_thread_only = i >= family->width;
+        spec->attr.inherit_stat = !spec->own_thread_only;
     }
     for (size_t i = 0; i < family->sideband.rings.count; i++) {
-        struct probe *probe = &probes[2 * family->width + i];
+        struct event_spec *spec = &specs[2 * family->width + i];
 
-        *probe = (struct probe){.attr = dummy_attr(), .cpu = family->sideband.rings.items[i].cpu};
-        probe->attr.task = 1;
-        probe->attr.comm = 1;
-        probe->attr.sample_id_all = 1;
-        probe->attr.sample_type = PERF_SAMPLE_TIME;
+        *spec =
+            (struct event_spec){.attr = dummy_attr(), .cpu = family->sideband.rings.items[i].cpu};
+        spec->attr.task = 1;
+        spec->attr.comm = 1;
+        spec->attr.sample_id_all = 1;
+        spec->attr.sample_type = PERF_SAMPLE_TIME;
     }
-    return attachment_init(&family->attachment, request->target, probes, count, request->meters,
-                           request->notes, error);
+    return evlist_init(&family->evlist, request->target, specs, count, request->quotas,
+                       request->warnings, error);
 }
 
 int family_new(const struct count_request *request, struct layout *layout, struct family **family,
@@ -106,27 +107,27 @@ int family_new(const struct count_request *request, struct layout *layout, struc
     made->tap = layout->tap;
     layout->tap = (struct tap){0};
 
-    int r = sideband_init(&made->sideband, NEWS_RINGS_BYTES, request->meters, error);
+    int r = sideband_init(&made->sideband, NEWS_RINGS_BYTES, request->quotas, error);
 
     r = r ?: family_attach(made, layout, error);
 
-    r = r ?: tap_find_leaders(&made->tap, &made->attachment);
+    r = r ?: tap_find_leaders(&made->tap, &made->evlist);
     if (r < 0)
         return r;
-    made->site_count = made->attachment.sites.count;
-    made->unsure = !made->attachment.assured;
+    made->point_count = made->evlist.points.count;
+    made->unsure = !made->evlist.attach_complete;
     made->running = request->target->awaits_exec;
-    made->totals = calloc(made->site_count, sheet_bytes(made));
-    r = made->totals ? charge_set(&made->memory_charge, made->site_count * kin_bytes(made), error)
+    made->totals = calloc(made->point_count, sheet_bytes(made));
+    r = made->totals ? charge_set(&made->memory_charge, made->point_count * kin_bytes(made), error)
                      : -ENOMEM;
-    for (size_t i = 0; i < made->site_count && r == 0; i++) {
-        const struct site *site = &made->attachment.sites.items[i];
-        struct kin *kin = family_add_kin(made, site->pid, site->tid);
+    for (size_t i = 0; i < made->point_count && r == 0; i++) {
+        const struct attach_point *point = &made->evlist.points.items[i];
+        struct kin *kin = family_add_kin(made, point->pid, point->tid);
 
         if (!kin)
             return -ENOMEM;
-        kin->site = (int32_t)i;
-        memcpy(kin->comm, site->comm, sizeof(kin->comm));
+        kin->point = (int32_t)i;
+        memcpy(kin->comm, point->comm, sizeof(kin->comm));
     }
     r = r ?: births_begin(made);
     if (r == 0)
@@ -138,7 +139,7 @@ static void family_close(struct family *family) {
     births_end(family);
     ARRAY_FOREACH (kin, &family->kin)
         kin_close(family, *kin);
-    attachment_deinit(&family->attachment);
+    evlist_deinit(&family->evlist);
 }
 
 void family_finish(struct family *family) {
@@ -164,29 +165,29 @@ void family_free(struct family *family) {
 
 /* A copy of the sheets of the sites and then of the threads; NULL if out of memory. */
 static struct reading *family_copy_sheets(const struct family *family) {
-    struct reading *sheets = calloc(family->site_count + family->kin.count, sheet_bytes(family));
+    struct reading *sheets = calloc(family->point_count + family->kin.count, sheet_bytes(family));
 
     if (!sheets)
         return NULL;
-    memcpy(sheets, family->totals, family->site_count * sheet_bytes(family));
+    memcpy(sheets, family->totals, family->point_count * sheet_bytes(family));
     for (size_t i = 0; i < family->kin.count; i++)
-        memcpy(sheets + (family->site_count + i) * family->width, family->kin.items[i]->sums,
+        memcpy(sheets + (family->point_count + i) * family->width, family->kin.items[i]->sums,
                sheet_bytes(family));
     return sheets;
 }
 
 /* The totals' period encloses the threads', so the totals are never the smaller. */
 static int family_apply_all(const struct family *family, struct reading *sheets, enum edge edge) {
-    size_t count = family->site_count + family->kin.count;
+    size_t count = family->point_count + family->kin.count;
     int r = 0;
 
     for (size_t step = 0; step < count && r == 0; step++) {
         size_t i = edge == EDGE_BEGIN ? step : count - 1 - step;
         struct reading *sheet = sheets + i * family->width;
 
-        r = i < family->site_count
-                ? family_apply(family, family->attachment.sites.items[i].fds, sheet, edge)
-                : kin_apply(family, family->kin.items[i - family->site_count], sheet, edge);
+        r = i < family->point_count
+                ? family_apply(family, family->evlist.points.items[i].fds, sheet, edge)
+                : kin_apply(family, family->kin.items[i - family->point_count], sheet, edge);
     }
     return r;
 }
@@ -197,9 +198,9 @@ static int family_pass_edge(struct family *family, enum edge edge) {
 
     if (r < 0)
         return r;
-    memcpy(family->totals, sheets, family->site_count * sheet_bytes(family));
+    memcpy(family->totals, sheets, family->point_count * sheet_bytes(family));
     for (size_t i = 0; i < family->kin.count; i++)
-        memcpy(family->kin.items[i]->sums, sheets + (family->site_count + i) * family->width,
+        memcpy(family->kin.items[i]->sums, sheets + (family->point_count + i) * family->width,
                sheet_bytes(family));
     family->running = edge == EDGE_BEGIN;
     return 0;
@@ -225,7 +226,7 @@ int family_reset(struct family *family) {
 
     births_catch_up(family);
     family->running = false;
-    memset(family->totals, 0, family->site_count * sheet_bytes(family));
+    memset(family->totals, 0, family->point_count * sheet_bytes(family));
     for (size_t i = family->kin.count; i-- > 0;) {
         struct kin *kin = family->kin.items[i];
 
@@ -247,22 +248,22 @@ void family_doubt(struct family *family) {
     family->doubtful = true;
 }
 
-static struct origin kin_origin(const struct kin *kin, int32_t cpu) {
-    return (struct origin){cpu, kin->seen_pid, kin->seen_tid,
-                           kin->seen_tid ? kin->comm : "(exited)", -1};
+static struct aggr_id kin_origin(const struct kin *kin, int32_t cpu) {
+    return (struct aggr_id){cpu, kin->seen_pid, kin->seen_tid,
+                            kin->seen_tid ? kin->comm : "(exited)", -1};
 }
 
 /* Puts what the total has over the threads' own counts where it belongs, as far as that is known.
  */
 static int family_place_rest(const struct family *family, const struct feed *feed,
-                             struct tally rest, struct rows *rows) {
-    struct tally *home = NULL;
+                             struct scaled_count rest, struct count_table *rows) {
+    struct scaled_count *home = NULL;
     bool scattered = family->doubtful;
 
     ARRAY_FOREACH (kin, &family->kin) {
-        struct origin origin = kin_origin(*kin, feed->cpu);
-        struct tally *tallies = home;
-        int r = (*kin)->owed || (*kin)->blind ? rows_find(rows, &origin, &tallies) : 0;
+        struct aggr_id origin = kin_origin(*kin, feed->cpu);
+        struct scaled_count *tallies = home;
+        int r = (*kin)->owed || (*kin)->blind ? count_table_find(rows, &origin, &tallies) : 0;
 
         if (r < 0)
             return r;
@@ -270,50 +271,51 @@ static int family_place_rest(const struct family *family, const struct feed *fee
         home = tallies;
     }
 
-    int r = scattered
-                ? rows_find(rows, &(struct origin){feed->cpu, 0, 0, "(unattributed)", -1}, &home)
-                : 0;
+    int r = scattered ? count_table_find(
+                            rows, &(struct aggr_id){feed->cpu, 0, 0, "(unattributed)", -1}, &home)
+                      : 0;
 
     if (r < 0 || !home)
         return r;
-    tally_add(&home[feed->event], &rest);
-    if (!scattered || (rows->split != SPLIT_THREAD && rows->split != SPLIT_PROCESS))
+    scaled_count_add(&home[feed->event], &rest);
+    if (!scattered || (rows->split != AGGR_THREAD && rows->split != AGGR_PROCESS))
         return 0;
-    notes_add(family->request->notes, "unattributed",
-              "The row with pid 0 holds what threads born during the session counted before they "
-              "had counters of their own, so "
-              "their rows are lower bounds. Each gets its share when it exits, if the kernel "
-              "reports that.");
+    warnings_add(
+        family->request->warnings, "unattributed",
+        "The row with pid 0 holds what threads born during the session counted before they "
+        "had counters of their own, so "
+        "their rows are lower bounds. Each gets its share when it exits, if the kernel "
+        "reports that.");
     ARRAY_FOREACH (kin, &family->kin) {
-        struct origin origin = kin_origin(*kin, feed->cpu);
-        struct tally *tallies;
+        struct aggr_id origin = kin_origin(*kin, feed->cpu);
+        struct scaled_count *tallies;
 
-        if (((*kin)->owed || (*kin)->blind) && rows_find(rows, &origin, &tallies) == 0)
+        if (((*kin)->owed || (*kin)->blind) && count_table_find(rows, &origin, &tallies) == 0)
             tallies[feed->event].partial = true;
     }
     return 0;
 }
 
 static int family_add_feed(const struct family *family, const struct feed *feed,
-                           const struct reading *sheets, struct rows *rows) {
-    struct tally total = {0};
-    struct tally placed = {0};
+                           const struct reading *sheets, struct count_table *rows) {
+    struct scaled_count total = {0};
+    struct scaled_count placed = {0};
 
-    for (size_t i = 0; i < family->site_count + family->kin.count; i++) {
-        struct tally tally = sheet_tally(sheets + i * family->width, &feed->source);
+    for (size_t i = 0; i < family->point_count + family->kin.count; i++) {
+        struct scaled_count tally = sheet_tally(sheets + i * family->width, &feed->source);
 
-        tally_add(i < family->site_count ? &total : &placed, &tally);
-        if (i < family->site_count)
+        scaled_count_add(i < family->point_count ? &total : &placed, &tally);
+        if (i < family->point_count)
             continue;
 
-        struct origin origin = kin_origin(family->kin.items[i - family->site_count], feed->cpu);
-        struct tally *tallies;
-        int r = rows_find(rows, &origin, &tallies);
+        struct aggr_id origin = kin_origin(family->kin.items[i - family->point_count], feed->cpu);
+        struct scaled_count *tallies;
+        int r = count_table_find(rows, &origin, &tallies);
 
         if (r < 0)
             return r;
         tally.partial |= family->unsure;
-        tally_add(&tallies[feed->event], &tally);
+        scaled_count_add(&tallies[feed->event], &tally);
     }
     if (total.value <= placed.value)
         return 0;
@@ -325,17 +327,17 @@ static int family_add_feed(const struct family *family, const struct feed *feed,
     return family_place_rest(family, feed, total, rows);
 }
 
-int family_read(struct family *family, struct rows *rows) {
+int family_read(struct family *family, struct count_table *rows) {
     LOCK_SCOPE(&family->lock);
 
     births_catch_up(family);
-    notes_remove(family->request->notes, "unattributed");
+    warnings_remove(family->request->warnings, "unattributed");
 
     CLEANUP(freep) struct reading *sheets = family_copy_sheets(family);
     int r = !sheets ? -ENOMEM : family->running ? family_apply_all(family, sheets, EDGE_END) : 0;
 
     if (r == 0)
-        r = sheets_settle(sheets, family->site_count + family->kin.count, family->width,
+        r = sheets_settle(sheets, family->point_count + family->kin.count, family->width,
                           &family->tap);
     ARRAY_FOREACH (feed, &family->tap.feeds)
         r = r ?: family_add_feed(family, feed, sheets, rows);
@@ -348,13 +350,13 @@ void family_save(struct family *family, struct snapshot *out) {
 
     births_catch_up(family);
     buffer_varint(bytes, family->width);
-    buffer_varint(bytes, family->site_count);
+    buffer_varint(bytes, family->point_count);
     buffer_varint(bytes, family->running);
     buffer_varint(bytes, family->unsure);
     buffer_varint(bytes, family->doubtful);
-    buffer_append(bytes, family->totals, family->site_count * sheet_bytes(family));
+    buffer_append(bytes, family->totals, family->point_count * sheet_bytes(family));
     tap_save(&family->tap, bytes);
-    attachment_save(&family->attachment, out);
+    evlist_save(&family->evlist, out);
     buffer_varint(bytes, family->kin.count);
     ARRAY_FOREACH (each, &family->kin) {
         const struct kin *kin = *each;
@@ -363,7 +365,7 @@ void family_save(struct family *family, struct snapshot *out) {
         buffer_varint(bytes, (uint32_t)kin->seen_pid);
         buffer_varint(bytes, (uint32_t)kin->seen_tid);
         buffer_append(bytes, kin->comm, sizeof(kin->comm));
-        buffer_varint(bytes, zigzag(kin->site));
+        buffer_varint(bytes, zigzag(kin->point));
         buffer_varint(bytes, kin->owed);
         buffer_varint(bytes, kin->blind);
         buffer_varint(bytes, kin->exited);
@@ -384,7 +386,7 @@ static int kin_restore(struct family *family, struct snapshot_reader *in) {
     kin->seen_pid = (int32_t)cursor_varint(bytes);
     kin->seen_tid = (int32_t)cursor_varint(bytes);
     cursor_copy(bytes, kin->comm, sizeof(kin->comm));
-    kin->site = (int32_t)unzigzag(cursor_varint(bytes));
+    kin->point = (int32_t)unzigzag(cursor_varint(bytes));
     kin->owed = cursor_varint(bytes);
     kin->blind = cursor_varint(bytes);
     kin->exited = cursor_varint(bytes);
@@ -397,7 +399,7 @@ static int kin_restore(struct family *family, struct snapshot_reader *in) {
         for (size_t i = 0; i < family->width; i++)
             kin->fds[i] = snapshot_take_fd(in);
     }
-    return bytes->failed || kin->site >= (int64_t)family->site_count ? -EBADMSG : 0;
+    return bytes->failed || kin->point >= (int64_t)family->point_count ? -EBADMSG : 0;
 }
 
 int family_restore(const struct count_request *request, struct snapshot_reader *in,
@@ -408,28 +410,28 @@ int family_restore(const struct count_request *request, struct snapshot_reader *
     if (!made)
         return -ENOMEM;
     made->width = (uint32_t)cursor_varint(bytes);
-    made->site_count = (uint32_t)cursor_varint(bytes);
+    made->point_count = (uint32_t)cursor_varint(bytes);
     made->running = cursor_varint(bytes);
     made->unsure = cursor_varint(bytes);
     made->doubtful = cursor_varint(bytes);
-    if (!made->width || !made->site_count || made->site_count * made->width > bytes->left)
+    if (!made->width || !made->point_count || made->point_count * made->width > bytes->left)
         return -EBADMSG;
-    made->totals = calloc(made->site_count, sheet_bytes(made));
+    made->totals = calloc(made->point_count, sheet_bytes(made));
     if (!made->totals)
         return -ENOMEM;
-    cursor_copy(bytes, made->totals, made->site_count * sheet_bytes(made));
+    cursor_copy(bytes, made->totals, made->point_count * sheet_bytes(made));
 
     int r = tap_restore(&made->tap, bytes, request->events->events.count, made->width);
 
-    r = r ?: attachment_restore(&made->attachment, in, request->meters);
+    r = r ?: evlist_restore(&made->evlist, in, request->quotas);
 
     for (uint64_t left = cursor_varint(bytes); left && r == 0; left--)
         r = kin_restore(made, in);
     /* Nobody was listening for births while the daemon was away. */
-    if (r == 0 && made->attachment.sites.count) {
+    if (r == 0 && made->evlist.points.count) {
         made->doubtful = true;
-        r = tap_find_leaders(&made->tap, &made->attachment);
-        r = r ?: sideband_init(&made->sideband, NEWS_RINGS_BYTES, request->meters, NULL);
+        r = tap_find_leaders(&made->tap, &made->evlist);
+        r = r ?: sideband_init(&made->sideband, NEWS_RINGS_BYTES, request->quotas, NULL);
         r = r ?: births_begin(made);
     }
     if (r == 0)

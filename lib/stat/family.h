@@ -27,7 +27,7 @@ MUST_CHECK int family_start(struct family *family);
 MUST_CHECK int family_stop(struct family *family);
 MUST_CHECK int family_reset(struct family *family);
 void family_finish(struct family *family);
-MUST_CHECK int family_read(struct family *family, struct rows *rows);
+MUST_CHECK int family_read(struct family *family, struct count_table *rows);
 void family_save(struct family *family, struct snapshot *out);
 MUST_CHECK int family_restore(const struct count_request *request, struct snapshot_reader *in,
                               struct family **family);

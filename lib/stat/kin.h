@@ -9,8 +9,8 @@ struct kin {
     int32_t tid;
     int32_t seen_pid, seen_tid; /* as the observer numbers them */
     char comm[16];
-    int32_t site; /* if it was there at the attach, and so has the site's twin probes; else -1 */
-    int *fds;     /* a late thread's own probes; NULL if it has none, or has exited */
+    int32_t point; /* if it was there at the attach, and so has the site's twin probes; else -1 */
+    int *fds;      /* a late thread's own probes; NULL if it has none, or has exited */
     bool owed;
     bool blind; /* it has no probes of its own, so its row is short */
     bool exited;
@@ -24,7 +24,7 @@ struct news {
     uint64_t time;
     int32_t pid, tid, parent;
     char comm[16];
-    size_t probe;
+    size_t spec;
     struct reading reading;
 };
 
@@ -32,11 +32,11 @@ struct family {
     const struct count_request *request;
     struct tap tap;
     size_t width; /* probes in a sheet */
-    size_t site_count;
+    size_t point_count;
 
     pthread_mutex_t lock; /* for all below */
     /* `width` inherited probes, as many twins that are not, and a dummy a CPU for the news. */
-    struct attachment attachment;
+    struct evlist evlist;
     struct reading *totals; /* a sheet per site, from the inherited probes */
     ARRAY(struct kin *) kin;
     struct table by_tid;

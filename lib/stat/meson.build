@@ -4,7 +4,7 @@ stat_sources = files(
   'counter.c',
   'family.c',
   'plan.c',
-  'rows.c',
+  'count_table.c',
   'sheet.c',
   'stake.c',
 )

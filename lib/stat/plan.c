@@ -1,7 +1,7 @@
 #include "lib/stat/plan.h"
 
 #include "lib/privileged.h"
-#include "lib/target/site.h"
+#include "lib/target/attach_point.h"
 
 #define READ_TIMES (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING)
 
@@ -14,8 +14,8 @@ struct planner {
     bool needs_reference;
 };
 
-bool probe_is_scarce(const struct probe *probe) {
-    uint32_t type = probe->attr.type;
+bool spec_is_scarce(const struct event_spec *spec) {
+    uint32_t type = spec->attr.type;
 
     return type != PERF_TYPE_SOFTWARE && type != PERF_TYPE_TRACEPOINT &&
            type != PERF_TYPE_BREAKPOINT;
@@ -42,9 +42,9 @@ static int event_is_usable(const struct count_request *request, const struct eve
     int tried = 0;
 
     if (event->class == EVENT_UNCORE && request->target->kind != TARGET_SYSTEM) {
-        notes_add(request->notes, "uncoreTarget",
-                  "'%s' belongs to no process or cgroup. Count it on the whole system, with -a.",
-                  event->name);
+        warnings_add(request->warnings, "uncoreTarget",
+                     "'%s' belongs to no process or cgroup. Count it on the whole system, with -a.",
+                     event->name);
         return 0;
     }
     /* Every kernel has these, and a trial would patch its code twice, or wait out a slow close. */
@@ -68,8 +68,8 @@ static int event_is_usable(const struct count_request *request, const struct eve
         tried = 1;
     }
     if (!tried && event->part_count)
-        notes_add(request->notes, "noCpuForEvent",
-                  "'%s' can't be counted on any of the CPUs that were asked for.", event->name);
+        warnings_add(request->warnings, "noCpuForEvent",
+                     "'%s' can't be counted on any of the CPUs that were asked for.", event->name);
     return tried;
 }
 
@@ -95,18 +95,18 @@ static int planner_survey(struct planner *planner, struct error *error) {
     return 0;
 }
 
-static struct probe probe_for(const struct count_request *request, struct perf_event_attr attr,
-                              int cpu) {
-    struct probe probe = {.attr = attr, .cpu = cpu};
+static struct event_spec spec_for(const struct count_request *request, struct perf_event_attr attr,
+                                  int cpu) {
+    struct event_spec spec = {.attr = attr, .cpu = cpu};
 
-    probe.attr.size = sizeof(probe.attr);
-    probe.attr.sample_period = 0;
-    probe.attr.freq = 0;
+    spec.attr.size = sizeof(spec.attr);
+    spec.attr.sample_period = 0;
+    spec.attr.freq = 0;
     /* An exiting thread's counts are reported one event at a time, and only if bound to a CPU. */
-    probe.attr.read_format = READ_TIMES | (request->per_thread ? 0 : PERF_FORMAT_GROUP);
-    probe.attr.inherit_stat = request->per_thread;
-    probe.attr.disabled = 0;
-    return probe;
+    spec.attr.read_format = READ_TIMES | (request->per_thread ? 0 : PERF_FORMAT_GROUP);
+    spec.attr.inherit_stat = request->per_thread;
+    spec.attr.disabled = 0;
+    return spec;
 }
 
 /* The event's `lane`th part among those that cover `cpu`, or NULL. */
@@ -131,14 +131,14 @@ static int planner_add_group(struct planner *planner, int cpu, size_t lane, size
         if (!part)
             continue;
 
-        struct planned planned = {probe_for(request, part->attr, cpu), 0, planner->first + i,
+        struct planned planned = {spec_for(request, part->attr, cpu), 0, planner->first + i,
                                   reference};
 
-        planned.probe.leader = size++;
-        planned.probe.name = event->name;
-        planned.probe.filter = event->class == EVENT_TRACEPOINT ? request->filter : NULL;
-        planned.probe.migrates = event->class == EVENT_UNCORE;
-        family = hash_bytes(family, &planned.probe.attr, sizeof(planned.probe.attr));
+        planned.spec.leader = size++;
+        planned.spec.name = event->name;
+        planned.spec.filter = event->class == EVENT_TRACEPOINT ? request->filter : NULL;
+        planned.spec.migrates = event->class == EVENT_UNCORE;
+        family = hash_bytes(family, &planned.spec.attr, sizeof(planned.spec.attr));
         if (array_push(&bundle->list, planned) < 0)
             return -ENOMEM;
     }
@@ -164,10 +164,10 @@ static int planner_add_cpus(struct planner *planner) {
         if (planner->needs_reference &&
             array_push(
                 &planner->bundle->list,
-                (struct planned){probe_for(request, dummy_attr(), cpu), 0, NO_PROBE, NO_PROBE}) < 0)
+                (struct planned){spec_for(request, dummy_attr(), cpu), 0, NO_SPEC, NO_SPEC}) < 0)
             return -ENOMEM;
     CPUS_FOREACH (cpu, &request->target->cpus)
-        r = r ?: planner_add_cpu(planner, cpu, planner->needs_reference ? ordinal++ : NO_PROBE);
+        r = r ?: planner_add_cpu(planner, cpu, planner->needs_reference ? ordinal++ : NO_SPEC);
     return r;
 }
 
@@ -190,7 +190,7 @@ int bundle_init(struct bundle *bundle, const struct count_request *request, size
 
     if (r < 0)
         return r;
-    return planner.by_cpu ? planner_add_cpus(&planner) : planner_add_cpu(&planner, -1, NO_PROBE);
+    return planner.by_cpu ? planner_add_cpus(&planner) : planner_add_cpu(&planner, -1, NO_SPEC);
 }
 
 void bundle_deinit(struct bundle *bundle) {
@@ -198,22 +198,22 @@ void bundle_deinit(struct bundle *bundle) {
 }
 
 struct feed feed_for(const struct count_request *request, const struct planned *planned,
-                     size_t probe, size_t reference) {
+                     size_t spec, size_t reference) {
     const struct event *event = &request->events->events.items[planned->event];
     /* A software event in a group runs only when the whole group does. */
     bool multiplexable =
-        event->class == EVENT_HARDWARE || event->class == EVENT_UNCORE || reference != NO_PROBE ||
-        (planned->kinship && (planned->probe.cpu < 0 || request->target->kind != TARGET_TASKS));
+        event->class == EVENT_HARDWARE || event->class == EVENT_UNCORE || reference != NO_SPEC ||
+        (planned->kinship && (planned->spec.cpu < 0 || request->target->kind != TARGET_TASKS));
 
     return (struct feed){
-        planned->event, planned->probe.cpu, event->snapshot, {probe, reference, multiplexable}};
+        planned->event, planned->spec.cpu, event->snapshot, {spec, reference, multiplexable}};
 }
 
 static int layout_add(struct layout *layout, const struct count_request *request,
                       const struct table *references, struct planned planned) {
-    size_t reference = planned.reference == NO_PROBE
-                           ? NO_PROBE
-                           : table_get(references, (uint64_t)planned.probe.cpu) - 1;
+    size_t reference = planned.reference == NO_SPEC
+                           ? NO_SPEC
+                           : table_get(references, (uint64_t)planned.spec.cpu) - 1;
 
     int r =
         array_push(&layout->tap.feeds, feed_for(request, &planned, layout->list.count, reference));
@@ -227,8 +227,8 @@ static int compare_by_cpu(const void *a, const void *b) {
     const struct planned *left = a;
     const struct planned *right = b;
 
-    return left->probe.cpu != right->probe.cpu ? left->probe.cpu - right->probe.cpu
-                                               : (int)left->event - (int)right->event;
+    return left->spec.cpu != right->spec.cpu ? left->spec.cpu - right->spec.cpu
+                                             : (int)left->event - (int)right->event;
 }
 
 int layout_init(struct layout *layout, const struct count_request *request,
@@ -239,22 +239,21 @@ int layout_init(struct layout *layout, const struct count_request *request,
 
     for (size_t i = 0; i < count; i++)
         ARRAY_FOREACH (planned, &bundles[i].list)
-            if (planned->event == NO_PROBE &&
-                !table_get(&references, (uint64_t)planned->probe.cpu)) {
+            if (planned->event == NO_SPEC && !table_get(&references, (uint64_t)planned->spec.cpu)) {
                 r = r ?: array_push(&layout->list, *planned);
                 if (r == 0)
-                    r = table_put(&references, (uint64_t)planned->probe.cpu, layout->list.count);
+                    r = table_put(&references, (uint64_t)planned->spec.cpu, layout->list.count);
             }
     for (size_t i = 0; i < count; i++)
         ARRAY_FOREACH (planned, &bundles[i].list)
-            if (r == 0 && planned->event != NO_PROBE)
+            if (r == 0 && planned->event != NO_SPEC)
                 r = bundles[i].software && !request->per_thread
                         ? array_push(&software, *planned)
                         : layout_add(layout, request, &references, *planned);
     array_sort(&software, compare_by_cpu);
     ARRAY_FOREACH (planned, &software) {
-        if (planned > software.items && planned[-1].probe.cpu == planned->probe.cpu)
-            planned->probe.leader = (planned[-1].probe.leader + 1) % PERF_GROUP_MAX;
+        if (planned > software.items && planned[-1].spec.cpu == planned->spec.cpu)
+            planned->spec.leader = (planned[-1].spec.leader + 1) % PERF_GROUP_MAX;
         r = r ?: layout_add(layout, request, &references, *planned);
     }
     return r;

@@ -11,12 +11,12 @@ struct count_request {
     const char *filter; /* for the tracepoints; or NULL */
     bool per_cpu;       /* keep the CPUs apart, even for tasks */
     bool per_thread;
-    const struct meters *meters;
-    struct notes *notes;
+    const struct quotas *quotas;
+    struct warnings *warnings;
 };
 
 struct planned {
-    struct probe probe;
+    struct event_spec spec;
     /* Equal probes with equal kinship count the same. It differs within a {group}. */
     uint64_t kinship;
     size_t event;     /* NO_PROBE for a reference */
@@ -35,7 +35,7 @@ MUST_CHECK int bundle_init(struct bundle *bundle, const struct count_request *re
                            struct error *error);
 void bundle_deinit(struct bundle *bundle);
 /* Whether a probe takes one of a PMU's counters, and so is enabled only while someone needs it. */
-bool probe_is_scarce(const struct probe *probe);
+bool spec_is_scarce(const struct event_spec *spec);
 
 /* The probes of one new attachment, and what each is for. All zeros is empty. */
 struct layout {
@@ -51,4 +51,4 @@ MUST_CHECK int layout_init(struct layout *layout, const struct count_request *re
                            const struct bundle *bundles, size_t count);
 void layout_deinit(struct layout *layout);
 struct feed feed_for(const struct count_request *request, const struct planned *planned,
-                     size_t probe, size_t reference);
+                     size_t spec, size_t reference);

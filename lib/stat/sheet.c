@@ -2,7 +2,7 @@
 
 #include "lib/base/clock.h"
 #include "lib/privileged.h"
-#include "lib/target/site.h"
+#include "lib/target/attach_point.h"
 
 #define SKEW_MAX_NS (100 * NS_PER_US) /* far less than one turn on a multiplexed PMU */
 #define READ_TRIES 2000
@@ -28,7 +28,7 @@ static int read_event(int fd, void *out, size_t size) {
     }
 }
 
-static int apply_group(struct reading *sheet, const struct probe *probes, const int *fds,
+static int apply_group(struct reading *sheet, const struct event_spec *specs, const int *fds,
                        size_t size, enum edge edge) {
     /* When a CPU goes offline the kernel disbands its groups, and each member answers alone. */
     for (size_t i = 0; i < size && fds[i] >= 0;) {
@@ -37,7 +37,7 @@ static int apply_group(struct reading *sheet, const struct probe *probes, const 
 
         if (r < 0)
             return r;
-        if (!(probes[i].attr.read_format & PERF_FORMAT_GROUP)) {
+        if (!(specs[i].attr.read_format & PERF_FORMAT_GROUP)) {
             group.values[0] = group.count;
             group.count = 1;
         }
@@ -49,14 +49,14 @@ static int apply_group(struct reading *sheet, const struct probe *probes, const 
     return 0;
 }
 
-int sheet_apply(struct reading *sheet, const struct attachment *attachment, const int *fds,
+int sheet_apply(struct reading *sheet, const struct evlist *evlist, const int *fds,
                 const size_t *leaders, size_t leader_count, enum edge edge) {
-    const struct probe *probes = attachment->probes.items;
+    const struct event_spec *specs = evlist->specs.items;
 
     for (size_t i = 0; i < leader_count; i++) {
         size_t leader = leaders[edge == EDGE_END ? i : leader_count - 1 - i];
-        int r = apply_group(sheet + leader, probes + leader, fds + leader,
-                            probes_group_size(probes, attachment->probes.count, leader), edge);
+        int r = apply_group(sheet + leader, specs + leader, fds + leader,
+                            event_specs_group_size(specs, evlist->specs.count, leader), edge);
 
         if (r < 0)
             return r;
@@ -86,9 +86,9 @@ static bool span_is_unbroken(const struct span *span) {
 
 static void sheet_settle(struct reading *sheet, const struct tap *tap, struct span *spans) {
     ARRAY_FOREACH (feed, &tap->feeds) {
-        const struct reading *reading = &sheet[feed->source.probe];
+        const struct reading *reading = &sheet[feed->source.spec];
 
-        if (feed->source.reference == NO_PROBE)
+        if (feed->source.reference == NO_SPEC)
             continue;
 
         struct span *span = &spans[feed->event];
@@ -101,9 +101,9 @@ static void sheet_settle(struct reading *sheet, const struct tap *tap, struct sp
     ARRAY_FOREACH (feed, &tap->feeds) {
         const struct source *source = &feed->source;
 
-        if (source->reference != NO_PROBE)
-            sheet[source->probe].enabled_ns =
-                sheet[span_is_unbroken(&spans[feed->event]) ? source->probe : source->reference]
+        if (source->reference != NO_SPEC)
+            sheet[source->spec].enabled_ns =
+                sheet[span_is_unbroken(&spans[feed->event]) ? source->spec : source->reference]
                     .running_ns;
     }
 }
@@ -112,7 +112,7 @@ int sheets_settle(struct reading *sheets, size_t count, size_t width, const stru
     size_t events = 0;
 
     ARRAY_FOREACH (feed, &tap->feeds)
-        if (feed->source.reference != NO_PROBE)
+        if (feed->source.reference != NO_SPEC)
             events = MAX(events, feed->event + 1);
     if (!events)
         return 0;
@@ -131,18 +131,18 @@ void tap_deinit(struct tap *tap) {
     array_deinit(&tap->leaders);
 }
 
-int tap_find_leaders(struct tap *tap, const struct attachment *attachment) {
-    const struct probe *probes = attachment->probes.items;
-    CLEANUP(freep) bool *needed = calloc(attachment->probes.count + 1, sizeof(*needed));
+int tap_find_leaders(struct tap *tap, const struct evlist *evlist) {
+    const struct event_spec *specs = evlist->specs.items;
+    CLEANUP(freep) bool *needed = calloc(evlist->specs.count + 1, sizeof(*needed));
 
     if (!needed)
         return -ENOMEM;
     ARRAY_FOREACH (feed, &tap->feeds) {
-        needed[feed->source.probe - (size_t)probes[feed->source.probe].leader] = true;
-        if (feed->source.reference != NO_PROBE)
+        needed[feed->source.spec - (size_t)specs[feed->source.spec].leader] = true;
+        if (feed->source.reference != NO_SPEC)
             needed[feed->source.reference] = true;
     }
-    for (size_t i = 0; i < attachment->probes.count; i++)
+    for (size_t i = 0; i < evlist->specs.count; i++)
         if (needed[i] && array_push(&tap->leaders, i) < 0)
             return -ENOMEM;
     return 0;
@@ -154,24 +154,24 @@ void tap_save(const struct tap *tap, struct buffer *out) {
         buffer_varint(out, feed->event);
         buffer_varint(out, zigzag(feed->cpu));
         buffer_varint(out, feed->level);
-        buffer_varint(out, feed->source.probe);
+        buffer_varint(out, feed->source.spec);
         buffer_varint(out, feed->source.reference + 1);
         buffer_varint(out, feed->source.multiplexable);
     }
 }
 
-int tap_restore(struct tap *tap, struct cursor *in, size_t event_count, size_t probe_count) {
+int tap_restore(struct tap *tap, struct cursor *in, size_t event_count, size_t spec_count) {
     for (uint64_t left = cursor_varint(in); left; left--) {
         struct feed feed;
 
         feed.event = cursor_varint(in);
         feed.cpu = (int32_t)unzigzag(cursor_varint(in));
         feed.level = cursor_varint(in);
-        feed.source.probe = cursor_varint(in);
+        feed.source.spec = cursor_varint(in);
         feed.source.reference = cursor_varint(in) - 1;
         feed.source.multiplexable = cursor_varint(in);
-        if (in->failed || feed.event >= event_count || feed.source.probe >= probe_count ||
-            feed.source.reference + 1 > probe_count)
+        if (in->failed || feed.event >= event_count || feed.source.spec >= spec_count ||
+            feed.source.reference + 1 > spec_count)
             return -EBADMSG;
         if (array_push(&tap->feeds, feed) < 0)
             return -ENOMEM;

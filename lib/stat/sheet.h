@@ -2,10 +2,10 @@
  */
 #pragma once
 
-#include "lib/stat/rows.h"
+#include "lib/stat/count_table.h"
 #include "lib/target/target.h"
 
-#define NO_PROBE SIZE_MAX
+#define NO_SPEC SIZE_MAX
 
 struct reading {
     uint64_t value;
@@ -25,7 +25,7 @@ enum edge {
 
 /* Where one event is counted on one PMU and CPU. */
 struct source {
-    size_t probe;
+    size_t spec;
     /*
      * A task's event that is bound to a CPU stays "enabled" while the task runs elsewhere, which
      * looks like multiplexing. The true time is the running time of this software probe on the
@@ -40,9 +40,8 @@ struct source {
  * takes them off at a beginning. The order is reversed for a beginning, so the period of an earlier
  * leader lies within that of a later one.
  */
-MUST_CHECK int sheet_apply(struct reading *sheet, const struct attachment *attachment,
-                           const int *fds, const size_t *leaders, size_t leader_count,
-                           enum edge edge);
+MUST_CHECK int sheet_apply(struct reading *sheet, const struct evlist *evlist, const int *fds,
+                           const size_t *leaders, size_t leader_count, enum edge edge);
 
 static inline void reading_apply(struct reading *sum, const struct reading *reading,
                                  enum edge edge) {
@@ -54,9 +53,10 @@ static inline void reading_apply(struct reading *sum, const struct reading *read
 }
 
 /* What a source counted, scaled up if it was multiplexed. The sheet must have been settled. */
-static inline struct tally sheet_tally(const struct reading *sheet, const struct source *source) {
-    const struct reading *reading = &sheet[source->probe];
-    struct tally tally = {
+static inline struct scaled_count sheet_tally(const struct reading *sheet,
+                                              const struct source *source) {
+    const struct reading *reading = &sheet[source->spec];
+    struct scaled_count tally = {
         .value = reading->value,
         .raw = reading->value,
         .enabled_ns = source->multiplexable ? MAX(reading->enabled_ns, reading->running_ns)
@@ -98,8 +98,8 @@ void tap_deinit(struct tap *tap);
 MUST_CHECK int sheets_settle(struct reading *sheets, size_t count, size_t width,
                              const struct tap *tap);
 /* Lists the leaders of the groups that the feeds need. */
-MUST_CHECK int tap_find_leaders(struct tap *tap, const struct attachment *attachment);
+MUST_CHECK int tap_find_leaders(struct tap *tap, const struct evlist *evlist);
 void tap_save(const struct tap *tap, struct buffer *out);
 /* Without the leaders. Checks the feeds against the numbers of events and of probes. */
 MUST_CHECK int tap_restore(struct tap *tap, struct cursor *in, size_t event_count,
-                           size_t probe_count);
+                           size_t spec_count);

@@ -13,13 +13,13 @@ static int stake_alloc_sheets(struct stake *stake) {
 void stake_init(struct stake *stake, struct bank *bank) {
     *stake = (struct stake){
         .bank = bank_ref(bank),
-        .site_count = bank_attachment(bank)->sites.count,
-        .probe_count = bank_attachment(bank)->probes.count,
+        .point_count = bank_evlist(bank)->points.count,
+        .spec_count = bank_evlist(bank)->specs.count,
     };
 }
 
 int stake_prepare(struct stake *stake) {
-    return tap_find_leaders(&stake->tap, bank_attachment(stake->bank)) ?: stake_alloc_sheets(stake);
+    return tap_find_leaders(&stake->tap, bank_evlist(stake->bank)) ?: stake_alloc_sheets(stake);
 }
 
 void stake_deinit(struct stake *stake) {
@@ -47,8 +47,8 @@ int stake_draft_edge(struct stake *stake, enum edge edge) {
                        stake->tap.leaders.count, edge);
 
     ARRAY_FOREACH (feed, &stake->tap.feeds)
-        for (size_t i = 0; feed->level && edge == EDGE_BEGIN && i < stake->site_count; i++)
-            stake->draft[i * stake->probe_count + feed->source.probe].value = 0;
+        for (size_t i = 0; feed->level && edge == EDGE_BEGIN && i < stake->point_count; i++)
+            stake->draft[i * stake->spec_count + feed->source.spec].value = 0;
     return r;
 }
 
@@ -57,31 +57,32 @@ void stake_commit(struct stake *stake) {
 }
 
 static int stake_report_feed(const struct stake *stake, const struct count_request *request,
-                             const struct feed *feed, bool partial, struct rows *rows) {
+                             const struct feed *feed, bool partial, struct count_table *rows) {
     bool offline = feed->cpu >= 0 && !cpus_has(&request->topology->online, feed->cpu);
     bool cgroups = request->target->kind == TARGET_CGROUPS;
-    struct tally *tallies = NULL;
+    struct scaled_count *tallies = NULL;
 
-    for (size_t site = 0; site < stake->site_count; site++) {
-        struct tally tally = sheet_tally(stake->draft + site * stake->probe_count, &feed->source);
-        struct origin origin = {feed->cpu, -1, -1, NULL, cgroups ? (int32_t)site : -1};
+    for (size_t point = 0; point < stake->point_count; point++) {
+        struct scaled_count tally =
+            sheet_tally(stake->draft + point * stake->spec_count, &feed->source);
+        struct aggr_id origin = {feed->cpu, -1, -1, NULL, cgroups ? (int32_t)point : -1};
 
         if (offline && !tally.enabled_ns)
             continue;
 
-        int r = tallies && !cgroups ? 0 : rows_find(rows, &origin, &tallies);
+        int r = tallies && !cgroups ? 0 : count_table_find(rows, &origin, &tallies);
 
         if (r < 0)
             return r;
         tally.partial |= partial;
-        tally_add(&tallies[feed->event], &tally);
+        scaled_count_add(&tallies[feed->event], &tally);
     }
     return 0;
 }
 
 int stake_report(struct stake *stake, const struct count_request *request,
-                 const struct cpus *missed, bool unsure, struct rows *rows) {
-    int r = sheets_settle(stake->draft, stake->site_count, stake->probe_count, &stake->tap);
+                 const struct cpus *missed, bool unsure, struct count_table *rows) {
+    int r = sheets_settle(stake->draft, stake->point_count, stake->spec_count, &stake->tap);
 
     ARRAY_FOREACH (feed, &stake->tap.feeds)
         if (r == 0)
@@ -91,8 +92,8 @@ int stake_report(struct stake *stake, const struct count_request *request,
 }
 
 void stake_save(struct stake *stake, struct snapshot *out) {
-    buffer_varint(&out->bytes, stake->site_count);
-    buffer_varint(&out->bytes, stake->probe_count);
+    buffer_varint(&out->bytes, stake->point_count);
+    buffer_varint(&out->bytes, stake->spec_count);
     buffer_append(&out->bytes, stake->sums, stake_bytes(stake));
     tap_save(&stake->tap, &out->bytes);
     buffer_varint(&out->bytes, stake->bank != NULL);
@@ -102,17 +103,17 @@ void stake_save(struct stake *stake, struct snapshot *out) {
 
 int stake_restore(struct stake *stake, const struct count_request *request,
                   struct snapshot_reader *in) {
-    stake->site_count = (uint32_t)cursor_varint(&in->bytes);
-    stake->probe_count = (uint32_t)cursor_varint(&in->bytes);
+    stake->point_count = (uint32_t)cursor_varint(&in->bytes);
+    stake->spec_count = (uint32_t)cursor_varint(&in->bytes);
 
     int r = stake_cells(stake) > in->bytes.left ? -EBADMSG : stake_alloc_sheets(stake);
 
     if (r < 0)
         return r;
     cursor_copy(&in->bytes, stake->sums, stake_bytes(stake));
-    r = tap_restore(&stake->tap, &in->bytes, request->events->events.count, stake->probe_count);
+    r = tap_restore(&stake->tap, &in->bytes, request->events->events.count, stake->spec_count);
     if (r < 0 || !cursor_varint(&in->bytes))
         return r;
     r = bank_restore(in, request->target, &stake->bank);
-    return r ?: tap_find_leaders(&stake->tap, bank_attachment(stake->bank));
+    return r ?: tap_find_leaders(&stake->tap, bank_evlist(stake->bank));
 }

@@ -1,7 +1,7 @@
 #include "lib/target/sideband.h"
 
 #include "lib/base/file.h"
-#include "lib/target/site.h"
+#include "lib/target/attach_point.h"
 
 #include <fcntl.h>
 #include <sys/ioctl.h>
@@ -10,7 +10,7 @@
 #define RECORD_MAX 128
 
 static int sideband_add(struct sideband *sideband, int cpu, uint64_t size,
-                        const struct meters *meters, struct error *error) {
+                        const struct quotas *quotas, struct error *error) {
     struct perf_event_attr attr = dummy_attr();
 
     attr.disabled = 1;
@@ -28,10 +28,10 @@ static int sideband_add(struct sideband *sideband, int cpu, uint64_t size,
     added->fd = event_open(&attr, 0, cpu);
     if (added->fd < 0)
         return open_errno_explain(added->fd, "dummy", error);
-    return ring_init(&added->ring, added->fd, size, meters->ring_bytes, error);
+    return ring_init(&added->ring, added->fd, size, quotas->ring_bytes, error);
 }
 
-int sideband_init(struct sideband *sideband, uint64_t bytes, const struct meters *meters,
+int sideband_init(struct sideband *sideband, uint64_t bytes, const struct quotas *quotas,
                   struct error *error) {
     char text[4096];
     struct cpus online;
@@ -42,11 +42,11 @@ int sideband_init(struct sideband *sideband, uint64_t bytes, const struct meters
     if (r < 0)
         return r;
 
-    uint64_t share = MIN(bytes, meter_room(meters->ring_bytes) / 4) / MAX(cpus_count(&online), 1);
+    uint64_t share = MIN(bytes, quota_room(quotas->ring_bytes) / 4) / MAX(cpus_count(&online), 1);
 
-    sideband->fd_charge.meter = meters->fds;
+    sideband->fd_charge.quota = quotas->fds;
     CPUS_FOREACH (cpu, &online) {
-        r = sideband_add(sideband, cpu, ring_size_for(MAX(share, RING_MIN)), meters, error);
+        r = sideband_add(sideband, cpu, ring_size_for(MAX(share, RING_MIN)), quotas, error);
         if (r < 0)
             return r;
     }

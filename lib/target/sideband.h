@@ -21,7 +21,7 @@ struct sideband {
 };
 
 /* Rings for the CPUs that are online, of about `bytes` in all. Every record wakes a poller. */
-MUST_CHECK int sideband_init(struct sideband *sideband, uint64_t bytes, const struct meters *meters,
+MUST_CHECK int sideband_init(struct sideband *sideband, uint64_t bytes, const struct quotas *quotas,
                              struct error *error);
 void sideband_deinit(struct sideband *sideband);
 /* Sends the records of `fd`, an event on `cpu`, to that CPU's ring. */

@@ -15,7 +15,7 @@ void target_deinit(struct target *target) {
 
 static int task_identify(const struct target *target, int32_t number, bool thread,
                          struct target_task *task, struct error *error) {
-    int32_t tid = observer_import_pid(target->observer, number);
+    int32_t tid = pid_from_client(target->creds, number);
     struct proc_status status;
     struct proc_stat stat;
 
@@ -25,17 +25,16 @@ static int task_identify(const struct target *target, int32_t number, bool threa
     int r = proc_read_stat(tid, &stat);
     if (r < 0)
         return r;
-    r = observer_check(target->observer, tid, target->any_process, error);
+    r = may_access_task(target->creds, tid, target->any_process, error);
     if (r < 0)
         return r;
     r = proc_read_status(tid, &status);
     if (r < 0)
         return r;
     if (!thread && status.pid != tid)
-        return error_set(error, ERROR_NO_SUCH_PROCESS,
-                         "Name the process, or ask for the thread with -t.",
-                         "%d is a thread of process %d.", number,
-                         observer_export_pid(target->observer, status.pid));
+        return error_set(
+            error, ERROR_NO_SUCH_PROCESS, "Name the process, or ask for the thread with -t.",
+            "%d is a thread of process %d.", number, pid_to_client(target->creds, status.pid));
     *task = (struct target_task){status.pid, thread ? tid : 0, stat.start_time};
     return 0;
 }

@@ -7,12 +7,12 @@
 #pragma once
 
 #include "lib/base/arena.h"
-#include "lib/base/meter.h"
-#include "lib/base/notes.h"
+#include "lib/base/quota.h"
 #include "lib/base/snapshot.h"
 #include "lib/base/table.h"
+#include "lib/base/warnings.h"
 #include "lib/proc/topology.h"
-#include "lib/target/observer.h"
+#include "lib/target/client_creds.h"
 
 #include <linux/perf_event.h>
 
@@ -42,8 +42,8 @@ struct target {
     ARRAY(struct target_cgroup) cgroups;
     struct cpus cpus; /* those asked for, else all that are present; some may be offline */
     bool cpus_given;
-    struct observer *observer; /* borrowed */
-    _Atomic bool any_process;  /* the observer may watch processes that are not its own */
+    struct client_creds *creds; /* borrowed */
+    _Atomic bool any_process;   /* the observer may watch processes that are not its own */
     /* Who is whose parent, shared by the attaches of one open, as it takes a read per process; or
      * NULL. */
     struct table *parents;
@@ -73,7 +73,7 @@ bool open_errno_is_unsupported(int r);
 /* Turns any other errno from opening the event `name` into advice. Returns a negative errno. */
 int open_errno_explain(int r, const char *name, struct error *error);
 
-struct probe {
+struct event_spec {
     struct perf_event_attr attr; /* `size` and `inherit` are set when attaching */
     int32_t cpu;                 /* -1: wherever a task runs */
     int32_t leader;              /* how many probes back its group's leader is; 0 for none */
@@ -83,34 +83,33 @@ struct probe {
     const char *filter; /* a tracepoint filter; or NULL */
 };
 
-struct site {
+struct attach_point {
     int32_t pid, tid; /* -1 unless the target is tasks */
     int32_t cgroup;   /* an index into the target's cgroups, or -1 */
     char comm[16];
     int *fds; /* by probe; -1 where the probe's CPU is offline */
 };
 
-struct attachment {
-    ARRAY(struct probe) probes;
-    ARRAY(struct site) sites;
-    bool assured;      /* every thread has each probe exactly once; if not, a note says so */
-    bool has_left_out; /* some descendants are not the observer's to watch; a note says so */
+struct evlist {
+    ARRAY(struct event_spec) specs;
+    ARRAY(struct attach_point) points;
+    bool attach_complete; /* every thread has each probe exactly once; if not, a note says so */
+    bool has_left_out;    /* some descendants are not the observer's to watch; a note says so */
     struct charge fd_charge;
     struct arena arena;
 };
 
 /* Opens every probe at every site, or nothing. Never stops the target. */
-MUST_CHECK int attachment_init(struct attachment *attachment, const struct target *target,
-                               const struct probe *probes, size_t count,
-                               const struct meters *meters, struct notes *notes,
-                               struct error *error);
+MUST_CHECK int evlist_init(struct evlist *evlist, const struct target *target,
+                           const struct event_spec *specs, size_t count,
+                           const struct quotas *quotas, struct warnings *warnings,
+                           struct error *error);
 /* May take tens of milliseconds for each tracepoint. Takes all zeros. */
-void attachment_deinit(struct attachment *attachment);
+void evlist_deinit(struct evlist *evlist);
 /* Opens afresh the probes of a CPU that has come back. Task targets never need it. */
-MUST_CHECK int attachment_reopen_cpu(struct attachment *attachment, const struct target *target,
-                                     int cpu);
+MUST_CHECK int evlist_reopen_cpu(struct evlist *evlist, const struct target *target, int cpu);
 /* Enables or disables one probe at every site, the copies that threads inherited included. */
-MUST_CHECK int attachment_switch(struct attachment *attachment, size_t probe, bool enable);
-void attachment_save(const struct attachment *attachment, struct snapshot *out);
-MUST_CHECK int attachment_restore(struct attachment *attachment, struct snapshot_reader *in,
-                                  const struct meters *meters);
+MUST_CHECK int evlist_switch(struct evlist *evlist, size_t spec, bool enable);
+void evlist_save(const struct evlist *evlist, struct snapshot *out);
+MUST_CHECK int evlist_restore(struct evlist *evlist, struct snapshot_reader *in,
+                              const struct quotas *quotas);

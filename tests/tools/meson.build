@@ -21,7 +21,7 @@ shared_module(
 )
 
 # This one runs the engine's code, so it is built as that is.
-executable('replay', ['replay.c', '../unit/fake_ring.c'], dependencies: engine)
+executable('replay', ['replay.c', '../unit/fake_ring.c'], dependencies: [engine, ipc])
 
 fuse = dependency('fuse3', required: false)
 if fuse.found()

@@ -1,8 +1,8 @@
 #include "lib/base/buffer.h"
 #include "lib/base/clock.h"
 #include "lib/base/intern.h"
-#include "lib/base/meter.h"
 #include "lib/base/parse.h"
+#include "lib/base/quota.h"
 #include "tests/unit/suite.h"
 
 #include <stdio.h>
@@ -72,16 +72,16 @@ START_TEST(sizes_and_durations_are_read_as_people_write_them) {
 }
 
 START_TEST(a_refused_charge_takes_nothing_and_names_the_quota) {
-    struct meter total = {.name = "fds", .limit = 10};
-    struct meter user = {.name = "fds", .parent = &total, .limit = 20};
-    struct charge charge = {.meter = &user};
+    struct quota total = {.name = "fds", .limit = 10};
+    struct quota user = {.name = "fds", .parent = &total, .limit = 20};
+    struct charge charge = {.quota = &user};
     struct error error = {0};
 
     ck_assert_int_eq(charge_set(&charge, 8, &error), 0);
     ck_assert_int_eq(charge_add(&charge, 3, &error), -EDQUOT);
     ck_assert_str_eq(error.cause, "The host-wide quota 'fds' is exceeded: 8 in use, 3 more needed, "
                                   "and the limit is 10.");
-    ck_assert_uint_eq(meter_room(&user), 2);
+    ck_assert_uint_eq(quota_room(&user), 2);
     user.may_overdraw = true;
     ck_assert_int_eq(charge_add(&charge, 3, &error), 0);
     charge_deinit(&charge);

@@ -64,11 +64,11 @@ static const char *plan(struct machine *machine, const char *sysfs, const char *
         bundle_deinit(&bundles[--count]);
     ARRAY_FOREACH (planned, &machine->layout.list)
         buffer_printf(&machine->text, "%s%u:%" PRIx64 "@%d",
-                      planned->probe.leader ? "+"
-                      : machine->text.size  ? " "
-                                            : "",
-                      planned->probe.attr.type, (uint64_t)planned->probe.attr.config,
-                      planned->probe.cpu);
+                      planned->spec.leader ? "+"
+                      : machine->text.size ? " "
+                                           : "",
+                      planned->spec.attr.type, (uint64_t)planned->spec.attr.config,
+                      planned->spec.cpu);
     return buffer_cstring(&machine->text);
 }
 
@@ -87,17 +87,17 @@ static const char *hybrid(void) {
     return sysfs;
 }
 
-static struct tally total_of(const struct machine *machine, const struct reading *readings) {
+static struct scaled_count total_of(const struct machine *machine, const struct reading *readings) {
     size_t width = machine->layout.list.count;
-    struct tally total = {0};
+    struct scaled_count total = {0};
     struct reading sheet[8];
 
     memcpy(sheet, readings, width * sizeof(*sheet));
     ck_assert_int_eq(sheets_settle(sheet, 1, width, &machine->layout.tap), 0);
     ARRAY_FOREACH (feed, &machine->layout.tap.feeds) {
-        struct tally tally = sheet_tally(sheet, &feed->source);
+        struct scaled_count tally = sheet_tally(sheet, &feed->source);
 
-        tally_add(&total, &tally);
+        scaled_count_add(&total, &tally);
     }
     return total;
 }
@@ -134,7 +134,7 @@ START_TEST(a_task_that_moves_between_kinds_of_core_is_exact_unless_multiplexed) 
     /* It ran for 100 ns: 60 on CPU 0, none on CPU 1 and 40 on CPU 2. */
     struct reading sheet[] = {{0, 100, 60},   {0, 100, 0}, {0, 100, 40},
                               {600, 100, 60}, {0, 100, 0}, {200, 100, 40}};
-    struct tally total = total_of(&machine, sheet);
+    struct scaled_count total = total_of(&machine, sheet);
 
     ck_assert_uint_eq(total.value, 800);
     ck_assert_uint_eq(total.enabled_ns, 100);
@@ -178,7 +178,7 @@ START_TEST(a_multiplexed_count_is_never_exact_however_short_its_enabled_time) {
             truth += 2 * half;
         }
 
-        struct tally total = total_of(&machine, sheet);
+        struct scaled_count total = total_of(&machine, sheet);
 
         ck_assert(total.scaled);
         ck_assert_uint_eq(total.value, truth);
@@ -198,25 +198,24 @@ START_TEST(the_xeons_uncore_units_are_opened_on_their_cpumask_and_never_on_tasks
 }
 
 START_TEST(rows_of_512_cpus_add_up_by_every_key) {
-    static const size_t expected[] = {[SPLIT_SYSTEM] = 1,
-                                      [SPLIT_CPU] = 512,
-                                      [SPLIT_CORE] = 256,
-                                      [SPLIT_NUMA] = 8,
-                                      [SPLIT_SOCKET] = 4};
+    static const size_t expected[] = {
+        [AGGR_GLOBAL] = 1, [AGGR_CPU] = 512, [AGGR_CORE] = 256, [AGGR_NODE] = 8, [AGGR_SOCKET] = 4};
     CLEANUP(machine_deinit) struct machine machine = {0};
     const char *sysfs = tree_new();
 
     tree_add_cpus(4, 2, 32, 2);
     plan(&machine, sysfs, "cycles", TARGET_SYSTEM, NULL);
-    for (enum split split = SPLIT_SYSTEM; split <= SPLIT_SOCKET; split++) {
-        CLEANUP(rows_deinit) struct rows rows = {split, &machine.topology, .event_count = 1};
+    for (enum aggr_mode split = AGGR_GLOBAL; split <= AGGR_SOCKET; split++) {
+        CLEANUP(count_table_deinit)
+        struct count_table rows = {split, &machine.topology, .event_count = 1};
 
         ARRAY_FOREACH (feed, &machine.layout.tap.feeds) {
-            struct tally *tallies;
+            struct scaled_count *tallies;
 
             ck_assert_int_eq(
-                rows_find(&rows, &(struct origin){feed->cpu, -1, -1, NULL, -1}, &tallies), 0);
-            tally_add(tallies, &(struct tally){.value = 1});
+                count_table_find(&rows, &(struct aggr_id){feed->cpu, -1, -1, NULL, -1}, &tallies),
+                0);
+            scaled_count_add(tallies, &(struct scaled_count){.value = 1});
         }
         ck_assert_uint_eq(rows.list.count, expected[split]);
         ARRAY_FOREACH (row, &rows.list)
@@ -228,8 +227,7 @@ START_TEST(scaling_a_year_of_cycles_does_not_overflow) {
     struct reading year = {UINT64_C(50000000000000000), UINT64_C(31536000000000000),
                            UINT64_C(15768000000000000)};
 
-    ck_assert_uint_eq(sheet_tally(&year, &(struct source){0, NO_PROBE, true}).value,
-                      2 * year.value);
+    ck_assert_uint_eq(sheet_tally(&year, &(struct source){0, NO_SPEC, true}).value, 2 * year.value);
 }
 
 void add_tests(TCase *tests) {

@@ -5,18 +5,19 @@
 #include <inttypes.h>
 #include <string.h>
 
-_Atomic int fake_modules;
+_Atomic int fake_dsos;
 pthread_mutex_t fake_resolver_gate = PTHREAD_MUTEX_INITIALIZER;
-struct module *fake_jit;
+struct dso *fake_jit;
 
-struct counted_module {
-    struct module module;
+struct counted_dso {
+    struct dso dso;
     _Atomic unsigned references;
     char path[];
 };
 
-int resolver_new(struct namer *namer, struct notes *notes, struct resolver **resolver) {
-    (void)namer, (void)notes;
+int resolver_new(struct symbolizer_client *symclient, struct warnings *warnings,
+                 struct resolver **resolver) {
+    (void)symclient, (void)warnings;
     *resolver = NULL;
     return 0;
 }
@@ -24,35 +25,34 @@ int resolver_new(struct namer *namer, struct notes *notes, struct resolver **res
 void resolver_free(struct resolver *resolver) {
 }
 
-struct module *module_ref(struct module *module) {
-    ((struct counted_module *)module)->references++;
-    return module;
+struct dso *dso_ref(struct dso *dso) {
+    ((struct counted_dso *)dso)->references++;
+    return dso;
 }
 
-void module_unref(struct module *module) {
-    if (--((struct counted_module *)module)->references)
+void dso_unref(struct dso *dso) {
+    if (--((struct counted_dso *)dso)->references)
         return;
-    fake_modules--;
-    free(module);
+    fake_dsos--;
+    free(dso);
 }
 
-int resolver_map(struct resolver *resolver, const struct mapping_event *event,
-                 struct module **module) {
+int resolver_map(struct resolver *resolver, const struct mapping_event *event, struct dso **dso) {
     (void)resolver;
     static _Atomic uint64_t last_id;
     size_t size = strlen(event->path) + 1;
-    struct counted_module *made = calloc(1, sizeof(*made) + size);
+    struct counted_dso *made = calloc(1, sizeof(*made) + size);
 
     if (!made)
         return -ENOMEM;
-    made->module.id = ++last_id;
-    made->module.kind = event->kind;
-    made->module.path = memcpy(made->path, event->path, size);
+    made->dso.id = ++last_id;
+    made->dso.kind = event->kind;
+    made->dso.path = memcpy(made->path, event->path, size);
     made->references = 1;
-    fake_modules++;
-    *module = &made->module;
-    if (event->kind == MODULE_JIT)
-        fake_jit = *module;
+    fake_dsos++;
+    *dso = &made->dso;
+    if (event->kind == DSO_JIT)
+        fake_jit = *dso;
     return 0;
 }
 
@@ -65,10 +65,10 @@ void resolver_name(struct resolver *resolver, struct frame_query *queries, size_
         struct function_name *names = arena_alloc(arena, 2, sizeof(*names));
         uint64_t offset = query->offset - query->return_address;
 
-        names[0].name = query->module->kind == MODULE_KERNEL
+        names[0].name = query->dso->kind == DSO_KERNEL
                             ? "kernel_function"
-                            : arena_printf(arena, "%s@%" PRIx64, query->module->path,
-                                           (offset >> 8) + query->module->epoch);
+                            : arena_printf(arena, "%s@%" PRIx64, query->dso->path,
+                                           (offset >> 8) + query->dso->epoch);
         names[1].name = "outer";
         query->functions = names;
         query->function_count = lines ? 2 : 1;
@@ -107,7 +107,7 @@ void resolver_unwind(struct resolver *resolver, struct unwind_query *queries, si
     }
 }
 
-bool resolver_has_frame_pointers(struct resolver *resolver, struct module *module) {
-    (void)resolver, (void)module;
+bool resolver_has_frame_pointers(struct resolver *resolver, struct dso *dso) {
+    (void)resolver, (void)dso;
     return false;
 }

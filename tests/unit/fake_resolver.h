@@ -5,13 +5,13 @@
  */
 #pragma once
 
-#include "daemon/worker/symclient/namer.h"
+#include "daemon/worker/symclient/symbolizer_client.h"
 
 #include <pthread.h>
 
 /* How many modules have references. */
-extern _Atomic int fake_modules;
+extern _Atomic int fake_dsos;
 /* While a test holds this, naming and unwinding stall. */
 extern pthread_mutex_t fake_resolver_gate;
 /* The latest JIT module, which may have been freed. */
-extern struct module *fake_jit;
+extern struct dso *fake_jit;

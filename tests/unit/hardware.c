@@ -34,7 +34,7 @@ START_TEST(branch_filters_become_the_attr_or_are_refused) {
     if (filters[_i].error)
         return;
 
-    const struct perf_event_attr *attr = &rig_probe(0)->request.attr;
+    const struct perf_event_attr *attr = &rig_spec(0)->request.attr;
 
     ck_assert_uint_eq(attr->branch_sample_type, filters[_i].type);
     ck_assert(attr->sample_type & PERF_SAMPLE_BRANCH_STACK && attr->exclude_kernel);
@@ -114,7 +114,7 @@ START_TEST(spe_options_go_where_sysfs_says) {
                  }),
         ERROR_NONE);
 
-    const struct perf_event_attr *attr = &rig_probe(0)->request.attr;
+    const struct perf_event_attr *attr = &rig_spec(0)->request.attr;
 
     ck_assert(attr->type == SPE_TYPE && attr->sample_period == 2048 && !attr->freq);
     ck_assert_uint_eq(attr->config, 0x30000100070);
@@ -256,19 +256,19 @@ START_TEST(a_truncated_chunk_is_reported_and_its_event_is_enabled_again) {
     CLEANUP(buffer_deinit) struct buffer chunk = {0};
 
     begin_spe(USER_RIGHTS);
-    ck_assert_int_eq(sampling_kind.stop(rig.session, NULL), 0);
+    ck_assert_int_eq(sampling_ops.stop(rig.session, NULL), 0);
     /* The events of whole CPUs are restarted at every tick in any case. */
-    rig.scope.target.kind = TARGET_TASKS;
-    ck_assert_int_eq(sampling_kind.start(rig.session, NULL), 0);
+    rig.ctx.target.kind = TARGET_TASKS;
+    ck_assert_int_eq(sampling_ops.start(rig.session, NULL), 0);
 
-    int enables = rig_probe(0)->enables;
+    int enables = rig_spec(0)->enables;
 
     buffer_byte(&chunk, 0xff);
     put_load(&chunk, 0, 0);
     write_chunk(FIRST, chunk.data, chunk.size - 4, PERF_AUX_FLAG_TRUNCATED);
     write_chunk(FIRST, chunk.data, chunk.size, PERF_AUX_FLAG_COLLISION);
     ck_assert_uint_eq(rig_read(USER_RIGHTS, false, NULL), 1);
-    ck_assert_int_eq(rig_probe(0)->enables, enables + 1);
+    ck_assert_int_eq(rig_spec(0)->enables, enables + 1);
 
     struct kperf_summary summary = rig_summary();
 

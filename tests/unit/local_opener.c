@@ -32,12 +32,12 @@ bool opener_is_stuck(uid_t uid) {
     return local_hung_path;
 }
 
-int opener_pin_mapped(struct patience patience, int32_t pid, uint64_t start, uint64_t end) {
+int opener_pin_mapped(struct opener_timeout patience, int32_t pid, uint64_t start, uint64_t end) {
     (void)patience, (void)pid, (void)start, (void)end;
     return local_mapped_fd < 0 ? -ENOENT : or_errno(dup(local_mapped_fd));
 }
 
-int opener_pin_path(struct patience patience, int root_fd, const char *path, bool as_anyone) {
+int opener_pin_path(struct opener_timeout patience, int root_fd, const char *path, bool as_anyone) {
     (void)patience, (void)as_anyone;
     if (local_hung_path && strcmp(path, local_hung_path) == 0) {
         local_hangs++;
@@ -46,7 +46,7 @@ int opener_pin_path(struct patience patience, int root_fd, const char *path, boo
     return or_errno(openat(root_fd, path + strspn(path, "/"), O_PATH | O_CLOEXEC));
 }
 
-int opener_deliver(struct patience patience, int path_fd, int socket) {
+int opener_deliver(struct opener_timeout patience, int path_fd, int socket) {
     char path[32];
 
     (void)patience;
@@ -81,7 +81,7 @@ struct mapping_event local_event(const char *path) {
 
     stat(path, &status);
     return (struct mapping_event){
-        .kind = MODULE_FILE,
+        .kind = DSO_FILE,
         .pid = INT32_MAX,
         .time = clock_now_ns(),
         .major = major(status.st_dev),
@@ -91,9 +91,9 @@ struct mapping_event local_event(const char *path) {
     };
 }
 
-struct module *local_map(struct resolver *resolver, const char *path) {
+struct dso *local_map(struct resolver *resolver, const char *path) {
     struct mapping_event event = local_event(path);
-    struct module *module;
+    struct dso *dso;
 
-    return resolver_map(resolver, &event, &module) < 0 ? NULL : module;
+    return resolver_map(resolver, &event, &dso) < 0 ? NULL : dso;
 }

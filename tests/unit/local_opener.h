@@ -1,7 +1,7 @@
 /* The opener's calls, made in this process with whatever privilege it has. */
 #pragma once
 
-#include "daemon/worker/symclient/namer.h"
+#include "daemon/worker/symclient/symbolizer_client.h"
 
 /* What a new symbolizer runs, if not symbolizer_main. `starts` counts those before it. */
 extern void (*local_symbolizer)(int socket, unsigned starts);
@@ -12,6 +12,6 @@ extern unsigned local_hangs;
 extern int local_mapped_fd;
 
 /* The module for local_event(path); NULL on failure. */
-struct module *local_map(struct resolver *resolver, const char *path);
+struct dso *local_map(struct resolver *resolver, const char *path);
 /* Describes a mapping of `path` made just now, by a process that has gone. */
 struct mapping_event local_event(const char *path);

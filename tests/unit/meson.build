@@ -7,7 +7,7 @@ on_trees = declare_dependency(
     c_args: '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()),
     dependencies: [check, base],
   ),
-  dependencies: engine,
+  dependencies: [engine, ipc],
 )
 
 # The resolver and a symbolizer, without the rest of the daemon.
@@ -38,7 +38,7 @@ unit_suites = {
   'ring': {'sources': ['fake_ring.c'], 'dependencies': [engine]},
   'sampling': {'dependencies': [on_rig]},
   'hardware': {'dependencies': [on_rig]},
-  'space': {'sources': ['fake_resolver.c'], 'dependencies': [engine]},
+  'space': {'sources': ['fake_resolver.c'], 'dependencies': [engine, ipc]},
   'spe': {'dependencies': [engine]},
   'store': {'dependencies': [engine]},
   'batch': {'sources': ['wire_examples.c'], 'dependencies': [proto]},

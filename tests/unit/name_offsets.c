@@ -22,33 +22,33 @@ static void print_answer(const struct frame_query *query) {
 
 int main(int argc, char **argv) {
     CLEANUP(array_cleanup) ARRAY(struct frame_query) queries = {0};
-    CLEANUP(notes_deinit) struct notes notes = NOTES_INIT;
+    CLEANUP(warnings_deinit) struct warnings warnings = WARNINGS_INIT;
     CLEANUP(arena_deinit) struct arena arena = {0};
     struct user user = {.uid = geteuid()};
     struct resolver *resolver;
     char line[32];
 
-    user.meters[QUOTA_FDS].limit = 100;
-    user.meters[QUOTA_STORED_BYTES].limit = GIB;
-    user.meters[QUOTA_SYMBOLIZER_BYTES].limit = GIB;
-    if (argc < 2 || namer_new(&user, &user.namer) < 0 ||
-        resolver_new(user.namer, &notes, &resolver) < 0)
+    user.quotas[QUOTA_FDS].limit = 100;
+    user.quotas[QUOTA_STORED_BYTES].limit = GIB;
+    user.quotas[QUOTA_SYMBOLIZER_BYTES].limit = GIB;
+    if (argc < 2 || symbolizer_client_new(&user, &user.symclient) < 0 ||
+        resolver_new(user.symclient, &warnings, &resolver) < 0)
         return EXIT_FAILURE;
 
-    struct frame_query query = {.module = local_map(resolver, argv[1])};
+    struct frame_query query = {.dso = local_map(resolver, argv[1])};
 
     while (fgets(line, sizeof(line), stdin)) {
         query.offset = strtoull(line, NULL, 16);
-        if (!query.module || array_push(&queries, query) < 0)
+        if (!query.dso || array_push(&queries, query) < 0)
             return EXIT_FAILURE;
     }
     resolver_name(resolver, queries.items, queries.count, argc > 2, &arena);
     ARRAY_FOREACH (answer, &queries)
         print_answer(answer);
-    ARRAY_FOREACH (note, &notes.list)
-        fprintf(stderr, "%s: %s\n", note->code, note->message);
-    module_unref(query.module);
+    ARRAY_FOREACH (warning, &warnings.list)
+        fprintf(stderr, "%s: %s\n", warning->code, warning->message);
+    dso_unref(query.dso);
     resolver_free(resolver);
-    namer_free(user.namer);
+    symbolizer_client_free(user.symclient);
     return EXIT_SUCCESS;
 }

@@ -15,7 +15,7 @@
 #include <sys/stat.h>
 
 static struct user user;
-static struct notes notes;
+static struct warnings warnings;
 static struct arena arena;
 static struct resolver *resolver;
 static char program[PATH_MAX];
@@ -30,8 +30,8 @@ static int find_offset(struct dl_phdr_info *info, size_t size, void *address) {
     return 1;
 }
 
-static const char *name_at(struct module *module, uint64_t offset) {
-    struct frame_query query = {.module = module, .offset = offset};
+static const char *name_at(struct dso *dso, uint64_t offset) {
+    struct frame_query query = {.dso = dso, .offset = offset};
 
     resolver_name(resolver, &query, 1, false, &arena);
     return query.function_count ? query.functions->name : "";
@@ -44,13 +44,13 @@ static uint64_t known_offset(void) {
     return offset;
 }
 
-static const char *known_name(struct module *module) {
-    return name_at(module, known_offset());
+static const char *known_name(struct dso *dso) {
+    return name_at(dso, known_offset());
 }
 
 static bool has_note(const char *code) {
-    ARRAY_FOREACH (note, &notes.list)
-        if (strcmp(note->code, code) == 0)
+    ARRAY_FOREACH (warning, &warnings.list)
+        if (strcmp(warning->code, code) == 0)
             return true;
     return false;
 }
@@ -69,90 +69,90 @@ static void write_copy(void) {
 
 static void set_up(void) {
     user = (struct user){.uid = geteuid()};
-    user.meters[QUOTA_FDS].name = "fds";
-    user.meters[QUOTA_FDS].limit = 100;
-    user.meters[QUOTA_STORED_BYTES].limit = GIB;
-    user.meters[QUOTA_SYMBOLIZER_BYTES].limit = GIB;
-    notes = NOTES_INIT;
+    user.quotas[QUOTA_FDS].name = "fds";
+    user.quotas[QUOTA_FDS].limit = 100;
+    user.quotas[QUOTA_STORED_BYTES].limit = GIB;
+    user.quotas[QUOTA_SYMBOLIZER_BYTES].limit = GIB;
+    warnings = WARNINGS_INIT;
     ck_assert(realpath("/proc/self/exe", program));
     snprintf(copy, sizeof(copy), "/tmp/kperf-naming-%d", getpid());
     snprintf(jit_path, sizeof(jit_path), "/tmp/perf-%d.map", getpid());
-    ck_assert_int_eq(namer_new(&user, &user.namer), 0);
-    ck_assert_int_eq(resolver_new(user.namer, &notes, &resolver), 0);
+    ck_assert_int_eq(symbolizer_client_new(&user, &user.symclient), 0);
+    ck_assert_int_eq(resolver_new(user.symclient, &warnings, &resolver), 0);
 }
 
 static void tear_down(void) {
     resolver_free(resolver);
-    namer_free(user.namer);
-    notes_deinit(&notes);
+    symbolizer_client_free(user.symclient);
+    warnings_deinit(&warnings);
     arena_deinit(&arena);
     unlink(copy);
     unlink(jit_path);
-    ck_assert_uint_eq(user.meters[QUOTA_FDS].used, 0);
-    ck_assert_uint_eq(user.meters[QUOTA_STORED_BYTES].used, 0);
+    ck_assert_uint_eq(user.quotas[QUOTA_FDS].used, 0);
+    ck_assert_uint_eq(user.quotas[QUOTA_STORED_BYTES].used, 0);
 }
 
-DEFINE_CLEANUP(struct module, module_unref)
-#define MODULE CLEANUP(module_unrefp) struct module
+DEFINE_CLEANUP(struct dso, dso_unref)
+#define DSO CLEANUP(dso_unrefp) struct dso
 
 START_TEST(a_file_is_held_once_however_often_it_is_mapped) {
-    MODULE *first = local_map(resolver, program);
-    uint64_t fds = user.meters[QUOTA_FDS].used;
-    MODULE *second = local_map(resolver, program);
+    DSO *first = local_map(resolver, program);
+    uint64_t fds = user.quotas[QUOTA_FDS].used;
+    DSO *second = local_map(resolver, program);
 
     ck_assert_ptr_eq(first, second);
-    ck_assert_uint_eq(user.meters[QUOTA_FDS].used, fds);
+    ck_assert_uint_eq(user.quotas[QUOTA_FDS].used, fds);
     ck_assert_str_eq(known_name(first), "add_tests");
-    ck_assert_uint_eq(notes.list.count, 0);
+    ck_assert_uint_eq(warnings.list.count, 0);
 }
 
 START_TEST(a_full_fd_quota_costs_names_and_is_named) {
-    user.meters[QUOTA_FDS].limit = 0;
+    user.quotas[QUOTA_FDS].limit = 0;
 
-    MODULE *module = local_map(resolver, program);
+    DSO *dso = local_map(resolver, program);
 
-    ck_assert_str_eq(known_name(module), "");
+    ck_assert_str_eq(known_name(dso), "");
     ck_assert(has_note("fileQuota"));
 }
 
-START_TEST(every_module_is_charged_as_stored_bytes_even_without_a_file) {
+START_TEST(every_dso_is_charged_as_stored_bytes_even_without_a_file) {
     static char lost[PATH_MAX - 1];
     const struct mapping_event events[] = {
         local_event(program),
         local_event(memset(lost, 'x', sizeof(lost) - 1)),
-        {.kind = MODULE_JIT, .pid = getpid(), .path = ""},
-        {.kind = MODULE_VDSO, .path = "[vdso]"},
+        {.kind = DSO_JIT, .pid = getpid(), .path = ""},
+        {.kind = DSO_VDSO, .path = "[vdso]"},
     };
-    struct meter *stored = &user.meters[QUOTA_STORED_BYTES];
-    MODULE *module = NULL;
+    struct quota *stored = &user.quotas[QUOTA_STORED_BYTES];
+    DSO *dso = NULL;
 
-    stored->limit = sizeof(struct held_module);
-    ck_assert_int_eq(resolver_map(resolver, &events[_i], &module), -EDQUOT);
+    stored->limit = sizeof(struct held_dso);
+    ck_assert_int_eq(resolver_map(resolver, &events[_i], &dso), -EDQUOT);
     stored->limit = GIB;
-    ck_assert_int_eq(resolver_map(resolver, &events[_i], &module), 0);
-    ck_assert_uint_gt(stored->used, sizeof(struct held_module) + strlen(events[_i].path));
+    ck_assert_int_eq(resolver_map(resolver, &events[_i], &dso), 0);
+    ck_assert_uint_gt(stored->used, sizeof(struct held_dso) + strlen(events[_i].path));
 }
 
 START_TEST(another_file_at_the_path_gives_no_names) {
     struct mapping_event event = local_event(program);
-    MODULE *module = NULL;
+    DSO *dso = NULL;
 
     write_copy();
     event.path = copy;
     event.time = clock_now_ns();
-    ck_assert_int_eq(resolver_map(resolver, &event, &module), 0);
-    ck_assert_str_eq(known_name(module), "");
+    ck_assert_int_eq(resolver_map(resolver, &event, &dso), 0);
+    ck_assert_str_eq(known_name(dso), "");
     ck_assert(has_note("fileGone"));
 }
 
 START_TEST(an_inode_written_after_the_mapping_gives_no_names_even_if_it_is_held) {
     uint64_t before = clock_now_ns();
-    MODULE *early = NULL;
+    DSO *early = NULL;
 
     let_time_pass();
     write_copy();
 
-    MODULE *late = local_map(resolver, copy);
+    DSO *late = local_map(resolver, copy);
     struct mapping_event event = local_event(copy);
 
     event.time = before;
@@ -168,12 +168,12 @@ START_TEST(a_rewrite_that_restores_size_and_time_is_noticed) {
     write_copy();
     ck_assert_int_eq(stat(copy, &status), 0);
 
-    MODULE *module = local_map(resolver, copy);
+    DSO *dso = local_map(resolver, copy);
 
     let_time_pass();
     write_copy();
     utimensat(AT_FDCWD, copy, (struct timespec[]){status.st_atim, status.st_mtim}, 0);
-    ck_assert_str_eq(known_name(module), "");
+    ck_assert_str_eq(known_name(dso), "");
     ck_assert(has_note("fileChanged"));
 }
 
@@ -183,7 +183,7 @@ START_TEST(a_file_in_use_may_be_moved_or_deleted_before_it_is_pinned_but_not_rew
         RENAMED,
         DELETED
     };
-    MODULE *module = NULL;
+    DSO *dso = NULL;
     struct stat status;
 
     write_copy();
@@ -200,28 +200,28 @@ START_TEST(a_file_in_use_may_be_moved_or_deleted_before_it_is_pinned_but_not_rew
         ck_assert_int_eq(_i == RENAMED ? rename(copy, jit_path) : unlink(copy), 0);
     }
     ck_assert_int_ge(mapped, 0);
-    ck_assert_int_eq(resolver_map(resolver, &event, &module), 0);
-    ck_assert_str_eq(known_name(module), _i == REWRITTEN ? "" : "add_tests");
+    ck_assert_int_eq(resolver_map(resolver, &event, &dso), 0);
+    ck_assert_str_eq(known_name(dso), _i == REWRITTEN ? "" : "add_tests");
 }
 
 START_TEST(a_lookup_that_hangs_is_not_repeated_until_it_returns) {
     local_hung_path = program;
     for (int i = 0; i < 5; i++) {
-        MODULE *module = local_map(resolver, program);
+        DSO *dso = local_map(resolver, program);
 
-        ck_assert_str_eq(known_name(module), "");
+        ck_assert_str_eq(known_name(dso), "");
     }
     ck_assert_uint_eq(local_hangs, 1);
     ck_assert(has_note("fileSystemHung"));
 
     /* As if that were long ago. */
-    user.namer->modules.pins.stalled_at = 0;
+    user.symclient->dsos.pins.stalled_at = 0;
 
-    MODULE *still_hung = local_map(resolver, program);
+    DSO *still_hung = local_map(resolver, program);
 
     local_hung_path = NULL;
 
-    MODULE *recovered = local_map(resolver, program);
+    DSO *recovered = local_map(resolver, program);
 
     ck_assert_uint_eq(local_hangs, 1);
     ck_assert_str_eq(known_name(still_hung), "");
@@ -238,25 +238,25 @@ static void write_jit_map(const char *mode, const char *text) {
 }
 
 START_TEST(a_jit_epoch_rises_only_when_an_answer_has_become_wrong) {
-    struct mapping_event event = {.kind = MODULE_JIT, .pid = getpid(), .time = clock_now_ns()};
-    MODULE *module = NULL;
+    struct mapping_event event = {.kind = DSO_JIT, .pid = getpid(), .time = clock_now_ns()};
+    DSO *dso = NULL;
 
     unlink(jit_path);
-    ck_assert_int_eq(resolver_map(resolver, &event, &module), 0);
-    ck_assert_str_eq(name_at(module, 0x1000), "");
+    ck_assert_int_eq(resolver_map(resolver, &event, &dso), 0);
+    ck_assert_str_eq(name_at(dso, 0x1000), "");
     write_jit_map("w", "1000 10 first\n");
-    ck_assert_uint_eq(module->epoch, 1);
-    ck_assert_str_eq(name_at(module, 0x1000), "first");
-    ck_assert_str_eq(name_at(module, 0x3000), "");
+    ck_assert_uint_eq(dso->epoch, 1);
+    ck_assert_str_eq(name_at(dso, 0x1000), "first");
+    ck_assert_str_eq(name_at(dso, 0x3000), "");
     write_jit_map("a", "2000 10 elsewhere\n1000 10 first\n");
-    ck_assert_uint_eq(module->epoch, 1);
+    ck_assert_uint_eq(dso->epoch, 1);
     write_jit_map("a", "3000 10 missed\n");
-    ck_assert_uint_eq(module->epoch, 2);
-    ck_assert_str_eq(name_at(module, 0x1000), "first");
+    ck_assert_uint_eq(dso->epoch, 2);
+    ck_assert_str_eq(name_at(dso, 0x1000), "first");
     write_jit_map("w", "1000 10 rewritten from the start, and longer than all that was there\n");
-    ck_assert_uint_eq(module->epoch, 3);
-    ck_assert_str_eq(name_at(module, 0x3000), "");
-    ck_assert_uint_eq(notes.list.count, 0);
+    ck_assert_uint_eq(dso->epoch, 3);
+    ck_assert_str_eq(name_at(dso, 0x3000), "");
+    ck_assert_uint_eq(warnings.list.count, 0);
 }
 
 /* Takes the greeting and the first request. */
@@ -269,23 +269,23 @@ static struct exchange *await_request(struct channel *channel) {
     return mmap(NULL, sizeof(struct exchange), PROT_WRITE, MAP_SHARED, fd, 0);
 }
 
-static void die_twice_on_the_first_module(int socket, unsigned starts) {
+static void die_twice_on_the_first_dso(int socket, unsigned starts) {
     if (starts >= 2)
         return;
 
     struct exchange *exchange = await_request(&(struct channel){.socket = socket});
 
-    exchange->module = 1;
+    exchange->dso = 1;
     exchange->task = TASK_LOAD;
     _exit(EXIT_FAILURE);
 }
 
 START_TEST(a_file_that_crashes_the_symbolizer_costs_only_its_own_names) {
     write_copy();
-    local_symbolizer = die_twice_on_the_first_module;
+    local_symbolizer = die_twice_on_the_first_dso;
 
-    MODULE *bad = local_map(resolver, copy);
-    MODULE *good = local_map(resolver, program);
+    DSO *bad = local_map(resolver, copy);
+    DSO *good = local_map(resolver, program);
     struct frame_query queries[] = {{bad, .offset = known_offset()},
                                     {good, .offset = known_offset()}};
 
@@ -301,7 +301,7 @@ static void talk_nonsense(int socket, unsigned starts) {
     struct buffer body = {0};
     uint64_t seed = starts;
 
-    exchange->module = (uint32_t)test_random(&seed) | 2;
+    exchange->dso = (uint32_t)test_random(&seed) | 2;
     for (uint64_t size = test_random(&seed) % 40; size; size--)
         buffer_byte(&body, (uint8_t)(test_random(&seed) % (starts % 2 ? 4 : 256)));
     _exit(channel_send(&channel, starts % 3 ? MESSAGE_REPLY : MESSAGE_NEED, &body,
@@ -309,8 +309,8 @@ static void talk_nonsense(int socket, unsigned starts) {
 }
 
 START_TEST(nonsense_from_the_symbolizer_is_survived) {
-    MODULE *module = local_map(resolver, program);
-    struct mapping mapping = {0x1000, 0x2000, 0, module};
+    DSO *dso = local_map(resolver, program);
+    struct mapping mapping = {0x1000, 0x2000, 0, dso};
     uint64_t registers[UNWIND_REGISTERS_MAX];
 
     for (size_t i = 0; i < COUNT_OF(registers); i++)
@@ -322,11 +322,11 @@ START_TEST(nonsense_from_the_symbolizer_is_survived) {
         resolver_unwind(resolver, &query, 1, &arena);
         ck_assert_uint_eq(query.depth, 1);
         ck_assert_uint_eq(query.addresses[0], 0x1234);
-        ck_assert_str_ne(known_name(module), "add_tests");
+        ck_assert_str_ne(known_name(dso), "add_tests");
     }
     ck_assert(has_note("symbolizerFailed"));
     local_symbolizer = NULL;
-    ck_assert_str_eq(known_name(module), "add_tests");
+    ck_assert_str_eq(known_name(dso), "add_tests");
 }
 
 static struct buffer canned; /* a reply about one module */
@@ -360,24 +360,24 @@ static void can_answer(unsigned functions, const char *text) {
 
 #define QUERIES 1000
 
-static const struct frame_query *name_many(struct module *module) {
+static const struct frame_query *name_many(struct dso *dso) {
     static struct frame_query queries[QUERIES];
 
     for (size_t i = 0; i < QUERIES; i++)
-        queries[i].module = module;
+        queries[i].dso = dso;
     resolver_name(resolver, queries, QUERIES, true, &arena);
     return queries;
 }
 
 START_TEST(huge_names_are_cut_and_then_left_out) {
     static char text[4 * RESOLVER_STRING_MAX];
-    MODULE *module = local_map(resolver, program);
+    DSO *dso = local_map(resolver, program);
 
     memset(text, 'x', sizeof(text) - 1);
     for (int i = 0; i < 4; i++)
         can_answer(INLINE_DEPTH_MAX, text);
 
-    const struct frame_query *queries = name_many(module);
+    const struct frame_query *queries = name_many(dso);
     const struct function_name *first = queries->functions;
     const char *texts[] = {first->name, first->symbol, first->file, queries->kernel_module};
 
@@ -386,30 +386,30 @@ START_TEST(huge_names_are_cut_and_then_left_out) {
     ck_assert_uint_lt(arena.bytes, RESOLVER_ARENA_BYTES + MIB);
     ck_assert_uint_eq(queries[QUERIES - 1].function_count, 0);
     ck_assert(has_note("namesTooBig"));
-    ck_assert_uint_eq(notes.list.count, 1);
+    ck_assert_uint_eq(warnings.list.count, 1);
 }
 
 /* Each reply comes well in time, but all of them together cannot. */
 static void reply_in_a_trickle(void) {
     local_symbolizer = give_canned_replies;
     canned_delay = 2 * NS_PER_MS;
-    user.namer->patience = canned_delay * QUERIES / 10;
+    user.symclient->patience = canned_delay * QUERIES / 10;
 }
 
 START_TEST(names_that_trickle_in_share_one_deadline) {
-    MODULE *module = local_map(resolver, program);
+    DSO *dso = local_map(resolver, program);
 
     can_answer(1, "slow");
     reply_in_a_trickle();
-    ck_assert_uint_eq(name_many(module)[QUERIES - 1].function_count, 0);
+    ck_assert_uint_eq(name_many(dso)[QUERIES - 1].function_count, 0);
     ck_assert(has_note("symbolizerSlow"));
 }
 
 START_TEST(stacks_that_trickle_in_share_one_deadline) {
     static const uint64_t registers[UNWIND_REGISTERS_MAX];
     static struct unwind_query queries[QUERIES];
-    MODULE *module = local_map(resolver, program);
-    struct mapping mapping = {0, 0x1000, 0, module};
+    DSO *dso = local_map(resolver, program);
+    struct mapping mapping = {0, 0x1000, 0, dso};
 
     for (size_t i = 0; i < QUERIES; i++)
         queries[i] = (struct unwind_query){&mapping, 1, .registers = registers};
@@ -423,11 +423,11 @@ START_TEST(stacks_that_trickle_in_share_one_deadline) {
 }
 
 START_TEST(the_wait_for_another_session_ends_at_the_deadline) {
-    MODULE *module = local_map(resolver, program);
+    DSO *dso = local_map(resolver, program);
 
-    LOCK_SCOPE(&user.namer->link_lock);
-    user.namer->patience = NS_PER_MS;
-    ck_assert_str_eq(known_name(module), "");
+    LOCK_SCOPE(&user.symclient->link_lock);
+    user.symclient->patience = NS_PER_MS;
+    ck_assert_str_eq(known_name(dso), "");
     ck_assert(has_note("symbolizerSlow"));
 }
 
@@ -435,7 +435,7 @@ void add_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, a_file_is_held_once_however_often_it_is_mapped);
     tcase_add_test(tests, a_full_fd_quota_costs_names_and_is_named);
-    tcase_add_loop_test(tests, every_module_is_charged_as_stored_bytes_even_without_a_file, 0, 4);
+    tcase_add_loop_test(tests, every_dso_is_charged_as_stored_bytes_even_without_a_file, 0, 4);
     tcase_add_test(tests, another_file_at_the_path_gives_no_names);
     tcase_add_test(tests, an_inode_written_after_the_mapping_gives_no_names_even_if_it_is_held);
     tcase_add_test(tests, a_rewrite_that_restores_size_and_time_is_noticed);

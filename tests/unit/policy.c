@@ -47,8 +47,8 @@ START_TEST(without_a_file_everyone_has_own_and_room_for_a_large_process) {
     ck_assert_uint_ge(grant.limits[QUOTA_RING_BYTES], 64 * (4 * MIB + 64 * KIB));
     ck_assert_uint_ge(grant.limits[QUOTA_SESSIONS], 1024);
     ck_assert_uint_eq(grant.limits[QUOTA_KEEP_NS], NS_PER_S * 7 * 86400);
-    for (enum quota quota = 0; quota < QUOTA_COUNT; quota++)
-        ck_assert_uint_ge(policy_total(policy, quota), 2 * grant.limits[quota]);
+    for (enum quota_kind kind = 0; kind < QUOTA_COUNT; kind++)
+        ck_assert_uint_ge(policy_total(policy, kind), 2 * grant.limits[kind]);
 }
 
 START_TEST(rights_add_up_over_the_sections_that_match) {
@@ -79,8 +79,8 @@ START_TEST(root_has_every_right_and_no_limit_whatever_the_file_says) {
     struct grant grant = policy_grant(policy, 0, GROUPS(0));
 
     ck_assert_uint_eq(grant.rights, RIGHTS_ALL);
-    for (enum quota quota = 0; quota < QUOTA_COUNT; quota++)
-        ck_assert_uint_eq(grant.limits[quota], UINT64_MAX);
+    for (enum quota_kind kind = 0; kind < QUOTA_COUNT; kind++)
+        ck_assert_uint_eq(grant.limits[kind], UINT64_MAX);
     ck_assert_ptr_nonnull(strstr(policy_warning(policy, 0), ":1: [user root] has no effect"));
 }
 

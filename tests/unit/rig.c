@@ -37,9 +37,9 @@ int __wrap_pmus_init(struct pmus *pmus, const char *ignored) {
     return __real_pmus_init(pmus, sysfs);
 }
 
-int __wrap_ring_init(struct ring *ring, int fd, uint64_t size, struct meter *meter,
+int __wrap_ring_init(struct ring *ring, int fd, uint64_t size, struct quota *quota,
                      struct error *error) {
-    int r = ftruncate(fd, GIB) < 0 ? -errno : __real_ring_init(ring, fd, size, meter, error);
+    int r = ftruncate(fd, GIB) < 0 ? -errno : __real_ring_init(ring, fd, size, quota, error);
 
     return r < 0 ? r : array_push(&rig.rings, *ring);
 }
@@ -107,52 +107,52 @@ int event_describe(const struct event *event, struct kperf_event_info *info, str
     return 0;
 }
 
-static void ignore_wake(struct scope *scope) {
+static void ignore_wake(struct session_ctx *ctx) {
 }
 
 void rig_init(unsigned rights) {
-    struct meter *meters = rig.user.meters;
+    struct quota *quotas = rig.user.quotas;
 
     sysfs = tree_new();
     tree_add_cpus(1, 1, 2, 1);
     for (size_t i = 0; i < QUOTA_COUNT; i++)
-        meters[i] = (struct meter){.name = "quota", .limit = GIB};
-    rig.user.engine = (struct meters){&meters[QUOTA_FDS], &meters[QUOTA_RING_BYTES],
-                                      &meters[QUOTA_STORED_BYTES], &meters[QUOTA_SAMPLE_RATE]};
-    rig.scope = (struct scope){
+        quotas[i] = (struct quota){.name = "quota", .limit = GIB};
+    rig.user.engine = (struct quotas){&quotas[QUOTA_FDS], &quotas[QUOTA_RING_BYTES],
+                                      &quotas[QUOTA_STORED_BYTES], &quotas[QUOTA_SAMPLE_RATE]};
+    rig.ctx = (struct session_ctx){
         .user = &rig.user,
         .access.held = rights,
         .target = {.kind = TARGET_SYSTEM, .cpus_given = true, .any_process = true},
-        .notes = NOTES_INIT,
+        .warnings = WARNINGS_INIT,
         .wake = ignore_wake,
     };
-    ck_assert_int_eq(topology_init(&rig.scope.topology, sysfs), 0);
-    rig.scope.target.cpus = rig.scope.topology.present;
+    ck_assert_int_eq(topology_init(&rig.ctx.topology, sysfs), 0);
+    rig.ctx.target.cpus = rig.ctx.topology.present;
 }
 
 enum error_kind rig_open(const char *events, struct open_request request) {
     request.kind = request.kind ?: KPERF_KIND_SAMPLING;
-    event_list_deinit(&rig.scope.events);
-    rig.scope.events = (struct event_list){0};
+    event_list_deinit(&rig.ctx.events);
+    rig.ctx.events = (struct event_list){0};
     rig.error = (struct error){0};
     if (events)
-        ck_assert_int_eq(event_list_parse(&rig.scope.events, events, sysfs, 0, NULL), 0);
-    if (sampling_kind.open(&rig.scope, &request, &rig.session, &rig.error) < 0)
+        ck_assert_int_eq(event_list_parse(&rig.ctx.events, events, sysfs, 0, NULL), 0);
+    if (sampling_ops.open(&rig.ctx, &request, &rig.session, &rig.error) < 0)
         return rig.error.kind;
-    ck_assert_int_eq(sampling_kind.start(rig.session, NULL), 0);
+    ck_assert_int_eq(sampling_ops.start(rig.session, NULL), 0);
     rig.time = clock_now_ns();
     return ERROR_NONE;
 }
 
 void rig_close(void) {
     if (rig.session)
-        sampling_kind.close(TAKE_PTR(rig.session));
-    ck_assert_int_eq(fake_modules, 0);
+        sampling_ops.close(TAKE_PTR(rig.session));
+    ck_assert_int_eq(fake_dsos, 0);
     for (size_t i = 0; i < QUOTA_COUNT; i++)
-        ck_assert_msg(!rig.user.meters[i].used, "quota %zu is still charged", i);
+        ck_assert_msg(!rig.user.quotas[i].used, "quota %zu is still charged", i);
 }
 
-struct rig_event *rig_probe(size_t n) {
+struct rig_event *rig_spec(size_t n) {
     ARRAY_FOREACH (event, &rig.events)
         if (event->enables && event->request.cpu == 0 && event->request.attr.sample_period && !n--)
             return event;
@@ -162,7 +162,7 @@ struct rig_event *rig_probe(size_t n) {
 
 void rig_set_lost(size_t n, uint64_t lost) {
     uint64_t reading[] = {0, lost};
-    int fd = rig_probe(n)->fd;
+    int fd = rig_spec(n)->fd;
 
     /* Each read() takes the next reading. */
     for (off_t i = 0, at = lseek(fd, 0, SEEK_CUR); i < 100; i++)
@@ -205,7 +205,7 @@ static void write_sideband(size_t ring, int32_t pid, uint32_t type, uint16_t mis
         put_bytes(&words, text, strlen(text) + 1);
     put(&words, pair(pid, pid));
     put(&words, ++rig.time);
-    if (rig_probe(0)->request.attr.sample_type & PERF_SAMPLE_IDENTIFIER)
+    if (rig_spec(0)->request.attr.sample_type & PERF_SAMPLE_IDENTIFIER)
         put(&words, 0);
     write_waiting(ring, type, misc, &words);
 }
@@ -255,12 +255,12 @@ static void put_stack(struct words *words, const struct rig_sample *sample) {
 
 bool rig_write_sample(const struct rig_sample *sample, bool try) {
     static struct words words;
-    const struct rig_event *probe = rig_probe(sample->probe);
-    uint64_t type = probe->request.attr.sample_type;
+    const struct rig_event *spec = rig_spec(sample->spec);
+    uint64_t type = spec->request.attr.sample_type;
 
     words.count = 0;
     if (type & PERF_SAMPLE_IDENTIFIER)
-        put(&words, probe->id);
+        put(&words, spec->id);
     if (type & PERF_SAMPLE_IP)
         put(&words, sample->kernel_ip ?: sample->user[0]);
     put(&words, pair(sample->pid, sample->pid));
@@ -314,15 +314,15 @@ uint64_t rig_read(unsigned rights, bool consume, void (*see)(const struct kperf_
     struct unbatch *unbatch;
     uint64_t count = 0;
 
-    ck_assert_int_eq(sampling_kind.describe(rig.session, &info, &arena), 0);
+    ck_assert_int_eq(sampling_ops.describe(rig.session, &info, &arena), 0);
     ck_assert_int_eq(unbatch_new(info.events, info.event_count, &unbatch), 0);
     for (; !call.end; request.cursor = call.cursor) {
         buffer_clear(&message);
-        ck_assert_int_eq(sampling_kind.read_samples(rig.session, &call, NULL), 0);
+        ck_assert_int_eq(sampling_ops.read_samples(rig.session, &call, NULL), 0);
         count += decode_batch(unbatch, &message, see);
     }
     if (consume)
-        ck_assert_int_eq(sampling_kind.release(rig.session, call.cursor, NULL), 0);
+        ck_assert_int_eq(sampling_ops.release(rig.session, call.cursor, NULL), 0);
     unbatch_free(unbatch);
     return count;
 }
@@ -351,13 +351,13 @@ struct kperf_summary rig_summary(void) {
     CLEANUP(arena_deinit) struct arena arena = {0};
     struct kperf_session_info info;
 
-    ck_assert_int_eq(sampling_kind.describe(rig.session, &info, &arena), 0);
+    ck_assert_int_eq(sampling_ops.describe(rig.session, &info, &arena), 0);
     return *info.summary;
 }
 
 bool rig_has_note(const char *code) {
-    ARRAY_FOREACH (note, &rig.scope.notes.list)
-        if (strcmp(note->code, code) == 0)
+    ARRAY_FOREACH (warning, &rig.ctx.warnings.list)
+        if (strcmp(warning->code, code) == 0)
             return true;
     return false;
 }

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "daemon/worker/session/kind.h"
+#include "daemon/worker/session/session_ops.h"
 #include "lib/privileged.h"
 #include "tests/unit/fake_ring.h"
 
@@ -22,7 +22,7 @@ struct rig_event {
 
 struct rig {
     struct user user;
-    struct scope scope;
+    struct session_ctx ctx;
     void *session;
     struct error error;
     uint64_t time; /* of the latest record; each is a nanosecond after the one before */
@@ -42,7 +42,7 @@ enum error_kind rig_open(const char *events, struct open_request request);
 /* Closes the session, and checks that it gave back all that it had taken. */
 void rig_close(void);
 /* The nth of the probes on CPU 0 that have a period. */
-struct rig_event *rig_probe(size_t n);
+struct rig_event *rig_spec(size_t n);
 /* Makes that probe's read() say that it has lost this many samples. */
 void rig_set_lost(size_t n, uint64_t lost);
 
@@ -56,7 +56,7 @@ void rig_record(int cpu, int32_t pid, uint32_t type, uint16_t misc, const uint64
 struct rig_sample {
     int cpu;
     int32_t pid;
-    size_t probe;
+    size_t spec;
     uint64_t kernel_ip;
     uint64_t user[8];     /* leaf first, up to a 0 */
     size_t stack_padding; /* bytes of copied stack beyond the callers */

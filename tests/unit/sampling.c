@@ -13,7 +13,7 @@
 static const struct open_request with_fp = {.call_graph = KPERF_CALL_GRAPH_FP};
 
 static void begin(unsigned rights, const char *events, struct open_request request) {
-    if (!rig.scope.user)
+    if (!rig.ctx.user)
         rig_init(rights);
     ck_assert_msg(rig_open(events, request) == ERROR_NONE, "%s", rig.error.cause);
     rig_exec(0, PARENT, "parent");
@@ -21,7 +21,7 @@ static void begin(unsigned rights, const char *events, struct open_request reque
 }
 
 static void stop(void) {
-    ck_assert_int_eq(sampling_kind.stop(rig.session, NULL), 0);
+    ck_assert_int_eq(sampling_ops.stop(rig.session, NULL), 0);
 }
 
 START_TEST(a_sample_gets_the_names_that_were_true_at_its_time) {
@@ -127,7 +127,7 @@ START_TEST(losses_are_counted_once_with_or_without_the_kernels_count) {
     ck_assert_uint_eq(rig_summary().lost, 12);
     ck_assert_uint_eq(rig_summary().throttled, 1);
     ck_assert(rig_has_note("lost") && rig_has_note("throttled"));
-    ck_assert_int_eq(sampling_kind.reset(rig.session, NULL), 0);
+    ck_assert_int_eq(sampling_ops.reset(rig.session, NULL), 0);
     ck_assert(!rig_summary().lost && !rig_has_note("lost"));
 }
 
@@ -145,7 +145,7 @@ START_TEST(an_aggregate_holds_on_to_the_files_that_it_has_frames_in) {
     rig_sample(1, PARENT, .user = {TEXT});
     rig_map(0, PARENT, TEXT, TEXT_END, "/b");
     rig_expect(USER_RIGHTS, "parent: /a@0\n");
-    ck_assert_int_eq(fake_modules, 2);
+    ck_assert_int_eq(fake_dsos, 2);
 }
 
 /* Samples whose stacks have never been seen before, or else are among a hundred. */
@@ -157,17 +157,17 @@ static void write_many(uint64_t count, bool novel) {
 }
 
 START_TEST(a_full_store_drops_and_counts_and_takes_more_once_it_is_consumed) {
-    struct meter *quota = &rig.user.meters[QUOTA_STORED_BYTES];
+    struct quota *limit = &rig.user.quotas[QUOTA_STORED_BYTES];
 
     rig_init(USER_RIGHTS);
-    quota->limit = 128 * KIB;
+    limit->limit = 128 * KIB;
     begin(USER_RIGHTS, "cpu-clock:u", with_fp);
     for (uint64_t round = 1, read = 0; round <= 3; round++) {
         write_many(40000, _i);
 
         uint64_t more = rig_read(USER_RIGHTS, false, NULL);
 
-        ck_assert_uint_le(quota->used, quota->limit);
+        ck_assert_uint_le(limit->used, limit->limit);
         ck_assert_uint_gt(more, 0);
         ck_assert_uint_eq(rig_summary().samples, read += more);
         ck_assert_uint_eq(rig_summary().dropped, round * 40000 - read);
@@ -196,7 +196,7 @@ START_TEST(a_long_session_stays_flat_over_ten_times_what_fills_it) {
     for (int i = 0; i < 88; i++) {
         write_many(step, long_sessions[_i].novel);
         rig_read(USER_RIGHTS, long_sessions[_i].consumed, NULL);
-        peaks[i >= 8] = MAX(peaks[i >= 8], rig.user.meters[QUOTA_STORED_BYTES].used);
+        peaks[i >= 8] = MAX(peaks[i >= 8], rig.user.quotas[QUOTA_STORED_BYTES].used);
     }
     ck_assert_uint_le(peaks[1], peaks[0] * 3 / 2);
     ck_assert_uint_eq(rig_summary().samples + rig_summary().dropped, 88 * step);
@@ -207,7 +207,7 @@ START_TEST(a_long_session_stays_flat_over_ten_times_what_fills_it) {
 
 START_TEST(a_stalled_resolver_costs_whole_stacks_first_and_then_samples_but_never_the_rings) {
     rig_init(USER_RIGHTS);
-    rig.user.meters[QUOTA_STORED_BYTES].limit = 4 * MIB;
+    rig.user.quotas[QUOTA_STORED_BYTES].limit = 4 * MIB;
     begin(USER_RIGHTS, "cpu-clock:u", (struct open_request){.call_graph = KPERF_CALL_GRAPH_DWARF});
     pthread_mutex_lock(&fake_resolver_gate);
     for (int i = 0; i < 30000; i++)
@@ -223,7 +223,7 @@ START_TEST(a_stalled_resolver_costs_whole_stacks_first_and_then_samples_but_neve
 }
 
 static void leave_cpu(int cpu, int32_t pid, uint64_t address, uint16_t misc) {
-    rig_sample(cpu, pid, .probe = 1, .kernel_ip = RIG_KERNEL_TEXT, .user = {address, TEXT + 1});
+    rig_sample(cpu, pid, .spec = 1, .kernel_ip = RIG_KERNEL_TEXT, .user = {address, TEXT + 1});
     rig_record(cpu, pid, PERF_RECORD_SWITCH, PERF_RECORD_MISC_SWITCH_OUT | misc, NULL, 0);
 }
 
@@ -263,16 +263,16 @@ START_TEST(a_restored_session_keeps_its_samples_and_names_and_reports_the_gap) {
 
     begin(USER_RIGHTS, "cpu-clock:u", with_fp);
     rig_sample(0, PARENT, .user = {TEXT, TEXT + 0x101});
-    sampling_kind.save(rig.session, &snapshot);
+    sampling_ops.save(rig.session, &snapshot);
     ARRAY_FOREACH (fd, &snapshot.fds)
         *fd = dup(*fd);
-    sampling_kind.suspend(TAKE_PTR(rig.session));
+    sampling_ops.suspend(TAKE_PTR(rig.session));
     clock_sleep_ns(2 * NS_PER_MS);
 
     struct snapshot_reader reader = {cursor_over(snapshot.bytes.data, snapshot.bytes.size),
                                      snapshot.fds.items, snapshot.fds.count, 1};
 
-    ck_assert_int_eq(sampling_kind.restore(&rig.scope, &reader, true, &rig.session), 0);
+    ck_assert_int_eq(sampling_ops.restore(&rig.ctx, &reader, true, &rig.session), 0);
     rig_exec(0, CHILD, "child");
     rig_map(0, CHILD, TEXT, TEXT_END, "/b");
     rig_sample(1, CHILD, .user = {TEXT, TEXT + 0x101});
@@ -285,7 +285,7 @@ START_TEST(a_restored_session_keeps_its_samples_and_names_and_reports_the_gap) {
 
 START_TEST(default_rings_shrink_to_fit_the_quota_and_chosen_ones_are_refused) {
     rig_init(USER_RIGHTS);
-    rig.user.meters[QUOTA_RING_BYTES].limit = 2 * MIB;
+    rig.user.quotas[QUOTA_RING_BYTES].limit = 2 * MIB;
     ck_assert_int_eq(rig_open("cpu-clock:u", (struct open_request){.ring_bytes = MIB}),
                      ERROR_QUOTA_EXCEEDED);
     ck_assert_int_eq(
@@ -297,9 +297,9 @@ START_TEST(the_default_event_is_cycles_unless_there_is_no_pmu) {
     rig_init(USER_RIGHTS);
     rig.lacks_pmu = _i;
     ck_assert_int_eq(rig_open(NULL, (struct open_request){0}), ERROR_NONE);
-    ck_assert_str_eq(rig.scope.events.events.items->name, _i ? "cpu-clock:u" : "cycles:u");
-    ck_assert_uint_eq(rig_probe(0)->request.attr.sample_period, _i ? NS_PER_S / 999 : 999);
-    ck_assert_uint_eq(!!(rig_probe(0)->request.attr.sample_type & PERF_SAMPLE_PERIOD), !_i);
+    ck_assert_str_eq(rig.ctx.events.events.items->name, _i ? "cpu-clock:u" : "cycles:u");
+    ck_assert_uint_eq(rig_spec(0)->request.attr.sample_period, _i ? NS_PER_S / 999 : 999);
+    ck_assert_uint_eq(!!(rig_spec(0)->request.attr.sample_type & PERF_SAMPLE_PERIOD), !_i);
 }
 
 void add_tests(TCase *tests) {

@@ -8,7 +8,7 @@
 
 /* What is at each address, kept the plain way. */
 struct model {
-    struct module *modules[ADDRESSES];
+    struct dso *dsos[ADDRESSES];
     uint64_t offsets[ADDRESSES];
 };
 
@@ -16,26 +16,26 @@ static void expect_space(const struct space *space, const struct model *model) {
     for (uint64_t address = 0; address < ADDRESSES; address++) {
         const struct mapping *found = space_find(space, address);
 
-        if ((found ? found->module : NULL) != model->modules[address] ||
+        if ((found ? found->dso : NULL) != model->dsos[address] ||
             (found && address - found->start + found->offset != model->offsets[address]))
             ck_abort_msg("address %lu is in the wrong mapping", address);
     }
 }
 
 START_TEST(a_mapping_replaces_what_it_covers_and_leaves_shared_copies_alone) {
-    struct meter meter = {.limit = UINT64_MAX};
+    struct quota quota = {.limit = UINT64_MAX};
     struct model model = {0}, forked_model = {0};
     struct space *space = NULL, *forked = NULL;
-    struct module *modules[3];
+    struct dso *dsos[3];
     uint64_t random = (uint64_t)_i;
 
-    for (size_t i = 0; i < COUNT_OF(modules); i++)
-        ck_assert_int_eq(resolver_map(NULL, &(struct mapping_event){.path = "/"}, &modules[i]), 0);
+    for (size_t i = 0; i < COUNT_OF(dsos); i++)
+        ck_assert_int_eq(resolver_map(NULL, &(struct mapping_event){.path = "/"}, &dsos[i]), 0);
     for (int step = 0; step < 500; step++) {
         uint64_t start = test_random(&random) % (ADDRESSES - 40);
         struct mapping mapping = {start, start + 1 + test_random(&random) % 40,
                                   start + test_random(&random) % 2,
-                                  modules[test_random(&random) % COUNT_OF(modules)]};
+                                  dsos[test_random(&random) % COUNT_OF(dsos)]};
         uint64_t version = space ? space->version : 0;
         struct model before = model;
 
@@ -44,9 +44,9 @@ START_TEST(a_mapping_replaces_what_it_covers_and_leaves_shared_copies_alone) {
             forked = space_ref(space);
             forked_model = model;
         }
-        ck_assert_int_eq(space_map(&space, &mapping, &meter), 0);
+        ck_assert_int_eq(space_map(&space, &mapping, &quota), 0);
         for (uint64_t address = start; address < mapping.end; address++) {
-            model.modules[address] = mapping.module;
+            model.dsos[address] = mapping.dso;
             model.offsets[address] = address - start + mapping.offset;
         }
         expect_space(space, &model);
@@ -55,10 +55,10 @@ START_TEST(a_mapping_replaces_what_it_covers_and_leaves_shared_copies_alone) {
     }
     space_unref(space);
     space_unref(forked);
-    for (size_t i = 0; i < COUNT_OF(modules); i++)
-        module_unref(modules[i]);
-    ck_assert_int_eq(fake_modules, 0);
-    ck_assert_uint_eq(meter.used, 0);
+    for (size_t i = 0; i < COUNT_OF(dsos); i++)
+        dso_unref(dsos[i]);
+    ck_assert_int_eq(fake_dsos, 0);
+    ck_assert_uint_eq(quota.used, 0);
 }
 
 START_TEST(a_maps_file_gives_its_executable_mappings_by_kind) {
@@ -69,13 +69,13 @@ START_TEST(a_maps_file_gives_its_executable_mappings_by_kind) {
                   "6000-7000 r-xp 00000000 00:00 0         [vdso]\n"
                   "garbage\n"
                   "ffffffffff600000-ffffffffff601000 --xp 00000000 00:00 0 [vsyscall]\n";
-    static const enum module_kind kinds[] = {MODULE_JIT, MODULE_JIT, MODULE_VDSO};
+    static const enum dso_kind kinds[] = {DSO_JIT, DSO_JIT, DSO_VDSO};
     struct mapping_event event;
     char *text = file;
     uint64_t offset;
 
     ck_assert(maps_next(&text, &event, &offset) && mapping_event_classify(&event));
-    ck_assert(event.kind == MODULE_FILE && event.start == 0x2000 && event.end == 0x3000);
+    ck_assert(event.kind == DSO_FILE && event.start == 0x2000 && event.end == 0x3000);
     ck_assert(offset == 0x1000 && event.major == 0xfd && event.minor == 1 && event.inode == 77);
     ck_assert_str_eq(event.path, "/bin/a b (deleted)");
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {

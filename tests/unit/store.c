@@ -8,18 +8,18 @@
 
 #define BLOCK_ROWS 1000
 
-static struct meter quota = {.name = "stored-bytes", .limit = UINT64_MAX};
-static const struct meters meters = {.stored_bytes = &quota};
+static struct quota limit = {.name = "stored-bytes", .limit = UINT64_MAX};
+static const struct quotas quotas = {.stored_bytes = &limit};
 
 static void store_freep(struct store **store) {
     store_free(*store);
-    ck_assert_uint_eq(quota.used, 0);
+    ck_assert_uint_eq(limit.used, 0);
 }
 
 static struct store *store_with(struct retention retention) {
     struct store *store;
 
-    ck_assert_int_eq(store_new(retention, &meters, &store, NULL), 0);
+    ck_assert_int_eq(store_new(retention, &quotas, &store, NULL), 0);
     return store;
 }
 
@@ -269,7 +269,7 @@ START_TEST(a_store_reopens_as_of_its_last_header) {
     define(first, 2); /* and killed before the rows that needed these */
     store_free(first);
 
-    ck_assert_int_eq(store_reopen(fd, &meters, &store), 0);
+    ck_assert_int_eq(store_reopen(fd, &quotas, &store), 0);
     ck_assert_uint_eq(store_status(store).generation, 1);
     define(store, 2);
     append(store, 2, 2);
@@ -284,7 +284,7 @@ START_TEST(a_store_of_another_version_is_refused) {
     struct store *copy;
 
     ck_assert_int_eq(file_pwrite_all(store_fd(store), &version, sizeof(version), 4), 0);
-    ck_assert_int_eq(store_reopen(dup(store_fd(store)), &meters, &copy), -EBADMSG);
+    ck_assert_int_eq(store_reopen(dup(store_fd(store)), &quotas, &copy), -EBADMSG);
 }
 
 void add_tests(TCase *tests) {

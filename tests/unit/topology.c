@@ -53,7 +53,7 @@ START_TEST(this_machine_has_each_online_cpu_somewhere) {
     CPUS_FOREACH (cpu, &topology.online) {
         ck_assert_int_ge(topology_place(&topology, cpu).core, 0);
         ck_assert_int_ge(topology_place(&topology, cpu).numa, 0);
-        ck_assert_uint_gt(topology_place(&topology, cpu).incarnation, 1);
+        ck_assert_uint_gt(topology_place(&topology, cpu).hotplug_seq, 1);
     }
 }
 
@@ -100,7 +100,7 @@ START_TEST(sparse_cpus_and_those_never_seen_online_have_no_place) {
     assert_place(&topology, 5, 1, 1, 0);
 }
 
-START_TEST(a_cpu_keeps_its_place_while_offline_and_returns_as_a_new_incarnation) {
+START_TEST(a_cpu_keeps_its_place_while_offline_and_returns_as_a_new_hotplug_seq) {
     CLEANUP(topology_deinit) struct topology topology = {0};
     const char *sysfs = tree_new();
     char before[PATH_MAX];
@@ -109,8 +109,8 @@ START_TEST(a_cpu_keeps_its_place_while_offline_and_returns_as_a_new_incarnation)
     tree_add_cpus(2, 1, 2, 1);
     ck_assert_int_eq(topology_init(&topology, sysfs), 0);
 
-    uint64_t first = topology_place(&topology, 3).incarnation;
-    uint64_t other = topology_place(&topology, 2).incarnation;
+    uint64_t first = topology_place(&topology, 3).hotplug_seq;
+    uint64_t other = topology_place(&topology, 2).hotplug_seq;
 
     /* Moved rather than removed, as other file systems than sysfs reuse inode numbers. */
     snprintf(before, sizeof(before), "%s/devices/system/cpu/cpu3/topology", sysfs);
@@ -119,14 +119,14 @@ START_TEST(a_cpu_keeps_its_place_while_offline_and_returns_as_a_new_incarnation)
     tree_write("0-2", "devices/system/cpu/online");
     ck_assert_int_eq(topology_refresh(&topology, sysfs), 0);
     assert_place(&topology, 3, 1, 1, 1);
-    ck_assert_uint_eq(topology_place(&topology, 3).incarnation, 0);
+    ck_assert_uint_eq(topology_place(&topology, 3).hotplug_seq, 0);
 
     tree_add_cpus(2, 1, 2, 1);
     ck_assert_int_eq(topology_refresh(&topology, sysfs), 0);
     assert_place(&topology, 3, 1, 1, 1);
-    ck_assert_uint_gt(topology_place(&topology, 3).incarnation, 1);
-    ck_assert_uint_ne(topology_place(&topology, 3).incarnation, first);
-    ck_assert_uint_eq(topology_place(&topology, 2).incarnation, other);
+    ck_assert_uint_gt(topology_place(&topology, 3).hotplug_seq, 1);
+    ck_assert_uint_ne(topology_place(&topology, 3).hotplug_seq, first);
+    ck_assert_uint_eq(topology_place(&topology, 2).hotplug_seq, other);
 }
 
 void add_tests(TCase *tests) {
@@ -136,5 +136,5 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, the_xeon_has_two_sockets_of_ten_cores_with_two_threads);
     tcase_add_test(tests, cores_of_512_cpus_stay_apart_though_each_die_numbers_them_from_zero);
     tcase_add_test(tests, sparse_cpus_and_those_never_seen_online_have_no_place);
-    tcase_add_test(tests, a_cpu_keeps_its_place_while_offline_and_returns_as_a_new_incarnation);
+    tcase_add_test(tests, a_cpu_keeps_its_place_while_offline_and_returns_as_a_new_hotplug_seq);
 }

@@ -6,12 +6,12 @@
 
 #define HARDWARE_ROWS 1000
 
-void json_warnings(struct buffer *out, const struct notes *warnings) {
+void json_warnings(struct buffer *out, const struct warnings *warnings) {
     json_begin(out, "warnings", '[');
-    ARRAY_FOREACH (note, &warnings->list) {
+    ARRAY_FOREACH (warning, &warnings->list) {
         json_begin(out, NULL, '{');
-        json_string(out, "code", note->code);
-        json_string(out, "message", note->message);
+        json_string(out, "code", warning->code);
+        json_string(out, "message", warning->message);
         json_end(out, "}");
     }
     json_end(out, "]");

@@ -10,6 +10,6 @@ void json_tally(struct buffer *out, const struct report *report, const struct ta
 /* The members "events", "summary" and "warnings". */
 void json_event_names(struct buffer *out, const struct kperf_session_info *info);
 void json_summary(struct buffer *out, const struct kperf_summary *summary);
-void json_warnings(struct buffer *out, const struct notes *warnings);
+void json_warnings(struct buffer *out, const struct warnings *warnings);
 /* The member "fields", if the sample has any. */
 void json_fields(struct buffer *out, const struct kperf_sample *sample);

@@ -262,8 +262,8 @@ static void write_trailer(struct pprof *pprof) {
     put_number(&pprof->plain, PROFILE_TIME,
                (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec - elapsed);
     put_number(&pprof->plain, PROFILE_DURATION, elapsed);
-    ARRAY_FOREACH (note, &pprof->report->warnings.list)
-        put_number(&pprof->plain, PROFILE_COMMENT, pprof_string(pprof, note->message));
+    ARRAY_FOREACH (warning, &pprof->report->warnings.list)
+        put_number(&pprof->plain, PROFILE_COMMENT, pprof_string(pprof, warning->message));
     /* pprof prints names as they are, on a terminal too. */
     for (uint32_t id = 0; id <= pprof->profile->strings.entries.count; id++) {
         text_safe(&pprof->message, profile_string(pprof->profile, id) ?: "");

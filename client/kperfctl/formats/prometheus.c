@@ -129,8 +129,8 @@ static int prometheus_counts(struct report *report, const struct tallies *tallie
         prometheus_family(report, tallies, (enum family)family);
     buffer_text(out, "# HELP kperf_warning Something was narrowed, lost or left out.\n"
                      "# TYPE kperf_warning gauge\n");
-    ARRAY_FOREACH (note, &report->warnings.list) {
-        prometheus_label(out, "kperf_warning{code", note->code);
+    ARRAY_FOREACH (warning, &report->warnings.list) {
+        prometheus_label(out, "kperf_warning{code", warning->code);
         buffer_text(out, "} 1\n");
     }
     return 0;

@@ -57,7 +57,7 @@ void report_deinit(struct report *report) {
     free(report->state);
     profile_deinit(&report->profile);
     hardware_deinit(&report->hardware);
-    notes_deinit(&report->warnings);
+    warnings_deinit(&report->warnings);
     intern_deinit(&report->told);
 }
 
@@ -72,11 +72,11 @@ const struct kperf_event_info *report_event(const struct report *report, uint32_
 size_t report_print_warnings(struct report *report, struct output *out) {
     size_t count = 0;
 
-    ARRAY_FOREACH (note, &report->warnings.list) {
-        if (intern_find(&report->told, note->message, strlen(note->message)))
+    ARRAY_FOREACH (warning, &report->warnings.list) {
+        if (intern_find(&report->told, warning->message, strlen(warning->message)))
             continue;
-        intern_add(&report->told, note->message, strlen(note->message));
-        text_notice(out, STYLE_YELLOW, "Warning", note->message);
+        intern_add(&report->told, warning->message, strlen(warning->message));
+        text_notice(out, STYLE_YELLOW, "Warning", warning->message);
         count++;
     }
     return count;
@@ -147,27 +147,27 @@ static void report_add_own_warnings(struct report *report) {
     unsigned keys = report->sort.keys;
 
     if (report->cut_short)
-        notes_add(
+        warnings_add(
             &report->warnings, "cutShort",
             "kperfd went away during the run. These are the samples that had arrived by then; "
             "the summary, the time and the losses are unknown, and show as 0.");
     if ((keys & (KEY_FILE | KEY_LINE)) && report->profile.samples &&
         !profile_has_lines(&report->profile))
-        notes_add(
+        warnings_add(
             &report->warnings, "noLines",
             "No frame has a source line. Start the session with --lines, and build the program "
             "with -g or install its debug symbols.");
     if ((keys & (KEY_PROCESS | KEY_THREAD | KEY_CPU)) && report->info->aggregate)
-        notes_add(
+        warnings_add(
             &report->warnings, "aggregated",
             "An aggregating session does not keep a sample's process, thread or CPU. Leave out "
             "--aggregate to sort by them.");
     if (report->hardware.beyond_lines)
-        notes_add(&report->warnings, "cacheLines",
-                  "%s records are left out of the cache lines, of which only the first %s are "
-                  "kept. Narrow the session with --spe=min-latency=CYCLES.",
-                  figure_count(report->hardware.beyond_lines).text,
-                  figure_count(CACHE_LINES_MAX).text);
+        warnings_add(&report->warnings, "cacheLines",
+                     "%s records are left out of the cache lines, of which only the first %s are "
+                     "kept. Narrow the session with --spe=min-latency=CYCLES.",
+                     figure_count(report->hardware.beyond_lines).text,
+                     figure_count(CACHE_LINES_MAX).text);
 }
 
 int report_end(struct report *report) {

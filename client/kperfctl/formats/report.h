@@ -8,7 +8,7 @@
 #include "kperfctl/profile/hardware.h"
 #include "kperfctl/profile/ranking.h"
 #include "kperfctl/profile/tally.h"
-#include "lib/base/notes.h"
+#include "lib/base/warnings.h"
 
 struct report;
 
@@ -60,7 +60,7 @@ struct report {
 
     struct profile profile;
     struct hardware hardware;
-    struct notes warnings;
+    struct warnings warnings;
     struct intern told; /* warnings that were shown with an earlier reading */
     uint64_t readings;  /* of counts, before this one */
     void *state;

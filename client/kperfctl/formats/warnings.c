@@ -2,27 +2,29 @@
 
 #include "kperfctl/output/text.h"
 
-static void add_all(struct notes *warnings, const struct kperf_warning *const *list, size_t count) {
+static void add_all(struct warnings *warnings, const struct kperf_warning *const *list,
+                    size_t count) {
     for (size_t i = 0; i < count; i++)
-        notes_add(warnings, list[i]->code, "%s", list[i]->message);
+        warnings_add(warnings, list[i]->code, "%s", list[i]->message);
 }
 
-void warnings_gather(struct notes *warnings, const struct kperf_session_info *info,
+void warnings_gather(struct warnings *warnings, const struct kperf_session_info *info,
                      const struct tallies *tallies) {
     const struct kperf_summary *summary = info->summary;
 
     warnings->list.count = 0;
     if ((tallies ? tallies->counts->state : info->state) == KPERF_STATE_REVOKED)
-        notes_add(warnings, "revoked",
-                  "Collection ended early, because you may no longer observe the target.");
+        warnings_add(warnings, "revoked",
+                     "Collection ended early, because you may no longer observe the target.");
     add_all(warnings, info->warnings, info->warning_count);
     if (tallies)
         add_all(warnings, tallies->counts->warnings, tallies->counts->warning_count);
     if (summary && summary->overwritten)
-        notes_add(warnings, "overwritten", "%s older samples have aged out of the flight recorder.",
-                  figure_count(summary->overwritten).text);
+        warnings_add(warnings, "overwritten",
+                     "%s older samples have aged out of the flight recorder.",
+                     figure_count(summary->overwritten).text);
     if (summary && summary->spe_bad_packets)
-        notes_add(warnings, "speBadPackets",
-                  "%s SPE packets could not be decoded, and were skipped.",
-                  figure_count(summary->spe_bad_packets).text);
+        warnings_add(warnings, "speBadPackets",
+                     "%s SPE packets could not be decoded, and were skipped.",
+                     figure_count(summary->spe_bad_packets).text);
 }

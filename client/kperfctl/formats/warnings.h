@@ -2,11 +2,11 @@
 #pragma once
 
 #include "kperfctl/profile/tally.h"
-#include "lib/base/notes.h"
+#include "lib/base/warnings.h"
 
 /*
  * Replaces `warnings` with the daemon's own, and with what the session's summary and state imply
  * that those leave unsaid. `tallies` may be NULL.
  */
-void warnings_gather(struct notes *warnings, const struct kperf_session_info *info,
+void warnings_gather(struct warnings *warnings, const struct kperf_session_info *info,
                      const struct tallies *tallies);

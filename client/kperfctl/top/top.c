@@ -113,8 +113,8 @@ static void write_heading(struct top *top, struct output *heading) {
     text_safe(&heading->buffer, buffer_cstring(&line) ?: "");
     buffer_byte(&heading->buffer, '\n');
     warnings_gather(&top->run->report.warnings, info, NULL);
-    ARRAY_FOREACH (note, &top->run->report.warnings.list)
-        text_notice(heading, STYLE_YELLOW, "Warning", note->message);
+    ARRAY_FOREACH (warning, &top->run->report.warnings.list)
+        text_notice(heading, STYLE_YELLOW, "Warning", warning->message);
 }
 
 /* The next series with samples, from `first` on; or 0. */

@@ -6,7 +6,7 @@
 #include "kperfctl/verbs/verbs.h"
 
 static void session_json(struct buffer *out, const struct kperf_session_info *info) {
-    CLEANUP(notes_deinit) struct notes warnings = NOTES_INIT;
+    CLEANUP(warnings_deinit) struct warnings warnings = WARNINGS_INIT;
 
     json_begin(out, NULL, '{');
     json_string(out, "id", info->id);

@@ -21,9 +21,9 @@ static int describe_quotas(const struct user *user, struct arena *arena, struct 
 
     if (!list || !quotas)
         return -ENOMEM;
-    for (enum quota i = 0; i < QUOTA_COUNT; i++) {
+    for (enum quota_kind i = 0; i < QUOTA_COUNT; i++) {
         quotas[i] =
-            (struct kperf_quota){quota_name(i), user->meters[i].used, user->meters[i].limit};
+            (struct kperf_quota){quota_name(i), user->quotas[i].used, user->quotas[i].limit};
         list[i] = &quotas[i];
     }
     host->quotas = list;

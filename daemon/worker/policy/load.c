@@ -61,7 +61,7 @@ static bool spells(const char *text, size_t length, const char *name) {
     return !name[length];
 }
 
-static int look_up_account(enum scope scope, const char *name, id_t *id) {
+static int look_up_account(enum ctx ctx, const char *name, id_t *id) {
     for (size_t size = 4 * KIB; size <= ACCOUNT_ENTRY_MAX; size *= 4) {
         CLEANUP(freep) char *scratch = malloc(size);
         struct passwd user, *found_user = NULL;
@@ -70,8 +70,8 @@ static int look_up_account(enum scope scope, const char *name, id_t *id) {
         if (!scratch)
             return -ENOMEM;
 
-        int r = scope == SCOPE_USER ? getpwnam_r(name, &user, scratch, size, &found_user)
-                                    : getgrnam_r(name, &group, scratch, size, &found_group);
+        int r = ctx == SCOPE_USER ? getpwnam_r(name, &user, scratch, size, &found_user)
+                                  : getgrnam_r(name, &group, scratch, size, &found_group);
 
         if (found_user || found_group) {
             *id = found_user ? user.pw_uid : group.gr_gid;
@@ -84,7 +84,7 @@ static int look_up_account(enum scope scope, const char *name, id_t *id) {
 }
 
 /* A number, an account spelt exactly so, or else one spelt so in lower case. */
-static int resolve_account(enum scope scope, char *name, id_t *id) {
+static int resolve_account(enum ctx ctx, char *name, id_t *id) {
     int64_t number;
 
     if (parse_int(name, 0, UINT32_MAX - 1, &number) == 0) {
@@ -92,52 +92,52 @@ static int resolve_account(enum scope scope, char *name, id_t *id) {
         return 0;
     }
 
-    int r = look_up_account(scope, name, id);
+    int r = look_up_account(ctx, name, id);
 
     if (r != -ENOENT)
         return r;
     for (char *at = name; *at; at++)
         *at = fold_case(*at);
-    return look_up_account(scope, name, id);
+    return look_up_account(ctx, name, id);
 }
 
-static int parser_enter_rule(struct parser *parser, enum scope scope, id_t id) {
+static int parser_enter_rule(struct parser *parser, enum ctx ctx, id_t id) {
     struct policy *policy = parser->policy;
 
     ARRAY_FOREACH (rule, &policy->rules)
-        if (rule->scope == scope && rule->id == id) {
+        if (rule->ctx == ctx && rule->id == id) {
             parser->rule = rule;
             return 0;
         }
-    if (array_push(&policy->rules, (struct rule){.scope = scope, .id = id}) < 0)
+    if (array_push(&policy->rules, (struct rule){.ctx = ctx, .id = id}) < 0)
         return -ENOMEM;
     parser->rule = &policy->rules.items[policy->rules.count - 1];
     return 0;
 }
 
-static int parser_warn(struct parser *parser, enum scope scope, const char *name, const char *why) {
+static int parser_warn(struct parser *parser, enum ctx ctx, const char *name, const char *why) {
     char *warning;
 
     if (array_reserve(&parser->policy->warnings, 1) < 0 ||
         asprintf(&warning, "%s:%d: [%s %s] has no effect: %s.", parser->path, parser->line,
-                 scope_names[scope], name, why) < 0)
+                 scope_names[ctx], name, why) < 0)
         return -ENOMEM;
     return array_push(&parser->policy->warnings, warning);
 }
 
-static int parser_enter_account(struct parser *parser, enum scope scope, char *name) {
+static int parser_enter_account(struct parser *parser, enum ctx ctx, char *name) {
     id_t id;
-    int r = resolve_account(scope, name, &id);
+    int r = resolve_account(ctx, name, &id);
 
-    parser->unplaced = (struct rule){.scope = scope};
+    parser->unplaced = (struct rule){.ctx = ctx};
     parser->rule = &parser->unplaced;
     if (r == -ENOENT)
-        return parser_warn(parser, scope, name, "no such account exists; reload once it does");
+        return parser_warn(parser, ctx, name, "no such account exists; reload once it does");
     if (r < 0)
         return r;
-    if (scope == SCOPE_USER && id == 0)
-        return parser_warn(parser, scope, name, "root has every right and no quota");
-    return parser_enter_rule(parser, scope, id);
+    if (ctx == SCOPE_USER && id == 0)
+        return parser_warn(parser, ctx, name, "root has every right and no quota");
+    return parser_enter_rule(parser, ctx, id);
 }
 
 static char *trim(char *text) {
@@ -160,18 +160,18 @@ static int parser_read_heading(struct parser *parser, char *line) {
     size_t length = strcspn(heading, " ");
     char *name = trim(heading + length);
 
-    for (enum scope scope = 0; scope < SCOPE_COUNT; scope++) {
-        bool named = scope == SCOPE_GROUP || scope == SCOPE_USER;
+    for (enum ctx ctx = 0; ctx < SCOPE_COUNT; ctx++) {
+        bool named = ctx == SCOPE_GROUP || ctx == SCOPE_USER;
 
-        if (spells(heading, length, scope_names[scope]) && named == (*name != '\0'))
-            return named ? parser_enter_account(parser, scope, name)
-                         : parser_enter_rule(parser, scope, 0);
+        if (spells(heading, length, scope_names[ctx]) && named == (*name != '\0'))
+            return named ? parser_enter_account(parser, ctx, name)
+                         : parser_enter_rule(parser, ctx, 0);
     }
     return parser_fail(parser, remedy, "[%s] is not a section.", heading);
 }
 
 static int parser_read_rights(struct parser *parser, const char *list) {
-    if (parser->rule->scope == SCOPE_TOTAL)
+    if (parser->rule->ctx == SCOPE_TOTAL)
         return parser_fail(parser, "Give rights in [default], [group NAME] or [user NAME].",
                            "[total] holds only quotas.");
     for (size_t length; *(list += strspn(list, ", ")); list += length) {
@@ -190,12 +190,12 @@ static int parser_read_rights(struct parser *parser, const char *list) {
     return 0;
 }
 
-static int parser_read_quota(struct parser *parser, enum quota quota, const char *value) {
-    const struct quota_type *type = &quota_types[quota];
+static int parser_read_quota(struct parser *parser, enum quota_kind kind, const char *value) {
+    const struct quota_type *type = &quota_types[kind];
     struct rule *rule = parser->rule;
     uint64_t limit = UINT64_MAX;
 
-    if (quota == QUOTA_KEEP_NS && rule->scope == SCOPE_TOTAL)
+    if (kind == QUOTA_KEEP_NS && rule->ctx == SCOPE_TOTAL)
         return parser_fail(parser, "Set it in [default].", "'%s' has no total.", type->name);
     if (!spells(value, strlen(value), "unlimited") && type->parse(value, &limit) < 0) {
         int r = parser_fail(parser, "", "'%s' is not a value for '%s'.", value, type->name);
@@ -203,11 +203,11 @@ static int parser_read_quota(struct parser *parser, enum quota quota, const char
         error_remedy(parser->error, "Write a value such as %s, or 'unlimited'.", type->example);
         return r;
     }
-    if (rule->lines[quota] && rule->limits[quota] != limit)
+    if (rule->lines[kind] && rule->limits[kind] != limit)
         return parser_fail(parser, "Remove one of the two.", "'%s' has another value on line %d.",
-                           type->name, rule->lines[quota]);
-    rule->limits[quota] = limit;
-    rule->lines[quota] = parser->line;
+                           type->name, rule->lines[kind]);
+    rule->limits[kind] = limit;
+    rule->lines[kind] = parser->line;
     return 0;
 }
 
@@ -219,13 +219,13 @@ static int parser_read_setting(struct parser *parser, const char *key, const cha
                            "'%s' is outside any section.", key);
     if (spells(key, strlen(key), "allow"))
         return parser_read_rights(parser, value);
-    for (enum quota quota = 0; quota < QUOTA_COUNT; quota++) {
+    for (enum quota_kind kind = 0; kind < QUOTA_COUNT; kind++) {
         size_t used = strlen(remedy);
 
-        if (spells(key, strlen(key), quota_name(quota)))
-            return parser_read_quota(parser, quota, value);
-        snprintf(remedy + used, sizeof(remedy) - used,
-                 quota + 1 < QUOTA_COUNT ? ", %s" : " and %s.", quota_name(quota));
+        if (spells(key, strlen(key), quota_name(kind)))
+            return parser_read_quota(parser, kind, value);
+        snprintf(remedy + used, sizeof(remedy) - used, kind + 1 < QUOTA_COUNT ? ", %s" : " and %s.",
+                 quota_name(kind));
     }
     return parser_fail(parser, remedy, "'%s' is not a key.", key);
 }

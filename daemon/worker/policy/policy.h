@@ -19,7 +19,7 @@ enum right {
 #define RIGHT_COUNT 6
 #define RIGHTS_ALL ((1U << RIGHT_COUNT) - 1)
 
-enum quota {
+enum quota_kind {
     QUOTA_CONNECTIONS,
     QUOTA_SESSIONS,
     QUOTA_FDS,
@@ -42,7 +42,7 @@ struct policy;
 
 /* As the file spells them. */
 const char *right_name(enum right right);
-const char *quota_name(enum quota quota);
+const char *quota_name(enum quota_kind kind);
 
 /*
  * Reads a policy; a NULL path gives the built-in one. An error's cause begins "PATH:LINE: ".
@@ -57,4 +57,4 @@ const char *policy_warning(const struct policy *policy, size_t index);
 struct grant policy_grant(const struct policy *policy, uid_t uid, const gid_t *groups,
                           size_t group_count);
 /* The limit on all users together. */
-uint64_t policy_total(const struct policy *policy, enum quota quota);
+uint64_t policy_total(const struct policy *policy, enum quota_kind kind);

@@ -27,8 +27,8 @@ const char *right_name(enum right right) {
     return names[__builtin_ctz(right)];
 }
 
-const char *quota_name(enum quota quota) {
-    return quota_types[quota].name;
+const char *quota_name(enum quota_kind kind) {
+    return quota_types[kind].name;
 }
 
 void policy_free(struct policy *policy) {
@@ -46,10 +46,10 @@ const char *policy_warning(const struct policy *policy, size_t index) {
 }
 
 static bool rule_matches(const struct rule *rule, uid_t uid, const gid_t *groups, size_t count) {
-    for (size_t i = 0; rule->scope == SCOPE_GROUP && i < count; i++)
+    for (size_t i = 0; rule->ctx == SCOPE_GROUP && i < count; i++)
         if (groups[i] == rule->id)
             return true;
-    return rule->scope == SCOPE_DEFAULT || (rule->scope == SCOPE_USER && rule->id == uid);
+    return rule->ctx == SCOPE_DEFAULT || (rule->ctx == SCOPE_USER && rule->id == uid);
 }
 
 struct grant policy_grant(const struct policy *policy, uid_t uid, const gid_t *groups,
@@ -57,31 +57,31 @@ struct grant policy_grant(const struct policy *policy, uid_t uid, const gid_t *g
     struct grant grant = {.rights = uid == 0 ? RIGHTS_ALL : 0};
     unsigned ranks[QUOTA_COUNT] = {0};
 
-    for (enum quota quota = 0; quota < QUOTA_COUNT; quota++)
-        grant.limits[quota] = uid == 0 ? UINT64_MAX : quota_types[quota].per_user;
+    for (enum quota_kind kind = 0; kind < QUOTA_COUNT; kind++)
+        grant.limits[kind] = uid == 0 ? UINT64_MAX : quota_types[kind].per_user;
     if (uid == 0)
         return grant;
 
     ARRAY_FOREACH (rule, &policy->rules) {
-        unsigned rank = rule->scope + 1;
+        unsigned rank = rule->ctx + 1;
 
         if (!rule_matches(rule, uid, groups, group_count))
             continue;
         grant.rights |= rule->rights;
-        for (enum quota quota = 0; quota < QUOTA_COUNT; quota++) {
-            if (!rule->lines[quota] || rank < ranks[quota])
+        for (enum quota_kind kind = 0; kind < QUOTA_COUNT; kind++) {
+            if (!rule->lines[kind] || rank < ranks[kind])
                 continue;
-            if (rank > ranks[quota] || rule->limits[quota] > grant.limits[quota])
-                grant.limits[quota] = rule->limits[quota];
-            ranks[quota] = rank;
+            if (rank > ranks[kind] || rule->limits[kind] > grant.limits[kind])
+                grant.limits[kind] = rule->limits[kind];
+            ranks[kind] = rank;
         }
     }
     return grant;
 }
 
-uint64_t policy_total(const struct policy *policy, enum quota quota) {
+uint64_t policy_total(const struct policy *policy, enum quota_kind kind) {
     ARRAY_FOREACH (rule, &policy->rules)
-        if (rule->scope == SCOPE_TOTAL && rule->lines[quota])
-            return rule->limits[quota];
-    return quota_types[quota].total;
+        if (rule->ctx == SCOPE_TOTAL && rule->lines[kind])
+            return rule->limits[kind];
+    return quota_types[kind].total;
 }

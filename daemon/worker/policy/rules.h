@@ -5,7 +5,7 @@
 #include "lib/base/array.h"
 
 /* In rising order of precedence, but for the last. */
-enum scope {
+enum ctx {
     SCOPE_DEFAULT,
     SCOPE_GROUP,
     SCOPE_USER,
@@ -15,7 +15,7 @@ enum scope {
 
 /* All that the file says about one scope and id, however many sections it takes to say it. */
 struct rule {
-    enum scope scope;
+    enum ctx ctx;
     id_t id;
     unsigned rights;
     uint64_t limits[QUOTA_COUNT];

@@ -1,6 +1,6 @@
 sampling_sources = files(
   'export.c',
-  'kind.c',
+  'sampling.c',
   'request.c',
   'spe.c',
   'summary.c',

@@ -103,9 +103,9 @@ static int request_check_conflicts(const struct open_request *request, struct er
     return 0;
 }
 
-static int request_check_sizes(const struct open_request *request, struct meter *stored_bytes,
+static int request_check_sizes(const struct open_request *request, struct quota *stored_bytes,
                                struct error *error) {
-    CLEANUP(charge_deinit) struct charge trial = {.meter = stored_bytes};
+    CLEANUP(charge_deinit) struct charge trial = {.quota = stored_bytes};
 
     if (request->stack_bytes > STACK_BYTES_MAX)
         return error_set(error, ERROR_INVALID_ARGUMENT, "Ask for less.",
@@ -119,10 +119,10 @@ static int request_check_sizes(const struct open_request *request, struct meter 
     return charge_set(&trial, request->keep_bytes, error);
 }
 
-static bool scope_can_sample(const struct scope *scope, const struct event *event) {
-    struct cpus cpus = scope->target.cpus;
+static bool scope_can_sample(const struct session_ctx *ctx, const struct event *event) {
+    struct cpus cpus = ctx->target.cpus;
 
-    cpus_intersect(&cpus, &scope->topology.online);
+    cpus_intersect(&cpus, &ctx->topology.online);
     for (size_t i = 0; i < event->part_count; i++) {
         struct perf_event_attr attr = event->parts[i].attr;
         struct cpus usable = cpus;
@@ -131,39 +131,39 @@ static bool scope_can_sample(const struct scope *scope, const struct event *even
             cpus_intersect(&usable, event->parts[i].cpus);
         attr.sample_period = 1000000;
         attr.exclude_kernel = attr.exclude_hv = 1;
-        if (cpus_count(&usable) && target_try(&scope->target, &attr, cpus_next(&usable, 0)) >= 0)
+        if (cpus_count(&usable) && target_try(&ctx->target, &attr, cpus_next(&usable, 0)) >= 0)
             return true;
     }
     return false;
 }
 
-static int scope_add_default_event(struct scope *scope, const struct open_request *request,
+static int scope_add_default_event(struct session_ctx *ctx, const struct open_request *request,
                                    struct error *error) {
     /* Beside off-CPU time, the time on the CPU has to be time too. */
     int r = request->off_cpu && !request->branch_filter
                 ? 0
-                : event_list_parse(&scope->events, "cycles", SYSFS_ROOT, 0, error);
+                : event_list_parse(&ctx->events, "cycles", SYSFS_ROOT, 0, error);
 
     if (r >= 0 && !request->branch_filter &&
-        (request->off_cpu || !scope_can_sample(scope, scope->events.events.items))) {
-        scope->events.events.count = 0;
-        r = event_list_parse(&scope->events, "cpu-clock", SYSFS_ROOT, 0, error);
+        (request->off_cpu || !scope_can_sample(ctx, ctx->events.events.items))) {
+        ctx->events.events.count = 0;
+        r = event_list_parse(&ctx->events, "cpu-clock", SYSFS_ROOT, 0, error);
     }
     if (r < 0)
         return r;
-    return access_check_events(&scope->access, &scope->events, true, request->filter, &scope->notes,
+    return access_check_events(&ctx->access, &ctx->events, true, request->filter, &ctx->warnings,
                                error);
 }
 
 /* It has to see kernel mode, where every switch is, but shows no more of it than the rights allow.
  */
-static int scope_add_wait_event(struct scope *scope, struct error *error) {
-    int r = event_list_parse(&scope->events, "context-switches", SYSFS_ROOT, 0, error);
+static int scope_add_wait_event(struct session_ctx *ctx, struct error *error) {
+    int r = event_list_parse(&ctx->events, "context-switches", SYSFS_ROOT, 0, error);
 
     if (r < 0)
         return r;
 
-    struct event *event = &scope->events.events.items[scope->events.events.count - 1];
+    struct event *event = &ctx->events.events.items[ctx->events.events.count - 1];
 
     event->name = "off-cpu";
     event->unit = "ns";
@@ -204,22 +204,22 @@ static int event_settle_rate(struct event *event, const struct open_request *req
     return 0;
 }
 
-static int scope_complete_events(struct scope *scope, const struct open_request *request,
+static int scope_complete_events(struct session_ctx *ctx, const struct open_request *request,
                                  struct error *error) {
     int r = 0;
 
     if (request->kind == KPERF_KIND_SPE)
-        return spe_event_add(scope, request, SYSFS_ROOT, error);
-    if (!scope->events.events.count)
-        r = scope_add_default_event(scope, request, error);
-    ARRAY_FOREACH (event, &scope->events.events)
+        return spe_event_add(ctx, request, SYSFS_ROOT, error);
+    if (!ctx->events.events.count)
+        r = scope_add_default_event(ctx, request, error);
+    ARRAY_FOREACH (event, &ctx->events.events)
         if (r >= 0)
             r = event_settle_rate(event, request, error);
-    return r >= 0 && request->off_cpu ? scope_add_wait_event(scope, error) : r;
+    return r >= 0 && request->off_cpu ? scope_add_wait_event(ctx, error) : r;
 }
 
-static bool scope_sees_kernel(const struct scope *scope, uint64_t branch_type) {
-    ARRAY_FOREACH (event, &scope->events.events)
+static bool scope_sees_kernel(const struct session_ctx *ctx, uint64_t branch_type) {
+    ARRAY_FOREACH (event, &ctx->events.events)
         if (!event->parts[0].attr.exclude_kernel)
             return true;
     return branch_type & PERF_SAMPLE_BRANCH_KERNEL;
@@ -240,7 +240,7 @@ static enum unwinding request_unwinding(const struct open_request *request) {
     return request->off_cpu ? UNWINDING_AUTO : UNWINDING_NONE;
 }
 
-int sampling_options_parse(struct sampling_options *options, struct scope *scope,
+int sampling_options_parse(struct sampling_options *options, struct session_ctx *ctx,
                            const struct open_request *request, struct error *error) {
     *options = (struct sampling_options){
         .unwinding = request_unwinding(request),
@@ -256,18 +256,17 @@ int sampling_options_parse(struct sampling_options *options, struct scope *scope
     int r = request_check_conflicts(request, error);
 
     if (r >= 0)
-        r = request_check_sizes(request, scope->user->engine.stored_bytes, error);
+        r = request_check_sizes(request, ctx->user->engine.stored_bytes, error);
     if (r >= 0 && request->branch_filter)
-        r = branch_filter_parse(request->branch_filter, &scope->access, &options->branch_type,
-                                error);
+        r = branch_filter_parse(request->branch_filter, &ctx->access, &options->branch_type, error);
     if (r >= 0)
-        r = scope_complete_events(scope, request, error);
+        r = scope_complete_events(ctx, request, error);
     if (r < 0)
         return r;
     if (options->unwinding == UNWINDING_DWARF && !unwind_register_mask())
         return error_set(error, ERROR_UNSUPPORTED, "Use frame-pointer call graphs.",
                          "DWARF unwinding is not available on this architecture.");
     options->kernel =
-        scope_sees_kernel(scope, options->branch_type) && access_try(&scope->access, RIGHT_KERNEL);
+        scope_sees_kernel(ctx, options->branch_type) && access_try(&ctx->access, RIGHT_KERNEL);
     return 0;
 }

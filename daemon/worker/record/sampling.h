@@ -1,7 +1,7 @@
 /* The state of a sampling or SPE session, and the parts that sampling_kind is made of. */
 #pragma once
 
-#include "daemon/worker/session/kind.h"
+#include "daemon/worker/session/session_ops.h"
 #include "lib/event/trace_format.h"
 #include "lib/record/sampler.h"
 
@@ -12,7 +12,7 @@ struct sampled_event {
 
 /* All but the last two members stay as they are from open to close. */
 struct sampling {
-    struct scope *scope;
+    struct session_ctx *ctx;
     struct sampling_options options;
     struct store *store;
     ARRAY(struct sampled_event) events;
@@ -24,10 +24,10 @@ struct sampling {
 };
 
 /* request.c: checks a request, and completes the scope's events with defaults and rates. */
-MUST_CHECK int sampling_options_parse(struct sampling_options *options, struct scope *scope,
+MUST_CHECK int sampling_options_parse(struct sampling_options *options, struct session_ctx *ctx,
                                       const struct open_request *request, struct error *error);
 /* spe.c: makes the SPE PMU, set up as the request says, the scope's event. */
-MUST_CHECK int spe_event_add(struct scope *scope, const struct open_request *request,
+MUST_CHECK int spe_event_add(struct session_ctx *ctx, const struct open_request *request,
                              const char *sysfs, struct error *error);
 
 /* summary.c: the totals so far. It also brings the notes about them up to date. Never blocks. */
@@ -36,4 +36,5 @@ struct kperf_summary sampling_summarize(struct sampling *sampling);
 MUST_CHECK int sampling_export(struct sampling *sampling, struct store_cursor cursor,
                                struct samples_call *call, struct error *error);
 /* tally.c: adds the samples held to `rows`. */
-MUST_CHECK int sampling_tally(struct sampling *sampling, struct rows *rows, struct error *error);
+MUST_CHECK int sampling_tally(struct sampling *sampling, struct count_table *rows,
+                              struct error *error);

@@ -40,7 +40,7 @@ static size_t spe_flag_index(const char *name) {
     return i;
 }
 
-static int spe_choice_parse(struct spe_choice *choice, struct scope *scope,
+static int spe_choice_parse(struct spe_choice *choice, struct session_ctx *ctx,
                             const struct string_list *names, struct error *error) {
     for (size_t i = 0; i < names->count; i++) {
         size_t index = spe_flag_index(names->items[i]);
@@ -55,7 +55,7 @@ static int spe_choice_parse(struct spe_choice *choice, struct scope *scope,
         enum right right = spe_flags[index].right;
         int r = right == RIGHT_OWN
                     ? 0
-                    : access_require(&scope->access, right,
+                    : access_require(&ctx->access, right,
                                      right == RIGHT_KERNEL ? "SPE in the kernel"
                                                            : "SPE with physical addresses or time",
                                      error);
@@ -65,7 +65,7 @@ static int spe_choice_parse(struct spe_choice *choice, struct scope *scope,
         choice->has[index] = true;
     }
     /* On a whole CPU, only its time can tell whose a record is if it has no context. */
-    if (scope->target.kind != TARGET_TASKS || choice->has[spe_flag_index("physical-timestamps")])
+    if (ctx->target.kind != TARGET_TASKS || choice->has[spe_flag_index("physical-timestamps")])
         choice->has[spe_flag_index("timestamps")] = true;
     return 0;
 }
@@ -112,7 +112,7 @@ static int spe_add_part(struct event_list *list, struct event *event, const stru
     return 0;
 }
 
-static int spe_add_parts(struct scope *scope, const struct open_request *request,
+static int spe_add_parts(struct session_ctx *ctx, const struct open_request *request,
                          const struct pmus *pmus, const struct spe_choice *choice,
                          struct event *event, struct error *error) {
     bool user = choice->has[spe_flag_index("u")];
@@ -142,7 +142,7 @@ static int spe_add_parts(struct scope *scope, const struct open_request *request
         int r = spe_configure(pmu, choice, request->spe_min_latency, &attr, error);
 
         if (r >= 0)
-            r = spe_add_part(&scope->events, event, pmu, attr);
+            r = spe_add_part(&ctx->events, event, pmu, attr);
         if (r < 0)
             return r;
     }
@@ -162,25 +162,25 @@ static int spe_explain_absence(struct error *error) {
 #endif
 }
 
-int spe_event_add(struct scope *scope, const struct open_request *request, const char *sysfs,
+int spe_event_add(struct session_ctx *ctx, const struct open_request *request, const char *sysfs,
                   struct error *error) {
     CLEANUP(pmus_deinit) struct pmus pmus = {0};
     struct spe_choice choice = {0};
     struct event event = {.name = "arm_spe", .class = EVENT_HARDWARE, .group = -1, .scale = 1};
-    int r = spe_choice_parse(&choice, scope, &request->spe_flags, error);
+    int r = spe_choice_parse(&choice, ctx, &request->spe_flags, error);
 
     if (r >= 0)
         r = pmus_init(&pmus, sysfs);
     if (r < 0)
         return r;
-    event.parts = arena_alloc(&scope->events.arena, pmus.list.count + 1, sizeof(*event.parts));
-    r = event.parts ? spe_add_parts(scope, request, &pmus, &choice, &event, error) : -ENOMEM;
+    event.parts = arena_alloc(&ctx->events.arena, pmus.list.count + 1, sizeof(*event.parts));
+    r = event.parts ? spe_add_parts(ctx, request, &pmus, &choice, &event, error) : -ENOMEM;
     if (r < 0)
         return r;
     if (!event.part_count)
         return spe_explain_absence(error);
-    if (array_push(&scope->events.events, event) < 0)
+    if (array_push(&ctx->events.events, event) < 0)
         return -ENOMEM;
-    return access_check_events(&scope->access, &scope->events, true, request->filter, &scope->notes,
+    return access_check_events(&ctx->access, &ctx->events, true, request->filter, &ctx->warnings,
                                error);
 }

@@ -9,55 +9,55 @@
 #define NAMED_PERCENT_LOW 70
 
 /* `format` takes the figure. The note goes when its cause does, as after a reset. */
-static void note_if(struct notes *notes, bool found, const char *code, const char *format,
+static void note_if(struct warnings *warnings, bool found, const char *code, const char *format,
                     uint64_t figure) {
     if (found)
-        notes_add(notes, code, format, figure);
+        warnings_add(warnings, code, format, figure);
     else
-        notes_remove(notes, code);
+        warnings_remove(warnings, code);
 }
 
-static void note_losses(struct notes *notes, const struct totals *totals) {
+static void note_losses(struct warnings *warnings, const struct totals *totals) {
     uint64_t dropped = totals->dropped - totals->overwritten;
 
-    note_if(notes, totals->lost, "lost",
+    note_if(warnings, totals->lost, "lost",
             "%" PRIu64 " samples were lost because a ring was full. Sample at a lower rate, or ask "
             "for larger rings.",
             totals->lost);
-    note_if(notes, dropped, "dropped",
+    note_if(warnings, dropped, "dropped",
             "%" PRIu64 " samples were dropped. If no other warning says why, the quota "
             "'stored-bytes' was used up: consume samples as they come, aggregate them, or keep "
             "only the last.",
             dropped);
-    note_if(notes, totals->throttled, "throttled",
+    note_if(warnings, totals->throttled, "throttled",
             "The kernel paused sampling %" PRIu64 " times because it took too long, so busy "
             "stretches are under-represented. Sample at a lower rate.",
             totals->throttled);
-    note_if(notes, totals->gap_ns, "gap",
+    note_if(warnings, totals->gap_ns, "gap",
             "Nothing was recorded for about %" PRIu64 " ms while the daemon restarted; the samples "
             "of that time are in none of the totals.",
             totals->gap_ns / NS_PER_MS + 1);
-    note_if(notes, totals->spe_truncations, "speTruncated",
+    note_if(warnings, totals->spe_truncations, "speTruncated",
             "The SPE buffer filled %" PRIu64 " times, and an unknown number of records was missed. "
             "Ask for a longer period, filters or a larger ring.",
             totals->spe_truncations);
-    note_if(notes, totals->spe_collisions, "speCollisions",
+    note_if(warnings, totals->spe_collisions, "speCollisions",
             "In %" PRIu64 " stretches SPE skipped operations because it was still following "
             "another. Ask for a longer period.",
             totals->spe_collisions);
 }
 
-static void note_shares(struct notes *notes, const struct totals *totals, bool dwarf) {
+static void note_shares(struct warnings *warnings, const struct totals *totals, bool dwarf) {
     uint64_t whole = totals->whole_stacks * 100 / MAX(totals->stacks, 1);
     uint64_t named = totals->named_frames * 100 / MAX(totals->frames, 1);
 
-    note_if(notes, totals->stacks >= SHARE_SAMPLES_MIN && whole < WHOLE_PERCENT_LOW, "cutStacks",
+    note_if(warnings, totals->stacks >= SHARE_SAMPLES_MIN && whole < WHOLE_PERCENT_LOW, "cutStacks",
             dwarf ? "Only %" PRIu64 "%% of the stacks are whole. If they are deep, copy more of "
                     "each with --call-graph dwarf,65528."
                   : "Only %" PRIu64 "%% of the stacks are whole. Use --call-graph dwarf, or build "
                     "the program and its libraries with -fno-omit-frame-pointer.",
             whole);
-    note_if(notes,
+    note_if(warnings,
             totals->samples >= SHARE_SAMPLES_MIN && totals->frames && named < NAMED_PERCENT_LOW,
             "unnamedFrames",
             "Only %" PRIu64 "%% of the frames have names. Install the debug symbols (the -dbgsym "
@@ -69,8 +69,8 @@ struct kperf_summary sampling_summarize(struct sampling *sampling) {
     struct store_status status = store_status(sampling->store);
     const struct totals *totals = &status.totals;
 
-    note_losses(&sampling->scope->notes, totals);
-    note_shares(&sampling->scope->notes, totals, sampling->options.unwinding == UNWINDING_DWARF);
+    note_losses(&sampling->ctx->warnings, totals);
+    note_shares(&sampling->ctx->warnings, totals, sampling->options.unwinding == UNWINDING_DWARF);
     return (struct kperf_summary){
         .samples = totals->samples,
         .lost = totals->lost,

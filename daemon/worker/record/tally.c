@@ -4,7 +4,7 @@
 
 struct reading {
     const struct sampling *sampling;
-    struct rows *rows;
+    struct count_table *rows;
     struct buffer block;
     ARRAY(struct task_identity) tasks; /* of the generation being read */
 };
@@ -24,9 +24,9 @@ static int reading_add_tasks(struct reading *reading) {
 }
 
 /* Finds a row, in which an event without samples has a count of 0 rather than none. */
-static int reading_find(const struct reading *reading, const struct origin *origin,
-                        struct tally **tallies) {
-    int r = rows_find(reading->rows, origin, tallies);
+static int reading_find(const struct reading *reading, const struct aggr_id *origin,
+                        struct scaled_count **tallies) {
+    int r = count_table_find(reading->rows, origin, tallies);
 
     if (r < 0 || (*tallies)->present || (*tallies)->unsupported)
         return r;
@@ -41,7 +41,7 @@ static int reading_add_rows(const struct reading *reading) {
     struct cursor in = cursor_over(reading->block.data, reading->block.size);
 
     for (struct sample_row row = {0}; row_read(&in, &row);) {
-        struct tally *tallies;
+        struct scaled_count *tallies;
 
         if (row_kind_is_switch(row.kind))
             continue;
@@ -50,7 +50,7 @@ static int reading_add_rows(const struct reading *reading) {
             return -EBADMSG;
 
         const struct task_identity *who = &reading->tasks.items[row.task - 1];
-        struct origin origin = {row.cpu, who->pid, who->tid, who->comm, who->cgroup};
+        struct aggr_id origin = {row.cpu, who->pid, who->tid, who->comm, who->cgroup};
         int r = reading_find(reading, &origin, &tallies);
 
         if (r < 0)
@@ -62,27 +62,27 @@ static int reading_add_rows(const struct reading *reading) {
     return in.failed ? -EBADMSG : 0;
 }
 
-static int sampling_check_split(const struct sampling *sampling, enum split split,
+static int sampling_check_split(const struct sampling *sampling, enum aggr_mode split,
                                 struct error *error) {
-    if (split == SPLIT_CGROUP && sampling->scope->target.kind != TARGET_CGROUPS)
+    if (split == AGGR_CGROUP && sampling->ctx->target.kind != TARGET_CGROUPS)
         return error_set(error, ERROR_CANNOT_SPLIT, "Start a session with -G or --unit.",
                          "These samples cannot be split by cgroup, as the target is no cgroup.");
-    if (sampling->options.retention.aggregate && split != SPLIT_SYSTEM && split != SPLIT_CGROUP)
+    if (sampling->options.retention.aggregate && split != AGGR_GLOBAL && split != AGGR_CGROUP)
         return error_set(error, ERROR_CANNOT_SPLIT, "Start a session without --aggregate.",
                          "An aggregating session keeps neither CPUs nor threads to split by.");
     return 0;
 }
 
-int sampling_tally(struct sampling *sampling, struct rows *rows, struct error *error) {
+int sampling_tally(struct sampling *sampling, struct count_table *rows, struct error *error) {
     CLEANUP(reading_deinit) struct reading reading = {.sampling = sampling, .rows = rows};
     struct store_cursor cursor = {0};
-    struct tally *total;
+    struct scaled_count *total;
     int r = sampling_check_split(sampling, rows->split, error);
 
     if (r >= 0)
         r = store_cursor_parse(sampling->store, NULL, &cursor, error);
-    if (r >= 0 && rows->split == SPLIT_SYSTEM)
-        r = reading_find(&reading, &(struct origin){-1, -1, -1, NULL, -1}, &total);
+    if (r >= 0 && rows->split == AGGR_GLOBAL)
+        r = reading_find(&reading, &(struct aggr_id){-1, -1, -1, NULL, -1}, &total);
     /* What is stored from here on is left out, or a busy session would never be read to its end. */
     for (uint64_t end = store_rows_end(sampling->store); r >= 0 && cursor.rows < end;) {
         r = store_read(sampling->store, &cursor, &reading.block, error);

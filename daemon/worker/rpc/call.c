@@ -84,7 +84,7 @@ static void call_take_rights(struct connection *connection) {
     const struct peer *peer = &connection->peer;
 
     connection->call.caller =
-        (struct caller){peer->user, access_for(connection->server, peer->observer, peer->rights)};
+        (struct caller){peer->user, access_for(connection->server, peer->creds, peer->rights)};
 }
 
 static int call_first_step(struct connection *connection) {

@@ -3,7 +3,7 @@
 
 #include "daemon/worker/host/host.h"
 #include "daemon/worker/job.h"
-#include "daemon/worker/session/kind.h"
+#include "daemon/worker/session/session_ops.h"
 #include "daemon/worker/stat/counts.h"
 #include "proto/varlink.h"
 

@@ -273,9 +273,9 @@ static int connection_admit(struct connection *connection, bool root_only, struc
 
     if (r < 0 || (root_only && user->uid != 0))
         return r ?: -EMFILE;
-    connection->slot_charge.meter = &user->meters[QUOTA_CONNECTIONS];
-    connection->fd_charge.meter = &user->meters[QUOTA_FDS];
-    connection->queue_charge.meter = &user->meters[QUOTA_QUEUED_BYTES];
+    connection->slot_charge.quota = &user->quotas[QUOTA_CONNECTIONS];
+    connection->fd_charge.quota = &user->quotas[QUOTA_FDS];
+    connection->queue_charge.quota = &user->quotas[QUOTA_QUEUED_BYTES];
     r = charge_set(&connection->slot_charge, 1, error);
     r = r ?: charge_set(&connection->fd_charge, 1, error);
     if (r < 0)

@@ -59,11 +59,9 @@ static void audit_open(struct connection *connection, const struct session *open
     if (!opened && error->kind != ERROR_PERMISSION_DENIED && error->kind != ERROR_QUOTA_EXCEEDED)
         return;
     request_describe_target(request, &target);
-    for (size_t i = 0; i < (opened ? opened->scope.events.events.count : request->events.count);
-         i++)
+    for (size_t i = 0; i < (opened ? opened->ctx.events.events.count : request->events.count); i++)
         buffer_printf(&events, "%s%s", i ? "," : "",
-                      opened ? opened->scope.events.events.items[i].name
-                             : request->events.items[i]);
+                      opened ? opened->ctx.events.events.items[i].name : request->events.items[i]);
     log_audit(&user->log_limit,
               &(struct audit){opened ? "open" : "refuse", user->uid, connection->peer.pid,
                               opened ? opened->id_text : NULL, buffer_cstring(&target),
@@ -90,7 +88,7 @@ static int open_run(struct connection *connection) {
 
     r = r ?: describe(connection);
 
-    if (r == 0 && call->session->scope.target.kind == TARGET_TASKS)
+    if (r == 0 && call->session->ctx.target.kind == TARGET_TASKS)
         server_stay_warm(connection->server);
     r = r ?: buffer_status(&call->reply);
     /* By the time that the client hears of a failure, what it had taken is free again. */
@@ -149,7 +147,7 @@ static int counts_begin(struct connection *connection) {
 
     if (!request->page) {
         counts_pages_deinit(&connection->pages);
-        connection->pages.charge.meter = &connection->peer.user->meters[QUOTA_QUEUED_BYTES];
+        connection->pages.charge.quota = &connection->peer.user->quotas[QUOTA_QUEUED_BYTES];
 
         /* A thread would cost more than the whole of a small read. */
         int r = call->session->turn.jobs ? -EWOULDBLOCK
@@ -170,15 +168,16 @@ static int release_run(struct connection *connection) {
     int r = session_check_has_samples(session, &call->error);
 
     if (r == 0)
-        r = session->operations->release(session->collector, call->message.request.release.cursor,
-                                         &call->error);
+        r = session->ops->release(session->priv, call->message.request.release.cursor,
+                                  &call->error);
     if (r < 0)
         return r;
     return reply_with(call, NULL);
 }
 
 static size_t info_size_bound(const struct kperf_session_info *info) {
-    size_t size = 2 * KIB + info->warning_count * 6 * NOTE_MESSAGE_MAX + 6 * strlen(info->target);
+    size_t size =
+        2 * KIB + info->warning_count * 6 * WARNING_MESSAGE_MAX + 6 * strlen(info->target);
 
     for (size_t i = 0; i < info->event_count; i++)
         size += 256 + 6 * strlen(info->events[i]->name) + 128 * info->events[i]->field_count;

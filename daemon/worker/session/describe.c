@@ -18,23 +18,23 @@ int event_describe(const struct event *event, struct kperf_event_info *info, str
     return info->name ? 0 : -ENOMEM;
 }
 
-int session_warnings(struct session *session, const struct kperf_warning *const **warnings,
+int session_warnings(struct session *session, const struct kperf_warning *const **out,
                      size_t *count, struct arena *arena) {
-    struct notes *notes = &session->scope.notes;
-    LOCK_SCOPE(&notes->lock);
+    struct warnings *warnings = &session->ctx.warnings;
+    LOCK_SCOPE(&warnings->lock);
     const struct kperf_warning **list =
-        arena_alloc(arena, notes->list.count, sizeof(const struct kperf_warning *));
+        arena_alloc(arena, warnings->list.count, sizeof(const struct kperf_warning *));
 
-    for (size_t i = 0; list && i < notes->list.count; i++) {
+    for (size_t i = 0; list && i < warnings->list.count; i++) {
         struct kperf_warning *warning = arena_alloc(arena, 1, sizeof(*warning));
 
-        if (!warning || !(warning->code = arena_strdup(arena, notes->list.items[i].code)) ||
-            !(warning->message = arena_strdup(arena, notes->list.items[i].message)))
+        if (!warning || !(warning->code = arena_strdup(arena, warnings->list.items[i].code)) ||
+            !(warning->message = arena_strdup(arena, warnings->list.items[i].message)))
             return -ENOMEM;
         list[i] = warning;
     }
-    *warnings = list;
-    *count = notes->list.count;
+    *out = list;
+    *count = warnings->list.count;
     return list ? 0 : -ENOMEM;
 }
 
@@ -51,11 +51,11 @@ int session_describe(struct session *session, struct kperf_session_info *info,
         .state = session_state(session),
         .detached = session->detached,
         .target = session->target_text,
-        .per = session->scope.per,
+        .per = session->ctx.per,
         .elapsed_ns = session_elapsed_ns(session),
         .expires_in_ns = expiry == UINT64_MAX ? 0 : MAX(expiry, now + 1) - now,
     };
-    int r = session->operations->describe(session->collector, info, arena);
+    int r = session->ops->describe(session->priv, info, arena);
 
     if (r < 0)
         return r;

@@ -2,8 +2,8 @@ session_sources = files(
   'describe.c',
   'open.c',
   'registry.c',
-  'saved.c',
+  'serialize.c',
   'session.c',
-  'upkeep.c',
-  'vault.c',
+  'maintenance.c',
+  'fdstore.c',
 )

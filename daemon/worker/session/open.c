@@ -1,7 +1,7 @@
 /* From a request to an open session: its target and events, held against the caller's rights. */
 #include "daemon/worker/session/session.h"
 
-#include "lib/target/site.h"
+#include "lib/target/attach_point.h"
 
 #include <stdio.h>
 
@@ -47,20 +47,19 @@ static const char *cpus_objection(const char *text, const struct topology *topol
     return cpus_count(&usable) ? NULL : "names only CPUs that are offline";
 }
 
-static int choose_cpus(struct scope *scope, const char *text, struct error *error) {
+static int choose_cpus(struct session_ctx *ctx, const char *text, struct error *error) {
     CLEANUP(buffer_deinit) struct buffer online = {0};
-    const char *objection =
-        text ? cpus_objection(text, &scope->topology, &scope->target.cpus) : NULL;
+    const char *objection = text ? cpus_objection(text, &ctx->topology, &ctx->target.cpus) : NULL;
 
-    scope->target.cpus_given = text != NULL;
+    ctx->target.cpus_given = text != NULL;
     if (!text)
-        scope->target.cpus = scope->topology.present;
+        ctx->target.cpus = ctx->topology.present;
     if (!objection)
         return 0;
 
     int r = error_set(error, ERROR_INVALID_CPU, "", "'%.100s' %s.", text, objection);
 
-    cpus_format(&scope->topology.online, &online);
+    cpus_format(&ctx->topology.online, &online);
     error_remedy(error, "Write numbers and ranges, as in 0-3,8. The CPUs that are online: %s.",
                  buffer_cstring(&online) ?: "?");
     return r;
@@ -68,18 +67,18 @@ static int choose_cpus(struct scope *scope, const char *text, struct error *erro
 
 static int choose_tasks(struct session *session, const struct open_request *request,
                         struct error *error) {
-    struct scope *scope = &session->scope;
+    struct session_ctx *ctx = &session->ctx;
     int r = 0;
 
-    scope->target.any_process = scope->access.held & system_right(session);
+    ctx->target.any_process = ctx->access.held & system_right(session);
 
     for (size_t i = 0; i < request->pids.count && r == 0; i++)
-        r = target_add_task(&scope->target, request->pids.items[i], false, error);
+        r = target_add_task(&ctx->target, request->pids.items[i], false, error);
     for (size_t i = 0; i < request->tids.count && r == 0; i++)
-        r = target_add_task(&scope->target, request->tids.items[i], true, error);
-    if (r < 0 || scope->target.any_process)
+        r = target_add_task(&ctx->target, request->tids.items[i], true, error);
+    if (r < 0 || ctx->target.any_process)
         return r;
-    return access_require(&scope->access, RIGHT_OWN, "Observing your own processes", error);
+    return access_require(&ctx->access, RIGHT_OWN, "Observing your own processes", error);
 }
 
 /* On cgroup2 the controller reaches below the root only once the root has enabled any other. */
@@ -99,11 +98,11 @@ static int check_cgroups(const struct target *target, const struct topology *top
 
 static int choose_wide(struct session *session, const struct open_request *request,
                        struct error *error) {
-    struct scope *scope = &session->scope;
-    const char *noun = scope->target.kind == TARGET_CGROUPS ? "a cgroup" : "whole CPUs";
+    struct session_ctx *ctx = &session->ctx;
+    const char *noun = ctx->target.kind == TARGET_CGROUPS ? "a cgroup" : "whole CPUs";
     char what[64];
 
-    if (scope->access.confined)
+    if (ctx->access.confined)
         return error_set(
             error, ERROR_PERMISSION_DENIED,
             "Name processes in your own namespaces, or ask from outside.",
@@ -111,42 +110,42 @@ static int choose_wide(struct session *session, const struct open_request *reque
             noun);
     snprintf(what, sizeof(what), "%s %s",
              session->kind == KPERF_KIND_COUNTING ? "Counting on" : "Sampling", noun);
-    scope->target.any_process = true;
+    ctx->target.any_process = true;
 
-    int r = access_require(&scope->access, system_right(session), what, error);
+    int r = access_require(&ctx->access, system_right(session), what, error);
 
     for (size_t i = 0; i < request->cgroups.count && r == 0; i++)
-        r = target_add_cgroups(&scope->target, request->cgroups.items[i], error);
+        r = target_add_cgroups(&ctx->target, request->cgroups.items[i], error);
     for (size_t i = 0; i < request->units.count && r == 0; i++)
-        r = target_add_unit(&scope->target, request->units.items[i], error);
-    r = r ?: charge_add(&session->fd_charge, scope->target.cgroups.count, error);
-    return r ?: check_cgroups(&scope->target, &scope->topology, error);
+        r = target_add_unit(&ctx->target, request->units.items[i], error);
+    r = r ?: charge_add(&session->fd_charge, ctx->target.cgroups.count, error);
+    return r ?: check_cgroups(&ctx->target, &ctx->topology, error);
 }
 
 static int choose_events(struct session *session, const struct open_request *request,
                          struct error *error) {
-    struct scope *scope = &session->scope;
-    unsigned flags = scope->access.held & RIGHT_TRACEPOINTS ? 0 : EVENT_PARSE_NO_TRACEPOINTS;
+    struct session_ctx *ctx = &session->ctx;
+    unsigned flags = ctx->access.held & RIGHT_TRACEPOINTS ? 0 : EVENT_PARSE_NO_TRACEPOINTS;
     int r = 0;
 
     for (size_t i = 0; i < request->events.count && r == 0; i++)
-        r = event_list_parse(&scope->events, request->events.items[i], SYSFS_ROOT, flags, error);
+        r = event_list_parse(&ctx->events, request->events.items[i], SYSFS_ROOT, flags, error);
     if (r < 0)
         return r;
-    return access_check_events(&scope->access, &scope->events, session->kind != KPERF_KIND_COUNTING,
-                               request->filter, &scope->notes, error);
+    return access_check_events(&ctx->access, &ctx->events, session->kind != KPERF_KIND_COUNTING,
+                               request->filter, &ctx->warnings, error);
 }
 
 /* A session on the caller's own processes relies on 'own', even if the caller has more. */
 static int watch_tasks(struct session *session, struct error *error) {
-    struct scope *scope = &session->scope;
-    int r = liveness_init(&session->liveness, &scope->target, &scope->user->engine, error);
+    struct session_ctx *ctx = &session->ctx;
+    int r = target_monitor_init(&session->monitor, &ctx->target, &ctx->user->engine, error);
 
-    if (r == 0 && scope->target.any_process) {
-        bool own = scope->access.held & RIGHT_OWN &&
-                   liveness_check(&session->liveness, session->observer, NULL) == 0;
+    if (r == 0 && ctx->target.any_process) {
+        bool own = ctx->access.held & RIGHT_OWN &&
+                   target_monitor_check(&session->monitor, session->creds, NULL) == 0;
 
-        access_try(&scope->access, own ? RIGHT_OWN : system_right(session));
+        access_try(&ctx->access, own ? RIGHT_OWN : system_right(session));
     }
     return r;
 }
@@ -154,14 +153,14 @@ static int watch_tasks(struct session *session, struct error *error) {
 static int attach(struct session *session, const struct open_request *request,
                   struct error *error) {
     CLEANUP(table_deinit) struct table parents = {0};
-    struct scope *scope = &session->scope;
+    struct session_ctx *ctx = &session->ctx;
 
-    scope->target.parents = &parents;
+    ctx->target.parents = &parents;
 
-    int r = scope->target.kind == TARGET_TASKS ? watch_tasks(session, error) : 0;
+    int r = ctx->target.kind == TARGET_TASKS ? watch_tasks(session, error) : 0;
 
-    r = r ?: session->operations->open(scope, request, &session->collector, error);
-    scope->target.parents = NULL;
+    r = r ?: session->ops->open(ctx, request, &session->priv, error);
+    ctx->target.parents = NULL;
     return r;
 }
 
@@ -175,21 +174,21 @@ static int name_target(struct session *session, const struct open_request *reque
 
 int session_open(struct session *session, const struct open_request *request, struct access access,
                  struct error *error) {
-    struct scope *scope = &session->scope;
+    struct session_ctx *ctx = &session->ctx;
 
     session->kind = request->kind;
-    session->operations = request->kind == KPERF_KIND_COUNTING ? &counting_kind : &sampling_kind;
-    scope->access = access;
-    scope->per = request->per == KPERF_PER_DEFAULT ? KPERF_PER_SYSTEM : request->per;
-    scope->target.observer = session->observer;
+    session->ops = request->kind == KPERF_KIND_COUNTING ? &counting_ops : &sampling_ops;
+    ctx->access = access;
+    ctx->per = request->per == KPERF_PER_DEFAULT ? KPERF_PER_SYSTEM : request->per;
+    ctx->target.creds = session->creds;
 
-    int r = choose_kind_of_target(&scope->target, request, error);
-    bool tasks = scope->target.kind == TARGET_TASKS;
+    int r = choose_kind_of_target(&ctx->target, request, error);
+    bool tasks = ctx->target.kind == TARGET_TASKS;
 
     r = r ?: name_target(session, request);
     r = r ?: charge_set(&session->fd_charge, session->detached, error);
-    r = r ?: topology_init(&scope->topology, SYSFS_ROOT);
-    r = r ?: choose_cpus(scope, request->cpus, error);
+    r = r ?: topology_init(&ctx->topology, SYSFS_ROOT);
+    r = r ?: choose_cpus(ctx, request->cpus, error);
     r = r ?: (tasks ? choose_tasks : choose_wide)(session, request, error);
     r = r ?: choose_events(session, request, error);
     r = r ?: attach(session, request, error);

@@ -74,14 +74,14 @@ static bool looks_like_id(const char *text) {
 }
 
 /* Names are the user's own, and apart for each container. */
-static struct session *registry_named(const struct registry *registry, const struct observer *owner,
-                                      const char *name) {
+static struct session *registry_named(const struct registry *registry,
+                                      const struct client_creds *owner, const char *name) {
     ARRAY_FOREACH (each, &registry->sessions) {
         struct session *session = *each;
 
         if (session->name && !((session->chores | session->chores_due) & CHORE_CLOSE) &&
-            session->observer->uid == owner->uid && strcmp(session->name, name) == 0 &&
-            observer_same_view(session->observer, owner))
+            session->creds->uid == owner->uid && strcmp(session->name, name) == 0 &&
+            client_creds_same_namespaces(session->creds, owner))
             return session;
     }
     return NULL;
@@ -93,7 +93,7 @@ int registry_find(struct registry *registry, const struct peer *peer, const char
                                          .cause = "The session is another's."};
     struct session *found = looks_like_id(id_or_name)
                                 ? registry_get(registry, (uint32_t)strtoul(id_or_name, NULL, 16))
-                                : registry_named(registry, peer->observer, id_or_name);
+                                : registry_named(registry, peer->creds, id_or_name);
 
     if (found && session_visible_to(found, peer)) {
         *session = found;
@@ -106,7 +106,7 @@ int registry_find(struct registry *registry, const struct peer *peer, const char
                      "You have no session '%.100s'.", id_or_name);
 }
 
-static int check_name(const struct registry *registry, const struct observer *owner,
+static int check_name(const struct registry *registry, const struct client_creds *owner,
                       const char *name, struct error *error) {
     static const char allowed[] =
         "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-:@+/";
@@ -137,7 +137,7 @@ static uint32_t registry_fresh_id(const struct registry *registry) {
 int registry_reserve(struct registry *registry, const struct peer *peer,
                      const struct open_request *request, struct connection *connection,
                      struct session **session, struct error *error) {
-    int r = request->name ? check_name(registry, peer->observer, request->name, error) : 0;
+    int r = request->name ? check_name(registry, peer->creds, request->name, error) : 0;
 
     if (r < 0)
         return r;
@@ -146,10 +146,10 @@ int registry_reserve(struct registry *registry, const struct peer *peer,
 
     if (!made)
         return -ENOMEM;
-    made->observer = observer_ref(peer->observer);
+    made->creds = client_creds_ref(peer->creds);
     made->serial = ++registry->last_serial;
     made->detached = request->detached;
-    made->attachment = request->detached ? NULL : connection;
+    made->owner = request->detached ? NULL : connection;
     r = charge_set(&made->slot_charge, 1, error);
     r = r ?: credentials_copy(&made->credentials, &peer->credentials);
     if (r == 0 && request->name && !(made->name = strdup(request->name)))
@@ -162,9 +162,9 @@ int registry_reserve(struct registry *registry, const struct peer *peer,
     return r;
 }
 
-static int session_revive(struct registry *registry, const struct vault *vault) {
-    CLEANUP(vault_content_deinit) struct vault_content content = {0};
-    int r = vault_read(vault, &content);
+static int session_revive(struct registry *registry, const struct fdstore_entry *stored) {
+    CLEANUP(fdstore_content_deinit) struct fdstore_content content = {0};
+    int r = fdstore_read(stored, &content);
 
     if (r < 0)
         return r;
@@ -175,13 +175,13 @@ static int session_revive(struct registry *registry, const struct vault *vault) 
     user_unref(user);
     if (!session)
         return -ENOMEM;
-    r = session_restore(session, &content.reader) ?: registry_insert(registry, session, vault->id);
+    r = session_restore(session, &content.reader) ?: registry_insert(registry, session, stored->id);
     if (r < 0) {
         session_release(session, false);
         session_free(session);
         return r;
     }
-    session->vault = *vault;
+    session->stored = *stored;
     session->chores_due = CHORE_UPDATE | CHORE_CPUS | CHORE_CHECK;
     registry->last_serial = MAX(registry->last_serial, session->serial);
     if (registry_admit(registry, session) < 0)
@@ -190,8 +190,8 @@ static int session_revive(struct registry *registry, const struct vault *vault) 
 }
 
 static int compare_newest_first(const void *a, const void *b) {
-    uint64_t left = ((const struct vault *)a)->serial;
-    uint64_t right = ((const struct vault *)b)->serial;
+    uint64_t left = ((const struct fdstore_entry *)a)->serial;
+    uint64_t right = ((const struct fdstore_entry *)b)->serial;
 
     return (left < right) - (left > right);
 }
@@ -204,27 +204,27 @@ static int compare_serials(const void *a, const void *b) {
 }
 
 void registry_restore(struct registry *registry, char *const *fd_names, int fd_count) {
-    CLEANUP(array_cleanup) ARRAY(struct vault) vaults = {0};
+    CLEANUP(array_cleanup) ARRAY(struct fdstore_entry) entries = {0};
     CLEANUP(table_deinit) struct table seen = {0};
-    struct vault found;
+    struct fdstore_entry found;
 
     for (int i = 0; i < fd_count; i++)
-        if (vault_adopt(&found, SD_LISTEN_FDS_START + i, fd_names[i]) &&
-            array_push(&vaults, found) < 0)
-            vault_deinit(&found);
-    array_sort(&vaults, compare_newest_first);
-    ARRAY_FOREACH (vault, &vaults) {
-        int r = table_get(&seen, vault->id) ? -ENODATA : table_put(&seen, vault->id, 1);
+        if (fdstore_adopt(&found, SD_LISTEN_FDS_START + i, fd_names[i]) &&
+            array_push(&entries, found) < 0)
+            fdstore_deinit(&found);
+    array_sort(&entries, compare_newest_first);
+    ARRAY_FOREACH (stored, &entries) {
+        int r = table_get(&seen, stored->id) ? -ENODATA : table_put(&seen, stored->id, 1);
 
-        r = r ?: session_revive(registry, vault);
+        r = r ?: session_revive(registry, stored);
 
         if (r < 0 && r != -ENODATA)
             log_message(LOG_ERR, "Could not restore session %08x, which stays in the store: %s.",
-                        vault->id, strerrordesc_np(-r));
+                        stored->id, strerrordesc_np(-r));
         if (r == -ENODATA)
-            vault_discard(vault);
+            fdstore_discard(stored);
         else if (r < 0)
-            vault_deinit(vault);
+            fdstore_deinit(stored);
     }
     array_sort(&registry->sessions, compare_serials);
     ARRAY_FOREACH (session, &registry->sessions)

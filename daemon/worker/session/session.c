@@ -9,8 +9,8 @@
 #define QUICK_MEMBERS_MAX 16
 #define QUICK_READ_NS (500 * NS_PER_US)
 
-static void session_wake(struct scope *scope) {
-    struct session *session = JOB_OWNER(scope, struct session, scope);
+static void session_wake(struct session_ctx *ctx) {
+    struct session *session = JOB_OWNER(ctx, struct session, ctx);
 
     atomic_fetch_add(&session->wakes, 1);
     registry_wake(session->registry);
@@ -22,11 +22,11 @@ struct session *session_new(struct registry *registry, struct user *user) {
     if (session)
         *session = (struct session){
             .registry = registry,
-            .slot_charge.meter = &user->meters[QUOTA_SESSIONS],
-            .fd_charge.meter = &user->meters[QUOTA_FDS],
-            .scope = {.user = user_ref(user), .notes = NOTES_INIT, .wake = session_wake},
-            .liveness = LIVENESS_NONE,
-            .vault = VAULT_NONE,
+            .slot_charge.quota = &user->quotas[QUOTA_SESSIONS],
+            .fd_charge.quota = &user->quotas[QUOTA_FDS],
+            .ctx = {.user = user_ref(user), .warnings = WARNINGS_INIT, .wake = session_wake},
+            .monitor = TARGET_MONITOR_NONE,
+            .stored = FDSTORE_ENTRY_NONE,
             .lock = PTHREAD_MUTEX_INITIALIZER,
             .keep_ns = UINT64_MAX,
         };
@@ -37,27 +37,27 @@ void session_release(struct session *session, bool suspend) {
     if (suspend)
         session_save(session);
     else
-        vault_discard(&session->vault);
-    if (session->collector && suspend)
-        session->operations->suspend(session->collector);
-    else if (session->collector)
-        session->operations->close(session->collector);
-    session->collector = NULL;
-    vault_deinit(&session->vault);
-    liveness_deinit(&session->liveness);
-    target_deinit(&session->scope.target);
+        fdstore_discard(&session->stored);
+    if (session->priv && suspend)
+        session->ops->suspend(session->priv);
+    else if (session->priv)
+        session->ops->close(session->priv);
+    session->priv = NULL;
+    fdstore_deinit(&session->stored);
+    target_monitor_deinit(&session->monitor);
+    target_deinit(&session->ctx.target);
     charge_deinit(&session->fd_charge);
     charge_deinit(&session->slot_charge);
 }
 
 void session_free(struct session *session) {
-    struct user *user = session->scope.user;
+    struct user *user = session->ctx.user;
 
     charge_deinit(&session->slot_charge);
-    topology_deinit(&session->scope.topology);
-    event_list_deinit(&session->scope.events);
-    notes_deinit(&session->scope.notes);
-    observer_unref(session->observer);
+    topology_deinit(&session->ctx.topology);
+    event_list_deinit(&session->ctx.events);
+    warnings_deinit(&session->ctx.warnings);
+    client_creds_unref(session->creds);
     credentials_deinit(&session->credentials);
     free(session->objection);
     free(session->name);
@@ -98,7 +98,7 @@ static void session_enter_state(struct session *session, enum kperf_state state,
     session->resumed_at = session->touched_at = when;
     pthread_mutex_unlock(&session->lock);
     atomic_fetch_add(&session->registry->changes, 1);
-    session_wake(&session->scope);
+    session_wake(&session->ctx);
 }
 
 void session_set_state(struct session *session, enum kperf_state state) {
@@ -112,18 +112,18 @@ static void session_touch(struct session *session) {
 }
 
 bool session_visible_to(const struct session *session, const struct peer *peer) {
-    const struct observer *viewer = peer->observer;
+    const struct client_creds *viewer = peer->creds;
 
     if (!session->listed)
         return false;
     if (viewer->confined)
-        return viewer->uid == session->observer->uid &&
-               observer_same_view(viewer, session->observer);
-    return viewer->uid == session->observer->uid || viewer->uid == 0;
+        return viewer->uid == session->creds->uid &&
+               client_creds_same_namespaces(viewer, session->creds);
+    return viewer->uid == session->creds->uid || viewer->uid == 0;
 }
 
 int session_check_has_samples(const struct session *session, struct error *error) {
-    if (session->operations->read_samples)
+    if (session->ops->read_samples)
         return 0;
     return error_set(error, ERROR_INVALID_STATE,
                      "Read its counts, or start a session with --sample.",
@@ -135,41 +135,40 @@ static void session_end(struct session *session, enum kperf_state state) {
     uint64_t now = clock_now_ns();
     struct error error = {0};
 
-    if (session->state == KPERF_STATE_RUNNING &&
-        session->operations->stop(session->collector, &error) < 0) {
+    if (session->state == KPERF_STATE_RUNNING && session->ops->stop(session->priv, &error) < 0) {
         /* The session stays as it is, and the next call on it tries again. */
         log_message(LOG_WARNING, "Could not end session %s. %s", session->id_text, error.cause);
         return;
     }
     session_enter_state(session, state, now);
-    session->operations->finish(session->collector);
-    liveness_end(&session->liveness);
+    session->ops->finish(session->priv);
+    target_monitor_end(&session->monitor);
     session_save(session);
 }
 
 /* Samples are checked one process at a time as they come in; counts can't be told apart. */
 static bool session_needs_checking(const struct session *session) {
     return session->kind == KPERF_KIND_COUNTING && session->state == KPERF_STATE_RUNNING &&
-           !session->scope.target.any_process;
+           !session->ctx.target.any_process;
 }
 
 bool session_plainly_owned(const struct session *session) {
     return !session_needs_checking(session) ||
-           (session->liveness.members.count <= QUICK_MEMBERS_MAX &&
-            liveness_plainly_owned(&session->liveness, session->observer));
+           (session->monitor.members.count <= QUICK_MEMBERS_MAX &&
+            target_monitor_plainly_owned(&session->monitor, session->creds));
 }
 
 static int session_check_owner(struct session *session) {
     struct error objection = {0};
     int r = session_plainly_owned(session)
                 ? 0
-                : liveness_check(&session->liveness, session->observer, &objection);
+                : target_monitor_check(&session->monitor, session->creds, &objection);
 
     if (r != -EACCES)
         return r;
     session->withheld = true;
-    notes_add(&session->scope.notes, "revoked",
-              "The session was ended, and its counts are withheld. %s", objection.cause);
+    warnings_add(&session->ctx.warnings, "revoked",
+                 "The session was ended, and its counts are withheld. %s", objection.cause);
     session->objection = malloc(sizeof(objection));
     if (session->objection)
         *session->objection = objection;
@@ -178,26 +177,27 @@ static int session_check_owner(struct session *session) {
 }
 
 static void session_notice_exits(struct session *session) {
-    struct liveness *liveness = &session->liveness;
+    struct target_monitor *monitor = &session->monitor;
 
-    if (liveness->fd < 0 || state_has_ended(session->state))
+    if (monitor->fd < 0 || state_has_ended(session->state))
         return;
-    if (liveness->lifelines.sites.count && liveness->watched.page &&
-        poll(&(struct pollfd){.fd = liveness->fd, .events = POLLIN}, 1, 0) == 0)
+    if (monitor->tree_exit_events.points.count && monitor->watched.page &&
+        poll(&(struct pollfd){.fd = monitor->fd, .events = POLLIN}, 1, 0) == 0)
         return;
 
-    bool alive = liveness_update(liveness);
+    bool alive = target_monitor_update(monitor);
 
-    if (liveness->detached)
-        notes_add(&session->scope.notes, "privilegedExec",
-                  "A target ran a setuid, capability-bearing or unreadable program, and the kernel "
-                  "stopped observing it there. What it did afterwards is missing.");
+    if (monitor->detached)
+        warnings_add(
+            &session->ctx.warnings, "privilegedExec",
+            "A target ran a setuid, capability-bearing or unreadable program, and the kernel "
+            "stopped observing it there. What it did afterwards is missing.");
     if (!alive)
         session_end(session, KPERF_STATE_FINISHED);
 }
 
 static int session_notice_cpus(struct session *session) {
-    struct topology *topology = &session->scope.topology;
+    struct topology *topology = &session->ctx.topology;
     CLEANUP(freep) struct cpu_place *before = calloc(topology->places.count + 1, sizeof(*before));
     size_t known = topology->places.count;
     bool returned = false;
@@ -210,12 +210,12 @@ static int session_notice_cpus(struct session *session) {
 
     CPUS_FOREACH (cpu, &topology->online) {
         if (r < 0 || ((size_t)cpu < known &&
-                      before[cpu].incarnation == topology_place(topology, cpu).incarnation))
+                      before[cpu].hotplug_seq == topology_place(topology, cpu).hotplug_seq))
             continue;
         returned = true;
-        if (session->operations->cpu_returned(session->collector, cpu) < 0)
-            notes_add(&session->scope.notes, "cpuLost",
-                      "CPU %d came online, but could not be observed again.", cpu);
+        if (session->ops->cpu_returned(session->priv, cpu) < 0)
+            warnings_add(&session->ctx.warnings, "cpuLost",
+                         "CPU %d came online, but could not be observed again.", cpu);
     }
     if (returned)
         session_save(session);
@@ -236,7 +236,7 @@ int session_start(struct session *session, struct error *error) {
     /* Straight after the open, the topology is still fresh. */
     int r = session->touched_at ? session_notice_cpus(session) : 0;
 
-    r = r ?: session->operations->start(session->collector, error);
+    r = r ?: session->ops->start(session->priv, error);
 
     if (r < 0)
         return r;
@@ -253,7 +253,7 @@ int session_stop(struct session *session, struct error *error) {
 
     if (r < 0 || session->state != KPERF_STATE_RUNNING)
         return r;
-    r = session->operations->stop(session->collector, error);
+    r = session->ops->stop(session->priv, error);
     if (r < 0)
         return r;
     session_enter_state(session, KPERF_STATE_STOPPED, now);
@@ -262,7 +262,7 @@ int session_stop(struct session *session, struct error *error) {
 }
 
 int session_reset(struct session *session, struct error *error) {
-    int r = session->operations->reset(session->collector, error);
+    int r = session->ops->reset(session->priv, error);
 
     if (r < 0)
         return r;
@@ -276,21 +276,21 @@ int session_reset(struct session *session, struct error *error) {
 
 int session_read_counts(struct session *session, enum kperf_per per, bool quickly,
                         struct counts_pages *pages, struct error *error) {
-    const struct session_kind *operations = session->operations;
+    const struct session_ops *ops = session->ops;
 
     uint64_t began = clock_now_ns();
 
-    if (quickly && (session->reads_slowly || !operations->reads_quickly ||
-                    !operations->reads_quickly(session->collector)))
+    if (quickly &&
+        (session->reads_slowly || !ops->reads_quickly || !ops->reads_quickly(session->priv)))
         return -EWOULDBLOCK;
     if (!quickly)
         session_notice_exits(session);
 
-    enum kperf_per key = per == KPERF_PER_DEFAULT ? session->scope.per : per;
-    CLEANUP(rows_deinit)
-    struct rows rows = {split_for(key), &session->scope.topology,
-                        .event_count = session->scope.events.events.count};
-    int r = session->withheld ? 0 : operations->read_counts(session->collector, &rows, error);
+    enum kperf_per key = per == KPERF_PER_DEFAULT ? session->ctx.per : per;
+    CLEANUP(count_table_deinit)
+    struct count_table rows = {aggr_mode_for(key), &session->ctx.topology,
+                               .event_count = session->ctx.events.events.count};
+    int r = session->withheld ? 0 : ops->read_counts(session->priv, &rows, error);
 
     /* The kernel walks every thread that has inherited a counter, and only the time tells how many.
      */
@@ -308,7 +308,7 @@ int session_read_counts(struct session *session, enum kperf_per per, bool quickl
             "was counted.");
     if (r == -E2BIG)
         return error_set(error, ERROR_CANNOT_SPLIT, "Choose a coarser key.",
-                         "That would be more than %d counts.", ROWS_MAX);
+                         "That would be more than %d counts.", COUNT_TABLE_MAX);
     if (r < 0)
         return r;
     session_touch(session);
@@ -318,7 +318,7 @@ int session_read_counts(struct session *session, enum kperf_per per, bool quickl
                          &pages->arena);
     if (r < 0)
         return r;
-    return counts_pages_fill(pages, &session->scope, &rows, session->liveness.detached, error);
+    return counts_pages_fill(pages, &session->ctx, &rows, session->monitor.detached, error);
 }
 
 int session_read_samples(struct session *session, struct samples_call *call, struct error *error) {
@@ -326,7 +326,7 @@ int session_read_samples(struct session *session, struct samples_call *call, str
         session_notice_exits(session);
     session_touch(session);
     call->state = session->state;
-    return session->operations->read_samples(session->collector, call, error);
+    return session->ops->read_samples(session->priv, call, error);
 }
 
 void session_do_chores(struct session *session, unsigned chores) {
@@ -339,9 +339,9 @@ void session_do_chores(struct session *session, unsigned chores) {
     if (chores & CHORE_UPDATE)
         session_notice_exits(session);
     if (chores & CHORE_REVOKE && !state_has_ended(session->state)) {
-        notes_add(&session->scope.notes, "revoked",
-                  "The session was ended because the policy no longer allows it. What it had "
-                  "collected can still be read.");
+        warnings_add(&session->ctx.warnings, "revoked",
+                     "The session was ended because the policy no longer allows it. What it had "
+                     "collected can still be read.");
         session_end(session, KPERF_STATE_REVOKED);
     }
     if (chores & CHORE_CPUS && session->state == KPERF_STATE_RUNNING)

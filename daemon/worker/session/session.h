@@ -8,10 +8,10 @@
 
 #include "daemon/worker/job.h"
 #include "daemon/worker/peer.h"
-#include "daemon/worker/session/kind.h"
-#include "daemon/worker/session/vault.h"
+#include "daemon/worker/session/fdstore.h"
+#include "daemon/worker/session/session_ops.h"
 #include "daemon/worker/stat/counts.h"
-#include "lib/target/liveness.h"
+#include "lib/target/target_monitor.h"
 
 struct connection;
 struct registry;
@@ -33,19 +33,19 @@ struct session {
     char *name;
     uint64_t serial; /* sessions are listed in this order */
     struct credentials credentials;
-    struct observer *observer;
+    struct client_creds *creds;
     bool detached;
     enum kperf_kind kind;
     char *target_text;
-    const struct session_kind *operations;
-    void *collector;
+    const struct session_ops *ops;
+    void *priv;
     struct registry *registry;
     struct charge slot_charge, fd_charge;
 
     /* For whoever has the turn. */
-    struct scope scope;
-    struct liveness liveness;
-    struct vault vault;
+    struct session_ctx ctx;
+    struct target_monitor monitor;
+    struct fdstore_entry stored;
     bool withheld;           /* its counts may cover a time when the target was not the owner's */
     struct error *objection; /* why, until the main thread has logged it */
     bool reads_slowly;       /* the last read did, so the next goes to a job */
@@ -59,14 +59,14 @@ struct session {
 
     /* The main thread's. */
     struct turn turn;
-    bool listed;                   /* clients can name it */
-    struct connection *attachment; /* whose end is the session's; NULL if detached */
-    struct connection *closer;     /* waits to hear that it is closed */
+    bool listed;               /* clients can name it */
+    struct connection *owner;  /* whose end is the session's; NULL if detached */
+    struct connection *closer; /* waits to hear that it is closed */
     uint64_t keep_ns;
     unsigned chores_due;
     unsigned chores; /* in the job's hands; 0 if it is not submitted */
     struct job chore_job;
-    sd_event_source *liveness_source;
+    sd_event_source *monitor_source;
     sd_event_source *expiry_source;
 };
 
@@ -79,9 +79,8 @@ enum kperf_state session_state(struct session *session);
 MUST_CHECK int session_check_has_samples(const struct session *session, struct error *error);
 MUST_CHECK int session_describe(struct session *session, struct kperf_session_info *info,
                                 struct arena *arena);
-MUST_CHECK int session_warnings(struct session *session,
-                                const struct kperf_warning *const **warnings, size_t *count,
-                                struct arena *arena);
+MUST_CHECK int session_warnings(struct session *session, const struct kperf_warning *const **out,
+                                size_t *count, struct arena *arena);
 uint64_t session_elapsed_ns(struct session *session);
 /* When an ended session is to be discarded; UINT64_MAX for never. */
 uint64_t session_expiry(struct session *session);

@@ -8,7 +8,7 @@
 #define QUICK_READS_MAX 32
 
 struct counting {
-    struct scope *scope;
+    struct session_ctx *ctx;
     struct counter *counter;
 };
 
@@ -21,26 +21,26 @@ static void counting_close(void *state) {
 
 DEFINE_CLEANUP(struct counting, counting_close)
 
-static struct count_request request_for(struct scope *scope, const char *filter) {
-    enum split split = split_for(scope->per);
-    bool by_task = split == SPLIT_THREAD || split == SPLIT_PROCESS;
+static struct count_request request_for(struct session_ctx *ctx, const char *filter) {
+    enum aggr_mode split = aggr_mode_for(ctx->per);
+    bool by_task = split == AGGR_THREAD || split == AGGR_PROCESS;
 
     return (struct count_request){
-        .target = &scope->target,
-        .topology = &scope->topology,
-        .events = &scope->events,
+        .target = &ctx->target,
+        .topology = &ctx->topology,
+        .events = &ctx->events,
         .filter = filter,
-        .per_cpu = split != SPLIT_SYSTEM && split != SPLIT_CGROUP && !by_task,
-        .per_thread = by_task && scope->target.kind == TARGET_TASKS,
-        .meters = &scope->user->engine,
-        .notes = &scope->notes,
+        .per_cpu = split != AGGR_GLOBAL && split != AGGR_CGROUP && !by_task,
+        .per_thread = by_task && ctx->target.kind == TARGET_TASKS,
+        .quotas = &ctx->user->engine,
+        .warnings = &ctx->warnings,
     };
 }
 
-static int check_split(const struct counting *counting, enum split split, struct error *error) {
+static int check_split(const struct counting *counting, enum aggr_mode split, struct error *error) {
     static const char *const keys[] = {"system", "cpu",    "core",    "numa",
                                        "socket", "thread", "process", "cgroup"};
-    bool by_task = split == SPLIT_THREAD || split == SPLIT_PROCESS;
+    bool by_task = split == AGGR_THREAD || split == AGGR_PROCESS;
 
     if (counter_can_split(counting->counter, split))
         return 0;
@@ -49,11 +49,11 @@ static int check_split(const struct counting *counting, enum split split, struct
                       "These counts cannot be split by %s: the kernel keeps them together.",
                       keys[split]);
 
-    if (split == SPLIT_CGROUP)
+    if (split == AGGR_CGROUP)
         error_remedy(
             error,
             "Start a session on the cgroups themselves, as in -G 'system.slice/*' --per cgroup.");
-    else if (by_task && counting->scope->target.kind != TARGET_TASKS)
+    else if (by_task && counting->ctx->target.kind != TARGET_TASKS)
         error_remedy(error,
                      "Start a session on processes, as in -p PID --per %s; or sample instead.",
                      keys[split]);
@@ -76,50 +76,48 @@ static int check_request(const struct open_request *request, struct error *error
 }
 
 static int check_support(const struct counting *counting, struct error *error) {
-    struct scope *scope = counting->scope;
+    struct session_ctx *ctx = counting->ctx;
     bool supported = false;
     bool narrowed = false;
 
-    for (size_t i = 0; i < scope->events.events.count; i++) {
+    for (size_t i = 0; i < ctx->events.events.count; i++) {
         supported |= counter_supports(counting->counter, i);
-        narrowed |=
-            counter_supports(counting->counter, i) && scope->events.events.items[i].narrowed;
+        narrowed |= counter_supports(counting->counter, i) && ctx->events.events.items[i].narrowed;
     }
     if (!narrowed)
-        notes_remove(&scope->notes, "narrowed");
+        warnings_remove(&ctx->warnings, "narrowed");
     if (supported)
         return 0;
 
-    const struct event *first = scope->events.events.items;
+    const struct event *first = ctx->events.events.items;
 
-    if (first->class == EVENT_UNCORE && scope->target.kind != TARGET_SYSTEM)
+    if (first->class == EVENT_UNCORE && ctx->target.kind != TARGET_SYSTEM)
         return error_set(error, ERROR_UNSUPPORTED, "Count it on the whole system, with -a.",
                          "'%s' belongs to no process or cgroup.", first->name);
     return error_set(error, ERROR_UNSUPPORTED,
                      "Try task-clock, page-faults or context-switches, which work everywhere; "
                      "'kperfctl events' lists the rest.",
                      "This machine cannot count '%s'%s.", first->name,
-                     scope->events.events.count > 1 ? " or any of the other events" : "");
+                     ctx->events.events.count > 1 ? " or any of the other events" : "");
 }
 
-static int counting_open(struct scope *scope, const struct open_request *request, void **state,
+static int counting_open(struct session_ctx *ctx, const struct open_request *request, void **state,
                          struct error *error) {
     CLEANUP(counting_closep) struct counting *counting = calloc(1, sizeof(*counting));
-    struct count_request wanted = request_for(scope, request->filter);
+    struct count_request wanted = request_for(ctx, request->filter);
     int r = counting ? check_request(request, error) : -ENOMEM;
 
-    if (r == 0 && !scope->events.events.count) {
-        r = event_list_parse(&scope->events, DEFAULT_EVENTS, SYSFS_ROOT, 0, error);
+    if (r == 0 && !ctx->events.events.count) {
+        r = event_list_parse(&ctx->events, DEFAULT_EVENTS, SYSFS_ROOT, 0, error);
         if (r == 0)
-            r = access_check_events(&scope->access, &scope->events, false, NULL, &scope->notes,
-                                    error);
+            r = access_check_events(&ctx->access, &ctx->events, false, NULL, &ctx->warnings, error);
     }
     if (r < 0)
         return r;
-    counting->scope = scope;
+    counting->ctx = ctx;
     r = counter_new(&wanted, &counting->counter, error);
     r = r ?: check_support(counting, error);
-    r = r ?: check_split(counting, split_for(scope->per), error);
+    r = r ?: check_split(counting, aggr_mode_for(ctx->per), error);
     if (r == 0)
         *state = TAKE_PTR(counting);
     return r;
@@ -154,7 +152,7 @@ static int counting_cpu_returned(void *state, int cpu) {
 }
 
 static int counting_describe(void *state, struct kperf_session_info *info, struct arena *arena) {
-    const struct event_list *events = &((struct counting *)state)->scope->events;
+    const struct event_list *events = &((struct counting *)state)->ctx->events;
     const struct kperf_event_info **list =
         arena_alloc(arena, events->events.count, sizeof(const struct kperf_event_info *));
     struct kperf_event_info *infos = arena_alloc(arena, events->events.count, sizeof(*infos));
@@ -172,7 +170,7 @@ static int counting_describe(void *state, struct kperf_session_info *info, struc
     return 0;
 }
 
-static int counting_read(void *state, struct rows *rows, struct error *error) {
+static int counting_read(void *state, struct count_table *rows, struct error *error) {
     return check_split(state, rows->split, error) ?: counter_read(counter_of(state), rows);
 }
 
@@ -184,14 +182,14 @@ static void counting_save(void *state, struct snapshot *out) {
     counter_save(counter_of(state), out);
 }
 
-static int counting_restore(struct scope *scope, struct snapshot_reader *in, bool running,
+static int counting_restore(struct session_ctx *ctx, struct snapshot_reader *in, bool running,
                             void **state) {
     CLEANUP(counting_closep) struct counting *counting = calloc(1, sizeof(*counting));
-    struct count_request wanted = request_for(scope, NULL);
+    struct count_request wanted = request_for(ctx, NULL);
 
     if (!counting)
         return -ENOMEM;
-    counting->scope = scope;
+    counting->ctx = ctx;
 
     int r = counter_restore(&wanted, in, &counting->counter);
 
@@ -205,7 +203,7 @@ static void counting_suspend(void *state) {
     free(state);
 }
 
-const struct session_kind counting_kind = {
+const struct session_ops counting_ops = {
     .open = counting_open,
     .close = counting_close,
     .start = counting_start,

@@ -6,16 +6,16 @@
 #define COUNT_FIXED_BYTES 400
 #define ESCAPED_BYTE_MAX 6
 
-enum split split_for(enum kperf_per per) {
-    static const enum split splits[] = {
-        [KPERF_PER_DEFAULT] = SPLIT_SYSTEM, [KPERF_PER_SYSTEM] = SPLIT_SYSTEM,
-        [KPERF_PER_CPU] = SPLIT_CPU,        [KPERF_PER_CORE] = SPLIT_CORE,
-        [KPERF_PER_NUMA] = SPLIT_NUMA,      [KPERF_PER_SOCKET] = SPLIT_SOCKET,
-        [KPERF_PER_THREAD] = SPLIT_THREAD,  [KPERF_PER_PROCESS] = SPLIT_PROCESS,
-        [KPERF_PER_CGROUP] = SPLIT_CGROUP,
+enum aggr_mode aggr_mode_for(enum kperf_per per) {
+    static const enum aggr_mode splits[] = {
+        [KPERF_PER_DEFAULT] = AGGR_GLOBAL, [KPERF_PER_SYSTEM] = AGGR_GLOBAL,
+        [KPERF_PER_CPU] = AGGR_CPU,        [KPERF_PER_CORE] = AGGR_CORE,
+        [KPERF_PER_NUMA] = AGGR_NODE,      [KPERF_PER_SOCKET] = AGGR_SOCKET,
+        [KPERF_PER_THREAD] = AGGR_THREAD,  [KPERF_PER_PROCESS] = AGGR_PROCESS,
+        [KPERF_PER_CGROUP] = AGGR_CGROUP,
     };
 
-    return (size_t)per < COUNT_OF(splits) ? splits[per] : SPLIT_SYSTEM;
+    return (size_t)per < COUNT_OF(splits) ? splits[per] : AGGR_GLOBAL;
 }
 
 void counts_pages_deinit(struct counts_pages *pages) {
@@ -24,7 +24,8 @@ void counts_pages_deinit(struct counts_pages *pages) {
     pages->counts = (struct kperf_counts){0};
 }
 
-static void count_take_tally(struct kperf_count *count, const struct tally *tally, bool cut_short) {
+static void count_take_tally(struct kperf_count *count, const struct scaled_count *tally,
+                             bool cut_short) {
     count->raw = tally->raw;
     count->enabled_ns = tally->enabled_ns;
     count->running_ns = tally->running_ns;
@@ -46,8 +47,8 @@ static bool copy_name(struct arena *arena, const char *name, const char **copy) 
     return *copy || !name;
 }
 
-int counts_pages_fill(struct counts_pages *pages, const struct scope *scope, struct rows *rows,
-                      bool cut_short, struct error *error) {
+int counts_pages_fill(struct counts_pages *pages, const struct session_ctx *ctx,
+                      struct count_table *rows, bool cut_short, struct error *error) {
     size_t most = rows->list.count * rows->event_count;
     int r = most > PROTO_COUNTS_PAGE
                 ? charge_set(&pages->charge, most * sizeof(struct kperf_count), error)
@@ -65,9 +66,9 @@ int counts_pages_fill(struct counts_pages *pages, const struct scope *scope, str
     if (!list || !counts || !names)
         return -ENOMEM;
     for (size_t i = 0; i < rows->event_count; i++)
-        if (!copy_name(&pages->arena, scope->events.events.items[i].name, &names[i]))
+        if (!copy_name(&pages->arena, ctx->events.events.items[i].name, &names[i]))
             return -ENOMEM;
-    rows_sort(rows);
+    count_table_sort(rows);
     ARRAY_FOREACH (row, &rows->list) {
         struct kperf_count key = {.cpu = row->cpu,
                                   .core = row->core,
@@ -78,7 +79,7 @@ int counts_pages_fill(struct counts_pages *pages, const struct scope *scope, str
 
         if (!copy_name(&pages->arena, row->comm, &key.comm) ||
             !copy_name(&pages->arena,
-                       row->cgroup < 0 ? NULL : scope->target.cgroups.items[row->cgroup].name,
+                       row->cgroup < 0 ? NULL : ctx->target.cgroups.items[row->cgroup].name,
                        &key.cgroup))
             return -ENOMEM;
         for (uint32_t i = 0; i < rows->event_count; i++) {

@@ -1,7 +1,7 @@
 /* One reading of a session's counts, kept by the connection until its last page is sent. */
 #pragma once
 
-#include "daemon/worker/session/kind.h"
+#include "daemon/worker/session/session_ops.h"
 
 /* All zeros, with the charge's meter set, is empty. */
 struct counts_pages {
@@ -12,10 +12,10 @@ struct counts_pages {
 
 void counts_pages_deinit(struct counts_pages *pages);
 /* Turns rows into the counts. With `cut_short`, none of them is the whole. */
-MUST_CHECK int counts_pages_fill(struct counts_pages *pages, const struct scope *scope,
-                                 struct rows *rows, bool cut_short, struct error *error);
+MUST_CHECK int counts_pages_fill(struct counts_pages *pages, const struct session_ctx *ctx,
+                                 struct count_table *rows, bool cut_short, struct error *error);
 /* Appends the reply that begins at count `first`, and empties `pages` if that is the last. */
 MUST_CHECK int counts_pages_reply(struct counts_pages *pages, uint64_t first, bool packed,
                                   struct buffer *out, struct error *error);
 
-enum split split_for(enum kperf_per per);
+enum aggr_mode aggr_mode_for(enum kperf_per per);

@@ -28,35 +28,35 @@ static const struct trouble {
     {0, "fileUnreadable", "could not be read"},
 };
 
-void call_note(struct resolver *resolver, const struct held_module *module, int error) {
+void call_note(struct resolver *resolver, const struct held_dso *dso, int error) {
     const struct trouble *trouble = troubles;
-    const char *path = module->path;
+    const char *path = dso->path;
     char map[32];
 
     while (trouble->error && trouble->error != error)
         trouble++;
-    if (module->public.kind == MODULE_KERNEL) {
-        notes_add(resolver->notes, "kernelSymbols",
-                  "Kernel frames have no names, as /proc/kallsyms could not be read with its "
-                  "addresses. The daemon needs CAP_SYSLOG, and kernel.kptr_restrict below 2.");
+    if (dso->public.kind == DSO_KERNEL) {
+        warnings_add(resolver->warnings, "kernelSymbols",
+                     "Kernel frames have no names, as /proc/kallsyms could not be read with its "
+                     "addresses. The daemon needs CAP_SYSLOG, and kernel.kptr_restrict below 2.");
         return;
     }
-    if (module->public.kind == MODULE_JIT && module->jit.own_pid) {
-        snprintf(map, sizeof(map), "/tmp/perf-%d.map", module->jit.own_pid);
+    if (dso->public.kind == DSO_JIT && dso->jit.own_pid) {
+        snprintf(map, sizeof(map), "/tmp/perf-%d.map", dso->jit.own_pid);
         path = map;
     }
     if (path == map && (error == -EACCES || error == -ESTALE))
-        notes_add(resolver->notes, "jitMapRefused", "JIT frames have no names: %s %s.", path,
-                  error == -EACCES ? "must be a regular file that belongs to the process's user"
-                                   : "was written by another process with the same pid");
+        warnings_add(resolver->warnings, "jitMapRefused", "JIT frames have no names: %s %s.", path,
+                     error == -EACCES ? "must be a regular file that belongs to the process's user"
+                                      : "was written by another process with the same pid");
     else
-        notes_add(resolver->notes, trouble->code, "Some frames lack names or callers: %.300s %s.",
-                  path, trouble->why);
+        warnings_add(resolver->warnings, trouble->code,
+                     "Some frames lack names or callers: %.300s %s.", path, trouble->why);
 }
 
 struct allowance allowance_begin(const struct resolver *resolver, struct arena *arena) {
     return (struct allowance){
-        .deadline = clock_now_ns() + resolver->namer->patience,
+        .deadline = clock_now_ns() + resolver->symclient->patience,
         .arena = arena,
         .arena_limit = arena ? arena->bytes + RESOLVER_ARENA_BYTES : 0,
     };
@@ -68,47 +68,45 @@ int allowance_check(const struct allowance *allowance) {
     return clock_now_ns() < allowance->deadline ? 0 : -ETIME;
 }
 
-uint64_t call_add_module(struct call *call, struct buffer *body, struct module *module) {
-    uint64_t number = table_get(&call->indexes, (uintptr_t)module);
+uint64_t call_add_dso(struct call *call, struct buffer *body, struct dso *dso) {
+    uint64_t number = table_get(&call->indexes, (uintptr_t)dso);
 
     if (!number) {
-        number = call->modules.count + 1;
-        if (array_push(&call->modules, module_held(module)) < 0 ||
-            table_add(&call->indexes, (uintptr_t)module, number) < 0)
+        number = call->dsos.count + 1;
+        if (array_push(&call->dsos, dso_held(dso)) < 0 ||
+            table_add(&call->indexes, (uintptr_t)dso, number) < 0)
             body->failed = true;
     }
     return number - 1;
 }
 
-static bool is_in_use_as_jit(const struct call *call, const struct held_module *module) {
-    return module->public.kind == MODULE_JIT && call->type == MESSAGE_NAME;
+static bool is_in_use_as_jit(const struct call *call, const struct held_dso *dso) {
+    return dso->public.kind == DSO_JIT && call->type == MESSAGE_NAME;
 }
 
-static void put_subject(const struct call *call, const struct held_module *module,
-                        struct buffer *out) {
-    bool jit = module->public.kind == MODULE_JIT;
-    bool absent =
-        module->error || (jit && (!is_in_use_as_jit(call, module) || !module->jit.version));
+static void put_subject(const struct call *call, const struct held_dso *dso, struct buffer *out) {
+    bool jit = dso->public.kind == DSO_JIT;
+    bool absent = dso->error || (jit && (!is_in_use_as_jit(call, dso) || !dso->jit.version));
 
-    buffer_varint(out, module->public.kind);
-    buffer_varint(out, module->key);
+    buffer_varint(out, dso->public.kind);
+    buffer_varint(out, dso->key);
     if (jit)
-        buffer_varint(out, absent ? 0 : module->jit.version);
+        buffer_varint(out, absent ? 0 : dso->jit.version);
     else
-        buffer_varint(out, MAX(module->public.id, call->resolver->id));
-    buffer_varint(out, absent ? TASK_LOAD : module->barred);
+        buffer_varint(out, MAX(dso->public.id, call->resolver->id));
+    buffer_varint(out, absent ? TASK_LOAD : dso->barred);
 }
 
 static void call_write(struct call *call, struct buffer *message) {
     CLEANUP(buffer_deinit) struct buffer body = {0};
 
-    call->modules.count = 0;
+    call->dsos.count = 0;
     table_clear(&call->indexes);
     call->write(call, &body);
     buffer_clear(message);
-    buffer_varint(message, call->modules.count);
-    ARRAY_FOREACH (module, &call->modules)
-        put_subject(call, *module, message);
+    buffer_varint(message, call->dsos.count);
+    ARRAY_FOREACH (dso, &call->dsos)
+        put_subject(call, *dso, message);
     buffer_append(message, body.data, body.size);
     message->failed |= body.failed;
 }
@@ -118,36 +116,36 @@ static int answer_need(struct call *call, struct link *link, const struct buffer
     CLEANUP(buffer_deinit) struct buffer answer = {0};
     uint64_t index = cursor_varint(&need);
 
-    if (index >= call->modules.count || call->modules.items[index]->error ||
-        (call->modules.items[index]->public.kind == MODULE_JIT && call->type != MESSAGE_NAME))
+    if (index >= call->dsos.count || call->dsos.items[index]->error ||
+        (call->dsos.items[index]->public.kind == DSO_JIT && call->type != MESSAGE_NAME))
         return -EPROTO;
     if (clock_now_ns() > link->deadline)
         return -ETIMEDOUT;
 
-    CLEANUP(closep) int fd = supply_file(call->modules.items[index], &need, &answer);
+    CLEANUP(closep) int fd = supply_file(call->dsos.items[index], &need, &answer);
 
     return channel_send(&link->channel, MESSAGE_FILE, &answer, fd);
 }
 
-static void settle_epoch(struct held_module *module, unsigned findings) {
+static void settle_epoch(struct held_dso *dso, unsigned findings) {
     /* Until there is a map, the symbolizer does not hear of the misses. */
-    if (findings & FINDING_OUTDATED || (findings & FINDING_FRESH && module->asked))
-        module->public.epoch++;
+    if (findings & FINDING_OUTDATED || (findings & FINDING_FRESH && dso->asked))
+        dso->public.epoch++;
 }
 
-static void take_findings(struct call *call, struct held_module *module, unsigned findings) {
-    if (is_in_use_as_jit(call, module))
-        settle_epoch(module, findings);
+static void take_findings(struct call *call, struct held_dso *dso, unsigned findings) {
+    if (is_in_use_as_jit(call, dso))
+        settle_epoch(dso, findings);
     if (findings & FINDING_DAMAGED)
-        call_note(call->resolver, module, -EBADMSG);
+        call_note(call->resolver, dso, -EBADMSG);
     if (findings & FINDING_TOO_BIG)
-        call_note(call->resolver, module, -EFBIG);
+        call_note(call->resolver, dso, -EFBIG);
     if (findings & FINDING_CHANGED)
-        call_note(call->resolver, module, -ESTALE);
+        call_note(call->resolver, dso, -ESTALE);
     if (findings & FINDING_UNREADABLE)
-        call_note(call->resolver, module, module->fetch_error == -ETIMEDOUT ? -ETIMEDOUT : -EIO);
-    if (module->barred & (call->task | TASK_LOAD))
-        call_note(call->resolver, module, -ECANCELED);
+        call_note(call->resolver, dso, dso->fetch_error == -ETIMEDOUT ? -ETIMEDOUT : -EIO);
+    if (dso->barred & (call->task | TASK_LOAD))
+        call_note(call->resolver, dso, -ECANCELED);
 }
 
 static int call_attempt(struct call *call, struct link *link, struct buffer *message) {
@@ -159,61 +157,61 @@ static int call_attempt(struct call *call, struct link *link, struct buffer *mes
         r = answer_need(call, link, message);
     if (r < 0)
         return r;
-    if (r != MESSAGE_REPLY || message->size < call->modules.count)
+    if (r != MESSAGE_REPLY || message->size < call->dsos.count)
         return -EPROTO;
 
-    size_t size = message->size - call->modules.count;
+    size_t size = message->size - call->dsos.count;
     struct cursor reply = cursor_over(message->data, size);
 
     r = call->read(call, &reply);
-    for (size_t i = 0; r >= 0 && i < call->modules.count; i++)
-        take_findings(call, call->modules.items[i], message->data[size + i]);
+    for (size_t i = 0; r >= 0 && i < call->dsos.count; i++)
+        take_findings(call, call->dsos.items[i], message->data[size + i]);
     return r;
 }
 
 /* One death proves little, as the process may have been killed from outside. */
 static void blame(struct call *call, const struct link *link, int error) {
-    uint32_t number = link->exchange->module;
+    uint32_t number = link->exchange->dso;
     unsigned task = link->exchange->task;
 
-    if (!number || number > call->modules.count)
+    if (!number || number > call->dsos.count)
         return;
 
-    struct held_module *module = call->modules.items[number - 1];
+    struct held_dso *dso = call->dsos.items[number - 1];
 
-    if (error == -ETIMEDOUT || module->suspected & task) {
-        module->barred |= task;
-        call_note(call->resolver, module, -ECANCELED);
+    if (error == -ETIMEDOUT || dso->suspected & task) {
+        dso->barred |= task;
+        call_note(call->resolver, dso, -ECANCELED);
     }
-    module->suspected |= task;
+    dso->suspected |= task;
 }
 
 static void note_restart(struct call *call, int error) {
-    notes_add(call->resolver->notes, "symbolizerRestarted",
-              "The process that finds names %s, and was started again.",
-              error == -ETIMEDOUT ? "stopped answering" : "died");
+    warnings_add(call->resolver->warnings, "symbolizerRestarted",
+                 "The process that finds names %s, and was started again.",
+                 error == -ETIMEDOUT ? "stopped answering" : "died");
 }
 
 /* A request that had little time left says nothing against the file that it had come to. */
 static void restart(struct call *call, int error, uint64_t began) {
-    struct namer *namer = call->resolver->namer;
+    struct symbolizer_client *symclient = call->resolver->symclient;
     uint64_t deadline = call->allowance->deadline;
 
-    if (clock_now_ns() < deadline || began + namer->patience / 2 < deadline)
-        blame(call, &namer->link, error);
-    link_stop(&namer->link);
+    if (clock_now_ns() < deadline || began + symclient->patience / 2 < deadline)
+        blame(call, &symclient->link, error);
+    link_stop(&symclient->link);
     note_restart(call, error);
 }
 
 static int call_with_restarts(struct call *call) {
-    struct namer *namer = call->resolver->namer;
+    struct symbolizer_client *symclient = call->resolver->symclient;
     CLEANUP(buffer_deinit) struct buffer message = {0};
 
     for (unsigned attempt = 1;; attempt++) {
         int r = allowance_check(call->allowance);
 
         if (r >= 0)
-            r = link_start(&namer->link, &namer->user->meters[QUOTA_SYMBOLIZER_BYTES]);
+            r = link_start(&symclient->link, &symclient->user->quotas[QUOTA_SYMBOLIZER_BYTES]);
         if (r < 0)
             return r;
         if (r > 0)
@@ -224,7 +222,7 @@ static int call_with_restarts(struct call *call) {
 
         uint64_t began = clock_now_ns();
 
-        r = call_attempt(call, &namer->link, &message);
+        r = call_attempt(call, &symclient->link, &message);
         if (r < 0)
             restart(call, r, began);
         if (r >= 0 || attempt == ATTEMPTS_MAX)
@@ -234,7 +232,7 @@ static int call_with_restarts(struct call *call) {
 
 /* The wait for the user's other sessions counts too. ThreadSanitizer knows only this timed lock. */
 static int call_in_turn(struct call *call) {
-    pthread_mutex_t *lock = &call->resolver->namer->link_lock;
+    pthread_mutex_t *lock = &call->resolver->symclient->link_lock;
     struct timespec until =
         clock_timespec((uint64_t)wall_time(CLOCK_MONOTONIC, call->allowance->deadline));
 
@@ -247,29 +245,32 @@ static int call_in_turn(struct call *call) {
     return r;
 }
 
-static void note_failure(struct notes *notes, int error) {
+static void note_failure(struct warnings *warnings, int error) {
     if (error == -ETIME)
-        notes_add(notes, "symbolizerSlow",
-                  "Some frames are raw or cut, as finding their names or callers took too long. Do "
-                  "without lines, and look for a file system that hangs.");
+        warnings_add(
+            warnings, "symbolizerSlow",
+            "Some frames are raw or cut, as finding their names or callers took too long. Do "
+            "without lines, and look for a file system that hangs.");
     else if (error == -ENOBUFS)
-        notes_add(notes, "namesTooBig",
-                  "Some frames are raw or cut, as the names or stacks of one batch of samples came "
-                  "to over %u MiB. Do without lines.",
-                  (unsigned)(RESOLVER_ARENA_BYTES / MIB));
+        warnings_add(
+            warnings, "namesTooBig",
+            "Some frames are raw or cut, as the names or stacks of one batch of samples came "
+            "to over %u MiB. Do without lines.",
+            (unsigned)(RESOLVER_ARENA_BYTES / MIB));
     else
-        notes_add(notes, "symbolizerFailed",
-                  "Some frames are raw or cut, as the process that finds names failed (%s). Check "
-                  "the quota 'symbolizer-memory', and look for a file system that hangs.",
-                  strerrordesc_np(-error));
+        warnings_add(
+            warnings, "symbolizerFailed",
+            "Some frames are raw or cut, as the process that finds names failed (%s). Check "
+            "the quota 'symbolizer-memory', and look for a file system that hangs.",
+            strerrordesc_np(-error));
 }
 
 int call_make(struct call *call) {
     int r = call_in_turn(call);
 
     if (r < 0)
-        note_failure(call->resolver->notes, r);
-    array_deinit(&call->modules);
+        note_failure(call->resolver->warnings, r);
+    array_deinit(&call->dsos);
     table_deinit(&call->indexes);
     return r;
 }

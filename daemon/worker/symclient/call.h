@@ -1,13 +1,13 @@
 /* One request to a user's symbolizer, with the restarts, blame and notes that it may take. */
 #pragma once
 
+#include "daemon/worker/symclient/dso.h"
 #include "daemon/worker/symclient/link.h"
-#include "daemon/worker/symclient/module.h"
-#include "daemon/worker/symclient/namer.h"
+#include "daemon/worker/symclient/symbolizer_client.h"
 
-struct namer {
+struct symbolizer_client {
     struct user *user;
-    struct modules modules;
+    struct dsos dsos;
     uint64_t patience; /* the nanoseconds that one call of a resolver may take */
     _Atomic unsigned resolvers;
     pthread_mutex_t link_lock;
@@ -15,8 +15,8 @@ struct namer {
 };
 
 struct resolver {
-    struct namer *namer;
-    struct notes *notes;
+    struct symbolizer_client *symclient;
+    struct warnings *warnings;
     uint64_t id;
     size_t jit_turn;
 };
@@ -38,7 +38,7 @@ struct call {
     /* Reads the reply. An error means that it made no sense. */
     int (*read)(struct call *call, struct cursor *reply);
 
-    ARRAY(struct held_module *) modules;
+    ARRAY(struct held_dso *) dsos;
     struct table indexes; /* a module to its index + 1 */
 };
 
@@ -51,8 +51,8 @@ struct allowance allowance_begin(const struct resolver *resolver, struct arena *
 MUST_CHECK int allowance_check(const struct allowance *allowance);
 
 /* Makes `module` part of the request, and returns its index. Failure shows in `body`. */
-uint64_t call_add_module(struct call *call, struct buffer *body, struct module *module);
+uint64_t call_add_dso(struct call *call, struct buffer *body, struct dso *dso);
 /* On failure a note has been added. */
 int call_make(struct call *call);
 /* Tells the session why frames of `module` stay raw, for a negative errno. */
-void call_note(struct resolver *resolver, const struct held_module *module, int error);
+void call_note(struct resolver *resolver, const struct held_dso *dso, int error);

@@ -98,12 +98,12 @@ static int share_exchange(struct link *link) {
     return channel_send(&link->channel, MESSAGE_HELLO, &(struct buffer){0}, fd);
 }
 
-static int spawn(struct link *link, struct meter *memory) {
-    uint64_t memory_limit = meter_room(memory);
+static int spawn(struct link *link, struct quota *memory) {
+    uint64_t memory_limit = quota_room(memory);
     int ends[2];
 
     /* A limit can't be lowered later, so all of it is set aside now. */
-    link->memory.meter = memory;
+    link->memory.quota = memory;
     if (memory_limit < UINT64_MAX &&
         charge_set(&link->memory, MAX(memory_limit, MIN(memory->limit, MEMORY_MIN)), NULL) < 0)
         return -EDQUOT;
@@ -115,7 +115,7 @@ static int spawn(struct link *link, struct meter *memory) {
     return link->pidfd < 0 ? link->pidfd : share_exchange(link);
 }
 
-int link_start(struct link *link, struct meter *memory) {
+int link_start(struct link *link, struct quota *memory) {
     bool was_running = link->channel.socket >= 0;
 
     /* Between requests there is nothing to read but the end. */
@@ -132,7 +132,7 @@ int link_start(struct link *link, struct meter *memory) {
 
 void link_begin(struct link *link, uint64_t deadline) {
     link->deadline = deadline;
-    link->exchange->module = 0;
+    link->exchange->dso = 0;
     link->exchange->task = 0;
 }
 

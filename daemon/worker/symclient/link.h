@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/ipc/symbolizer_protocol.h"
-#include "lib/base/meter.h"
+#include "lib/base/quota.h"
 
 /* How many killed symbolizers of one user may linger, held by a file system that hangs. */
 #define LINK_UNDEAD_MAX 4
@@ -24,7 +24,7 @@ void link_deinit(struct link *link);
  * Returns 1 if it replaced a process that had died, else 0. -EBUSY while too many linger; -EDQUOT
  * if other users' symbolizers have taken the host's total.
  */
-MUST_CHECK int link_start(struct link *link, struct meter *memory);
+MUST_CHECK int link_start(struct link *link, struct quota *memory);
 /* Begins a request: transfers give -ETIMEDOUT when work stands still, or after `deadline`. */
 void link_begin(struct link *link, uint64_t deadline);
 /* Kills the process. */

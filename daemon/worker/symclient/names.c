@@ -15,7 +15,7 @@ struct name_call {
 
 struct follow_call {
     struct call call;
-    struct module *module;
+    struct dso *dso;
 };
 
 static void names_write(struct call *call, struct buffer *body) {
@@ -23,7 +23,7 @@ static void names_write(struct call *call, struct buffer *body) {
 
     buffer_varint(body, names->lines);
     for (size_t i = 0; i < names->count; i++) {
-        buffer_varint(body, call_add_module(call, body, names->queries[i].module));
+        buffer_varint(body, call_add_dso(call, body, names->queries[i].dso));
         buffer_varint(body, names->queries[i].offset);
         buffer_varint(body, names->queries[i].return_address);
     }
@@ -87,7 +87,7 @@ static int names_read(struct call *call, struct cursor *reply) {
 }
 
 static void follow_write(struct call *call, struct buffer *body) {
-    call_add_module(call, body, ((struct follow_call *)call)->module);
+    call_add_dso(call, body, ((struct follow_call *)call)->dso);
     buffer_varint(body, false); /* lines */
 }
 
@@ -97,32 +97,32 @@ static int follow_read(struct call *call, struct cursor *reply) {
 }
 
 static void follow_jit(struct resolver *resolver, const struct allowance *allowance,
-                       struct held_module *module) {
+                       struct held_dso *dso) {
     struct follow_call follow = {
         {resolver, allowance, MESSAGE_NAME, TASK_SYMBOLS, .write = follow_write,
          .read = follow_read},
-        &module->public,
+        &dso->public,
     };
 
     if (allowance_check(allowance) < 0)
         return;
-    if (jit_file_refresh(&module->jit, &resolver->namer->modules.pins, FETCH_TIMEOUT_MS) &&
-        module->asked)
+    if (jit_file_refresh(&dso->jit, &resolver->symclient->dsos.pins, FETCH_TIMEOUT_MS) &&
+        dso->asked)
         call_make(&follow.call);
     /* Most anonymous code has no map, and that is no trouble. */
-    if (module->jit.fd < 0 && module->jit.fd != -ENOENT && !module->error)
-        call_note(resolver, module, module->jit.fd);
+    if (dso->jit.fd < 0 && dso->jit.fd != -ENOENT && !dso->error)
+        call_note(resolver, dso, dso->jit.fd);
 }
 
 void resolver_poll(struct resolver *resolver) {
     struct allowance allowance = allowance_begin(resolver, NULL);
-    struct held_module *jits[JITS_PER_POLL];
-    size_t count = modules_take_jits(&resolver->namer->modules, resolver->id, &resolver->jit_turn,
-                                     jits, COUNT_OF(jits));
+    struct held_dso *jits[JITS_PER_POLL];
+    size_t count = dsos_take_jits(&resolver->symclient->dsos, resolver->id, &resolver->jit_turn,
+                                  jits, COUNT_OF(jits));
 
     for (size_t i = 0; i < count; i++) {
         follow_jit(resolver, &allowance, jits[i]);
-        module_unref(&jits[i]->public);
+        dso_unref(&jits[i]->public);
     }
 }
 
@@ -132,18 +132,17 @@ static void prepare(struct resolver *resolver, const struct allowance *allowance
     CLEANUP(table_deinit) struct table seen = {0};
 
     for (struct frame_query *query = queries; query < queries + count; query++) {
-        struct held_module *module = module_held(query->module);
+        struct held_dso *dso = dso_held(query->dso);
 
-        *query = (struct frame_query){.module = query->module,
-                                      .offset = query->offset,
-                                      .return_address = query->return_address};
-        if ((!module->error && module->public.kind != MODULE_JIT) ||
-            table_get(&seen, module->public.id) || table_add(&seen, module->public.id, 1) < 0)
+        *query = (struct frame_query){
+            .dso = query->dso, .offset = query->offset, .return_address = query->return_address};
+        if ((!dso->error && dso->public.kind != DSO_JIT) || table_get(&seen, dso->public.id) ||
+            table_add(&seen, dso->public.id, 1) < 0)
             continue;
-        if (module->error)
-            call_note(resolver, module, module->error);
+        if (dso->error)
+            call_note(resolver, dso, dso->error);
         else
-            follow_jit(resolver, allowance, module);
+            follow_jit(resolver, allowance, dso);
     }
 }
 
@@ -167,6 +166,6 @@ void resolver_name(struct resolver *resolver, struct frame_query *queries, size_
         done += names.done;
     }
     for (size_t i = 0; i < count; i++)
-        if (queries[i].module->kind == MODULE_JIT)
-            module_held(queries[i].module)->asked = true;
+        if (queries[i].dso->kind == DSO_JIT)
+            dso_held(queries[i].dso)->asked = true;
 }

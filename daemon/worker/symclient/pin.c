@@ -105,7 +105,7 @@ struct root *root_get(struct pins *pins, int32_t pid) {
 
     if (!root || array_reserve(&pins->roots, 1) < 0)
         return NULL;
-    *root = (struct root){.key = key, .references = 1, .charge.meter = pins->fds};
+    *root = (struct root){.key = key, .references = 1, .charge.quota = pins->fds};
     if (charge_set(&root->charge, 1, NULL) < 0)
         return NULL;
     root->fd = TAKE_FD(fd);
@@ -159,7 +159,7 @@ static int watch(struct pins *pins, enum stall_kind kind, uint64_t which, int r)
 
 int pin_path(struct pins *pins, uint64_t group, int timeout_ms, int root, const char *path,
              bool as_anyone) {
-    struct patience patience = {pins->uid, timeout_ms};
+    struct opener_timeout patience = {pins->uid, timeout_ms};
 
     if (is_stalled(pins, STALL_LOOKUP, group))
         return -ETIMEDOUT;
@@ -205,7 +205,7 @@ int pin_deliver(struct pins *pins, int fd, const struct identity *identity) {
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return negative_errno();
 
-    int r = opener_deliver((struct patience){pins->uid, FETCH_TIMEOUT_MS}, fd, ends[0]);
+    int r = opener_deliver((struct opener_timeout){pins->uid, FETCH_TIMEOUT_MS}, fd, ends[0]);
 
     close(ends[0]);
     if (r < 0)
@@ -277,7 +277,7 @@ static bool must_be_public(const struct pins *pins, const struct mapping_event *
 }
 
 static int pin_in_use(struct pins *pins, const struct mapping_event *event, struct pinned *pinned) {
-    struct patience patience = {pins->uid, PIN_TIMEOUT_MS};
+    struct opener_timeout patience = {pins->uid, PIN_TIMEOUT_MS};
     uint64_t process = (uint64_t)event->pid;
     int r = -ENOENT;
 

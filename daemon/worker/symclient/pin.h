@@ -6,7 +6,7 @@
 
 #include "daemon/worker/opener_client.h"
 #include "lib/base/array.h"
-#include "lib/base/meter.h"
+#include "lib/base/quota.h"
 #include "lib/base/table.h"
 #include "lib/base/thread.h"
 #include "lib/privileged.h"
@@ -34,7 +34,7 @@ struct root {
 /* One user's. */
 struct pins {
     uid_t uid;
-    struct meter *fds;
+    struct quota *fds;
     pthread_mutex_t lock;
     ARRAY(struct root *) roots;
     struct table stalls; /* the set of what has hung */

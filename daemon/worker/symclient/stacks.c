@@ -14,7 +14,7 @@ struct unwind_call {
 
 struct survey_call {
     struct call call;
-    struct module *module;
+    struct dso *dso;
     bool keeps;
 };
 
@@ -34,7 +34,7 @@ static void put_mappings(struct call *call, struct buffer *body, struct table *l
         buffer_varint(body, mapping->start);
         buffer_varint(body, mapping->end);
         buffer_varint(body, mapping->offset);
-        buffer_varint(body, call_add_module(call, body, mapping->module));
+        buffer_varint(body, call_add_dso(call, body, mapping->dso));
     }
 }
 
@@ -54,7 +54,7 @@ static void put_chain(struct buffer *body, const struct unwind_query *query) {
 
 static void stacks_write(struct call *call, struct buffer *body) {
     struct unwind_call *stacks = (struct unwind_call *)call;
-    uint8_t *shared = call->resolver->namer->link.exchange->stacks;
+    uint8_t *shared = call->resolver->symclient->link.exchange->stacks;
     CLEANUP(table_deinit) struct table lists = {0};
     size_t used = 0;
 
@@ -155,7 +155,7 @@ void resolver_unwind(struct resolver *resolver, struct unwind_query *queries, si
 }
 
 static void survey_write(struct call *call, struct buffer *body) {
-    call_add_module(call, body, ((struct survey_call *)call)->module);
+    call_add_dso(call, body, ((struct survey_call *)call)->dso);
 }
 
 static int survey_read(struct call *call, struct cursor *reply) {
@@ -163,15 +163,15 @@ static int survey_read(struct call *call, struct cursor *reply) {
     return reply->failed || reply->left ? -EPROTO : 0;
 }
 
-bool resolver_has_frame_pointers(struct resolver *resolver, struct module *module) {
+bool resolver_has_frame_pointers(struct resolver *resolver, struct dso *dso) {
     struct allowance allowance = allowance_begin(resolver, NULL);
     struct survey_call survey = {
         .call = {resolver, &allowance, MESSAGE_FRAME_POINTERS, TASK_UNWIND, .write = survey_write,
                  .read = survey_read},
-        .module = module,
+        .dso = dso,
     };
 
-    if (module->kind == MODULE_JIT || module->kind == MODULE_KERNEL)
+    if (dso->kind == DSO_JIT || dso->kind == DSO_KERNEL)
         return true;
     return call_make(&survey.call) >= 0 && survey.keeps;
 }

@@ -15,11 +15,11 @@ static bool is_valid_name(enum file_role role, const char *name) {
 }
 
 /* The places where gdb looks. False if there is no such place. */
-static bool debug_path(const char *module, enum file_role role, const char *name, unsigned place,
+static bool debug_path(const char *dso, enum file_role role, const char *name, unsigned place,
                        char path[static PATH_MAX]) {
     static const char *const around[PLACES_PER_ROOT][2] = {
         {"", ""}, {"", "/.debug"}, {DEBUG_DIRECTORY, ""}};
-    const char *slash = strrchr(module, '/');
+    const char *slash = strrchr(dso, '/');
     int length = PATH_MAX;
 
     if (role == FILE_BY_BUILD_ID && place == 0)
@@ -28,17 +28,17 @@ static bool debug_path(const char *module, enum file_role role, const char *name
     else if (role == FILE_BY_ALTLINK && name[0] == '/' && place == 0)
         length = snprintf(path, PATH_MAX, "%s", name);
     else if (role != FILE_BY_BUILD_ID && name[0] != '/' && slash)
-        length = snprintf(path, PATH_MAX, "%s%.*s%s/%s", around[place][0], (int)(slash - module),
-                          module, around[place][1], name);
+        length = snprintf(path, PATH_MAX, "%s%.*s%s/%s", around[place][0], (int)(slash - dso), dso,
+                          around[place][1], name);
     return length < PATH_MAX;
 }
 
 /* The places are numbered through the target's root, and then through the daemon's. */
-static int supply_debug_file(struct held_module *module, enum file_role role, const char *name,
+static int supply_debug_file(struct held_dso *dso, enum file_role role, const char *name,
                              uint64_t *place) {
-    struct pins *pins = &module->modules->pins;
+    struct pins *pins = &dso->dsos->pins;
     struct root *own = root_get(pins, 0);
-    struct root *roots[] = {module->file.root, own == module->file.root ? NULL : own};
+    struct root *roots[] = {dso->file.root, own == dso->file.root ? NULL : own};
     int r = -ENOENT;
 
     for (; r < 0 && *place < COUNT_OF(roots) * PLACES_PER_ROOT; ++*place) {
@@ -46,13 +46,12 @@ static int supply_debug_file(struct held_module *module, enum file_role role, co
         struct identity identity;
         char path[PATH_MAX];
 
-        if (!root ||
-            !debug_path(module->path, role, name, (unsigned)(*place % PLACES_PER_ROOT), path))
+        if (!root || !debug_path(dso->path, role, name, (unsigned)(*place % PLACES_PER_ROOT), path))
             continue;
 
         CLEANUP(closep)
         int fd =
-            pin_readable(pins, module->key, FETCH_TIMEOUT_MS, root->fd, path, pins->uid, &identity);
+            pin_readable(pins, dso->key, FETCH_TIMEOUT_MS, root->fd, path, pins->uid, &identity);
 
         r = fd < 0 ? fd : pin_deliver(pins, fd, &identity);
     }
@@ -60,25 +59,23 @@ static int supply_debug_file(struct held_module *module, enum file_role role, co
     return r < 0 ? -ENOENT : r;
 }
 
-static int supply_itself(struct held_module *module, struct identity *identity) {
-    struct pins *pins = &module->modules->pins;
+static int supply_itself(struct held_dso *dso, struct identity *identity) {
+    struct pins *pins = &dso->dsos->pins;
 
-    switch (module->public.kind) {
-    case MODULE_KERNEL:
+    switch (dso->public.kind) {
+    case DSO_KERNEL:
         return opener_kallsyms();
-    case MODULE_JIT:
-        return jit_file_is_own(&module->jit)
-                   ? pin_deliver(pins, module->jit.fd, &module->jit.identity)
-                   : -ESTALE;
-    case MODULE_FILE:
-        return module_is_intact(module, identity) ? pin_deliver(pins, module->file.fd, identity)
-                                                  : -ESTALE;
+    case DSO_JIT:
+        return jit_file_is_own(&dso->jit) ? pin_deliver(pins, dso->jit.fd, &dso->jit.identity)
+                                          : -ESTALE;
+    case DSO_FILE:
+        return dso_is_intact(dso, identity) ? pin_deliver(pins, dso->file.fd, identity) : -ESTALE;
     default:
         return -ENOENT;
     }
 }
 
-int supply_file(struct held_module *module, struct cursor *need, struct buffer *out) {
+int supply_file(struct held_dso *dso, struct cursor *need, struct buffer *out) {
     uint64_t role = cursor_varint(need);
     uint64_t place = cursor_varint(need);
     const char *name = cursor_string(need);
@@ -86,10 +83,10 @@ int supply_file(struct held_module *module, struct cursor *need, struct buffer *
     int r = -ENOENT;
 
     if (role == FILE_ITSELF) {
-        r = supply_itself(module, &identity);
-        module->fetch_error = MIN(r, 0);
+        r = supply_itself(dso, &identity);
+        dso->fetch_error = MIN(r, 0);
     } else if (role < FILE_ROLE_COUNT && name && is_valid_name((enum file_role)role, name)) {
-        r = supply_debug_file(module, (enum file_role)role, name, &place);
+        r = supply_debug_file(dso, (enum file_role)role, name, &place);
     }
     buffer_varint(out, r < 0 ? (uint64_t)-r : 0);
     buffer_varint(out, place);

@@ -1,0 +1,358 @@
+#include "daemon/worker/record/sampling.h"
+#include "daemon/worker/symclient/symbolizer_client.h"
+
+_Static_assert(sizeof((struct samples_call){0}.cursor) >= STORE_CURSOR_MAX, "room for a cursor");
+
+static void sampling_finish(void *state) {
+    struct sampling *sampling = state;
+
+    sampler_free(TAKE_PTR(sampling->sampler));
+    resolver_free(TAKE_PTR(sampling->resolver));
+}
+
+static void sampling_free(struct sampling *sampling) {
+    sampling_finish(sampling);
+    store_free(sampling->store);
+    ARRAY_FOREACH (event, &sampling->events)
+        trace_format_deinit(&event->format);
+    array_deinit(&sampling->events);
+    arena_deinit(&sampling->arena);
+    free(sampling);
+}
+
+DEFINE_CLEANUP(struct sampling, sampling_free)
+
+static void sampling_close(void *state) {
+    sampling_free(state);
+}
+
+static void sampling_wake(void *context) {
+    struct session_ctx *ctx = context;
+
+    ctx->wake(ctx);
+}
+
+static struct sampler_config sampling_config(struct sampling *sampling) {
+    struct session_ctx *ctx = sampling->ctx;
+
+    return (struct sampler_config){
+        .options = &sampling->options,
+        .events = &ctx->events,
+        .target = &ctx->target,
+        .topology = &ctx->topology,
+        .quotas = &ctx->user->engine,
+        .warnings = &ctx->warnings,
+        .resolver = sampling->resolver,
+        .store = sampling->store,
+        .stored = sampling_wake,
+        .context = ctx,
+    };
+}
+
+static int sampling_add_resolver(struct sampling *sampling) {
+    return resolver_new(sampling->ctx->user->symclient, &sampling->ctx->warnings,
+                        &sampling->resolver);
+}
+
+static int fields_describe(const struct trace_format *format, struct kperf_event_info *info,
+                           struct arena *arena) {
+    const struct kperf_field_info **list = (const struct kperf_field_info **)arena_alloc(
+        arena, format->field_count + 1, sizeof(void *));
+    struct kperf_field_info *fields = arena_alloc(arena, format->field_count + 1, sizeof(*fields));
+
+    if (!list || !fields)
+        return -ENOMEM;
+    for (size_t i = 0; i < format->field_count; i++) {
+        const struct trace_field *field = &format->fields[i];
+
+        fields[i] = (struct kperf_field_info){field->name, (enum kperf_field_type)field->type,
+                                              field->element_size};
+        list[i] = &fields[i];
+    }
+    info->fields = list;
+    info->field_count = format->field_count;
+    return 0;
+}
+
+static int sampling_describe_events(struct sampling *sampling) {
+    size_t count = sampling->events.count;
+    struct kperf_event_info *infos = arena_alloc(&sampling->arena, count, sizeof(*infos));
+
+    sampling->infos =
+        (const struct kperf_event_info **)arena_alloc(&sampling->arena, count, sizeof(void *));
+    if (!infos || !sampling->infos)
+        return -ENOMEM;
+    for (size_t i = 0; i < count; i++) {
+        const struct event *event = &sampling->ctx->events.events.items[i];
+
+        if (event_describe(event, &infos[i], &sampling->arena) < 0 ||
+            fields_describe(&sampling->events.items[i].format, &infos[i], &sampling->arena) < 0)
+            return -ENOMEM;
+        infos[i].supported = sampling->events.items[i].supported;
+        infos[i].frequency = event->frequency;
+        infos[i].period = event->period;
+        sampling->infos[i] = &infos[i];
+    }
+    return 0;
+}
+
+static struct sampled_event *sampling_add_event(struct sampling *sampling) {
+    if (array_push(&sampling->events, (struct sampled_event){0}) < 0)
+        return NULL;
+    return &sampling->events.items[sampling->events.count - 1];
+}
+
+static int sampling_load_formats(struct sampling *sampling, struct error *error) {
+    ARRAY_FOREACH (event, &sampling->ctx->events.events) {
+        struct sampled_event *sampled = sampling_add_event(sampling);
+        int r = sampled ? 0 : -ENOMEM;
+
+        if (sampled && event->tracepoint && !sampling->options.retention.aggregate)
+            r = trace_format_load(&sampled->format, event->tracepoint, error);
+        if (r < 0)
+            return r;
+    }
+    return 0;
+}
+
+static int sampling_attach(struct sampling *sampling, const struct open_request *request,
+                           struct error *error) {
+    struct sampler_config config = sampling_config(sampling);
+    int r = sampler_new(&config, request->filter, request->on_exec, &sampling->sampler, error);
+
+    if (r < 0)
+        return r;
+    for (size_t i = 0; i < sampling->events.count; i++)
+        sampling->events.items[i].supported = sampler_has_event(sampling->sampler, i);
+    return sampling_describe_events(sampling);
+}
+
+static int sampling_open(struct session_ctx *ctx, const struct open_request *request, void **state,
+                         struct error *error) {
+    CLEANUP(sampling_freep) struct sampling *sampling = calloc(1, sizeof(*sampling));
+
+    if (!sampling)
+        return -ENOMEM;
+    sampling->ctx = ctx;
+
+    int r = sampling_options_parse(&sampling->options, ctx, request, error);
+
+    if (r >= 0)
+        r = sampling_load_formats(sampling, error);
+    if (r >= 0)
+        r = store_new(sampling->options.retention, &ctx->user->engine, &sampling->store, error);
+    if (r >= 0)
+        r = sampling_add_resolver(sampling);
+    if (r >= 0)
+        r = sampling_attach(sampling, request, error);
+    if (r < 0)
+        return error_from_errno(error, r, "open the session");
+    *state = TAKE_PTR(sampling);
+    return 0;
+}
+
+static int sampling_start(void *state, struct error *error) {
+    struct sampling *sampling = state;
+    int r = sampler_start(sampling->sampler);
+
+    return r < 0 ? error_from_errno(error, r, "start sampling") : 0;
+}
+
+static int sampling_stop(void *state, struct error *error) {
+    struct sampling *sampling = state;
+    int r = sampling->sampler ? sampler_stop(sampling->sampler) : 0;
+
+    sampling_summarize(sampling);
+    return r < 0 ? error_from_errno(error, r, "stop sampling") : 0;
+}
+
+static int sampling_reset(void *state, struct error *error) {
+    struct sampling *sampling = state;
+    int r = 0;
+
+    if (sampling->sampler)
+        r = sampler_reset(sampling->sampler);
+    else
+        store_clear(sampling->store);
+    sampling_summarize(sampling);
+    return r < 0 ? error_from_errno(error, r, "go on sampling") : 0;
+}
+
+static int sampling_cpu_returned(void *state, int cpu) {
+    struct sampling *sampling = state;
+
+    return sampling->sampler ? sampler_cpu_returned(sampling->sampler, cpu) : 0;
+}
+
+static int sampling_describe(void *state, struct kperf_session_info *info, struct arena *arena) {
+    static const enum kperf_call_graph call_graphs[] = {
+        [UNWINDING_NONE] = KPERF_CALL_GRAPH_NONE,
+        [UNWINDING_AUTO] = KPERF_CALL_GRAPH_AUTO,
+        [UNWINDING_FP] = KPERF_CALL_GRAPH_FP,
+        [UNWINDING_DWARF] = KPERF_CALL_GRAPH_DWARF,
+    };
+    struct sampling *sampling = state;
+    struct kperf_summary *summary = arena_alloc(arena, 1, sizeof(*summary));
+
+    if (!summary)
+        return -ENOMEM;
+    *summary = sampling_summarize(sampling);
+    info->summary = summary;
+    info->events = sampling->infos;
+    info->event_count = sampling->events.count;
+    info->call_graph = call_graphs[sampling->options.unwinding];
+    info->off_cpu = sampling->options.off_cpu;
+    info->aggregate = sampling->options.retention.aggregate;
+    return 0;
+}
+
+static void sampling_flush(struct sampling *sampling) {
+    if (sampling->sampler)
+        sampler_flush(sampling->sampler);
+}
+
+static int sampling_read_counts(void *state, struct count_table *rows, struct error *error) {
+    sampling_flush(state);
+    sampling_summarize(state);
+    return sampling_tally(state, rows, error);
+}
+
+static int sampling_read_samples(void *state, struct samples_call *call, struct error *error) {
+    struct sampling *sampling = state;
+    const struct samples_request *request = call->request;
+    struct store_cursor cursor;
+
+    /* A follower gets what is in the rings soon enough, and must not hold up a stop meanwhile. */
+    if (!request->cursor && !call->follow)
+        sampling_flush(sampling);
+
+    int r = store_cursor_parse(sampling->store, request->cursor, &cursor, error);
+
+    if (r >= 0 && request->release)
+        r = store_release(sampling->store, &cursor, error);
+    if (r < 0)
+        return r;
+    /* A reader that comes back for more wants what is still in the rings. */
+    if (request->cursor && !call->follow && cursor.rows >= store_rows_end(sampling->store))
+        sampling_flush(sampling);
+    return sampling_export(sampling, cursor, call, error);
+}
+
+static int sampling_release(void *state, const char *text, struct error *error) {
+    struct sampling *sampling = state;
+    struct store_cursor cursor;
+    int r = store_cursor_parse(sampling->store, text, &cursor, error);
+
+    return r < 0 ? r : store_release(sampling->store, &cursor, error);
+}
+
+static void options_save(const struct sampling_options *options, struct buffer *out) {
+    const uint64_t values[] = {
+        options->unwinding,
+        options->stack_bytes,
+        options->branch_type,
+        options->ring_bytes,
+        options->retention.bytes,
+        options->retention.ns,
+        options->retention.aggregate,
+        options->kernel,
+        options->lines,
+        options->switches,
+        options->off_cpu,
+        options->spe,
+    };
+
+    for (size_t i = 0; i < COUNT_OF(values); i++)
+        buffer_varint(out, values[i]);
+}
+
+static void options_restore(struct sampling_options *options, struct cursor *in) {
+    options->unwinding = (enum unwinding)(cursor_varint(in) & 3);
+    options->stack_bytes = (uint32_t)cursor_varint(in);
+    options->branch_type = cursor_varint(in);
+    options->ring_bytes = cursor_varint(in);
+    options->retention.bytes = cursor_varint(in);
+    options->retention.ns = cursor_varint(in);
+    options->retention.aggregate = cursor_varint(in);
+    options->kernel = cursor_varint(in);
+    options->lines = cursor_varint(in);
+    options->switches = cursor_varint(in);
+    options->off_cpu = cursor_varint(in);
+    options->spe = cursor_varint(in);
+}
+
+static void sampling_save(void *state, struct snapshot *out) {
+    const struct sampling *sampling = state;
+
+    options_save(&sampling->options, &out->bytes);
+    ARRAY_FOREACH (event, &sampling->events) {
+        buffer_varint(&out->bytes, event->supported);
+        trace_format_save(&event->format, out);
+    }
+    snapshot_put_fd(out, store_fd(sampling->store));
+    buffer_varint(&out->bytes, sampling->sampler != NULL);
+    if (sampling->sampler)
+        sampler_save(sampling->sampler, out);
+}
+
+static int sampling_restore_events(struct sampling *sampling, struct snapshot_reader *in) {
+    while (sampling->events.count < sampling->ctx->events.events.count) {
+        struct sampled_event *event = sampling_add_event(sampling);
+
+        if (!event)
+            return -ENOMEM;
+        event->supported = cursor_varint(&in->bytes);
+
+        int r = trace_format_restore(&event->format, in);
+
+        if (r < 0)
+            return r;
+    }
+    return sampling_describe_events(sampling);
+}
+
+static int sampling_restore_sampler(struct sampling *sampling, struct snapshot_reader *in,
+                                    bool running) {
+    int r = sampling_add_resolver(sampling);
+    struct sampler_config config = sampling_config(sampling);
+
+    return r < 0 ? r : sampler_restore(&config, in, running, &sampling->sampler);
+}
+
+static int sampling_restore(struct session_ctx *ctx, struct snapshot_reader *in, bool running,
+                            void **state) {
+    CLEANUP(sampling_freep) struct sampling *sampling = calloc(1, sizeof(*sampling));
+
+    if (!sampling)
+        return -ENOMEM;
+    sampling->ctx = ctx;
+    options_restore(&sampling->options, &in->bytes);
+
+    int r = sampling_restore_events(sampling, in);
+
+    if (r >= 0)
+        r = store_reopen(snapshot_take_fd(in), &ctx->user->engine, &sampling->store);
+    if (r >= 0 && cursor_varint(&in->bytes))
+        r = sampling_restore_sampler(sampling, in, running);
+    if (r < 0 || in->bytes.failed)
+        return r < 0 ? r : -EBADMSG;
+    *state = TAKE_PTR(sampling);
+    return 0;
+}
+
+const struct session_ops sampling_ops = {
+    .open = sampling_open,
+    .close = sampling_close,
+    .start = sampling_start,
+    .stop = sampling_stop,
+    .finish = sampling_finish,
+    .reset = sampling_reset,
+    .cpu_returned = sampling_cpu_returned,
+    .describe = sampling_describe,
+    .read_counts = sampling_read_counts,
+    .read_samples = sampling_read_samples,
+    .release = sampling_release,
+    .save = sampling_save,
+    .restore = sampling_restore,
+    .suspend = sampling_close,
+};

@@ -1,0 +1,136 @@
+/*
+ * A session as a snapshot. Its layout, with those of the parts, is version SNAPSHOT_VERSION; a
+ * change to any of them needs a new version, and the old one must still be read.
+ */
+#include "daemon/worker/session/session.h"
+
+static void snapshot_deinit(struct snapshot *snapshot) {
+    buffer_deinit(&snapshot->bytes);
+    array_deinit(&snapshot->fds);
+}
+
+static void session_snapshot(struct session *session, struct snapshot *out) {
+    struct session_ctx *ctx = &session->ctx;
+    struct buffer *bytes = &out->bytes;
+
+    buffer_varint(bytes, session->credentials.uid);
+    buffer_varint(bytes, session->credentials.group_count);
+    for (size_t i = 0; i < session->credentials.group_count; i++)
+        buffer_varint(bytes, session->credentials.groups[i]);
+    buffer_string(bytes, session->name);
+    buffer_string(bytes, session->target_text);
+
+    const uint64_t numbers[] = {
+        session->serial,     session->kind,       session->state,        session->elapsed_ns,
+        session->resumed_at, session->touched_at, session->withheld,     ctx->per,
+        ctx->access.held,    ctx->access.used,    ctx->access.user_only, ctx->topology.places.count,
+    };
+
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        buffer_varint(bytes, numbers[i]);
+    ARRAY_FOREACH (place, &ctx->topology.places)
+        buffer_varint(bytes, place->hotplug_seq);
+    warnings_save(&ctx->warnings, bytes);
+    client_creds_save(session->creds, out);
+    target_save(&ctx->target, out);
+    event_list_save(&ctx->events, out);
+    target_monitor_save(&session->monitor, out);
+    session->ops->save(session->priv, out);
+}
+
+void session_save(struct session *session) {
+    CLEANUP(snapshot_deinit) struct snapshot snapshot = {0};
+
+    if (!session->detached || !session->priv || !fdstore_available())
+        return;
+    warnings_remove(&session->ctx.warnings, "notSaved");
+    session_snapshot(session, &snapshot);
+
+    int r =
+        buffer_status(&snapshot.bytes) ?: fdstore_store(&session->stored, session->id, &snapshot);
+
+    if (r == 0)
+        return;
+    /* To come back in an earlier state would give wrong counts; better not to come back. */
+    fdstore_discard(&session->stored);
+    warnings_add(&session->ctx.warnings, "notSaved",
+                 "This session will not survive a restart of the daemon: %s.", strerrordesc_np(-r));
+    log_message(LOG_WARNING, "Could not save session %s: %s.", session->id_text,
+                strerrordesc_np(-r));
+}
+
+uid_t saved_session_uid(struct snapshot_reader in) {
+    return (uid_t)cursor_varint(&in.bytes);
+}
+
+static int restore_owner(struct session *session, struct cursor *bytes) {
+    struct credentials *credentials = &session->credentials;
+
+    credentials->uid = (uid_t)cursor_varint(bytes);
+    credentials->group_count = cursor_varint(bytes);
+    if (credentials->group_count > bytes->left)
+        return -EBADMSG;
+    credentials->groups = calloc(credentials->group_count + 1, sizeof(*credentials->groups));
+    if (!credentials->groups)
+        return -ENOMEM;
+    for (size_t i = 0; i < credentials->group_count; i++)
+        credentials->groups[i] = (gid_t)cursor_varint(bytes);
+
+    const char *name = cursor_string(bytes);
+
+    session->name = name ? strdup(name) : NULL;
+    session->target_text = strdup(cursor_string(bytes) ?: "");
+    return session->target_text && (session->name || !name) ? 0 : -ENOMEM;
+}
+
+static int restore_state(struct session *session, struct cursor *bytes) {
+    struct session_ctx *ctx = &session->ctx;
+
+    session->serial = cursor_varint(bytes);
+    session->kind = (enum kperf_kind)cursor_varint(bytes);
+    session->state = (enum kperf_state)cursor_varint(bytes);
+    session->elapsed_ns = cursor_varint(bytes);
+    session->resumed_at = cursor_varint(bytes);
+    session->touched_at = cursor_varint(bytes);
+    session->withheld = cursor_varint(bytes);
+    ctx->per = (enum kperf_per)cursor_varint(bytes);
+    ctx->access.held = (unsigned)cursor_varint(bytes);
+    ctx->access.used = (unsigned)cursor_varint(bytes);
+    ctx->access.user_only = cursor_varint(bytes);
+
+    /* With the old incarnations, the next look at the CPUs finds those that came back meanwhile. */
+    int r = topology_init(&ctx->topology, SYSFS_ROOT);
+
+    for (size_t cpu = 0, count = cursor_varint(bytes); cpu < count && !bytes->failed; cpu++) {
+        uint64_t hotplug_seq = cursor_varint(bytes);
+
+        if (cpu < ctx->topology.places.count)
+            ctx->topology.places.items[cpu].hotplug_seq = hotplug_seq;
+    }
+    warnings_restore(&ctx->warnings, bytes);
+    return bytes->failed ? -EBADMSG : r;
+}
+
+int session_restore(struct session *session, struct snapshot_reader *in) {
+    struct session_ctx *ctx = &session->ctx;
+    int r = restore_owner(session, &in->bytes);
+
+    /* What a session already holds is its to keep, even if the quotas have since been lowered. */
+    user_lift_quotas(ctx->user);
+    r = r ?: restore_state(session, &in->bytes);
+    r = r ?: client_creds_restore(in, ctx->user->engine.fds, &session->creds);
+    if (r < 0)
+        return r;
+    session->detached = true;
+    session->ops = session->kind == KPERF_KIND_COUNTING ? &counting_ops : &sampling_ops;
+    ctx->access.confined = session->creds->confined;
+    ctx->target.creds = session->creds;
+    r = target_restore(&ctx->target, in);
+    r = r ?: event_list_restore(&ctx->events, in);
+    r = r ?: target_monitor_restore(&session->monitor, in, &ctx->user->engine);
+    charge_force(&session->slot_charge, 1);
+    charge_force(&session->fd_charge, 1 + ctx->target.cgroups.count);
+    if (r < 0)
+        return r;
+    return session->ops->restore(ctx, in, session->state == KPERF_STATE_RUNNING, &session->priv);
+}

@@ -1,0 +1,77 @@
+/* Sums counts or samples by a key. Every addition goes to one row, so the rows add up to the total.
+ */
+#pragma once
+
+#include "lib/base/arena.h"
+#include "lib/base/array.h"
+#include "lib/base/table.h"
+#include "lib/proc/topology.h"
+
+#define COUNT_TABLE_MAX 1000000 /* keys times events */
+
+enum aggr_mode {
+    AGGR_GLOBAL,
+    AGGR_CPU,
+    AGGR_CORE,
+    AGGR_NODE,
+    AGGR_SOCKET,
+    AGGR_THREAD,
+    AGGR_PROCESS,
+    AGGR_CGROUP,
+};
+
+/* Where something was counted. -1 or NULL is unknown; pids are the observer's. */
+struct aggr_id {
+    int32_t cpu;
+    int32_t pid, tid;
+    const char *comm;
+    int32_t cgroup; /* an index into the target's cgroups */
+};
+
+struct scaled_count {
+    uint64_t value; /* the raw count, scaled up where the counter was multiplexed */
+    uint64_t raw;
+    uint64_t enabled_ns;
+    uint64_t running_ns;
+    uint64_t period;
+    bool present; /* something was added */
+    bool scaled;  /* `value` is an estimate */
+    bool partial; /* `value` is a lower bound */
+    bool unsupported;
+};
+
+struct count_row {
+    int32_t cpu, core, numa, socket, pid, tid, cgroup; /* -1 unless part of the key */
+    const char *comm;
+    struct scaled_count *tallies; /* by event */
+};
+
+/* Set the first three members and zero the rest. */
+struct count_table {
+    enum aggr_mode split;
+    const struct topology *topology;
+    size_t event_count;
+    ARRAY(struct count_row) list;
+    struct table index;
+    struct arena arena;
+};
+
+void count_table_deinit(struct count_table *rows);
+/* The tallies of the row that `origin` falls in, valid until deinit. -E2BIG beyond ROWS_MAX. */
+MUST_CHECK int count_table_find(struct count_table *rows, const struct aggr_id *origin,
+                                struct scaled_count **tallies);
+
+static inline void scaled_count_add(struct scaled_count *sum, const struct scaled_count *more) {
+    sum->value += more->value;
+    sum->raw += more->raw;
+    sum->enabled_ns += more->enabled_ns;
+    sum->running_ns += more->running_ns;
+    sum->period += more->period;
+    sum->present = true;
+    sum->scaled |= more->scaled;
+    sum->partial |= more->partial;
+    sum->unsupported |= more->unsupported;
+}
+
+/* Orders the list by key; nothing can be added afterwards. */
+void count_table_sort(struct count_table *rows);

@@ -1,0 +1,51 @@
+/*
+ * Someone who looks at processes: which of them they can see, by which numbers, and which the
+ * kernel would let them inspect. Immutable and counted, so safe from any thread. Calls read /proc.
+ */
+#pragma once
+
+#include "lib/base/quota.h"
+#include "lib/base/snapshot.h"
+
+#include <sys/types.h>
+
+struct namespace_id {
+    uint64_t device, inode;
+};
+
+struct client_creds {
+    _Atomic unsigned references;
+    uid_t uid;
+    gid_t gid;
+    uint64_t capabilities;
+    bool confined;      /* in a pid or user namespace other than the daemon's */
+    unsigned pid_level; /* of its pid namespace, below the daemon's */
+    struct namespace_id pid_namespace, user_namespace;
+    int pid_namespace_fd, user_namespace_fd; /* held when confined, so that the ids stay theirs */
+    struct charge fd_charge;
+};
+
+/* Describes process `pid`. `pidfd` pins it; if that is -1, the process must still have `uid`. */
+MUST_CHECK int client_creds_new(int32_t pid, int pidfd, uid_t uid, gid_t gid, struct quota *fds,
+                                struct client_creds **creds);
+struct client_creds *client_creds_ref(struct client_creds *creds);
+void client_creds_unref(struct client_creds *creds);
+/* Whether the two are in the same namespaces. */
+bool client_creds_same_namespaces(const struct client_creds *a, const struct client_creds *b);
+void client_creds_save(const struct client_creds *creds, struct snapshot *out);
+MUST_CHECK int client_creds_restore(struct snapshot_reader *in, struct quota *fds,
+                                    struct client_creds **creds);
+
+/* The daemon's number for the observer's task `number`, or -ESRCH. */
+int32_t pid_from_client(const struct client_creds *creds, int32_t number);
+/* The observer's number for a task; 0 if it is gone or out of sight. Free when pid_level is 0. */
+int32_t pid_to_client(const struct client_creds *creds, int32_t tid);
+
+/* One system call that is true only of a process that is still the observer's own and dumpable. */
+bool client_still_owns(const struct client_creds *creds, int32_t pid);
+/*
+ * 0 if the observer may watch this task now, -ESRCH if it is gone, -EACCES if not. With
+ * `any_process` it need only be within the observer's namespaces. A zombie is judged by its ids.
+ */
+MUST_CHECK int may_access_task(const struct client_creds *creds, int32_t tid, bool any_process,
+                               struct error *error);
