@@ -9,7 +9,7 @@ struct span {
 struct walker {
     ARRAY(struct code_range) code;
     ARRAY(struct span) lists; /* of `code` */
-    uint64_t registers[MACHINE_REGISTERS];
+    uint64_t registers[ARCH_REGS_MAX];
     uint64_t chain[STACK_DEPTH_MAX];
 };
 
@@ -19,13 +19,13 @@ static const struct rule *rule_at(void *owner, uint64_t offset) {
 
     if (subject->kind == DSO_JIT) {
         if (!guess.count)
-            rule_guess(machine_native(), &guess);
+            rule_guess(arch_regs_native(), &guess);
         return &guess;
     }
 
     struct image *image = subject->kind == DSO_KERNEL ? NULL : subject_image(subject);
 
-    if (!image || image->machine != machine_native()->elf_machine ||
+    if (!image || image->machine != arch_regs_native()->elf_machine ||
         !subject_begin(subject, TASK_UNWIND))
         return NULL;
     return rules_find(&subject->entry->rules, image, &subject->source, offset);
@@ -63,7 +63,7 @@ static int take_mappings(struct symbolizer_request *request, struct walker *walk
 }
 
 static int unwind_one(struct symbolizer_request *request, struct walker *walker) {
-    const struct machine *machine = machine_native();
+    const struct arch_regs *machine = arch_regs_native();
     struct cursor *in = &request->in;
     struct unwound out;
     struct span list;
@@ -105,7 +105,7 @@ static int unwind_one(struct symbolizer_request *request, struct walker *walker)
 
 int request_unwind(struct symbolizer_request *request) {
     struct walker walker = {0};
-    int r = machine_native() ? 0 : -EPROTO;
+    int r = arch_regs_native() ? 0 : -EPROTO;
 
     while (r >= 0 && request->in.left && request->out->size < REPLY_BYTES_ENOUGH)
         r = unwind_one(request, &walker);

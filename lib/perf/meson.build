@@ -1,7 +1,7 @@
 perf_sources = files(
   'crew.c',
-  'machine.c',
-  'merge.c',
+  'arch_regs.c',
+  'ordered_events.c',
   'record.c',
   'ring.c',
   'spe_clock.c',

@@ -56,7 +56,7 @@ static inline void skip_counter_values(struct cursor *in, uint64_t format) {
     take_items(in, values, 8 + 8 * bits_in(format & (PERF_FORMAT_ID | PERF_FORMAT_LOST)));
 }
 
-static inline void take_raw(struct cursor *in, struct record_sample *sample) {
+static inline void take_raw(struct cursor *in, struct perf_sample *sample) {
     sample->raw_size = take_u32(in);
     sample->raw = cursor_take(in, sample->raw_size);
     /* The kernel pads the data, with its length, to whole words. */
@@ -65,7 +65,7 @@ static inline void take_raw(struct cursor *in, struct record_sample *sample) {
 }
 
 static inline void take_branches(struct cursor *in, uint64_t branch_type,
-                                 struct record_sample *sample) {
+                                 struct perf_sample *sample) {
     uint64_t count = take_u64(in);
 
     if (branch_type & PERF_SAMPLE_BRANCH_HW_INDEX)
@@ -74,7 +74,7 @@ static inline void take_branches(struct cursor *in, uint64_t branch_type,
     sample->branch_count = (uint32_t)count;
 }
 
-static inline void take_registers(struct cursor *in, uint64_t mask, struct record_sample *sample) {
+static inline void take_registers(struct cursor *in, uint64_t mask, struct perf_sample *sample) {
     uint64_t abi = take_u64(in);
     size_t count = abi == PERF_SAMPLE_REGS_ABI_NONE ? 0 : bits_in(mask);
     const uint64_t *registers = take_items(in, count, 8);
@@ -85,7 +85,7 @@ static inline void take_registers(struct cursor *in, uint64_t mask, struct recor
     }
 }
 
-static inline void take_stack(struct cursor *in, struct record_sample *sample) {
+static inline void take_stack(struct cursor *in, struct perf_sample *sample) {
     uint64_t room = take_u64(in);
 
     if (!room)
@@ -98,7 +98,7 @@ static inline void take_stack(struct cursor *in, struct record_sample *sample) {
 }
 
 int record_decode_sample(const struct record_layout *layout, const struct perf_event_header *header,
-                         struct record_sample *sample) {
+                         struct perf_sample *sample) {
     struct cursor in = record_body(header);
     uint64_t type = layout->sample_type;
 
@@ -119,7 +119,7 @@ int record_decode_sample(const struct record_layout *layout, const struct perf_e
     sample->period = type & PERF_SAMPLE_PERIOD ? take_u64(&in) : 0;
     if (type & PERF_SAMPLE_READ)
         skip_counter_values(&in, layout->read_format);
-    memset(&sample->chain, 0, sizeof(*sample) - offsetof(struct record_sample, chain));
+    memset(&sample->chain, 0, sizeof(*sample) - offsetof(struct perf_sample, chain));
     if (type & PERF_SAMPLE_CALLCHAIN) {
         uint64_t length = take_u64(&in);
 
@@ -221,7 +221,7 @@ int record_decode_sideband(const struct record_layout *layout,
     return in.failed ? -EBADMSG : 0;
 }
 
-void streams_deinit(struct streams *streams) {
-    array_deinit(&streams->list);
-    table_deinit(&streams->ids);
+void id_map_deinit(struct id_map *id_map) {
+    array_deinit(&id_map->list);
+    table_deinit(&id_map->ids);
 }

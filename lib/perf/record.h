@@ -21,7 +21,7 @@ struct record_layout {
 struct record_layout record_layout_of(const struct perf_event_attr *attr);
 
 /* What the layout lacks is 0 or NULL. Fields that follow the user stack are not decoded. */
-struct record_sample {
+struct perf_sample {
     uint64_t id;
     uint64_t ip;
     int32_t pid, tid;
@@ -38,7 +38,7 @@ struct record_sample {
 /* -EBADMSG if the record is shorter than its layout needs. */
 MUST_CHECK int record_decode_sample(const struct record_layout *layout,
                                     const struct perf_event_header *header,
-                                    struct record_sample *sample);
+                                    struct perf_sample *sample);
 
 /* Only a sample's time, which is much quicker; 0 if it has none. */
 static inline uint64_t record_sample_time(const struct record_layout *layout,
@@ -77,7 +77,7 @@ MUST_CHECK int record_decode_sideband(const struct record_layout *layout,
                                       struct record_sideband *sideband);
 
 /* The records of one event in one cgroup. */
-struct stream {
+struct evsel {
     struct record_layout layout;
     uint32_t event;
     int32_t cgroup;  /* or -1 */
@@ -88,27 +88,27 @@ struct stream {
  * The streams that share some rings. Either all have PERF_SAMPLE_IDENTIFIER, or the first one's
  * layout serves for all. There is at least one.
  */
-struct streams {
-    ARRAY(struct stream) list;
+struct id_map {
+    ARRAY(struct evsel) list;
     struct table ids; /* the kernel's event id -> 1 + an index into `list` */
-    size_t strays;    /* 1 + the index that samples with an unknown id belong to; or 0 */
+    size_t fallback;  /* 1 + the index that samples with an unknown id belong to; or 0 */
 };
 
-void streams_deinit(struct streams *streams);
+void id_map_deinit(struct id_map *id_map);
 /* NULL for a sample that belongs to none. */
-static inline const struct stream *streams_find(const struct streams *streams,
-                                                const struct perf_event_header *header) {
-    const struct stream *first = streams->list.items;
+static inline const struct evsel *id_map_find(const struct id_map *id_map,
+                                              const struct perf_event_header *header) {
+    const struct evsel *first = id_map->list.items;
     const uint64_t *words = (const uint64_t *)header;
     bool is_sample = header->type == PERF_RECORD_SAMPLE;
 
     if (!(first->layout.sample_type & PERF_SAMPLE_IDENTIFIER) || header->size < 16)
         return first;
 
-    uint64_t number = table_get(&streams->ids, words[is_sample ? 1 : header->size / 8 - 1]);
+    uint64_t number = table_get(&id_map->ids, words[is_sample ? 1 : header->size / 8 - 1]);
 
     if (!number)
-        number = is_sample ? streams->strays : 1;
+        number = is_sample ? id_map->fallback : 1;
     return number ? first + number - 1 : NULL;
 }
 

@@ -36,9 +36,9 @@ static uint64_t hash_addresses(uint64_t seed, const uint64_t *addresses, const u
     return is_return ? hash_bytes(hash, is_return, count) : hash;
 }
 
-uint64_t dictionary_hash_unwound(const struct dictionary *dictionary, const struct hit *hit,
+uint64_t dictionary_hash_unwound(const struct dictionary *dictionary, const struct raw_sample *raw,
                                  const struct unwind_query *unwound) {
-    struct chain chain = hit_chain(hit);
+    struct callchain chain = raw_sample_callchain(raw);
     uint64_t hash =
         hash_addresses(dictionary->seed + unwound->whole, chain.kernel, NULL, chain.kernel_length);
 
@@ -97,13 +97,12 @@ static struct place kernel_place(const struct dictionary *dictionary, uint64_t a
 }
 
 /* A call can be the last instruction of its mapping. */
-static const struct mapping *mapping_of(const struct space *space, uint64_t address,
-                                        bool is_return) {
-    return space_find(space, address - is_return);
+static const struct mapping *mapping_of(const struct maps *maps, uint64_t address, bool is_return) {
+    return maps_find(maps, address - is_return);
 }
 
-static struct place user_place(const struct space *space, uint64_t address, bool is_return) {
-    const struct mapping *mapping = mapping_of(space, address, is_return);
+static struct place user_place(const struct maps *maps, uint64_t address, bool is_return) {
+    const struct mapping *mapping = mapping_of(maps, address, is_return);
 
     if (!mapping)
         return (struct place){.offset = address, .address = address};
@@ -111,11 +110,10 @@ static struct place user_place(const struct space *space, uint64_t address, bool
                           is_return, false};
 }
 
-int dictionary_add_place(struct dictionary *dictionary, struct page *page,
-                         const struct space *space, uint64_t address, bool is_return,
-                         uint32_t *id) {
+int dictionary_add_place(struct dictionary *dictionary, struct page *page, const struct maps *maps,
+                         uint64_t address, bool is_return, uint32_t *id) {
     struct place place = address_is_kernel(address) ? kernel_place(dictionary, address, is_return)
-                                                    : user_place(space, address, is_return);
+                                                    : user_place(maps, address, is_return);
 
     return dictionary_intern_place(dictionary, page, place, id);
 }
@@ -147,11 +145,11 @@ static int dictionary_descend(struct dictionary *dictionary, struct page *page, 
  * The kernel follows frame pointers until it cannot read, so code without them leaves a tail of
  * stray words. Those are trimmed. Returns whether what is left looks like the whole stack.
  */
-static bool chain_trim(struct chain *chain, const struct space *space, size_t limit) {
+static bool chain_trim(struct callchain *chain, const struct maps *maps, size_t limit) {
     size_t walked = chain->user_length;
     size_t kept = MIN(walked, 1);
 
-    while (kept < walked && mapping_of(space, chain->user[kept], true))
+    while (kept < walked && mapping_of(maps, chain->user[kept], true))
         kept++;
     chain->user_length = kept;
     /* A thread's first frame may have a null return address. */
@@ -168,33 +166,33 @@ static int dictionary_remember(struct dictionary *dictionary, uint64_t key, uint
 
 /* The stack of a chain's user frames. Without `is_return`, all but the leaf are returns. */
 static int dictionary_add_user_frames(struct dictionary *dictionary, struct page *page,
-                                      const struct hit *hit, const struct chain *chain,
+                                      const struct raw_sample *raw, const struct callchain *chain,
                                       const uint8_t *is_return, uint32_t *stack) {
     size_t callers = MIN(chain->user_length, STACK_DEPTH_MAX) - 1;
     uint64_t hash = hash_addresses(~dictionary->seed, chain->user + 1,
                                    is_return ? is_return + 1 : NULL, callers);
-    uint64_t key = dictionary_key(dictionary, hit, hash, 0);
+    uint64_t key = dictionary_key(dictionary, raw, hash, 0);
     int r = 0;
 
     *stack = dictionary_find_stack(dictionary, key);
     if (!*stack) {
         for (size_t i = callers; r >= 0 && i > 0; i--)
             r = dictionary_descend(
-                dictionary, page,
-                user_place(hit->space, chain->user[i], !is_return || is_return[i]), stack);
+                dictionary, page, user_place(raw->maps, chain->user[i], !is_return || is_return[i]),
+                stack);
         if (r >= 0)
             r = dictionary_remember(dictionary, key, *stack);
     }
     if (r < 0)
         return r;
-    return dictionary_descend(dictionary, page, user_place(hit->space, *chain->user, false), stack);
+    return dictionary_descend(dictionary, page, user_place(raw->maps, *chain->user, false), stack);
 }
 
 int dictionary_add_stack(struct dictionary *dictionary, struct page *page, uint64_t key,
-                         const struct hit *hit, const struct unwind_query *unwound,
+                         const struct raw_sample *raw, const struct unwind_query *unwound,
                          uint32_t *stack) {
-    struct chain chain = hit_chain(hit);
-    bool whole = chain_trim(&chain, hit->space, dictionary->chain_limit) && !hit->cut;
+    struct callchain chain = raw_sample_callchain(raw);
+    bool whole = chain_trim(&chain, raw->maps, dictionary->chain_limit) && !raw->truncated;
     uint32_t id = 0;
     int r = 0;
 
@@ -205,9 +203,9 @@ int dictionary_add_stack(struct dictionary *dictionary, struct page *page, uint6
     }
     /* Software events that fire together share one chain, whatever each of them asked for. */
     if (!dictionary->kernel)
-        chain.kernel_length = hit->kind == ROW_EVENT ? MIN(chain.kernel_length, 1) : 0;
+        chain.kernel_length = raw->kind == ROW_EVENT ? MIN(chain.kernel_length, 1) : 0;
     if (chain.user_length)
-        r = dictionary_add_user_frames(dictionary, page, hit, &chain,
+        r = dictionary_add_user_frames(dictionary, page, raw, &chain,
                                        unwound ? unwound->is_return : NULL, &id);
     for (size_t i = MIN(chain.kernel_length, STACK_DEPTH_MAX); r >= 0 && i-- > 0;)
         r = dictionary_descend(dictionary, page, kernel_place(dictionary, chain.kernel[i], i > 0),

@@ -9,8 +9,8 @@
 #pragma once
 
 #include "lib/base/intern.h"
-#include "lib/record/hit.h"
 #include "lib/record/page.h"
+#include "lib/record/raw_sample.h"
 
 #define DICTIONARY_RECENT_TASKS 64
 
@@ -39,16 +39,17 @@ void dictionary_clear(struct dictionary *dictionary);
 size_t dictionary_footprint(const struct dictionary *dictionary);
 
 /* What stands in for the hash of a hit's chain, once that has been unwound. */
-uint64_t dictionary_hash_unwound(const struct dictionary *dictionary, const struct hit *hit,
+uint64_t dictionary_hash_unwound(const struct dictionary *dictionary, const struct raw_sample *raw,
                                  const struct unwind_query *unwound);
 
 /* What the stack of a hit whose chain has this hash is cached under. */
-static inline uint64_t dictionary_key(const struct dictionary *dictionary, const struct hit *hit,
-                                      uint64_t chain_hash, uint64_t ip) {
-    const struct space *space = hit->space;
+static inline uint64_t dictionary_key(const struct dictionary *dictionary,
+                                      const struct raw_sample *raw, uint64_t chain_hash,
+                                      uint64_t ip) {
+    const struct maps *maps = raw->maps;
     uint64_t seed = dictionary->seed;
-    uint64_t version = (space ? space->version << 1 : 0) | hit->cut;
-    uint64_t epoch = space && space->jit ? space->jit->epoch : 0;
+    uint64_t version = (maps ? maps->version << 1 : 0) | raw->truncated;
+    uint64_t epoch = maps && maps->jit ? maps->jit->epoch : 0;
 
     return chain_hash ^ hash_mix(hash_mix(version ^ seed, ~seed + epoch) ^ ip, seed | 1);
 }
@@ -77,8 +78,8 @@ static inline uint32_t dictionary_find_task(struct dictionary *dictionary,
 MUST_CHECK int dictionary_add_task(struct dictionary *dictionary, struct page *page,
                                    const struct task_identity *identity, uint32_t *id);
 MUST_CHECK int dictionary_add_place(struct dictionary *dictionary, struct page *page,
-                                    const struct space *space, uint64_t address, bool is_return,
+                                    const struct maps *maps, uint64_t address, bool is_return,
                                     uint32_t *id);
 MUST_CHECK int dictionary_add_stack(struct dictionary *dictionary, struct page *page, uint64_t key,
-                                    const struct hit *hit, const struct unwind_query *unwound,
-                                    uint32_t *stack);
+                                    const struct raw_sample *raw,
+                                    const struct unwind_query *unwound, uint32_t *stack);

@@ -1,45 +1,133 @@
 #include "lib/record/maps.h"
 
-#include "lib/perf/record.h"
-
 #include <string.h>
 
-bool mapping_event_classify(struct mapping_event *event) {
-    /* Shared and huge anonymous memory has an inode, and a name that looks like a path. */
-    static const char *const anonymous[] = {"//", "/anon_hugepage", "/dev/zero", "/SYSV"};
+DEFINE_CLEANUP(struct maps, maps_unref)
 
-    if (event->start >= event->end || address_is_kernel(event->end))
-        return false;
-    event->kind = event->path[0] == '/' && event->inode ? DSO_FILE : DSO_JIT;
-    for (size_t i = 0; i < COUNT_OF(anonymous); i++)
-        if (strncmp(event->path, anonymous[i], strlen(anonymous[i])) == 0)
-            event->kind = DSO_JIT;
-    if (strcmp(event->path, "[vdso]") == 0)
-        event->kind = DSO_VDSO;
-    return true;
+static _Atomic uint64_t latest_version;
+
+struct maps *maps_ref(struct maps *maps) {
+    if (maps)
+        atomic_fetch_add_explicit(&maps->references, 1, memory_order_relaxed);
+    return maps;
 }
 
-/* Reads a number and steps over the character that ends it. */
-static uint64_t take_number(char **at, int base) {
-    uint64_t value = strtoull(*at, at, base);
-
-    *at += **at != '\0';
-    return value;
+void maps_unref(struct maps *maps) {
+    if (!maps || atomic_fetch_sub(&maps->references, 1) > 1)
+        return;
+    ARRAY_FOREACH (mapping, &maps->mappings)
+        dso_unref(mapping->dso);
+    if (maps->jit)
+        dso_unref(maps->jit);
+    array_deinit(&maps->mappings);
+    charge_deinit(&maps->charge);
+    free(maps);
 }
 
-bool maps_next(char **text, struct mapping_event *event, uint64_t *offset) {
-    for (char *at; (at = strsep(text, "\n"));) {
-        event->start = take_number(&at, 16);
-        event->end = take_number(&at, 16);
-        if (strnlen(at, 5) < 5 || at[2] != 'x')
-            continue;
-        at += 5;
-        *offset = take_number(&at, 16);
-        event->major = (uint32_t)take_number(&at, 16);
-        event->minor = (uint32_t)take_number(&at, 16);
-        event->inode = take_number(&at, 10);
-        event->path = at + strspn(at, " ");
-        return true;
+/* The index of the first mapping that ends after `address`. */
+static size_t maps_search(const struct maps *maps, uint64_t address) {
+    size_t low = 0;
+
+    for (size_t high = maps->mappings.count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+
+        if (maps->mappings.items[middle].end <= address)
+            low = middle + 1;
+        else
+            high = middle;
     }
-    return false;
+    return low;
+}
+
+const struct mapping *maps_find(const struct maps *maps, uint64_t address) {
+    size_t i = maps ? maps_search(maps, address) : 0;
+
+    if (!maps || i == maps->mappings.count || maps->mappings.items[i].start > address)
+        return NULL;
+    return &maps->mappings.items[i];
+}
+
+static int maps_reserve(struct maps *maps, size_t count) {
+    int r = charge_set(&maps->charge, sizeof(*maps) + count * sizeof(struct mapping), NULL);
+
+    return r < 0 ? r : array_reserve(&maps->mappings, count - maps->mappings.count);
+}
+
+/* Makes *space the caller's alone, with room for a mapping that splits another. */
+static int maps_prepare(struct maps **maps, struct quota *quota) {
+    struct maps *old = *maps;
+
+    if (old && old->references == 1)
+        return maps_reserve(old, old->mappings.count + 2);
+
+    CLEANUP(maps_unrefp) struct maps *copy = malloc(sizeof(*copy));
+
+    if (!copy)
+        return -ENOMEM;
+    *copy = (struct maps){.references = 1, .charge.quota = quota};
+
+    int r = maps_reserve(copy, (old ? old->mappings.count : 0) + 2);
+
+    if (r < 0)
+        return r;
+    if (old) {
+        ARRAY_FOREACH (mapping, &old->mappings) {
+            dso_ref(mapping->dso);
+            copy->mappings.items[copy->mappings.count++] = *mapping;
+        }
+        copy->jit = old->jit ? dso_ref(old->jit) : NULL;
+    }
+    maps_unref(old);
+    *maps = TAKE_PTR(copy);
+    return 0;
+}
+
+static void maps_splice(struct maps *maps, const struct mapping *mapping) {
+    struct mapping *items = maps->mappings.items;
+    size_t first = maps_search(maps, mapping->start);
+    size_t end = first;
+    struct mapping pieces[3];
+    size_t count = 0;
+
+    while (end < maps->mappings.count && items[end].start < mapping->end)
+        end++;
+    if (first < end && items[first].start < mapping->start) {
+        pieces[count] = items[first];
+        pieces[count++].end = mapping->start;
+    }
+    pieces[count++] = *mapping;
+    if (first < end && items[end - 1].end > mapping->end) {
+        pieces[count] = items[end - 1];
+        pieces[count].offset += mapping->end - pieces[count].start;
+        pieces[count++].start = mapping->end;
+    }
+    for (size_t i = 0; i < count; i++)
+        dso_ref(pieces[i].dso);
+    for (size_t i = first; i < end; i++)
+        dso_unref(items[i].dso);
+    memmove(items + first + count, items + end, (maps->mappings.count - end) * sizeof(*items));
+    memcpy(items + first, pieces, count * sizeof(*items));
+    maps->mappings.count += count - (end - first);
+}
+
+int maps_insert(struct maps **maps, const struct mapping *mapping, struct quota *quota) {
+    const struct mapping *known = maps_find(*maps, mapping->start);
+
+    /* A JIT compiler reports the same code again each time that it changes its protection. */
+    if (known && known->dso == mapping->dso && known->end >= mapping->end &&
+        known->start - known->offset == mapping->start - mapping->offset)
+        return 0;
+
+    int r = maps_prepare(maps, quota);
+
+    if (r < 0)
+        return r;
+    maps_splice(*maps, mapping);
+    (*maps)->version = ++latest_version;
+    if (mapping->dso->kind == DSO_JIT && (*maps)->jit != mapping->dso) {
+        if ((*maps)->jit)
+            dso_unref((*maps)->jit);
+        (*maps)->jit = dso_ref(mapping->dso);
+    }
+    return 0;
 }

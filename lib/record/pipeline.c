@@ -140,10 +140,10 @@ static void pipeline_commit(struct pipeline *pipeline, struct page *page) {
     pipeline_announce(pipeline, PAGES_PER_WAKE);
 }
 
-static struct hit *backlog_next(const struct buffer *backlog, struct hit *hit) {
-    uint8_t *next = hit ? (uint8_t *)hit + hit_copy_size(hit) : backlog->data;
+static struct raw_sample *backlog_next(const struct buffer *backlog, struct raw_sample *raw) {
+    uint8_t *next = raw ? (uint8_t *)raw + raw_sample_copy_size(raw) : backlog->data;
 
-    return next < backlog->data + backlog->size ? (struct hit *)next : NULL;
+    return next < backlog->data + backlog->size ? (struct raw_sample *)next : NULL;
 }
 
 /* One query for each hit that has registers, in order. NULL if they could not be unwound. */
@@ -151,26 +151,26 @@ static const struct unwind_query *
 pipeline_unwind(struct pipeline *pipeline, const struct buffer *backlog, struct arena *arena) {
     size_t count = 0;
 
-    for (struct hit *hit = NULL; (hit = backlog_next(backlog, hit));)
-        count += hit->sample.registers != NULL;
+    for (struct raw_sample *raw = NULL; (raw = backlog_next(backlog, raw));)
+        count += raw->sample.registers != NULL;
 
     struct unwind_query *queries = count ? arena_alloc(arena, count, sizeof(*queries)) : NULL;
     struct unwind_query *query = queries;
 
     if (!queries || !pipeline_has_time(pipeline))
         return NULL;
-    for (struct hit *hit = NULL; (hit = backlog_next(backlog, hit));) {
-        if (!hit->sample.registers)
+    for (struct raw_sample *raw = NULL; (raw = backlog_next(backlog, raw));) {
+        if (!raw->sample.registers)
             continue;
 
-        struct chain chain = hit_chain(hit);
+        struct callchain chain = raw_sample_callchain(raw);
 
         *query++ = (struct unwind_query){
-            .mappings = hit->space ? hit->space->mappings.items : NULL,
-            .mapping_count = hit->space ? hit->space->mappings.count : 0,
-            .registers = hit->sample.registers,
-            .stack = hit->sample.stack,
-            .stack_size = hit->sample.stack_size,
+            .mappings = raw->maps ? raw->maps->mappings.items : NULL,
+            .mapping_count = raw->maps ? raw->maps->mappings.count : 0,
+            .registers = raw->sample.registers,
+            .stack = raw->sample.stack,
+            .stack_size = raw->sample.stack_size,
             .chain = chain.user,
             .chain_length = chain.user_length,
         };
@@ -184,19 +184,19 @@ static void pipeline_intern_backlog(struct pipeline *pipeline, struct buffer *ba
     const struct unwind_query *queries = pipeline_unwind(pipeline, backlog, &arena);
     struct totals totals = {0};
 
-    for (struct hit *hit = NULL; (hit = backlog_next(backlog, hit));) {
-        const struct unwind_query *unwound = queries && hit->sample.registers ? queries++ : NULL;
+    for (struct raw_sample *raw = NULL; (raw = backlog_next(backlog, raw));) {
+        const struct unwind_query *unwound = queries && raw->sample.registers ? queries++ : NULL;
 
         if (unwound && !unwound->depth)
             unwound = NULL;
-        hit->cut |= hit->sample.registers && !unwound;
+        raw->truncated |= raw->sample.registers && !unwound;
         if (unwound)
-            hit_learn_stack_end(hit, unwound->stack_end);
-        if (!writer_add(&pipeline->writer, hit, unwound))
-            totals.dropped += !row_kind_is_switch(hit->kind);
+            raw_sample_learn_stack_end(raw, unwound->stack_end);
+        if (!writer_add(&pipeline->writer, raw, unwound))
+            totals.dropped += !row_kind_is_switch(raw->kind);
         if (writer_is_full(&pipeline->writer))
             pipeline_commit(pipeline, writer_take(&pipeline->writer));
-        space_unref(hit->space);
+        maps_unref(raw->maps);
     }
     if (totals.dropped)
         store_account(pipeline->config.store, &totals, 0);
@@ -342,20 +342,20 @@ static void pipeline_send_parcel(struct pipeline *pipeline) {
     pthread_cond_signal(&pipeline->sent);
 }
 
-static bool pipeline_defer(struct pipeline *pipeline, struct hit hit) {
-    if (hit.sample.registers && pipeline->queued > BACKLOG_BYTES &&
+static bool pipeline_defer(struct pipeline *pipeline, struct raw_sample raw) {
+    if (raw.sample.registers && pipeline->queued > BACKLOG_BYTES &&
         (pipeline->queued >= PIPELINE_STACKS_MAX ||
          quota_room(pipeline->config.stored_bytes) < 4 * BACKLOG_BYTES)) {
-        hit_shed_stack(&hit);
+        raw_sample_drop_stack(&raw);
         warnings_add(
             pipeline->config.warnings, "unwindingBehind",
             "Samples came faster than they could be unwound, so some stacks are cut. Sample "
             "at a lower rate, or copy less of the stack.");
     }
 
-    hit_trim_stack(&hit);
+    raw_sample_trim_stack(&raw);
 
-    size_t size = hit_copy_size(&hit);
+    size_t size = raw_sample_copy_size(&raw);
 
     if (pipeline->filling && pipeline->filling->backlog.size + size > BACKLOG_BYTES)
         pipeline_send_parcel(pipeline);
@@ -364,25 +364,25 @@ static bool pipeline_defer(struct pipeline *pipeline, struct hit hit) {
 
     struct buffer *backlog = &pipeline->filling->backlog;
 
-    hit_copy(backlog->data + backlog->size, &hit);
+    raw_sample_copy(backlog->data + backlog->size, &raw);
     backlog->size += size;
     return true;
 }
 
-static bool pipeline_write(struct pipeline *pipeline, const struct hit *hit) {
+static bool pipeline_write(struct pipeline *pipeline, const struct raw_sample *raw) {
     if (!pipeline->filling && pipeline_open_parcel(pipeline) < 0)
         return false;
 
-    bool written = writer_add(&pipeline->writer, hit, NULL);
+    bool written = writer_add(&pipeline->writer, raw, NULL);
 
     if (writer_is_full(&pipeline->writer))
         pipeline_send_parcel(pipeline);
     return written;
 }
 
-void pipeline_add(struct pipeline *pipeline, const struct hit *hit) {
-    if (!(pipeline->unwinds ? pipeline_defer(pipeline, *hit) : pipeline_write(pipeline, hit)))
-        pipeline->totals.dropped += !row_kind_is_switch(hit->kind);
+void pipeline_add(struct pipeline *pipeline, const struct raw_sample *raw) {
+    if (!(pipeline->unwinds ? pipeline_defer(pipeline, *raw) : pipeline_write(pipeline, raw)))
+        pipeline->totals.dropped += !row_kind_is_switch(raw->kind);
 }
 
 struct totals *pipeline_totals(struct pipeline *pipeline) {

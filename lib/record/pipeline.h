@@ -42,7 +42,7 @@ void pipeline_reset(struct pipeline *pipeline);
 void pipeline_wait(struct pipeline *pipeline, uint64_t ticket, uint64_t deadline);
 
 /* The rest is for the draining thread. */
-void pipeline_add(struct pipeline *pipeline, const struct hit *hit);
+void pipeline_add(struct pipeline *pipeline, const struct raw_sample *raw);
 /* Where to count what happened besides hits; it goes with the next send. */
 struct totals *pipeline_totals(struct pipeline *pipeline);
 /* Whether a send would carry anything. */

@@ -2,7 +2,7 @@
 
 #include "lib/base/clock.h"
 #include "lib/proc/proc.h"
-#include "lib/record/drain.h"
+#include "lib/record/reader_thread.h"
 
 /* Copying stacks from every CPU of a larger machine costs too much to do unasked. */
 #define AUTO_DWARF_CPUS_MAX 16
@@ -29,7 +29,7 @@ static struct sampler *sampler_alloc(const struct sampler_config *config) {
     sampler->config = *config;
     sampler->intake = (struct intake){
         .options = config->options,
-        .streams = &sampler->source.streams,
+        .id_map = &sampler->source.id_map,
         .wait_event = (uint32_t)config->events->events.count - 1,
         .tasks = {config->target, config->resolver, config->warnings,
                   .charge.quota = config->quotas->stored_bytes},
@@ -63,9 +63,9 @@ static bool sampler_target_keeps_frame_pointers(struct sampler *sampler) {
         const struct task *task =
             tasks_get(&sampler->intake.tasks, named->pid, named->tid ?: named->pid);
 
-        if (!task || !task->process->space)
+        if (!task || !task->process->maps)
             return false;
-        ARRAY_FOREACH (mapping, &task->process->space->mappings)
+        ARRAY_FOREACH (mapping, &task->process->maps->mappings)
             if (mapping->dso->kind == DSO_FILE &&
                 !resolver_has_frame_pointers(sampler->config.resolver, mapping->dso))
                 return false;

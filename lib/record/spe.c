@@ -3,7 +3,7 @@
  * an AUX record. So they arrive late, and without the thread that they are of.
  */
 #include "lib/proc/proc.h"
-#include "lib/record/intake.h"
+#include "lib/record/record_processor.h"
 
 static struct spe_feed *spe_feed(struct intake *intake, int32_t cpu) {
     while (intake->feeds.count <= (size_t)cpu)
@@ -52,38 +52,38 @@ static struct task *spe_find_task(struct intake *intake, const struct spe_feed *
     return tasks_get(tasks, last.pid, last.tid);
 }
 
-static void spe_emit(struct intake *intake, const struct spe_feed *feed, struct hit hit,
+static void spe_emit(struct intake *intake, const struct spe_feed *feed, struct raw_sample raw,
                      struct turn last) {
-    bool timed = hit.spe->timestamp && intake->spe_clock.hertz;
-    uint64_t time = timed ? spe_clock_convert(&intake->spe_clock, hit.spe->timestamp) : 0;
-    struct task *task = spe_find_task(intake, feed, hit.spe, time, last);
-    int32_t cgroup = hit.identity.cgroup;
+    bool timed = raw.spe->timestamp && intake->spe_clock.hertz;
+    uint64_t time = timed ? spe_clock_convert(&intake->spe_clock, raw.spe->timestamp) : 0;
+    struct task *task = spe_find_task(intake, feed, raw.spe, time, last);
+    int32_t cgroup = raw.identity.cgroup;
 
     if (!task) {
         pipeline_totals(intake->pipeline)->dropped++;
         return;
     }
-    hit.has_stack = hit.spe->has_pc;
-    hit.sample.ip = hit.spe->pc;
-    hit.sample.time = timed ? time : last.until;
-    hit.identity = task->identity;
-    hit.identity.cgroup = cgroup;
-    hit.space = hit.sample.time < task->process->exec_time ? task->process->space_before_exec
-                                                           : task->process->space;
-    intake_emit(intake, task, &hit);
+    raw.has_stack = raw.spe->has_pc;
+    raw.sample.ip = raw.spe->pc;
+    raw.sample.time = timed ? time : last.until;
+    raw.identity = task->identity;
+    raw.identity.cgroup = cgroup;
+    raw.maps = raw.sample.time < task->process->exec_time ? task->process->maps_before_exec
+                                                          : task->process->maps;
+    intake_emit(intake, task, &raw);
 }
 
-void spe_take_chunk(struct intake *intake, struct lane *lane, const struct stream *stream,
+void spe_take_chunk(struct intake *intake, struct ring_reader *reader, const struct evsel *evsel,
                     const struct record_sideband *record) {
-    struct spe_feed *feed = lane->ring.aux ? spe_feed(intake, lane->cpu) : NULL;
+    struct spe_feed *feed = reader->ring.aux ? spe_feed(intake, reader->cpu) : NULL;
     struct totals *totals = pipeline_totals(intake->pipeline);
-    uint64_t end = record->aux.offset + MIN(record->aux.size, lane->ring.aux_size);
+    uint64_t end = record->aux.offset + MIN(record->aux.size, reader->ring.aux_size);
     struct turn last = {record->time, record->pid, record->tid};
     struct spe_record decoded;
-    struct hit hit = {
-        .cpu = lane->cpu,
-        .identity.cgroup = stream->cgroup,
-        .sample.period = stream->period,
+    struct raw_sample raw = {
+        .cpu = reader->cpu,
+        .identity.cgroup = evsel->cgroup,
+        .sample.period = evsel->period,
         .spe = &decoded,
     };
 
@@ -92,13 +92,13 @@ void spe_take_chunk(struct intake *intake, struct lane *lane, const struct strea
     if (feed->decoder.position + feed->decoder.held_size != record->aux.offset)
         spe_decoder_restart(&feed->decoder, record->aux.offset);
     for (uint64_t at = record->aux.offset; at != end;) {
-        struct cursor span = ring_aux_span(&lane->ring, at, end);
+        struct cursor span = ring_aux_span(&reader->ring, at, end);
 
         at += span.left;
         while (spe_decoder_record(&feed->decoder, &span, &decoded))
-            spe_emit(intake, feed, hit, last);
+            spe_emit(intake, feed, raw, last);
     }
-    ring_aux_release(&lane->ring, end);
+    ring_aux_release(&reader->ring, end);
     if (record->aux.flags & (PERF_AUX_FLAG_TRUNCATED | PERF_AUX_FLAG_PARTIAL))
         spe_decoder_restart(&feed->decoder, end);
     feed->stalled |= !!(record->aux.flags & PERF_AUX_FLAG_TRUNCATED);

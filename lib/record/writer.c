@@ -76,12 +76,12 @@ static int writer_reserve(struct writer *writer, size_t bytes) {
     return array_reserve(&page->stacks, 1);
 }
 
-static int writer_add_branches(struct writer *writer, const struct hit *hit) {
+static int writer_add_branches(struct writer *writer, const struct raw_sample *raw) {
     struct page *page = writer->page;
-    int r = array_reserve(&page->place_slots, hit->sample.branch_count);
+    int r = array_reserve(&page->place_slots, raw->sample.branch_count);
 
-    for (size_t i = 0; r >= 0 && i < hit->sample.branch_count; i++) {
-        const struct perf_branch_entry *entry = &hit->sample.branches[i];
+    for (size_t i = 0; r >= 0 && i < raw->sample.branch_count; i++) {
+        const struct perf_branch_entry *entry = &raw->sample.branches[i];
         struct branch branch = {
             .from = entry->from,
             .to = entry->to,
@@ -91,10 +91,10 @@ static int writer_add_branches(struct writer *writer, const struct hit *hit) {
         };
 
         if (branch.from)
-            r = dictionary_add_place(&writer->dictionary, page, hit->space, branch.from, false,
+            r = dictionary_add_place(&writer->dictionary, page, raw->maps, branch.from, false,
                                      &branch.from_frame);
         if (r >= 0 && branch.to)
-            r = dictionary_add_place(&writer->dictionary, page, hit->space, branch.to, false,
+            r = dictionary_add_place(&writer->dictionary, page, raw->maps, branch.to, false,
                                      &branch.to_frame);
         page->place_slots.items[page->place_slots.count + i] =
             (uint32_t)detail_write_branch(&writer->detail, &branch);
@@ -103,7 +103,7 @@ static int writer_add_branches(struct writer *writer, const struct hit *hit) {
 }
 
 /* The slow way, for a hit that may need something that the dictionary does not have. */
-static int writer_define(struct writer *writer, const struct hit *hit,
+static int writer_define(struct writer *writer, const struct raw_sample *raw,
                          const struct unwind_query *unwound, const struct task_identity *identity,
                          uint64_t key, struct sample_row *row) {
     struct dictionary *dictionary = &writer->dictionary;
@@ -117,17 +117,18 @@ static int writer_define(struct writer *writer, const struct hit *hit,
     }
     if (!row->task)
         r = dictionary_add_task(dictionary, writer->page, identity, &row->task);
-    if (r >= 0 && hit->has_stack && !row->stack)
-        r = dictionary_add_stack(dictionary, writer->page, key, hit, unwound, &row->stack);
+    if (r >= 0 && raw->has_stack && !row->stack)
+        r = dictionary_add_stack(dictionary, writer->page, key, raw, unwound, &row->stack);
     if (r >= 0)
-        r = writer_add_branches(writer, hit);
+        r = writer_add_branches(writer, raw);
     charge_force(&writer->dictionary_charge, dictionary_footprint(dictionary));
     charge_force(&writer->page->charge, writer->page->charge.amount + dictionary->weight - weight);
     writer->weight += dictionary->weight - weight;
     return r;
 }
 
-static void writer_append(struct writer *writer, const struct hit *hit, struct sample_row *row) {
+static void writer_append(struct writer *writer, const struct raw_sample *raw,
+                          struct sample_row *row) {
     struct page *page = writer->page;
     size_t size = page->rows.size;
 
@@ -140,20 +141,21 @@ static void writer_append(struct writer *writer, const struct hit *hit, struct s
     row->detail = writer->detail.data;
     row->detail_size = writer->detail.size;
     row_write(&page->rows, &writer->previous, row);
-    for (size_t i = 0; i < hit->sample.branch_count; i++)
+    for (size_t i = 0; i < raw->sample.branch_count; i++)
         page->place_slots.items[page->place_slots.count++] +=
             (uint32_t)(page->rows.size - row->detail_size);
     /* Trailing zeros are not stored, but a reader has to spell them out. */
-    writer->weight += MAX(page->rows.size - size, hit->sample.raw_size / 2);
+    writer->weight += MAX(page->rows.size - size, raw->sample.raw_size / 2);
 }
 
-bool writer_add(struct writer *writer, const struct hit *hit, const struct unwind_query *unwound) {
-    const struct record_sample *sample = &hit->sample;
+bool writer_add(struct writer *writer, const struct raw_sample *raw,
+                const struct unwind_query *unwound) {
+    const struct perf_sample *sample = &raw->sample;
     bool aggregate = writer->retention.aggregate;
     uint64_t hash =
-        unwound ? dictionary_hash_unwound(&writer->dictionary, hit, unwound) : hit->chain_hash;
-    uint64_t key = dictionary_key(&writer->dictionary, hit, hash, sample->ip);
-    const struct task_identity *identity = &hit->identity;
+        unwound ? dictionary_hash_unwound(&writer->dictionary, raw, unwound) : raw->chain_hash;
+    uint64_t key = dictionary_key(&writer->dictionary, raw, hash, sample->ip);
+    const struct task_identity *identity = &raw->identity;
     struct task_identity anyone;
 
     if (aggregate) {
@@ -163,12 +165,12 @@ bool writer_add(struct writer *writer, const struct hit *hit, const struct unwin
     }
 
     struct sample_row row = {
-        .kind = hit->kind,
+        .kind = raw->kind,
         .time = aggregate ? 0 : sample->time,
         .task = dictionary_find_task(&writer->dictionary, identity),
-        .stack = hit->has_stack ? dictionary_find_stack(&writer->dictionary, key) : 0,
-        .cpu = aggregate ? -1 : hit->cpu,
-        .event = hit->event,
+        .stack = raw->has_stack ? dictionary_find_stack(&writer->dictionary, key) : 0,
+        .cpu = aggregate ? -1 : raw->cpu,
+        .event = raw->event,
         .count = 1,
         .period = sample->period,
     };
@@ -179,14 +181,14 @@ bool writer_add(struct writer *writer, const struct hit *hit, const struct unwin
     buffer_clear(&writer->detail);
     if (sample->raw)
         detail_write_raw(&writer->detail, sample->raw, sample->raw_size);
-    if (hit->spe)
-        detail_write_spe(&writer->detail, hit->spe);
-    if ((!row.task || (hit->has_stack && !row.stack) || sample->branch_count) &&
-        writer_define(writer, hit, unwound, identity, key, &row) < 0)
+    if (raw->spe)
+        detail_write_spe(&writer->detail, raw->spe);
+    if ((!row.task || (raw->has_stack && !row.stack) || sample->branch_count) &&
+        writer_define(writer, raw, unwound, identity, key, &row) < 0)
         return false;
     if (writer->detail.failed)
         return false;
-    writer_append(writer, hit, &row);
+    writer_append(writer, raw, &row);
     return true;
 }
 

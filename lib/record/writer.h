@@ -27,7 +27,8 @@ void writer_init(struct writer *writer, struct store *store, const struct dictio
 /* Takes all zeros. */
 void writer_deinit(struct writer *writer);
 /* False if it had to be dropped. */
-bool writer_add(struct writer *writer, const struct hit *hit, const struct unwind_query *unwound);
+bool writer_add(struct writer *writer, const struct raw_sample *raw,
+                const struct unwind_query *unwound);
 /* The page so far, or NULL. Every page must be committed, in order. */
 struct page *writer_take(struct writer *writer);
 /* Whether the next writer_take begins a new generation. */

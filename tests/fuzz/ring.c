@@ -1,6 +1,6 @@
 /* A layout and the content of a ring that wraps, through the merge and the record decoders. */
 #include "lib/base/buffer.h"
-#include "lib/perf/merge.h"
+#include "lib/perf/ordered_events.h"
 #include "tests/fuzz/fuzz.h"
 
 #define RING_BYTES 4096
@@ -13,10 +13,10 @@ static void touch(const void *bytes, size_t size) {
 }
 
 /* Decodes a copy of just the record's size, so that a read beyond it is seen. */
-static void decode(void *layout, const struct merged *merged) {
-    size_t size = merged->header->size;
-    CLEANUP(freep) struct perf_event_header *header = memcpy(malloc(size), merged->header, size);
-    struct record_sample sample;
+static void decode(void *layout, const struct ordered_event *event) {
+    size_t size = event->header->size;
+    CLEANUP(freep) struct perf_event_header *header = memcpy(malloc(size), event->header, size);
+    struct perf_sample sample;
     struct record_sideband sideband;
 
     if (header->type != PERF_RECORD_SAMPLE) {
@@ -33,29 +33,29 @@ static void decode(void *layout, const struct merged *merged) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     CLEANUP(freep) uint8_t *memory = calloc(1, RING_BYTES);
-    CLEANUP(streams_deinit) struct streams streams = {.strays = 1};
-    CLEANUP(merge_deinit) struct merge merge = {0};
+    CLEANUP(id_map_deinit) struct id_map id_map = {.fallback = 1};
+    CLEANUP(ordered_events_deinit) struct ordered_events ordered = {0};
     struct cursor in = cursor_over(data, size);
     struct perf_event_mmap_page page = {0};
     uint64_t words[6], limit;
 
     cursor_copy(&in, words, sizeof(words));
 
-    struct stream stream = {.layout = {words[0], words[1], words[2], words[3], words[4] & 1}};
-    struct lane lane = {.ring = {.page = &page, .data = memory, .size = RING_BYTES}};
+    struct evsel evsel = {.layout = {words[0], words[1], words[2], words[3], words[4] & 1}};
+    struct ring_reader reader = {.ring = {.page = &page, .data = memory, .size = RING_BYTES}};
 
-    page.data_head = page.data_tail = lane.ring.tail = words[5] % RING_BYTES / 8 * 8;
+    page.data_head = page.data_tail = reader.ring.tail = words[5] % RING_BYTES / 8 * 8;
     for (size_t i = 0; i < MIN(in.left, RING_BYTES) / 8 * 8; i++)
         memory[page.data_head++ % RING_BYTES] = in.at[i];
 
-    REQUIRE(array_push(&streams.list, stream) == 0);
-    REQUIRE(merge_init(&merge, &lane, 1, &streams, 1) == 0);
-    merge_begin(&merge);
-    for (int round = 0; merge_scan(&merge, &limit); round++) {
+    REQUIRE(array_push(&id_map.list, evsel) == 0);
+    REQUIRE(ordered_events_init(&ordered, &reader, 1, &id_map, 1) == 0);
+    ordered_events_begin(&ordered);
+    for (int round = 0; ordered_events_scan(&ordered, &limit); round++) {
         REQUIRE(round <= RING_BYTES / 8);
-        merge_deliver(&merge, limit, decode, &stream.layout);
+        ordered_events_deliver(&ordered, limit, decode, &evsel.layout);
     }
     REQUIRE(page.data_tail == page.data_head);
-    array_deinit(&lane.ahead);
+    array_deinit(&reader.ahead);
     return 0;
 }

@@ -6,7 +6,7 @@
  * that they wrap often, and SPE data is cut at places that the seed chooses.
  */
 #include "lib/base/file.h"
-#include "lib/perf/merge.h"
+#include "lib/perf/ordered_events.h"
 #include "lib/perf/spe_decoder.h"
 #include "tests/unit/fake_ring.h"
 
@@ -42,9 +42,9 @@ struct file_header {
 
 struct replay {
     struct buffer file;
-    struct streams streams;
-    struct lane lane;
-    struct merge merge;
+    struct id_map id_map;
+    struct ring_reader reader;
+    struct ordered_events ordered;
     ARRAY(uint64_t) offsets; /* in the file, of the records in the ring */
     size_t delivered;
     bool has_spe;
@@ -52,9 +52,9 @@ struct replay {
 };
 
 static void replay_deinit(struct replay *replay) {
-    merge_deinit(&replay->merge);
-    lane_deinit(&replay->lane);
-    streams_deinit(&replay->streams);
+    ordered_events_deinit(&replay->ordered);
+    ring_reader_deinit(&replay->reader);
+    id_map_deinit(&replay->id_map);
     array_deinit(&replay->offsets);
     buffer_deinit(&replay->file);
 }
@@ -75,7 +75,7 @@ static void print_text(const char *text) {
     putchar('"');
 }
 
-static void print_sample(const struct record_sample *sample) {
+static void print_sample(const struct perf_sample *sample) {
     printf(",\"pid\":%d,\"tid\":%d", sample->pid, sample->tid);
     print_number("time", sample->time);
     print_number("ip", sample->ip);
@@ -111,20 +111,20 @@ static void print_sideband(uint32_t type, const struct record_sideband *sideband
         print_number("lost", sideband->lost);
 }
 
-static void replay_deliver(void *context, const struct merged *record) {
+static void replay_deliver(void *context, const struct ordered_event *record) {
     struct replay *replay = context;
-    const struct stream *stream = streams_find(&replay->streams, record->header);
+    const struct evsel *evsel = id_map_find(&replay->id_map, record->header);
     uint32_t type = record->header->type;
     struct record_sideband sideband;
-    struct record_sample sample;
+    struct perf_sample sample;
 
     printf("{\"type\":%u", type);
     print_number("offset", replay->offsets.items[replay->delivered++]);
     if (type != PERF_RECORD_SAMPLE &&
-        record_decode_sideband(&stream->layout, record->header, &sideband) >= 0)
+        record_decode_sideband(&evsel->layout, record->header, &sideband) >= 0)
         print_sideband(type, &sideband);
-    else if (type == PERF_RECORD_SAMPLE && stream &&
-             record_decode_sample(&stream->layout, record->header, &sample) >= 0)
+    else if (type == PERF_RECORD_SAMPLE && evsel &&
+             record_decode_sample(&evsel->layout, record->header, &sample) >= 0)
         print_sample(&sample);
     else
         printf(",\"bad\":true");
@@ -134,9 +134,9 @@ static void replay_deliver(void *context, const struct merged *record) {
 static void replay_drain(struct replay *replay) {
     uint64_t limit;
 
-    merge_begin(&replay->merge);
-    while (merge_scan(&replay->merge, &limit))
-        merge_deliver(&replay->merge, limit, replay_deliver, replay);
+    ordered_events_begin(&replay->ordered);
+    while (ordered_events_scan(&replay->ordered, &limit))
+        ordered_events_deliver(&replay->ordered, limit, replay_deliver, replay);
     replay->offsets.count = replay->delivered = 0;
 }
 
@@ -174,7 +174,7 @@ static void print_spe_span(struct spe_decoder *packets, struct spe_decoder *reco
 }
 
 static void replay_spe(struct replay *replay, struct cursor in) {
-    struct ring *ring = &replay->lane.ring;
+    struct ring *ring = &replay->reader.ring;
     struct spe_decoder packets = {0};
     struct spe_decoder records = {0};
 
@@ -198,15 +198,15 @@ static struct cursor replay_section(const struct replay *replay, struct section 
     return cursor_over(replay->file.data + section.offset, section.size);
 }
 
-static void replay_add_stream(struct replay *replay, struct cursor attr_bytes, struct cursor ids) {
+static void replay_add_evsel(struct replay *replay, struct cursor attr_bytes, struct cursor ids) {
     struct perf_event_attr attr = {0};
     uint64_t id;
 
     cursor_copy(&attr_bytes, &attr, MIN(attr_bytes.left, sizeof(attr)));
-    check(array_push(&replay->streams.list, (struct stream){.layout = record_layout_of(&attr)}),
+    check(array_push(&replay->id_map.list, (struct evsel){.layout = record_layout_of(&attr)}),
           "attrs");
     for (cursor_copy(&ids, &id, 8); !ids.failed; cursor_copy(&ids, &id, 8))
-        check(table_put(&replay->streams.ids, id, replay->streams.list.count), "ids");
+        check(table_put(&replay->id_map.ids, id, replay->id_map.list.count), "ids");
 }
 
 /* Some are followed by data that their size does not count. */
@@ -222,7 +222,7 @@ static void replay_file_record(struct replay *replay, uint32_t type, struct curs
     if (type == FILE_ATTR && words[1] <= body.left) {
         struct cursor attr = cursor_over(cursor_take(&body, words[1]), words[1]);
 
-        replay_add_stream(replay, attr, body);
+        replay_add_evsel(replay, attr, body);
     }
     if (type == FILE_AUXTRACE || type == FILE_TRACING_DATA) {
         const uint8_t *data = cursor_take(in, words[0]);
@@ -248,9 +248,9 @@ static void replay_records(struct replay *replay, struct cursor in) {
             replay_file_record(replay, header.type, body, &in);
             continue;
         }
-        if (!replay->streams.list.count || header.size % 8)
+        if (!replay->id_map.list.count || header.size % 8)
             errx(EXIT_FAILURE, "the record at %#tx is no kernel's", record - replay->file.data);
-        while (!fake_ring_write(&replay->lane.ring, record, header.size))
+        while (!fake_ring_write(&replay->reader.ring, record, header.size))
             replay_drain(replay);
         check(array_push(&replay->offsets, (uint64_t)(record - replay->file.data)), "offsets");
     }
@@ -276,7 +276,7 @@ static void replay_perf_data(struct replay *replay) {
         cursor_copy(&attrs, &ids, sizeof(ids));
         if (attrs.failed)
             errx(EXIT_FAILURE, "the file's attrs are damaged");
-        replay_add_stream(replay, attr, replay_section(replay, ids));
+        replay_add_evsel(replay, attr, replay_section(replay, ids));
     }
     replay_records(replay, replay_section(replay, header.data));
 }
@@ -292,8 +292,8 @@ int main(int argc, char **argv) {
     CLEANUP(closep) int fd = open(argv[argc - 1], O_RDONLY | O_CLOEXEC);
 
     check(fd < 0 ? -errno : file_read_all(fd, 16 * GIB, &replay.file), argv[argc - 1]);
-    check(fake_ring_init(&replay.lane.ring, ring_size_for(RING_BYTES), ring_size_for(1)), "ring");
-    check(merge_init(&replay.merge, &replay.lane, 1, &replay.streams, 0), "merge");
+    check(fake_ring_init(&replay.reader.ring, ring_size_for(RING_BYTES), ring_size_for(1)), "ring");
+    check(ordered_events_init(&replay.ordered, &replay.reader, 1, &replay.id_map, 0), "merge");
     if (replay.file.size >= PIPE_HEADER_BYTES && memcmp(replay.file.data, "PERFILE2", 8) == 0)
         replay_perf_data(&replay);
     else

@@ -38,7 +38,7 @@ unit_suites = {
   'ring': {'sources': ['fake_ring.c'], 'dependencies': [engine]},
   'sampling': {'dependencies': [on_rig]},
   'hardware': {'dependencies': [on_rig]},
-  'space': {'sources': ['fake_resolver.c'], 'dependencies': [engine, ipc]},
+  'maps': {'sources': ['fake_resolver.c'], 'dependencies': [engine, ipc]},
   'spe': {'dependencies': [engine]},
   'store': {'dependencies': [engine]},
   'batch': {'sources': ['wire_examples.c'], 'dependencies': [proto]},

@@ -1,55 +1,57 @@
 /* Rings, the merge of many, and the decoding of their records. */
 #include "lib/base/thread.h"
-#include "lib/perf/merge.h"
+#include "lib/perf/ordered_events.h"
 #include "tests/unit/fake_ring.h"
 #include "tests/unit/suite.h"
 
 #include <sched.h>
 
-#define LANES_MAX 80
+#define RINGS_MAX 80
 #define CHAIN_MAX 40
 
 struct bench {
-    struct lane lanes[LANES_MAX];
-    struct streams streams;
-    struct merge merge;
+    struct ring_reader readers[RINGS_MAX];
+    struct id_map id_map;
+    struct ordered_events ordered;
     uint64_t delivered;
 };
 
-static void bench_init(struct bench *bench, size_t lanes, uint64_t ring_bytes) {
-    struct stream stream = {.layout.sample_type = PERF_SAMPLE_TIME | PERF_SAMPLE_CALLCHAIN};
+static void bench_init(struct bench *bench, size_t readers, uint64_t ring_bytes) {
+    struct evsel evsel = {.layout.sample_type = PERF_SAMPLE_TIME | PERF_SAMPLE_CALLCHAIN};
 
     *bench = (struct bench){0};
-    for (size_t i = 0; i < lanes; i++) {
-        ck_assert_int_eq(fake_ring_init(&bench->lanes[i].ring, ring_size_for(ring_bytes), 0), 0);
-        bench->lanes[i].largest_record = 8 * (3 + CHAIN_MAX);
+    for (size_t i = 0; i < readers; i++) {
+        ck_assert_int_eq(fake_ring_init(&bench->readers[i].ring, ring_size_for(ring_bytes), 0), 0);
+        bench->readers[i].largest_record = 8 * (3 + CHAIN_MAX);
     }
-    ck_assert_int_eq(array_push(&bench->streams.list, stream), 0);
-    ck_assert_int_eq(merge_init(&bench->merge, bench->lanes, lanes, &bench->streams, 7), 0);
+    ck_assert_int_eq(array_push(&bench->id_map.list, evsel), 0);
+    ck_assert_int_eq(
+        ordered_events_init(&bench->ordered, bench->readers, readers, &bench->id_map, 7), 0);
 }
 
 static void bench_deinit(struct bench *bench) {
-    merge_deinit(&bench->merge);
-    streams_deinit(&bench->streams);
-    for (size_t i = 0; i < LANES_MAX; i++)
-        lane_deinit(&bench->lanes[i]);
+    ordered_events_deinit(&bench->ordered);
+    id_map_deinit(&bench->id_map);
+    for (size_t i = 0; i < RINGS_MAX; i++)
+        ring_reader_deinit(&bench->readers[i]);
 }
 
 /* The sample of each time has a length and content of its own. */
-static bool bench_write(struct bench *bench, size_t lane, uint64_t time) {
+static bool bench_write(struct bench *bench, size_t reader, uint64_t time) {
     uint64_t words[2 + CHAIN_MAX] = {time, time % CHAIN_MAX};
 
     for (size_t i = 0; i < words[1]; i++)
         words[2 + i] = time * 1000 + i;
-    return fake_ring_record(&bench->lanes[lane].ring, PERF_RECORD_SAMPLE, 0, words, 2 + words[1]);
+    return fake_ring_record(&bench->readers[reader].ring, PERF_RECORD_SAMPLE, 0, words,
+                            2 + words[1]);
 }
 
-static void expect_next(void *context, const struct merged *record) {
+static void expect_next(void *context, const struct ordered_event *record) {
     struct bench *bench = context;
     uint64_t time = ++bench->delivered;
-    struct record_sample sample;
+    struct perf_sample sample;
 
-    if (record_decode_sample(&bench->streams.list.items->layout, record->header, &sample) < 0 ||
+    if (record_decode_sample(&bench->id_map.list.items->layout, record->header, &sample) < 0 ||
         sample.time != time || sample.chain_length != time % CHAIN_MAX)
         ck_abort_msg("expected the sample of time %lu, and got that of %lu", time, sample.time);
     for (size_t i = 0; i < sample.chain_length; i++)
@@ -63,26 +65,26 @@ static void expect_next(void *context, const struct merged *record) {
 static void bench_drain(struct bench *bench) {
     uint64_t limit;
 
-    merge_begin(&bench->merge);
-    while (merge_scan(&bench->merge, &limit))
-        merge_deliver(&bench->merge, limit, expect_next, bench);
+    ordered_events_begin(&bench->ordered);
+    while (ordered_events_scan(&bench->ordered, &limit))
+        ordered_events_deliver(&bench->ordered, limit, expect_next, bench);
 }
 
 static const struct {
-    size_t lanes;
+    size_t readers;
     uint64_t ring_bytes;
-} shapes[] = {{1, 1}, {3, 1}, {4, MIB}, {LANES_MAX, 64 * KIB}};
+} shapes[] = {{1, 1}, {3, 1}, {4, MIB}, {RINGS_MAX, 64 * KIB}};
 
 START_TEST(records_come_out_whole_and_in_order_of_time) {
     CLEANUP(bench_deinit) struct bench bench;
     uint64_t random = 1;
 
-    bench_init(&bench, shapes[_i].lanes, shapes[_i].ring_bytes);
-    ck_assert_int_eq(bench.merge.crew != NULL, shapes[_i].lanes == LANES_MAX);
+    bench_init(&bench, shapes[_i].readers, shapes[_i].ring_bytes);
+    ck_assert_int_eq(bench.ordered.crew != NULL, shapes[_i].readers == RINGS_MAX);
     for (uint64_t time = 1; time <= 100000; time++) {
-        size_t lane = test_random(&random) % shapes[_i].lanes;
+        size_t reader = test_random(&random) % shapes[_i].readers;
 
-        while (!bench_write(&bench, lane, time))
+        while (!bench_write(&bench, reader, time))
             bench_drain(&bench);
     }
     bench_drain(&bench);
@@ -95,7 +97,7 @@ static void *write_all(void *context) {
     uint64_t random = 2;
 
     for (uint64_t time = 1; time <= RACED_RECORDS; time++)
-        for (size_t lane = test_random(&random) % 8; !bench_write(context, lane, time);)
+        for (size_t reader = test_random(&random) % 8; !bench_write(context, reader, time);)
             sched_yield();
     return NULL;
 }
@@ -118,11 +120,11 @@ START_TEST(a_ring_is_called_crowded_only_if_it_could_have_lost_a_record) {
     bench_init(&bench, 1, 1);
     ck_assert(bench_write(&bench, 0, time++));
     bench_drain(&bench);
-    ck_assert(!bench.lanes[0].crowded);
+    ck_assert(!bench.readers[0].overflowed);
     while (bench_write(&bench, 0, time))
         time++;
     bench_drain(&bench);
-    ck_assert(bench.lanes[0].crowded);
+    ck_assert(bench.readers[0].overflowed);
 }
 
 START_TEST(a_record_with_an_impossible_size_costs_only_what_was_in_the_ring) {
@@ -132,10 +134,10 @@ START_TEST(a_record_with_an_impossible_size_costs_only_what_was_in_the_ring) {
 
     bench_init(&bench, 1, 1);
     ck_assert(bench_write(&bench, 0, 1));
-    ck_assert(fake_ring_write(&bench.lanes[0].ring, &header, sizeof(header)));
+    ck_assert(fake_ring_write(&bench.readers[0].ring, &header, sizeof(header)));
     ck_assert(bench_write(&bench, 0, 5));
     bench_drain(&bench);
-    ck_assert(bench.lanes[0].damaged);
+    ck_assert(bench.readers[0].damaged);
     ck_assert(bench_write(&bench, 0, 2));
     bench_drain(&bench);
     ck_assert_uint_eq(bench.delivered, 2);
@@ -160,7 +162,7 @@ START_TEST(a_sample_with_every_field_is_decoded_and_no_shorter_one_is) {
     };
     /* clang-format on */
     struct perf_event_header header = {PERF_RECORD_SAMPLE, 0, sizeof(words)};
-    struct record_sample sample;
+    struct perf_sample sample;
 
     memcpy(words, &header, sizeof(header));
     ck_assert_int_eq(record_decode_sample(&layout, (void *)words, &sample), 0);
@@ -183,7 +185,7 @@ START_TEST(a_length_that_overflows_is_refused) {
         struct perf_event_header header;
         uint64_t length, entry;
     } record = {{PERF_RECORD_SAMPLE, 0, sizeof(record)}, (UINT64_C(1) << 61) + 1, 0};
-    struct record_sample sample;
+    struct perf_sample sample;
 
     ck_assert_int_eq(record_decode_sample(&layout, &record.header, &sample), -EBADMSG);
 }

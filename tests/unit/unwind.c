@@ -19,10 +19,10 @@ enum {
 static const uint16_t machines[] = {EM_X86_64, EM_AARCH64, EM_RISCV};
 
 struct scene {
-    const struct machine *machine;
+    const struct arch_regs *machine;
     struct rule rules[CODE_END / 0x1000];
     struct code_range code;
-    uint64_t registers[MACHINE_REGISTERS];
+    uint64_t registers[ARCH_REGS_MAX];
     uint64_t stack[WORDS];
     struct unwind_input input;
     struct unwound out;
@@ -49,7 +49,7 @@ static void put_record(struct scene *scene, size_t word, size_t next, uint64_t r
 }
 
 static void scene_init(struct scene *scene, uint16_t elf_machine, uint64_t pc) {
-    const struct machine *machine = machine_for(elf_machine);
+    const struct arch_regs *machine = arch_regs_for(elf_machine);
     struct rule *rules = scene->rules;
 
     *scene = (struct scene){.machine = machine, .code = {JIT, CODE_END, JIT, scene}};

@@ -1,14 +1,14 @@
 /* The state of one frame, and DWARF expressions over it. */
 #pragma once
 
-#include "lib/perf/machine.h"
+#include "lib/perf/arch_regs.h"
 
 #include <string.h>
 
 #define EXPRESSION_OPERATIONS_MAX 64
 
 struct frame_state {
-    uint64_t registers[MACHINE_REGISTERS];
+    uint64_t registers[ARCH_REGS_MAX];
     uint64_t known; /* a bit for each register */
     const uint8_t *stack;
     uint64_t stack_start;
@@ -26,7 +26,7 @@ struct expression {
 };
 
 static inline bool frame_register(const struct frame_state *frame, uint64_t number, uint64_t *out) {
-    if (number >= MACHINE_REGISTERS || !(frame->known >> number & 1))
+    if (number >= ARCH_REGS_MAX || !(frame->known >> number & 1))
         return false;
     *out = frame->registers[number];
     return true;

@@ -23,7 +23,7 @@ static void rule_save_at(struct rule *rule, uint8_t target, int32_t offset) {
         (struct place){.target = target, .kind = PLACE_AT_CFA, .offset = offset};
 }
 
-static void rule_init(struct rule *rule, const struct machine *machine, enum rule_kind kind,
+static void rule_init(struct rule *rule, const struct arch_regs *machine, enum rule_kind kind,
                       uint8_t base, int32_t offset) {
     *rule = (struct rule){
         .kind = (uint8_t)kind,
@@ -32,7 +32,7 @@ static void rule_init(struct rule *rule, const struct machine *machine, enum rul
     };
 }
 
-void rule_guess(const struct machine *machine, struct rule *rule) {
+void rule_guess(const struct arch_regs *machine, struct rule *rule) {
     rule_init(rule, machine, RULE_GUESS, machine->fp, 16 - machine->record_offset);
     rule->framed = true;
     rule->record = -16;
@@ -67,7 +67,7 @@ static bool place_cfa(struct rules *rules, Dwarf_Frame *frame, struct place *pla
 
     if (dwarf_frame_cfa(frame, &ops, &count) < 0 || !count)
         return false;
-    if (count == 1 && ops->atom == DW_OP_bregx && ops->number < MACHINE_REGISTERS &&
+    if (count == 1 && ops->atom == DW_OP_bregx && ops->number < ARCH_REGS_MAX &&
         fits_offset(ops->number2)) {
         place->base = (uint16_t)ops->number;
         place->offset = (int32_t)ops->number2;
@@ -83,7 +83,7 @@ static bool place_register(struct rules *rules, const Dwarf_Op *ops, size_t coun
 
     if (count == 1 && ops->atom == DW_OP_regx) {
         place->kind = PLACE_REGISTER;
-        place->base = (uint16_t)MIN(ops->number, MACHINE_REGISTERS);
+        place->base = (uint16_t)MIN(ops->number, ARCH_REGS_MAX);
         return true;
     }
     if (from_cfa && (count == 1 || (count == 2 && ops[1].atom == DW_OP_plus_uconst &&
@@ -106,7 +106,7 @@ static const struct place *rule_place(const struct rule *rule, uint8_t target) {
     return NULL;
 }
 
-static void find_frame_record(const struct machine *machine, struct rule *rule) {
+static void find_frame_record(const struct arch_regs *machine, struct rule *rule) {
     const struct place *fp = rule_place(rule, machine->fp);
     const struct place *pc = rule_place(rule, rule->return_address);
 
@@ -117,8 +117,8 @@ static void find_frame_record(const struct machine *machine, struct rule *rule) 
     rule->record = rule->framed ? fp->offset : 0;
 }
 
-static bool rule_from_frame(struct rules *rules, const struct machine *machine, Dwarf_Frame *frame,
-                            struct rule *rule) {
+static bool rule_from_frame(struct rules *rules, const struct arch_regs *machine,
+                            Dwarf_Frame *frame, struct rule *rule) {
     bool signal;
     int column = dwarf_frame_info(frame, NULL, NULL, &signal);
 
@@ -150,7 +150,7 @@ static bool rule_from_frame(struct rules *rules, const struct machine *machine, 
 }
 
 /* A return address is looked up less one, and a sample can be at either instruction. */
-static bool is_sigreturn(const struct machine *machine, const struct image *image,
+static bool is_sigreturn(const struct arch_regs *machine, const struct image *image,
                          uint64_t offset) {
     const uint64_t starts[] = {offset + 1, offset, offset - 4};
     const size_t size = sizeof(machine->sigreturn);
@@ -162,7 +162,7 @@ static bool is_sigreturn(const struct machine *machine, const struct image *imag
     return false;
 }
 
-static void rule_for_sigreturn(const struct machine *machine, struct rule *rule) {
+static void rule_for_sigreturn(const struct arch_regs *machine, struct rule *rule) {
     rule_init(rule, machine, RULE_SIGNAL, machine->sp, 0);
     rule->return_address = machine->pc;
     for (uint8_t i = 0; i < machine->register_count; i++)
@@ -181,7 +181,7 @@ static bool is_entry_code(const struct image *image, uint64_t address) {
     return image->starts.count;
 }
 
-static void rule_without_table(const struct machine *machine, const struct image *image,
+static void rule_without_table(const struct arch_regs *machine, const struct image *image,
                                uint64_t address, struct rule *rule) {
     bool pushes = machine->return_address == machine->pc;
     struct symbol symbol;
@@ -202,7 +202,7 @@ static void rule_without_table(const struct machine *machine, const struct image
 
 static bool rule_make(struct rules *rules, struct image *image, struct file_source *source,
                       uint64_t offset, struct rule *rule) {
-    const struct machine *machine = machine_for(image->machine);
+    const struct arch_regs *machine = arch_regs_for(image->machine);
     CLEANUP(freep) Dwarf_Frame *frame = NULL;
     uint64_t address;
 
@@ -246,7 +246,7 @@ enum habit {
 
 static enum habit function_habit(struct rules *rules, struct image *image,
                                  struct file_source *source, uint64_t address) {
-    const struct machine *machine = machine_for(image->machine);
+    const struct arch_regs *machine = arch_regs_for(image->machine);
     uint64_t end = function_starts_after(&image->starts, address);
     enum habit habit = HABIT_NO_FRAME;
 
@@ -275,7 +275,7 @@ bool rules_keep_frame_pointers(struct rules *rules, struct image *image,
     size_t step = image->starts.count / SURVEYED_FUNCTIONS + 1;
     size_t counts[HABIT_NO_FRAME_POINTER + 1] = {0};
 
-    if (!machine_for(image->machine))
+    if (!arch_regs_for(image->machine))
         return true;
     if (!image->starts.count)
         return !image->has_eh_frame && !image->has_debug_frame;

@@ -38,7 +38,7 @@ struct rule {
     bool framed;    /* the frame pointer leads to the caller's, and to the return address */
     int32_t record; /* if so: where those two are, from the CFA */
     struct place cfa;
-    struct place places[MACHINE_REGISTERS]; /* only `count` of these are stored */
+    struct place places[ARCH_REGS_MAX]; /* only `count` of these are stored */
 };
 
 /* The rules of one image. All zeros is empty. */
@@ -53,7 +53,7 @@ void rules_deinit(struct rules *rules);
 const struct rule *rules_find(struct rules *rules, struct image *image, struct file_source *source,
                               uint64_t offset);
 /* The rule for code that has no tables. */
-void rule_guess(const struct machine *machine, struct rule *rule);
+void rule_guess(const struct arch_regs *machine, struct rule *rule);
 /* Whether the functions that make a frame also keep a frame pointer, judged by a few hundred. */
 bool rules_keep_frame_pointers(struct rules *rules, struct image *image,
                                struct file_source *source);

@@ -4,7 +4,7 @@
 
 struct walk {
     const struct unwind_input *input;
-    const struct machine *machine;
+    const struct arch_regs *machine;
     struct unwound *out;
     struct frame_state frame;
     const struct code_range *code; /* that holds the newest frame */
@@ -80,7 +80,7 @@ static bool place_value(const struct walk *walk, const struct place *place, uint
 }
 
 static bool find_cfa(const struct walk *walk, const struct rule *rule, uint64_t *cfa) {
-    const struct machine *machine = walk->machine;
+    const struct arch_regs *machine = walk->machine;
     uint64_t sp = walk->frame.registers[machine->sp];
 
     if (walk->sp_is_floor && rule->cfa.base != machine->fp) {
@@ -98,10 +98,10 @@ static bool find_cfa(const struct walk *walk, const struct rule *rule, uint64_t 
 
 /* Makes the frame its caller's. False, with the frame as it was, without a return address. */
 static bool restore_caller(struct walk *walk, const struct rule *rule, uint64_t cfa) {
-    const struct machine *machine = walk->machine;
+    const struct arch_regs *machine = walk->machine;
     struct frame_state *frame = &walk->frame;
     uint64_t known = rule->kind == RULE_GUESS ? 0 : frame->known & ~BIT(machine->pc);
-    uint64_t values[MACHINE_REGISTERS];
+    uint64_t values[ARCH_REGS_MAX];
 
     known |= BIT(machine->sp);
     for (size_t i = 0; i < rule->count; i++) {
@@ -194,7 +194,7 @@ static uint64_t address_mask(const struct unwind_input *input) {
 }
 
 void unwind(const struct unwind_input *input, struct unwound *out) {
-    const struct machine *machine = input->machine;
+    const struct arch_regs *machine = input->machine;
     struct walk walk = {
         .input = input,
         .machine = machine,

@@ -10,7 +10,7 @@ struct code_range {
 };
 
 struct unwind_input {
-    const struct machine *machine;
+    const struct arch_regs *machine;
     const struct code_range *code; /* sorted */
     size_t code_count;
     /* NULL ends the stack there. */

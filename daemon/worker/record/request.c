@@ -1,7 +1,7 @@
 #include "daemon/worker/record/sampling.h"
 #include "lib/base/clock.h"
 #include "lib/perf/ring.h"
-#include "lib/record/plan.h"
+#include "lib/record/sampling_plan.h"
 
 #include <inttypes.h>
 #include <strings.h>

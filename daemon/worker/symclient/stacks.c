@@ -1,6 +1,6 @@
 #include "daemon/worker/symclient/call.h"
 
-#include "lib/perf/machine.h"
+#include "lib/perf/arch_regs.h"
 
 #define BODY_BYTES_ENOUGH MIB
 #define CACHE_LINE ((size_t)64)
@@ -65,7 +65,8 @@ static void stacks_write(struct call *call, struct buffer *body) {
         if (size > EXCHANGE_STACK_BYTES - used || body->size > BODY_BYTES_ENOUGH)
             break;
         put_mappings(call, body, &lists, query);
-        buffer_append(body, query->registers, machine_native()->register_count * sizeof(uint64_t));
+        buffer_append(body, query->registers,
+                      arch_regs_native()->register_count * sizeof(uint64_t));
         buffer_varint(body, used);
         buffer_varint(body, size);
         put_chain(body, query);
@@ -82,7 +83,8 @@ static bool is_plausible(const struct unwind_query *query, const uint64_t *addre
     for (size_t i = 1; i < depth; i++)
         if (is_return[i] > 1 || addresses[i] > top)
             return false;
-    return addresses[0] == query->registers[machine_sampled_pc(machine_native())] && !is_return[0];
+    return addresses[0] == query->registers[arch_regs_pc_index(arch_regs_native())] &&
+           !is_return[0];
 }
 
 static int take_stack(struct cursor *in, struct arena *arena, struct unwind_query *query) {
@@ -121,14 +123,14 @@ static int stacks_read(struct call *call, struct cursor *reply) {
 static void keep_leaf_only(struct unwind_query *query) {
     static const uint8_t not_return = 0;
 
-    query->addresses = &query->registers[machine_sampled_pc(machine_native())];
+    query->addresses = &query->registers[arch_regs_pc_index(arch_regs_native())];
     query->is_return = &not_return;
     query->depth = 1;
     query->whole = false;
 }
 
 uint64_t unwind_register_mask(void) {
-    const struct machine *machine = machine_native();
+    const struct arch_regs *machine = arch_regs_native();
 
     return machine ? machine->sample_mask : 0;
 }

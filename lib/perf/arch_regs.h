@@ -3,13 +3,13 @@
 
 #include "lib/base/macro.h"
 
-#define MACHINE_REGISTERS 33
+#define ARCH_REGS_MAX 33
 
-struct machine {
+struct arch_regs {
     uint16_t elf_machine;
-    uint64_t sample_mask;               /* perf_event_attr.sample_regs_user */
-    uint8_t sampled[MACHINE_REGISTERS]; /* the registers in the order of a sample */
-    uint8_t register_count;             /* sampled, and numbered from 0 without a gap */
+    uint64_t sample_mask;           /* perf_event_attr.sample_regs_user */
+    uint8_t sampled[ARCH_REGS_MAX]; /* the registers in the order of a sample */
+    uint8_t register_count;         /* sampled, and numbered from 0 without a gap */
     uint8_t pc, sp, fp;
     uint8_t return_address;    /* the link register; `pc` if calls push it */
     uint8_t record_offset;     /* how far below `fp` the saved fp and pc are */
@@ -20,11 +20,11 @@ struct machine {
 };
 
 /* NULL for an architecture that cannot be unwound. */
-const struct machine *machine_for(uint16_t elf_machine);
-const struct machine *machine_native(void);
+const struct arch_regs *arch_regs_for(uint16_t elf_machine);
+const struct arch_regs *arch_regs_native(void);
 /* Where a register is among those of a sample. */
-size_t machine_sampled_at(const struct machine *machine, uint8_t number);
+size_t arch_regs_sample_index(const struct arch_regs *machine, uint8_t number);
 
-static inline size_t machine_sampled_pc(const struct machine *machine) {
-    return machine_sampled_at(machine, machine->pc);
+static inline size_t arch_regs_pc_index(const struct arch_regs *machine) {
+    return arch_regs_sample_index(machine, machine->pc);
 }

@@ -1,4 +1,4 @@
-#include "lib/record/drain.h"
+#include "lib/record/reader_thread.h"
 
 #include "lib/base/clock.h"
 
@@ -14,8 +14,8 @@ static struct totals *drain_totals(const struct drain *drain) {
     return pipeline_totals(drain->intake->pipeline);
 }
 
-static bool drain_is_sideband(const struct drain *drain, const struct lane *lane) {
-    return lane >= drain->source->lanes.items + drain->source->cpu_count;
+static bool drain_is_sideband(const struct drain *drain, const struct ring_reader *reader) {
+    return reader >= drain->source->readers.items + drain->source->cpu_count;
 }
 
 static void drain_lose_sideband(struct drain *drain) {
@@ -38,22 +38,22 @@ static void drain_lose_switches(struct drain *drain) {
         "rather than guessed at. Ask for larger rings.");
 }
 
-static void drain_take_lost_record(struct drain *drain, const struct merged *record) {
-    const struct stream *stream = streams_find(&drain->source->streams, record->header);
+static void drain_take_lost_record(struct drain *drain, const struct ordered_event *record) {
+    const struct evsel *evsel = id_map_find(&drain->source->id_map, record->header);
     struct record_sideband lost;
 
-    if (drain_is_sideband(drain, record->lane)) {
+    if (drain_is_sideband(drain, record->reader)) {
         drain_lose_sideband(drain);
         return;
     }
     drain_lose_switches(drain);
     /* The probes count the same losses, and have them sooner. */
     if (!drain->source->counts_losses &&
-        record_decode_sideband(&stream->layout, record->header, &lost) >= 0)
+        record_decode_sideband(&evsel->layout, record->header, &lost) >= 0)
         drain_totals(drain)->lost += lost.lost;
 }
 
-static void drain_deliver(void *context, const struct merged *record) {
+static void drain_deliver(void *context, const struct ordered_event *record) {
     struct drain *drain = context;
 
     if (UNLIKELY(record->header->type == PERF_RECORD_LOST))
@@ -63,21 +63,21 @@ static void drain_deliver(void *context, const struct merged *record) {
 }
 
 /* A LOST record is only written with the next that fits, so the last loss never has one. */
-static void drain_look_for_losses(struct drain *drain, struct lane *lane) {
-    if (lane->damaged)
+static void drain_look_for_losses(struct drain *drain, struct ring_reader *reader) {
+    if (reader->damaged)
         warnings_add(drain->intake->tasks.warnings, "ringDamaged",
                      "Part of a ring could not be read, so the totals may be too low.");
-    if (drain_is_sideband(drain, lane)) {
+    if (drain_is_sideband(drain, reader)) {
         drain_lose_sideband(drain);
     } else {
         struct losses losses =
-            source_take_losses(drain->source, (size_t)(lane - drain->source->lanes.items));
+            source_take_losses(drain->source, (size_t)(reader - drain->source->readers.items));
 
         drain_totals(drain)->lost += losses.samples;
         if (losses.switches)
             drain_lose_switches(drain);
     }
-    lane->crowded = lane->damaged = false;
+    reader->overflowed = reader->damaged = false;
 }
 
 static void drain_revive_stalled(struct drain *drain) {
@@ -92,17 +92,17 @@ static void drain_pass(struct drain *drain) {
     struct intake *intake = drain->intake;
     uint64_t limit;
 
-    merge_begin(&drain->merge);
-    while (merge_scan(&drain->merge, &limit)) {
+    ordered_events_begin(&drain->ordered);
+    while (ordered_events_scan(&drain->ordered, &limit)) {
         if (intake->options->spe)
             intake->spe_clock = spe_clock_now();
         tasks_begin_round(&intake->tasks);
-        merge_deliver(&drain->merge, limit, drain_deliver, drain);
+        ordered_events_deliver(&drain->ordered, limit, drain_deliver, drain);
     }
     /* A record that is larger than its ring is lost even when that is empty. */
-    ARRAY_FOREACH (lane, &drain->source->lanes)
-        if (lane->crowded || lane->damaged || lane->ring.size <= lane->largest_record)
-            drain_look_for_losses(drain, lane);
+    ARRAY_FOREACH (reader, &drain->source->readers)
+        if (reader->overflowed || reader->damaged || reader->ring.size <= reader->largest_record)
+            drain_look_for_losses(drain, reader);
     drain_revive_stalled(drain);
 }
 
@@ -110,7 +110,7 @@ static void drain_pass(struct drain *drain) {
 static void drain_close_chunks(struct drain *drain) {
     if (drain->intake->options->spe && drain->intake->tasks.target->kind != TARGET_TASKS)
         for (size_t i = 0; i < drain->source->cpu_count; i++)
-            source_revive(drain->source, drain->source->lanes.items[i].cpu);
+            source_revive(drain->source, drain->source->readers.items[i].cpu);
 }
 
 static void drain_send(struct drain *drain, uint64_t now, uint64_t ticket) {
@@ -181,7 +181,7 @@ static void drain_release(struct drain *drain) {
     if (drain->polled.count)
         closep(&drain->polled.items[0].fd);
     array_deinit(&drain->polled);
-    merge_deinit(&drain->merge);
+    ordered_events_deinit(&drain->ordered);
 }
 
 static int drain_prepare(struct drain *drain) {
@@ -201,8 +201,8 @@ static int drain_prepare(struct drain *drain) {
     drain->stop_at = 0;
     drain->sent_at = drain->swept_at = clock_now_ns();
     drain->sent_ticket = drain->ticket;
-    return merge_init(&drain->merge, source->lanes.items, source->lanes.count, &source->streams,
-                      drain->seed);
+    return ordered_events_init(&drain->ordered, source->readers.items, source->readers.count,
+                               &source->id_map, drain->seed);
 }
 
 int drain_start(struct drain *drain) {

@@ -8,8 +8,8 @@
  */
 #pragma once
 
-#include "lib/perf/merge.h"
-#include "lib/record/plan.h"
+#include "lib/perf/ordered_events.h"
+#include "lib/record/sampling_plan.h"
 
 #include <pthread.h>
 
@@ -26,11 +26,11 @@ struct source {
     struct evlist evlist;
     ARRAY(int32_t) roles;
     struct ring_sizes sizes;
-    struct streams streams;
+    struct id_map id_map;
     bool counts_losses; /* else only LOST records tell, as before Linux 6.0 */
 
     /* The samples' lanes by rising CPU, and then the sideband's likewise. */
-    ARRAY(struct lane) lanes;
+    ARRAY(struct ring_reader) readers;
     ARRAY(struct outlet) outlets; /* by lane */
     size_t cpu_count;
     struct charge fd_charge;
@@ -60,6 +60,6 @@ bool source_has_event(const struct source *source, size_t event);
 
 /* These two may be called while another thread switches. */
 /* What a lane of samples has lost since the last call. It reads an fd for each site. */
-struct losses source_take_losses(struct source *source, size_t lane);
+struct losses source_take_losses(struct source *source, size_t reader);
 /* Restarts the events on a CPU, which also makes a PMU close its chunk of AUX data. */
 void source_revive(struct source *source, int cpu);

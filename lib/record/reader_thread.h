@@ -1,8 +1,8 @@
 /* The thread that empties a source's rings into an intake, for as long as a session runs. */
 #pragma once
 
-#include "lib/record/intake.h"
-#include "lib/record/source.h"
+#include "lib/record/record_processor.h"
+#include "lib/record/sampling_evlist.h"
 
 #include <poll.h>
 
@@ -12,7 +12,7 @@ struct drain {
     struct intake *intake; /* the thread's, while it runs */
 
     struct thread thread;
-    struct merge merge;
+    struct ordered_events ordered;
     ARRAY(struct pollfd) polled; /* the eventfd that wakes it, and then the lanes */
     uint64_t seed;
     uint64_t sent_at, swept_at, sent_ticket;

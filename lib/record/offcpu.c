@@ -1,4 +1,4 @@
-#include "lib/record/intake.h"
+#include "lib/record/record_processor.h"
 
 static void waits_drop(struct intake *intake, struct task *task) {
     pipeline_totals(intake->pipeline)->dropped += task->wait != NULL;
@@ -21,8 +21,8 @@ static int waits_reserve(struct intake *intake, struct task *task, size_t size) 
     return 0;
 }
 
-void waits_begin(struct intake *intake, struct task *task, const struct hit *hit) {
-    struct hit wait = *hit;
+void waits_begin(struct intake *intake, struct task *task, const struct raw_sample *raw) {
+    struct raw_sample wait = *raw;
 
     /* Neither the idle task nor one that has exited is waiting for anything. */
     if (task->tid <= 0 || task->exited_at)
@@ -32,23 +32,23 @@ void waits_begin(struct intake *intake, struct task *task, const struct hit *hit
     task_end_wait(task);
     wait.kind = ROW_BLOCKED;
     wait.event = intake->wait_event;
-    if (waits_reserve(intake, task, hit_copy_size(&wait)) < 0)
-        hit_shed_stack(&wait);
-    if (waits_reserve(intake, task, hit_copy_size(&wait)) < 0)
+    if (waits_reserve(intake, task, raw_sample_copy_size(&wait)) < 0)
+        raw_sample_drop_stack(&wait);
+    if (waits_reserve(intake, task, raw_sample_copy_size(&wait)) < 0)
         pipeline_totals(intake->pipeline)->dropped++;
     else
-        task->wait = hit_copy(task->wait_memory.data, &wait);
+        task->wait = raw_sample_copy(task->wait_memory.data, &wait);
 }
 
 void waits_assume(struct intake *intake, struct task *task, int32_t cgroup) {
-    struct hit hit = {.cpu = -1, .identity = task->identity};
+    struct raw_sample raw = {.cpu = -1, .identity = task->identity};
 
-    hit.identity.cgroup = cgroup;
-    waits_begin(intake, task, &hit);
+    raw.identity.cgroup = cgroup;
+    waits_begin(intake, task, &raw);
 }
 
 static void waits_emit(struct intake *intake, struct task *task, uint64_t time) {
-    struct hit *wait = task->wait;
+    struct raw_sample *wait = task->wait;
 
     wait->sample.time = MAX(wait->sample.time, intake->began);
     if (time <= wait->sample.time)
@@ -63,17 +63,17 @@ static void waits_emit(struct intake *intake, struct task *task, uint64_t time) 
     wait->sample.time = time;
 }
 
-void waits_switch(struct intake *intake, struct task *task, const struct hit *hit) {
-    if (hit->kind == ROW_SWITCH_IN) {
+void waits_switch(struct intake *intake, struct task *task, const struct raw_sample *raw) {
+    if (raw->kind == ROW_SWITCH_IN) {
         if (task->wait)
-            waits_emit(intake, task, hit->sample.time);
+            waits_emit(intake, task, raw->sample.time);
         task_end_wait(task);
         return;
     }
     /* Switch records are enabled a moment before the samples are. */
-    if (!task->wait && hit->sample.time < intake->began)
-        waits_assume(intake, task, hit->identity.cgroup);
-    if (task->wait && hit->kind == ROW_SWITCH_OUT_PREEMPTED)
+    if (!task->wait && raw->sample.time < intake->began)
+        waits_assume(intake, task, raw->identity.cgroup);
+    if (task->wait && raw->kind == ROW_SWITCH_OUT_PREEMPTED)
         task->wait->kind = ROW_PREEMPTED;
 }
 

@@ -1,17 +1,17 @@
-#include "lib/record/hit.h"
+#include "lib/record/raw_sample.h"
 
-#include "lib/perf/machine.h"
+#include "lib/perf/arch_regs.h"
 
 static size_t padded(size_t size) {
     return (size + 7) & ~(size_t)7;
 }
 
-size_t hit_copy_size(const struct hit *hit) {
-    const struct record_sample *sample = &hit->sample;
+size_t raw_sample_copy_size(const struct raw_sample *raw) {
+    const struct perf_sample *sample = &raw->sample;
 
-    return sizeof(*hit) + 8UL * (sample->chain_length + sample->register_count) +
+    return sizeof(*raw) + 8UL * (sample->chain_length + sample->register_count) +
            padded(sample->raw_size) + sample->branch_count * sizeof(*sample->branches) +
-           padded(sample->stack_size) + (hit->spe ? sizeof(*hit->spe) : 0);
+           padded(sample->stack_size) + (raw->spe ? sizeof(*raw->spe) : 0);
 }
 
 static const void *copy_part(uint8_t **at, const void *part, size_t size) {
@@ -24,56 +24,56 @@ static const void *copy_part(uint8_t **at, const void *part, size_t size) {
     return copy;
 }
 
-struct hit *hit_copy(void *memory, const struct hit *hit) {
-    struct hit *copy = memory;
-    struct record_sample *sample = &copy->sample;
+struct raw_sample *raw_sample_copy(void *memory, const struct raw_sample *raw) {
+    struct raw_sample *copy = memory;
+    struct perf_sample *sample = &copy->sample;
     uint8_t *at = (uint8_t *)(copy + 1);
 
-    *copy = *hit;
-    space_ref(copy->space);
+    *copy = *raw;
+    maps_ref(copy->maps);
     sample->chain = copy_part(&at, sample->chain, 8UL * sample->chain_length);
     sample->registers = copy_part(&at, sample->registers, 8UL * sample->register_count);
     sample->raw = copy_part(&at, sample->raw, sample->raw_size);
     sample->branches =
         copy_part(&at, sample->branches, sample->branch_count * sizeof(*sample->branches));
     sample->stack = copy_part(&at, sample->stack, sample->stack_size);
-    copy->spe = copy_part(&at, hit->spe, sizeof(*hit->spe));
+    copy->spe = copy_part(&at, raw->spe, sizeof(*raw->spe));
     return copy;
 }
 
-void hit_shed_stack(struct hit *hit) {
-    hit->cut |= hit->sample.registers != NULL;
-    hit->sample.registers = NULL;
-    hit->sample.stack = NULL;
-    hit->sample.register_count = hit->sample.stack_size = 0;
+void raw_sample_drop_stack(struct raw_sample *raw) {
+    raw->truncated |= raw->sample.registers != NULL;
+    raw->sample.registers = NULL;
+    raw->sample.stack = NULL;
+    raw->sample.register_count = raw->sample.stack_size = 0;
 }
 
-void hit_learn_stack_end(const struct hit *hit, uint64_t end) {
+void raw_sample_learn_stack_end(const struct raw_sample *raw, uint64_t end) {
     /* Other threads' stacks come and go, and the main thread's is above any of its coroutines'. */
-    if (hit->space && hit->identity.tid == hit->identity.pid && end > hit->space->stack_end)
-        hit->space->stack_end = end;
+    if (raw->maps && raw->identity.tid == raw->identity.pid && end > raw->maps->stack_end)
+        raw->maps->stack_end = end;
 }
 
-void hit_trim_stack(struct hit *hit) {
-    const struct machine *machine = machine_native();
-    struct record_sample *sample = &hit->sample;
+void raw_sample_trim_stack(struct raw_sample *raw) {
+    const struct arch_regs *machine = arch_regs_native();
+    struct perf_sample *sample = &raw->sample;
 
-    if (!hit->space || !machine || !sample->registers ||
+    if (!raw->maps || !machine || !sample->registers ||
         sample->register_count != machine->register_count)
         return;
 
-    uint64_t sp = sample->registers[machine_sampled_at(machine, machine->sp)];
-    uint64_t end = hit->space->stack_end;
+    uint64_t sp = sample->registers[arch_regs_sample_index(machine, machine->sp)];
+    uint64_t end = raw->maps->stack_end;
 
     if (sp < end && end - sp < sample->stack_size)
         sample->stack_size = (uint32_t)(end - sp);
 }
 
-struct chain hit_chain(const struct hit *hit) {
-    const uint64_t *at = hit->sample.chain;
-    const uint64_t *end = at ? at + hit->sample.chain_length : NULL;
-    const uint64_t *ip = &hit->sample.ip;
-    struct chain chain = {0};
+struct callchain raw_sample_callchain(const struct raw_sample *raw) {
+    const uint64_t *at = raw->sample.chain;
+    const uint64_t *end = at ? at + raw->sample.chain_length : NULL;
+    const uint64_t *ip = &raw->sample.ip;
+    struct callchain chain = {0};
 
     /* The first marker of user mode is the last: the target chooses the words that follow it. */
     while (at != end && !chain.user) {

@@ -7,7 +7,7 @@
 
 #include "lib/base/warnings.h"
 #include "lib/profile/store.h"
-#include "lib/record/hit.h"
+#include "lib/record/raw_sample.h"
 #include "lib/target/target.h"
 
 struct process {
@@ -15,8 +15,8 @@ struct process {
     int32_t visible_pid; /* the observer's number for it */
     unsigned task_count;
     uint64_t era;
-    struct space *space;
-    struct space *space_before_exec; /* for samples that arrive late */
+    struct maps *maps;
+    struct maps *maps_before_exec; /* for samples that arrive late */
     uint64_t exec_time;
     struct dso *jit;
     uint64_t checked_in_round;
@@ -29,8 +29,8 @@ struct task {
     struct process *process;
     struct task_identity identity;
     uint64_t era;
-    uint64_t exited_at; /* when that was learnt; or 0 */
-    struct hit *wait;   /* how it left the CPU, while it is off it: a copy in `wait_memory` */
+    uint64_t exited_at;      /* when that was learnt; or 0 */
+    struct raw_sample *wait; /* how it left the CPU, while it is off it: a copy in `wait_memory` */
     struct buffer wait_memory;
     bool gave_no_maps;
 };

@@ -1,6 +1,6 @@
 /* Address spaces, and the maps files that they are first read from. */
-#include "lib/record/space.h"
 #include "lib/record/maps.h"
+#include "lib/record/mapping_event.h"
 #include "tests/unit/fake_resolver.h"
 #include "tests/unit/suite.h"
 
@@ -12,9 +12,9 @@ struct model {
     uint64_t offsets[ADDRESSES];
 };
 
-static void expect_space(const struct space *space, const struct model *model) {
+static void expect_maps(const struct maps *maps, const struct model *model) {
     for (uint64_t address = 0; address < ADDRESSES; address++) {
-        const struct mapping *found = space_find(space, address);
+        const struct mapping *found = maps_find(maps, address);
 
         if ((found ? found->dso : NULL) != model->dsos[address] ||
             (found && address - found->start + found->offset != model->offsets[address]))
@@ -25,7 +25,7 @@ static void expect_space(const struct space *space, const struct model *model) {
 START_TEST(a_mapping_replaces_what_it_covers_and_leaves_shared_copies_alone) {
     struct quota quota = {.limit = UINT64_MAX};
     struct model model = {0}, forked_model = {0};
-    struct space *space = NULL, *forked = NULL;
+    struct maps *maps = NULL, *forked = NULL;
     struct dso *dsos[3];
     uint64_t random = (uint64_t)_i;
 
@@ -36,25 +36,25 @@ START_TEST(a_mapping_replaces_what_it_covers_and_leaves_shared_copies_alone) {
         struct mapping mapping = {start, start + 1 + test_random(&random) % 40,
                                   start + test_random(&random) % 2,
                                   dsos[test_random(&random) % COUNT_OF(dsos)]};
-        uint64_t version = space ? space->version : 0;
+        uint64_t version = maps ? maps->version : 0;
         struct model before = model;
 
         if (step % 10 == 9) {
-            space_unref(forked);
-            forked = space_ref(space);
+            maps_unref(forked);
+            forked = maps_ref(maps);
             forked_model = model;
         }
-        ck_assert_int_eq(space_map(&space, &mapping, &quota), 0);
+        ck_assert_int_eq(maps_insert(&maps, &mapping, &quota), 0);
         for (uint64_t address = start; address < mapping.end; address++) {
             model.dsos[address] = mapping.dso;
             model.offsets[address] = address - start + mapping.offset;
         }
-        expect_space(space, &model);
-        expect_space(forked, &forked_model);
-        ck_assert(space->version != version || memcmp(&before, &model, sizeof(model)) == 0);
+        expect_maps(maps, &model);
+        expect_maps(forked, &forked_model);
+        ck_assert(maps->version != version || memcmp(&before, &model, sizeof(model)) == 0);
     }
-    space_unref(space);
-    space_unref(forked);
+    maps_unref(maps);
+    maps_unref(forked);
     for (size_t i = 0; i < COUNT_OF(dsos); i++)
         dso_unref(dsos[i]);
     ck_assert_int_eq(fake_dsos, 0);
@@ -74,16 +74,16 @@ START_TEST(a_maps_file_gives_its_executable_mappings_by_kind) {
     char *text = file;
     uint64_t offset;
 
-    ck_assert(maps_next(&text, &event, &offset) && mapping_event_classify(&event));
+    ck_assert(mapping_event_parse(&text, &event, &offset) && mapping_event_classify(&event));
     ck_assert(event.kind == DSO_FILE && event.start == 0x2000 && event.end == 0x3000);
     ck_assert(offset == 0x1000 && event.major == 0xfd && event.minor == 1 && event.inode == 77);
     ck_assert_str_eq(event.path, "/bin/a b (deleted)");
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
-        ck_assert(maps_next(&text, &event, &offset) && mapping_event_classify(&event));
+        ck_assert(mapping_event_parse(&text, &event, &offset) && mapping_event_classify(&event));
         ck_assert_int_eq(event.kind, kinds[i]);
     }
-    ck_assert(maps_next(&text, &event, &offset) && !mapping_event_classify(&event));
-    ck_assert(!maps_next(&text, &event, &offset));
+    ck_assert(mapping_event_parse(&text, &event, &offset) && !mapping_event_classify(&event));
+    ck_assert(!mapping_event_parse(&text, &event, &offset));
 }
 
 void add_tests(TCase *tests) {

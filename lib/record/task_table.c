@@ -1,8 +1,8 @@
-#include "lib/record/tasks.h"
+#include "lib/record/task_table.h"
 
 #include "lib/base/clock.h"
 #include "lib/proc/proc.h"
-#include "lib/record/maps.h"
+#include "lib/record/mapping_event.h"
 
 /* A thread runs on for a moment after its EXIT record, and SPE data comes later still. */
 #define EXITED_KEPT_NS NS_PER_S
@@ -18,8 +18,8 @@ static int32_t tasks_export(const struct tasks *tasks, int32_t tid) {
 }
 
 static void process_drop_image(struct process *process) {
-    space_unref(TAKE_PTR(process->space));
-    space_unref(TAKE_PTR(process->space_before_exec));
+    maps_unref(TAKE_PTR(process->maps));
+    maps_unref(TAKE_PTR(process->maps_before_exec));
     if (process->jit)
         dso_unref(TAKE_PTR(process->jit));
     process->exec_time = 0;
@@ -65,7 +65,7 @@ static int process_try_map(struct tasks *tasks, struct process *process,
     } else if (event->kind == DSO_VDSO) {
         mapping.offset = 0;
     }
-    r = space_map(&process->space, &mapping, tasks->charge.quota);
+    r = maps_insert(&process->maps, &mapping, tasks->charge.quota);
     dso_unref(mapping.dso);
     return r;
 }
@@ -77,7 +77,7 @@ static void process_map(struct tasks *tasks, struct process *process, struct map
     if (!mapping_event_classify(event) || process_try_map(tasks, process, event, offset) >= 0)
         return;
     /* What this replaced would go on giving its names. */
-    space_unref(TAKE_PTR(process->space));
+    maps_unref(TAKE_PTR(process->maps));
     tasks->short_of_memory = true;
     warnings_add(tasks->warnings, "mappingsOverQuota",
                  "There was no room to follow what a process mapped, so some frames are unknown. "
@@ -94,12 +94,12 @@ bool tasks_vouch(const struct tasks *tasks, int32_t pid, int32_t tid) {
 
 /* The thread's maps are read rather than the process's, whose first thread may have exited. */
 static void process_load(struct tasks *tasks, struct task *task) {
-    CLEANUP(buffer_deinit) struct buffer maps = {0};
+    CLEANUP(buffer_deinit) struct buffer text_buffer = {0};
     struct mapping_event event = {.time = clock_now_ns()};
     struct process *process = task->process;
     bool read = tasks_can_ask_proc(tasks, task->tid) &&
-                proc_read(task->tid, PROC_MAPS, MAPS_BYTES_MAX, &maps) >= 0 && maps.size &&
-                tasks_vouch(tasks, process->pid, task->tid);
+                proc_read(task->tid, PROC_MAPS, MAPS_BYTES_MAX, &text_buffer) >= 0 &&
+                text_buffer.size && tasks_vouch(tasks, process->pid, task->tid);
     uint64_t offset;
 
     task->gave_no_maps = process->lacks_maps = !read;
@@ -107,18 +107,19 @@ static void process_load(struct tasks *tasks, struct task *task) {
         return;
 
     /* Held meanwhile, so that the files which are still mapped keep their modules. */
-    struct space *old = TAKE_PTR(process->space);
+    struct maps *old = TAKE_PTR(process->maps);
 
     process_drop_image(process);
     process->era = tasks->era + 1;
-    for (char *text = (char *)maps.data; read && maps_next(&text, &event, &offset);)
+    for (char *text = (char *)text_buffer.data;
+         read && mapping_event_parse(&text, &event, &offset);)
         process_map(tasks, process, &event, offset);
-    space_unref(old);
+    maps_unref(old);
 }
 
 void task_end_wait(struct task *task) {
     if (task->wait)
-        space_unref(TAKE_PTR(task->wait)->space);
+        maps_unref(TAKE_PTR(task->wait)->maps);
 }
 
 static void task_free(struct tasks *tasks, struct task *task) {
@@ -210,7 +211,7 @@ static void tasks_fork(struct tasks *tasks, const struct record_sideband *record
     if (record->pid != process->pid && (process = process_new(tasks, record->pid))) {
         process->parent = parent->process->pid;
         process->era = parent->process->era;
-        process->space = space_ref(parent->process->space);
+        process->maps = maps_ref(parent->process->maps);
         process->withheld = parent->process->withheld;
     }
 
@@ -233,10 +234,10 @@ static void tasks_rename(struct tasks *tasks, const struct record_sideband *reco
         return;
 
     struct process *process = task->process;
-    struct space *before = TAKE_PTR(process->space);
+    struct maps *before = TAKE_PTR(process->maps);
 
     process_drop_image(process);
-    process->space_before_exec = before;
+    process->maps_before_exec = before;
     process->exec_time = record->time;
     process->lacks_maps = false;
     process->era = tasks->era + 1;

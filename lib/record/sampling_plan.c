@@ -1,4 +1,4 @@
-#include "lib/record/plan.h"
+#include "lib/record/sampling_plan.h"
 
 #include "lib/base/clock.h"
 #include "lib/base/file.h"

@@ -1,4 +1,4 @@
-#include "lib/record/source.h"
+#include "lib/record/sampling_evlist.h"
 
 #include "lib/base/thread.h"
 #include "lib/target/attach_point.h"
@@ -37,11 +37,11 @@ static struct perf_event_attr source_owner_attr(const struct source *source, int
     return attr;
 }
 
-static int source_add_lane(struct source *source, int cpu, bool sideband, uint64_t size,
-                           const struct quotas *quotas, struct error *error) {
+static int source_add_reader(struct source *source, int cpu, bool sideband, uint64_t size,
+                             const struct quotas *quotas, struct error *error) {
     struct perf_event_attr attr = source_owner_attr(source, cpu, sideband);
 
-    if (array_reserve(&source->lanes, 1) < 0 || array_reserve(&source->outlets, 1) < 0)
+    if (array_reserve(&source->readers, 1) < 0 || array_reserve(&source->outlets, 1) < 0)
         return -ENOMEM;
 
     int r = charge_add(&source->fd_charge, 1, error);
@@ -50,16 +50,16 @@ static int source_add_lane(struct source *source, int cpu, bool sideband, uint64
     if (fd < 0)
         return r < 0 ? r : open_errno_explain(fd, "dummy", error);
 
-    struct lane *lane = &source->lanes.items[source->lanes.count++];
+    struct ring_reader *reader = &source->readers.items[source->readers.count++];
 
     source->outlets.items[source->outlets.count++] = (struct outlet){.fd = fd};
-    *lane = (struct lane){
+    *reader = (struct ring_reader){
         .cpu = cpu,
         .largest_record = sideband ? SIDEBAND_RECORD_MAX : (uint32_t)source->sizes.largest_record,
     };
-    r = ring_init(&lane->ring, fd, size, quotas->ring_bytes, error);
+    r = ring_init(&reader->ring, fd, size, quotas->ring_bytes, error);
     if (r >= 0 && attr.aux_watermark)
-        r = ring_add_aux(&lane->ring, fd, source->sizes.aux, error);
+        r = ring_add_aux(&reader->ring, fd, source->sizes.aux, error);
     return r;
 }
 
@@ -75,67 +75,67 @@ static int source_add_lanes(struct source *source, const struct quotas *quotas,
     source->cpu_count = cpus_count(&all);
     CPUS_FOREACH (cpu, &all)
         if (r >= 0)
-            r = source_add_lane(source, cpu, false,
-                                cpus_has(&written, cpu) ? source->sizes.samples : ring_size_for(1),
-                                quotas, error);
+            r = source_add_reader(
+                source, cpu, false,
+                cpus_has(&written, cpu) ? source->sizes.samples : ring_size_for(1), quotas, error);
     CPUS_FOREACH (cpu, &all)
         if (r >= 0)
-            r = source_add_lane(source, cpu, true, source->sizes.sideband, quotas, error);
+            r = source_add_reader(source, cpu, true, source->sizes.sideband, quotas, error);
     return r;
 }
 
 /* The number of the stream that a probe writes at a site, which is added if need be; or 0. */
-static uint64_t source_stream(struct source *source, size_t index, int32_t cgroup) {
+static uint64_t sampling_evlist_evsel(struct source *source, size_t index, int32_t cgroup) {
     const struct perf_event_attr *attr = &source_spec(source, index)->attr;
-    struct streams *streams = &source->streams;
-    struct stream stream = {
+    struct id_map *id_map = &source->id_map;
+    struct evsel evsel = {
         .layout = record_layout_of(attr),
         .event = (uint32_t)source->roles.items[index],
         .cgroup = cgroup,
         .period = attr->sample_period,
     };
 
-    for (size_t i = streams->list.count; i-- > 0;)
-        if (streams->list.items[i].event == stream.event && streams->list.items[i].cgroup == cgroup)
+    for (size_t i = id_map->list.count; i-- > 0;)
+        if (id_map->list.items[i].event == evsel.event && id_map->list.items[i].cgroup == cgroup)
             return i + 1;
-    return array_push(&streams->list, stream) < 0 ? 0 : streams->list.count;
+    return array_push(&id_map->list, evsel) < 0 ? 0 : id_map->list.count;
 }
 
 static int source_join(struct source *source, const struct attach_point *point, size_t index,
-                       size_t lane) {
+                       size_t reader) {
     bool sideband = source->roles.items[index] == ROLE_SIDEBAND;
     int fd = point->fds[index];
-    uint64_t stream = sideband ? 1 : source_stream(source, index, point->cgroup);
+    uint64_t evsel = sideband ? 1 : sampling_evlist_evsel(source, index, point->cgroup);
     uint64_t id;
 
-    if (!stream)
+    if (!evsel)
         return -ENOMEM;
     if (fd < 0)
         return 0;
     if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT,
-              source->outlets.items[sideband ? source->cpu_count + lane : lane].fd) < 0)
+              source->outlets.items[sideband ? source->cpu_count + reader : reader].fd) < 0)
         return negative_errno();
     if (sideband || !(source_spec(source, index)->attr.sample_type & PERF_SAMPLE_IDENTIFIER))
         return 0;
     if (ioctl(fd, PERF_EVENT_IOC_ID, &id) < 0)
         return negative_errno();
-    return table_put(&source->streams.ids, id, stream);
+    return table_put(&source->id_map.ids, id, evsel);
 }
 
 /* Joins the probes on `cpu`, or on every CPU for -1: the events, or else the dummies. */
 static int source_join_specs(struct source *source, int cpu, bool events) {
-    size_t lane = 0;
+    size_t reader = 0;
     int r = 0;
 
     SPEC_FOREACH(i, source) {
-        while (source->lanes.items[lane].cpu != source_spec(source, i)->cpu)
-            lane = (lane + 1) % source->cpu_count;
+        while (source->readers.items[reader].cpu != source_spec(source, i)->cpu)
+            reader = (reader + 1) % source->cpu_count;
         if ((source->roles.items[i] >= 0) != events ||
             (cpu >= 0 && source_spec(source, i)->cpu != cpu))
             continue;
         ARRAY_FOREACH (point, &source->evlist.points)
             if (r >= 0)
-                r = source_join(source, point, i, lane);
+                r = source_join(source, point, i, reader);
     }
     return r;
 }
@@ -144,8 +144,8 @@ static int source_join_specs(struct source *source, int cpu, bool events) {
  * Some kernels fill in a software event's sample once for all who listen to it, so that it can
  * bear the id of another session's event. That is harmless if only one of ours could be meant.
  */
-static void source_adopt_strays(struct source *source) {
-    size_t stream = 0;
+static void sampling_evlist_set_fallback(struct source *source) {
+    size_t evsel = 0;
 
     if (source->evlist.points.items[0].cgroup >= 0 && source->evlist.points.count > 1)
         return;
@@ -156,13 +156,13 @@ static void source_adopt_strays(struct source *source) {
             attr->config <= PERF_COUNT_SW_TASK_CLOCK)
             continue;
 
-        size_t own = source_stream(source, i, source->evlist.points.items[0].cgroup);
+        size_t own = sampling_evlist_evsel(source, i, source->evlist.points.items[0].cgroup);
 
-        if (stream && stream != own)
+        if (evsel && evsel != own)
             return;
-        stream = own;
+        evsel = own;
     }
-    source->streams.strays = stream;
+    source->id_map.fallback = evsel;
 }
 
 static int source_connect(struct source *source, const struct quotas *quotas, struct error *error) {
@@ -180,7 +180,7 @@ static int source_connect(struct source *source, const struct quotas *quotas, st
         r = source_join_specs(source, -1, false);
     if (r < 0)
         return error_from_errno(error, r, "connect the events to their rings");
-    source_adopt_strays(source);
+    sampling_evlist_set_fallback(source);
     SPEC_FOREACH(i, source)
     source->counts_losses |= source_spec(source, i)->attr.read_format != 0;
     return 0;
@@ -206,15 +206,15 @@ int source_init(struct source *source, const struct plan *plan, const struct tar
 }
 
 void source_deinit(struct source *source) {
-    ARRAY_FOREACH (lane, &source->lanes)
-        lane_deinit(lane);
+    ARRAY_FOREACH (reader, &source->readers)
+        ring_reader_deinit(reader);
     ARRAY_FOREACH (outlet, &source->outlets)
         closep(&outlet->fd);
     evlist_deinit(&source->evlist);
-    array_deinit(&source->lanes);
+    array_deinit(&source->readers);
     array_deinit(&source->outlets);
     array_deinit(&source->roles);
-    streams_deinit(&source->streams);
+    id_map_deinit(&source->id_map);
     charge_deinit(&source->fd_charge);
 }
 
@@ -241,8 +241,8 @@ int source_restore(struct source *source, struct snapshot_reader *in, const stru
     source->sizes.largest_record = cursor_varint(&in->bytes);
     if (r >= 0)
         r = in->bytes.failed ? -EBADMSG : source_connect(source, quotas, NULL);
-    for (size_t lane = 0; r >= 0 && lane < source->cpu_count; lane++)
-        source_take_losses(source, lane);
+    for (size_t reader = 0; r >= 0 && reader < source->cpu_count; reader++)
+        source_take_losses(source, reader);
     return r;
 }
 
@@ -276,9 +276,9 @@ int source_reopen_cpu(struct source *source, const struct target *target, int cp
 
     if (r >= 0)
         r = source_join_specs(source, cpu, false);
-    for (size_t lane = 0; lane < source->cpu_count; lane++)
-        if (source->lanes.items[lane].cpu == cpu)
-            source->outlets.items[lane].seen = (struct losses){0};
+    for (size_t reader = 0; reader < source->cpu_count; reader++)
+        if (source->readers.items[reader].cpu == cpu)
+            source->outlets.items[reader].seen = (struct losses){0};
     return opened < 0 ? opened : r;
 }
 
@@ -304,15 +304,15 @@ static uint64_t source_read_lost(const struct source *source, size_t index) {
     return sum;
 }
 
-struct losses source_take_losses(struct source *source, size_t lane) {
-    struct losses *seen = &source->outlets.items[lane].seen;
+struct losses source_take_losses(struct source *source, size_t reader) {
+    struct losses *seen = &source->outlets.items[reader].seen;
     struct losses before = *seen;
     struct losses now = {0};
 
     SPEC_FOREACH(i, source) {
         const struct event_spec *spec = source_spec(source, i);
 
-        if (spec->cpu == source->lanes.items[lane].cpu && spec->attr.read_format)
+        if (spec->cpu == source->readers.items[reader].cpu && spec->attr.read_format)
             *(source->roles.items[i] >= 0 ? &now.samples : &now.switches) +=
                 source_read_lost(source, i);
     }

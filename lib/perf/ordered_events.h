@@ -15,56 +15,57 @@
 #include "lib/perf/record.h"
 #include "lib/perf/ring.h"
 
-#define MERGE_LOOKAHEAD 1024      /* records scanned ahead in one ring */
-#define MERGE_RINGS_PER_THREAD 32 /* a CPU has two */
+#define ORDERED_EVENTS_LOOKAHEAD 1024      /* records scanned ahead in one ring */
+#define ORDERED_EVENTS_RINGS_PER_THREAD 32 /* a CPU has two */
 
-struct scanned {
+struct ordered_entry {
     uint64_t time;
     uint64_t position;
     uint64_t chain_hash;
 };
 
 /* A ring, and how far the merge has come in it. Set the first three members and zero the rest. */
-struct lane {
+struct ring_reader {
     struct ring ring;
     int32_t cpu;
     uint32_t largest_record;
 
-    bool crowded; /* it has been too full for the largest record; the caller clears this */
-    bool damaged; /* what was in it made no sense, and was skipped */
-    bool behind;  /* the last scan stopped short of the head */
+    bool overflowed; /* it has been too full for the largest record; the caller clears this */
+    bool damaged;    /* what was in it made no sense, and was skipped */
+    bool behind;     /* the last scan stopped short of the head */
     uint64_t goal, scanned_to, latest;
     size_t next;
-    ARRAY(struct scanned) ahead;
+    ARRAY(struct ordered_entry) ahead;
 };
 
-void lane_deinit(struct lane *lane);
+void ring_reader_deinit(struct ring_reader *reader);
 
-struct merged {
-    struct lane *lane;
+struct ordered_event {
+    struct ring_reader *reader;
     const struct perf_event_header *header; /* until the callback returns */
     uint64_t chain_hash;                    /* of a sample's call chain; 0 without one */
 };
 
-struct merge {
-    struct lane *lanes; /* borrowed, as are the streams */
-    size_t lane_count;
-    const struct streams *streams;
+struct ordered_events {
+    struct ring_reader *readers; /* borrowed, as are the streams */
+    size_t reader_count;
+    const struct id_map *id_map;
     uint64_t seed;
     struct crew *crew;
-    struct lane **heap;
+    struct ring_reader **heap;
     void *scratch;
 };
 
-MUST_CHECK int merge_init(struct merge *merge, struct lane *lanes, size_t count,
-                          const struct streams *streams, uint64_t seed);
+MUST_CHECK int ordered_events_init(struct ordered_events *ordered, struct ring_reader *readers,
+                                   size_t count, const struct id_map *id_map, uint64_t seed);
 /* Takes all zeros. */
-void merge_deinit(struct merge *merge);
+void ordered_events_deinit(struct ordered_events *ordered);
 
 /* Sets the goal of the rounds that follow: all that is in the rings now. */
-void merge_begin(struct merge *merge);
+void ordered_events_begin(struct ordered_events *ordered);
 /* Finds the records for merge_deliver. False once the goal has been reached. */
-bool merge_scan(struct merge *merge, uint64_t *limit);
+bool ordered_events_scan(struct ordered_events *ordered, uint64_t *limit);
 /* Delivers the scanned records up to `limit`, and gives their room back to the kernel. */
-void merge_deliver(struct merge *merge, uint64_t limit,
-                   void (*deliver)(void *context, const struct merged *record), void *context);
+void ordered_events_deliver(struct ordered_events *ordered, uint64_t limit,
+                            void (*deliver)(void *context, const struct ordered_event *record),
+                            void *context);

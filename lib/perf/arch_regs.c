@@ -1,4 +1,4 @@
-#include "lib/perf/machine.h"
+#include "lib/perf/arch_regs.h"
 
 #include <elf.h>
 
@@ -9,7 +9,7 @@
 /* A siginfo_t, and the part of a ucontext_t before uc_mcontext. */
 #define SIGNAL_CONTEXT_OFFSET (128 + 176)
 
-static const struct machine machines[] = {
+static const struct arch_regs machines[] = {
     {
         .elf_machine = EM_X86_64,
         .sample_mask = 0xff01ff, /* without the flags and segment registers */
@@ -50,26 +50,26 @@ static const struct machine machines[] = {
     },
 };
 
-const struct machine *machine_for(uint16_t elf_machine) {
+const struct arch_regs *arch_regs_for(uint16_t elf_machine) {
     for (size_t i = 0; i < COUNT_OF(machines); i++)
         if (machines[i].elf_machine == elf_machine)
             return &machines[i];
     return NULL;
 }
 
-const struct machine *machine_native(void) {
+const struct arch_regs *arch_regs_native(void) {
 #if defined(__x86_64__) && defined(__LP64__)
-    return machine_for(EM_X86_64);
+    return arch_regs_for(EM_X86_64);
 #elif defined(__aarch64__)
-    return machine_for(EM_AARCH64);
+    return arch_regs_for(EM_AARCH64);
 #elif defined(__riscv) && defined(__LP64__)
-    return machine_for(EM_RISCV);
+    return arch_regs_for(EM_RISCV);
 #else
     return NULL;
 #endif
 }
 
-size_t machine_sampled_at(const struct machine *machine, uint8_t number) {
+size_t arch_regs_sample_index(const struct arch_regs *machine, uint8_t number) {
     size_t index = 0;
 
     while (machine->sampled[index] != number)
