@@ -4,6 +4,7 @@ perf_sources = files(
   'ordered_events.c',
   'record.c',
   'ring.c',
+  'ring_set.c',
   'spe_clock.c',
   'spe_decoder.c',
 )

@@ -159,6 +159,11 @@ static void take_trailer(struct cursor *in, uint64_t type, struct record_sideban
         take_task(&trailer, &sideband->pid, &sideband->tid);
     if (type & PERF_SAMPLE_TIME)
         sideband->time = take_u64(&trailer);
+    if (type & PERF_SAMPLE_ID)
+        sideband->id = take_u64(&trailer);
+    take_items(&trailer, bits_in(type & (PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU)), 8);
+    if (type & PERF_SAMPLE_IDENTIFIER)
+        sideband->id = take_u64(&trailer);
 }
 
 static void take_mapping(struct cursor *in, const struct perf_event_header *header,
@@ -179,6 +184,17 @@ static void take_mapping(struct cursor *in, const struct perf_event_header *head
         take_u64(in); /* protection and flags */
     }
     sideband->text = take_text(in);
+}
+
+static void take_read(struct cursor *in, uint64_t format, struct record_sideband *sideband) {
+    take_task(in, &sideband->pid, &sideband->tid);
+    if (format & PERF_FORMAT_GROUP)
+        return;
+    sideband->read.value = take_u64(in);
+    if (format & PERF_FORMAT_TOTAL_TIME_ENABLED)
+        sideband->read.enabled_ns = take_u64(in);
+    if (format & PERF_FORMAT_TOTAL_TIME_RUNNING)
+        sideband->read.running_ns = take_u64(in);
 }
 
 int record_decode_sideband(const struct record_layout *layout,
@@ -202,6 +218,9 @@ int record_decode_sideband(const struct record_layout *layout,
     case PERF_RECORD_EXIT:
         take_task(&in, &sideband->pid, &sideband->parent.pid);
         take_task(&in, &sideband->tid, &sideband->parent.tid);
+        break;
+    case PERF_RECORD_READ:
+        take_read(&in, layout->read_format, sideband);
         break;
     case PERF_RECORD_LOST:
         take_u64(&in); /* an event id */

@@ -51,11 +51,11 @@ static inline uint64_t record_sample_time(const struct record_layout *layout,
                                                                : 0;
 }
 
-/* Any record but a sample. A type with no member here has only the first three. */
+/* Any record but a sample. A type with no member here has only what sample_id_all appends. */
 struct record_sideband {
-    int32_t pid, tid; /* the task that it is about, else the one that was running */
-    uint64_t time;
-    const char *text; /* MMAP, MMAP2: the path. COMM: the name */
+    int32_t pid, tid;  /* the task that it is about, else the one that was running */
+    uint64_t time, id; /* from sample_id_all; or 0 */
+    const char *text;  /* MMAP, MMAP2: the path. COMM: the name */
     union {
         struct {
             uint64_t start, length, offset;
@@ -68,10 +68,14 @@ struct record_sideband {
         struct {
             uint64_t offset, size, flags;
         } aux;
+        struct {
+            uint64_t value, enabled_ns, running_ns;
+        } read;        /* READ; not decoded with PERF_FORMAT_GROUP */
         uint64_t lost; /* LOST, LOST_SAMPLES */
     };
 };
 
+/* -EBADMSG if the record is too short, or its text has no end. */
 MUST_CHECK int record_decode_sideband(const struct record_layout *layout,
                                       const struct perf_event_header *header,
                                       struct record_sideband *sideband);

@@ -86,3 +86,16 @@ const void *ring_join(const struct ring *ring, uint64_t at, size_t size, void *s
     memcpy((uint8_t *)scratch + first, ring->data, size - first);
     return scratch;
 }
+
+bool ring_drain(struct ring *ring, record_handler handle, void *context) {
+    uint64_t scratch[RING_RECORD_MAX / sizeof(uint64_t)];
+    uint64_t head = ring_head(ring);
+    uint64_t tail = ring->tail;
+    uint64_t position = tail;
+
+    for (const struct perf_event_header *record;
+         (record = ring_record(ring, position, head, scratch)); position += record->size)
+        handle(record, context);
+    ring_release(ring, head);
+    return position == head && !ring_may_have_overflowed(ring, tail, RING_SMALL_RECORD_MAX);
+}

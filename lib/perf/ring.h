@@ -12,6 +12,7 @@
 #include <linux/perf_event.h>
 
 #define RING_RECORD_MAX 65536
+#define RING_SMALL_RECORD_MAX 128
 /* A process has only so many mappings, so the quota on ring memory bounds their number too. */
 #define RING_CHARGE_MIN (64 * KIB)
 
@@ -27,7 +28,7 @@ struct ring {
 
 /* `bytes` rounded up to a size that a ring can have. */
 uint64_t ring_size_for(uint64_t bytes);
-/* Maps the ring of event `fd`, which stays the caller's, and charges its memory to `meter`. */
+/* Maps the ring of event `fd`, which stays the caller's, and charges its memory to `quota`. */
 MUST_CHECK int ring_init(struct ring *ring, int fd, uint64_t size, struct quota *quota,
                          struct error *error);
 /* Adds the AUX area, where a PMU writes by itself. `size` is one that a ring can have. */
@@ -42,6 +43,16 @@ static inline uint64_t ring_head(const struct ring *ring) {
 static inline void ring_release(struct ring *ring, uint64_t position) {
     ring->tail = position;
     __atomic_store_n(&ring->page->data_tail, position, __ATOMIC_RELEASE);
+}
+
+/*
+ * Whether the kernel may have found no room for a record while the tail was `old_tail`. Ask after
+ * ring_release, to cover all of that time. PERF_RECORD_LOST is no substitute: it is written only
+ * with the next record that fits.
+ */
+static inline bool ring_may_have_overflowed(const struct ring *ring, uint64_t old_tail,
+                                            uint64_t largest_record) {
+    return ring_head(ring) - old_tail + largest_record >= ring->size;
 }
 
 /* The bytes of the AUX area from `position`, up to `end` or to where the area wraps. */
@@ -70,3 +81,11 @@ ring_record(const struct ring *ring, uint64_t position, uint64_t head, void *scr
     return UNLIKELY(at + header->size > ring->size) ? ring_join(ring, at, header->size, scratch)
                                                     : header;
 }
+
+typedef void (*record_handler)(const struct perf_event_header *record, void *context);
+
+/*
+ * Hands over and releases all records in a ring that gets only small ones (RING_SMALL_RECORD_MAX).
+ * False if it was full or damaged, so that some may be lost.
+ */
+bool ring_drain(struct ring *ring, record_handler handle, void *context);

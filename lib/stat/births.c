@@ -183,7 +183,7 @@ void births_catch_up(struct family *family) {
         if (family->reports[i].page)
             gathering.failed |= !ring_drain(&family->reports[i], gather, &gathering);
     }
-    gathering.failed |= !sideband_drain(&family->sideband, gather, &gathering);
+    gathering.failed |= !ring_set_drain(&family->sideband, gather, &gathering);
     family->doubtful |= gathering.failed;
     array_sort(&gathering.list, compare_news);
     ARRAY_FOREACH (news, &gathering.list)
@@ -228,8 +228,8 @@ static void births_map_reports(struct family *family, size_t point, uint64_t rin
 
 static void births_join_news(struct family *family, const struct attach_point *point) {
     for (size_t i = 2 * family->width; i < family->evlist.specs.count; i++)
-        family->doubtful |=
-            sideband_join(&family->sideband, point->fds[i], family->evlist.specs.items[i].cpu) < 0;
+        family->doubtful |= ring_set_redirect(&family->sideband, point->fds[i],
+                                              family->evlist.specs.items[i].cpu) < 0;
 }
 
 /* Finds the heirs that were born before there was anywhere to report it. */
@@ -280,5 +280,5 @@ void births_end(struct family *family) {
     for (size_t i = 0; family->reports && i < family->point_count * family->width; i++)
         ring_deinit(&family->reports[i]);
     free(TAKE_PTR(family->reports));
-    sideband_deinit(&family->sideband);
+    ring_set_deinit(&family->sideband);
 }

@@ -45,7 +45,7 @@ struct family {
     bool doubtful; /* there may be threads that have no row */
     struct charge fd_charge, memory_charge;
 
-    struct sideband sideband;
+    struct ring_set sideband;
     struct ring *reports; /* by site and probe */
     struct thread thread;
     int stop_fd;

@@ -30,7 +30,7 @@ void marks_deinit(struct marks *marks) {
     ARRAY_FOREACH (marker, &marks->markers)
         marker_close(marks, marker);
     array_deinit(&marks->markers);
-    sideband_deinit(&marks->sideband);
+    ring_set_deinit(&marks->sideband);
     table_deinit(&marks->by_id);
     table_deinit(&marks->shown[MARK_BEFORE]);
     table_deinit(&marks->shown[MARK_AFTER]);
@@ -66,7 +66,7 @@ int marks_place(struct marks *marks, int32_t point, enum mark mark, struct error
                 ? negative_errno()
                 : table_put(&marks->by_id, id, marks->markers.count);
         if (r == 0)
-            r = sideband_join(&marks->sideband, fds[i], specs[i].cpu);
+            r = ring_set_redirect(&marks->sideband, fds[i], specs[i].cpu);
     }
     return r;
 }
@@ -92,7 +92,7 @@ static void marks_take_record(const struct perf_event_header *header, void *cont
 }
 
 void marks_collect(struct marks *marks) {
-    if (!sideband_drain(&marks->sideband, marks_take_record, marks))
+    if (!ring_set_drain(&marks->sideband, marks_take_record, marks))
         marks->unreliable = true;
 }
 

@@ -30,7 +30,7 @@ struct marker {
 
 /* All zeros is empty. */
 struct marks {
-    struct sideband sideband;
+    struct ring_set sideband;
     ARRAY(struct marker) markers;
     struct table by_id;    /* the kernel's event id to an index into `markers`, plus 1 */
     struct table shown[2]; /* by mark: a tid to the same */

@@ -1,35 +1,11 @@
-/*
- * A ring on each CPU for the records of dummy events. A disabled event of the daemon's own holds
- * each ring, so that it neither hangs up nor goes away when a target's thread does.
- */
+/* Rings for the records of dummy events: FORK, EXIT, COMM and SWITCH. */
 #pragma once
 
-#include "lib/base/array.h"
-#include "lib/perf/ring.h"
-#include "lib/proc/cpus.h"
+#include "lib/perf/ring_set.h"
 
-struct sideband_ring {
-    int cpu;
-    int fd;
-    struct ring ring;
-};
-
-/* All zeros is empty. */
-struct sideband {
-    ARRAY(struct sideband_ring) rings; /* by rising CPU */
-    struct charge fd_charge;
-};
-
-/* Rings for the CPUs that are online, of about `bytes` in all. Every record wakes a poller. */
-MUST_CHECK int sideband_init(struct sideband *sideband, uint64_t bytes, const struct quotas *quotas,
-                             struct error *error);
-void sideband_deinit(struct sideband *sideband);
-/* Sends the records of `fd`, an event on `cpu`, to that CPU's ring. */
-MUST_CHECK int sideband_join(const struct sideband *sideband, int fd, int cpu);
-
-typedef void (*record_handler)(const struct perf_event_header *record, void *context);
-
-/* Hands over and releases the small records in a ring. False if it was full, so some may be lost.
+/*
+ * Adds to an empty set a ring for each online CPU, in rising order, of about `bytes` in all. Every
+ * record wakes a poller. On failure the set must still be given to ring_set_deinit.
  */
-bool ring_drain(struct ring *ring, record_handler handle, void *context);
-bool sideband_drain(struct sideband *sideband, record_handler handle, void *context);
+MUST_CHECK int sideband_init(struct ring_set *set, uint64_t bytes, const struct quotas *quotas,
+                             struct error *error);

@@ -205,6 +205,26 @@ START_TEST(a_name_without_its_end_is_refused) {
     ck_assert_int_eq(record_decode_sideband(&layout, &record.header, &sideband), -EBADMSG);
 }
 
+START_TEST(a_read_record_gives_its_task_counts_time_and_id) {
+    const struct record_layout layout = {
+        .sample_type = PERF_SAMPLE_TIME | PERF_SAMPLE_CPU | PERF_SAMPLE_IDENTIFIER,
+        .read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING,
+        .sample_id_all = true,
+    };
+    struct {
+        struct perf_event_header header;
+        uint32_t pid, tid;
+        uint64_t counts[3], time, cpu, id;
+    } record = {{PERF_RECORD_READ, 0, sizeof(record)}, 7, 8, {10, 20, 15}, 500, 1, 9};
+    struct record_sideband got;
+
+    ck_assert_int_eq(record_decode_sideband(&layout, &record.header, &got), 0);
+    ck_assert(got.pid == 7 && got.tid == 8 && got.time == 500 && got.id == 9);
+    ck_assert(got.read.value == 10 && got.read.enabled_ns == 20 && got.read.running_ns == 15);
+    record.header.size -= 8;
+    ck_assert_int_eq(record_decode_sideband(&layout, &record.header, &got), -EBADMSG);
+}
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, records_come_out_whole_and_in_order_of_time, 0, COUNT_OF(shapes));
     tcase_add_test(tests, the_order_holds_while_the_rings_are_being_written);
@@ -212,6 +232,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_record_with_an_impossible_size_costs_only_what_was_in_the_ring, 0,
                         4);
     tcase_add_test(tests, a_sample_with_every_field_is_decoded_and_no_shorter_one_is);
+    tcase_add_test(tests, a_read_record_gives_its_task_counts_time_and_id);
     tcase_add_test(tests, a_length_that_overflows_is_refused);
     tcase_add_test(tests, a_name_without_its_end_is_refused);
 }
