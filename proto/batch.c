@@ -1,10 +1,10 @@
 /* A batch is gathered in the packed form's columns, and the plain form is written from those. */
 #include "proto/batch.h"
 
+#include "lib/base/json.h"
 #include "proto/bounds.h"
 #include "proto/columns.h"
 #include "proto/interface.h"
-#include "proto/text.h"
 
 /* Covers the envelope, every table's keys or header, and the runs not yet written. */
 #define OVERHEAD_MAX (4 * KIB)
@@ -85,7 +85,7 @@ static void put_text(struct batch *batch, struct buffer *bytes, const char *text
     put_varint(batch, bytes, size);
     buffer_append(bytes, text, size);
     batch->bytes += size;
-    batch->plain_bytes += size * TEXT_ESCAPE_MAX;
+    batch->plain_bytes += size * JSON_ESCAPE_MAX;
 }
 
 static inline struct column_writer *add_row(struct batch *batch, enum batch_table which,
@@ -158,7 +158,7 @@ static inline struct buffer *add_value(struct batch *batch, enum value_tag tag) 
     if (event >= batch->event_count || index >= batch->events[event]->field_count)
         batch->misused = true;
     else if (!batch->packed)
-        batch->plain_bytes += strlen(batch->events[event]->fields[index]->name) * TEXT_ESCAPE_MAX;
+        batch->plain_bytes += strlen(batch->events[event]->fields[index]->name) * JSON_ESCAPE_MAX;
     put_varint(batch, values, tag);
     return values;
 }

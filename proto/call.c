@@ -1,7 +1,6 @@
 /* Calls: the client writes them and the daemon reads them. */
 #include "proto/decoder.h"
 #include "proto/interface.h"
-#include "proto/text.h"
 
 #define CALL_CONTAINERS_MAX 64
 
@@ -18,10 +17,10 @@ void varlink_encode_call(struct buffer *out, enum method method, const void *req
     buffer_byte(out, 0);
 }
 
-static int blame(struct varlink_call *call, enum call_fault fault, const char *culprit) {
+static int call_set_fault(struct varlink_call *call, enum call_fault fault, const char *bad_field) {
     call->fault = fault;
-    call->culprit = culprit;
-    return culprit ? 0 : -ENOMEM;
+    call->bad_field = bad_field;
+    return bad_field ? 0 : -ENOMEM;
 }
 
 static bool text_is(const char *text, size_t length, const char *wanted) {
@@ -33,16 +32,16 @@ static int find_method(const char *name, struct arena *arena, struct varlink_cal
     size_t length = dot ? (size_t)(dot - name) : 0;
 
     if (dot && !text_is(name, length, INTERFACE) && !text_is(name, length, SERVICE_INTERFACE))
-        return blame(call, FAULT_INTERFACE_NOT_FOUND,
-                     arena_copy(arena, name, MIN(length, PROTO_STRING_MAX)));
+        return call_set_fault(call, FAULT_INTERFACE_NOT_FOUND,
+                              arena_copy(arena, name, MIN(length, PROTO_STRING_MAX)));
     for (enum method method = 0; dot && method < METHOD_COUNT; method++)
         if (text_is(name, length, method_table[method].interface) &&
             strcmp(dot + 1, method_table[method].name) == 0) {
             call->method = method;
             return 0;
         }
-    return blame(call, FAULT_METHOD_NOT_FOUND,
-                 arena_copy(arena, name, strnlen(name, PROTO_STRING_MAX)));
+    return call_set_fault(call, FAULT_METHOD_NOT_FOUND,
+                          arena_copy(arena, name, strnlen(name, PROTO_STRING_MAX)));
 }
 
 /* Gives what is wrong with the call's top level, or NULL. */
@@ -84,7 +83,7 @@ static int decode_parsed(struct parsed *parsed, struct arena *arena, struct varl
     const struct method_info *info = &method_table[call->method];
     r = schema_decode(&decoding, info->request, parameters, &call->request);
     if (r < 0)
-        return r == -EINVAL ? blame(call, FAULT_INVALID_PARAMETER, decoding.culprit) : r;
+        return r == -EINVAL ? call_set_fault(call, FAULT_INVALID_PARAMETER, decoding.bad_field) : r;
 
     /* No valid call has a deeper object, and json-c keeps only the last of a repeated key. */
     int kept = json_object_object_length(parsed->root) +
@@ -93,7 +92,8 @@ static int decode_parsed(struct parsed *parsed, struct arena *arena, struct varl
         parsed->problem = "repeats a key";
         return -EBADMSG;
     }
-    return info->needs_more && !call->more ? blame(call, FAULT_EXPECTED_MORE, info->name) : 0;
+    return info->needs_more && !call->more ? call_set_fault(call, FAULT_EXPECTED_MORE, info->name)
+                                           : 0;
 }
 
 int varlink_decode_call(struct decoder *decoder, const char *text, size_t size, struct arena *arena,

@@ -1,28 +1,17 @@
 #include "proto/columns.h"
 
-#include "proto/text.h"
+#include "lib/base/json.h"
 
 #define COLUMN(wire, member, kind, ...) MEMBER(wire, member, kind, .flags = FIELD_LIST, __VA_ARGS__)
 #define BY_HAND(wire, kind, ...) \
     { .name = (wire), .type = FIELD_##kind, .flags = FIELD_LIST, __VA_ARGS__ }
 #define COLUMNS(table) .fields = (table), .count = COUNT_OF(table)
 
-static const struct words frame_kind_words = {"FrameKind", "Where code lies.",
-                                              WORDS("user", "kernel", "jit", "unknown"),
-                                              .fallback = KPERF_FRAME_UNKNOWN};
-static const struct words sample_kind_words = {
-    "SampleKind",
-    "blocked and preempted: off the CPU from time, for period ns. Switch records have no event,\n"
-    "period or stack.",
-    WORDS("event", "blocked", "preempted", "switchIn", "switchOut", "switchOutPreempted")};
-static const struct words operation_words = {"SpeOperation", "What a sampled instruction did.",
-                                             WORDS("other", "load", "store", "branch")};
-
 static const struct field string_columns[] = {BY_HAND("text", STRING)};
 
 #define SUBJECT struct batch_frame
 static const struct field frame_columns[] = {
-    COLUMN("kind", kind, ENUM, .words = &frame_kind_words),
+    COLUMN("kind", kind, ENUM, .names = &frame_kind_names),
     COLUMN("named", named, BOOL, .doc = "The name is a function's."),
     COLUMN("name", name, UINT32, .doc = "This and the next four are string ids; 0 is none."),
     COLUMN("symbol", symbol, UINT32),
@@ -57,7 +46,7 @@ static const struct field task_columns[] = {
 #undef SUBJECT
 
 static const struct field sample_columns[] = {
-    [SAMPLE_KIND] = BY_HAND("kind", ENUM, .words = &sample_kind_words),
+    [SAMPLE_KIND] = BY_HAND("kind", ENUM, .names = &sample_kind_names),
     [SAMPLE_CUT] = BY_HAND("cut", BOOL, .doc = "The stack does not reach the outermost frame."),
     [SAMPLE_TIME] = BY_HAND("time", UINT64),
     [SAMPLE_TASK] = BY_HAND("task", UINT32),
@@ -86,7 +75,7 @@ static const struct field branch_columns[] = {
 
 #define SUBJECT struct kperf_spe
 static const struct field spe_columns[] = {
-    COLUMN("operation", operation, ENUM, .words = &operation_words),
+    COLUMN("operation", operation, ENUM, .names = &operation_names),
     COLUMN("subclass", subclass, UINT32),
     COLUMN("events", events, HEX, .doc = "The architecture's bits."),
     COLUMN("virtualAddress", virtual_address, HEX),
@@ -121,16 +110,17 @@ static struct column_reader read_back(const struct table_writer *table, size_t c
 static void write_text(struct buffer *out, struct cursor *in) {
     struct cursor text = cursor_section(in);
 
-    text_bytes(out, text.at, text.left);
+    json_bytes(out, NULL, text.at, text.left);
 }
 
 static void write_number(struct buffer *out, struct cursor *in, enum kperf_field_type type) {
     uint64_t value = (uint64_t)unzigzag(cursor_varint(in));
 
     if (type == KPERF_FIELD_POINTER)
-        text_hex(out, value);
+        json_hex(out, NULL, value);
     else
-        text_integer(out, value, type == KPERF_FIELD_SIGNED || type == KPERF_FIELD_SIGNED_ARRAY);
+        json_integer(out, NULL, value,
+                     type == KPERF_FIELD_SIGNED || type == KPERF_FIELD_SIGNED_ARRAY);
 }
 
 static void write_value(struct buffer *out, struct cursor *in, enum kperf_field_type type) {
@@ -144,7 +134,6 @@ static void write_value(struct buffer *out, struct cursor *in, enum kperf_field_
     case VALUE_ARRAY:
         buffer_byte(out, '[');
         for (uint64_t left = cursor_varint(in); left; left--) {
-            text_separate(out);
             write_number(out, in, type);
         }
         buffer_byte(out, ']');
@@ -164,11 +153,9 @@ static void write_fields(struct buffer *out, const struct table_writer *table,
         uint64_t event = column_next(&indexes);
         uint64_t count = column_next(&counts);
 
-        text_separate(out);
-        buffer_byte(out, '{');
+        json_begin(out, NULL, '{');
         for (size_t i = 0; i < count; i++) {
-            text_separate(out);
-            text_string(out, events[event]->fields[i]->name);
+            json_text(out, NULL, events[event]->fields[i]->name);
             buffer_byte(out, ':');
             write_value(out, &values, events[event]->fields[i]->type);
         }
@@ -179,7 +166,6 @@ static void write_fields(struct buffer *out, const struct table_writer *table,
 static void write_column(struct buffer *out, const struct field *field, struct column_reader column,
                          size_t rows) {
     for (size_t row = 0; row < rows; row++) {
-        text_separate(out);
         if (field->type == FIELD_STRING)
             write_text(out, &column.bytes);
         else
@@ -193,15 +179,12 @@ void table_write_plain(struct buffer *out, enum batch_table which, const struct 
                                                   "samples", "branches", "spe"};
     const struct schema *schema = &table_schemas[which];
 
-    text_key(out, keys[which]);
-    buffer_byte(out, '{');
+    json_begin(out, keys[which], '{');
     if (schema->numbered) {
-        text_key(out, "first");
-        text_integer(out, table->first, false);
+        json_integer(out, "first", table->first, false);
     }
     for (size_t i = 0; i < schema->count; i++) {
-        text_key(out, schema->fields[i].name);
-        buffer_byte(out, '[');
+        json_begin(out, schema->fields[i].name, '[');
         if (schema->fields[i].type == FIELD_OBJECT)
             write_fields(out, table, events);
         else

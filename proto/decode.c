@@ -1,8 +1,8 @@
 /* From json-c's trees to structs. */
 #include "lib/base/parse.h"
+#include "lib/base/utf8.h"
 #include "proto/bounds.h"
 #include "proto/schema.h"
-#include "proto/text.h"
 
 #include <json.h>
 
@@ -35,8 +35,8 @@ static int decode_number(const struct decoding *decoding, const struct field *fi
     const char *text = json_object_get_string(json);
     if (field->type == FIELD_HEX)
         return parse_u64(text, value) < 0 ? -EINVAL : 0;
-    for (*value = 0; *value < field->words->count; ++*value)
-        if (strcmp(text, field->words->words[*value]) == 0)
+    for (*value = 0; *value < field->names->count; ++*value)
+        if (strcmp(text, field->names->values[*value]) == 0)
             return 0;
     return decoding->request ? -EINVAL : 0;
 }
@@ -113,9 +113,9 @@ static int refuse_unknown(struct decoding *decoding, const struct schema *schema
         while (i < schema->count && strcmp(member.key, schema->fields[i].name) != 0)
             i++;
         if (i == schema->count) {
-            decoding->culprit =
+            decoding->bad_field =
                 arena_copy(decoding->arena, member.key, strnlen(member.key, PROTO_STRING_MAX));
-            return decoding->culprit ? -EINVAL : -ENOMEM;
+            return decoding->bad_field ? -EINVAL : -ENOMEM;
         }
     }
     return 0;
@@ -135,8 +135,8 @@ int schema_decode(struct decoding *decoding, const struct schema *schema, struct
         if (field->flags & FIELD_FOREIGN)
             continue;
         r = decode_field(decoding, field, json_object_object_get(json, field->name), object);
-        if (r < 0 && !decoding->culprit)
-            decoding->culprit = field->name;
+        if (r < 0 && !decoding->bad_field)
+            decoding->bad_field = field->name;
     }
     return r;
 }

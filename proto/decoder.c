@@ -1,6 +1,6 @@
 #include "proto/decoder.h"
 
-#include "proto/text.h"
+#include "lib/base/utf8.h"
 
 #include <locale.h>
 

@@ -33,7 +33,7 @@ static const char *type_name(const struct field *field) {
     case FIELD_STRING:
         return "string";
     case FIELD_ENUM:
-        return field->words->name;
+        return field->names->name;
     case FIELD_OBJECT:
         return field->schema ? field->schema->name : "object";
     default:
@@ -75,12 +75,12 @@ static void declare_types_of(struct description *description, const struct schem
     struct buffer *out = description->out;
 
     for (size_t i = 0; i < schema->count; i++) {
-        const struct words *words = schema->fields[i].words;
+        const struct enum_names *names = schema->fields[i].names;
         const struct schema *inner = schema->fields[i].schema;
 
-        if (words && declare(description, words, words->name, words->doc)) {
-            for (size_t word = 0; word < words->count; word++)
-                buffer_printf(out, "%s%s", word ? ", " : "(", words->words[word]);
+        if (names && declare(description, names, names->name, names->doc)) {
+            for (size_t word = 0; word < names->count; word++)
+                buffer_printf(out, "%s%s", word ? ", " : "(", names->values[word]);
             buffer_text(out, ")\n");
         }
         if (!inner)
@@ -128,12 +128,4 @@ int varlink_describe(struct buffer *out, const char *interface) {
     for (enum error_kind kind = ERROR_NONE + 1; ours && kind < ERROR_KIND_COUNT; kind++)
         buffer_printf(out, "\nerror %s (cause: string, remedy: string)\n", error_kind_name(kind));
     return buffer_status(out);
-}
-
-const char *kind_name(enum kperf_kind kind) {
-    return words_get(&kind_words, kind);
-}
-
-const char *per_name(enum kperf_per per) {
-    return words_get(&per_words, per);
 }

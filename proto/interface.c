@@ -38,7 +38,7 @@ PARAMETERS(description_reply, MEMBER("description", description, STRING));
 
 #define SUBJECT struct open_request
 PARAMETERS(open_request,
-    OPTIONAL("kind", kind, ENUM, .words = &kind_words, .doc = "counting if absent."),
+    OPTIONAL("kind", kind, ENUM, .names = &kind_names, .doc = "counting if absent."),
     ITEMS("events", events, STRING, .doc = "In perf's syntax; each may hold several."),
     ITEMS("pids", pids, INT32, .doc = "Processes, with their threads and children."),
     ITEMS("tids", tids, INT32, .doc = "Threads, with those that they start later."),
@@ -50,11 +50,11 @@ PARAMETERS(open_request,
     OPTIONAL("detached", detached, BOOL, .doc = "The session outlives this connection."),
     OPTIONAL("start", start, BOOL, .doc = "Start at once."),
     OPTIONAL("onExec", on_exec, BOOL, .doc = "Start when the target next calls exec."),
-    OPTIONAL("per", per, ENUM, .words = &per_words, .doc = "The split that counts must allow."),
+    OPTIONAL("per", per, ENUM, .names = &per_names, .doc = "The split that counts must allow."),
     OPTIONAL("filter", filter, STRING, .doc = "A kernel filter for the tracepoints."),
     OPTIONAL("frequency", frequency, UINT64, .doc = "Samples a second."),
     OPTIONAL("period", period, UINT64, .doc = "Events a sample."),
-    OPTIONAL("callGraph", call_graph, ENUM, .words = &call_graph_words),
+    OPTIONAL("callGraph", call_graph, ENUM, .names = &call_graph_names),
     OPTIONAL("stackBytes", stack_bytes, UINT64, .doc = "To copy for DWARF unwinding."),
     OPTIONAL("lines", lines, BOOL, .doc = "Source lines and inlined functions."),
     OPTIONAL("switchEvents", switch_events, BOOL),
@@ -80,15 +80,15 @@ PARAMETERS(session_reply, MEMBER("session", session, OBJECT, .schema = &session_
 
 #define SUBJECT struct counts_request
 PARAMETERS(counts_request,
-    SESSION, OPTIONAL("per", per, ENUM, .words = &per_words), PAGE, ASK_PACKED);
+    SESSION, OPTIONAL("per", per, ENUM, .names = &per_names), PAGE, ASK_PACKED);
 #undef SUBJECT
 
 #define SUBJECT struct counts_reply
 PARAMETERS(counts_reply,
     LIST_WITH(FIELD_UNLESS_PACKED, "counts", counts.counts, counts.count, OBJECT,
               .schema = &count_schema, .doc = "By key, then in the order of the events."),
-    MEMBER("per", counts.per, ENUM, .flags = FIELD_UNLESS_PACKED, .words = &per_words),
-    MEMBER("state", counts.state, ENUM, .flags = FIELD_UNLESS_PACKED, .words = &state_words),
+    MEMBER("per", counts.per, ENUM, .flags = FIELD_UNLESS_PACKED, .names = &per_names),
+    MEMBER("state", counts.state, ENUM, .flags = FIELD_UNLESS_PACKED, .names = &state_names),
     MEMBER("elapsedNs", counts.elapsed_ns, UINT64, .flags = FIELD_UNLESS_PACKED),
     LIST_WITH(FIELD_UNLESS_PACKED, "warnings", counts.warnings, counts.warning_count, OBJECT,
               .schema = &warning_schema),
@@ -109,7 +109,7 @@ PARAMETERS(samples_reply,
     MEMBER("generation", generation, UINT32, .doc = "When it changes, forget every definition."),
     MEMBER("cursor", cursor, STRING, .doc = "Where the next batch begins."),
     MEMBER("end", end, BOOL, .doc = "Nothing more is stored just now."),
-    MEMBER("state", state, ENUM, .words = &state_words),
+    MEMBER("state", state, ENUM, .names = &state_names),
     OPTIONAL("summary", summary, OBJECT, .schema = &summary_schema),
     FOREIGN("strings", OBJECT, .schema = &table_schemas[TABLE_STRINGS]),
     FOREIGN("frames", OBJECT, .schema = &table_schemas[TABLE_FRAMES]),
@@ -133,7 +133,7 @@ PARAMETERS(watch_request, LIST("sessions", sessions.items, sessions.count, STRIN
 PARAMETERS(watch_reply,
     MEMBER("index", index, UINT32, .doc = "In the request's list."),
     MEMBER("session", session, STRING),
-    MEMBER("state", state, ENUM, .words = &state_words));
+    MEMBER("state", state, ENUM, .names = &state_names));
 #undef SUBJECT
 
 #define SUBJECT struct sessions_request

@@ -23,7 +23,6 @@ struct method_info {
 
 extern const struct method_info method_table[METHOD_COUNT];
 
-extern const struct words kind_words, state_words, per_words, call_graph_words;
 extern const struct schema warning_schema, summary_schema, session_schema, count_schema;
 extern const struct schema catalog_event_schema, encoding_schema;
 extern const struct schema cpu_schema, quota_schema, check_schema;

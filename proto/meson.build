@@ -1,18 +1,19 @@
 json_c = dependency('json-c', version: '>= 0.15')
 proto_include = include_directories('include')
-proto_sources = files(
+enum_names_source = files('enum_names.c')
+proto_sources = enum_names_source + files(
+  'base64.c',
   'batch.c',
   'call.c',
   'columns.c',
   'decode.c',
   'decoder.c',
   'describe.c',
-  'inbox.c',
+  'frame_reader.c',
   'interface.c',
   'pack.c',
   'reply.c',
   'schema.c',
-  'text.c',
   'types.c',
   'unbatch.c',
 )

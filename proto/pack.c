@@ -1,6 +1,6 @@
 /* Structs in Protocol Buffers' encoding. A field's number is its place in its table, from 1. */
+#include "lib/base/utf8.h"
 #include "proto/schema.h"
-#include "proto/text.h"
 
 enum wire_type {
     WIRE_VARINT = 0,

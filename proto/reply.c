@@ -1,7 +1,9 @@
 /* Replies: the daemon writes them and the client reads them. */
+#include "lib/base/json.h"
+#include "lib/base/utf8.h"
+#include "proto/base64.h"
 #include "proto/decoder.h"
 #include "proto/interface.h"
-#include "proto/text.h"
 
 #define REPLY_CONTAINERS_MAX (128 * KIB)
 
@@ -60,18 +62,15 @@ void varlink_encode_packed_counts(struct buffer *out, const struct counts_reply 
 void varlink_encode_error(struct buffer *out, const struct error *error) {
     buffer_printf(out, "{\"error\":\"" INTERFACE ".%s\",\"parameters\":{",
                   error_kind_name(error->kind ? error->kind : ERROR_FAILED));
-    text_key(out, "cause");
-    text_string(out, error->cause);
-    text_key(out, "remedy");
-    text_string(out, error->remedy);
+    json_text(out, "cause", error->cause);
+    json_text(out, "remedy", error->remedy);
     end_reply(out, false);
 }
 
-void varlink_encode_fault(struct buffer *out, enum call_fault fault, const char *culprit) {
+void varlink_encode_fault(struct buffer *out, enum call_fault fault, const char *bad_field) {
     buffer_printf(out, "{\"error\":\"%s\",\"parameters\":{", faults[fault].name);
     if (faults[fault].key) {
-        text_key(out, faults[fault].key);
-        text_string(out, culprit);
+        json_text(out, faults[fault].key, bad_field);
     }
     end_reply(out, false);
 }
@@ -109,8 +108,8 @@ static int decode_error(struct json_object *root, struct arena *arena,
         if (!faults[fault].key || strcmp(error->name, faults[fault].name) != 0)
             continue;
 
-        const char *culprit = copy_member(parameters, faults[fault].key, "?", arena);
-        error->cause = culprit ? arena_printf(arena, faults[fault].cause, culprit) : NULL;
+        const char *bad_field = copy_member(parameters, faults[fault].key, "?", arena);
+        error->cause = bad_field ? arena_printf(arena, faults[fault].cause, bad_field) : NULL;
         reply->result = fault == FAULT_INVALID_PARAMETER ? -EINVAL : -EOPNOTSUPP;
     }
     return error->cause && error->remedy ? 0 : -ENOMEM;

@@ -1,6 +1,9 @@
 #include "proto/schema.h"
 
-#include "proto/text.h"
+#include "lib/base/json.h"
+
+#include <math.h>
+#include <stdio.h>
 
 size_t field_size(const struct field *field) {
     static const uint8_t sizes[] = {
@@ -46,30 +49,38 @@ void schema_set_defaults(const struct schema *schema, void *object) {
             field_store(field, (char *)object + field->offset, UINT64_MAX);
 }
 
-const char *words_get(const struct words *words, uint64_t value) {
-    return words->words[value < words->count ? value : words->fallback];
-}
-
 void field_encode_number(struct buffer *out, const struct field *field, uint64_t value) {
     if (field->type == FIELD_BOOL)
-        buffer_text(out, value ? "true" : "false");
+        json_boolean(out, NULL, value);
     else if (field->type == FIELD_HEX)
-        text_hex(out, value);
+        json_hex(out, NULL, value);
     else if (field->type == FIELD_ENUM)
-        text_string(out, words_get(field->words, value));
+        json_text(
+            out, NULL,
+            field->names->values[value < field->names->count ? value : field->names->fallback]);
     else
-        text_integer(out, value, field_is_signed(field));
+        json_integer(out, NULL, value, field_is_signed(field));
+}
+
+/* A float on the wire is never null. */
+static void encode_double(struct buffer *out, double value) {
+    char text[32];
+
+    if (!isfinite(value))
+        value = 0;
+    snprintf(text, sizeof(text), "%.15g", value);
+    json_printf(out, NULL, "%.*g", strtod(text, NULL) == value ? 15 : 17, value);
 }
 
 static void encode_value(struct buffer *out, const struct field *field, const void *at) {
     if (field_is_number(field)) {
         field_encode_number(out, field, field_load(field, at));
     } else if (field->type == FIELD_DOUBLE) {
-        text_double(out, *(const double *)at);
+        encode_double(out, *(const double *)at);
     } else if (field->type == FIELD_STRING) {
-        text_string(out, *(const char *const *)at);
+        json_text(out, NULL, *(const char *const *)at);
     } else {
-        buffer_byte(out, '{');
+        json_begin(out, NULL, '{');
         schema_encode(out, field->schema, *(const void *const *)at);
         buffer_byte(out, '}');
     }
@@ -79,10 +90,8 @@ static void encode_list(struct buffer *out, const struct field *field, const voi
     const char *items = field_pointer(field, object);
 
     buffer_byte(out, '[');
-    for (size_t i = 0; i < field_count(field, object); i++) {
-        text_separate(out);
+    for (size_t i = 0; i < field_count(field, object); i++)
         encode_value(out, field, items + i * field_size(field));
-    }
     buffer_byte(out, ']');
 }
 
@@ -93,7 +102,7 @@ void schema_encode(struct buffer *out, const struct schema *schema, const void *
         if (field->flags & FIELD_FOREIGN ||
             (field->flags & FIELD_OPTIONAL && field_is_default(field, object)))
             continue;
-        text_key(out, field->name);
+        json_member(out, field->name);
         if (field->is_null && field->is_null(object))
             buffer_text(out, "null");
         else if (field->flags & FIELD_LIST)

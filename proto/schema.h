@@ -9,6 +9,7 @@
 
 #include "lib/base/arena.h"
 #include "lib/base/buffer.h"
+#include "proto/enum_names.h"
 #include "proto/messages.h"
 
 struct json_object;
@@ -34,14 +35,6 @@ enum field_flags {
     FIELD_UNLESS_PACKED = 16, /* always in the plain form, and described as optional */
 };
 
-struct words {
-    const char *name;
-    const char *doc;
-    const char *const *words;
-    size_t count;
-    unsigned fallback; /* what a client takes a later release's word for */
-};
-
 struct field {
     const char *name;
     enum field_type type;
@@ -49,7 +42,7 @@ struct field {
     size_t offset;
     size_t count_offset;
     const char *doc;
-    const struct words *words;
+    const struct enum_names *names;
     const struct schema *schema;
     bool (*is_null)(const void *object);
 };
@@ -74,9 +67,6 @@ struct schema {
 #define LIST(...) LIST_WITH(0, __VA_ARGS__)
 #define OPTIONAL_LIST(...) LIST_WITH(FIELD_OPTIONAL, __VA_ARGS__)
 #define FIELDS(table) .size = sizeof(SUBJECT), .fields = (table), .count = COUNT_OF(table)
-#define WORDS(...)                               \
-    .words = (const char *const[]){__VA_ARGS__}, \
-    .count = COUNT_OF(((const char *const[]){__VA_ARGS__}))
 
 static inline bool field_is_signed(const struct field *field) {
     return field->type == FIELD_INT32 || field->type == FIELD_INT64;
@@ -123,7 +113,7 @@ static inline bool field_store(const struct field *field, void *at, uint64_t val
         *(uint32_t *)at = (uint32_t)value;
         return value <= UINT32_MAX;
     case FIELD_ENUM:
-        *(unsigned *)at = value < field->words->count ? (unsigned)value : field->words->fallback;
+        *(unsigned *)at = value < field->names->count ? (unsigned)value : field->names->fallback;
         return true;
     default:
         *(uint64_t *)at = value;
@@ -148,7 +138,6 @@ void *field_make_list(const struct field *field, void *object, size_t count, str
 void *field_append(const struct field *field, void *object, struct arena *arena);
 /* Sets every field of a zeroed struct to its default. */
 void schema_set_defaults(const struct schema *schema, void *object);
-const char *words_get(const struct words *words, uint64_t value);
 
 /* A number as JSON, in the way that the field's type asks for. */
 void field_encode_number(struct buffer *out, const struct field *field, uint64_t value);
@@ -157,8 +146,8 @@ void schema_encode(struct buffer *out, const struct schema *schema, const void *
 
 struct decoding {
     struct arena *arena;
-    bool request;        /* apply the limits of requests, and refuse unknown fields and words */
-    const char *culprit; /* after -EINVAL: the field */
+    bool request;          /* apply the limits of requests, and refuse unknown fields and words */
+    const char *bad_field; /* after -EINVAL: the field */
 };
 
 /* Fills a zeroed struct from a JSON object, or from NULL as from {}. -EINVAL or -ENOMEM. */

@@ -4,25 +4,6 @@
 #define KEY(wire, member, ...) \
     MEMBER(wire, member, INT32, .flags = FIELD_OPTIONAL | FIELD_MINUS_ONE, __VA_ARGS__)
 
-const struct words kind_words = {"Kind", "What a session collects.",
-                                 WORDS("counting", "sampling", "spe")};
-const struct words state_words = {
-    "State", "finished: its targets have exited. revoked: its owner may no longer observe them.",
-    WORDS("stopped", "running", "finished", "revoked")};
-const struct words per_words = {
-    "Per", "What counts are split by. A cpu is logical, and a core physical.",
-    WORDS("default", "system", "cpu", "core", "numa", "socket", "thread", "process", "cgroup")};
-const struct words call_graph_words = {
-    "CallGraph", "How stacks are taken. auto picks what gives whole stacks for the target.",
-    WORDS("none", "auto", "fp", "dwarf")};
-static const struct words status_words = {
-    "Status", "How good a count is. A scaled one is an estimate.",
-    WORDS("exact", "scaled", "notCounted", "unsupported"), .fallback = KPERF_STATUS_NOT_COUNTED};
-static const struct words field_type_words = {
-    "FieldType", "The type of a tracepoint's field.",
-    WORDS("signed", "unsigned", "pointer", "text", "signedArray", "unsignedArray"),
-    .fallback = KPERF_FIELD_UNSIGNED};
-
 #define SUBJECT struct kperf_warning
 static const struct field warning_fields[] = {
     MEMBER("code", code, STRING, .doc = "Stable, as \"narrowed\"."),
@@ -36,7 +17,7 @@ const struct schema warning_schema = {
 #define SUBJECT struct kperf_field_info
 static const struct field field_info_fields[] = {
     MEMBER("name", name, STRING),
-    MEMBER("type", type, ENUM, .words = &field_type_words),
+    MEMBER("type", type, ENUM, .names = &field_type_names),
     MEMBER("size", size, UINT32, .doc = "Bytes in the integer, or in one element of the array."),
 };
 static const struct schema field_info_schema = {"Field", "A field of a tracepoint.",
@@ -87,12 +68,12 @@ static const struct field session_fields[] = {
     MEMBER("id", id, STRING),
     OPTIONAL("name", name, STRING),
     MEMBER("uid", uid, UINT32),
-    MEMBER("kind", kind, ENUM, .words = &kind_words),
-    MEMBER("state", state, ENUM, .words = &state_words),
+    MEMBER("kind", kind, ENUM, .names = &kind_names),
+    MEMBER("state", state, ENUM, .names = &state_names),
     MEMBER("detached", detached, BOOL),
     MEMBER("target", target, STRING, .doc = "For people, as \"pid 12\"."),
-    MEMBER("per", per, ENUM, .words = &per_words),
-    MEMBER("callGraph", call_graph, ENUM, .words = &call_graph_words, .doc = "The method in use."),
+    MEMBER("per", per, ENUM, .names = &per_names),
+    MEMBER("callGraph", call_graph, ENUM, .names = &call_graph_names, .doc = "The method in use."),
     MEMBER("offCpu", off_cpu, BOOL),
     MEMBER("aggregate", aggregate, BOOL),
     MEMBER("elapsedNs", elapsed_ns, UINT64, .doc = "Spent running, since the last reset."),
@@ -115,7 +96,7 @@ static bool count_has_no_value(const void *object) {
 static const struct field count_fields[] = {
     MEMBER("event", event, STRING),
     MEMBER("eventIndex", event_index, UINT32, .doc = "Among the session's events."),
-    MEMBER("status", status, ENUM, .words = &status_words),
+    MEMBER("status", status, ENUM, .names = &status_names),
     OPTIONAL("partial", partial, BOOL, .doc = "What was missed is unknown: a lower bound."),
     MEMBER("value", value, UINT64, .is_null = count_has_no_value,
            .doc = "Null when not counted or unsupported."),

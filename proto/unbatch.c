@@ -1,9 +1,9 @@
 #include "proto/unbatch.h"
 
 #include "lib/base/array.h"
+#include "lib/base/utf8.h"
 #include "proto/bounds.h"
 #include "proto/columns.h"
-#include "proto/text.h"
 
 #define SAMPLE_BRANCHES_MAX 4096 /* more than a kernel record can hold */
 #define KIND_UNKNOWN (KPERF_SAMPLE_SWITCH_OUT_PREEMPTED + 1)

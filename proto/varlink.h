@@ -8,6 +8,7 @@
 #include "lib/base/buffer.h"
 #include "lib/base/error.h"
 #include "proto/bounds.h"
+#include "proto/enum_names.h"
 #include "proto/messages.h"
 
 /* JSON parser state, reused between messages. For one thread at a time. */
@@ -30,7 +31,7 @@ struct varlink_call {
     bool more;
     bool oneway;
     enum call_fault fault;
-    const char *culprit; /* with a fault: the interface, method or parameter */
+    const char *bad_field; /* with a fault: the interface, method or parameter */
     union request request;
 };
 
@@ -49,7 +50,7 @@ void varlink_encode_reply(struct buffer *out, enum method method, const void *re
 /* ReadCounts' reply in the packed form, which is much quicker to decode. */
 void varlink_encode_packed_counts(struct buffer *out, const struct counts_reply *reply);
 void varlink_encode_error(struct buffer *out, const struct error *error);
-void varlink_encode_fault(struct buffer *out, enum call_fault fault, const char *culprit);
+void varlink_encode_fault(struct buffer *out, enum call_fault fault, const char *bad_field);
 
 struct varlink_reply {
     bool continues;
@@ -69,9 +70,6 @@ MUST_CHECK int varlink_decode_reply(struct decoder *decoder, char *text, size_t 
 
 /* Appends the description of io.kperf or org.varlink.service as text; -ENOENT for another. */
 MUST_CHECK int varlink_describe(struct buffer *out, const char *interface);
-/* "counting", "cpu"...: the protocol's words for these values. */
-const char *kind_name(enum kperf_kind kind);
-const char *per_name(enum kperf_per per);
 
 static inline bool state_has_ended(enum kperf_state state) {
     return state == KPERF_STATE_FINISHED || state == KPERF_STATE_REVOKED;

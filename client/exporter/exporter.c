@@ -1,6 +1,6 @@
 #include "client/exporter/exporter.h"
 
-#include "kperfctl/cli/signals.h"
+#include "client/kperfctl/cli/signals.h"
 #include "lib/base/clock.h"
 
 #define PROFILE_HZ 99

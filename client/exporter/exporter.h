@@ -1,7 +1,7 @@
 /* What the exporter's pages show. Both may be called from any thread, and write to `out`. */
 #pragma once
 
-#include "kperfctl/cli/run.h"
+#include "client/kperfctl/cli/run.h"
 
 #include <stdatomic.h>
 

@@ -3,8 +3,8 @@
  * libmicrohttpd, and the TLS library behind it, would slow every other verb down.
  */
 #include "client/exporter/exporter.h"
-#include "kperfctl/cli/dispatch.h"
-#include "kperfctl/cli/signals.h"
+#include "client/kperfctl/cli/dispatch.h"
+#include "client/kperfctl/cli/signals.h"
 #include "lib/base/clock.h"
 #include "lib/base/parse.h"
 

@@ -1,4 +1,4 @@
-#include "kperfctl/cli/dispatch.h"
+#include "client/kperfctl/cli/dispatch.h"
 
 #include <libgen.h>
 #include <limits.h>

@@ -1,11 +1,11 @@
 subdir('formats/flamegraph')
 
-kperfctl_include = include_directories('..')
 kperfctl_dependencies = [base, kperf_client, dependency('zlib'), dependency('ncursesw')]
 
 kperfctl_lib = static_library(
   'kperfctl',
   flamegraph_sources,
+  enum_names_source,
   files(
     'cli/child.c',
     'cli/dispatch.c',
@@ -18,7 +18,6 @@ kperfctl_lib = static_library(
     'formats/folded.c',
     'formats/json.c',
     'formats/jsonl.c',
-    'formats/names.c',
     'formats/perf.c',
     'formats/perf_file.c',
     'formats/pprof.c',
@@ -31,7 +30,6 @@ kperfctl_lib = static_library(
     'formats/trace.c',
     'formats/warnings.c',
     'output/grid.c',
-    'output/json.c',
     'output/output.c',
     'output/text.c',
     'profile/hardware.c',
@@ -49,12 +47,10 @@ kperfctl_lib = static_library(
     'verbs/sessions.c',
     'verbs/stat.c',
   ),
-  include_directories: kperfctl_include,
   dependencies: kperfctl_dependencies,
 )
 kperfctl_parts = declare_dependency(
   link_with: kperfctl_lib,
-  include_directories: kperfctl_include,
   dependencies: kperfctl_dependencies,
 )
 

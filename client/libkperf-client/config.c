@@ -51,7 +51,7 @@ int kperf_config_number(struct kperf_config *config, enum kperf_option option, i
     } stored;
 
     if (!field || !field_is_number(field) || (value < 0 && !field_is_signed(field)) ||
-        (field->words && (uint64_t)value >= field->words->count) ||
+        (field->names && (uint64_t)value >= field->names->count) ||
         !field_store(field, &stored, (uint64_t)value))
         return -EINVAL;
     return set_option(config, field, &stored);

@@ -1,7 +1,7 @@
 /* What the library's files share. */
 #pragma once
 
-#include "proto/inbox.h"
+#include "proto/frame_reader.h"
 #include "proto/varlink.h"
 
 #include <kperf/client.h>
@@ -11,7 +11,7 @@
 /* One connection to the daemon. */
 struct link {
     int fd;
-    struct inbox inbox;
+    struct frame_reader input;
 };
 
 #define LINK_INIT ((struct link){.fd = -1})

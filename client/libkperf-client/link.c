@@ -38,7 +38,7 @@ void link_close(struct link *link) {
 
 void link_deinit(struct link *link) {
     link_close(link);
-    inbox_deinit(&link->inbox);
+    frame_reader_deinit(&link->input);
 }
 
 static int connect_to(int fd, const char *path, uint64_t deadline) {
@@ -143,7 +143,7 @@ static int send_call(struct kperf *client, struct link *link, enum method method
 }
 
 static int read_more(struct link *link) {
-    ssize_t got = inbox_fill(&link->inbox, link->fd, PROTO_REPLY_MAX);
+    ssize_t got = frame_reader_fill(&link->input, link->fd, PROTO_REPLY_MAX);
 
     if (got > 0 || got == -EINTR)
         return 0;
@@ -156,7 +156,7 @@ static int receive(struct kperf *client, struct link *link, int interrupt_fd, ui
     size_t size;
     int r;
 
-    while ((r = inbox_next(&link->inbox, PROTO_REPLY_MAX, &text, &size)) == 0) {
+    while ((r = frame_reader_next(&link->input, PROTO_REPLY_MAX, &text, &size)) == 0) {
         r = wait_for(link->fd, POLLIN, interrupt_fd, deadline);
         if (r == 0)
             r = read_more(link);
@@ -182,7 +182,7 @@ int client_call(struct kperf *client, const void *request, struct answer *answer
 
     if (r < 0)
         return r;
-    if (!inbox_pending(&link->inbox))
+    if (!frame_reader_pending(&link->input))
         r = read_more(link);
     if (r == 0)
         r = receive(client, link, -1, deadline, answer);

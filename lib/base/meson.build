@@ -5,9 +5,11 @@ base_sources = files(
   'error.c',
   'file.c',
   'intern.c',
-  'quota.c',
-  'warnings.c',
+  'json.c',
   'parse.c',
+  'quota.c',
   'table.c',
   'thread.c',
+  'utf8.c',
+  'warnings.c',
 )

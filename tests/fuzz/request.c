@@ -1,5 +1,5 @@
 /* A client's bytes, through a socket, the framing and the call decoder. */
-#include "proto/inbox.h"
+#include "proto/frame_reader.h"
 #include "proto/varlink.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -34,7 +34,7 @@ static void serve(const char *text, size_t size) {
     if (varlink_decode_call(decoder, text, size, &arena, &call, &error) < 0) {
         varlink_encode_error(&out, &error);
     } else if (call.fault) {
-        varlink_encode_fault(&out, call.fault, call.culprit);
+        varlink_encode_fault(&out, call.fault, call.bad_field);
     } else {
         check_stable(&call, &arena);
         return;
@@ -45,7 +45,7 @@ static void serve(const char *text, size_t size) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    CLEANUP(inbox_deinit) struct inbox inbox = {0};
+    CLEANUP(frame_reader_deinit) struct frame_reader input = {0};
     size_t piece = size / (1 + size % 3) + 1;
     char *text, rest[4096];
     size_t length;
@@ -56,8 +56,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                 !socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds));
     for (size_t at = 0; r == 0 && at < size; at += piece) {
         REQUIRE(write(fds[1], data + at, MIN(piece, size - at)) > 0);
-        while (r == 0 && inbox_fill(&inbox, fds[0], MESSAGE_MAX) > 0)
-            while ((r = inbox_next(&inbox, MESSAGE_MAX, &text, &length)) > 0)
+        while (r == 0 && frame_reader_fill(&input, fds[0], MESSAGE_MAX) > 0)
+            while ((r = frame_reader_next(&input, MESSAGE_MAX, &text, &length)) > 0)
                 serve(text, length);
     }
     while (r < 0 && read(fds[0], rest, sizeof(rest)) > 0)

@@ -1,7 +1,7 @@
 /* kperfctl's reports, on made-up results: what no kernel here produces, or not on demand. */
-#include "kperfctl/formats/report.h"
-#include "kperfctl/output/json.h"
-#include "kperfctl/output/text.h"
+#include "client/kperfctl/formats/report.h"
+#include "client/kperfctl/output/text.h"
+#include "lib/base/json.h"
 #include "tests/unit/suite.h"
 
 #include <json-c/json.h>
@@ -285,9 +285,9 @@ START_TEST(any_bytes_give_valid_json_and_harmless_text) {
 
         ck_assert_msg(back && !strstr(written, "</") && !strstr(written, "<!"), "%s", written);
         while (*original)
-            ck_assert_uint_eq(text_next(&back), text_next(&original));
+            ck_assert_uint_eq(utf8_next(&back), utf8_next(&original));
         for (const char *at = buffer_cstring(&safe); *at;)
-            ck_assert(!text_is_control(text_next(&at)));
+            ck_assert(!unicode_is_control(utf8_next(&at)));
         json_object_put(parsed);
         json_tokener_free(parser);
     }

@@ -1,6 +1,8 @@
 /* Calls, replies and framing. */
-#include "proto/inbox.h"
-#include "proto/text.h"
+#include "lib/base/json.h"
+#include "lib/base/utf8.h"
+#include "proto/base64.h"
+#include "proto/frame_reader.h"
 #include "proto/varlink.h"
 #include "tests/unit/suite.h"
 #include "tests/unit/wire_examples.h"
@@ -126,8 +128,8 @@ START_TEST(counts_have_the_documented_forms) {
 START_TEST(a_read_of_counts_round_trips) {
     static const char *const names[] = {"a1", "", "sp ace", "é", "quo\"te", "back\\slash"};
 
-    for (unsigned i = 0; i < COUNT_OF(names) * per_words.count; i++) {
-        struct counts_request request = {names[i / per_words.count], i % per_words.count, 0, true};
+    for (unsigned i = 0; i < COUNT_OF(names) * per_names.count; i++) {
+        struct counts_request request = {names[i / per_names.count], i % per_names.count, 0, true};
 
         buffer_clear(&out);
         varlink_encode_call(&out, METHOD_READ_COUNTS, &request, false);
@@ -170,7 +172,7 @@ START_TEST(a_malformed_call_is_refused_with_its_cause) {
 static const struct {
     const char *text;
     enum call_fault fault;
-    const char *culprit;
+    const char *bad_field;
 } faulty[] = {
     {"{\"method\":\"io.other.Open\"}", FAULT_INTERFACE_NOT_FOUND, "io.other"},
     {"{\"method\":\"io.kperf.GetInfo\"}", FAULT_METHOD_NOT_FOUND, "io.kperf.GetInfo"},
@@ -190,10 +192,10 @@ static const struct {
     {OPEN("\"start\":\"true\""), FAULT_INVALID_PARAMETER, "start"},
 };
 
-START_TEST(a_call_that_cannot_be_served_names_the_culprit) {
+START_TEST(a_call_that_cannot_be_served_names_the_bad_field) {
     ck_assert_int_eq(decode_call(faulty[_i].text), 0);
     ck_assert_int_eq(call.fault, faulty[_i].fault);
-    ck_assert_str_eq(call.culprit, faulty[_i].culprit);
+    ck_assert_str_eq(call.bad_field, faulty[_i].bad_field);
 }
 
 static int decode_repeated(const char *head, const char *item, size_t count, const char *tail) {
@@ -285,7 +287,7 @@ START_TEST(any_bytes_make_a_string_that_the_strict_decoder_takes) {
             bytes[i] = (uint8_t)(test_random(&seed) | (round & 1 ? 0x80 : 0));
         buffer_clear(&out);
         buffer_text(&out, "{\"method\":\"io.kperf.Open\",\"parameters\":{\"name\":");
-        text_bytes(&out, bytes, sizeof(bytes));
+        json_bytes(&out, NULL, bytes, sizeof(bytes));
         buffer_text(&out, "}}");
         ck_assert_int_eq(decode_call(buffer_cstring(&out)), 0);
         ck_assert_str_eq(call.request.open.name, utf8_copy(&arena, bytes, sizeof(bytes)));
@@ -312,7 +314,7 @@ START_TEST(messages_are_found_wherever_the_stream_is_cut) {
                                  "8 bytes!";
 
     for (size_t piece = 1; piece < sizeof(stream); piece++) {
-        CLEANUP(inbox_deinit) struct inbox inbox = {0};
+        CLEANUP(frame_reader_deinit) struct frame_reader input = {0};
         int fds[2], r = 0;
         char *text;
         size_t size;
@@ -321,8 +323,8 @@ START_TEST(messages_are_found_wherever_the_stream_is_cut) {
         buffer_clear(&out);
         for (size_t at = 0; r == 0 && at < sizeof(stream); at += piece) {
             ck_assert_int_gt(write(fds[1], stream + at, MIN(piece, sizeof(stream) - at)), 0);
-            while (r == 0 && inbox_fill(&inbox, fds[0], 7) > 0)
-                while ((r = inbox_next(&inbox, 7, &text, &size)) > 0)
+            while (r == 0 && frame_reader_fill(&input, fds[0], 7) > 0)
+                while ((r = frame_reader_next(&input, 7, &text, &size)) > 0)
                     buffer_printf(&out, "<%s>", text);
         }
         ck_assert_str_eq(buffer_cstring(&out), "<one><><three><7 bytes>");
@@ -339,7 +341,8 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, counts_have_the_documented_forms);
     tcase_add_test(tests, a_read_of_counts_round_trips);
     tcase_add_loop_test(tests, a_malformed_call_is_refused_with_its_cause, 0, COUNT_OF(malformed));
-    tcase_add_loop_test(tests, a_call_that_cannot_be_served_names_the_culprit, 0, COUNT_OF(faulty));
+    tcase_add_loop_test(tests, a_call_that_cannot_be_served_names_the_bad_field, 0,
+                        COUNT_OF(faulty));
     tcase_add_test(tests, requests_are_held_to_their_limits);
     tcase_add_test(tests, a_later_daemon_s_fields_and_words_do_no_harm);
     tcase_add_test(tests, a_reply_that_lacks_what_callers_rely_on_is_refused);

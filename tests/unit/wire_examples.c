@@ -40,8 +40,8 @@ static void fill_value(const struct field *field, void *at, bool request, struct
         *(void **)at = example_struct(field->schema, request, arena, seed);
     else if (field->type == FIELD_DOUBLE)
         *(double *)at = (double)number / 3e9;
-    else if (field->words)
-        field_store(field, at, number % field->words->count);
+    else if (field->names)
+        field_store(field, at, number % field->names->count);
     else
         field_store(field, at, request && field->type == FIELD_UINT64 ? number >> 1 : number);
 }

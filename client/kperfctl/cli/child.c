@@ -1,6 +1,6 @@
-#include "kperfctl/cli/child.h"
+#include "client/kperfctl/cli/child.h"
 
-#include "kperfctl/cli/signals.h"
+#include "client/kperfctl/cli/signals.h"
 
 #include <signal.h>
 #include <string.h>

@@ -1,7 +1,7 @@
-#include "kperfctl/cli/dispatch.h"
+#include "client/kperfctl/cli/dispatch.h"
 
-#include "kperfctl/output/text.h"
-#include "kperfctl/verbs/verbs.h"
+#include "client/kperfctl/output/text.h"
+#include "client/kperfctl/verbs/verbs.h"
 
 #include <fcntl.h>
 #include <locale.h>

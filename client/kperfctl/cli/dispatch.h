@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "kperfctl/cli/run.h"
+#include "client/kperfctl/cli/run.h"
 
 /* `serve` is the verb's code: the exporter itself in its own program, and elsewhere a way there. */
 int dispatch(int argc, char **argv, int (*serve)(struct run *run));

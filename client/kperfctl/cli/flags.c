@@ -1,8 +1,8 @@
-#include "kperfctl/cli/flags.h"
+#include "client/kperfctl/cli/flags.h"
 
-#include "kperfctl/formats/names.h"
 #include "lib/base/clock.h"
 #include "lib/base/parse.h"
+#include "proto/enum_names.h"
 
 #include <strings.h>
 
@@ -145,7 +145,7 @@ static int apply_keep(struct options *options, const struct flag *flag, const ch
 
 static int apply_per(struct options *options, const struct flag *flag, const char *value) {
     for (enum kperf_per per = KPERF_PER_SYSTEM; per <= KPERF_PER_CGROUP; per++) {
-        if (strcasecmp(value, per_name(per)) == 0) {
+        if (strcasecmp(value, enum_name(&per_names, per)) == 0) {
             options->per = per;
             return set_number(options, flag, flag->where, per);
         }

@@ -1,7 +1,7 @@
 /* The table of flags, and what each does with its value. */
 #pragma once
 
-#include "kperfctl/cli/options.h"
+#include "client/kperfctl/cli/options.h"
 
 struct flag {
     const char *name;  /* or NULL */

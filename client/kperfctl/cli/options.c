@@ -1,7 +1,7 @@
-#include "kperfctl/cli/options.h"
+#include "client/kperfctl/cli/options.h"
 
-#include "kperfctl/cli/flags.h"
-#include "kperfctl/output/text.h"
+#include "client/kperfctl/cli/flags.h"
+#include "client/kperfctl/output/text.h"
 
 #include <getopt.h>
 #include <stdio.h>

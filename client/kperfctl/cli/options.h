@@ -1,7 +1,7 @@
 /* The command line. Every flag is a row in one table, which also gives --help. */
 #pragma once
 
-#include "kperfctl/formats/report.h"
+#include "client/kperfctl/formats/report.h"
 
 /* A verb takes some of these groups of flags. */
 enum flag_group {

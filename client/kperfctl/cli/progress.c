@@ -1,7 +1,7 @@
-#include "kperfctl/cli/progress.h"
+#include "client/kperfctl/cli/progress.h"
 
-#include "kperfctl/cli/signals.h"
-#include "kperfctl/output/text.h"
+#include "client/kperfctl/cli/signals.h"
+#include "client/kperfctl/output/text.h"
 #include "lib/base/clock.h"
 
 #include <stdio.h>

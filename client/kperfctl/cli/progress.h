@@ -1,7 +1,7 @@
 /* A line on the terminal that shows how a long run is going. It never appears in a pipe or file. */
 #pragma once
 
-#include "kperfctl/output/output.h"
+#include "client/kperfctl/output/output.h"
 
 struct progress {
     uint64_t started_ns;

@@ -1,8 +1,8 @@
-#include "kperfctl/cli/run.h"
+#include "client/kperfctl/cli/run.h"
 
-#include "kperfctl/cli/signals.h"
-#include "kperfctl/formats/warnings.h"
-#include "kperfctl/output/text.h"
+#include "client/kperfctl/cli/signals.h"
+#include "client/kperfctl/formats/warnings.h"
+#include "client/kperfctl/output/text.h"
 #include "lib/base/clock.h"
 
 #include <signal.h>

@@ -1,8 +1,8 @@
 /* One run of kperfctl: what a verb is given, and the steps that verbs share. */
 #pragma once
 
-#include "kperfctl/cli/child.h"
-#include "kperfctl/cli/options.h"
+#include "client/kperfctl/cli/child.h"
+#include "client/kperfctl/cli/options.h"
 
 #define STATUS_USAGE 2
 

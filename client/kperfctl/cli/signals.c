@@ -1,4 +1,4 @@
-#include "kperfctl/cli/signals.h"
+#include "client/kperfctl/cli/signals.h"
 
 #include "lib/base/clock.h"
 

@@ -1,8 +1,8 @@
 /* RFC 4180 tables for spreadsheets: counts, or a profile's ranking. */
-#include "kperfctl/formats/names.h"
-#include "kperfctl/formats/report.h"
-#include "kperfctl/output/json.h"
-#include "kperfctl/output/text.h"
+#include "client/kperfctl/formats/report.h"
+#include "client/kperfctl/output/text.h"
+#include "lib/base/json.h"
+#include "proto/enum_names.h"
 
 #include <inttypes.h>
 
@@ -45,7 +45,7 @@ static void csv_tally(struct report *report, const struct tallies *tallies,
     csv_text(out, event ? event->unit : NULL);
     buffer_double(out, event && event->scale > 0 ? event->scale : 1);
     buffer_printf(out, ",%" PRIu64 ",%" PRIu64 ",%" PRIu64 ",%s,%s,%" PRIu64 "\r\n", tally->raw,
-                  tally->enabled_ns, tally->running_ns, status_name(tally->status),
+                  tally->enabled_ns, tally->running_ns, enum_name(&status_names, tally->status),
                   tally->partial ? "true" : "false", tallies->counts->elapsed_ns);
 }
 

@@ -1,7 +1,7 @@
 /* A line per distinct stack, as flame graph tools read it: "comm;root;...;leaf COUNT". */
-#include "kperfctl/formats/report.h"
-#include "kperfctl/output/text.h"
-#include "kperfctl/profile/tree.h"
+#include "client/kperfctl/formats/report.h"
+#include "client/kperfctl/output/text.h"
+#include "client/kperfctl/profile/tree.h"
 #include "lib/base/clock.h"
 
 #include <inttypes.h>

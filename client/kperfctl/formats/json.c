@@ -1,8 +1,8 @@
 /* One JSON document: counts, or a profile's summary and ranking. */
-#include "kperfctl/formats/json.h"
+#include "client/kperfctl/formats/json.h"
 
-#include "kperfctl/formats/names.h"
-#include "kperfctl/output/text.h"
+#include "client/kperfctl/output/text.h"
+#include "proto/enum_names.h"
 
 #define HARDWARE_ROWS 1000
 
@@ -64,7 +64,7 @@ void json_tally(struct buffer *out, const struct report *report, const struct ta
     json_unsigned(out, "raw", tally->raw);
     json_unsigned(out, "enabledNs", tally->enabled_ns);
     json_unsigned(out, "runningNs", tally->running_ns);
-    json_string(out, "status", status_name(tally->status));
+    json_string(out, "status", enum_name(&status_names, tally->status));
     if (tally->partial)
         json_boolean(out, "partial", true);
     if (report->info->kind != KPERF_KIND_COUNTING) {
@@ -97,7 +97,7 @@ static int json_counts(struct report *report, const struct tallies *tallies) {
     json_unsigned(out, "elapsedNs", tallies->counts->elapsed_ns);
     if (report->intervals)
         json_unsigned(out, "intervalNs", tallies->span_ns);
-    json_string(out, "state", state_name(tallies->counts->state));
+    json_string(out, "state", enum_name(&state_names, tallies->counts->state));
     json_warnings(out, &report->warnings);
     json_end(out, "}\n");
     return 0;
@@ -223,9 +223,9 @@ static int json_profile(struct report *report) {
     json_summary(out, info->summary);
     json_warnings(out, &report->warnings);
     json_event_names(out, info);
-    json_string(out, "callGraph", call_graph_name(info->call_graph));
+    json_string(out, "callGraph", enum_name(&call_graph_names, info->call_graph));
     json_unsigned(out, "elapsedNs", info->elapsed_ns);
-    json_string(out, "state", state_name(info->state));
+    json_string(out, "state", enum_name(&state_names, info->state));
     if (report->rows)
         json_tallies(report, report->rows);
     json_begin(out, "top", '[');

@@ -1,8 +1,8 @@
 /* The pieces of JSON that several formats and verbs share. */
 #pragma once
 
-#include "kperfctl/formats/report.h"
-#include "kperfctl/output/json.h"
+#include "client/kperfctl/formats/report.h"
+#include "lib/base/json.h"
 
 /* The members of one count, within an open object. */
 void json_tally(struct buffer *out, const struct report *report, const struct tallies *tallies,

@@ -1,6 +1,6 @@
 /* A JSON object a line: a sample, a switch record or a count. */
-#include "kperfctl/formats/json.h"
-#include "kperfctl/formats/names.h"
+#include "client/kperfctl/formats/json.h"
+#include "proto/enum_names.h"
 
 /* Where a frame's JSON is in `texts`: its names, then its details, with inlined ones expanded. */
 struct rendered {
@@ -34,7 +34,7 @@ static void json_frame(struct buffer *out, const char *key, const struct kperf_f
         json_string(out, "file", frame->file);
         json_unsigned(out, "line", frame->line);
     }
-    json_string(out, "kind", frame_kind_name(frame->kind));
+    json_string(out, "kind", enum_name(&frame_kind_names, frame->kind));
     json_boolean(out, "named", frame->named);
     json_boolean(out, "inlined", frame->inlined_in);
     json_end(out, "}");
@@ -136,7 +136,7 @@ static void json_branches(struct buffer *out, const struct kperf_sample *sample)
 
 static void json_spe(struct buffer *out, const struct kperf_spe *spe) {
     json_begin(out, "spe", '{');
-    json_string(out, "operation", spe_operation_name(spe->operation));
+    json_string(out, "operation", enum_name(&operation_names, spe->operation));
     json_unsigned(out, "subclass", spe->subclass);
     json_hex(out, "events", spe->events);
     if (spe->virtual_address)
@@ -169,7 +169,8 @@ static int jsonl_sample(struct report *report, const struct kperf_sample *sample
     json_signed(out, "cpu", sample->cpu);
     json_string(out, "comm", sample->comm);
     json_optional(out, "cgroup", sample->cgroup);
-    json_string(out, "kind", sample_kind_name(sample->kind));
+    /* The wire calls an ordinary sample "event". */
+    json_string(out, "kind", sample->kind ? enum_name(&sample_kind_names, sample->kind) : "sample");
     json_string(out, "event", sample->event ? sample->event->name : NULL);
     json_unsigned(out, "period", sample->period);
     if (report->info->aggregate)

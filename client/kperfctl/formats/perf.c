@@ -4,7 +4,7 @@
  * Kernel functions are announced by name at made-up addresses, as BPF programs are. That needs no
  * real kernel address, and no kallsyms where the file is read.
  */
-#include "kperfctl/formats/perf_file.h"
+#include "client/kperfctl/formats/perf_file.h"
 
 #include <sys/mman.h>
 

@@ -1,6 +1,6 @@
-#include "kperfctl/formats/perf_file.h"
+#include "client/kperfctl/formats/perf_file.h"
 
-#include "kperfctl/output/text.h"
+#include "client/kperfctl/output/text.h"
 #include "lib/base/file.h"
 
 #include <fcntl.h>

@@ -2,8 +2,8 @@
  */
 #pragma once
 
-#include "kperfctl/formats/report.h"
-#include "kperfctl/profile/layout.h"
+#include "client/kperfctl/formats/report.h"
+#include "client/kperfctl/profile/layout.h"
 
 #include <linux/perf_event.h>
 

@@ -3,9 +3,9 @@
  * location is compressed as soon as it is made. The profile's ids serve as pprof's: a place is a
  * location, and a string keeps its number.
  */
-#include "kperfctl/formats/report.h"
-#include "kperfctl/output/text.h"
-#include "kperfctl/profile/layout.h"
+#include "client/kperfctl/formats/report.h"
+#include "client/kperfctl/output/text.h"
+#include "client/kperfctl/profile/layout.h"
 #include "lib/base/clock.h"
 
 #include <time.h>

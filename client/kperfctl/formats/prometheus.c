@@ -1,8 +1,8 @@
 /* Counts in Prometheus's text format. An event with no value has no series, rather than a zero. */
-#include "kperfctl/formats/report.h"
-#include "kperfctl/output/json.h"
-#include "kperfctl/output/text.h"
+#include "client/kperfctl/formats/report.h"
+#include "client/kperfctl/output/text.h"
 #include "lib/base/clock.h"
+#include "lib/base/json.h"
 
 #include <inttypes.h>
 

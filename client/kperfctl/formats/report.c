@@ -1,7 +1,7 @@
-#include "kperfctl/formats/report.h"
+#include "client/kperfctl/formats/report.h"
 
-#include "kperfctl/formats/warnings.h"
-#include "kperfctl/output/text.h"
+#include "client/kperfctl/formats/warnings.h"
+#include "client/kperfctl/output/text.h"
 
 #include <strings.h>
 

@@ -4,10 +4,10 @@
  */
 #pragma once
 
-#include "kperfctl/output/output.h"
-#include "kperfctl/profile/hardware.h"
-#include "kperfctl/profile/ranking.h"
-#include "kperfctl/profile/tally.h"
+#include "client/kperfctl/output/output.h"
+#include "client/kperfctl/profile/hardware.h"
+#include "client/kperfctl/profile/ranking.h"
+#include "client/kperfctl/profile/tally.h"
 #include "lib/base/warnings.h"
 
 struct report;

@@ -1,9 +1,9 @@
 /* A profile for people: what was lost, the hottest functions, and who calls them. */
-#include "kperfctl/formats/text.h"
+#include "client/kperfctl/formats/text.h"
 
-#include "kperfctl/formats/names.h"
-#include "kperfctl/output/grid.h"
-#include "kperfctl/output/text.h"
+#include "client/kperfctl/output/grid.h"
+#include "client/kperfctl/output/text.h"
+#include "proto/enum_names.h"
 
 #define DEFAULT_ROWS 20
 #define DEFAULT_ROWS_OFF_CPU 30 /* what matters there is a caller, further down */
@@ -160,8 +160,9 @@ static void describe_samples(struct buffer *line, const struct report *report) {
     }
     if (summary->stacks)
         buffer_printf(line, "Stacks by %s: %s whole. ",
-                      info->call_graph == KPERF_CALL_GRAPH_FP ? "frame pointers (fp)"
-                                                              : call_graph_name(info->call_graph),
+                      info->call_graph == KPERF_CALL_GRAPH_FP
+                          ? "frame pointers (fp)"
+                          : enum_name(&call_graph_names, info->call_graph),
                       figure_percent(summary->whole_stacks, summary->stacks).text);
     if (summary->frames)
         buffer_printf(line, "Frames: %s named. ",

@@ -1,7 +1,7 @@
 /* The parts of the report for people, which `top` shows too. */
 #pragma once
 
-#include "kperfctl/formats/report.h"
+#include "client/kperfctl/formats/report.h"
 
 int text_counts(struct report *report, const struct tallies *tallies);
 /* A line of titles, and a line for each of the first `limit` rows. */

@@ -1,7 +1,7 @@
 /* The callers of a function, drawn as a tree. A chain with no fork is not indented. */
-#include "kperfctl/formats/text.h"
-#include "kperfctl/output/text.h"
-#include "kperfctl/profile/tree.h"
+#include "client/kperfctl/formats/text.h"
+#include "client/kperfctl/output/text.h"
+#include "client/kperfctl/profile/tree.h"
 
 #define PERCENT_COLUMNS 8
 

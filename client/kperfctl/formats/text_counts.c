@@ -1,7 +1,7 @@
 /* Counts for people, with the figures that perf stat derives from them. */
-#include "kperfctl/formats/text.h"
-#include "kperfctl/output/grid.h"
-#include "kperfctl/output/text.h"
+#include "client/kperfctl/formats/text.h"
+#include "client/kperfctl/output/grid.h"
+#include "client/kperfctl/output/text.h"
 #include "lib/base/clock.h"
 
 #include <linux/perf_event.h>

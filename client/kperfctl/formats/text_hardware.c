@@ -1,7 +1,7 @@
 /* Branch stacks and SPE records for people. */
-#include "kperfctl/formats/text.h"
-#include "kperfctl/output/grid.h"
-#include "kperfctl/output/text.h"
+#include "client/kperfctl/formats/text.h"
+#include "client/kperfctl/output/grid.h"
+#include "client/kperfctl/output/text.h"
 
 #include <inttypes.h>
 

@@ -3,9 +3,9 @@
  * their thread's track: a slice lasts for as long as its function stays on the stack. Other samples
  * are instants, and the time between two switch records is a slice on a track of its own.
  */
-#include "kperfctl/formats/json.h"
-#include "kperfctl/formats/names.h"
+#include "client/kperfctl/formats/json.h"
 #include "lib/base/clock.h"
+#include "proto/enum_names.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -97,9 +97,10 @@ static int track_open(struct track *track, struct report *report, uint32_t label
                 : label == LABEL_BLOCKED ? "[blocked]"
                                          : "[preempted]",
                 track->written_ns);
-    json_string(out, "cat",
-                waits ? "offCpu"
-                      : frame_kind_name(profile_function(&report->profile, label)->kind));
+    json_string(
+        out, "cat",
+        waits ? "offCpu"
+              : enum_name(&frame_kind_names, profile_function(&report->profile, label)->kind));
     json_end(out, "}");
     return array_push(&track->open, label);
 }

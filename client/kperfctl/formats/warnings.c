@@ -1,6 +1,6 @@
-#include "kperfctl/formats/warnings.h"
+#include "client/kperfctl/formats/warnings.h"
 
-#include "kperfctl/output/text.h"
+#include "client/kperfctl/output/text.h"
 
 static void add_all(struct warnings *warnings, const struct kperf_warning *const *list,
                     size_t count) {

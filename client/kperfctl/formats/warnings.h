@@ -1,7 +1,7 @@
 /* All that a reader must know before trusting a result. */
 #pragma once
 
-#include "kperfctl/profile/tally.h"
+#include "client/kperfctl/profile/tally.h"
 #include "lib/base/warnings.h"
 
 /*

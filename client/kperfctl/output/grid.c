@@ -1,6 +1,6 @@
-#include "kperfctl/output/grid.h"
+#include "client/kperfctl/output/grid.h"
 
-#include "kperfctl/output/text.h"
+#include "client/kperfctl/output/text.h"
 
 #include <assert.h>
 #include <stdarg.h>

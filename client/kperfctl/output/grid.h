@@ -1,7 +1,7 @@
 /* A table of text, aligned and fitted to the terminal. All zeros is an empty one. */
 #pragma once
 
-#include "kperfctl/output/output.h"
+#include "client/kperfctl/output/output.h"
 #include "lib/base/array.h"
 
 #define GRID_COLUMNS_MAX 20

@@ -1,4 +1,4 @@
-#include "kperfctl/output/output.h"
+#include "client/kperfctl/output/output.h"
 
 #include "lib/base/file.h"
 #include "lib/base/table.h"

@@ -1,4 +1,4 @@
-#include "kperfctl/output/text.h"
+#include "client/kperfctl/output/text.h"
 
 #include "lib/base/clock.h"
 
@@ -7,41 +7,12 @@
 #include <stdio.h>
 #include <wchar.h>
 
-uint32_t text_next(const char **text) {
-    static const uint32_t smallest[] = {0, 0x80, 0x800, 0x10000};
-    const uint8_t *bytes = (const uint8_t *)(*text)++;
-
-    if (bytes[0] < 0x80)
-        return bytes[0];
-    if (bytes[0] < 0xc0 || bytes[0] > 0xf4)
-        return UNICODE_REPLACEMENT;
-
-    unsigned more = 1U + (bytes[0] >= 0xe0) + (bytes[0] >= 0xf0);
-    uint32_t character = bytes[0] & (0x3fU >> more);
-
-    for (unsigned i = 1; i <= more; i++) {
-        if ((bytes[i] & 0xc0) != 0x80)
-            return UNICODE_REPLACEMENT;
-        character = character << 6 | (bytes[i] & 0x3fU);
-    }
-    if (character < smallest[more] || character > 0x10ffff || character >> 11 == 0xd800 >> 11)
-        return UNICODE_REPLACEMENT;
-    *text += more;
-    return character;
-}
-
-bool text_is_control(uint32_t character) {
-    return character < 0x20 || (character >= 0x7f && character < 0xa0) ||
-           (character >= 0x2028 && character <= 0x202e) ||
-           (character >= 0x2066 && character <= 0x2069);
-}
-
 void text_safe(struct buffer *out, const char *text) {
     while (*text) {
         const char *start = text;
-        uint32_t character = text_next(&text);
+        uint32_t character = utf8_next(&text);
 
-        if (text_is_control(character))
+        if (unicode_is_control(character))
             buffer_printf(out, character < 0x100 ? "\\x%02x" : "\\u%04x", character);
         else if (character == UNICODE_REPLACEMENT)
             buffer_text(out, "\ufffd");
@@ -51,7 +22,7 @@ void text_safe(struct buffer *out, const char *text) {
 }
 
 static size_t next_width(const char **text) {
-    int width = wcwidth((wchar_t)text_next(text));
+    int width = wcwidth((wchar_t)utf8_next(text));
 
     return width < 0 ? 1 : (size_t)width;
 }

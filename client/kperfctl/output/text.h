@@ -1,14 +1,9 @@
 /* Text for people. Names are other people's text, and must never act on a terminal. */
 #pragma once
 
-#include "kperfctl/output/output.h"
+#include "client/kperfctl/output/output.h"
+#include "lib/base/utf8.h"
 
-#define UNICODE_REPLACEMENT 0xfffd
-
-/* Steps over one character, or over one byte that is not UTF-8, giving UNICODE_REPLACEMENT. */
-uint32_t text_next(const char **text);
-/* Whether a character controls a terminal, breaks a line or reorders its neighbours. */
-bool text_is_control(uint32_t character);
 /* Appends `text` as valid UTF-8, with control characters spelt out as \x1b or \u202e. */
 void text_safe(struct buffer *out, const char *text);
 /* The columns that safe text takes. */

@@ -1,4 +1,4 @@
-#include "kperfctl/profile/hardware.h"
+#include "client/kperfctl/profile/hardware.h"
 
 /* Bits of an SPE events packet. */
 #define SPE_L1D_REFILL (1U << 3)

@@ -1,7 +1,7 @@
 /* What branch stacks and Arm SPE records add to a profile. All zeros is empty. */
 #pragma once
 
-#include "kperfctl/profile/profile.h"
+#include "client/kperfctl/profile/profile.h"
 
 #define CACHE_LINE_BYTES 64
 #define CACHE_LINES_MAX (1U << 20)

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "kperfctl/profile/profile.h"
+#include "client/kperfctl/profile/profile.h"
 
 #define MODULE_SPAN (UINT64_C(1) << 40)
 

@@ -1,4 +1,4 @@
-#include "kperfctl/profile/profile.h"
+#include "client/kperfctl/profile/profile.h"
 
 #define UNKNOWN "[unknown]"
 #define INLINE_DEPTH_MAX 256

@@ -1,4 +1,4 @@
-#include "kperfctl/profile/ranking.h"
+#include "client/kperfctl/profile/ranking.h"
 
 struct builder {
     const struct profile *profile;

@@ -1,7 +1,7 @@
 /* A profile's self and total cost by some keys, hottest first. */
 #pragma once
 
-#include "kperfctl/profile/profile.h"
+#include "client/kperfctl/profile/profile.h"
 
 struct sort {
     unsigned keys; /* enum key */

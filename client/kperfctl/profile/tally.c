@@ -1,4 +1,4 @@
-#include "kperfctl/profile/tally.h"
+#include "client/kperfctl/profile/tally.h"
 
 #include "lib/base/table.h"
 

@@ -1,4 +1,4 @@
-#include "kperfctl/profile/tree.h"
+#include "client/kperfctl/profile/tree.h"
 
 void tree_deinit(struct tree *tree) {
     array_deinit(&tree->branches);

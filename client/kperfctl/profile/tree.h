@@ -1,7 +1,7 @@
 /* A weighted tree of labels: the callers of a function, or a flame graph. All zeros is empty. */
 #pragma once
 
-#include "kperfctl/profile/profile.h"
+#include "client/kperfctl/profile/profile.h"
 
 /* Branches have ids from 1, and a parent comes before its children. */
 struct branch {

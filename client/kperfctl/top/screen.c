@@ -1,6 +1,6 @@
-#include "kperfctl/top/screen.h"
+#include "client/kperfctl/top/screen.h"
 
-#include "kperfctl/output/text.h"
+#include "client/kperfctl/output/text.h"
 
 #include <curses.h>
 

@@ -1,11 +1,11 @@
 /* The hottest functions, live. */
-#include "kperfctl/cli/signals.h"
-#include "kperfctl/formats/text.h"
-#include "kperfctl/formats/warnings.h"
-#include "kperfctl/output/text.h"
-#include "kperfctl/top/screen.h"
-#include "kperfctl/top/window.h"
-#include "kperfctl/verbs/verbs.h"
+#include "client/kperfctl/cli/signals.h"
+#include "client/kperfctl/formats/text.h"
+#include "client/kperfctl/formats/warnings.h"
+#include "client/kperfctl/output/text.h"
+#include "client/kperfctl/top/screen.h"
+#include "client/kperfctl/top/window.h"
+#include "client/kperfctl/verbs/verbs.h"
 #include "lib/base/clock.h"
 
 #define REFRESH_NS NS_PER_S

@@ -1,4 +1,4 @@
-#include "kperfctl/top/window.h"
+#include "client/kperfctl/top/window.h"
 
 #include "lib/base/clock.h"
 

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "kperfctl/profile/profile.h"
+#include "client/kperfctl/profile/profile.h"
 
 struct window {
     struct profile profiles[2];

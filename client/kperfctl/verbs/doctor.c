@@ -1,7 +1,7 @@
-#include "kperfctl/output/grid.h"
-#include "kperfctl/output/json.h"
-#include "kperfctl/output/text.h"
-#include "kperfctl/verbs/verbs.h"
+#include "client/kperfctl/output/grid.h"
+#include "client/kperfctl/output/text.h"
+#include "client/kperfctl/verbs/verbs.h"
+#include "lib/base/json.h"
 
 #define CHECK_INDENT 7
 

@@ -1,8 +1,8 @@
 /* read and record: the two verbs that move samples from a session into a report. */
-#include "kperfctl/cli/progress.h"
-#include "kperfctl/cli/signals.h"
-#include "kperfctl/output/text.h"
-#include "kperfctl/verbs/verbs.h"
+#include "client/kperfctl/cli/progress.h"
+#include "client/kperfctl/cli/signals.h"
+#include "client/kperfctl/output/text.h"
+#include "client/kperfctl/verbs/verbs.h"
 #include "lib/base/clock.h"
 
 #include <stdio.h>

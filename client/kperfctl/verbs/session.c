@@ -1,5 +1,5 @@
 /* start, stop, resume, reset and close. */
-#include "kperfctl/verbs/verbs.h"
+#include "client/kperfctl/verbs/verbs.h"
 
 #include <signal.h>
 

@@ -1,9 +1,9 @@
-#include "kperfctl/formats/json.h"
-#include "kperfctl/formats/names.h"
-#include "kperfctl/formats/warnings.h"
-#include "kperfctl/output/grid.h"
-#include "kperfctl/output/text.h"
-#include "kperfctl/verbs/verbs.h"
+#include "client/kperfctl/formats/json.h"
+#include "client/kperfctl/formats/warnings.h"
+#include "client/kperfctl/output/grid.h"
+#include "client/kperfctl/output/text.h"
+#include "client/kperfctl/verbs/verbs.h"
+#include "proto/enum_names.h"
 
 static void session_json(struct buffer *out, const struct kperf_session_info *info) {
     CLEANUP(warnings_deinit) struct warnings warnings = WARNINGS_INIT;
@@ -12,8 +12,8 @@ static void session_json(struct buffer *out, const struct kperf_session_info *in
     json_string(out, "id", info->id);
     json_string(out, "name", info->name);
     json_unsigned(out, "uid", info->uid);
-    json_string(out, "kind", kind_name(info->kind));
-    json_string(out, "state", state_name(info->state));
+    json_string(out, "kind", enum_name(&kind_names, info->kind));
+    json_string(out, "state", enum_name(&state_names, info->state));
     json_boolean(out, "detached", info->detached);
     json_string(out, "target", info->target);
     json_event_names(out, info);
@@ -40,8 +40,8 @@ static void session_row(struct grid *grid, const struct kperf_session_info *info
         grid_text(grid, NULL);
     else
         grid_printf(grid, "%u", info->uid);
-    grid_text(grid, kind_name(info->kind));
-    grid_text(grid, state_name(info->state));
+    grid_text(grid, enum_name(&kind_names, info->kind));
+    grid_text(grid, enum_name(&state_names, info->state));
     grid_style(grid, info->state == KPERF_STATE_RUNNING ? STYLE_GREEN : NULL);
     grid_text(grid, figure_duration(info->elapsed_ns).text);
     grid_text(grid, summary ? figure_count(summary->samples).text : NULL);

@@ -1,6 +1,6 @@
-#include "kperfctl/cli/progress.h"
-#include "kperfctl/cli/signals.h"
-#include "kperfctl/verbs/verbs.h"
+#include "client/kperfctl/cli/progress.h"
+#include "client/kperfctl/cli/signals.h"
+#include "client/kperfctl/verbs/verbs.h"
 #include "lib/base/clock.h"
 
 /* Reports the counts, or with -I their growth since *previous, which it then replaces. */

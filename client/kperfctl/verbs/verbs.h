@@ -1,7 +1,7 @@
 /* Each verb gives an exit status, or a negative errno with run->error set if it has more to say. */
 #pragma once
 
-#include "kperfctl/cli/run.h"
+#include "client/kperfctl/cli/run.h"
 
 int verb_start(struct run *run);
 int verb_stop(struct run *run);

@@ -91,7 +91,7 @@ static int call_first_step(struct connection *connection) {
     struct call *call = &connection->call;
 
     if (call->message.fault != FAULT_NONE) {
-        varlink_encode_fault(&call->reply, call->message.fault, call->message.culprit);
+        varlink_encode_fault(&call->reply, call->message.fault, call->message.bad_field);
         return STEP_REPLY;
     }
 

@@ -55,7 +55,7 @@ static void connection_free(struct connection *connection) {
     sd_event_source_disable_unref(connection->source);
     call_deinit(&connection->call);
     counts_pages_deinit(&connection->pages);
-    inbox_deinit(&connection->inbox);
+    frame_reader_deinit(&connection->input);
     buffer_deinit(&connection->outbox);
     charge_deinit(&connection->queue_charge);
     if (connection->wary && stray_fds_remain(connection->fd))
@@ -73,7 +73,7 @@ bool connection_backed_up(const struct connection *connection) {
 }
 
 static uint64_t connection_queued(const struct connection *connection) {
-    return inbox_pending(&connection->inbox) + connection->outbox.size;
+    return frame_reader_pending(&connection->input) + connection->outbox.size;
 }
 
 int connection_send(struct connection *connection, struct buffer *reply, struct error *error) {
@@ -125,7 +125,7 @@ static void connection_write(struct connection *connection) {
 
 static bool connection_can_read(const struct connection *connection) {
     return !connection->input_ended && !connection->dropped &&
-           inbox_pending(&connection->inbox) <= PROTO_REQUEST_MAX;
+           frame_reader_pending(&connection->input) <= PROTO_REQUEST_MAX;
 }
 
 /* Answers with an error, and serves no more. */
@@ -144,9 +144,9 @@ static void connection_read(struct connection *connection) {
 
     /* The inbox reads until it holds one byte more than its limit. */
     if (connection->wary && size > 0)
-        limit = MIN(limit, inbox_pending(&connection->inbox) + (size_t)size - 1);
+        limit = MIN(limit, frame_reader_pending(&connection->input) + (size_t)size - 1);
     if (size > 0)
-        size = inbox_fill(&connection->inbox, connection->fd, limit);
+        size = frame_reader_fill(&connection->input, connection->fd, limit);
     if (size == -EBADMSG)
         connection_reject(connection,
                           &(struct error){ERROR_INVALID_ARGUMENT,
@@ -160,7 +160,7 @@ static bool connection_serve_next(struct connection *connection) {
     struct error *error = &connection->call.error;
     char *text;
     size_t size;
-    int r = inbox_next(&connection->inbox, PROTO_REQUEST_MAX, &text, &size);
+    int r = frame_reader_next(&connection->input, PROTO_REQUEST_MAX, &text, &size);
 
     if (r == 0)
         return false;
@@ -208,7 +208,7 @@ static void connection_take_turn(struct connection *connection) {
     bool was_backed_up = connection_backed_up(connection);
 
     connection_write(connection);
-    inbox_trim(&connection->inbox);
+    frame_reader_trim(&connection->input);
     charge_force(&connection->queue_charge, connection_queued(connection));
 
     bool over = connection->dropped || (starved && connection->input_ended) ||

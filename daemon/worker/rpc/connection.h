@@ -6,7 +6,7 @@
 
 #include "daemon/worker/peer.h"
 #include "daemon/worker/rpc/call.h"
-#include "proto/inbox.h"
+#include "proto/frame_reader.h"
 
 enum connection_state {
     CONNECTION_IDLE,
@@ -24,7 +24,7 @@ struct connection {
     struct call call;
     struct counts_pages pages;
 
-    struct inbox inbox;
+    struct frame_reader input;
     struct buffer outbox;
     size_t sent; /* of the outbox */
     bool wary;   /* of stray fds */

@@ -1,9 +1,9 @@
 /* One HTML file: page.html, with the profile as JSON and page.js in it. page.js has the layout. */
-#include "kperfctl/formats/json.h"
-#include "kperfctl/formats/names.h"
-#include "kperfctl/output/text.h"
-#include "kperfctl/profile/tree.h"
+#include "client/kperfctl/formats/json.h"
+#include "client/kperfctl/output/text.h"
+#include "client/kperfctl/profile/tree.h"
 #include "lib/base/clock.h"
+#include "proto/enum_names.h"
 
 #define DATA_MARK "@DATA@"
 #define SCRIPT_MARK "@SCRIPT@"
@@ -13,10 +13,10 @@
 #define KIND_OFF_CPU (UINT32_MAX - 1)
 
 static const char page[] =
-#include "kperfctl/formats/flamegraph/page.html.h"
+#include "client/kperfctl/formats/flamegraph/page.html.h"
     ;
 static const char script[] =
-#include "kperfctl/formats/flamegraph/page.js.h"
+#include "client/kperfctl/formats/flamegraph/page.js.h"
     ;
 
 struct graph {
@@ -103,9 +103,10 @@ static void write_functions(struct report *report) {
         json_string(out, NULL, profile_string(profile, function->name));
         json_string(out, NULL, path_leaf(profile_string(profile, function->module) ?: ""));
         json_string(out, NULL,
-                    function->kind == KIND_COMMAND   ? "command"
-                    : function->kind == KIND_OFF_CPU ? "offCpu"
-                                                     : frame_kind_name(function->kind));
+                    function->kind == KIND_COMMAND ? "command"
+                    : function->kind == KIND_OFF_CPU
+                        ? "offCpu"
+                        : enum_name(&frame_kind_names, function->kind));
         json_end(out, "]");
         output_spill(report->out);
     }
@@ -118,7 +119,7 @@ static int write_data(struct report *report) {
     buffer_byte(out, '{');
     json_string(out, "subject", report_subject(report));
     json_string(out, "elapsed", figure_duration(report->info->elapsed_ns).text);
-    json_string(out, "callGraph", call_graph_name(report->info->call_graph));
+    json_string(out, "callGraph", enum_name(&call_graph_names, report->info->call_graph));
     json_warnings(out, &report->warnings);
     json_begin(out, "graphs", '[');
     for (uint32_t i = 0; i < report->profile.series.count; i++)

@@ -3,26 +3,27 @@
 
 #include "lib/base/buffer.h"
 
-struct inbox {
+struct frame_reader {
     struct buffer bytes;
     size_t start;   /* of the first message not yet handed out */
     size_t scanned; /* there is no NUL from `start` to here */
 };
 
-void inbox_deinit(struct inbox *inbox);
+void frame_reader_deinit(struct frame_reader *reader);
 /*
  * One recv, which blocks only if `fd` does. Gives the bytes read, 0 at the end of the stream, or a
  * negative errno; -ENOBUFS if more than `limit` bytes are already waiting for inbox_next.
  */
-MUST_CHECK ssize_t inbox_fill(struct inbox *inbox, int fd, size_t limit);
+MUST_CHECK ssize_t frame_reader_fill(struct frame_reader *reader, int fd, size_t limit);
 /*
  * 1 with a message, which the caller may overwrite, and which lasts until the next fill or trim.
  * 0 if none is whole yet. -EMSGSIZE if the next one is longer than `limit`.
  */
-MUST_CHECK int inbox_next(struct inbox *inbox, size_t limit, char **text, size_t *size);
+MUST_CHECK int frame_reader_next(struct frame_reader *reader, size_t limit, char **text,
+                                 size_t *size);
 /* Gives back the memory of an inbox that has grown and is now empty. */
-void inbox_trim(struct inbox *inbox);
+void frame_reader_trim(struct frame_reader *reader);
 
-static inline size_t inbox_pending(const struct inbox *inbox) {
-    return inbox->bytes.size - inbox->start;
+static inline size_t frame_reader_pending(const struct frame_reader *reader) {
+    return reader->bytes.size - reader->start;
 }

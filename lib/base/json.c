@@ -1,16 +1,17 @@
-#include "kperfctl/output/json.h"
+#include "lib/base/json.h"
 
-#include "kperfctl/output/text.h"
+#include "lib/base/utf8.h"
 
-#include <inttypes.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 
-static void json_lead(struct buffer *out, const char *key) {
+static const char hex_digits[] = "0123456789abcdef";
+
+void json_member(struct buffer *out, const char *key) {
     uint8_t last = out->size ? out->data[out->size - 1] : '\n';
 
-    if (last != '{' && last != '[' && last != ':' && last != '\n')
+    if (last != '{' && last != '[' && last != ':' && last != ',' && last != '\n')
         buffer_byte(out, ',');
     if (key) {
         buffer_byte(out, '"');
@@ -20,7 +21,7 @@ static void json_lead(struct buffer *out, const char *key) {
 }
 
 void json_begin(struct buffer *out, const char *key, char bracket) {
-    json_lead(out, key);
+    json_member(out, key);
     buffer_byte(out, (uint8_t)bracket);
 }
 
@@ -39,21 +40,21 @@ static bool is_plain(char byte) {
 
 static void json_character(struct buffer *out, const char **text) {
     const char *start = *text;
-    uint32_t character = text_next(text);
+    uint32_t character = utf8_next(text);
 
     /* Only "</" and "<!" mean something in a script element; C++ names stay readable. */
     bool markup = character == '<' && (**text == '/' || **text == '!');
 
     if (character == '"' || character == '\\')
         buffer_printf(out, "\\%c", (int)character);
-    else if (markup || text_is_control(character) || character == UNICODE_REPLACEMENT)
+    else if (markup || unicode_is_control(character) || character == UNICODE_REPLACEMENT)
         buffer_printf(out, "\\u%04x", character);
     else
         buffer_append(out, start, (size_t)(*text - start));
 }
 
 void json_string(struct buffer *out, const char *key, const char *text) {
-    json_lead(out, key);
+    json_member(out, key);
     if (!text) {
         buffer_text(out, "null");
         return;
@@ -76,35 +77,63 @@ void json_optional(struct buffer *out, const char *key, const char *text) {
         json_string(out, key, text);
 }
 
-/* Not printf, which would be most of the cost of a line of jsonl. */
-static void json_digits(struct buffer *out, uint64_t value) {
+void json_bytes(struct buffer *out, const char *key, const void *bytes, size_t size) {
+    const uint8_t *from = size ? bytes : "";
+    const uint8_t *end = from + size;
+
+    json_member(out, key);
+
+    uint8_t *to = buffer_reserve(out, size * JSON_ESCAPE_MAX + 2);
+
+    if (!to)
+        return;
+    *to++ = '"';
+    while (from < end) {
+        if (!*from || *from >= 0x80) {
+            to = utf8_put(to, &from, end);
+        } else if (*from < ' ') {
+            to = mempcpy(to, "\\u00", 4);
+            *to++ = (uint8_t)hex_digits[*from >> 4];
+            *to++ = (uint8_t)hex_digits[*from++ & 0xf];
+        } else {
+            if (*from == '"' || *from == '\\')
+                *to++ = '\\';
+            *to++ = *from++;
+        }
+    }
+    *to++ = '"';
+    out->size = (size_t)(to - out->data);
+}
+
+/* Not printf, which would be most of the cost of writing a sample. */
+static inline void json_digits(struct buffer *out, uint64_t value, unsigned base) {
     char digits[20];
     size_t start = sizeof(digits);
 
     do
-        digits[--start] = (char)('0' + value % 10);
-    while (value /= 10);
+        digits[--start] = hex_digits[value % base];
+    while (value /= base);
     buffer_append(out, digits + start, sizeof(digits) - start);
 }
 
-void json_unsigned(struct buffer *out, const char *key, uint64_t value) {
-    json_lead(out, key);
-    json_digits(out, value);
-}
-
-void json_signed(struct buffer *out, const char *key, int64_t value) {
-    json_lead(out, key);
-    if (value < 0)
+void json_integer(struct buffer *out, const char *key, uint64_t value, bool is_signed) {
+    json_member(out, key);
+    if (is_signed && (int64_t)value < 0) {
         buffer_byte(out, '-');
-    json_digits(out, value < 0 ? -(uint64_t)value : (uint64_t)value);
+        value = -value;
+    }
+    json_digits(out, value, 10);
 }
 
 void json_hex(struct buffer *out, const char *key, uint64_t value) {
-    json_printf(out, key, "\"0x%" PRIx64 "\"", value);
+    json_member(out, key);
+    buffer_text(out, "\"0x");
+    json_digits(out, value, 16);
+    buffer_byte(out, '"');
 }
 
 void json_boolean(struct buffer *out, const char *key, bool value) {
-    json_lead(out, key);
+    json_member(out, key);
     buffer_text(out, value ? "true" : "false");
 }
 
@@ -115,12 +144,12 @@ void json_printf(struct buffer *out, const char *key, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
-    json_lead(out, key);
+    json_member(out, key);
     buffer_text(out, text);
 }
 
 void json_splice(struct buffer *out, const void *bytes, size_t size) {
-    json_lead(out, NULL);
+    json_member(out, NULL);
     buffer_append(out, bytes, size);
 }
 
@@ -136,7 +165,7 @@ void buffer_double(struct buffer *out, double value) {
 }
 
 void json_double(struct buffer *out, const char *key, double value) {
-    json_lead(out, key);
+    json_member(out, key);
     if (isfinite(value))
         buffer_double(out, value);
     else
