@@ -21,7 +21,7 @@ add_project_arguments(
   language: 'c',
 )
 
-root_include = include_directories('.')
+root_include = include_directories('.', 'lib/include')
 libexec_dir = get_option('prefix') / get_option('libexecdir') / 'kperfd'
 threads = dependency('threads')
 

@@ -1,5 +1,4 @@
 json_c = dependency('json-c', version: '>= 0.15')
-proto_include = include_directories('include')
 enum_names_source = files('enum_names.c')
 proto_sources = enum_names_source + files(
   'base64.c',
@@ -20,9 +19,8 @@ proto_sources = enum_names_source + files(
 proto_lib = static_library(
   'proto',
   proto_sources,
-  include_directories: proto_include,
   dependencies: [base, json_c],
   gnu_symbol_visibility: 'hidden',
   pic: true,
 )
-proto = declare_dependency(link_with: proto_lib, include_directories: proto_include, dependencies: [base, json_c])
+proto = declare_dependency(link_with: proto_lib, dependencies: [base, json_c])

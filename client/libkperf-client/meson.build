@@ -1,4 +1,4 @@
-client_include = [include_directories('include'), proto_include]
+client_include = [include_directories('include'), include_directories('../../lib/include')]
 client_symbols = files('libkperf-client.sym')
 client_objects = static_library(
   'client-objects',
@@ -32,7 +32,7 @@ kperf_client_static = declare_dependency(
   dependencies: json_c,
 )
 
-install_headers('include/kperf/client.h', '../../proto/include/kperf/types.h', subdir: 'kperf')
+install_headers('include/kperf/client.h', '../../lib/include/kperf/types.h', subdir: 'kperf')
 pkgconfig.generate(
   name: 'kperf-client',
   description: 'Count and sample performance events through kperfd',

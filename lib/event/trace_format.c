@@ -35,17 +35,19 @@ static enum trace_place place_of(const struct tep_format_field *field) {
     return field->size ? TRACE_IN_PLACE : TRACE_TO_END;
 }
 
-static enum trace_type type_of(const struct tep_format_field *field) {
+static enum kperf_field_type type_of(const struct tep_format_field *field) {
     bool is_signed = field->flags & TEP_FIELD_IS_SIGNED;
     bool is_pointer = field->flags & TEP_FIELD_IS_POINTER;
 
     if (!(field->flags & (TEP_FIELD_IS_ARRAY | TEP_FIELD_IS_DYNAMIC)) &&
         is_integer_size((uint64_t)field->size))
-        return is_pointer ? TRACE_POINTER : is_signed ? TRACE_SIGNED : TRACE_UNSIGNED;
+        return is_pointer  ? KPERF_FIELD_POINTER
+               : is_signed ? KPERF_FIELD_SIGNED
+                           : KPERF_FIELD_UNSIGNED;
     /* libtraceevent takes u8[] for text too, but those hold addresses and packets. */
     if (strstr(field->type, "char") && !strstr(field->type, "signed") && !is_pointer)
-        return TRACE_STRING;
-    return is_signed ? TRACE_SIGNED_ARRAY : TRACE_UNSIGNED_ARRAY;
+        return KPERF_FIELD_STRING;
+    return is_signed ? KPERF_FIELD_SIGNED_ARRAY : KPERF_FIELD_UNSIGNED_ARRAY;
 }
 
 /* The format gives no length for a dynamic array, so only the type's name tells. */
@@ -74,18 +76,18 @@ static struct trace_field convert_field(const struct tep_format_field *field, bo
         .element_size = 1,
     };
 
-    if (out.type <= TRACE_POINTER)
+    if (out.type <= KPERF_FIELD_POINTER)
         out.element_size = out.size;
-    else if (out.type != TRACE_STRING && out.place != TRACE_IN_PLACE)
+    else if (out.type != KPERF_FIELD_STRING && out.place != TRACE_IN_PLACE)
         out.element_size = dynamic_element_size(field->type);
-    else if (out.type != TRACE_STRING && is_integer_size(field->elementsize))
+    else if (out.type != KPERF_FIELD_STRING && is_integer_size(field->elementsize))
         out.element_size = field->elementsize;
 
-    bool is_signed = out.type == TRACE_SIGNED || out.type == TRACE_SIGNED_ARRAY;
+    bool is_signed = out.type == KPERF_FIELD_SIGNED || out.type == KPERF_FIELD_SIGNED_ARRAY;
 
     out.may_be_address = !from_user && out.element_size == 8 &&
                          (!is_signed || (field->flags & TEP_FIELD_IS_POINTER));
-    out.physical = !from_user && out.type != TRACE_STRING && is_physical(field);
+    out.physical = !from_user && out.type != KPERF_FIELD_STRING && is_physical(field);
     return out;
 }
 
@@ -174,12 +176,12 @@ void trace_format_save(const struct trace_format *format, struct snapshot *out) 
 
 /* What trace_field_value relies on to stay in bounds. */
 static bool field_is_sound(const struct trace_field *field) {
-    if (field->type > TRACE_UNSIGNED_ARRAY || field->place > TRACE_TO_END ||
+    if (field->type > KPERF_FIELD_UNSIGNED_ARRAY || field->place > TRACE_TO_END ||
         !is_integer_size(field->element_size))
         return false;
-    if (field->type <= TRACE_POINTER)
+    if (field->type <= KPERF_FIELD_POINTER)
         return field->size == field->element_size;
-    if (field->type == TRACE_STRING && field->element_size != 1)
+    if (field->type == KPERF_FIELD_STRING && field->element_size != 1)
         return false;
     return field->place == TRACE_IN_PLACE || field->place == TRACE_TO_END || field->size == 4;
 }
@@ -187,7 +189,7 @@ static bool field_is_sound(const struct trace_field *field) {
 static int restore_field(struct trace_field *field, struct arena *arena, struct cursor *in) {
     const char *name = cursor_string(in);
 
-    field->type = (enum trace_type)cursor_varint(in);
+    field->type = (enum kperf_field_type)cursor_varint(in);
     field->place = (enum trace_place)cursor_varint(in);
     field->offset = (uint32_t)cursor_varint(in);
     field->size = (uint32_t)cursor_varint(in);

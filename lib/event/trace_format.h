@@ -8,14 +8,7 @@
 #define TRACE_FIELDS_MAX 256
 
 /* In the order of enum kperf_field_type. */
-enum trace_type {
-    TRACE_SIGNED,
-    TRACE_UNSIGNED,
-    TRACE_POINTER,
-    TRACE_STRING,
-    TRACE_SIGNED_ARRAY,
-    TRACE_UNSIGNED_ARRAY,
-};
+#include <kperf/types.h>
 
 enum trace_place {
     TRACE_IN_PLACE,
@@ -26,7 +19,7 @@ enum trace_place {
 
 struct trace_field {
     const char *name;
-    enum trace_type type;
+    enum kperf_field_type type;
     enum trace_place place;
     uint32_t offset;
     uint32_t size;         /* in the fixed part of the record */
@@ -71,7 +64,7 @@ static inline struct trace_value trace_field_value(const struct trace_field *fie
 
     if (UNLIKELY(start + size > raw_size))
         return (struct trace_value){record, 0};
-    if (field->type <= TRACE_POINTER)
+    if (field->type <= KPERF_FIELD_POINTER)
         return (struct trace_value){record + start, 1};
     if (field->place == TRACE_TO_END) {
         size = raw_size - start;
@@ -84,7 +77,7 @@ static inline struct trace_value trace_field_value(const struct trace_field *fie
         if (UNLIKELY(start + size > raw_size))
             return (struct trace_value){record, 0};
     }
-    if (field->type == TRACE_STRING)
+    if (field->type == KPERF_FIELD_STRING)
         return (struct trace_value){record + start, strnlen((const char *)record + start, size)};
     return (struct trace_value){record + start, size / field->element_size};
 }
@@ -92,7 +85,7 @@ static inline struct trace_value trace_field_value(const struct trace_field *fie
 /* A number (index 0) or an array's element, sign-extended if it is signed; 0 past the end. */
 static inline uint64_t trace_value_number(const struct trace_field *field, struct trace_value value,
                                           size_t index) {
-    bool is_signed = field->type == TRACE_SIGNED || field->type == TRACE_SIGNED_ARRAY;
+    bool is_signed = field->type == KPERF_FIELD_SIGNED || field->type == KPERF_FIELD_SIGNED_ARRAY;
     union {
         uint16_t u16;
         uint32_t u32;

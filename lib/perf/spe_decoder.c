@@ -148,10 +148,10 @@ static void record_add_counter(struct spe_record *record, const struct spe_packe
         record->translation_latency = (uint32_t)packet->payload;
 }
 
-static enum spe_operation operation_of(const struct spe_packet *packet) {
+static enum kperf_spe_operation operation_of(const struct spe_packet *packet) {
     if (packet->index == CLASS_MEMORY)
-        return packet->payload & 1 ? SPE_STORE : SPE_LOAD;
-    return packet->index == CLASS_BRANCH ? SPE_BRANCH : SPE_OTHER;
+        return packet->payload & 1 ? KPERF_SPE_STORE : KPERF_SPE_LOAD;
+    return packet->index == CLASS_BRANCH ? KPERF_SPE_BRANCH : KPERF_SPE_OTHER;
 }
 
 /* Returns whether the packet ends the record. */

@@ -6,6 +6,8 @@
 
 #include "lib/base/buffer.h"
 
+#include <kperf/types.h>
+
 #define SPE_PACKET_MAX 10
 
 enum spe_packet_kind {
@@ -27,20 +29,13 @@ struct spe_packet {
     uint64_t payload;
 };
 
-enum spe_operation {
-    SPE_OTHER,
-    SPE_LOAD,
-    SPE_STORE,
-    SPE_BRANCH,
-};
-
 /* What a record lacks is 0. Virtual addresses are canonical, without their tags. */
 struct spe_record {
     uint64_t pc, target, virtual_address, physical_address;
     uint64_t events, source, timestamp;
     uint32_t total_latency, issue_latency, translation_latency;
     uint32_t context;
-    enum spe_operation operation;
+    enum kperf_spe_operation operation;
     uint8_t subclass;
     bool has_pc, has_source, has_context;
 };

@@ -1,7 +1,7 @@
 profile_sources = files(
-  'definition.c',
-  'fold.c',
-  'log.c',
+  'block_log.c',
+  'compact.c',
   'row.c',
   'store.c',
+  'table_entry.c',
 )

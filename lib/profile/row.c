@@ -113,7 +113,7 @@ void detail_write_spe(struct buffer *out, const struct spe_record *record) {
 
 void detail_read_spe(struct cursor *in, struct spe_record *record) {
     *record = (struct spe_record){0};
-    record->operation = (enum spe_operation)(cursor_varint(in) & 3);
+    record->operation = (enum kperf_spe_operation)(cursor_varint(in) & 3);
     record->subclass = (uint8_t)cursor_varint(in);
     record->events = cursor_varint(in);
     record->virtual_address = (uint64_t)unzigzag(cursor_varint(in));

@@ -10,21 +10,12 @@
 #define ROW_BYTES_MAX 64 /* without its detail */
 #define ROW_RAW_MAX 65536
 
-enum row_kind {
-    ROW_EVENT,
-    ROW_BLOCKED,
-    ROW_PREEMPTED,
-    ROW_SWITCH_IN,
-    ROW_SWITCH_OUT,
-    ROW_SWITCH_OUT_PREEMPTED,
-};
-
-static inline bool row_kind_is_switch(enum row_kind kind) {
-    return kind >= ROW_SWITCH_IN;
+static inline bool sample_kind_is_switch(enum kperf_sample_kind kind) {
+    return kind >= KPERF_SAMPLE_SWITCH_IN;
 }
 
 struct sample_row {
-    enum row_kind kind;
+    enum kperf_sample_kind kind;
     bool cut;
     uint64_t time;
     uint32_t task; /* ids of definitions */
@@ -56,7 +47,7 @@ static inline bool row_read(struct cursor *in, struct sample_row *row) {
 
     uint8_t flags = *cursor_take(in, 1);
 
-    row->kind = (enum row_kind)(flags & ROW_KIND_BITS);
+    row->kind = (enum kperf_sample_kind)(flags & ROW_KIND_BITS);
     row->cut = flags & ROW_IS_CUT;
     row->time += (uint64_t)unzigzag(cursor_varint(in));
     row->stack = (uint32_t)cursor_varint(in);

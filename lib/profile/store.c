@@ -5,7 +5,7 @@
 #include "lib/base/parse.h"
 #include "lib/base/table.h"
 #include "lib/base/thread.h"
-#include "lib/profile/fold.h"
+#include "lib/profile/compact.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -20,13 +20,23 @@
 #define FOLD_PATIENCE_BYTES (4 * MIB)
 #define FOLD_PATIENCE_NS (2 * NS_PER_S)
 
+#define TOTAL(name) offsetof(struct kperf_summary, name)
+
+/* The members of a summary that are sums, in the header's order. stored_bytes is not one. */
+static const size_t total_offsets[] = {
+    TOTAL(samples),        TOTAL(lost),     TOTAL(dropped),         TOTAL(throttled),
+    TOTAL(overwritten),    TOTAL(stacks),   TOTAL(whole_stacks),    TOTAL(frames),
+    TOTAL(named_frames),   TOTAL(gap_ns),   TOTAL(spe_bad_packets), TOTAL(spe_truncations),
+    TOTAL(spe_collisions), TOTAL(switches),
+};
+
 struct store_header {
     uint32_t magic, version;
     uint64_t identity; /* in cursors, so that one session's is not taken for another's */
     uint64_t keep_bytes, keep_ns, aggregate;
     struct log_bounds definitions, rows;
     uint64_t folded_from, folded_to; /* a cursor after the one and up to the other is void */
-    struct totals totals;
+    uint64_t totals[COUNT_OF(total_offsets)];
     uint64_t complete_until;
     uint64_t generation;
 };
@@ -34,11 +44,12 @@ struct store_header {
 struct store {
     int fd;
     struct charge fd_charge;
-    _Atomic uint32_t thinned_generation;
+    _Atomic uint32_t trimmed_generation;
 
     pthread_mutex_t lock;
     struct store_header header;
-    struct log definitions, rows;
+    struct kperf_summary totals;
+    struct block_log definitions, rows;
     struct charge charge;
     uint64_t folded_bytes; /* what the last fold left */
     uint64_t last_read;
@@ -49,40 +60,32 @@ struct store {
 
 DEFINE_CLEANUP(struct store, store_free)
 
-void totals_add(struct totals *sum, const struct totals *more) {
-    sum->samples += more->samples;
-    sum->lost += more->lost;
-    sum->dropped += more->dropped;
-    sum->throttled += more->throttled;
-    sum->overwritten += more->overwritten;
-    sum->stacks += more->stacks;
-    sum->whole_stacks += more->whole_stacks;
-    sum->frames += more->frames;
-    sum->named_frames += more->named_frames;
-    sum->gap_ns += more->gap_ns;
-    sum->spe_bad_packets += more->spe_bad_packets;
-    sum->spe_truncations += more->spe_truncations;
-    sum->spe_collisions += more->spe_collisions;
-    sum->switches += more->switches;
+static uint64_t *summary_total(const struct kperf_summary *summary, size_t index) {
+    return (uint64_t *)((char *)summary + total_offsets[index]);
+}
+
+void summary_add(struct kperf_summary *sum, const struct kperf_summary *more) {
+    for (size_t i = 0; i < COUNT_OF(total_offsets); i++)
+        *summary_total(sum, i) += *summary_total(more, i);
 }
 
 static uint64_t store_bytes(const struct store *store) {
-    return log_bytes(&store->definitions) + log_bytes(&store->rows);
+    return block_log_bytes(&store->definitions) + block_log_bytes(&store->rows);
 }
 
 static void store_recharge(struct store *store) {
     size_t blocks = store->definitions.index.count + store->rows.index.count;
 
-    charge_force(&store->charge, store_bytes(store) + blocks * sizeof(struct block));
+    charge_force(&store->charge, store_bytes(store) + blocks * sizeof(struct log_block));
 }
 
 static void store_discard_unused_definitions(struct store *store) {
-    const struct block *rows = log_oldest(&store->rows);
+    const struct log_block *rows = block_log_oldest(&store->rows);
     uint64_t needed = rows ? rows->generation : store->header.generation;
 
-    for (const struct block *block;
-         (block = log_oldest(&store->definitions)) && block->generation < needed;)
-        log_discard(&store->definitions);
+    for (const struct log_block *block;
+         (block = block_log_oldest(&store->definitions)) && block->generation < needed;)
+        block_log_discard(&store->definitions);
 }
 
 /* Makes a change last. Bytes are given back only once no header refers to them. */
@@ -90,20 +93,22 @@ static int store_settle(struct store *store) {
     store_discard_unused_definitions(store);
     store->header.definitions = store->definitions.bounds;
     store->header.rows = store->rows.bounds;
+    store->totals.stored_bytes = store_bytes(store);
+    for (size_t i = 0; i < COUNT_OF(total_offsets); i++)
+        store->header.totals[i] = *summary_total(&store->totals, i);
 
     int r = file_pwrite_all(store->fd, &store->header, sizeof(store->header), 0);
 
     if (r >= 0) {
-        log_reclaim(&store->definitions, store->fd);
-        log_reclaim(&store->rows, store->fd);
+        block_log_reclaim(&store->definitions, store->fd);
+        block_log_reclaim(&store->rows, store->fd);
     }
     store_recharge(store);
 
     LOCK_SCOPE(&store->status_lock);
 
     store->status = (struct store_status){
-        .totals = store->header.totals,
-        .bytes = store_bytes(store),
+        .totals = store->totals,
         .complete_until = store->header.complete_until,
         .generation = (uint32_t)store->header.generation,
     };
@@ -127,11 +132,13 @@ static int store_open(int fd, const struct store_header *header, const struct qu
         .status_lock = PTHREAD_MUTEX_INITIALIZER,
     };
     charge_force(&made->fd_charge, 1);
+    for (size_t i = 0; i < COUNT_OF(total_offsets); i++)
+        *summary_total(&made->totals, i) = header->totals[i];
 
-    int r = log_init(&made->definitions, fd, header->definitions);
+    int r = block_log_init(&made->definitions, fd, header->definitions);
 
     if (r >= 0)
-        r = log_init(&made->rows, fd, header->rows);
+        r = block_log_init(&made->rows, fd, header->rows);
     if (r >= 0)
         r = store_settle(made);
     if (r >= 0)
@@ -172,8 +179,8 @@ void store_free(struct store *store) {
     if (!store)
         return;
     closep(&store->fd);
-    log_deinit(&store->definitions);
-    log_deinit(&store->rows);
+    block_log_deinit(&store->definitions);
+    block_log_deinit(&store->rows);
     charge_deinit(&store->charge);
     charge_deinit(&store->fd_charge);
     free(store);
@@ -189,8 +196,8 @@ struct store_status store_status(struct store *store) {
     return store->status;
 }
 
-uint32_t store_thinned_generation(const struct store *store) {
-    return store->thinned_generation;
+uint32_t store_trimmed_generation(const struct store *store) {
+    return store->trimmed_generation;
 }
 
 uint64_t store_headroom(const struct quota *quota) {
@@ -198,11 +205,11 @@ uint64_t store_headroom(const struct quota *quota) {
 }
 
 static void store_discard_rows(struct store *store) {
-    store->thinned_generation = log_oldest(&store->rows)->generation;
-    log_discard(&store->rows);
+    store->trimmed_generation = block_log_oldest(&store->rows)->generation;
+    block_log_discard(&store->rows);
 }
 
-static bool store_must_overwrite(const struct store *store, const struct block *oldest) {
+static bool store_must_overwrite(const struct store *store, const struct log_block *oldest) {
     const struct store_header *header = &store->header;
     const struct quota *quota = store->charge.quota;
 
@@ -211,7 +218,7 @@ static bool store_must_overwrite(const struct store *store, const struct block *
     if (header->keep_ns && header->complete_until > oldest->time &&
         header->complete_until - oldest->time > header->keep_ns)
         return true;
-    if (log_next(&store->rows) - store->rows.bounds.first == 1)
+    if (block_log_next(&store->rows) - store->rows.bounds.first == 1)
         return false;
     /* Short of quota, a flight recorder gives up its oldest samples rather than the newest. */
     return (header->keep_bytes && store_bytes(store) > header->keep_bytes) ||
@@ -219,10 +226,10 @@ static bool store_must_overwrite(const struct store *store, const struct block *
 }
 
 static void store_age(struct store *store) {
-    struct totals *totals = &store->header.totals;
+    struct kperf_summary *totals = &store->totals;
 
-    for (const struct block *oldest;
-         (oldest = log_oldest(&store->rows)) && store_must_overwrite(store, oldest);) {
+    for (const struct log_block *oldest;
+         (oldest = block_log_oldest(&store->rows)) && store_must_overwrite(store, oldest);) {
         totals->samples -= oldest->samples;
         totals->dropped += oldest->samples;
         totals->overwritten += oldest->samples;
@@ -234,16 +241,16 @@ static void store_age(struct store *store) {
 
 /* Folds an aggregating store if it has grown by more than `slack` since the last time. */
 static bool store_fold(struct store *store, uint64_t slack) {
-    uint64_t bytes = log_bytes(&store->rows);
+    uint64_t bytes = block_log_bytes(&store->rows);
     uint64_t first = store->rows.bounds.first;
-    uint64_t next = log_next(&store->rows);
+    uint64_t next = block_log_next(&store->rows);
 
     if (!store->header.aggregate || bytes <= store->folded_bytes + slack)
         return false;
     if (store->last_read && clock_now_ns() - store->last_read < FOLD_PATIENCE_NS &&
         bytes < 4 * store->folded_bytes + FOLD_PATIENCE_BYTES)
         return false;
-    if (log_fold(&store->rows, store->fd) < 0)
+    if (block_log_compact(&store->rows, store->fd) < 0)
         return false;
     /* Unless something was released in between, earlier folds voided cursors too. */
     if (first != store->header.folded_to)
@@ -251,37 +258,38 @@ static bool store_fold(struct store *store, uint64_t slack) {
     store->header.folded_to = next + 1;
     /* A number is skipped, so that the old end is not mistaken for the new beginning. */
     store->rows.bounds.first++;
-    store->folded_bytes = log_bytes(&store->rows);
+    store->folded_bytes = block_log_bytes(&store->rows);
     return true;
 }
 
 int store_define(struct store *store, uint32_t generation, const struct buffer *bytes) {
     LOCK_SCOPE(&store->lock);
-    struct block block = {.size = (uint32_t)bytes->size, .generation = generation};
+    struct log_block block = {.size = (uint32_t)bytes->size, .generation = generation};
 
     store->header.generation = generation;
-    return bytes->failed ? -ENOMEM : log_append(&store->definitions, store->fd, block, bytes->data);
+    return bytes->failed ? -ENOMEM
+                         : block_log_append(&store->definitions, store->fd, block, bytes->data);
 }
 
-int store_append(struct store *store, struct block block, const void *rows,
-                 const struct totals *totals) {
+int store_append(struct store *store, struct log_block block, const void *rows,
+                 const struct kperf_summary *totals) {
     LOCK_SCOPE(&store->lock);
-    int r = log_append(&store->rows, store->fd, block, rows);
+    int r = block_log_append(&store->rows, store->fd, block, rows);
 
     if (r < 0)
         return r;
     store->header.generation = block.generation;
-    totals_add(&store->header.totals, totals);
+    summary_add(&store->totals, totals);
     store_age(store);
     store_fold(store, store->folded_bytes + FOLD_SLACK_BYTES);
     store_settle(store);
     return 0;
 }
 
-void store_account(struct store *store, const struct totals *totals, uint64_t until) {
+void store_account(struct store *store, const struct kperf_summary *totals, uint64_t until) {
     LOCK_SCOPE(&store->lock);
 
-    totals_add(&store->header.totals, totals);
+    summary_add(&store->totals, totals);
     store->header.complete_until = MAX(store->header.complete_until, until);
     store_age(store);
     store_settle(store);
@@ -290,9 +298,9 @@ void store_account(struct store *store, const struct totals *totals, uint64_t un
 void store_clear(struct store *store) {
     LOCK_SCOPE(&store->lock);
 
-    while (log_oldest(&store->rows))
-        log_discard(&store->rows);
-    store->header.totals = (struct totals){0};
+    while (block_log_oldest(&store->rows))
+        block_log_discard(&store->rows);
+    store->totals = (struct kperf_summary){0};
     store->header.generation++;
     store->header.folded_from = store->header.folded_to = store->folded_bytes = 0;
     store_settle(store);
@@ -329,8 +337,8 @@ int store_cursor_parse(struct store *store, const char *text, struct store_curso
         return 0;
     }
     if (!cursor_split(text, numbers) || numbers[0] != store->header.identity ||
-        numbers[1] > store->header.generation || numbers[2] > log_next(&store->definitions) ||
-        numbers[3] > log_next(&store->rows))
+        numbers[1] > store->header.generation || numbers[2] > block_log_next(&store->definitions) ||
+        numbers[3] > block_log_next(&store->rows))
         return error_set(error, ERROR_INVALID_ARGUMENT,
                          "Pass the cursor of an earlier reply, or none to read from the start.",
                          "The cursor is not one that this session gave out.");
@@ -351,8 +359,8 @@ static int store_check_cursor(const struct store *store, const struct store_curs
 static uint64_t store_first_definitions(const struct store *store, uint32_t generation) {
     uint64_t number = store->definitions.bounds.first;
 
-    for (const struct block *block;
-         (block = log_block(&store->definitions, number)) && block->generation < generation;)
+    for (const struct log_block *block;
+         (block = block_log_get(&store->definitions, number)) && block->generation < generation;)
         number++;
     return number;
 }
@@ -366,8 +374,8 @@ int store_read(struct store *store, struct store_cursor *cursor, struct buffer *
         return r;
     cursor->rows = MAX(cursor->rows, store->rows.bounds.first);
 
-    const struct block *rows = log_block(&store->rows, cursor->rows);
-    const struct block *definitions = log_block(&store->definitions, cursor->definitions);
+    const struct log_block *rows = block_log_get(&store->rows, cursor->rows);
+    const struct log_block *definitions = block_log_get(&store->definitions, cursor->definitions);
 
     if (!rows)
         return STORE_END;
@@ -380,7 +388,7 @@ int store_read(struct store *store, struct store_cursor *cursor, struct buffer *
 
     bool defining = definitions && definitions->generation == cursor->generation;
 
-    r = log_read(store->fd, defining ? definitions : rows, bytes);
+    r = block_log_read(store->fd, defining ? definitions : rows, bytes);
     if (r < 0)
         return error_from_errno(error, r, "read the sample store");
     ++*(defining ? &cursor->definitions : &cursor->rows);
@@ -390,7 +398,7 @@ int store_read(struct store *store, struct store_cursor *cursor, struct buffer *
 uint64_t store_rows_end(struct store *store) {
     LOCK_SCOPE(&store->lock);
 
-    return log_next(&store->rows);
+    return block_log_next(&store->rows);
 }
 
 int store_release(struct store *store, const struct store_cursor *cursor, struct error *error) {
@@ -402,7 +410,7 @@ int store_release(struct store *store, const struct store_cursor *cursor, struct
     while (store->rows.bounds.first < cursor->rows)
         store_discard_rows(store);
     store->folded_bytes = 0;
-    if (!log_oldest(&store->rows))
+    if (!block_log_oldest(&store->rows))
         store->last_read = 0;
     store_settle(store);
     return 0;

@@ -9,7 +9,9 @@
 #pragma once
 
 #include "lib/base/quota.h"
-#include "lib/profile/log.h"
+#include "lib/profile/block_log.h"
+
+#include <kperf/types.h>
 
 #define STORE_VERSION 1
 #define STORE_CURSOR_MAX 96
@@ -23,20 +25,10 @@ struct retention {
     bool aggregate; /* equal rows are summed */
 };
 
-/* Since the start or the last reset. The members are those of struct kperf_summary. */
-struct totals {
-    uint64_t samples, lost, dropped, throttled, overwritten;
-    uint64_t stacks, whole_stacks, frames, named_frames;
-    uint64_t gap_ns;
-    uint64_t spe_bad_packets, spe_truncations, spe_collisions;
-    uint64_t switches;
-};
-
-void totals_add(struct totals *sum, const struct totals *more);
+void summary_add(struct kperf_summary *sum, const struct kperf_summary *more);
 
 struct store_status {
-    struct totals totals;
-    uint64_t bytes;
+    struct kperf_summary totals;
     uint64_t complete_until; /* all that happened before this time is accounted for */
     uint32_t generation;     /* the latest */
 };
@@ -51,7 +43,7 @@ int store_fd(const struct store *store);
 /* Never waits for a slow operation. */
 struct store_status store_status(struct store *store);
 /* The latest generation that has lost rows to a release or to age, or 0. Never waits. */
-uint32_t store_thinned_generation(const struct store *store);
+uint32_t store_trimmed_generation(const struct store *store);
 
 /*
  * Writing. Generations only rise. What is added is charged to the quota without asking, because
@@ -59,10 +51,10 @@ uint32_t store_thinned_generation(const struct store *store);
  */
 MUST_CHECK int store_define(struct store *store, uint32_t generation, const struct buffer *bytes);
 /* `block` gives the generation, time, size and samples. On failure nothing is added. */
-MUST_CHECK int store_append(struct store *store, struct block block, const void *rows,
-                            const struct totals *totals);
+MUST_CHECK int store_append(struct store *store, struct log_block block, const void *rows,
+                            const struct kperf_summary *totals);
 /* Adds to the totals, and ages a flight recorder to `until`. */
-void store_account(struct store *store, const struct totals *totals, uint64_t until);
+void store_account(struct store *store, const struct kperf_summary *totals, uint64_t until);
 /* Discards everything, the totals too. What is written next must begin a generation. */
 void store_clear(struct store *store);
 /* The part of a quota that samples leave free, so that tasks can still be followed. */

@@ -30,7 +30,7 @@ void waits_begin(struct intake *intake, struct task *task, const struct raw_samp
     if (task->wait && task->wait->has_stack)
         waits_drop(intake, task);
     task_end_wait(task);
-    wait.kind = ROW_BLOCKED;
+    wait.kind = KPERF_SAMPLE_BLOCKED;
     wait.event = intake->wait_event;
     if (waits_reserve(intake, task, raw_sample_copy_size(&wait)) < 0)
         raw_sample_drop_stack(&wait);
@@ -64,7 +64,7 @@ static void waits_emit(struct intake *intake, struct task *task, uint64_t time) 
 }
 
 void waits_switch(struct intake *intake, struct task *task, const struct raw_sample *raw) {
-    if (raw->kind == ROW_SWITCH_IN) {
+    if (raw->kind == KPERF_SAMPLE_SWITCH_IN) {
         if (task->wait)
             waits_emit(intake, task, raw->sample.time);
         task_end_wait(task);
@@ -73,8 +73,8 @@ void waits_switch(struct intake *intake, struct task *task, const struct raw_sam
     /* Switch records are enabled a moment before the samples are. */
     if (!task->wait && raw->sample.time < intake->began)
         waits_assume(intake, task, raw->identity.cgroup);
-    if (task->wait && raw->kind == ROW_SWITCH_OUT_PREEMPTED)
-        task->wait->kind = ROW_PREEMPTED;
+    if (task->wait && raw->kind == KPERF_SAMPLE_SWITCH_OUT_PREEMPTED)
+        task->wait->kind = KPERF_SAMPLE_PREEMPTED;
 }
 
 void waits_settle(struct intake *intake, uint64_t time, bool resume) {

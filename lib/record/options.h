@@ -3,18 +3,11 @@
 
 #include "lib/profile/store.h"
 
-enum unwinding {
-    UNWINDING_NONE,
-    UNWINDING_AUTO, /* until the sampler has chosen */
-    UNWINDING_FP,
-    UNWINDING_DWARF,
-};
-
 struct sampling_options {
-    enum unwinding unwinding;
-    uint32_t stack_bytes; /* 0 for the default */
-    uint64_t branch_type; /* PERF_SAMPLE_BRANCH_ bits; or 0 */
-    uint64_t ring_bytes;  /* 0 for the default; with `spe`, of the AUX area */
+    enum kperf_call_graph call_graph; /* KPERF_CALL_GRAPH_AUTO until the sampler has chosen */
+    uint32_t stack_bytes;             /* 0 for the default */
+    uint64_t branch_type;             /* PERF_SAMPLE_BRANCH_ bits; or 0 */
+    uint64_t ring_bytes;              /* 0 for the default; with `spe`, of the AUX area */
     struct retention retention;
     bool kernel; /* kernel frames may be kept */
     bool lines;

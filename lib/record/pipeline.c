@@ -10,7 +10,7 @@
 /* What crosses between the threads: a page, or a backlog of hits that are yet to be unwound. */
 struct parcel {
     struct parcel *next;
-    struct page *page;
+    struct sample_block *page;
     struct buffer backlog; /* never grows, as the hits in it point into it */
     struct charge charge;
     size_t size; /* as counted in `queued` */
@@ -18,7 +18,7 @@ struct parcel {
 
 /* What the draining thread has to report once the parcels before it are stored. */
 struct report {
-    struct totals totals;
+    struct kperf_summary totals;
     uint64_t until, ticket;
     uint64_t after; /* a count of parcels */
     bool pending;
@@ -27,14 +27,15 @@ struct report {
 struct pipeline {
     struct pipeline_config config;
     bool unwinds;
-    struct writer writer; /* the naming thread's if `unwinds`, else the draining thread's */
-    struct scribe scribe;
+    struct sample_encoder
+        encoder; /* the naming thread's if `unwinds`, else the draining thread's */
+    struct store_writer writer;
     struct thread thread;
     unsigned unannounced; /* pages that the naming thread has stored since it last said so */
 
     /* The draining thread's. */
     struct parcel *filling;
-    struct totals totals;
+    struct kperf_summary totals;
 
     _Atomic size_t queued;
     _Atomic uint64_t hurry_at;
@@ -52,23 +53,17 @@ struct pipeline {
 static void parcel_free(struct parcel *parcel) {
     if (!parcel)
         return;
-    page_free(parcel->page);
+    sample_block_free(parcel->page);
     buffer_deinit(&parcel->backlog);
     charge_deinit(&parcel->charge);
     free(parcel);
 }
 
-static void pipeline_init_writer(struct pipeline *pipeline, struct dso *kernel) {
+static void pipeline_init_encoder(struct pipeline *pipeline, struct dso *kernel) {
     const struct pipeline_config *config = &pipeline->config;
-    struct dictionary dictionary = {
-        .kernel = kernel,
-        .chain_limit = config->options->unwinding == UNWINDING_NONE ? 0 : config->chain_limit,
-        .seed = random_u64(),
-        .holds_files = config->options->retention.aggregate,
-    };
 
-    writer_init(&pipeline->writer, config->store, &dictionary, config->options->retention,
-                config->stored_bytes);
+    sample_encoder_init(&pipeline->encoder, config->store, config->options, kernel,
+                        config->chain_limit, config->stored_bytes);
 }
 
 int pipeline_new(const struct pipeline_config *config, struct pipeline **pipeline) {
@@ -85,14 +80,14 @@ int pipeline_new(const struct pipeline_config *config, struct pipeline **pipelin
         return r;
     *made = (struct pipeline){
         .config = *config,
-        .unwinds = config->options->unwinding == UNWINDING_DWARF,
-        .scribe = {config->store, config->resolver, config->options, config->target,
-                   config->warnings, .charge.quota = config->stored_bytes},
+        .unwinds = config->options->call_graph == KPERF_CALL_GRAPH_DWARF,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .sent = PTHREAD_COND_INITIALIZER,
         .served = PTHREAD_COND_INITIALIZER,
     };
-    pipeline_init_writer(made, kernel);
+    store_writer_init(&made->writer, config->store, config->resolver, config->options,
+                      config->target, config->warnings, config->stored_bytes);
+    pipeline_init_encoder(made, kernel);
     *pipeline = TAKE_PTR(made);
     return 0;
 }
@@ -100,18 +95,18 @@ int pipeline_new(const struct pipeline_config *config, struct pipeline **pipelin
 void pipeline_free(struct pipeline *pipeline) {
     if (!pipeline)
         return;
-    writer_deinit(&pipeline->writer);
-    scribe_deinit(&pipeline->scribe);
-    if (pipeline->writer.dictionary.kernel)
-        dso_unref(pipeline->writer.dictionary.kernel);
+    sample_encoder_deinit(&pipeline->encoder);
+    store_writer_deinit(&pipeline->writer);
+    if (pipeline->encoder.stack_table.kernel)
+        dso_unref(pipeline->encoder.stack_table.kernel);
     free(pipeline);
 }
 
 void pipeline_reset(struct pipeline *pipeline) {
-    writer_deinit(&pipeline->writer);
-    scribe_deinit(&pipeline->scribe);
-    pipeline_init_writer(pipeline, pipeline->writer.dictionary.kernel);
-    pipeline->totals = (struct totals){0};
+    sample_encoder_deinit(&pipeline->encoder);
+    store_writer_deinit(&pipeline->writer);
+    pipeline_init_encoder(pipeline, pipeline->encoder.stack_table.kernel);
+    pipeline->totals = (struct kperf_summary){0};
 }
 
 static bool pipeline_has_time(const struct pipeline *pipeline) {
@@ -131,11 +126,11 @@ static void pipeline_announce(struct pipeline *pipeline, unsigned least_pages) {
     pipeline->config.stored(pipeline->config.context);
 }
 
-static void pipeline_commit(struct pipeline *pipeline, struct page *page) {
+static void pipeline_commit(struct pipeline *pipeline, struct sample_block *page) {
     if (!page)
         return;
-    scribe_commit(&pipeline->scribe, page, pipeline_has_time(pipeline));
-    page_free(page);
+    store_writer_commit(&pipeline->writer, page, pipeline_has_time(pipeline));
+    sample_block_free(page);
     pipeline->unannounced++;
     pipeline_announce(pipeline, PAGES_PER_WAKE);
 }
@@ -182,7 +177,7 @@ pipeline_unwind(struct pipeline *pipeline, const struct buffer *backlog, struct 
 static void pipeline_intern_backlog(struct pipeline *pipeline, struct buffer *backlog) {
     CLEANUP(arena_deinit) struct arena arena = {0};
     const struct unwind_query *queries = pipeline_unwind(pipeline, backlog, &arena);
-    struct totals totals = {0};
+    struct kperf_summary totals = {0};
 
     for (struct raw_sample *raw = NULL; (raw = backlog_next(backlog, raw));) {
         const struct unwind_query *unwound = queries && raw->sample.registers ? queries++ : NULL;
@@ -192,10 +187,10 @@ static void pipeline_intern_backlog(struct pipeline *pipeline, struct buffer *ba
         raw->truncated |= raw->sample.registers && !unwound;
         if (unwound)
             raw_sample_learn_stack_end(raw, unwound->stack_end);
-        if (!writer_add(&pipeline->writer, raw, unwound))
-            totals.dropped += !row_kind_is_switch(raw->kind);
-        if (writer_is_full(&pipeline->writer))
-            pipeline_commit(pipeline, writer_take(&pipeline->writer));
+        if (!sample_encoder_add(&pipeline->encoder, raw, unwound))
+            totals.dropped += !sample_kind_is_switch(raw->kind);
+        if (sample_encoder_is_full(&pipeline->encoder))
+            pipeline_commit(pipeline, sample_encoder_take(&pipeline->encoder));
         maps_unref(raw->maps);
     }
     if (totals.dropped)
@@ -234,7 +229,7 @@ static void pipeline_store_report(struct pipeline *pipeline) {
     pipeline->report = (struct report){0};
     pthread_mutex_unlock(&pipeline->lock);
     if (pipeline->unwinds)
-        pipeline_commit(pipeline, writer_take(&pipeline->writer));
+        pipeline_commit(pipeline, sample_encoder_take(&pipeline->encoder));
     store_account(pipeline->config.store, &report.totals, report.until);
     pipeline_announce(pipeline, 1);
     pthread_mutex_lock(&pipeline->lock);
@@ -329,8 +324,8 @@ static void pipeline_send_parcel(struct pipeline *pipeline) {
     parcel->next = NULL;
     parcel->size = BACKLOG_BYTES;
     if (!pipeline->unwinds) {
-        parcel->size = sizeof(struct page) + 2 * pipeline->writer.weight;
-        parcel->page = writer_take(&pipeline->writer);
+        parcel->size = sizeof(struct sample_block) + 2 * pipeline->encoder.weight;
+        parcel->page = sample_encoder_take(&pipeline->encoder);
     }
     pipeline->queued += parcel->size;
 
@@ -373,24 +368,24 @@ static bool pipeline_write(struct pipeline *pipeline, const struct raw_sample *r
     if (!pipeline->filling && pipeline_open_parcel(pipeline) < 0)
         return false;
 
-    bool written = writer_add(&pipeline->writer, raw, NULL);
+    bool written = sample_encoder_add(&pipeline->encoder, raw, NULL);
 
-    if (writer_is_full(&pipeline->writer))
+    if (sample_encoder_is_full(&pipeline->encoder))
         pipeline_send_parcel(pipeline);
     return written;
 }
 
 void pipeline_add(struct pipeline *pipeline, const struct raw_sample *raw) {
     if (!(pipeline->unwinds ? pipeline_defer(pipeline, *raw) : pipeline_write(pipeline, raw)))
-        pipeline->totals.dropped += !row_kind_is_switch(raw->kind);
+        pipeline->totals.dropped += !sample_kind_is_switch(raw->kind);
 }
 
-struct totals *pipeline_totals(struct pipeline *pipeline) {
+struct kperf_summary *pipeline_totals(struct pipeline *pipeline) {
     return &pipeline->totals;
 }
 
 bool pipeline_has_news(const struct pipeline *pipeline) {
-    static const struct totals nothing;
+    static const struct kperf_summary nothing;
 
     return pipeline->filling || memcmp(&pipeline->totals, &nothing, sizeof(nothing)) != 0;
 }
@@ -402,8 +397,8 @@ void pipeline_send(struct pipeline *pipeline, uint64_t until, uint64_t ticket) {
 
     LOCK_SCOPE(&pipeline->lock);
 
-    totals_add(&report->totals, &pipeline->totals);
-    pipeline->totals = (struct totals){0};
+    summary_add(&report->totals, &pipeline->totals);
+    pipeline->totals = (struct kperf_summary){0};
     /* A report that is waiting keeps its place, lest a steady backlog put it off for ever. */
     if (!report->pending || ticket > report->ticket) {
         report->pending = true;

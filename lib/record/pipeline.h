@@ -9,8 +9,8 @@
 #pragma once
 
 #include "lib/base/thread.h"
-#include "lib/record/scribe.h"
-#include "lib/record/writer.h"
+#include "lib/record/sample_encoder.h"
+#include "lib/record/store_writer.h"
 
 #define PIPELINE_STACKS_MAX (64 * MIB) /* waiting, before stacks are shed */
 #define PIPELINE_QUEUE_MAX (96 * MIB)  /* waiting, before samples are dropped */
@@ -44,7 +44,7 @@ void pipeline_wait(struct pipeline *pipeline, uint64_t ticket, uint64_t deadline
 /* The rest is for the draining thread. */
 void pipeline_add(struct pipeline *pipeline, const struct raw_sample *raw);
 /* Where to count what happened besides hits; it goes with the next send. */
-struct totals *pipeline_totals(struct pipeline *pipeline);
+struct kperf_summary *pipeline_totals(struct pipeline *pipeline);
 /* Whether a send would carry anything. */
 bool pipeline_has_news(const struct pipeline *pipeline);
 /* Sends what has gathered, which is all that happened before `until`. */

@@ -2,13 +2,13 @@
 #pragma once
 
 #include "lib/perf/record.h"
-#include "lib/profile/definition.h"
 #include "lib/profile/row.h"
+#include "lib/profile/table_entry.h"
 #include "lib/record/maps.h"
 
 /* Borrows all that it points to, unless it was made by hit_copy. */
 struct raw_sample {
-    enum row_kind kind;
+    enum kperf_sample_kind kind;
     int32_t cpu;
     uint32_t event;
     bool has_stack; /* else nothing is known of where the task was */

@@ -10,7 +10,7 @@
 /* After sideband, more is let to gather for this long: an exec makes a dozen records. */
 #define SIDEBAND_NAP_MS 1
 
-static struct totals *drain_totals(const struct drain *drain) {
+static struct kperf_summary *drain_totals(const struct drain *drain) {
     return pipeline_totals(drain->intake->pipeline);
 }
 

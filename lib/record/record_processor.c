@@ -11,7 +11,7 @@ void intake_emit(struct intake *intake, struct task *task, const struct raw_samp
     if (tasks_permit(&intake->tasks, task))
         pipeline_add(intake->pipeline, raw);
     else
-        pipeline_totals(intake->pipeline)->dropped += !row_kind_is_switch(raw->kind);
+        pipeline_totals(intake->pipeline)->dropped += !sample_kind_is_switch(raw->kind);
 }
 
 static void intake_sample(struct intake *intake, const struct ordered_event *record,
@@ -25,7 +25,7 @@ static void intake_sample(struct intake *intake, const struct ordered_event *rec
         pipeline_totals(intake->pipeline)->dropped++;
         return;
     }
-    raw.kind = ROW_EVENT;
+    raw.kind = KPERF_SAMPLE_EVENT;
     raw.cpu = record->reader->cpu;
     raw.event = evsel->event;
     raw.has_stack = true;
@@ -43,10 +43,11 @@ static void intake_sample(struct intake *intake, const struct ordered_event *rec
         intake_emit(intake, task, &raw);
 }
 
-static enum row_kind switch_kind(uint16_t misc) {
+static enum kperf_sample_kind switch_kind(uint16_t misc) {
     if (!(misc & PERF_RECORD_MISC_SWITCH_OUT))
-        return ROW_SWITCH_IN;
-    return misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT ? ROW_SWITCH_OUT_PREEMPTED : ROW_SWITCH_OUT;
+        return KPERF_SAMPLE_SWITCH_IN;
+    return misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT ? KPERF_SAMPLE_SWITCH_OUT_PREEMPTED
+                                                      : KPERF_SAMPLE_SWITCH_OUT;
 }
 
 static void intake_switch(struct intake *intake, const struct ordered_event *record,
@@ -57,7 +58,7 @@ static void intake_switch(struct intake *intake, const struct ordered_event *rec
         .sample.time = sideband->time,
     };
 
-    if (intake->options->spe && raw.kind != ROW_SWITCH_IN)
+    if (intake->options->spe && raw.kind != KPERF_SAMPLE_SWITCH_IN)
         spe_note_turn(intake, raw.cpu, (struct turn){sideband->time, sideband->pid, sideband->tid});
 
     struct task *task = tasks_get(&intake->tasks, sideband->pid, sideband->tid);

@@ -73,25 +73,26 @@ static bool sampler_target_keeps_frame_pointers(struct sampler *sampler) {
     return true;
 }
 
-static enum unwinding sampler_choose_unwinding(struct sampler *sampler, bool on_exec) {
+static enum kperf_call_graph sampler_choose_unwinding(struct sampler *sampler, bool on_exec) {
     const struct target *target = sampler->config.target;
 
     if (!unwind_register_mask())
-        return UNWINDING_FP;
+        return KPERF_CALL_GRAPH_FP;
     if (target->kind != TARGET_TASKS)
-        return cpus_count(&target->cpus) > AUTO_DWARF_CPUS_MAX ? UNWINDING_FP : UNWINDING_DWARF;
-    return !on_exec && sampler_target_keeps_frame_pointers(sampler) ? UNWINDING_FP
-                                                                    : UNWINDING_DWARF;
+        return cpus_count(&target->cpus) > AUTO_DWARF_CPUS_MAX ? KPERF_CALL_GRAPH_FP
+                                                               : KPERF_CALL_GRAPH_DWARF;
+    return !on_exec && sampler_target_keeps_frame_pointers(sampler) ? KPERF_CALL_GRAPH_FP
+                                                                    : KPERF_CALL_GRAPH_DWARF;
 }
 
 static void sampler_settle_options(struct sampler *sampler, bool on_exec) {
     struct sampling_options *options = sampler->config.options;
     uint64_t bytes = STACK_BYTES_DEFAULT;
 
-    if (options->unwinding == UNWINDING_AUTO) {
+    if (options->call_graph == KPERF_CALL_GRAPH_AUTO) {
         bool steady = true;
 
-        options->unwinding = sampler_choose_unwinding(sampler, on_exec);
+        options->call_graph = sampler_choose_unwinding(sampler, on_exec);
         ARRAY_FOREACH (event, &sampler->config.events->events)
             steady &= event->frequency || event_is_clock(event);
         while (steady && !options->ring_bytes && bytes < AUTO_STACK_BYTES_MAX &&
@@ -141,7 +142,7 @@ static int sampler_attach(struct sampler *sampler, const char *filter, bool on_e
 }
 
 static int sampler_run(struct sampler *sampler) {
-    store_account(sampler->config.store, &(struct totals){0}, clock_now_ns());
+    store_account(sampler->config.store, &(struct kperf_summary){0}, clock_now_ns());
 
     int r = drain_start(&sampler->drain);
 
@@ -286,7 +287,7 @@ int sampler_restore(const struct sampler_config *config, struct snapshot_reader 
     if (r >= 0)
         r = sampler_add_pipeline(made);
     if (r >= 0 && running) {
-        store_account(config->store, &(struct totals){.gap_ns = now - MIN(since, now)}, now);
+        store_account(config->store, &(struct kperf_summary){.gap_ns = now - MIN(since, now)}, now);
         r = sampler_enable(made);
     }
     if (r < 0)

@@ -81,11 +81,11 @@ static void attr_set_rate(struct perf_event_attr *attr, const struct event *even
 }
 
 static void attr_set_stacks(struct perf_event_attr *attr, const struct sampling_options *options) {
-    if (options->unwinding == UNWINDING_NONE)
+    if (options->call_graph == KPERF_CALL_GRAPH_NONE)
         return;
     attr->sample_type |= PERF_SAMPLE_CALLCHAIN;
     attr->exclude_callchain_kernel = !options->kernel;
-    if (options->unwinding != UNWINDING_DWARF)
+    if (options->call_graph != KPERF_CALL_GRAPH_DWARF)
         return;
     attr->sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
     attr->sample_regs_user = unwind_register_mask();
@@ -256,9 +256,9 @@ static uint64_t request_record_bytes(const struct plan_request *request, size_t 
     const struct sampling_options *options = request->options;
     uint64_t bytes = 64;
 
-    if (options->unwinding != UNWINDING_NONE)
+    if (options->call_graph != KPERF_CALL_GRAPH_NONE)
         bytes += 8 * frames;
-    if (options->unwinding == UNWINDING_DWARF)
+    if (options->call_graph == KPERF_CALL_GRAPH_DWARF)
         bytes += 8 * UNWIND_REGISTERS_MAX + 24 + options->stack_bytes;
     if (options->branch_type)
         bytes += 16 + BRANCHES_MAX * sizeof(struct perf_branch_entry);
@@ -279,7 +279,8 @@ static uint64_t request_default_ring(const struct plan_request *request) {
         if (event->class == EVENT_TRACEPOINT)
             return RING_FOR_TRACEPOINTS;
         if (!event->frequency && !event_is_clock(event))
-            least = options->unwinding == UNWINDING_DWARF ? RING_MOST : RING_FOR_OCCURRENCES;
+            least =
+                options->call_graph == KPERF_CALL_GRAPH_DWARF ? RING_MOST : RING_FOR_OCCURRENCES;
     }
     return ring_size_for(MAX(
         MIN(rate * request_record_bytes(request, 32) * RING_HOLDS_MS / 1000, RING_MOST), least));

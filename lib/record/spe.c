@@ -76,7 +76,7 @@ static void spe_emit(struct intake *intake, const struct spe_feed *feed, struct 
 void spe_take_chunk(struct intake *intake, struct ring_reader *reader, const struct evsel *evsel,
                     const struct record_sideband *record) {
     struct spe_feed *feed = reader->ring.aux ? spe_feed(intake, reader->cpu) : NULL;
-    struct totals *totals = pipeline_totals(intake->pipeline);
+    struct kperf_summary *totals = pipeline_totals(intake->pipeline);
     uint64_t end = record->aux.offset + MIN(record->aux.size, reader->ring.aux_size);
     struct turn last = {record->time, record->pid, record->tid};
     struct spe_record decoded;

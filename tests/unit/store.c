@@ -33,10 +33,10 @@ static void append(struct store *store, uint32_t generation, uint64_t number) {
                   &(struct sample_row){
                       .time = number * BLOCK_ROWS + i, .stack = i % 50, .count = 1, .period = 3});
 
-    struct block block = {0, number * NS_PER_S, BLOCK_ROWS, (uint32_t)bytes.size, generation};
+    struct log_block block = {0, number * NS_PER_S, BLOCK_ROWS, (uint32_t)bytes.size, generation};
 
     ck_assert_int_eq(
-        store_append(store, block, bytes.data, &(struct totals){.samples = BLOCK_ROWS}), 0);
+        store_append(store, block, bytes.data, &(struct kperf_summary){.samples = BLOCK_ROWS}), 0);
 }
 
 static void define(struct store *store, uint32_t generation) {
@@ -98,7 +98,7 @@ static struct sample_row random_row(uint64_t *random) {
     static const uint8_t detail[] = "the detail";
 
     return (struct sample_row){
-        .kind = (enum row_kind)(test_random(random) % 6),
+        .kind = (enum kperf_sample_kind)(test_random(random) % 6),
         .cut = test_random(random) & 1,
         .time = random_size(random),
         .task = (uint32_t)random_size(random) & 0x80000001,
@@ -167,12 +167,12 @@ START_TEST(a_flight_recorder_stays_within_its_size_and_counts_what_it_overwrote)
         if (i % 7 == 0)
             define(store, i / 7 + 1);
         append(store, i / 7 + 1, i);
-        ck_assert_uint_le(store_status(store).bytes, 64 * KIB);
+        ck_assert_uint_le(store_status(store).totals.stored_bytes, 64 * KIB);
         if (i == 3)
             read_to_end(store, overtaken);
     }
 
-    struct totals totals = store_status(store).totals;
+    struct kperf_summary totals = store_status(store).totals;
     struct reading held = read_from(store, overtaken);
 
     ck_assert_uint_le(resident_bytes(store), 64 * KIB + 5 * (uint64_t)getpagesize());
@@ -188,9 +188,9 @@ START_TEST(a_flight_recorder_keeps_its_length_of_time) {
     define(store, 1);
     for (uint64_t i = 0; i <= 30; i++)
         append(store, 1, i);
-    store_account(store, &(struct totals){0}, 30 * NS_PER_S);
+    store_account(store, &(struct kperf_summary){0}, 30 * NS_PER_S);
     ck_assert_uint_eq(read_from(store, NULL).first_time, 20 * BLOCK_ROWS);
-    store_account(store, &(struct totals){0}, 41 * NS_PER_S);
+    store_account(store, &(struct kperf_summary){0}, 41 * NS_PER_S);
     ck_assert_uint_eq(read_from(store, NULL).samples, 0);
 }
 
@@ -201,7 +201,7 @@ START_TEST(an_aggregate_keeps_each_stack_once_with_exact_sums) {
         if (i % 250 == 0)
             define(store, i / 250 + 1);
         append(store, i / 250 + 1, i);
-        ck_assert_uint_le(store_status(store).bytes, 64 * KIB);
+        ck_assert_uint_le(store_status(store).totals.stored_bytes, 64 * KIB);
     }
 
     struct reading reading = read_from(store, NULL);

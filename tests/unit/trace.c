@@ -70,7 +70,7 @@ static uint64_t number_of(const struct trace_field *field, size_t index) {
 static void assert_string(const struct trace_field *field, const char *expected) {
     struct trace_value value = trace_field_value(field, &record, sizeof(record));
 
-    ck_assert_int_eq(field->type, TRACE_STRING);
+    ck_assert_int_eq(field->type, KPERF_FIELD_STRING);
     ck_assert_uint_eq(value.count, strlen(expected));
     ck_assert_mem_eq(value.bytes, expected, value.count);
 }
@@ -83,9 +83,9 @@ static void assert_reads_the_record(const struct trace_format *format) {
     assert_string(&fields[PATH], "/ab");
     assert_string(&fields[REST], "end");
     ck_assert_int_eq((int64_t)number_of(&fields[DELTA], 0), -2);
-    ck_assert_int_eq(fields[MAC].type, TRACE_UNSIGNED_ARRAY);
+    ck_assert_int_eq(fields[MAC].type, KPERF_FIELD_UNSIGNED_ARRAY);
     ck_assert_uint_eq(number_of(&fields[MAC], 0), 0xfe);
-    ck_assert_int_eq(fields[PTR].type, TRACE_POINTER);
+    ck_assert_int_eq(fields[PTR].type, KPERF_FIELD_POINTER);
     ck_assert_uint_eq(number_of(&fields[PTR], 0), record.ptr);
     ck_assert_uint_eq(trace_field_value(&fields[VALUES], &record, sizeof(record)).count, 2);
     ck_assert_int_eq((int64_t)number_of(&fields[VALUES], 0), -5);

@@ -4,17 +4,12 @@
  */
 #include "daemon/worker/record/sampling.h"
 #include "lib/perf/record.h"
-#include "lib/profile/definition.h"
 #include "lib/profile/row.h"
+#include "lib/profile/table_entry.h"
 #include "proto/batch.h"
 
 /* A block can grow fiftyfold on its way into JSON, and a reply must stay under 4 MiB. */
 #define BATCH_BYTES_ENOUGH (512 * KIB)
-
-#define SAME(stored, public) _Static_assert((int)(stored) == (int)(public), #stored)
-SAME(FRAME_UNKNOWN, KPERF_FRAME_UNKNOWN);
-SAME(ROW_SWITCH_OUT_PREEMPTED, KPERF_SAMPLE_SWITCH_OUT_PREEMPTED);
-SAME(SPE_BRANCH, KPERF_SPE_BRANCH);
 
 struct export {
     const struct sampling *sampling;
@@ -38,7 +33,7 @@ static uint64_t export_address(const struct export *export, uint64_t address) {
 }
 
 static void export_frame(const struct export *export, uint32_t id, const struct frame *frame) {
-    bool in_kernel = frame->kind == FRAME_KERNEL;
+    bool in_kernel = frame->kind == KPERF_FRAME_KERNEL;
     struct batch_frame out = {
         .kind = (enum kperf_frame_kind)frame->kind,
         .named = frame->named && (!in_kernel || export->rights & RIGHT_KERNEL),
@@ -64,21 +59,21 @@ static void export_frame(const struct export *export, uint32_t id, const struct 
 static int export_definitions(const struct export *export) {
     struct cursor in = cursor_over(export->block.data, export->block.size);
 
-    for (struct definition item; definition_read(&in, &item);) {
-        if (item.kind == DEFINE_KERNEL_STRING && !(export->rights & RIGHT_KERNEL))
+    for (struct table_entry item; table_entry_read(&in, &item);) {
+        if (item.kind == ENTRY_KERNEL_STRING && !(export->rights & RIGHT_KERNEL))
             item.string = "[kernel]";
         switch (item.kind) {
-        case DEFINE_STRING:
-        case DEFINE_KERNEL_STRING:
+        case ENTRY_STRING:
+        case ENTRY_KERNEL_STRING:
             batch_add_string(export->batch, item.id, item.string, strlen(item.string));
             break;
-        case DEFINE_FRAME:
+        case ENTRY_FRAME:
             export_frame(export, item.id, &item.frame);
             break;
-        case DEFINE_STACK:
+        case ENTRY_STACK:
             batch_add_stack(export->batch, item.id, item.stack.frame, item.stack.caller);
             break;
-        case DEFINE_TASK:
+        case ENTRY_TASK:
             batch_add_task(export->batch, item.id,
                            &(struct batch_task){item.task.identity.pid, item.task.identity.tid,
                                                 item.task.comm, item.task.cgroup});
@@ -116,7 +111,7 @@ static int export_fields(struct export *export, const struct trace_format *forma
     for (size_t i = 0; r >= 0 && i < format->field_count; i++) {
         const struct trace_field *field = &format->fields[i];
         struct trace_value value = trace_field_value(field, export->raw, size);
-        bool is_number = field->type <= TRACE_POINTER;
+        bool is_number = field->type <= KPERF_FIELD_POINTER;
         uint64_t number = is_number ? trace_value_number(field, value, 0) : 0;
 
         if (!(export->rights & RIGHT_TRACEPOINTS) ||
@@ -124,7 +119,7 @@ static int export_fields(struct export *export, const struct trace_format *forma
             batch_add_hidden(export->batch);
         else if (is_number)
             batch_add_number(export->batch, number);
-        else if (field->type == TRACE_STRING)
+        else if (field->type == KPERF_FIELD_STRING)
             batch_add_text(export->batch, (const char *)value.bytes, value.count);
         else
             r = export_array(export, field, value);

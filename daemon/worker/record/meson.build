@@ -1,8 +1,8 @@
 sampling_sources = files(
   'export.c',
-  'sampling.c',
   'request.c',
+  'sample_counts.c',
+  'sampling.c',
   'spe.c',
   'summary.c',
-  'tally.c',
 )

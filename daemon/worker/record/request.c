@@ -225,25 +225,17 @@ static bool scope_sees_kernel(const struct session_ctx *ctx, uint64_t branch_typ
     return branch_type & PERF_SAMPLE_BRANCH_KERNEL;
 }
 
-static enum unwinding request_unwinding(const struct open_request *request) {
-    switch (request->call_graph) {
-    case KPERF_CALL_GRAPH_FP:
-        return UNWINDING_FP;
-    case KPERF_CALL_GRAPH_DWARF:
-        return UNWINDING_DWARF;
-    case KPERF_CALL_GRAPH_AUTO:
-        return UNWINDING_AUTO;
-    case KPERF_CALL_GRAPH_NONE:
-        break;
-    }
+static enum kperf_call_graph request_call_graph(const struct open_request *request) {
+    if (request->call_graph != KPERF_CALL_GRAPH_NONE)
+        return request->call_graph;
     /* Where a thread waits is always the same few system calls: only its callers say anything. */
-    return request->off_cpu ? UNWINDING_AUTO : UNWINDING_NONE;
+    return request->off_cpu ? KPERF_CALL_GRAPH_AUTO : KPERF_CALL_GRAPH_NONE;
 }
 
 int sampling_options_parse(struct sampling_options *options, struct session_ctx *ctx,
                            const struct open_request *request, struct error *error) {
     *options = (struct sampling_options){
-        .unwinding = request_unwinding(request),
+        .call_graph = request_call_graph(request),
         .stack_bytes = (uint32_t)(request->stack_bytes + 7) / 8 * 8,
         .ring_bytes = request->ring_bytes,
         .retention = {request->keep_bytes, request->keep_ns, request->aggregate},
@@ -263,7 +255,7 @@ int sampling_options_parse(struct sampling_options *options, struct session_ctx 
         r = scope_complete_events(ctx, request, error);
     if (r < 0)
         return r;
-    if (options->unwinding == UNWINDING_DWARF && !unwind_register_mask())
+    if (options->call_graph == KPERF_CALL_GRAPH_DWARF && !unwind_register_mask())
         return error_set(error, ERROR_UNSUPPORTED, "Use frame-pointer call graphs.",
                          "DWARF unwinding is not available on this architecture.");
     options->kernel =

@@ -65,8 +65,7 @@ static int fields_describe(const struct trace_format *format, struct kperf_event
     for (size_t i = 0; i < format->field_count; i++) {
         const struct trace_field *field = &format->fields[i];
 
-        fields[i] = (struct kperf_field_info){field->name, (enum kperf_field_type)field->type,
-                                              field->element_size};
+        fields[i] = (struct kperf_field_info){field->name, field->type, field->element_size};
         list[i] = &fields[i];
     }
     info->fields = list;
@@ -185,12 +184,6 @@ static int sampling_cpu_returned(void *state, int cpu) {
 }
 
 static int sampling_describe(void *state, struct kperf_session_info *info, struct arena *arena) {
-    static const enum kperf_call_graph call_graphs[] = {
-        [UNWINDING_NONE] = KPERF_CALL_GRAPH_NONE,
-        [UNWINDING_AUTO] = KPERF_CALL_GRAPH_AUTO,
-        [UNWINDING_FP] = KPERF_CALL_GRAPH_FP,
-        [UNWINDING_DWARF] = KPERF_CALL_GRAPH_DWARF,
-    };
     struct sampling *sampling = state;
     struct kperf_summary *summary = arena_alloc(arena, 1, sizeof(*summary));
 
@@ -200,7 +193,7 @@ static int sampling_describe(void *state, struct kperf_session_info *info, struc
     info->summary = summary;
     info->events = sampling->infos;
     info->event_count = sampling->events.count;
-    info->call_graph = call_graphs[sampling->options.unwinding];
+    info->call_graph = sampling->options.call_graph;
     info->off_cpu = sampling->options.off_cpu;
     info->aggregate = sampling->options.retention.aggregate;
     return 0;
@@ -248,7 +241,7 @@ static int sampling_release(void *state, const char *text, struct error *error) 
 
 static void options_save(const struct sampling_options *options, struct buffer *out) {
     const uint64_t values[] = {
-        options->unwinding,
+        options->call_graph,
         options->stack_bytes,
         options->branch_type,
         options->ring_bytes,
@@ -267,7 +260,7 @@ static void options_save(const struct sampling_options *options, struct buffer *
 }
 
 static void options_restore(struct sampling_options *options, struct cursor *in) {
-    options->unwinding = (enum unwinding)(cursor_varint(in) & 3);
+    options->call_graph = (enum kperf_call_graph)(cursor_varint(in) & 3);
     options->stack_bytes = (uint32_t)cursor_varint(in);
     options->branch_type = cursor_varint(in);
     options->ring_bytes = cursor_varint(in);

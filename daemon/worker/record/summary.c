@@ -17,7 +17,7 @@ static void note_if(struct warnings *warnings, bool found, const char *code, con
         warnings_remove(warnings, code);
 }
 
-static void note_losses(struct warnings *warnings, const struct totals *totals) {
+static void note_losses(struct warnings *warnings, const struct kperf_summary *totals) {
     uint64_t dropped = totals->dropped - totals->overwritten;
 
     note_if(warnings, totals->lost, "lost",
@@ -47,7 +47,7 @@ static void note_losses(struct warnings *warnings, const struct totals *totals) 
             totals->spe_collisions);
 }
 
-static void note_shares(struct warnings *warnings, const struct totals *totals, bool dwarf) {
+static void note_shares(struct warnings *warnings, const struct kperf_summary *totals, bool dwarf) {
     uint64_t whole = totals->whole_stacks * 100 / MAX(totals->stacks, 1);
     uint64_t named = totals->named_frames * 100 / MAX(totals->frames, 1);
 
@@ -67,25 +67,10 @@ static void note_shares(struct warnings *warnings, const struct totals *totals, 
 
 struct kperf_summary sampling_summarize(struct sampling *sampling) {
     struct store_status status = store_status(sampling->store);
-    const struct totals *totals = &status.totals;
+    const struct kperf_summary *totals = &status.totals;
 
     note_losses(&sampling->ctx->warnings, totals);
-    note_shares(&sampling->ctx->warnings, totals, sampling->options.unwinding == UNWINDING_DWARF);
-    return (struct kperf_summary){
-        .samples = totals->samples,
-        .lost = totals->lost,
-        .dropped = totals->dropped,
-        .throttled = totals->throttled,
-        .overwritten = totals->overwritten,
-        .stored_bytes = status.bytes,
-        .stacks = totals->stacks,
-        .whole_stacks = totals->whole_stacks,
-        .frames = totals->frames,
-        .named_frames = totals->named_frames,
-        .gap_ns = totals->gap_ns,
-        .spe_bad_packets = totals->spe_bad_packets,
-        .spe_truncations = totals->spe_truncations,
-        .spe_collisions = totals->spe_collisions,
-        .switches = totals->switches,
-    };
+    note_shares(&sampling->ctx->warnings, totals,
+                sampling->options.call_graph == KPERF_CALL_GRAPH_DWARF);
+    return status.totals;
 }

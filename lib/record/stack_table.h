@@ -9,18 +9,17 @@
 #pragma once
 
 #include "lib/base/intern.h"
-#include "lib/record/page.h"
 #include "lib/record/raw_sample.h"
+#include "lib/record/sample_block.h"
 
-#define DICTIONARY_RECENT_TASKS 64
+#define STACK_TABLE_RECENT_TASKS 64
 
 struct recent_task {
     struct task_identity identity;
     uint32_t id;
 };
 
-/* Set the first four members and zero the rest. */
-struct dictionary {
+struct stack_table {
     struct dso *kernel; /* borrowed; NULL reduces the kernel to a single frame */
     size_t chain_limit; /* the kernel's, on the frames in a chain; 0 without call graphs */
     uint64_t seed;
@@ -30,24 +29,26 @@ struct dictionary {
     struct table nodes;
     struct table cache;
     struct table files; /* the modules held, by id */
-    struct recent_task recent_tasks[DICTIONARY_RECENT_TASKS];
+    struct recent_task recent_tasks[STACK_TABLE_RECENT_TASKS];
     size_t weight; /* roughly what its definitions take in the store */
 };
 
+void stack_table_init(struct stack_table *stack_table, struct dso *kernel, size_t chain_limit,
+                      bool holds_files);
 /* Leaves it empty, and ready for the next generation. */
-void dictionary_clear(struct dictionary *dictionary);
-size_t dictionary_footprint(const struct dictionary *dictionary);
+void stack_table_clear(struct stack_table *stack_table);
+size_t stack_table_footprint(const struct stack_table *stack_table);
 
 /* What stands in for the hash of a hit's chain, once that has been unwound. */
-uint64_t dictionary_hash_unwound(const struct dictionary *dictionary, const struct raw_sample *raw,
-                                 const struct unwind_query *unwound);
+uint64_t stack_table_hash_unwound(const struct stack_table *stack_table,
+                                  const struct raw_sample *raw, const struct unwind_query *unwound);
 
 /* What the stack of a hit whose chain has this hash is cached under. */
-static inline uint64_t dictionary_key(const struct dictionary *dictionary,
-                                      const struct raw_sample *raw, uint64_t chain_hash,
-                                      uint64_t ip) {
+static inline uint64_t stack_table_key(const struct stack_table *stack_table,
+                                       const struct raw_sample *raw, uint64_t chain_hash,
+                                       uint64_t ip) {
     const struct maps *maps = raw->maps;
-    uint64_t seed = dictionary->seed;
+    uint64_t seed = stack_table->seed;
     uint64_t version = (maps ? maps->version << 1 : 0) | raw->truncated;
     uint64_t epoch = maps && maps->jit ? maps->jit->epoch : 0;
 
@@ -55,31 +56,31 @@ static inline uint64_t dictionary_key(const struct dictionary *dictionary,
 }
 
 /* A stack's id with PAGE_STACK_CUT, if it is cached; else 0. */
-static inline uint32_t dictionary_find_stack(const struct dictionary *dictionary, uint64_t key) {
-    return (uint32_t)table_get(&dictionary->cache, key);
+static inline uint32_t stack_table_find_stack(const struct stack_table *stack_table, uint64_t key) {
+    return (uint32_t)table_get(&stack_table->cache, key);
 }
 
 /* A task's id, or 0. */
-static inline uint32_t dictionary_find_task(struct dictionary *dictionary,
-                                            const struct task_identity *identity) {
+static inline uint32_t stack_table_find_task(struct stack_table *stack_table,
+                                             const struct task_identity *identity) {
     struct recent_task *recent =
-        &dictionary->recent_tasks[(uint32_t)identity->tid % DICTIONARY_RECENT_TASKS];
+        &stack_table->recent_tasks[(uint32_t)identity->tid % STACK_TABLE_RECENT_TASKS];
 
     if (UNLIKELY(!recent->id || recent->identity.tid != identity->tid ||
                  recent->identity.pid != identity->pid ||
                  recent->identity.cgroup != identity->cgroup ||
                  memcmp(recent->identity.comm, identity->comm, COMM_BYTES) != 0))
         *recent = (struct recent_task){
-            *identity, intern_find(&dictionary->tasks, identity, sizeof(*identity))};
+            *identity, intern_find(&stack_table->tasks, identity, sizeof(*identity))};
     return recent->id;
 }
 
 /* These define what is new on `page`. -ENOMEM leaves both as consistent as before. */
-MUST_CHECK int dictionary_add_task(struct dictionary *dictionary, struct page *page,
-                                   const struct task_identity *identity, uint32_t *id);
-MUST_CHECK int dictionary_add_place(struct dictionary *dictionary, struct page *page,
-                                    const struct maps *maps, uint64_t address, bool is_return,
-                                    uint32_t *id);
-MUST_CHECK int dictionary_add_stack(struct dictionary *dictionary, struct page *page, uint64_t key,
-                                    const struct raw_sample *raw,
-                                    const struct unwind_query *unwound, uint32_t *stack);
+MUST_CHECK int stack_table_add_task(struct stack_table *stack_table, struct sample_block *page,
+                                    const struct task_identity *identity, uint32_t *id);
+MUST_CHECK int stack_table_add_place(struct stack_table *stack_table, struct sample_block *page,
+                                     const struct maps *maps, uint64_t address, bool is_return,
+                                     uint32_t *id);
+MUST_CHECK int stack_table_add_stack(struct stack_table *stack_table, struct sample_block *page,
+                                     uint64_t key, const struct raw_sample *raw,
+                                     const struct unwind_query *unwound, uint32_t *stack);

@@ -4,10 +4,10 @@
 #include "lib/base/intern.h"
 #include "lib/base/warnings.h"
 #include "lib/record/options.h"
-#include "lib/record/page.h"
+#include "lib/record/sample_block.h"
 #include "lib/target/target.h"
 
-#define SCRIBE_STRING_MAX 4096 /* longer names are cut */
+#define STORE_WRITER_STRING_MAX 4096 /* longer names are cut */
 
 struct frame_facts {
     uint32_t id;
@@ -19,8 +19,7 @@ struct stack_facts {
     bool has_user_frames;
 };
 
-/* Set the first five members and charge.meter, and zero the rest. */
-struct scribe {
+struct store_writer {
     struct store *store;
     struct resolver *resolver;
     const struct sampling_options *options;
@@ -37,6 +36,11 @@ struct scribe {
     struct buffer block, text;
 };
 
-void scribe_deinit(struct scribe *scribe);
+/* Borrows all that it is given. */
+void store_writer_init(struct store_writer *writer, struct store *store, struct resolver *resolver,
+                       const struct sampling_options *options, const struct target *target,
+                       struct warnings *warnings, struct quota *stored_bytes);
+/* Frees its tables. It may then be used again, for a later generation. */
+void store_writer_deinit(struct store_writer *writer);
 /* What cannot be stored is counted as dropped. Without `naming` the resolver is not asked. */
-void scribe_commit(struct scribe *scribe, struct page *page, bool naming);
+void store_writer_commit(struct store_writer *writer, struct sample_block *page, bool naming);

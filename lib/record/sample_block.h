@@ -3,7 +3,7 @@
 
 #include "lib/base/array.h"
 #include "lib/base/quota.h"
-#include "lib/profile/definition.h"
+#include "lib/profile/table_entry.h"
 #include "lib/record/resolver.h"
 
 /* A frame that has no name yet. Places are numbered apart from frames, which inlining multiplies.
@@ -16,9 +16,9 @@ struct place {
     bool in_kernel;
 };
 
-#define PAGE_STACK_CUT (UINT32_C(1) << 31)
+#define STACK_TRUNCATED (UINT32_C(1) << 31)
 
-struct page {
+struct sample_block {
     uint32_t generation;
     ARRAY(struct place) places;
     ARRAY(struct stack_node) nodes; /* their frames are places */
@@ -31,4 +31,4 @@ struct page {
 };
 
 /* Takes NULL. */
-void page_free(struct page *page);
+void sample_block_free(struct sample_block *page);

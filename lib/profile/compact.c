@@ -1,4 +1,4 @@
-#include "lib/profile/fold.h"
+#include "lib/profile/compact.h"
 
 #include "lib/base/intern.h"
 #include "lib/profile/row.h"
@@ -25,8 +25,8 @@ static void fold_deinit(struct fold *fold) {
     buffer_deinit(&fold->bytes);
 }
 
-static int fold_add(struct fold *fold, int fd, const struct block *block) {
-    int r = log_read(fd, block, &fold->bytes);
+static int fold_add(struct fold *fold, int fd, const struct log_block *block) {
+    int r = block_log_read(fd, block, &fold->bytes);
     struct cursor in = cursor_over(fold->bytes.data, fold->bytes.size);
     struct sample_row row = {0};
 
@@ -50,15 +50,15 @@ static const struct fold_key *fold_key(const struct fold *fold, size_t index) {
 }
 
 /* Appends one block of the sums from *next on. */
-static int fold_emit(struct fold *fold, size_t *next, struct log *log, int fd) {
-    struct block block = {.generation = fold_key(fold, *next)->generation};
+static int fold_emit(struct fold *fold, size_t *next, struct block_log *log, int fd) {
+    struct log_block block = {.generation = fold_key(fold, *next)->generation};
     struct sample_row before = {0};
 
     buffer_clear(&fold->bytes);
     for (; *next < fold->sums.count && fold->bytes.size < FOLDED_BLOCK_BYTES; ++*next) {
         const struct fold_key *key = fold_key(fold, *next);
         struct sample_row row = {
-            .kind = (enum row_kind)key->kind,
+            .kind = (enum kperf_sample_kind)key->kind,
             .cut = key->cut,
             .task = key->task,
             .stack = key->stack,
@@ -74,18 +74,18 @@ static int fold_emit(struct fold *fold, size_t *next, struct log *log, int fd) {
         block.samples += row.count;
     }
     block.size = (uint32_t)fold->bytes.size;
-    return fold->bytes.failed ? -ENOMEM : log_append(log, fd, block, fold->bytes.data);
+    return fold->bytes.failed ? -ENOMEM : block_log_append(log, fd, block, fold->bytes.data);
 }
 
-int log_fold(struct log *log, int fd) {
+int block_log_compact(struct block_log *log, int fd) {
     CLEANUP(fold_deinit) struct fold fold = {0};
-    uint64_t old_next = log_next(log);
+    uint64_t old_next = block_log_next(log);
     uint64_t old_end = log->bounds.end;
     size_t old_count = log->index.count;
     int r = 0;
 
     for (uint64_t number = log->bounds.first; r >= 0 && number < old_next; number++)
-        r = fold_add(&fold, fd, log_block(log, number));
+        r = fold_add(&fold, fd, block_log_get(log, number));
     for (size_t next = 0; r >= 0 && next < fold.sums.count;)
         r = fold_emit(&fold, &next, log, fd);
     if (r < 0) {
@@ -94,6 +94,6 @@ int log_fold(struct log *log, int fd) {
         return r;
     }
     while (log->bounds.first < old_next)
-        log_discard(log);
+        block_log_discard(log);
     return 0;
 }

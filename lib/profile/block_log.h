@@ -8,7 +8,7 @@
 #include "lib/base/buffer.h"
 
 /* Precedes each block's bytes in the file. */
-struct block {
+struct log_block {
     uint64_t offset;
     uint64_t time; /* when it was complete */
     uint64_t samples;
@@ -22,40 +22,41 @@ struct log_bounds {
     uint64_t start, end;
 };
 
-struct log {
+struct block_log {
     struct log_bounds bounds;
     uint64_t reclaimed_to;
-    ARRAY(struct block) index;
+    ARRAY(struct log_block) index;
     size_t discarded; /* entries at the front of the index that no longer count */
 };
 
 /* Opens the log within `bounds`, which may be empty. -EBADMSG if the file does not match them. */
-MUST_CHECK int log_init(struct log *log, int fd, struct log_bounds bounds);
-void log_deinit(struct log *log);
+MUST_CHECK int block_log_init(struct block_log *log, int fd, struct log_bounds bounds);
+void block_log_deinit(struct block_log *log);
 /* Sets the block's offset. On failure the log is as it was. */
-MUST_CHECK int log_append(struct log *log, int fd, struct block block, const void *bytes);
+MUST_CHECK int block_log_append(struct block_log *log, int fd, struct log_block block,
+                                const void *bytes);
 /* Replaces the content of `out` with the block's bytes. */
-MUST_CHECK int log_read(int fd, const struct block *block, struct buffer *out);
+MUST_CHECK int block_log_read(int fd, const struct log_block *block, struct buffer *out);
 /* Forgets the oldest block. Its bytes stay in the file until log_reclaim. */
-void log_discard(struct log *log);
-void log_reclaim(struct log *log, int fd);
+void block_log_discard(struct block_log *log);
+void block_log_reclaim(struct block_log *log, int fd);
 
 /* The number that the next block will get. */
-static inline uint64_t log_next(const struct log *log) {
+static inline uint64_t block_log_next(const struct block_log *log) {
     return log->bounds.first + log->index.count - log->discarded;
 }
 
 /* NULL unless the block is held. Valid until the log changes. */
-static inline const struct block *log_block(const struct log *log, uint64_t number) {
-    if (number < log->bounds.first || number >= log_next(log))
+static inline const struct log_block *block_log_get(const struct block_log *log, uint64_t number) {
+    if (number < log->bounds.first || number >= block_log_next(log))
         return NULL;
     return &log->index.items[log->discarded + (number - log->bounds.first)];
 }
 
-static inline const struct block *log_oldest(const struct log *log) {
-    return log_block(log, log->bounds.first);
+static inline const struct log_block *block_log_oldest(const struct block_log *log) {
+    return block_log_get(log, log->bounds.first);
 }
 
-static inline uint64_t log_bytes(const struct log *log) {
+static inline uint64_t block_log_bytes(const struct block_log *log) {
     return log->bounds.end - log->bounds.start;
 }

@@ -7,25 +7,20 @@
 
 #include "lib/base/buffer.h"
 
+#include <kperf/types.h>
+
 #define COMM_BYTES 16
 
-enum definition_kind {
-    DEFINE_STRING,
-    DEFINE_KERNEL_STRING, /* numbered with the strings, but not for every reader */
-    DEFINE_FRAME,
-    DEFINE_STACK,
-    DEFINE_TASK,
-};
-
-enum frame_kind {
-    FRAME_USER,
-    FRAME_KERNEL,
-    FRAME_JIT,
-    FRAME_UNKNOWN,
+enum table_entry_kind {
+    ENTRY_STRING,
+    ENTRY_KERNEL_STRING, /* numbered with the strings, but not for every reader */
+    ENTRY_FRAME,
+    ENTRY_STACK,
+    ENTRY_TASK,
 };
 
 struct frame {
-    enum frame_kind kind;
+    enum kperf_frame_kind kind;
     bool named;
     uint32_t name, symbol, module, build_id, file; /* strings, or 0 */
     uint32_t line;
@@ -45,8 +40,8 @@ struct task_identity {
     char comm[COMM_BYTES]; /* padded with NULs */
 };
 
-struct definition {
-    enum definition_kind kind;
+struct table_entry {
+    enum table_entry_kind kind;
     uint32_t id;
     union {
         const char *string;
@@ -59,6 +54,6 @@ struct definition {
     };
 };
 
-void definition_write(struct buffer *out, const struct definition *definition);
+void table_entry_write(struct buffer *out, const struct table_entry *entry);
 /* False at the end, or with in->failed at damage. A string is left in place. */
-bool definition_read(struct cursor *in, struct definition *definition);
+bool table_entry_read(struct cursor *in, struct table_entry *entry);

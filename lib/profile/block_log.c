@@ -1,10 +1,10 @@
-#include "lib/profile/log.h"
+#include "lib/profile/block_log.h"
 
 #include "lib/base/file.h"
 
 #include <fcntl.h>
 
-static uint64_t block_end(const struct block *block) {
+static uint64_t block_end(const struct log_block *block) {
     return block->offset + sizeof(*block) + block->size;
 }
 
@@ -12,10 +12,10 @@ static uint64_t page_floor(uint64_t offset) {
     return offset & ~((uint64_t)sysconf(_SC_PAGESIZE) - 1);
 }
 
-int log_init(struct log *log, int fd, struct log_bounds bounds) {
-    struct block block;
+int block_log_init(struct block_log *log, int fd, struct log_bounds bounds) {
+    struct log_block block;
 
-    *log = (struct log){.bounds = bounds, .reclaimed_to = page_floor(bounds.start)};
+    *log = (struct block_log){.bounds = bounds, .reclaimed_to = page_floor(bounds.start)};
     for (uint64_t at = bounds.start; at < bounds.end; at = block_end(&block)) {
         if (file_pread_all(fd, &block, sizeof(block), at) < 0 || block.offset != at ||
             block_end(&block) > bounds.end)
@@ -26,11 +26,11 @@ int log_init(struct log *log, int fd, struct log_bounds bounds) {
     return 0;
 }
 
-void log_deinit(struct log *log) {
+void block_log_deinit(struct block_log *log) {
     array_deinit(&log->index);
 }
 
-int log_append(struct log *log, int fd, struct block block, const void *bytes) {
+int block_log_append(struct block_log *log, int fd, struct log_block block, const void *bytes) {
     int r = array_reserve(&log->index, 1);
 
     block.offset = log->bounds.end;
@@ -45,7 +45,7 @@ int log_append(struct log *log, int fd, struct block block, const void *bytes) {
     return 0;
 }
 
-int log_read(int fd, const struct block *block, struct buffer *out) {
+int block_log_read(int fd, const struct log_block *block, struct buffer *out) {
     buffer_clear(out);
 
     uint8_t *bytes = buffer_reserve(out, block->size);
@@ -56,18 +56,18 @@ int log_read(int fd, const struct block *block, struct buffer *out) {
     return file_pread_all(fd, bytes, block->size, block->offset + sizeof(*block));
 }
 
-void log_discard(struct log *log) {
-    log->bounds.start = block_end(log_oldest(log));
+void block_log_discard(struct block_log *log) {
+    log->bounds.start = block_end(block_log_oldest(log));
     log->bounds.first++;
     if (++log->discarded < log->index.count / 2)
         return;
     log->index.count -= log->discarded;
     memmove(log->index.items, log->index.items + log->discarded,
-            log->index.count * sizeof(struct block));
+            log->index.count * sizeof(struct log_block));
     log->discarded = 0;
 }
 
-void log_reclaim(struct log *log, int fd) {
+void block_log_reclaim(struct block_log *log, int fd) {
     uint64_t end = page_floor(log->bounds.start);
 
     if (end > log->reclaimed_to &&

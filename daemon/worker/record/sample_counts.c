@@ -1,6 +1,6 @@
 #include "daemon/worker/record/sampling.h"
-#include "lib/profile/definition.h"
 #include "lib/profile/row.h"
+#include "lib/profile/table_entry.h"
 
 struct reading {
     const struct sampling *sampling;
@@ -17,8 +17,8 @@ static void reading_deinit(struct reading *reading) {
 static int reading_add_tasks(struct reading *reading) {
     struct cursor in = cursor_over(reading->block.data, reading->block.size);
 
-    for (struct definition item; definition_read(&in, &item);)
-        if (item.kind == DEFINE_TASK && array_push(&reading->tasks, item.task.identity) < 0)
+    for (struct table_entry item; table_entry_read(&in, &item);)
+        if (item.kind == ENTRY_TASK && array_push(&reading->tasks, item.task.identity) < 0)
             return -ENOMEM;
     return in.failed ? -EBADMSG : 0;
 }
@@ -43,7 +43,7 @@ static int reading_add_rows(const struct reading *reading) {
     for (struct sample_row row = {0}; row_read(&in, &row);) {
         struct scaled_count *tallies;
 
-        if (row_kind_is_switch(row.kind))
+        if (sample_kind_is_switch(row.kind))
             continue;
         if (!row.task || row.task > reading->tasks.count ||
             row.event >= reading->sampling->events.count)

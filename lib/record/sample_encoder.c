@@ -1,0 +1,222 @@
+#include "lib/record/sample_encoder.h"
+
+#define BLOCK_WEIGHT_MAX (32 * KIB)
+#define CHARGE_STEP (2 * KIB)
+#define BRANCH_BYTES_MAX 36
+#define SPE_BYTES_MAX 128
+/* A dictionary whose rows are being discarded is begun again at this weight. */
+#define GENERATION_WEIGHT (2 * MIB)
+
+void sample_block_free(struct sample_block *page) {
+    if (!page)
+        return;
+    ARRAY_FOREACH (place, &page->places)
+        if (place->dso)
+            dso_unref(place->dso);
+    array_deinit(&page->places);
+    array_deinit(&page->nodes);
+    array_deinit(&page->tasks);
+    buffer_deinit(&page->rows);
+    array_deinit(&page->place_slots);
+    array_deinit(&page->stacks);
+    charge_deinit(&page->charge);
+    free(page);
+}
+
+void sample_encoder_init(struct sample_encoder *encoder, struct store *store,
+                         const struct sampling_options *options, struct dso *kernel,
+                         size_t chain_limit, struct quota *quota) {
+    uint64_t room = options->retention.bytes ?: UINT64_MAX;
+
+    if (quota)
+        room = MIN(room, atomic_load(&quota->limit));
+    *encoder = (struct sample_encoder){
+        .store = store,
+        .retention = options->retention,
+        .stack_table_charge.quota = quota,
+        .generation = store_status(store).generation + 1,
+        .weight_limit = MAX(MIN(BLOCK_WEIGHT_MAX, room / 16), KIB),
+    };
+    stack_table_init(&encoder->stack_table, kernel,
+                     options->call_graph == KPERF_CALL_GRAPH_NONE ? 0 : chain_limit,
+                     options->retention.aggregate);
+}
+
+void sample_encoder_deinit(struct sample_encoder *encoder) {
+    sample_block_free(TAKE_PTR(encoder->page));
+    stack_table_clear(&encoder->stack_table);
+    charge_deinit(&encoder->stack_table_charge);
+    buffer_deinit(&encoder->detail);
+}
+
+static bool sample_encoder_can_afford(const struct sample_encoder *encoder, uint64_t bytes) {
+    const struct quota *quota = encoder->stack_table_charge.quota;
+
+    return quota_room(quota) >= bytes + store_headroom(quota);
+}
+
+/* Makes sure of a page that is charged for a row of this size, and has the memory for it. */
+static int sample_encoder_reserve(struct sample_encoder *encoder, size_t bytes) {
+    struct sample_block *page = encoder->page;
+
+    if (UNLIKELY(!page || page->charge.amount < encoder->weight + bytes)) {
+        if (!sample_encoder_can_afford(encoder, bytes + CHARGE_STEP))
+            return -EDQUOT;
+        if (!page) {
+            page = encoder->page = calloc(1, sizeof(*page));
+            if (!page)
+                return -ENOMEM;
+            page->generation = encoder->generation;
+            page->charge.quota = encoder->stack_table_charge.quota;
+        }
+        if (charge_set(&page->charge, encoder->weight + bytes + CHARGE_STEP, NULL) < 0)
+            return -EDQUOT;
+    }
+    if (!buffer_reserve(&page->rows, bytes)) {
+        page->rows.failed = false;
+        return -ENOMEM;
+    }
+    return array_reserve(&page->stacks, 1);
+}
+
+static int sample_encoder_add_branches(struct sample_encoder *encoder,
+                                       const struct raw_sample *raw) {
+    struct sample_block *page = encoder->page;
+    int r = array_reserve(&page->place_slots, raw->sample.branch_count);
+
+    for (size_t i = 0; r >= 0 && i < raw->sample.branch_count; i++) {
+        const struct perf_branch_entry *entry = &raw->sample.branches[i];
+        struct branch branch = {
+            .from = entry->from,
+            .to = entry->to,
+            .cycles = entry->cycles,
+            .mispredicted = entry->mispred,
+            .predicted = entry->predicted,
+        };
+
+        if (branch.from)
+            r = stack_table_add_place(&encoder->stack_table, page, raw->maps, branch.from, false,
+                                      &branch.from_frame);
+        if (r >= 0 && branch.to)
+            r = stack_table_add_place(&encoder->stack_table, page, raw->maps, branch.to, false,
+                                      &branch.to_frame);
+        page->place_slots.items[page->place_slots.count + i] =
+            (uint32_t)detail_write_branch(&encoder->detail, &branch);
+    }
+    return r;
+}
+
+/* The slow way, for a hit that may need something that the dictionary does not have. */
+static int sample_encoder_define(struct sample_encoder *encoder, const struct raw_sample *raw,
+                                 const struct unwind_query *unwound,
+                                 const struct task_identity *identity, uint64_t key,
+                                 struct sample_row *row) {
+    struct stack_table *stack_table = &encoder->stack_table;
+    size_t weight = stack_table->weight;
+    int r = 0;
+
+    /* Its tables grow by doubling, and one that has doubled cannot be refused. */
+    if (!sample_encoder_can_afford(encoder, encoder->stack_table_charge.amount / 2 + CHARGE_STEP)) {
+        encoder->starved = true;
+        return -EDQUOT;
+    }
+    if (!row->task)
+        r = stack_table_add_task(stack_table, encoder->page, identity, &row->task);
+    if (r >= 0 && raw->has_stack && !row->stack)
+        r = stack_table_add_stack(stack_table, encoder->page, key, raw, unwound, &row->stack);
+    if (r >= 0)
+        r = sample_encoder_add_branches(encoder, raw);
+    charge_force(&encoder->stack_table_charge, stack_table_footprint(stack_table));
+    charge_force(&encoder->page->charge,
+                 encoder->page->charge.amount + stack_table->weight - weight);
+    encoder->weight += stack_table->weight - weight;
+    return r;
+}
+
+static void sample_encoder_append(struct sample_encoder *encoder, const struct raw_sample *raw,
+                                  struct sample_row *row) {
+    struct sample_block *page = encoder->page;
+    size_t size = page->rows.size;
+
+    if (sample_kind_is_switch(row->kind))
+        page->switches++;
+    else
+        page->stacks.items[page->stacks.count++] = row->stack;
+    row->cut = row->stack & STACK_TRUNCATED;
+    row->stack &= ~STACK_TRUNCATED;
+    row->detail = encoder->detail.data;
+    row->detail_size = encoder->detail.size;
+    row_write(&page->rows, &encoder->previous, row);
+    for (size_t i = 0; i < raw->sample.branch_count; i++)
+        page->place_slots.items[page->place_slots.count++] +=
+            (uint32_t)(page->rows.size - row->detail_size);
+    /* Trailing zeros are not stored, but a reader has to spell them out. */
+    encoder->weight += MAX(page->rows.size - size, raw->sample.raw_size / 2);
+}
+
+bool sample_encoder_add(struct sample_encoder *encoder, const struct raw_sample *raw,
+                        const struct unwind_query *unwound) {
+    const struct perf_sample *sample = &raw->sample;
+    bool aggregate = encoder->retention.aggregate;
+    uint64_t hash =
+        unwound ? stack_table_hash_unwound(&encoder->stack_table, raw, unwound) : raw->chain_hash;
+    uint64_t key = stack_table_key(&encoder->stack_table, raw, hash, sample->ip);
+    const struct task_identity *identity = &raw->identity;
+    struct task_identity anyone;
+
+    if (aggregate) {
+        anyone = *identity;
+        anyone.pid = anyone.tid = 0;
+        identity = &anyone;
+    }
+
+    struct sample_row row = {
+        .kind = raw->kind,
+        .time = aggregate ? 0 : sample->time,
+        .task = stack_table_find_task(&encoder->stack_table, identity),
+        .stack = raw->has_stack ? stack_table_find_stack(&encoder->stack_table, key) : 0,
+        .cpu = aggregate ? -1 : raw->cpu,
+        .event = raw->event,
+        .count = 1,
+        .period = sample->period,
+    };
+
+    if (sample_encoder_reserve(encoder, ROW_BYTES_MAX + SPE_BYTES_MAX + sample->raw_size +
+                                            sample->branch_count * (size_t)BRANCH_BYTES_MAX) < 0)
+        return false;
+    buffer_clear(&encoder->detail);
+    if (sample->raw)
+        detail_write_raw(&encoder->detail, sample->raw, sample->raw_size);
+    if (raw->spe)
+        detail_write_spe(&encoder->detail, raw->spe);
+    if ((!row.task || (raw->has_stack && !row.stack) || sample->branch_count) &&
+        sample_encoder_define(encoder, raw, unwound, identity, key, &row) < 0)
+        return false;
+    if (encoder->detail.failed)
+        return false;
+    sample_encoder_append(encoder, raw, &row);
+    return true;
+}
+
+/* A new generation lets the old definitions go, which is only of use if the old rows go too. */
+bool sample_encoder_should_roll(const struct sample_encoder *encoder) {
+    uint64_t weight = encoder->stack_table.weight;
+
+    if (encoder->retention.bytes && weight > MIN(encoder->retention.bytes / 4, GENERATION_WEIGHT))
+        return true;
+    return (weight > GENERATION_WEIGHT || (weight && encoder->starved)) &&
+           (encoder->retention.bytes || encoder->retention.ns ||
+            store_trimmed_generation(encoder->store) == encoder->generation);
+}
+
+struct sample_block *sample_encoder_take(struct sample_encoder *encoder) {
+    encoder->previous = (struct sample_row){0};
+    encoder->weight = 0;
+    if (sample_encoder_should_roll(encoder)) {
+        stack_table_clear(&encoder->stack_table);
+        charge_deinit(&encoder->stack_table_charge);
+        encoder->generation++;
+        encoder->starved = false;
+    }
+    return TAKE_PTR(encoder->page);
+}
