@@ -35,7 +35,7 @@ struct parser {
     int result;
 };
 
-static const char *const scope_names[SCOPE_COUNT] = {"default", "group", "user", "total"};
+static const char *const section_names[SECTION_COUNT] = {"default", "group", "user", "total"};
 
 static PRINTF_LIKE(3, 4) int parser_fail(struct parser *parser, const char *remedy,
                                          const char *format, ...) {
@@ -61,7 +61,7 @@ static bool spells(const char *text, size_t length, const char *name) {
     return !name[length];
 }
 
-static int look_up_account(enum ctx ctx, const char *name, id_t *id) {
+static int look_up_account(enum section_kind section, const char *name, id_t *id) {
     for (size_t size = 4 * KIB; size <= ACCOUNT_ENTRY_MAX; size *= 4) {
         CLEANUP(freep) char *scratch = malloc(size);
         struct passwd user, *found_user = NULL;
@@ -70,8 +70,8 @@ static int look_up_account(enum ctx ctx, const char *name, id_t *id) {
         if (!scratch)
             return -ENOMEM;
 
-        int r = ctx == SCOPE_USER ? getpwnam_r(name, &user, scratch, size, &found_user)
-                                  : getgrnam_r(name, &group, scratch, size, &found_group);
+        int r = section == SECTION_USER ? getpwnam_r(name, &user, scratch, size, &found_user)
+                                        : getgrnam_r(name, &group, scratch, size, &found_group);
 
         if (found_user || found_group) {
             *id = found_user ? user.pw_uid : group.gr_gid;
@@ -84,7 +84,7 @@ static int look_up_account(enum ctx ctx, const char *name, id_t *id) {
 }
 
 /* A number, an account spelt exactly so, or else one spelt so in lower case. */
-static int resolve_account(enum ctx ctx, char *name, id_t *id) {
+static int resolve_account(enum section_kind section, char *name, id_t *id) {
     int64_t number;
 
     if (parse_int(name, 0, UINT32_MAX - 1, &number) == 0) {
@@ -92,52 +92,53 @@ static int resolve_account(enum ctx ctx, char *name, id_t *id) {
         return 0;
     }
 
-    int r = look_up_account(ctx, name, id);
+    int r = look_up_account(section, name, id);
 
     if (r != -ENOENT)
         return r;
     for (char *at = name; *at; at++)
         *at = fold_case(*at);
-    return look_up_account(ctx, name, id);
+    return look_up_account(section, name, id);
 }
 
-static int parser_enter_rule(struct parser *parser, enum ctx ctx, id_t id) {
+static int parser_enter_rule(struct parser *parser, enum section_kind section, id_t id) {
     struct policy *policy = parser->policy;
 
     ARRAY_FOREACH (rule, &policy->rules)
-        if (rule->ctx == ctx && rule->id == id) {
+        if (rule->section == section && rule->id == id) {
             parser->rule = rule;
             return 0;
         }
-    if (array_push(&policy->rules, (struct rule){.ctx = ctx, .id = id}) < 0)
+    if (array_push(&policy->rules, (struct rule){.section = section, .id = id}) < 0)
         return -ENOMEM;
     parser->rule = &policy->rules.items[policy->rules.count - 1];
     return 0;
 }
 
-static int parser_warn(struct parser *parser, enum ctx ctx, const char *name, const char *why) {
+static int parser_warn(struct parser *parser, enum section_kind section, const char *name,
+                       const char *why) {
     char *warning;
 
     if (array_reserve(&parser->policy->warnings, 1) < 0 ||
         asprintf(&warning, "%s:%d: [%s %s] has no effect: %s.", parser->path, parser->line,
-                 scope_names[ctx], name, why) < 0)
+                 section_names[section], name, why) < 0)
         return -ENOMEM;
     return array_push(&parser->policy->warnings, warning);
 }
 
-static int parser_enter_account(struct parser *parser, enum ctx ctx, char *name) {
+static int parser_enter_account(struct parser *parser, enum section_kind section, char *name) {
     id_t id;
-    int r = resolve_account(ctx, name, &id);
+    int r = resolve_account(section, name, &id);
 
-    parser->unplaced = (struct rule){.ctx = ctx};
+    parser->unplaced = (struct rule){.section = section};
     parser->rule = &parser->unplaced;
     if (r == -ENOENT)
-        return parser_warn(parser, ctx, name, "no such account exists; reload once it does");
+        return parser_warn(parser, section, name, "no such account exists; reload once it does");
     if (r < 0)
         return r;
-    if (ctx == SCOPE_USER && id == 0)
-        return parser_warn(parser, ctx, name, "root has every right and no quota");
-    return parser_enter_rule(parser, ctx, id);
+    if (section == SECTION_USER && id == 0)
+        return parser_warn(parser, section, name, "root has every right and no quota");
+    return parser_enter_rule(parser, section, id);
 }
 
 static char *trim(char *text) {
@@ -160,18 +161,18 @@ static int parser_read_heading(struct parser *parser, char *line) {
     size_t length = strcspn(heading, " ");
     char *name = trim(heading + length);
 
-    for (enum ctx ctx = 0; ctx < SCOPE_COUNT; ctx++) {
-        bool named = ctx == SCOPE_GROUP || ctx == SCOPE_USER;
+    for (enum section_kind section = 0; section < SECTION_COUNT; section++) {
+        bool named = section == SECTION_GROUP || section == SECTION_USER;
 
-        if (spells(heading, length, scope_names[ctx]) && named == (*name != '\0'))
-            return named ? parser_enter_account(parser, ctx, name)
-                         : parser_enter_rule(parser, ctx, 0);
+        if (spells(heading, length, section_names[section]) && named == (*name != '\0'))
+            return named ? parser_enter_account(parser, section, name)
+                         : parser_enter_rule(parser, section, 0);
     }
     return parser_fail(parser, remedy, "[%s] is not a section.", heading);
 }
 
 static int parser_read_rights(struct parser *parser, const char *list) {
-    if (parser->rule->ctx == SCOPE_TOTAL)
+    if (parser->rule->section == SECTION_TOTAL)
         return parser_fail(parser, "Give rights in [default], [group NAME] or [user NAME].",
                            "[total] holds only quotas.");
     for (size_t length; *(list += strspn(list, ", ")); list += length) {
@@ -195,7 +196,7 @@ static int parser_read_quota(struct parser *parser, enum quota_kind kind, const 
     struct rule *rule = parser->rule;
     uint64_t limit = UINT64_MAX;
 
-    if (kind == QUOTA_KEEP_NS && rule->ctx == SCOPE_TOTAL)
+    if (kind == QUOTA_KEEP_NS && rule->section == SECTION_TOTAL)
         return parser_fail(parser, "Set it in [default].", "'%s' has no total.", type->name);
     if (!spells(value, strlen(value), "unlimited") && type->parse(value, &limit) < 0) {
         int r = parser_fail(parser, "", "'%s' is not a value for '%s'.", value, type->name);

@@ -46,10 +46,10 @@ const char *policy_warning(const struct policy *policy, size_t index) {
 }
 
 static bool rule_matches(const struct rule *rule, uid_t uid, const gid_t *groups, size_t count) {
-    for (size_t i = 0; rule->ctx == SCOPE_GROUP && i < count; i++)
+    for (size_t i = 0; rule->section == SECTION_GROUP && i < count; i++)
         if (groups[i] == rule->id)
             return true;
-    return rule->ctx == SCOPE_DEFAULT || (rule->ctx == SCOPE_USER && rule->id == uid);
+    return rule->section == SECTION_DEFAULT || (rule->section == SECTION_USER && rule->id == uid);
 }
 
 struct grant policy_grant(const struct policy *policy, uid_t uid, const gid_t *groups,
@@ -63,7 +63,7 @@ struct grant policy_grant(const struct policy *policy, uid_t uid, const gid_t *g
         return grant;
 
     ARRAY_FOREACH (rule, &policy->rules) {
-        unsigned rank = rule->ctx + 1;
+        unsigned rank = rule->section + 1;
 
         if (!rule_matches(rule, uid, groups, group_count))
             continue;
@@ -81,7 +81,7 @@ struct grant policy_grant(const struct policy *policy, uid_t uid, const gid_t *g
 
 uint64_t policy_total(const struct policy *policy, enum quota_kind kind) {
     ARRAY_FOREACH (rule, &policy->rules)
-        if (rule->ctx == SCOPE_TOTAL && rule->lines[kind])
+        if (rule->section == SECTION_TOTAL && rule->lines[kind])
             return rule->limits[kind];
     return quota_types[kind].total;
 }

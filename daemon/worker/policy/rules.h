@@ -5,17 +5,17 @@
 #include "lib/base/array.h"
 
 /* In rising order of precedence, but for the last. */
-enum ctx {
-    SCOPE_DEFAULT,
-    SCOPE_GROUP,
-    SCOPE_USER,
-    SCOPE_TOTAL,
-    SCOPE_COUNT,
+enum section_kind {
+    SECTION_DEFAULT,
+    SECTION_GROUP,
+    SECTION_USER,
+    SECTION_TOTAL,
+    SECTION_COUNT,
 };
 
 /* All that the file says about one scope and id, however many sections it takes to say it. */
 struct rule {
-    enum ctx ctx;
+    enum section_kind section;
     id_t id;
     unsigned rights;
     uint64_t limits[QUOTA_COUNT];
