@@ -18,7 +18,7 @@
 
 #define EXIT_USAGE 2
 
-struct options {
+struct daemon_options {
     const char *socket_path;
     const char *policy_path;
     bool check_only;
@@ -37,7 +37,7 @@ static const char usage[] =
     "  --help\n";
 
 /* -1 to go on, or an exit status. */
-static int options_parse(struct options *options, int argc, char **argv) {
+static int options_parse(struct daemon_options *options, int argc, char **argv) {
     static const struct option known[] = {
         {"socket", required_argument, NULL, 's'}, {"config", required_argument, NULL, 'c'},
         {"check-config", no_argument, NULL, 'k'}, {"version", no_argument, NULL, 'V'},
@@ -112,7 +112,8 @@ static int find_program(const char *name, struct error *error) {
 }
 
 /* daemon/worker/main.c has the meaning of the arguments. */
-static int exec_worker(int program, const struct options *options, int listener, int opener) {
+static int exec_worker(int program, const struct daemon_options *options, int listener,
+                       int opener) {
     char listener_text[16];
     char opener_text[16];
 
@@ -123,7 +124,7 @@ static int exec_worker(int program, const struct options *options, int listener,
 }
 
 /* Returns only a failure. */
-static int start(const struct options *options, struct error *error) {
+static int start(const struct daemon_options *options, struct error *error) {
     int listener = activated_socket();
     const char *own_socket = listener < 0 ? options->socket_path : NULL;
     uint64_t for_removal = own_socket ? CAP_BIT(CAP_DAC_OVERRIDE) : 0;
@@ -162,7 +163,7 @@ static int start(const struct options *options, struct error *error) {
 }
 
 int main(int argc, char **argv) {
-    struct options options = {.socket_path = PROTO_DEFAULT_SOCKET};
+    struct daemon_options options = {.socket_path = PROTO_DEFAULT_SOCKET};
     int status = options_parse(&options, argc, argv);
     struct error error = {0};
 

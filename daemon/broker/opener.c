@@ -43,14 +43,14 @@
 #define CONTROL_FD 3
 #define SYMBOLIZER_PROGRAM_FD 4
 
-struct exchange {
+struct opener_call {
     struct opener_request request;
     int fds[OPENER_FDS_MAX];
     int32_t results[PERF_GROUP_MAX];
     size_t result_count;
 };
 
-struct birth {
+struct channel_start {
     int channel;
     sem_t has_own_fds;
 };
@@ -71,22 +71,22 @@ static int open_within(int directory, const char *path, uint64_t flags, uint64_t
     return result_of(syscall(SYS_openat2, directory, path, &how, sizeof(how)));
 }
 
-static void open_events(struct exchange *exchange) {
-    int cgroup = exchange->fds[0];
+static void open_events(struct opener_call *call) {
+    int cgroup = call->fds[0];
     unsigned long flags = PERF_FLAG_FD_CLOEXEC | (cgroup >= 0 ? PERF_FLAG_PID_CGROUP : 0);
 
-    exchange->result_count = MIN(exchange->request.count, PERF_GROUP_MAX);
-    for (int32_t i = 0; i < (int32_t)exchange->result_count; i++) {
-        struct perf_request *event = &exchange->request.events[i];
+    call->result_count = MIN(call->request.count, PERF_GROUP_MAX);
+    for (int32_t i = 0; i < (int32_t)call->result_count; i++) {
+        struct perf_request *event = &call->request.events[i];
         pid_t task = event->pid ?: getpid();
         bool led = event->leader > 0 && event->leader <= i;
-        int leader = led ? exchange->results[i - event->leader] : -1;
+        int leader = led ? call->results[i - event->leader] : -1;
 
         event->attr.size = sizeof(event->attr);
         if (event->leader && leader < 0)
-            exchange->results[i] = -ECANCELED;
+            call->results[i] = -ECANCELED;
         else
-            exchange->results[i] =
+            call->results[i] =
                 result_of(syscall(SYS_perf_event_open, &event->attr, cgroup >= 0 ? cgroup : task,
                                   event->cpu, leader, flags));
     }
@@ -159,12 +159,12 @@ static int deliver(int pinned, int socket) {
     return fd < 0 ? fd : fdpass_send(socket, "", 1, &fd, 1, 0) ?: OPENER_DONE;
 }
 
-static int serve_channel(const struct exchange *exchange) {
-    const struct opener_request *request = &exchange->request;
+static int serve_channel(const struct opener_call *call) {
+    const struct opener_request *request = &call->request;
 
     switch (request->operation) {
     case OPENER_FILTER:
-        return set_filter(exchange->fds[0], request->path);
+        return set_filter(call->fds[0], request->path);
     case OPENER_PROC:
         return proc_path_open(request->pid, (enum proc_file)request->option);
     case OPENER_TRACEFS:
@@ -174,40 +174,40 @@ static int serve_channel(const struct exchange *exchange) {
     case OPENER_PIN_MAPPED:
         return pin_mapped(request);
     case OPENER_PIN_PATH:
-        return pin_path(exchange->fds[0], request->path, request->option);
+        return pin_path(call->fds[0], request->path, request->option);
     case OPENER_DELIVER:
-        return deliver(exchange->fds[0], exchange->fds[1]);
+        return deliver(call->fds[0], call->fds[1]);
     default:
         return -EINVAL;
     }
 }
 
 /* 1 with a request; 0 when the server has gone; negative for a request that could not be taken. */
-static int exchange_begin(struct exchange *exchange, int socket) {
+static int call_receive(struct opener_call *call, int socket) {
     size_t fd_count = OPENER_FDS_MAX;
 
-    *exchange = (struct exchange){.fds = {-1, -1}, .result_count = 1};
+    *call = (struct opener_call){.fds = {-1, -1}, .result_count = 1};
 
-    ssize_t size = fdpass_receive(socket, &exchange->request, sizeof(exchange->request),
-                                  exchange->fds, &fd_count, 0);
+    ssize_t size =
+        fdpass_receive(socket, &call->request, sizeof(call->request), call->fds, &fd_count, 0);
 
-    if (exchange->request.operation != OPENER_PERF)
-        exchange->request.path[PATH_MAX - 1] = 0;
+    if (call->request.operation != OPENER_PERF)
+        call->request.path[PATH_MAX - 1] = 0;
     return size == -EMFILE ? -EMFILE : size > 0;
 }
 
-static void exchange_end(struct exchange *exchange, int socket) {
+static void call_reply(struct opener_call *call, int socket) {
     int fds[PERF_GROUP_MAX];
     size_t count = 0;
 
-    closep(&exchange->fds[0]);
-    closep(&exchange->fds[1]);
-    for (size_t i = 0; i < exchange->result_count; i++)
-        if (exchange->results[i] >= 0)
-            fds[count++] = exchange->results[i];
+    closep(&call->fds[0]);
+    closep(&call->fds[1]);
+    for (size_t i = 0; i < call->result_count; i++)
+        if (call->results[i] >= 0)
+            fds[count++] = call->results[i];
 
-    int32_t r = fdpass_send(socket, exchange->results, exchange->result_count * sizeof(int32_t),
-                            fds, count, 0);
+    int32_t r =
+        fdpass_send(socket, call->results, call->result_count * sizeof(int32_t), fds, count, 0);
 
     /* The server is waiting, so it must at least hear why there is nothing. */
     if (r < 0 && fdpass_send(socket, &r, sizeof(r), NULL, 0, 0) < 0)
@@ -227,37 +227,37 @@ static int channel_adopt(int channel) {
 }
 
 static void *channel_main(void *argument) {
-    struct birth *birth = argument;
-    CLEANUP(closep) int channel = channel_adopt(birth->channel);
+    struct channel_start *start = argument;
+    CLEANUP(closep) int channel = channel_adopt(start->channel);
     bool ready = channel >= 0 && capabilities_limit(OPENER_CAPABILITIES) == 0;
-    struct exchange exchange;
+    struct opener_call call;
 
-    sem_post(&birth->has_own_fds);
-    for (int r; ready && (r = exchange_begin(&exchange, channel)) != 0;) {
-        if (r > 0 && exchange.request.operation == OPENER_PERF)
-            open_events(&exchange);
+    sem_post(&start->has_own_fds);
+    for (int r; ready && (r = call_receive(&call, channel)) != 0;) {
+        if (r > 0 && call.request.operation == OPENER_PERF)
+            open_events(&call);
         else
-            exchange.results[0] = r < 0 ? r : serve_channel(&exchange);
-        exchange_end(&exchange, channel);
+            call.results[0] = r < 0 ? r : serve_channel(&call);
+        call_reply(&call, channel);
     }
     return NULL;
 }
 
 static int channel_start(int channel) {
-    struct birth birth = {.channel = channel};
+    struct channel_start start = {.channel = channel};
     pthread_attr_t attributes;
     pthread_t thread;
 
-    sem_init(&birth.has_own_fds, 0, 0);
+    sem_init(&start.has_own_fds, 0, 0);
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, CHANNEL_STACK_BYTES);
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
 
-    int r = -pthread_create(&thread, &attributes, channel_main, &birth);
+    int r = -pthread_create(&thread, &attributes, channel_main, &start);
 
     pthread_attr_destroy(&attributes);
     if (r == 0)
-        (void)TEMP_FAILURE_RETRY(sem_wait(&birth.has_own_fds));
+        (void)TEMP_FAILURE_RETRY(sem_wait(&start.has_own_fds));
     return r ?: OPENER_DONE;
 }
 
@@ -277,12 +277,12 @@ static int symbolizer_start(int socket, uint64_t memory_limit) {
     _exit(EXIT_FAILURE);
 }
 
-static int serve_control(const struct exchange *exchange, const char *socket_path) {
-    switch (exchange->request.operation) {
+static int serve_control(const struct opener_call *call, const char *socket_path) {
+    switch (call->request.operation) {
     case OPENER_NEW_CHANNEL:
-        return channel_start(exchange->fds[0]);
+        return channel_start(call->fds[0]);
     case OPENER_SPAWN:
-        return symbolizer_start(exchange->fds[0], exchange->request.start);
+        return symbolizer_start(call->fds[0], call->request.start);
     case OPENER_REMOVE_SOCKET:
         return socket_path && unlink(socket_path) < 0 ? negative_errno() : OPENER_DONE;
     default:
@@ -291,17 +291,17 @@ static int serve_control(const struct exchange *exchange, const char *socket_pat
 }
 
 __attribute__((noreturn)) static void opener_main(int control, const char *socket_path) {
-    struct exchange exchange = {.fds = {-1, -1}, .result_count = 1};
+    struct opener_call call = {.fds = {-1, -1}, .result_count = 1};
 
     prctl(PR_SET_NAME, "kperfd-opener");
     (void)signal(SIGCHLD, SIG_IGN);
-    exchange.results[0] = sandbox_enter(SANDBOX_OPENER) ?: OPENER_DONE;
-    exchange_end(&exchange, control);
-    if (exchange.results[0] != OPENER_DONE)
+    call.results[0] = sandbox_enter(SANDBOX_OPENER) ?: OPENER_DONE;
+    call_reply(&call, control);
+    if (call.results[0] != OPENER_DONE)
         _exit(EXIT_FAILURE);
-    for (int r; (r = exchange_begin(&exchange, control)) != 0;) {
-        exchange.results[0] = r < 0 ? r : serve_control(&exchange, socket_path);
-        exchange_end(&exchange, control);
+    for (int r; (r = call_receive(&call, control)) != 0;) {
+        call.results[0] = r < 0 ? r : serve_control(&call, socket_path);
+        call_reply(&call, control);
     }
     _exit(EXIT_SUCCESS);
 }

@@ -1,6 +1,6 @@
 /*
  * The opener's capabilities switch off the kernel's ptrace check, so this file makes that check in
- * the kernel's stead, and adds one of its own: a task must be in the observer's namespaces or below
+ * the kernel's stead, and adds one of its own: a task must be in the client's namespaces or below
  * them. Whatever cannot be established counts as a refusal.
  */
 #include "lib/target/client_creds.h"
@@ -250,9 +250,9 @@ bool client_still_owns(const struct client_creds *creds, int32_t pid) {
     return creds->uid != 0 && stat(path, &info) == 0 && info.st_uid == creds->uid;
 }
 
-/* Why the kernel would not let the observer inspect a task of its own user namespace, or NULL. */
-static const char *objection_to_peer(const struct client_creds *creds,
-                                     const struct proc_status *status) {
+/* Why the kernel would not let the client inspect a task of its own user namespace, or NULL. */
+static const char *ptrace_denial(const struct client_creds *creds,
+                                 const struct proc_status *status) {
     for (unsigned i = 0; i < 3; i++)
         if (status->uids[i] != creds->uid)
             return "runs as another user";
@@ -286,10 +286,10 @@ int may_access_task(const struct client_creds *creds, int32_t tid, bool any_proc
             return r == -EACCES ? -ESRCH : r;
     }
 
-    const char *objection = any_process ? NULL : objection_to_peer(creds, &status);
+    const char *denial = any_process ? NULL : ptrace_denial(creds, &status);
 
-    /* A task with the observer's ids and no capability gains nothing by its user namespace. */
-    if (objection || creds->confined) {
+    /* A task with the client's ids and no capability gains nothing by its user namespace. */
+    if (denial || creds->confined) {
         int depth = namespace_depth(tid, PROC_USER_NAMESPACE, creds->user_namespace, &owner);
 
         if (depth < 0 && depth != -EACCES && depth != -EPERM)
@@ -300,15 +300,15 @@ int may_access_task(const struct client_creds *creds, int32_t tid, bool any_proc
                              pid_to_client(creds, tid));
         /* Whoever makes a user namespace has every capability in it. */
         if (depth > 0 && owner == creds->uid)
-            objection = NULL;
+            denial = NULL;
     }
-    if (!objection && !any_process && !is_dumpable(&status))
-        objection = "is not dumpable";
-    if (!objection)
+    if (!denial && !any_process && !is_dumpable(&status))
+        denial = "is not dumpable";
+    if (!denial)
         return 0;
     return error_set(error, ERROR_PERMISSION_DENIED,
                      "Choose a process of your own, or ask the administrator for the right "
                      "'system-count' (to count) or 'system-sample' (to sample).",
                      "Process %d %s, so the right 'own' does not cover it.",
-                     pid_to_client(creds, tid), objection);
+                     pid_to_client(creds, tid), denial);
 }

@@ -25,14 +25,14 @@
 #define WHOLE UINT32_MAX
 
 /* Calls are named, not numbered: each architecture skips those that it lacks. */
-static const struct permit {
+static const struct sandbox_rule {
     unsigned roles;
     const char *calls;
     /* With a mask, only where (argument & mask) == value. */
     unsigned argument;
     uint32_t mask;
     uint32_t value;
-} permits[] = {
+} rules[] = {
     /* Memory, time, and fds already held. */
     {.roles = EVERYONE,
      .calls = "brk munmap mremap madvise futex sched_yield getrandom sysinfo clock_gettime "
@@ -73,7 +73,7 @@ static const struct permit {
          "getpeername memfd_create ftruncate fallocate pwrite64 pwritev readv preadv fcntl dup "
          "statx getdents64 readlink readlinkat access faccessat faccessat2 statfs uname "
          "getuid geteuid getgid getegid getrusage clock_getres getcpu sched_setaffinity "
-         "pidfd_open pidfd_send_signal wait4"},
+         "pidfd_open pidfd_send_signal wait4 capget"},
     {SERVER, "ioctl", 1, ANY_IOCTL_TYPE, IOCTL_TYPE('$')},                 /* perf events */
     {SERVER, "ioctl", 1, ANY_IOCTL_TYPE, IOCTL_TYPE(0xb7)},                /* namespaces */
     {.roles = SERVER, .calls = "timer_create timer_settime timer_delete"}, /* see stray_fds.c */
@@ -92,11 +92,10 @@ static const struct permit {
 #endif
 };
 
-static int filter_add_permit(scmp_filter_ctx filter, const struct permit *permit) {
-    struct scmp_arg_cmp condition = {permit->argument, SCMP_CMP_MASKED_EQ, permit->mask,
-                                     permit->value};
+static int filter_add_rule(scmp_filter_ctx filter, const struct sandbox_rule *rule) {
+    struct scmp_arg_cmp condition = {rule->argument, SCMP_CMP_MASKED_EQ, rule->mask, rule->value};
 
-    for (const char *at = permit->calls; *at; at += strspn(at, " ")) {
+    for (const char *at = rule->calls; *at; at += strspn(at, " ")) {
         int length = (int)strcspn(at, " ");
         char name[32];
 
@@ -105,7 +104,7 @@ static int filter_add_permit(scmp_filter_ctx filter, const struct permit *permit
 
         int call = seccomp_syscall_resolve_name(name);
         int r = call < 0 ? 0
-                         : seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, call, permit->mask != 0,
+                         : seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, call, rule->mask != 0,
                                                   &condition);
         if (r < 0)
             return r;
@@ -124,9 +123,9 @@ int sandbox_enter(enum sandbox_role role) {
     r = r ?: seccomp_attr_set(filter, SCMP_FLTATR_API_SYSRAWRC, 1);
     r = r ?: seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS);
 
-    for (size_t i = 0; r == 0 && i < COUNT_OF(permits); i++)
-        if (permits[i].roles & 1U << role)
-            r = filter_add_permit(filter, &permits[i]);
+    for (size_t i = 0; r == 0 && i < COUNT_OF(rules); i++)
+        if (rules[i].roles & 1U << role)
+            r = filter_add_rule(filter, &rules[i]);
     /* An exec makes the symbolizer dumpable, and it must be able to undo that, but no more. */
     if (r == 0 && role == SANDBOX_OPENER)
         r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(prctl), 2,

@@ -1,12 +1,15 @@
 #include "daemon/worker/job.h"
 
+#include "daemon/ipc/log.h"
+
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/eventfd.h>
 
 #define RETRY_US 100000
 
-static const unsigned lane_widths[LANE_COUNT] = {
-    [LANE_CALLS] = 4, [LANE_CLOSES] = 2, [LANE_CHORES] = 2, [LANE_GREETINGS] = 2};
+static const unsigned class_limits[JOB_CLASS_COUNT] = {
+    [JOB_CALL] = 4, [JOB_CLOSE] = 2, [JOB_MAINTENANCE] = 2, [JOB_AUTH] = 2};
 
 static void *job_main(void *context) {
     struct job *job = context;
@@ -22,22 +25,22 @@ static void *job_main(void *context) {
 }
 
 static bool job_may_start(const struct job *job) {
-    if (job->turn && job->turn->taken)
+    if (job->queue && job->queue->busy)
         return false;
-    if (!job->user)
+    if (!job->limits)
         return true;
-    return job->user->jobs_running[job->lane] < lane_widths[job->lane] &&
-           (job->user->uid == 0 || job->jobs->running < JOBS_MAX);
+    return job->limits->running[job->class] < class_limits[job->class] &&
+           (job->limits->is_root || job->jobs->running < JOBS_MAX);
 }
 
 static void job_account(struct job *job, bool running) {
     unsigned change = running ? 1 : UINT32_MAX;
 
     job->jobs->running += change;
-    if (job->user)
-        job->user->jobs_running[job->lane] += change;
-    if (job->turn)
-        job->turn->taken = running;
+    if (job->limits)
+        job->limits->running[job->class] += change;
+    if (job->queue)
+        job->queue->busy = running;
 }
 
 /* Starts those that may start, of the waiting jobs from `link` on. */
@@ -73,9 +76,9 @@ static void jobs_start_unless_pausing(struct jobs *jobs, struct job **link) {
 }
 
 void jobs_expedite(struct jobs *jobs, struct job *job) {
-    if (!job->waiting || !job->user)
+    if (!job->waiting || !job->limits)
         return;
-    job->user = NULL;
+    job->limits = NULL;
     jobs_start_unless_pausing(jobs, &jobs->waiting);
 }
 
@@ -85,8 +88,8 @@ void jobs_submit(struct jobs *jobs, struct job *job) {
     job->jobs = jobs;
     job->next = NULL;
     job->waiting = true;
-    if (job->turn)
-        job->turn->jobs++;
+    if (job->queue)
+        job->queue->jobs++;
     *link = job;
     jobs->waiting_end = &job->next;
     jobs_start_unless_pausing(jobs, link);
@@ -101,8 +104,8 @@ static int jobs_on_ended(sd_event_source *source, int fd, uint32_t events, void 
         next = job->next;
         thread_join(&job->thread);
         job_account(job, false);
-        if (job->turn)
-            job->turn->jobs--;
+        if (job->queue)
+            job->queue->jobs--;
         /* Those already waiting go before whatever `done` submits. */
         jobs_start_unless_pausing(jobs, &jobs->waiting);
         job->done(job);
@@ -126,9 +129,10 @@ int jobs_init(struct jobs *jobs, sd_event *event) {
     int r =
         sd_event_add_io(event, &jobs->ended_source, jobs->ended_fd, EPOLLIN, jobs_on_ended, jobs);
 
-    if (r >= 0)
-        r = sd_event_add_time_relative(event, &jobs->retry_source, CLOCK_MONOTONIC, RETRY_US, 1000,
-                                       jobs_on_retry, jobs);
+    if (r < 0)
+        return r;
+    r = sd_event_add_time_relative(event, &jobs->retry_source, CLOCK_MONOTONIC, RETRY_US, 1000,
+                                   jobs_on_retry, jobs);
     return r < 0 ? r : sd_event_source_set_enabled(jobs->retry_source, SD_EVENT_OFF);
 }
 

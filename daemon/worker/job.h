@@ -4,23 +4,37 @@
  */
 #pragma once
 
-#include "daemon/worker/user.h"
 #include "lib/base/thread.h"
 
 #include <systemd/sd-event.h>
 
 #define JOBS_MAX 256 /* of all users but root */
 
-/* Something that jobs work on one at a time, in the order of their submission. */
-struct turn {
+/* A user's jobs are limited apart by class, so that slow ones of one class hold up no other. */
+enum job_class {
+    JOB_CALL,
+    JOB_CLOSE,
+    JOB_MAINTENANCE,
+    JOB_AUTH, /* identifying a new connection's peer */
+    JOB_CLASS_COUNT,
+};
+
+/* One user's running jobs. */
+struct job_limits {
+    unsigned running[JOB_CLASS_COUNT];
+    bool is_root;
+};
+
+/* Jobs with the same queue run one at a time, in the order of their submission. */
+struct serial_queue {
     unsigned jobs; /* waiting or running */
-    bool taken;
+    bool busy;
 };
 
 struct job {
-    struct user *user; /* NULL for the daemon's own */
-    struct turn *turn; /* or NULL */
-    enum lane_kind lane;
+    struct job_limits *limits;  /* NULL for the daemon's own */
+    struct serial_queue *queue; /* or NULL */
+    enum job_class class;
     void (*run)(struct job *job);  /* on its thread */
     void (*done)(struct job *job); /* afterwards, on the main thread; may free or resubmit it */
 
@@ -54,5 +68,3 @@ void jobs_expedite(struct jobs *jobs, struct job *job);
 static inline bool jobs_idle(const struct jobs *jobs) {
     return !jobs->waiting && !jobs->running;
 }
-
-#define JOB_OWNER(job, type, member) ((type *)(void *)((char *)(job)-offsetof(type, member)))

@@ -6,23 +6,13 @@
 #include "daemon/ipc/sandbox.h"
 #include "daemon/worker/opener_client.h"
 #include "daemon/worker/server.h"
+#include "daemon/worker/session/restore.h"
 
 #include <stdio.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <systemd/sd-daemon.h>
-
-static uint64_t lockable_bytes(void) {
-    struct rlimit locked;
-
-    if (capability_held(CAP_IPC_LOCK) || getrlimit(RLIMIT_MEMLOCK, &locked) < 0)
-        return UINT64_MAX;
-    /* The kernel allows each user another 516 KiB a CPU, unless the administrator says otherwise.
-     */
-    return MAX(locked.rlim_cur, 516 * KIB * (uint64_t)sysconf(_SC_NPROCESSORS_ONLN));
-}
 
 static int confine(void) {
     if (prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_NAME, "kperfd") < 0)
@@ -40,13 +30,13 @@ static int start(struct server *server, int opener_fd, struct error *error) {
     r = opener_connect(opener_fd);
     if (r < 0)
         return error_from_errno(error, r, "start the opener");
-    r = server_load_policy(server, &server->policy, error) ?: server_init(server, opener_fd);
+    r = server_init(server, opener_fd, error);
     if (r < 0)
         return error_from_errno(error, r, "start");
 
     int count = sd_listen_fds_with_names(true, &names);
 
-    registry_restore(&server->registry, names, count);
+    sessions_restore(&server->service.maintenance, &server->service.users, names, count);
     while (count > 0)
         free(names[--count]);
     free(names);
@@ -57,8 +47,10 @@ static int start(struct server *server, int opener_fd, struct error *error) {
 }
 
 static int check_policy(struct server *server, struct error *error) {
-    int r = server_load_policy(server, &server->policy, error);
+    struct policy *policy = NULL;
+    int r = server_load_policy(server, &policy, error);
 
+    policy_free(policy);
     if (r == 0)
         printf("%s: %s\n", server->policy_path,
                access(server->policy_path, F_OK) == 0 ? "the policy is valid."
@@ -73,13 +65,11 @@ int main(int argc, char **argv) {
     }
 
     struct server server = {
-        .jobs = JOBS_NONE,
+        .service.jobs = JOBS_NONE,
         .listener = LISTENER_NONE,
-        .registry = REGISTRY_NONE,
+        .service.registry = REGISTRY_NONE,
         .policy_path = argv[3] ?: POLICY_DEFAULT_PATH,
         .policy_required = argv[3] != NULL,
-        .lockable_bytes = lockable_bytes(),
-        .warm_fd = -1,
     };
     struct error error = {0};
     int opener_fd = atoi(argv[2]);

@@ -13,7 +13,7 @@
 
 #define IDLE_CHANNELS 2
 #define HEADER_SIZE offsetof(struct opener_request, path)
-#define FOR_EVER ((struct opener_timeout){.timeout_ms = -1})
+#define NO_TIMEOUT ((struct opener_timeout){.timeout_ms = -1})
 
 struct stuck_channel {
     uid_t uid;
@@ -30,7 +30,7 @@ static struct {
 } opener = {
     .control = -1, .control_lock = PTHREAD_MUTEX_INITIALIZER, .lock = PTHREAD_MUTEX_INITIALIZER};
 
-struct question {
+struct opener_message {
     struct opener_request request;
     size_t size; /* of what follows the header */
     int fds[OPENER_FDS_MAX];
@@ -53,9 +53,9 @@ static int receive_results(int socket, int32_t *results, size_t count) {
     return 0;
 }
 
-static int question_send(const struct question *question, int socket) {
-    return fdpass_send(socket, &question->request, HEADER_SIZE + question->size, question->fds,
-                       question->fd_count, 0);
+static int message_send(const struct opener_message *message, int socket) {
+    return fdpass_send(socket, &message->request, HEADER_SIZE + message->size, message->fds,
+                       message->fd_count, 0);
 }
 
 static int done_as_zero(int result) {
@@ -64,7 +64,7 @@ static int done_as_zero(int result) {
 
 static int ask_control(enum opener_operation operation, int fd, uint64_t number) {
     LOCK_SCOPE(&opener.control_lock);
-    struct question question = {
+    struct opener_message message = {
         {.operation = operation, .start = number}, .fds = {fd}, .fd_count = fd >= 0};
     int32_t result = 0;
     char stale;
@@ -72,7 +72,7 @@ static int ask_control(enum opener_operation operation, int fd, uint64_t number)
     /* An answer that could not be received must not pass for the next one. */
     while (recv(opener.control, &stale, 1, MSG_DONTWAIT) > 0)
         continue;
-    int r = question_send(&question, opener.control);
+    int r = message_send(&message, opener.control);
 
     r = r ?: receive_results(opener.control, &result, 1);
     if (r < 0)
@@ -141,20 +141,20 @@ static void channel_abandon(int *channel, uid_t uid) {
         *channel = -1;
 }
 
-static int ask(const struct question *question, struct opener_timeout patience, int32_t *results,
-               size_t count) {
-    bool bounded = patience.timeout_ms >= 0;
+static int ask(const struct opener_message *message, struct opener_timeout timeout,
+               int32_t *results, size_t count) {
+    bool bounded = timeout.timeout_ms >= 0;
 
-    if (bounded && count_stuck(patience.uid) >= OPENER_STUCK_MAX)
+    if (bounded && count_stuck(timeout.uid) >= OPENER_STUCK_MAX)
         return -EBUSY;
 
     CLEANUP(closep) int channel = channel_borrow();
-    int r = channel < 0 ? channel : question_send(question, channel);
+    int r = channel < 0 ? channel : message_send(message, channel);
 
     if (r < 0)
         return r;
-    if (bounded && !channel_answered(channel, patience.timeout_ms)) {
-        channel_abandon(&channel, patience.uid);
+    if (bounded && !channel_answered(channel, timeout.timeout_ms)) {
+        channel_abandon(&channel, timeout.uid);
         return -ETIMEDOUT;
     }
     r = receive_results(channel, results, count);
@@ -163,19 +163,19 @@ static int ask(const struct question *question, struct opener_timeout patience, 
     return r;
 }
 
-static int ask_for_fd(const struct question *question, struct opener_timeout patience) {
+static int ask_for_fd(const struct opener_message *message, struct opener_timeout timeout) {
     int32_t result = 0;
 
-    return ask(question, patience, &result, 1) ?: done_as_zero(result);
+    return ask(message, timeout, &result, 1) ?: done_as_zero(result);
 }
 
-static int ask_for_path(struct question *question, struct opener_timeout patience,
+static int ask_for_path(struct opener_message *message, struct opener_timeout timeout,
                         const char *path) {
-    question->size = strlen(path) + 1;
-    if (question->size > PATH_MAX)
+    message->size = strlen(path) + 1;
+    if (message->size > PATH_MAX)
         return -ENAMETOOLONG;
-    memcpy(question->request.path, path, question->size);
-    return ask_for_fd(question, patience);
+    memcpy(message->request.path, path, message->size);
+    return ask_for_fd(message, timeout);
 }
 
 /* As many whole groups as fit in one request. */
@@ -188,18 +188,18 @@ static size_t batch_length(const struct perf_request *requests, size_t count) {
 }
 
 int privileged_perf_open(struct perf_request *requests, size_t count, int cgroup_fd) {
-    struct question question = {
+    struct opener_message message = {
         {.operation = OPENER_PERF}, .fds = {cgroup_fd}, .fd_count = cgroup_fd >= 0};
     int32_t results[PERF_GROUP_MAX] = {0};
 
     for (size_t done = 0; done < count;) {
         size_t length = batch_length(requests + done, count - done);
 
-        question.request.count = (uint32_t)length;
-        question.size = length * sizeof(*requests);
-        memcpy(question.request.events, requests + done, question.size);
+        message.request.count = (uint32_t)length;
+        message.size = length * sizeof(*requests);
+        memcpy(message.request.events, requests + done, message.size);
 
-        int r = length ? ask(&question, FOR_EVER, results, length) : -E2BIG;
+        int r = length ? ask(&message, NO_TIMEOUT, results, length) : -E2BIG;
 
         if (r < 0) {
             while (done)
@@ -214,42 +214,44 @@ int privileged_perf_open(struct perf_request *requests, size_t count, int cgroup
 
 int privileged_perf_filter(int fd, const char *filter) {
     return ask_for_path(
-        &(struct question){{.operation = OPENER_FILTER}, .fds = {fd}, .fd_count = 1}, FOR_EVER,
-        filter);
+        &(struct opener_message){{.operation = OPENER_FILTER}, .fds = {fd}, .fd_count = 1},
+        NO_TIMEOUT, filter);
 }
 
 int privileged_proc_open(int32_t tid, enum proc_file file) {
     return ask_for_fd(
-        &(struct question){.request = {.operation = OPENER_PROC, .pid = tid, .option = file}},
-        FOR_EVER);
+        &(struct opener_message){.request = {.operation = OPENER_PROC, .pid = tid, .option = file}},
+        NO_TIMEOUT);
 }
 
 int privileged_tracefs_open(const char *path) {
-    return ask_for_path(&(struct question){.request.operation = OPENER_TRACEFS}, FOR_EVER, path);
+    return ask_for_path(&(struct opener_message){.request.operation = OPENER_TRACEFS}, NO_TIMEOUT,
+                        path);
 }
 
 int opener_kallsyms(void) {
-    return ask_for_fd(&(struct question){.request.operation = OPENER_KALLSYMS}, FOR_EVER);
+    return ask_for_fd(&(struct opener_message){.request.operation = OPENER_KALLSYMS}, NO_TIMEOUT);
 }
 
-int opener_pin_mapped(struct opener_timeout patience, int32_t pid, uint64_t start, uint64_t end) {
+int opener_pin_mapped(struct opener_timeout timeout, int32_t pid, uint64_t start, uint64_t end) {
     return ask_for_fd(
-        &(struct question){
+        &(struct opener_message){
             .request = {.operation = OPENER_PIN_MAPPED, .pid = pid, .start = start, .end = end}},
-        patience);
+        timeout);
 }
 
-int opener_pin_path(struct opener_timeout patience, int root_fd, const char *path, bool as_anyone) {
-    struct question question = {
+int opener_pin_path(struct opener_timeout timeout, int root_fd, const char *path, bool as_anyone) {
+    struct opener_message message = {
         {.operation = OPENER_PIN_PATH, .option = as_anyone}, .fds = {root_fd}, .fd_count = 1};
 
-    return ask_for_path(&question, patience, path);
+    return ask_for_path(&message, timeout, path);
 }
 
-int opener_deliver(struct opener_timeout patience, int path_fd, int socket) {
-    return ask_for_fd(
-        &(struct question){{.operation = OPENER_DELIVER}, .fds = {path_fd, socket}, .fd_count = 2},
-        patience);
+int opener_deliver(struct opener_timeout timeout, int path_fd, int socket) {
+    return ask_for_fd(&(struct opener_message){{.operation = OPENER_DELIVER},
+                                               .fds = {path_fd, socket},
+                                               .fd_count = 2},
+                      timeout);
 }
 
 int opener_spawn_symbolizer(int socket, uint64_t memory_limit) {

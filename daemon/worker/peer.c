@@ -1,7 +1,5 @@
 #include "daemon/worker/peer.h"
 
-#include "daemon/worker/server.h"
-
 #include <sys/socket.h>
 
 #ifndef SO_PEERPIDFD /* Linux 6.5 */
@@ -23,7 +21,7 @@ static int read_groups(struct credentials *credentials, int socket, gid_t primar
     return 0;
 }
 
-int peer_init(struct peer *peer, struct server *server, int socket) {
+int peer_init(struct peer *peer, struct users *users, int socket) {
     struct ucred ids;
     socklen_t size = sizeof(ids);
 
@@ -35,11 +33,15 @@ int peer_init(struct peer *peer, struct server *server, int socket) {
 
     if (r < 0)
         return r;
-    peer->user = user_get(server, ids.uid);
+    peer->user = user_get(users, ids.uid);
     if (!peer->user)
         return -ENOMEM;
-    peer->rights = user_apply_policy(peer->user, &peer->credentials);
+    peer_apply_policy(peer);
     return 0;
+}
+
+void peer_apply_policy(struct peer *peer) {
+    peer->rights = user_apply_policy(peer->user, &peer->credentials);
 }
 
 void peer_deinit(struct peer *peer) {
@@ -78,10 +80,10 @@ int peer_check_identified(const struct peer *peer, struct error *error) {
                      strerrordesc_np(-r));
 }
 
-struct access access_for(const struct server *server, const struct client_creds *creds,
+struct access access_for(const struct users *users, const struct client_creds *creds,
                          unsigned rights) {
     struct access access = {
-        .held = rights, .confined = creds->confined, .user_only = server->user_only};
+        .held = rights, .confined = creds->confined, .user_only = users->user_only};
 
     if (access.confined)
         access.held &= ~(unsigned)RIGHT_ADDRESSES;

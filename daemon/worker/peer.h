@@ -15,13 +15,14 @@ struct peer {
 };
 
 /* Takes the ids from the socket. Never blocks. */
-MUST_CHECK int peer_init(struct peer *peer, struct server *server, int socket);
+MUST_CHECK int peer_init(struct peer *peer, struct users *users, int socket);
+void peer_apply_policy(struct peer *peer);
 void peer_deinit(struct peer *peer);
 /* Finds the peer's namespaces and capabilities. Blocks. */
 void peer_identify(struct peer *peer, int socket);
 /* Refuses a peer that could not be identified. */
 MUST_CHECK int peer_check_identified(const struct peer *peer, struct error *error);
 
-/* What the policy's `rights` come to for this observer, on this daemon. */
-struct access access_for(const struct server *server, const struct client_creds *creds,
+/* What the policy's `rights` come to for this client, on this daemon. */
+struct access access_for(const struct users *users, const struct client_creds *creds,
                          unsigned rights);

@@ -5,33 +5,38 @@
 #pragma once
 
 #include "daemon/ipc/log.h"
+#include "daemon/worker/job.h"
 #include "daemon/worker/policy/policy.h"
+#include "daemon/worker/rpc/fairness.h"
 #include "lib/base/quota.h"
+#include "lib/base/table.h"
 
 struct symbolizer_client;
-struct server;
 
-/* A user's jobs queue apart by kind, so that slow ones of one kind hold up no other. */
-enum lane_kind {
-    LANE_CALLS,
-    LANE_CLOSES,
-    LANE_CHORES,
-    LANE_GREETINGS, /* identifying a new connection's peer */
-    LANE_COUNT,
+/* Every user, and what they share. Main thread only, unless it says otherwise. */
+struct users {
+    sd_event *event;
+    struct table by_uid;
+    struct policy *policy;
+    struct quota totals[QUOTA_COUNT];
+    uint64_t fd_limit; /* what RLIMIT_NOFILE leaves, after a reserve for root and the worker */
+    uint64_t lockable_bytes; /* of rings, without CAP_IPC_LOCK; else UINT64_MAX */
+    bool user_only;          /* the kernel lets the daemon observe user mode only */
+    _Atomic int task_event_fd;
 };
 
 struct user {
     uid_t uid;
     struct quota quotas[QUOTA_COUNT];
-    struct quotas engine; /* points into `meters` */
+    struct quotas engine; /* points into `quotas` */
     struct symbolizer_client *symclient;
 
     /* The rest is the main thread's. */
-    struct server *server;
+    struct users *users;
     unsigned references;
     unsigned slow_closes; /* of connections, not yet done */
-    unsigned jobs_running[LANE_COUNT];
-    uint64_t loop_ns; /* of the event loop's time, halved as it ages */
+    struct job_limits job_limits;
+    struct loop_time loop_time;
     struct log_limit log_limit;
     struct sd_event_source *linger;
 };
@@ -46,13 +51,22 @@ struct credentials {
 MUST_CHECK int credentials_copy(struct credentials *to, const struct credentials *from);
 void credentials_deinit(struct credentials *credentials);
 
-/* A reference to the user, made if need be; NULL if out of memory. */
-struct user *user_get(struct server *server, uid_t uid);
-struct user *user_ref(struct user *user);
-/* A user lingers for a while after its last reference, so that its symbolizer's cache stays warm.
+/* Takes over the policy. The opener must be running. */
+MUST_CHECK int users_init(struct users *users, sd_event *event, struct policy *policy);
+void users_deinit(struct users *users);
+/* Takes over a new policy. Each user's quotas follow at the next user_apply_policy. */
+void users_set_policy(struct users *users, struct policy *policy);
+/*
+ * The first per-task event on an idle system takes milliseconds to open, while the kernel patches
+ * its scheduler. So the daemon holds one for as long as it has users. Safe from any thread.
  */
+void users_hold_task_event(struct users *users);
+
+/* A reference to the user, made if need be; NULL if out of memory. */
+struct user *user_get(struct users *users, uid_t uid);
+struct user *user_ref(struct user *user);
+/* A user outlasts its last reference for a while, to keep its symbolizer's cache. */
 void user_unref(struct user *user);
-void user_free(struct user *user);
 /* Until the next user_apply_policy, neither the user's quotas nor the host's refuse the user
  * anything. */
 void user_lift_quotas(struct user *user);

@@ -23,21 +23,22 @@
 
 DEFINE_CLEANUP(struct policy, policy_free)
 
-struct parser {
+struct policy_parser {
     const char *path;
     char *rest;
     const char *end;
     int line;
     struct policy *policy;
-    struct rule *rule;    /* the current section's */
-    struct rule unplaced; /* stands in for an unknown account, whose settings are still checked */
+    struct policy_rule *rule; /* the current section's */
+    struct policy_rule
+        unplaced; /* stands in for an unknown account, whose settings are still checked */
     struct error *error;
     int result;
 };
 
 static const char *const section_names[SECTION_COUNT] = {"default", "group", "user", "total"};
 
-static PRINTF_LIKE(3, 4) int parser_fail(struct parser *parser, const char *remedy,
+static PRINTF_LIKE(3, 4) int parser_fail(struct policy_parser *parser, const char *remedy,
                                          const char *format, ...) {
     char cause[300];
     va_list arguments;
@@ -101,7 +102,7 @@ static int resolve_account(enum section_kind section, char *name, id_t *id) {
     return look_up_account(section, name, id);
 }
 
-static int parser_enter_rule(struct parser *parser, enum section_kind section, id_t id) {
+static int parser_enter_rule(struct policy_parser *parser, enum section_kind section, id_t id) {
     struct policy *policy = parser->policy;
 
     ARRAY_FOREACH (rule, &policy->rules)
@@ -109,13 +110,13 @@ static int parser_enter_rule(struct parser *parser, enum section_kind section, i
             parser->rule = rule;
             return 0;
         }
-    if (array_push(&policy->rules, (struct rule){.section = section, .id = id}) < 0)
+    if (array_push(&policy->rules, (struct policy_rule){.section = section, .id = id}) < 0)
         return -ENOMEM;
     parser->rule = &policy->rules.items[policy->rules.count - 1];
     return 0;
 }
 
-static int parser_warn(struct parser *parser, enum section_kind section, const char *name,
+static int parser_warn(struct policy_parser *parser, enum section_kind section, const char *name,
                        const char *why) {
     char *warning;
 
@@ -126,11 +127,12 @@ static int parser_warn(struct parser *parser, enum section_kind section, const c
     return array_push(&parser->policy->warnings, warning);
 }
 
-static int parser_enter_account(struct parser *parser, enum section_kind section, char *name) {
+static int parser_enter_account(struct policy_parser *parser, enum section_kind section,
+                                char *name) {
     id_t id;
     int r = resolve_account(section, name, &id);
 
-    parser->unplaced = (struct rule){.section = section};
+    parser->unplaced = (struct policy_rule){.section = section};
     parser->rule = &parser->unplaced;
     if (r == -ENOENT)
         return parser_warn(parser, section, name, "no such account exists; reload once it does");
@@ -149,7 +151,7 @@ static char *trim(char *text) {
     return text + (*text == ' ');
 }
 
-static int parser_read_heading(struct parser *parser, char *line) {
+static int parser_read_heading(struct policy_parser *parser, char *line) {
     static const char remedy[] = "Write [default], [group NAME], [user NAME] or [total].";
     char *close = strchr(line, ']');
 
@@ -171,7 +173,7 @@ static int parser_read_heading(struct parser *parser, char *line) {
     return parser_fail(parser, remedy, "[%s] is not a section.", heading);
 }
 
-static int parser_read_rights(struct parser *parser, const char *list) {
+static int parser_read_rights(struct policy_parser *parser, const char *list) {
     if (parser->rule->section == SECTION_TOTAL)
         return parser_fail(parser, "Give rights in [default], [group NAME] or [user NAME].",
                            "[total] holds only quotas.");
@@ -191,9 +193,10 @@ static int parser_read_rights(struct parser *parser, const char *list) {
     return 0;
 }
 
-static int parser_read_quota(struct parser *parser, enum quota_kind kind, const char *value) {
+static int parser_read_quota(struct policy_parser *parser, enum quota_kind kind,
+                             const char *value) {
     const struct quota_type *type = &quota_types[kind];
-    struct rule *rule = parser->rule;
+    struct policy_rule *rule = parser->rule;
     uint64_t limit = UINT64_MAX;
 
     if (kind == QUOTA_KEEP_NS && rule->section == SECTION_TOTAL)
@@ -212,7 +215,7 @@ static int parser_read_quota(struct parser *parser, enum quota_kind kind, const 
     return 0;
 }
 
-static int parser_read_setting(struct parser *parser, const char *key, const char *value) {
+static int parser_read_setting(struct policy_parser *parser, const char *key, const char *value) {
     char remedy[256] = "The keys are allow";
 
     if (!parser->rule)
@@ -259,7 +262,7 @@ static char *clean_line(char *line) {
 }
 
 /* Takes the next line, and leaves in `setting` what inih is to see of it. */
-static int parser_read_line(struct parser *parser, char *setting, size_t size) {
+static int parser_read_line(struct policy_parser *parser, char *setting, size_t size) {
     char *line = parser->rest;
     char *end = line + strcspn(line, "\r\n");
 
@@ -283,7 +286,7 @@ static int parser_read_line(struct parser *parser, char *setting, size_t size) {
 }
 
 static char *on_line_wanted(char *out, int size, void *context) {
-    struct parser *parser = context;
+    struct policy_parser *parser = context;
 
     if (parser->result < 0 || parser->rest >= parser->end)
         return NULL;
@@ -292,7 +295,7 @@ static char *on_line_wanted(char *out, int size, void *context) {
 }
 
 static int on_setting(void *context, const char *section, const char *key, const char *value) {
-    struct parser *parser = context;
+    struct policy_parser *parser = context;
 
     (void)section;
     parser->result = parser_read_setting(parser, key, value);
@@ -331,7 +334,7 @@ static int read_policy_file(const char *path, struct buffer *text, struct error 
     return r;
 }
 
-static int parser_run(struct parser *parser) {
+static int parser_run(struct policy_parser *parser) {
     CLEANUP(buffer_deinit) struct buffer text = {0};
     int r = read_policy_file(parser->path, &text, parser->error);
 
@@ -345,13 +348,13 @@ static int parser_run(struct parser *parser) {
 
 int policy_load(const char *path, struct policy **out, struct error *error) {
     CLEANUP(policy_freep) struct policy *policy = calloc(1, sizeof(*policy));
-    struct parser parser = {.path = path, .policy = policy, .error = error};
+    struct policy_parser parser = {.path = path, .policy = policy, .error = error};
     int r = -ENOMEM;
 
     if (policy && path)
         r = parser_run(&parser);
     else if (policy)
-        r = array_push(&policy->rules, (struct rule){.rights = RIGHT_OWN});
+        r = array_push(&policy->rules, (struct policy_rule){.rights = RIGHT_OWN});
     if (r < 0)
         return error_from_errno(error, r, "read the policy");
     *out = TAKE_PTR(policy);

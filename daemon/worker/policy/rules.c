@@ -45,7 +45,8 @@ const char *policy_warning(const struct policy *policy, size_t index) {
     return index < policy->warnings.count ? policy->warnings.items[index] : NULL;
 }
 
-static bool rule_matches(const struct rule *rule, uid_t uid, const gid_t *groups, size_t count) {
+static bool rule_matches(const struct policy_rule *rule, uid_t uid, const gid_t *groups,
+                         size_t count) {
     for (size_t i = 0; rule->section == SECTION_GROUP && i < count; i++)
         if (groups[i] == rule->id)
             return true;

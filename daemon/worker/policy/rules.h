@@ -14,7 +14,7 @@ enum section_kind {
 };
 
 /* All that the file says about one scope and id, however many sections it takes to say it. */
-struct rule {
+struct policy_rule {
     enum section_kind section;
     id_t id;
     unsigned rights;
@@ -23,7 +23,7 @@ struct rule {
 };
 
 struct policy {
-    ARRAY(struct rule) rules;
+    ARRAY(struct policy_rule) rules;
     ARRAY(char *) warnings;
 };
 

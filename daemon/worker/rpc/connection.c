@@ -1,19 +1,40 @@
 #include "daemon/worker/rpc/connection.h"
 
-#include "daemon/worker/rpc/fairness.h"
+#include "daemon/worker/rpc/methods.h"
 #include "daemon/worker/rpc/stray_fds.h"
-#include "daemon/worker/server.h"
-#include "lib/base/clock.h"
+#include "daemon/worker/rpc/streams.h"
+#include "daemon/worker/rpc/transport.h"
 
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 
-#define CALLS_PER_TURN 8
+#define CALLS_PER_DISPATCH 8
+#define DISPATCH_NS NS_PER_MS
 #define SLOW_CLOSES_MAX 64 /* waiting, of one user */
-#define TURN_NS NS_PER_MS
-#define BACKLOG_MAX (64 * KIB) /* also the size up to which a reply is never refused */
+#define REPLY_KEPT_MAX (64 * KIB)
+
+enum connection_state {
+    CONNECTION_IDLE,
+    CONNECTION_WORKING,   /* a job is identifying the peer or serving its call */
+    CONNECTION_STREAMING, /* between the replies of a `more` call */
+};
+
+struct connection {
+    struct connections *all;
+    size_t index; /* in their list */
+    struct transport transport;
+    sd_event_source *source;
+    struct peer peer;
+    enum connection_state state;
+    struct call call;
+    struct charge slot_charge, fd_charge;
+};
+
+/* Does whatever can be done now: serves calls, feeds a stream, writes. May free the connection. */
+static void connection_advance(struct connection *connection);
 
 static void connection_dispose(struct connection *connection) {
-    closep(&connection->fd);
+    closep(&connection->transport.fd);
     charge_deinit(&connection->slot_charge);
     charge_deinit(&connection->fd_charge);
     peer_deinit(&connection->peer);
@@ -21,138 +42,143 @@ static void connection_dispose(struct connection *connection) {
 }
 
 static void slow_close_run(struct job *job) {
-    stray_fds_close(&JOB_OWNER(job, struct connection, call.job)->fd);
+    stray_fds_close(&CONTAINER_OF(job, struct connection, call.job)->transport.fd);
 }
 
 static void slow_close_done(struct job *job) {
-    job->user->slow_closes--;
-    connection_dispose(JOB_OWNER(job, struct connection, call.job));
+    struct connection *connection = CONTAINER_OF(job, struct connection, call.job);
+
+    connection->peer.user->slow_closes--;
+    connection_dispose(connection);
 }
 
 static void connection_close_slowly(struct connection *connection) {
     struct user *user = connection->peer.user;
 
     if (!user || user->slow_closes == SLOW_CLOSES_MAX) {
-        stray_fds_close(&connection->fd);
+        stray_fds_close(&connection->transport.fd);
         connection_dispose(connection);
         return;
     }
     user->slow_closes++;
-    connection->call.job =
-        (struct job){user, NULL, LANE_CLOSES, .run = slow_close_run, .done = slow_close_done};
-    jobs_submit(&connection->server->jobs, &connection->call.job);
+    connection->call.job = (struct job){&user->job_limits, NULL, JOB_CLOSE, .run = slow_close_run,
+                                        .done = slow_close_done};
+    jobs_submit(&connection->all->service->jobs, &connection->call.job);
 }
 
 static void connection_free(struct connection *connection) {
-    struct server *server = connection->server;
+    struct connections *all = connection->all;
 
     if (connection->source) {
-        array_swap_remove(&server->connections, connection->index);
-        if (connection->index < server->connections.count)
-            server->connections.items[connection->index]->index = connection->index;
-        registry_close_attached(&server->registry, connection);
+        array_swap_remove(&all->list, connection->index);
+        if (connection->index < all->list.count)
+            all->list.items[connection->index]->index = connection->index;
+        maintenance_close_attached(&all->service->maintenance, &connection->peer);
     }
     sd_event_source_disable_unref(connection->source);
-    call_deinit(&connection->call);
-    counts_pages_deinit(&connection->pages);
-    frame_reader_deinit(&connection->input);
-    buffer_deinit(&connection->outbox);
-    charge_deinit(&connection->queue_charge);
-    if (connection->wary && stray_fds_remain(connection->fd))
+    arena_deinit(&connection->call.arena);
+    buffer_deinit(&connection->call.reply);
+    counts_pages_deinit(&connection->call.pages);
+    transport_deinit(&connection->transport);
+    if (connection->transport.may_get_fds && stray_fds_remain(connection->transport.fd))
         connection_close_slowly(connection);
     else
         connection_dispose(connection);
 }
 
-static size_t connection_unsent(const struct connection *connection) {
-    return connection->outbox.size - connection->sent;
+static void call_send_error(struct connection *connection, int result) {
+    struct call *call = &connection->call;
+
+    error_from_errno(&call->error, result,
+                     call->message.method == METHOD_OPEN ? "open the session" : "serve the call");
+    if (call->error.kind == ERROR_FAILED || call->error.kind == ERROR_OUT_OF_RESOURCES)
+        log_message(LOG_WARNING, "For uid %u: %s", connection->peer.user->uid, call->error.cause);
+    buffer_clear(&call->reply);
+    varlink_encode_error(&call->reply, &call->error);
+    if (transport_send(&connection->transport, &call->reply, NULL) < 0)
+        connection->transport.dropped = true;
 }
 
-bool connection_backed_up(const struct connection *connection) {
-    return connection_unsent(connection) >= BACKLOG_MAX;
+/* Sends the reply, or the error if `result` is negative. */
+static void call_finish(struct connection *connection, int result) {
+    struct call *call = &connection->call;
+
+    if (result >= 0 && !call->message.oneway)
+        result = transport_send(&connection->transport, &call->reply, &call->error);
+    if (result < 0 && !call->message.oneway)
+        call_send_error(connection, result);
+    buffer_clear(&call->reply);
+    if (call->reply.capacity > REPLY_KEPT_MAX)
+        buffer_deinit(&call->reply);
+    call->session = NULL;
+    call->continues &= result >= 0 && !call->message.oneway;
+    connection->state = call->continues ? CONNECTION_STREAMING : CONNECTION_IDLE;
+    if (!call->continues)
+        arena_deinit(&call->arena);
 }
 
-static uint64_t connection_queued(const struct connection *connection) {
-    return frame_reader_pending(&connection->input) + connection->outbox.size;
+static void call_job_run(struct job *job) {
+    struct connection *connection = CONTAINER_OF(job, struct connection, call.job);
+
+    connection->call.result = method_handler(&connection->call)->run(&connection->call);
 }
 
-int connection_send(struct connection *connection, struct buffer *reply, struct error *error) {
-    if (reply->failed)
-        return -ENOMEM;
-    if (reply->size > PROTO_REPLY_MAX)
-        return -EMSGSIZE;
-    if (reply->size > BACKLOG_MAX) {
-        int r = charge_set(&connection->queue_charge, connection_queued(connection) + reply->size,
-                           error);
+static void call_job_done(struct job *job) {
+    struct connection *connection = CONTAINER_OF(job, struct connection, call.job);
+    struct call *call = &connection->call;
+    struct session *session = call->session;
 
-        if (r < 0)
-            return r;
+    if (method_handler(call)->end)
+        method_handler(call)->end(call);
+    call_finish(connection, call->result);
+    if (session)
+        maintenance_schedule(&call->service->maintenance, session);
+    connection_advance(connection);
+}
+
+static void call_take_step(struct connection *connection, int step) {
+    struct call *call = &connection->call;
+
+    if (step < 0 || step == STEP_REPLY) {
+        call_finish(connection, step);
+    } else if (step == STEP_RUN) {
+        connection->state = CONNECTION_WORKING;
+        call->job = (struct job){
+            .limits = &connection->peer.user->job_limits,
+            .queue = call->session ? &call->session->queue : NULL,
+            .run = call_job_run,
+            .done = call_job_done,
+        };
+        jobs_submit(&call->service->jobs, &call->job);
+    } else if (!call->continues) {
+        connection->state = CONNECTION_WORKING;
     }
-    buffer_consume(&connection->outbox, connection->sent);
-    connection->sent = 0;
-    if (connection->outbox.size) {
-        buffer_append(&connection->outbox, reply->data, reply->size);
-    } else {
-        struct buffer empty = connection->outbox;
+}
 
-        connection->outbox = *reply;
-        *reply = empty;
-    }
-    buffer_clear(reply);
-    /* With a reply missing, the client would take each later one for the wrong call's. */
-    if (connection->outbox.failed)
-        connection->dropped = connection->hung_up = true;
+/* Decodes a message and serves it, or sets that going. Fails only if it is malformed. */
+static int call_begin(struct connection *connection, const char *text, size_t size) {
+    struct call *call = &connection->call;
+    int r = varlink_decode_call(connection->all->decoder, text, size, &call->arena, &call->message,
+                                &call->error);
+
+    if (r < 0)
+        return r;
+    call->continues = false;
+    call_take_step(connection, method_begin(call));
     return 0;
 }
 
-static void connection_write(struct connection *connection) {
-    if (connection_unsent(connection) && !connection->hung_up) {
-        ssize_t sent = send(connection->fd, connection->outbox.data + connection->sent,
-                            connection_unsent(connection), MSG_NOSIGNAL);
-
-        if (sent >= 0)
-            connection->sent += (size_t)sent;
-        else if (errno != EAGAIN && errno != EINTR && errno != ENOBUFS && errno != ENOMEM)
-            connection->hung_up = true;
-    }
-    if (connection_unsent(connection) && !connection->hung_up)
+static void call_continue(struct connection *connection) {
+    if (transport_backed_up(&connection->transport))
         return;
-    connection->sent = 0;
-    buffer_clear(&connection->outbox);
-    if (connection->outbox.capacity > BACKLOG_MAX)
-        buffer_deinit(&connection->outbox);
+    call_take_step(connection, method_continue(&connection->call));
 }
 
-static bool connection_can_read(const struct connection *connection) {
-    return !connection->input_ended && !connection->dropped &&
-           frame_reader_pending(&connection->input) <= PROTO_REQUEST_MAX;
-}
+static void call_on_closed(struct close_waiter *waiter) {
+    struct connection *connection = CONTAINER_OF(waiter, struct connection, call.close_waiter);
 
-/* Answers with an error, and serves no more. */
-static void connection_reject(struct connection *connection, const struct error *error) {
-    CLEANUP(buffer_deinit) struct buffer reply = {0};
-
-    varlink_encode_error(&reply, error);
-    if (connection_send(connection, &reply, NULL) < 0)
-        connection->hung_up = true;
-    connection->dropped = true;
-}
-
-static void connection_read(struct connection *connection) {
-    size_t limit = PROTO_REQUEST_MAX;
-    ssize_t size = connection->wary ? stray_fds_look_ahead(connection->fd) : 1;
-
-    /* The inbox reads until it holds one byte more than its limit. */
-    if (connection->wary && size > 0)
-        limit = MIN(limit, frame_reader_pending(&connection->input) + (size_t)size - 1);
-    if (size > 0)
-        size = frame_reader_fill(&connection->input, connection->fd, limit);
-    if (size == -EBADMSG)
-        connection_reject(connection,
-                          &(struct error){ERROR_INVALID_ARGUMENT,
-                                          "A message came with a file descriptor.", "Send none."});
-    else if (size == 0 || (size < 0 && size != -EAGAIN && size != -EINTR && size != -ENOBUFS))
-        connection->input_ended = true;
+    call_finish(connection, 0);
+    connection_advance(connection);
 }
 
 /* Whether there was a call to serve. */
@@ -160,7 +186,7 @@ static bool connection_serve_next(struct connection *connection) {
     struct error *error = &connection->call.error;
     char *text;
     size_t size;
-    int r = frame_reader_next(&connection->input, PROTO_REQUEST_MAX, &text, &size);
+    int r = frame_reader_next(&connection->transport.input, PROTO_REQUEST_MAX, &text, &size);
 
     if (r == 0)
         return false;
@@ -173,125 +199,128 @@ static bool connection_serve_next(struct connection *connection) {
         r = call_begin(connection, text, size);
     if (r < 0) {
         error_from_errno(error, r, "read the message");
-        connection_reject(connection, error);
+        transport_reject(&connection->transport, error);
     }
     return true;
 }
 
 static void connection_listen(struct connection *connection, bool has_more) {
-    bool sending = connection_unsent(connection) || has_more;
-    uint32_t events = (connection_can_read(connection) ? EPOLLIN : 0) | (sending ? EPOLLOUT : 0);
+    bool sending = transport_unsent(&connection->transport) || has_more;
+    uint32_t events =
+        (transport_can_read(&connection->transport) ? EPOLLIN : 0) | (sending ? EPOLLOUT : 0);
     /* A hang-up is reported whatever the mask, and would spin the loop until the job ends. */
-    bool deaf = connection->hung_up && connection->state == CONNECTION_WORKING;
+    bool source_off = connection->transport.hung_up && connection->state == CONNECTION_WORKING;
 
     if (sd_event_source_set_io_events(connection->source, events) < 0 ||
-        sd_event_source_set_enabled(connection->source, deaf ? SD_EVENT_OFF : SD_EVENT_ON) < 0) {
-        connection->dropped = connection->hung_up = true;
+        sd_event_source_set_enabled(connection->source, source_off ? SD_EVENT_OFF : SD_EVENT_ON) <
+            0) {
+        connection->transport.dropped = connection->transport.hung_up = true;
         if (connection->state != CONNECTION_WORKING)
             connection_free(connection);
     }
 }
 
-static void connection_take_turn(struct connection *connection) {
-    uint64_t deadline = clock_now_ns() + TURN_NS;
-    bool starved = false;
+static void connection_dispatch(struct connection *connection) {
+    uint64_t deadline = clock_now_ns() + DISPATCH_NS;
+    bool out_of_input = false;
 
-    for (unsigned turn = 0; turn < CALLS_PER_TURN && !starved; turn++) {
-        if (connection->state == CONNECTION_STREAMING && !connection->dropped)
+    for (unsigned served = 0; served < CALLS_PER_DISPATCH && !out_of_input; served++) {
+        if (connection->state == CONNECTION_STREAMING && !connection->transport.dropped)
             call_continue(connection);
-        if (connection->state != CONNECTION_IDLE || connection->dropped ||
-            connection_backed_up(connection) || (turn && clock_now_ns() > deadline))
+        if (connection->state != CONNECTION_IDLE || connection->transport.dropped ||
+            transport_backed_up(&connection->transport) || (served && clock_now_ns() > deadline))
             break;
-        starved = !connection_serve_next(connection);
+        out_of_input = !connection_serve_next(connection);
     }
 
-    bool was_backed_up = connection_backed_up(connection);
+    bool was_backed_up = transport_backed_up(&connection->transport);
 
-    connection_write(connection);
-    frame_reader_trim(&connection->input);
-    charge_force(&connection->queue_charge, connection_queued(connection));
+    transport_write(&connection->transport);
+    transport_trim(&connection->transport);
 
-    bool over = connection->dropped || (starved && connection->input_ended) ||
-                (connection->state == CONNECTION_STREAMING && connection->hung_up);
+    bool over = connection->transport.dropped ||
+                (out_of_input && connection->transport.input_ended) ||
+                (connection->state == CONNECTION_STREAMING && connection->transport.hung_up);
 
-    if (over && connection->state != CONNECTION_WORKING && !connection_unsent(connection))
+    if (over && connection->state != CONNECTION_WORKING &&
+        !transport_unsent(&connection->transport))
         connection_free(connection);
     else
         connection_listen(connection,
                           connection->state == CONNECTION_IDLE
-                              ? !starved
+                              ? !out_of_input
                               : connection->state == CONNECTION_STREAMING && was_backed_up);
 }
 
-/* The connection may be gone after its turn, but a user lingers. */
-static void connection_take_timed_turn(struct connection *connection) {
+/* The connection may be gone afterwards, but a user lingers. */
+static void connection_dispatch_timed(struct connection *connection) {
     struct user *user = connection->peer.user;
     uint64_t began = clock_now_ns();
 
-    connection_take_turn(connection);
-    user->loop_ns += clock_now_ns() - began;
+    connection_dispatch(connection);
+    user->loop_time.ns += clock_now_ns() - began;
 }
 
-void connection_advance(struct connection *connection) {
-    if (connection->dropped || fairness_is_modest(connection->peer.user->loop_ns)) {
-        connection_take_timed_turn(connection);
+static void connection_advance(struct connection *connection) {
+    if (connection->transport.dropped || fairness_under_budget(&connection->peer.user->loop_time)) {
+        connection_dispatch_timed(connection);
         return;
     }
-    connection_write(connection);
+    transport_write(&connection->transport);
     connection_listen(connection, connection->state != CONNECTION_WORKING);
 }
 
 static int connection_on_io(sd_event_source *source, int fd, uint32_t events, void *context) {
     struct connection *connection = context;
 
-    if (!fairness_admit(connection->server, source, &connection->peer.user->loop_ns))
+    if (!fairness_admit(source, &connection->peer.user->loop_time))
         return 0;
-    connection->hung_up |= (events & (EPOLLHUP | EPOLLERR)) != 0;
-    if (events & ~(uint32_t)EPOLLOUT && connection_can_read(connection))
-        connection_read(connection);
-    connection_take_timed_turn(connection);
+    connection->transport.hung_up |= (events & (EPOLLHUP | EPOLLERR)) != 0;
+    if (events & ~(uint32_t)EPOLLOUT && transport_can_read(&connection->transport))
+        transport_read(&connection->transport);
+    connection_dispatch_timed(connection);
     return 0;
 }
 
 static void identify_run(struct job *job) {
-    struct connection *connection = JOB_OWNER(job, struct connection, call.job);
+    struct connection *connection = CONTAINER_OF(job, struct connection, call.job);
 
-    peer_identify(&connection->peer, connection->fd);
+    peer_identify(&connection->peer, connection->transport.fd);
 }
 
 static void identify_done(struct job *job) {
-    struct connection *connection = JOB_OWNER(job, struct connection, call.job);
+    struct connection *connection = CONTAINER_OF(job, struct connection, call.job);
 
     connection->state = CONNECTION_IDLE;
     connection_advance(connection);
 }
 
 static int connection_admit(struct connection *connection, bool root_only, struct error *error) {
-    struct server *server = connection->server;
-    int r = peer_init(&connection->peer, server, connection->fd);
+    struct connections *all = connection->all;
+    int r = peer_init(&connection->peer, &all->service->users, connection->transport.fd);
     struct user *user = connection->peer.user;
 
     if (r < 0 || (root_only && user->uid != 0))
         return r ?: -EMFILE;
     connection->slot_charge.quota = &user->quotas[QUOTA_CONNECTIONS];
     connection->fd_charge.quota = &user->quotas[QUOTA_FDS];
-    connection->queue_charge.quota = &user->quotas[QUOTA_QUEUED_BYTES];
+    connection->transport.queue_charge.quota = &user->quotas[QUOTA_QUEUED_BYTES];
     r = charge_set(&connection->slot_charge, 1, error);
     r = r ?: charge_set(&connection->fd_charge, 1, error);
     if (r < 0)
         log_audit(&user->log_limit,
                   &(struct audit){"refuse", user->uid, connection->peer.pid, .refusal = error});
-    r = r ?: array_reserve(&server->connections, 1);
+    r = r ?: array_reserve(&all->list, 1);
     if (r == 0)
-        r = sd_event_add_io(server->event, &connection->source, connection->fd, EPOLLIN,
-                            connection_on_io, connection);
+        r = sd_event_add_io(all->service->maintenance.event, &connection->source,
+                            connection->transport.fd, EPOLLIN, connection_on_io, connection);
     if (r < 0)
         return r;
-    connection->index = server->connections.count;
-    return array_push(&server->connections, connection);
+    connection->index = all->list.count;
+    return array_push(&all->list, connection);
 }
 
-void connection_accept(struct server *server, int fd, bool root_only) {
+void connection_accept(struct connections *all, int fd, bool root_only) {
     struct connection *connection = calloc(1, sizeof(*connection));
     struct error error = {0};
 
@@ -299,32 +328,74 @@ void connection_accept(struct server *server, int fd, bool root_only) {
         closep(&fd);
         return;
     }
-    connection->server = server;
-    connection->fd = fd;
-    connection->wary = stray_fds_possible(fd);
+    connection->all = all;
+    connection->call.service = all->service;
+    connection->call.peer = &connection->peer;
+    connection->call.close_waiter.closed = call_on_closed;
+    connection->transport.fd = fd;
+    connection->transport.may_get_fds = stray_fds_possible(fd);
 
     int r = connection_admit(connection, root_only, &error);
 
     if (r < 0) {
         error_from_errno(&error, r, "accept the connection");
-        connection_reject(connection, &error);
-        connection_write(connection);
+        transport_reject(&connection->transport, &error);
+        transport_write(&connection->transport);
         connection_free(connection);
         return;
     }
     connection->state = CONNECTION_WORKING;
-    connection->call.job = (struct job){connection->peer.user, NULL, LANE_GREETINGS,
+    connection->call.job = (struct job){&connection->peer.user->job_limits, NULL, JOB_AUTH,
                                         .run = identify_run, .done = identify_done};
-    jobs_submit(&server->jobs, &connection->call.job);
+    jobs_submit(&all->service->jobs, &connection->call.job);
 }
 
-void connection_drop(struct connection *connection) {
-    connection->dropped = connection->hung_up = true;
-    shutdown(connection->fd, SHUT_RDWR);
-    connection_advance(connection);
+void connections_drop(struct connections *all) {
+    for (size_t i = all->list.count; i-- > 0;) {
+        struct connection *connection = all->list.items[i];
+
+        connection->transport.dropped = connection->transport.hung_up = true;
+        shutdown(connection->transport.fd, SHUT_RDWR);
+        connection_advance(connection);
+    }
 }
 
-void connection_apply_policy(struct connection *connection) {
-    connection->peer.rights =
-        user_apply_policy(connection->peer.user, &connection->peer.credentials);
+void connections_apply_policy(struct connections *all) {
+    ARRAY_FOREACH (connection, &all->list)
+        peer_apply_policy(&(*connection)->peer);
+}
+
+void connections_refresh_priorities(struct connections *all) {
+    ARRAY_FOREACH (connection, &all->list)
+        fairness_refresh((*connection)->source, &(*connection)->peer.user->loop_time);
+}
+
+static int connections_on_notify(sd_event_source *source, int fd, uint32_t events, void *context) {
+    struct connections *all = context;
+    eventfd_t count;
+
+    eventfd_read(fd, &count);
+    for (size_t i = all->list.count; i-- > 0;) {
+        struct connection *connection = all->list.items[i];
+
+        if (connection->state == CONNECTION_STREAMING && stream_has_update(&connection->call))
+            connection_advance(connection);
+    }
+    return 0;
+}
+
+int connections_init(struct connections *all, struct service *service) {
+    int r = decoder_new(&all->decoder);
+
+    if (r < 0)
+        return r;
+    all->service = service;
+    return sd_event_add_io(service->maintenance.event, &all->notify_source,
+                           service->registry.notifier.fd, EPOLLIN, connections_on_notify, all);
+}
+
+void connections_deinit(struct connections *all) {
+    sd_event_source_disable_unref(all->notify_source);
+    array_deinit(&all->list);
+    decoder_free(all->decoder);
 }

@@ -1,20 +1,26 @@
 /*
  * Shares the event loop between users, rather than between connections. The more of the loop's
  * time a user has had of late, the lower the priority of all their connections, so a flood on
- * hundreds of them delays another user by one turn and no more. The listener counts as a user.
+ * hundreds of them delays another user by one dispatch and no more. The listener counts as a user.
  */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "lib/base/clock.h"
+#include "lib/base/macro.h"
+
 #include <systemd/sd-event.h>
 
-struct server;
+#define FAIRNESS_HALF_LIFE_NS (100 * NS_PER_MS)
 
-/*
- * Whether a source may have the turn that the loop offers it, given the time that its owner has
- * had. If not, it has been moved back, and will be offered another.
- */
-bool fairness_admit(struct server *server, sd_event_source *source, const uint64_t *loop_ns);
-/* Whether an owner has had so little time that it need not wait for the loop to offer a turn. */
-bool fairness_is_modest(uint64_t loop_ns);
+/* How much of the loop's time an owner has had, halved as it ages. All zeros is none. */
+struct loop_time {
+    uint64_t ns;
+    uint64_t halved_at;
+};
+
+/* Whether a source may be dispatched now. If not, its priority has been lowered. */
+bool fairness_admit(sd_event_source *source, struct loop_time *time);
+/* Sets a source's priority afresh. Call it every half-life, so that priorities recover. */
+void fairness_refresh(sd_event_source *source, struct loop_time *time);
+/* Whether an owner has had so little time that it need not wait to be dispatched. */
+bool fairness_under_budget(const struct loop_time *time);

@@ -3,7 +3,6 @@
 #include "daemon/worker/rpc/connection.h"
 #include "daemon/worker/rpc/fairness.h"
 #include "daemon/worker/rpc/stray_fds.h"
-#include "daemon/worker/server.h"
 #include "lib/base/clock.h"
 
 #include <fcntl.h>
@@ -18,8 +17,7 @@ static int accept_client(int listener) {
     return fd < 0 ? negative_errno() : fd;
 }
 
-static void listener_accept(struct server *server) {
-    struct listener *listener = &server->listener;
+static void listener_accept(struct listener *listener) {
     int fd = accept_client(listener->fd);
     bool last_fd = fd == -EMFILE && listener->spare_fd >= 0;
 
@@ -28,7 +26,7 @@ static void listener_accept(struct server *server) {
         fd = accept_client(listener->fd);
     }
     if (fd >= 0)
-        connection_accept(server, fd, last_fd);
+        connection_accept(listener->connections, fd, last_fd);
     if (listener->spare_fd < 0)
         listener->spare_fd = eventfd(0, EFD_CLOEXEC);
     if (fd < 0 && fd != -EAGAIN && fd != -ECONNABORTED && fd != -EINTR) {
@@ -41,13 +39,13 @@ static void listener_accept(struct server *server) {
 }
 
 static int listener_on_client(sd_event_source *source, int fd, uint32_t events, void *context) {
-    struct server *server = context;
+    struct listener *listener = context;
     uint64_t began = clock_now_ns();
 
-    if (!fairness_admit(server, source, &server->listener.loop_ns))
+    if (!fairness_admit(source, &listener->loop_time))
         return 0;
-    listener_accept(server);
-    server->listener.loop_ns += clock_now_ns() - began;
+    listener_accept(listener);
+    listener->loop_time.ns += clock_now_ns() - began;
     return 0;
 }
 
@@ -61,18 +59,22 @@ static int listener_on_pause_end(sd_event_source *source, uint64_t now, void *co
     return 0;
 }
 
-int listener_start(struct listener *listener, struct server *server) {
+int listener_start(struct listener *listener, struct connections *connections) {
+    sd_event *event = connections->service->maintenance.event;
+
+    listener->connections = connections;
     stray_fds_forbid(listener->fd);
     listener->spare_fd = eventfd(0, EFD_CLOEXEC);
     if (listener->spare_fd < 0 || fcntl(listener->fd, F_SETFL, O_NONBLOCK) < 0)
         return negative_errno();
 
-    int r = sd_event_add_io(server->event, &listener->source, listener->fd, EPOLLIN,
-                            listener_on_client, server);
+    int r = sd_event_add_io(event, &listener->source, listener->fd, EPOLLIN, listener_on_client,
+                            listener);
 
-    if (r >= 0)
-        r = sd_event_add_time_relative(server->event, &listener->pause, CLOCK_MONOTONIC, PAUSE_US,
-                                       1000, listener_on_pause_end, listener);
+    if (r < 0)
+        return r;
+    r = sd_event_add_time_relative(event, &listener->pause, CLOCK_MONOTONIC, PAUSE_US, 1000,
+                                   listener_on_pause_end, listener);
     return r < 0 ? r : sd_event_source_set_enabled(listener->pause, SD_EVENT_OFF);
 }
 

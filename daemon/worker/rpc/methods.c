@@ -1,11 +1,8 @@
-/* The table of methods, and those that answer once. */
-#include "daemon/worker/rpc/connection.h"
-#include "daemon/worker/rpc/streams.h"
-#include "daemon/worker/server.h"
-#include "daemon/worker/session/session.h"
+#include "daemon/worker/rpc/methods.h"
 
-/* A session's description is at most a quarter of a reply, so a page that stops here always fits.
- */
+#include "daemon/worker/rpc/streams.h"
+
+/* A description is at most a quarter of a reply, so a page that stops here always fits. */
 #define SESSIONS_PAGE_BYTES (PROTO_REPLY_MAX / 2)
 
 static int reply_with(struct call *call, const void *reply) {
@@ -13,19 +10,18 @@ static int reply_with(struct call *call, const void *reply) {
     return STEP_REPLY;
 }
 
-static int get_info(struct connection *connection) {
+static int get_info(struct call *call) {
     static const char *const interfaces[] = {"io.kperf", "org.varlink.service"};
 
-    return reply_with(&connection->call, &(struct info_reply){"kperfd",
-                                                              "kperfd",
-                                                              KPERF_VERSION,
-                                                              "man:kperfd(8)",
-                                                              {interfaces, COUNT_OF(interfaces)}});
+    return reply_with(call, &(struct info_reply){"kperfd",
+                                                 "kperfd",
+                                                 KPERF_VERSION,
+                                                 "man:kperfd(8)",
+                                                 {interfaces, COUNT_OF(interfaces)}});
 }
 
-static int get_description(struct connection *connection) {
+static int get_description(struct call *call) {
     CLEANUP(buffer_deinit) struct buffer text = {0};
-    struct call *call = &connection->call;
     const char *interface = call->message.request.description.interface;
     int r = varlink_describe(&text, interface);
 
@@ -38,8 +34,7 @@ static int get_description(struct connection *connection) {
     return reply_with(call, &(struct description_reply){buffer_cstring(&text)});
 }
 
-static int describe(struct connection *connection) {
-    struct call *call = &connection->call;
+static int describe(struct call *call) {
     struct kperf_session_info info;
 
     int r = session_describe(call->session, &info, &call->arena);
@@ -49,12 +44,12 @@ static int describe(struct connection *connection) {
     return reply_with(call, &(struct session_reply){&info});
 }
 
-static void audit_open(struct connection *connection, const struct session *opened) {
-    const struct open_request *request = &connection->call.message.request.open;
-    const struct error *error = &connection->call.error;
+static void audit_open(struct call *call, const struct session *opened) {
+    const struct open_request *request = &call->message.request.open;
+    const struct error *error = &call->error;
     CLEANUP(buffer_deinit) struct buffer target = {0};
     CLEANUP(buffer_deinit) struct buffer events = {0};
-    struct user *user = connection->peer.user;
+    struct user *user = call->peer->user;
 
     if (!opened && error->kind != ERROR_PERMISSION_DENIED && error->kind != ERROR_QUOTA_EXCEEDED)
         return;
@@ -63,113 +58,107 @@ static void audit_open(struct connection *connection, const struct session *open
         buffer_printf(&events, "%s%s", i ? "," : "",
                       opened ? opened->ctx.events.events.items[i].name : request->events.items[i]);
     log_audit(&user->log_limit,
-              &(struct audit){opened ? "open" : "refuse", user->uid, connection->peer.pid,
+              &(struct audit){opened ? "open" : "refuse", user->uid, call->peer->pid,
                               opened ? opened->id_text : NULL, buffer_cstring(&target),
                               events.size ? buffer_cstring(&events) : NULL, opened ? NULL : error});
 }
 
-static int open_begin(struct connection *connection) {
-    struct call *call = &connection->call;
+static int open_begin(struct call *call) {
+    peer_apply_policy(call->peer);
 
-    connection_apply_policy(connection);
-
-    int r = registry_reserve(&connection->server->registry, &connection->peer,
-                             &call->message.request.open, connection, &call->session, &call->error);
+    int r = registry_reserve(&call->service->registry, call->peer, &call->message.request.open,
+                             &call->session, &call->error);
 
     if (r < 0)
-        audit_open(connection, NULL);
+        audit_open(call, NULL);
     return r ?: STEP_RUN;
 }
 
-static int open_run(struct connection *connection) {
-    struct call *call = &connection->call;
+static int open_and_describe(struct call *call) {
     int r =
         session_open(call->session, &call->message.request.open, call->caller.access, &call->error);
 
-    r = r ?: describe(connection);
+    if (r < 0)
+        return r;
+    if (call->session->ctx.target.kind == TARGET_TASKS)
+        users_hold_task_event(&call->service->users);
+    r = describe(call);
+    return r < 0 ? r : buffer_status(&call->reply);
+}
 
-    if (r == 0 && call->session->ctx.target.kind == TARGET_TASKS)
-        server_stay_warm(connection->server);
-    r = r ?: buffer_status(&call->reply);
+static int open_run(struct call *call) {
+    int r = open_and_describe(call);
+
     /* By the time that the client hears of a failure, what it had taken is free again. */
     if (r < 0)
         session_release(call->session, false);
     return r;
 }
 
-static void open_end(struct connection *connection) {
-    struct call *call = &connection->call;
-
+static void open_end(struct call *call) {
     if (call->result >= 0)
-        call->result = registry_admit(&connection->server->registry, call->session);
+        call->result = maintenance_admit(&call->service->maintenance, call->session);
     if (call->result < 0)
-        registry_close(&connection->server->registry, call->session, NULL);
-    audit_open(connection, call->result >= 0 ? call->session : NULL);
+        maintenance_close(&call->service->maintenance, call->session, NULL);
+    audit_open(call, call->result >= 0 ? call->session : NULL);
 }
 
-static int start_run(struct connection *connection) {
-    return session_start(connection->call.session, &connection->call.error) ?: describe(connection);
+static int start_run(struct call *call) {
+    return session_start(call->session, &call->error) ?: describe(call);
 }
 
-static int stop_run(struct connection *connection) {
-    return session_stop(connection->call.session, &connection->call.error) ?: describe(connection);
+static int stop_run(struct call *call) {
+    return session_stop(call->session, &call->error) ?: describe(call);
 }
 
-static int reset_run(struct connection *connection) {
-    return session_reset(connection->call.session, &connection->call.error) ?: describe(connection);
+static int reset_run(struct call *call) {
+    return session_reset(call->session, &call->error) ?: describe(call);
 }
 
-static int close_begin(struct connection *connection) {
-    struct registry *registry = &connection->server->registry;
-
-    reply_with(&connection->call, NULL);
-    connection->state = CONNECTION_WORKING;
-    registry_close(registry, connection->call.session, connection);
-    registry_settle(registry, connection->call.session);
+static int close_begin(struct call *call) {
+    reply_with(call, NULL);
+    maintenance_close(&call->service->maintenance, call->session, &call->close_waiter);
+    maintenance_schedule(&call->service->maintenance, call->session);
     return STEP_PENDING;
 }
 
-static int counts_run(struct connection *connection) {
-    struct call *call = &connection->call;
-
+static int counts_run(struct call *call) {
     int r = session_read_counts(call->session, call->message.request.counts.per, false,
-                                &connection->pages, &call->error);
+                                &call->pages, &call->error);
 
     if (r < 0)
         return r;
-    return counts_pages_reply(&connection->pages, 0, call->message.request.counts.packed,
-                              &call->reply, &call->error);
+    return counts_pages_reply(&call->pages, 0, call->message.request.counts.packed, &call->reply,
+                              &call->error);
 }
 
-static int counts_begin(struct connection *connection) {
-    struct call *call = &connection->call;
+static int counts_begin(struct call *call) {
     const struct counts_request *request = &call->message.request.counts;
 
     if (!request->page) {
-        counts_pages_deinit(&connection->pages);
-        connection->pages.charge.quota = &connection->peer.user->quotas[QUOTA_QUEUED_BYTES];
+        counts_pages_deinit(&call->pages);
+        call->pages.charge.quota = &call->peer->user->quotas[QUOTA_QUEUED_BYTES];
 
         /* A thread would cost more than the whole of a small read. */
-        int r = call->session->turn.jobs ? -EWOULDBLOCK
-                                         : session_read_counts(call->session, request->per, true,
-                                                               &connection->pages, &call->error);
+        int r = call->session->queue.jobs ? -EWOULDBLOCK
+                                          : session_read_counts(call->session, request->per, true,
+                                                                &call->pages, &call->error);
 
         if (r < 0)
             return r == -EWOULDBLOCK ? STEP_RUN : r;
     }
-    return counts_pages_reply(&connection->pages, request->page, request->packed, &call->reply,
+    return counts_pages_reply(&call->pages, request->page, request->packed, &call->reply,
                               &call->error);
 }
 
-static int release_run(struct connection *connection) {
-    struct call *call = &connection->call;
+static int release_run(struct call *call) {
     struct session *session = call->session;
 
     int r = session_check_has_samples(session, &call->error);
 
-    if (r == 0)
-        r = session->ops->release(session->priv, call->message.request.release.cursor,
-                                  &call->error);
+    if (r < 0)
+        return r;
+    r = session->ops->release(session->priv, call->message.request.release.cursor, &call->error);
     if (r < 0)
         return r;
     return reply_with(call, NULL);
@@ -184,9 +173,8 @@ static size_t info_size_bound(const struct kperf_session_info *info) {
     return size;
 }
 
-static int list_sessions(struct connection *connection) {
-    const struct registry *registry = &connection->server->registry;
-    struct call *call = &connection->call;
+static int list_sessions(struct call *call) {
+    const struct registry *registry = &call->service->registry;
     CLEANUP(array_cleanup) ARRAY(const struct kperf_session_info *) infos = {0};
     uint64_t next = 0;
     size_t size = 0;
@@ -196,7 +184,7 @@ static int list_sessions(struct connection *connection) {
         struct session *session = *each;
 
         if (session->serial < call->message.request.sessions.page ||
-            !session_visible_to(session, &connection->peer))
+            !session_visible_to(session, call->peer))
             continue;
         if (size > SESSIONS_PAGE_BYTES) {
             next = session->serial;
@@ -214,20 +202,18 @@ static int list_sessions(struct connection *connection) {
     return reply_with(call, &(struct sessions_reply){infos.items, infos.count, next});
 }
 
-static int host_run(struct connection *connection) {
+static int host_run(struct call *call) {
     static int (*const answers[METHOD_COUNT])(const struct caller *, const union request *,
                                               struct buffer *, struct error *) = {
         [METHOD_LIST_EVENTS] = host_list_events,
         [METHOD_ENCODE_EVENT] = host_encode_event,
         [METHOD_DESCRIBE_HOST] = host_describe,
     };
-    struct call *call = &connection->call;
-
     return answers[call->message.method](&call->caller, &call->message.request, &call->reply,
                                          &call->error);
 }
 
-const struct method_handler method_handlers[METHOD_COUNT] = {
+static const struct method_handler method_handlers[METHOD_COUNT] = {
     [METHOD_GET_INFO] = {.anonymous = true, .begin = get_info},
     [METHOD_GET_INTERFACE_DESCRIPTION] = {.anonymous = true, .begin = get_description},
     [METHOD_OPEN] = {.begin = open_begin, .run = open_run, .end = open_end},
@@ -248,3 +234,45 @@ const struct method_handler method_handlers[METHOD_COUNT] = {
     [METHOD_ENCODE_EVENT] = {.run = host_run},
     [METHOD_DESCRIBE_HOST] = {.run = host_run},
 };
+
+const struct method_handler *method_handler(const struct call *call) {
+    return &method_handlers[call->message.method];
+}
+
+/* Rights are taken afresh for each reply, so that a reload reaches into streams too. */
+static void call_take_rights(struct call *call) {
+    const struct peer *peer = call->peer;
+
+    call->caller =
+        (struct caller){peer->user, access_for(&call->service->users, peer->creds, peer->rights)};
+}
+
+int method_begin(struct call *call) {
+    if (call->message.fault != FAULT_NONE) {
+        varlink_encode_fault(&call->reply, call->message.fault, call->message.bad_field);
+        return STEP_REPLY;
+    }
+
+    const struct method_handler *handler = method_handler(call);
+
+    if (handler->anonymous)
+        return handler->begin(call);
+
+    int r = peer_check_identified(call->peer, &call->error);
+
+    if (r < 0)
+        return r;
+    call_take_rights(call);
+    if (handler->on_session) {
+        r = registry_find(&call->service->registry, call->peer,
+                          call->message.request.session.session, &call->session, &call->error);
+        if (r < 0)
+            return r;
+    }
+    return handler->begin ? handler->begin(call) : STEP_RUN;
+}
+
+int method_continue(struct call *call) {
+    call_take_rights(call);
+    return method_handler(call)->next(call);
+}

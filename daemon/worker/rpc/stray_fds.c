@@ -53,25 +53,26 @@ bool stray_fds_remain(int socket) {
     return true;
 }
 
-static void on_nudge(int number) {
+static void on_interrupt(int number) {
 }
 
 /* A socket stops lingering as soon as a signal is pending, so this thread is sent one. */
 void stray_fds_close(int *socket) {
     struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = SIGURG};
     struct itimerspec often = {clock_timespec(NS_PER_MS), clock_timespec(NS_PER_MS)};
-    sigset_t nudge;
+    sigset_t interrupt;
     sigset_t before;
     timer_t timer;
 
     event._sigev_un._tid = gettid();
-    sigaction(SIGURG, &(struct sigaction){.sa_handler = on_nudge, .sa_flags = SA_RESTART}, NULL);
-    sigemptyset(&nudge);
-    sigaddset(&nudge, SIGURG);
+    sigaction(SIGURG, &(struct sigaction){.sa_handler = on_interrupt, .sa_flags = SA_RESTART},
+              NULL);
+    sigemptyset(&interrupt);
+    sigaddset(&interrupt, SIGURG);
 
     bool timed = timer_create(CLOCK_MONOTONIC, &event, &timer) == 0;
 
-    pthread_sigmask(SIG_UNBLOCK, &nudge, &before);
+    pthread_sigmask(SIG_UNBLOCK, &interrupt, &before);
     if (timed)
         timer_settime(timer, 0, &often, NULL);
     closep(socket);

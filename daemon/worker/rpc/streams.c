@@ -1,28 +1,23 @@
 #include "daemon/worker/rpc/streams.h"
 
-#include "daemon/worker/rpc/connection.h"
-#include "daemon/worker/server.h"
-#include "daemon/worker/session/session.h"
-
-static int interest_find(struct connection *connection, const struct interest *interest,
-                         struct session **session) {
-    *session = registry_get(&connection->server->registry, interest->id);
-    if (*session && session_visible_to(*session, &connection->peer))
+static int subscription_find(struct call *call, const struct subscription *subscription,
+                             struct session **session) {
+    *session = registry_get(&call->service->registry, subscription->id);
+    if (*session && session_visible_to(*session, call->peer))
         return 0;
-    return error_set(&connection->call.error, ERROR_NO_SUCH_SESSION, "Open a new one.",
-                     "Session %08x has been closed.", interest->id);
+    return error_set(&call->error, ERROR_NO_SUCH_SESSION, "Open a new one.",
+                     "Session %08x has been closed.", subscription->id);
 }
 
-int read_samples_begin(struct connection *connection) {
-    struct call *call = &connection->call;
+int read_samples_begin(struct call *call) {
     int r = session_check_has_samples(call->session, &call->error);
 
     if (r < 0)
         return r;
-    call->interests = arena_alloc(&call->arena, 1, sizeof(*call->interests));
-    if (!call->interests)
+    call->subscriptions = arena_alloc(&call->arena, 1, sizeof(*call->subscriptions));
+    if (!call->subscriptions)
         return -ENOMEM;
-    *call->interests = (struct interest){call->session->id, -1};
+    *call->subscriptions = (struct subscription){call->session->id, -1};
     call->samples = (struct samples_call){.request = &call->message.request.samples,
                                           .follow = call->message.more,
                                           .first = true,
@@ -30,12 +25,11 @@ int read_samples_begin(struct connection *connection) {
     return STEP_RUN;
 }
 
-int read_samples_run(struct connection *connection) {
-    struct call *call = &connection->call;
+int read_samples_run(struct call *call) {
     struct samples_call *samples = &call->samples;
 
     samples->rights = call->caller.access.held;
-    call->interests->told = atomic_load(&call->session->wakes);
+    call->subscriptions->last_sent = atomic_load(&call->session->wakes);
 
     int r = session_read_samples(call->session, samples, &call->error);
 
@@ -43,15 +37,14 @@ int read_samples_run(struct connection *connection) {
     return r;
 }
 
-int read_samples_next(struct connection *connection) {
-    struct call *call = &connection->call;
+int read_samples_next(struct call *call) {
     struct samples_request *request = &call->message.request.samples;
     struct session *session;
-    int r = interest_find(connection, call->interests, &session);
+    int r = subscription_find(call, call->subscriptions, &session);
 
     if (r < 0)
         return r;
-    if (call->samples.end && call->interests->told == atomic_load(&session->wakes))
+    if (call->samples.end && call->subscriptions->last_sent == atomic_load(&session->wakes))
         return STEP_PENDING;
     /* What has been sent may not have arrived, so only the client can say to release it. */
     memcpy(call->cursor, call->samples.cursor, sizeof(call->cursor));
@@ -62,69 +55,55 @@ int read_samples_next(struct connection *connection) {
     return STEP_RUN;
 }
 
-int watch_begin(struct connection *connection) {
-    struct call *call = &connection->call;
+int watch_begin(struct call *call) {
     const struct string_list *names = &call->message.request.watch.sessions;
 
     if (!names->count)
         return error_set(&call->error, ERROR_INVALID_ARGUMENT, "Name at least one.",
                          "There are no sessions to watch.");
-    call->interests = arena_alloc(&call->arena, names->count, sizeof(*call->interests));
-    if (!call->interests)
+    call->subscriptions = arena_alloc(&call->arena, names->count, sizeof(*call->subscriptions));
+    if (!call->subscriptions)
         return -ENOMEM;
     for (size_t i = 0; i < names->count; i++) {
         struct session *session;
-        int r = registry_find(&connection->server->registry, &connection->peer, names->items[i],
-                              &session, &call->error);
+        int r = registry_find(&call->service->registry, call->peer, names->items[i], &session,
+                              &call->error);
 
         if (r < 0)
             return r;
-        call->interests[i] = (struct interest){session->id, -1};
+        call->subscriptions[i] = (struct subscription){session->id, -1};
     }
     call->continues = true;
-    return watch_next(connection);
+    return watch_next(call);
 }
 
-int watch_next(struct connection *connection) {
-    struct call *call = &connection->call;
-
-    call->changes_seen = atomic_load(&connection->server->registry.changes);
+int watch_next(struct call *call) {
+    call->changes_seen = atomic_load(&call->service->registry.notifier.changes);
 
     for (uint32_t i = 0; i < call->message.request.watch.sessions.count; i++) {
         struct session *session;
-        int r = interest_find(connection, &call->interests[i], &session);
+        int r = subscription_find(call, &call->subscriptions[i], &session);
 
         if (r < 0)
             return r;
 
         enum kperf_state state = session_state(session);
 
-        if (call->interests[i].told != state)
+        if (call->subscriptions[i].last_sent != state)
             varlink_encode_reply(&call->reply, METHOD_WATCH,
                                  &(struct watch_reply){i, session->id_text, state}, true);
-        call->interests[i].told = state;
+        call->subscriptions[i].last_sent = state;
     }
     return call->reply.size || call->reply.failed ? STEP_REPLY : STEP_PENDING;
 }
 
-/* Cheap, as every stream is asked at every wake. */
-static bool stream_has_news(const struct connection *connection) {
-    const struct registry *registry = &connection->server->registry;
-    const struct call *call = &connection->call;
-
+bool stream_has_update(const struct call *call) {
+    const struct registry *registry = &call->service->registry;
     if (call->message.method == METHOD_WATCH)
-        return call->changes_seen != atomic_load(&registry->changes);
+        return call->changes_seen != atomic_load(&registry->notifier.changes);
 
-    struct session *session = registry_get(registry, call->interests->id);
+    struct session *session = registry_get(registry, call->subscriptions->id);
 
-    return !session || !session->listed || call->interests->told != atomic_load(&session->wakes);
-}
-
-void streams_advance(struct server *server) {
-    for (size_t i = server->connections.count; i-- > 0;) {
-        struct connection *connection = server->connections.items[i];
-
-        if (connection->state == CONNECTION_STREAMING && stream_has_news(connection))
-            connection_advance(connection);
-    }
+    return !session || !session->listed ||
+           call->subscriptions->last_sent != atomic_load(&session->wakes);
 }

@@ -14,18 +14,18 @@
 #define NAME_PREFIX "session-"
 #define NAME_FORMAT NAME_PREFIX "%" PRIu32 "-%" PRIu64
 /* As many messages as surely fit in a socket's default buffer. */
-#define SHELF_FDS ((size_t)64 * FDPASS_MAX)
+#define QUEUE_FDS_MAX ((size_t)64 * FDPASS_MAX)
 #define BARRIER_US (UINT64_C(5) * 1000 * 1000)
 
-/* The memfd, and then the shelves. */
-struct bundle {
+/* The memfd, and then the sockets that hold the perf fds. */
+struct fd_batch {
     int fds[FDPASS_MAX];
     size_t count;
 };
 
-static void bundle_close(struct bundle *bundle) {
-    while (bundle->count)
-        closep(&bundle->fds[--bundle->count]);
+static void fd_batch_close(struct fd_batch *batch) {
+    while (batch->count)
+        closep(&batch->fds[--batch->count]);
 }
 
 bool fdstore_available(void) {
@@ -50,21 +50,22 @@ static int queue_new(const int *fds, size_t count) {
 }
 
 static int entry_new(const struct snapshot *snapshot) {
-    CLEANUP(bundle_close) struct bundle bundle = {{memfd_create("kperfd-session", MFD_CLOEXEC)}, 1};
+    CLEANUP(fd_batch_close)
+    struct fd_batch batch = {{memfd_create("kperfd-session", MFD_CLOEXEC)}, 1};
 
-    if (bundle.fds[0] < 0)
+    if (batch.fds[0] < 0)
         return negative_errno();
 
-    int r = file_write_all(bundle.fds[0], snapshot->bytes.data, snapshot->bytes.size);
+    int r = file_write_all(batch.fds[0], snapshot->bytes.data, snapshot->bytes.size);
 
-    for (size_t done = 0; done < snapshot->fds.count && r >= 0; done += SHELF_FDS) {
-        r = bundle.count == FDPASS_MAX
-                ? -E2BIG
-                : queue_new(snapshot->fds.items + done, MIN(snapshot->fds.count - done, SHELF_FDS));
+    for (size_t done = 0; done < snapshot->fds.count && r >= 0; done += QUEUE_FDS_MAX) {
+        r = batch.count == FDPASS_MAX ? -E2BIG
+                                      : queue_new(snapshot->fds.items + done,
+                                                  MIN(snapshot->fds.count - done, QUEUE_FDS_MAX));
         if (r >= 0)
-            bundle.fds[bundle.count++] = r;
+            batch.fds[batch.count++] = r;
     }
-    return r < 0 ? r : queue_new(bundle.fds, bundle.count);
+    return r < 0 ? r : queue_new(batch.fds, batch.count);
 }
 
 void fdstore_discard(struct fdstore_entry *stored) {
@@ -122,10 +123,10 @@ bool fdstore_adopt(struct fdstore_entry *stored, int fd, const char *name) {
     return true;
 }
 
-static int shelf_read(int shelf, struct fdstore_content *content) {
+static int queue_read(int queue, struct fdstore_content *content) {
     int offset = 0;
 
-    if (setsockopt(shelf, SOL_SOCKET, SO_PEEK_OFF, &offset, sizeof(offset)) < 0)
+    if (setsockopt(queue, SOL_SOCKET, SO_PEEK_OFF, &offset, sizeof(offset)) < 0)
         return negative_errno();
     for (;;) {
         size_t count = FDPASS_MAX;
@@ -134,7 +135,7 @@ static int shelf_read(int shelf, struct fdstore_content *content) {
         if (array_reserve(&content->fds, count) < 0)
             return -ENOMEM;
 
-        ssize_t size = fdpass_receive(shelf, &version, sizeof(version),
+        ssize_t size = fdpass_receive(queue, &version, sizeof(version),
                                       content->fds.items + content->fds.count, &count,
                                       MSG_PEEK | MSG_DONTWAIT);
 
@@ -145,9 +146,9 @@ static int shelf_read(int shelf, struct fdstore_content *content) {
 }
 
 int fdstore_read(const struct fdstore_entry *stored, struct fdstore_content *content) {
-    CLEANUP(bundle_close) struct bundle bundle = {.count = FDPASS_MAX};
+    CLEANUP(fd_batch_close) struct fd_batch batch = {.count = FDPASS_MAX};
     uint32_t version = 0;
-    ssize_t size = fdpass_receive(stored->fd, &version, sizeof(version), bundle.fds, &bundle.count,
+    ssize_t size = fdpass_receive(stored->fd, &version, sizeof(version), batch.fds, &batch.count,
                                   MSG_PEEK | MSG_DONTWAIT);
     struct stat info;
 
@@ -155,15 +156,15 @@ int fdstore_read(const struct fdstore_entry *stored, struct fdstore_content *con
         return (int)size;
     if (version > SNAPSHOT_VERSION)
         return -EPROTONOSUPPORT;
-    if (!bundle.count || fstat(bundle.fds[0], &info) < 0)
+    if (!batch.count || fstat(batch.fds[0], &info) < 0)
         return -ENODATA;
     if (!buffer_reserve(&content->bytes, (size_t)info.st_size))
         return -ENOMEM;
 
-    int r = file_pread_all(bundle.fds[0], content->bytes.data, (size_t)info.st_size, 0);
+    int r = file_pread_all(batch.fds[0], content->bytes.data, (size_t)info.st_size, 0);
 
-    for (size_t i = 1; i < bundle.count && r == 0; i++)
-        r = shelf_read(bundle.fds[i], content);
+    for (size_t i = 1; i < batch.count && r == 0; i++)
+        r = queue_read(batch.fds[i], content);
     content->reader =
         (struct snapshot_reader){cursor_over(content->bytes.data, (size_t)info.st_size),
                                  content->fds.items, content->fds.count, version};

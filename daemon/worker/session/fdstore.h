@@ -2,9 +2,9 @@
  * Keeps a session's snapshot in the service manager's fd store, as a single entry.
  *
  * The entry is a socket with the snapshot queued on it, unread: a memfd with the bytes, and further
- * sockets ("shelves") on which the perf fds are in flight. So a session with 100,000 fds costs the
+ * sockets on which the perf fds are in flight. So a session with 100,000 fds costs the
  * manager one, their order is kept, replacing a snapshot is atomic, and the slow last close of an
- * event never falls to the manager. Reading peeks, and leaves the entry whole for the next server.
+ * event never falls to the manager. Reading peeks, and leaves the entry whole for the next worker.
  */
 #pragma once
 
@@ -20,7 +20,7 @@ struct fdstore_entry {
 
 #define FDSTORE_ENTRY_NONE ((struct fdstore_entry){.fd = -1})
 
-/* What was read from a vault. */
+/* What was read from an entry. */
 struct fdstore_content {
     struct snapshot_reader reader;
     struct buffer bytes;
@@ -37,7 +37,7 @@ void fdstore_discard(struct fdstore_entry *stored);
 /* Leaves the entry in the store. */
 void fdstore_deinit(struct fdstore_entry *stored);
 
-/* Takes over an fd that the manager passed. False if its name is not a vault's. */
+/* Takes over an fd that the manager passed. False if its name is not a session's. */
 bool fdstore_adopt(struct fdstore_entry *stored, int fd, const char *name);
 /* -EPROTONOSUPPORT if a later release wrote it. */
 MUST_CHECK int fdstore_read(const struct fdstore_entry *stored, struct fdstore_content *content);

@@ -1,9 +1,8 @@
-/* Decides when a session has a chore to do: an exit, a CPU's return, a new policy, its end. */
-#include "daemon/worker/rpc/connection.h"
-#include "daemon/worker/server.h"
-#include "daemon/worker/session/session.h"
+#include "daemon/worker/session/maintenance.h"
+
 #include "lib/base/clock.h"
 #include "lib/base/file.h"
+#include "proto/varlink.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -13,44 +12,42 @@
 #define CHECKS_PER_TICK 128
 
 static bool session_is_closing(const struct session *session) {
-    return (session->chores | session->chores_due) & CHORE_CLOSE;
+    return (session->work | session->work_pending) & WORK_CLOSE;
 }
 
-static void session_ask(struct session *session, unsigned chores) {
-    session->chores_due |= chores;
-    registry_settle(session->registry, session);
+static void session_ask(struct session *session, unsigned work) {
+    session->work_pending |= work;
+    maintenance_schedule(session->maintenance, session);
 }
 
-static void chores_run(struct job *job) {
-    struct session *session = JOB_OWNER(job, struct session, chore_job);
+static void work_run(struct job *job) {
+    struct session *session = CONTAINER_OF(job, struct session, work_job);
 
-    session_do_chores(session, session->chores);
+    session_do_work(session, session->work);
 }
 
-static void chores_done(struct job *job) {
-    struct session *session = JOB_OWNER(job, struct session, chore_job);
-    struct connection *closer = session->closer;
+static void work_done(struct job *job) {
+    struct session *session = CONTAINER_OF(job, struct session, work_job);
+    struct close_waiter *waiter = session->close_waiter;
     enum kperf_state state = session_state(session);
 
-    if (!(session->chores & CHORE_CLOSE)) {
+    if (!(session->work & WORK_CLOSE)) {
         /* Collection that is not allowed and will not stop is closed. */
-        if (session->chores & CHORE_REVOKE &&
+        if (session->work & WORK_REVOKE &&
             (state == KPERF_STATE_RUNNING || state == KPERF_STATE_STOPPED))
-            registry_close(session->registry, session, closer);
-        session->chores = 0;
-        registry_settle(session->registry, session);
+            maintenance_close(session->maintenance, session, waiter);
+        session->work = 0;
+        maintenance_schedule(session->maintenance, session);
         return;
     }
-    registry_remove(session->registry, session);
+    registry_remove(session->maintenance->registry, session);
     session_free(session);
-    if (closer) {
-        call_finish(closer, 0);
-        connection_advance(closer);
-    }
+    if (waiter)
+        waiter->closed(waiter);
 }
 
 static int session_on_exit(sd_event_source *source, int fd, uint32_t events, void *context) {
-    session_ask(context, CHORE_UPDATE);
+    session_ask(context, WORK_CHECK_EXIT);
     return 0;
 }
 
@@ -60,14 +57,14 @@ static int session_on_expiry(sd_event_source *source, uint64_t now, void *contex
     if (session_expiry(session) <= clock_now_ns()) {
         log_message(LOG_INFO, "Discarding session %s of uid %u: it ended, and has gone unread.",
                     session->id_text, session->credentials.uid);
-        registry_close(session->registry, session, NULL);
+        maintenance_close(session->maintenance, session, NULL);
     }
-    registry_settle(session->registry, session);
+    maintenance_schedule(session->maintenance, session);
     return 0;
 }
 
 static void session_arm(struct session *session) {
-    struct registry *registry = session->registry;
+    struct maintenance *maintenance = session->maintenance;
     enum kperf_state state = session_state(session);
     bool live = state == KPERF_STATE_RUNNING || state == KPERF_STATE_STOPPED;
     uint64_t expiry = session_expiry(session);
@@ -75,48 +72,49 @@ static void session_arm(struct session *session) {
     if (session->monitor_source)
         sd_event_source_set_enabled(
             session->monitor_source,
-            live && !session->chores && !session->chores_due ? SD_EVENT_ONESHOT : SD_EVENT_OFF);
+            live && !session->work && !session->work_pending ? SD_EVENT_ONESHOT : SD_EVENT_OFF);
     sd_event_source_set_time(session->expiry_source,
                              expiry == UINT64_MAX ? UINT64_MAX : expiry / NS_PER_US + 1);
     sd_event_source_set_enabled(session->expiry_source,
                                 expiry == UINT64_MAX ? SD_EVENT_OFF : SD_EVENT_ONESHOT);
     if (state == KPERF_STATE_RUNNING &&
-        sd_event_source_get_enabled(registry->tick_source, NULL) <= 0) {
-        sd_event_source_set_time_relative(registry->tick_source, TICK_US);
-        sd_event_source_set_enabled(registry->tick_source, SD_EVENT_ONESHOT);
+        sd_event_source_get_enabled(maintenance->tick_source, NULL) <= 0) {
+        sd_event_source_set_time_relative(maintenance->tick_source, TICK_US);
+        sd_event_source_set_enabled(maintenance->tick_source, SD_EVENT_ONESHOT);
     }
 }
 
-static void session_log_objection(struct session *session) {
-    CLEANUP(freep) struct error *objection = TAKE_PTR(session->objection);
+static void session_log_denial(struct session *session) {
+    CLEANUP(freep) struct error *denial = TAKE_PTR(session->denial);
 
-    if (objection)
+    if (denial)
         log_audit(&session->ctx.user->log_limit,
                   &(struct audit){"revoke", session->credentials.uid, 0, session->id_text,
-                                  session->target_text, .refusal = objection});
+                                  session->target_text, .refusal = denial});
 }
 
-void registry_settle(struct registry *registry, struct session *session) {
-    struct jobs *jobs = &registry->server->jobs;
-    struct job *job = &session->chore_job;
-    bool closes = session->chores_due & CHORE_CLOSE;
+void maintenance_schedule(struct maintenance *maintenance, struct session *session) {
+    struct jobs *jobs = maintenance->jobs;
+    struct job *job = &session->work_job;
+    bool closes = session->work_pending & WORK_CLOSE;
 
-    if (!session->turn.taken)
-        session_log_objection(session);
+    if (!session->queue.busy)
+        session_log_denial(session);
     /* The close goes last: the jobs before it still point to the session. */
-    if (session->chores_due && !session->chores &&
-        (closes ? !session->turn.jobs : session->listed)) {
-        *job = (struct job){session->ctx.user, &session->turn, closes ? LANE_CLOSES : LANE_CHORES,
-                            .run = chores_run, .done = chores_done};
-        session->chores = session->chores_due;
-        session->chores_due = 0;
+    if (session->work_pending && !session->work &&
+        (closes ? !session->queue.jobs : session->listed)) {
+        *job =
+            (struct job){&session->ctx.user->job_limits, &session->queue,
+                         closes ? JOB_CLOSE : JOB_MAINTENANCE, .run = work_run, .done = work_done};
+        session->work = session->work_pending;
+        session->work_pending = 0;
         jobs_submit(jobs, job);
     }
     /* A user whose jobs are all stuck must not be able to put these off. */
     if (job->waiting && !session_is_closing(session) &&
-        (session->chores | session->chores_due) & (CHORE_CHECK | CHORE_REVOKE)) {
-        session->chores |= session->chores_due;
-        session->chores_due = 0;
+        (session->work | session->work_pending) & (WORK_CHECK_ACCESS | WORK_REVOKE)) {
+        session->work |= session->work_pending;
+        session->work_pending = 0;
         jobs_expedite(jobs, job);
     }
     if (session->listed)
@@ -145,36 +143,39 @@ static void session_apply_policy(struct session *session) {
 
     if (session_is_allowed(session) || state_has_ended(state))
         return;
-    session->chores_due |= CHORE_REVOKE;
+    session->work_pending |= WORK_REVOKE;
     log_audit(&session->ctx.user->log_limit,
               &(struct audit){"revoke", session->credentials.uid, 0, session->id_text,
                               session->target_text, .refusal = &refusal});
 }
 
-void registry_apply_policy(struct registry *registry) {
-    ARRAY_FOREACH (session, &registry->sessions) {
+void maintenance_apply_policy(struct maintenance *maintenance) {
+    ARRAY_FOREACH (session, &maintenance->registry->sessions) {
         if (!(*session)->listed)
             continue;
         session_apply_policy(*session);
-        registry_settle(registry, *session);
+        maintenance_schedule(maintenance, *session);
     }
 }
 
 static void session_close_for_stop(struct session *session) {
-    registry_close(session->registry, session, NULL);
+    maintenance_close(session->maintenance, session, NULL);
     if (session->detached && fdstore_available())
-        session->chores_due |= CHORE_SUSPEND;
+        session->work_pending |= WORK_SUSPEND;
 }
 
-int registry_admit(struct registry *registry, struct session *session) {
-    sd_event *event = registry->server->event;
+int maintenance_admit(struct maintenance *maintenance, struct session *session) {
+    sd_event *event = maintenance->event;
+
+    session->maintenance = maintenance;
+
     int r = sd_event_add_time(event, &session->expiry_source, CLOCK_MONOTONIC, UINT64_MAX, 0,
                               session_on_expiry, session);
 
     if (r >= 0 && session->monitor.fd >= 0)
         r = sd_event_add_io(event, &session->monitor_source, session->monitor.fd, EPOLLIN,
                             session_on_exit, session);
-    if (r < 0 || registry->server->stopping)
+    if (r < 0 || maintenance->stopping)
         return r < 0 ? r : -ESHUTDOWN;
     session->listed = true;
     /* The policy may have changed while the session was being opened, or the daemon was away. */
@@ -182,32 +183,34 @@ int registry_admit(struct registry *registry, struct session *session) {
     return 0;
 }
 
-void registry_close(struct registry *registry, struct session *session, struct connection *closer) {
+void maintenance_close(struct maintenance *maintenance, struct session *session,
+                       struct close_waiter *waiter) {
     session->listed = false;
     session->owner = NULL;
-    session->closer = closer;
-    session->chores_due = CHORE_CLOSE;
+    session->close_waiter = waiter;
+    session->work_pending = WORK_CLOSE;
     session->monitor_source = sd_event_source_disable_unref(session->monitor_source);
     session->expiry_source = sd_event_source_disable_unref(session->expiry_source);
-    atomic_fetch_add(&registry->changes, 1);
-    registry_wake(registry);
+    session->maintenance = maintenance;
+    session_notify(session->notifier, true);
 }
 
-void registry_close_attached(struct registry *registry, const struct connection *connection) {
-    ARRAY_FOREACH (session, &registry->sessions) {
-        if ((*session)->owner != connection)
+void maintenance_close_attached(struct maintenance *maintenance, const struct peer *owner) {
+    ARRAY_FOREACH (session, &maintenance->registry->sessions) {
+        if ((*session)->owner != owner)
             continue;
-        registry_close(registry, *session, NULL);
-        registry_settle(registry, *session);
+        maintenance_close(maintenance, *session, NULL);
+        maintenance_schedule(maintenance, *session);
     }
 }
 
-void registry_stop(struct registry *registry) {
-    ARRAY_FOREACH (session, &registry->sessions) {
+void maintenance_stop(struct maintenance *maintenance) {
+    maintenance->stopping = true;
+    ARRAY_FOREACH (session, &maintenance->registry->sessions) {
         if (!(*session)->listed || session_is_closing(*session))
             continue;
         session_close_for_stop(*session);
-        registry_settle(registry, *session);
+        maintenance_schedule(maintenance, *session);
     }
 }
 
@@ -231,38 +234,52 @@ static uint64_t cpus_digest(void) {
 }
 
 /* Uevents would need a netlink socket, which the sandbox denies; their count tells when to look. */
-static bool registry_cpus_changed(struct registry *registry) {
+static bool maintenance_cpus_changed(struct maintenance *maintenance) {
     int64_t uevents = -1;
 
     if (file_read_int(AT_FDCWD, SYSFS_ROOT "/kernel/uevent_seqnum", &uevents) == 0 &&
-        uevents == registry->uevents_seen)
+        uevents == maintenance->uevents_seen)
         return false;
-    registry->uevents_seen = uevents;
+    maintenance->uevents_seen = uevents;
 
-    uint64_t before = registry->cpus_seen;
+    uint64_t before = maintenance->cpus_seen;
 
-    registry->cpus_seen = cpus_digest();
-    return registry->cpus_seen != before;
+    maintenance->cpus_seen = cpus_digest();
+    return maintenance->cpus_seen != before;
 }
 
-int registry_on_tick(sd_event_source *source, uint64_t now, void *context) {
-    struct registry *registry = context;
-    unsigned chores = registry_cpus_changed(registry) ? CHORE_CPUS : 0;
-    size_t count = registry->sessions.count;
+static int maintenance_on_tick(sd_event_source *source, uint64_t now, void *context) {
+    struct maintenance *maintenance = context;
+    unsigned work = maintenance_cpus_changed(maintenance) ? WORK_CHECK_HOTPLUG : 0;
+    size_t count = maintenance->registry->sessions.count;
 
     for (size_t step = 0; step < count; step++) {
         struct session *session =
-            registry->sessions.items[(registry->tick_position + step) % count];
+            maintenance->registry->sessions.items[(maintenance->tick_position + step) % count];
 
         if (!session->listed || session_state(session) != KPERF_STATE_RUNNING)
             continue;
         /* A target that turns non-dumpable and then exits would otherwise never be caught. */
         if (step < CHECKS_PER_TICK && session->kind == KPERF_KIND_COUNTING &&
-            (session->turn.taken || !session_plainly_owned(session)))
-            session->chores_due |= CHORE_CHECK;
-        if (chores || session->chores_due || sd_event_source_get_enabled(source, NULL) <= 0)
-            session_ask(session, chores);
+            (session->queue.busy || !session_quick_access_check(session)))
+            session->work_pending |= WORK_CHECK_ACCESS;
+        if (work || session->work_pending || sd_event_source_get_enabled(source, NULL) <= 0)
+            session_ask(session, work);
     }
-    registry->tick_position += CHECKS_PER_TICK;
+    maintenance->tick_position += CHECKS_PER_TICK;
     return 0;
+}
+
+int maintenance_init(struct maintenance *maintenance, sd_event *event, struct jobs *jobs,
+                     struct registry *registry) {
+    *maintenance = (struct maintenance){.event = event, .jobs = jobs, .registry = registry};
+
+    int r = sd_event_add_time_relative(event, &maintenance->tick_source, CLOCK_MONOTONIC, 0, 20000,
+                                       maintenance_on_tick, maintenance);
+
+    return r < 0 ? r : sd_event_source_set_enabled(maintenance->tick_source, SD_EVENT_OFF);
+}
+
+void maintenance_deinit(struct maintenance *maintenance) {
+    sd_event_source_disable_unref(maintenance->tick_source);
 }

@@ -2,6 +2,7 @@ session_sources = files(
   'describe.c',
   'open.c',
   'registry.c',
+  'restore.c',
   'serialize.c',
   'session.c',
   'maintenance.c',

@@ -31,8 +31,8 @@ static int choose_kind_of_target(struct target *target, const struct open_reques
 }
 
 /* Why a list of CPUs cannot be used, or NULL. */
-static const char *cpus_objection(const char *text, const struct topology *topology,
-                                  struct cpus *cpus) {
+static const char *cpus_problem(const char *text, const struct topology *topology,
+                                struct cpus *cpus) {
     int r = cpus_parse(text, cpus);
 
     if (r == -EINVAL || (r == 0 && !cpus_count(cpus)))
@@ -49,15 +49,15 @@ static const char *cpus_objection(const char *text, const struct topology *topol
 
 static int choose_cpus(struct session_ctx *ctx, const char *text, struct error *error) {
     CLEANUP(buffer_deinit) struct buffer online = {0};
-    const char *objection = text ? cpus_objection(text, &ctx->topology, &ctx->target.cpus) : NULL;
+    const char *denial = text ? cpus_problem(text, &ctx->topology, &ctx->target.cpus) : NULL;
 
     ctx->target.cpus_given = text != NULL;
     if (!text)
         ctx->target.cpus = ctx->topology.present;
-    if (!objection)
+    if (!denial)
         return 0;
 
-    int r = error_set(error, ERROR_INVALID_CPU, "", "'%.100s' %s.", text, objection);
+    int r = error_set(error, ERROR_INVALID_CPU, "", "'%.100s' %s.", text, denial);
 
     cpus_format(&ctx->topology.online, &online);
     error_remedy(error, "Write numbers and ranges, as in 0-3,8. The CPUs that are online: %s.",
@@ -96,8 +96,8 @@ static int check_cgroups(const struct target *target, const struct topology *top
                      target->cgroups.items[0].name);
 }
 
-static int choose_wide(struct session *session, const struct open_request *request,
-                       struct error *error) {
+static int choose_system_wide(struct session *session, const struct open_request *request,
+                              struct error *error) {
     struct session_ctx *ctx = &session->ctx;
     const char *noun = ctx->target.kind == TARGET_CGROUPS ? "a cgroup" : "whole CPUs";
     char what[64];
@@ -189,7 +189,7 @@ int session_open(struct session *session, const struct open_request *request, st
     r = r ?: charge_set(&session->fd_charge, session->detached, error);
     r = r ?: topology_init(&ctx->topology, SYSFS_ROOT);
     r = r ?: choose_cpus(ctx, request->cpus, error);
-    r = r ?: (tasks ? choose_tasks : choose_wide)(session, request, error);
+    r = r ?: (tasks ? choose_tasks : choose_system_wide)(session, request, error);
     r = r ?: choose_events(session, request, error);
     r = r ?: attach(session, request, error);
     if (r < 0)

@@ -1,27 +1,32 @@
 #include "daemon/worker/session/session.h"
 
-#include "daemon/worker/session/registry.h"
 #include "lib/base/clock.h"
 #include "proto/varlink.h"
 
 #include <poll.h>
+#include <sys/eventfd.h>
 
-#define QUICK_MEMBERS_MAX 16
+#define QUICK_PROCESSES_MAX 16
 #define QUICK_READ_NS (500 * NS_PER_US)
 
-static void session_wake(struct session_ctx *ctx) {
-    struct session *session = JOB_OWNER(ctx, struct session, ctx);
-
-    atomic_fetch_add(&session->wakes, 1);
-    registry_wake(session->registry);
+void session_notify(struct session_notifier *notifier, bool state_changed) {
+    atomic_fetch_add(&notifier->changes, state_changed);
+    eventfd_write(notifier->fd, 1);
 }
 
-struct session *session_new(struct registry *registry, struct user *user) {
+static void session_wake(struct session_ctx *ctx) {
+    struct session *session = CONTAINER_OF(ctx, struct session, ctx);
+
+    atomic_fetch_add(&session->wakes, 1);
+    session_notify(session->notifier, false);
+}
+
+struct session *session_new(struct session_notifier *notifier, struct user *user) {
     struct session *session = malloc(sizeof(*session));
 
     if (session)
         *session = (struct session){
-            .registry = registry,
+            .notifier = notifier,
             .slot_charge.quota = &user->quotas[QUOTA_SESSIONS],
             .fd_charge.quota = &user->quotas[QUOTA_FDS],
             .ctx = {.user = user_ref(user), .warnings = WARNINGS_INIT, .wake = session_wake},
@@ -59,7 +64,7 @@ void session_free(struct session *session) {
     warnings_deinit(&session->ctx.warnings);
     client_creds_unref(session->creds);
     credentials_deinit(&session->credentials);
-    free(session->objection);
+    free(session->denial);
     free(session->name);
     free(session->target_text);
     free(session);
@@ -97,7 +102,7 @@ static void session_enter_state(struct session *session, enum kperf_state state,
     session->state = state;
     session->resumed_at = session->touched_at = when;
     pthread_mutex_unlock(&session->lock);
-    atomic_fetch_add(&session->registry->changes, 1);
+    atomic_fetch_add(&session->notifier->changes, 1);
     session_wake(&session->ctx);
 }
 
@@ -112,14 +117,14 @@ static void session_touch(struct session *session) {
 }
 
 bool session_visible_to(const struct session *session, const struct peer *peer) {
-    const struct client_creds *viewer = peer->creds;
+    const struct client_creds *client = peer->creds;
 
     if (!session->listed)
         return false;
-    if (viewer->confined)
-        return viewer->uid == session->creds->uid &&
-               client_creds_same_namespaces(viewer, session->creds);
-    return viewer->uid == session->creds->uid || viewer->uid == 0;
+    if (client->confined)
+        return client->uid == session->creds->uid &&
+               client_creds_same_namespaces(client, session->creds);
+    return client->uid == session->creds->uid || client->uid == 0;
 }
 
 int session_check_has_samples(const struct session *session, struct error *error) {
@@ -152,31 +157,31 @@ static bool session_needs_checking(const struct session *session) {
            !session->ctx.target.any_process;
 }
 
-bool session_plainly_owned(const struct session *session) {
+bool session_quick_access_check(const struct session *session) {
     return !session_needs_checking(session) ||
-           (session->monitor.members.count <= QUICK_MEMBERS_MAX &&
+           (session->monitor.members.count <= QUICK_PROCESSES_MAX &&
             target_monitor_plainly_owned(&session->monitor, session->creds));
 }
 
-static int session_check_owner(struct session *session) {
-    struct error objection = {0};
-    int r = session_plainly_owned(session)
+static int session_check_access(struct session *session) {
+    struct error denial = {0};
+    int r = session_quick_access_check(session)
                 ? 0
-                : target_monitor_check(&session->monitor, session->creds, &objection);
+                : target_monitor_check(&session->monitor, session->creds, &denial);
 
     if (r != -EACCES)
         return r;
     session->withheld = true;
     warnings_add(&session->ctx.warnings, "revoked",
-                 "The session was ended, and its counts are withheld. %s", objection.cause);
-    session->objection = malloc(sizeof(objection));
-    if (session->objection)
-        *session->objection = objection;
+                 "The session was ended, and its counts are withheld. %s", denial.cause);
+    session->denial = malloc(sizeof(denial));
+    if (session->denial)
+        *session->denial = denial;
     session_end(session, KPERF_STATE_REVOKED);
     return 0;
 }
 
-static void session_notice_exits(struct session *session) {
+static void session_check_exit(struct session *session) {
     struct target_monitor *monitor = &session->monitor;
 
     if (monitor->fd < 0 || state_has_ended(session->state))
@@ -196,7 +201,7 @@ static void session_notice_exits(struct session *session) {
         session_end(session, KPERF_STATE_FINISHED);
 }
 
-static int session_notice_cpus(struct session *session) {
+static int session_check_hotplug(struct session *session) {
     struct topology *topology = &session->ctx.topology;
     CLEANUP(freep) struct cpu_place *before = calloc(topology->places.count + 1, sizeof(*before));
     size_t known = topology->places.count;
@@ -223,7 +228,7 @@ static int session_notice_cpus(struct session *session) {
 }
 
 int session_start(struct session *session, struct error *error) {
-    session_notice_exits(session);
+    session_check_exit(session);
     if (session->state == KPERF_STATE_RUNNING)
         return 0;
     if (session->state == KPERF_STATE_FINISHED)
@@ -234,10 +239,11 @@ int session_start(struct session *session, struct error *error) {
                          "Session %s was ended, and cannot be resumed.", session->id_text);
 
     /* Straight after the open, the topology is still fresh. */
-    int r = session->touched_at ? session_notice_cpus(session) : 0;
+    int r = session->touched_at ? session_check_hotplug(session) : 0;
 
-    r = r ?: session->ops->start(session->priv, error);
-
+    if (r < 0)
+        return r;
+    r = session->ops->start(session->priv, error);
     if (r < 0)
         return r;
     session_set_state(session, KPERF_STATE_RUNNING);
@@ -246,9 +252,9 @@ int session_start(struct session *session, struct error *error) {
 }
 
 int session_stop(struct session *session, struct error *error) {
-    session_notice_exits(session);
+    session_check_exit(session);
 
-    int r = session_check_owner(session);
+    int r = session_check_access(session);
     uint64_t now = clock_now_ns();
 
     if (r < 0 || session->state != KPERF_STATE_RUNNING)
@@ -284,7 +290,7 @@ int session_read_counts(struct session *session, enum kperf_per per, bool quickl
         (session->reads_slowly || !ops->reads_quickly || !ops->reads_quickly(session->priv)))
         return -EWOULDBLOCK;
     if (!quickly)
-        session_notice_exits(session);
+        session_check_exit(session);
 
     enum kperf_per key = per == KPERF_PER_DEFAULT ? session->ctx.per : per;
     CLEANUP(count_table_deinit)
@@ -292,14 +298,13 @@ int session_read_counts(struct session *session, enum kperf_per per, bool quickl
                                .event_count = session->ctx.events.events.count};
     int r = session->withheld ? 0 : ops->read_counts(session->priv, &rows, error);
 
-    /* The kernel walks every thread that has inherited a counter, and only the time tells how many.
-     */
+    /* A read visits every inherited event, and only the time it takes tells how many. */
     session->reads_slowly = clock_now_ns() - began > QUICK_READ_NS;
-    /* The check comes after the read, so that it vouches for all that was read. */
-    if (r == 0 && quickly && !session_plainly_owned(session))
+    /* The check comes after the read, so that it covers all that was read. */
+    if (r == 0 && quickly && !session_quick_access_check(session))
         return -EWOULDBLOCK;
     if (r == 0 && !quickly)
-        r = session_check_owner(session);
+        r = session_check_access(session);
     if (session->withheld)
         return error_set(
             error, ERROR_PERMISSION_DENIED,
@@ -323,27 +328,27 @@ int session_read_counts(struct session *session, enum kperf_per per, bool quickl
 
 int session_read_samples(struct session *session, struct samples_call *call, struct error *error) {
     if (call->first)
-        session_notice_exits(session);
+        session_check_exit(session);
     session_touch(session);
     call->state = session->state;
     return session->ops->read_samples(session->priv, call, error);
 }
 
-void session_do_chores(struct session *session, unsigned chores) {
-    if (chores & CHORE_CLOSE) {
-        session_release(session, chores & CHORE_SUSPEND);
+void session_do_work(struct session *session, unsigned work) {
+    if (work & WORK_CLOSE) {
+        session_release(session, work & WORK_SUSPEND);
         return;
     }
-    if (chores & CHORE_CHECK)
-        (void)session_check_owner(session);
-    if (chores & CHORE_UPDATE)
-        session_notice_exits(session);
-    if (chores & CHORE_REVOKE && !state_has_ended(session->state)) {
+    if (work & WORK_CHECK_ACCESS)
+        (void)session_check_access(session);
+    if (work & WORK_CHECK_EXIT)
+        session_check_exit(session);
+    if (work & WORK_REVOKE && !state_has_ended(session->state)) {
         warnings_add(&session->ctx.warnings, "revoked",
                      "The session was ended because the policy no longer allows it. What it had "
                      "collected can still be read.");
         session_end(session, KPERF_STATE_REVOKED);
     }
-    if (chores & CHORE_CPUS && session->state == KPERF_STATE_RUNNING)
-        (void)session_notice_cpus(session);
+    if (work & WORK_CHECK_HOTPLUG && session->state == KPERF_STATE_RUNNING)
+        (void)session_check_hotplug(session);
 }

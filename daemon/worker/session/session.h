@@ -1,8 +1,8 @@
 /*
- * A session: who opened it, on what, its state, and the collector of its kind.
+ * A session: who opened it, on what, its state, and the private data of its kind.
  *
- * The functions that can block need the session's turn (job.h), which the main thread has whenever
- * no job is waiting for it. The others say where they may be called.
+ * The functions that can block must run on the session's serial queue (job.h), or on the main
+ * thread while that queue is empty. The others say where they may be called.
  */
 #pragma once
 
@@ -13,17 +13,27 @@
 #include "daemon/worker/stat/counts.h"
 #include "lib/target/target_monitor.h"
 
-struct connection;
-struct registry;
+struct maintenance;
+
+/* How sessions tell the main thread of changes. Safe from any thread. */
+struct session_notifier {
+    _Atomic uint32_t changes; /* of any session's state, and closes */
+    int fd;                   /* an eventfd, written when a stream may have something to send */
+};
+
+/* Called once, on the main thread, when a session has been closed and freed. */
+struct close_waiter {
+    void (*closed)(struct close_waiter *waiter);
+};
 
 /* What a session does without being called. */
-enum chore {
-    CHORE_UPDATE = 1, /* see whether the target has exited */
-    CHORE_CPUS = 2,   /* see whether a CPU has come back */
-    CHORE_CHECK = 4,  /* see whether the target is still the owner's */
-    CHORE_REVOKE = 8,
-    CHORE_CLOSE = 16,
-    CHORE_SUSPEND = 32, /* with CLOSE: leave it in the vault for the next server */
+enum session_work {
+    WORK_CHECK_EXIT = 1,    /* see whether the target has exited */
+    WORK_CHECK_HOTPLUG = 2, /* see whether a CPU has come back */
+    WORK_CHECK_ACCESS = 4,  /* see whether the target is still the owner's */
+    WORK_REVOKE = 8,
+    WORK_CLOSE = 16,
+    WORK_SUSPEND = 32, /* with CLOSE: leave it in the fd store for the next worker */
 };
 
 struct session {
@@ -39,18 +49,18 @@ struct session {
     char *target_text;
     const struct session_ops *ops;
     void *priv;
-    struct registry *registry;
+    struct session_notifier *notifier;
     struct charge slot_charge, fd_charge;
 
-    /* For whoever has the turn. */
+    /* For the serial queue. */
     struct session_ctx ctx;
     struct target_monitor monitor;
     struct fdstore_entry stored;
-    bool withheld;           /* its counts may cover a time when the target was not the owner's */
-    struct error *objection; /* why, until the main thread has logged it */
-    bool reads_slowly;       /* the last read did, so the next goes to a job */
+    bool withheld;        /* its counts may cover a time when the target was not the owner's */
+    struct error *denial; /* why, until the main thread has logged it */
+    bool reads_slowly;    /* the last read did, so the next goes to a job */
 
-    pthread_mutex_t lock; /* for these four, which change only with the turn */
+    pthread_mutex_t lock; /* for these four, which change only on the serial queue */
     enum kperf_state state;
     uint64_t elapsed_ns; /* before `resumed_at` */
     uint64_t resumed_at;
@@ -58,20 +68,24 @@ struct session {
     _Atomic uint32_t wakes;
 
     /* The main thread's. */
-    struct turn turn;
-    bool listed;               /* clients can name it */
-    struct connection *owner;  /* whose end is the session's; NULL if detached */
-    struct connection *closer; /* waits to hear that it is closed */
+    struct serial_queue queue;
+    bool listed;              /* clients can name it */
+    const struct peer *owner; /* whose disconnection closes it; NULL if detached */
+    struct close_waiter *close_waiter;
+    struct maintenance *maintenance;
     uint64_t keep_ns;
-    unsigned chores_due;
-    unsigned chores; /* in the job's hands; 0 if it is not submitted */
-    struct job chore_job;
+    unsigned work_pending;
+    unsigned work; /* given to the job; 0 if it is not submitted */
+    struct job work_job;
     sd_event_source *monitor_source;
     sd_event_source *expiry_source;
 };
 
+/* With `state_changed`, watchers are told too. */
+void session_notify(struct session_notifier *notifier, bool state_changed);
+
 /* These two are for the main thread. A session must be released before it is freed. */
-struct session *session_new(struct registry *registry, struct user *user);
+struct session *session_new(struct session_notifier *notifier, struct user *user);
 void session_free(struct session *session);
 
 /* From any thread, without blocking. */
@@ -88,7 +102,7 @@ uint64_t session_expiry(struct session *session);
 bool session_visible_to(const struct session *session, const struct peer *peer);
 void request_describe_target(const struct open_request *request, struct buffer *out);
 
-/* With the turn. */
+/* On the serial queue. */
 MUST_CHECK int session_open(struct session *session, const struct open_request *request,
                             struct access access, struct error *error);
 MUST_CHECK int session_start(struct session *session, struct error *error);
@@ -99,14 +113,15 @@ MUST_CHECK int session_read_counts(struct session *session, enum kperf_per per, 
                                    struct counts_pages *pages, struct error *error);
 MUST_CHECK int session_read_samples(struct session *session, struct samples_call *call,
                                     struct error *error);
-/* Whether nothing has happened that CHORE_CHECK would have to look into. Quick. */
-bool session_plainly_owned(const struct session *session);
-void session_do_chores(struct session *session, unsigned chores);
-/* Gives back all that is slow to close. With `suspend`, the vault keeps it for the next server. */
+/* Whether nothing has happened that WORK_CHECK_ACCESS would have to look into. Quick. */
+bool session_quick_access_check(const struct session *session);
+void session_do_work(struct session *session, unsigned work);
+/* Gives back all that is slow to close. With `suspend`, the fd store keeps it for the next worker.
+ */
 void session_release(struct session *session, bool suspend);
 void session_set_state(struct session *session, enum kperf_state state);
 
-/* Brings the vault up to date, if the session is detached and there is a store. */
+/* Brings the fd store up to date, if the session is detached and there is a store. */
 void session_save(struct session *session);
 /* The owner of a saved session, so that a user can be found to charge it to. */
 uid_t saved_session_uid(struct snapshot_reader in);

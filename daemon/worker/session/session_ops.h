@@ -2,8 +2,8 @@
  * What a kind of session does, and the part of a session that it works with.
  *
  * Operations run on job threads, may block, and never overlap within one session, except where
- * one says otherwise. Whether the session runs, who may see it and when it ends is not their
- * affair.
+ * one says otherwise. Whether the session runs, who may see it and when it ends is decided in
+ * session.c.
  */
 #pragma once
 
@@ -41,37 +41,36 @@ struct samples_call {
 
 struct session_ops {
     /* Opens stopped; with `on_exec`, running from the exec on. Adds default events if need be. */
-    int (*open)(struct session_ctx *ctx, const struct open_request *request, void **state,
+    int (*open)(struct session_ctx *ctx, const struct open_request *request, void **priv,
                 struct error *error);
-    void (*close)(void *state);
-    int (*start)(void *state, struct error *error);
+    void (*close)(void *priv);
+    int (*start)(void *priv, struct error *error);
     /* Afterwards everything collected can be read. */
-    int (*stop)(void *state, struct error *error);
+    int (*stop)(void *priv, struct error *error);
     /* The session is stopped and will never run again: give back what only collecting needs. */
-    void (*finish)(void *state);
-    int (*reset)(void *state, struct error *error);
-    /* `cpu` has come online again; the scope's topology is already current. */
-    int (*cpu_returned)(void *state, int cpu);
+    void (*finish)(void *priv);
+    int (*reset)(void *priv, struct error *error);
+    /* `cpu` has come online again; the context's topology is already current. */
+    int (*cpu_returned)(void *priv, int cpu);
     /*
      * Fills in the events, call_graph, off_cpu, aggregate and summary; what it points to is in
      * `arena` or lasts as long as the session. Never blocks, and may overlap any but `close`.
      */
-    int (*describe)(void *state, struct kperf_session_info *info, struct arena *arena);
+    int (*describe)(void *priv, struct kperf_session_info *info, struct arena *arena);
     /* Adds to `rows`, which knows the key to split by. */
-    int (*read_counts)(void *state, struct count_table *rows, struct error *error);
+    int (*read_counts)(void *priv, struct count_table *rows, struct error *error);
     /* Whether read_counts is now sure to take well under a millisecond. May be NULL. */
-    bool (*reads_quickly)(void *state);
+    bool (*reads_quickly)(void *priv);
     /* These two are NULL in a kind without samples. */
-    int (*read_samples)(void *state, struct samples_call *call, struct error *error);
-    int (*release)(void *state, const char *cursor, struct error *error);
+    int (*read_samples)(void *priv, struct samples_call *call, struct error *error);
+    int (*release)(void *priv, const char *cursor, struct error *error);
 
     /* Called after each of open, start, stop, finish, reset and cpu_returned, if detached. */
-    void (*save)(void *state, struct snapshot *out);
-    /* The scope has been restored already. Goes on collecting if `running`. */
-    int (*restore)(struct session_ctx *ctx, struct snapshot_reader *in, bool running, void **state);
-    /* The server is exiting: store what is in flight and free memory, leaving the events enabled.
-     */
-    void (*suspend)(void *state);
+    void (*save)(void *priv, struct snapshot *out);
+    /* The context has been restored already. Goes on collecting if `running`. */
+    int (*restore)(struct session_ctx *ctx, struct snapshot_reader *in, bool running, void **priv);
+    /* The worker is exiting: store what is in flight and free memory, but disable no event. */
+    void (*suspend)(void *priv);
 };
 
 extern const struct session_ops counting_ops;

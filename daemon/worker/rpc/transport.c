@@ -1,0 +1,109 @@
+#include "daemon/worker/rpc/transport.h"
+
+#include "daemon/worker/rpc/stray_fds.h"
+#include "proto/varlink.h"
+
+#include <sys/socket.h>
+
+#define BACKLOG_MAX (64 * KIB) /* also the size up to which a reply is never refused */
+
+void transport_deinit(struct transport *transport) {
+    frame_reader_deinit(&transport->input);
+    buffer_deinit(&transport->outbox);
+    charge_deinit(&transport->queue_charge);
+}
+
+size_t transport_unsent(const struct transport *transport) {
+    return transport->outbox.size - transport->sent;
+}
+
+bool transport_backed_up(const struct transport *transport) {
+    return transport_unsent(transport) >= BACKLOG_MAX;
+}
+
+static uint64_t transport_queued(const struct transport *transport) {
+    return frame_reader_pending(&transport->input) + transport->outbox.size;
+}
+
+int transport_send(struct transport *transport, struct buffer *reply, struct error *error) {
+    if (reply->failed)
+        return -ENOMEM;
+    if (reply->size > PROTO_REPLY_MAX)
+        return -EMSGSIZE;
+    if (reply->size > BACKLOG_MAX) {
+        int r =
+            charge_set(&transport->queue_charge, transport_queued(transport) + reply->size, error);
+
+        if (r < 0)
+            return r;
+    }
+    buffer_consume(&transport->outbox, transport->sent);
+    transport->sent = 0;
+    if (transport->outbox.size) {
+        buffer_append(&transport->outbox, reply->data, reply->size);
+    } else {
+        struct buffer empty = transport->outbox;
+
+        transport->outbox = *reply;
+        *reply = empty;
+    }
+    buffer_clear(reply);
+    /* With a reply missing, the client would take each later one for the wrong call's. */
+    if (transport->outbox.failed)
+        transport->dropped = transport->hung_up = true;
+    return 0;
+}
+
+void transport_write(struct transport *transport) {
+    if (transport_unsent(transport) && !transport->hung_up) {
+        ssize_t sent = send(transport->fd, transport->outbox.data + transport->sent,
+                            transport_unsent(transport), MSG_NOSIGNAL);
+
+        if (sent >= 0)
+            transport->sent += (size_t)sent;
+        else if (errno != EAGAIN && errno != EINTR && errno != ENOBUFS && errno != ENOMEM)
+            transport->hung_up = true;
+    }
+    if (transport_unsent(transport) && !transport->hung_up)
+        return;
+    transport->sent = 0;
+    buffer_clear(&transport->outbox);
+    if (transport->outbox.capacity > BACKLOG_MAX)
+        buffer_deinit(&transport->outbox);
+}
+
+bool transport_can_read(const struct transport *transport) {
+    return !transport->input_ended && !transport->dropped &&
+           frame_reader_pending(&transport->input) <= PROTO_REQUEST_MAX;
+}
+
+void transport_reject(struct transport *transport, const struct error *error) {
+    CLEANUP(buffer_deinit) struct buffer reply = {0};
+
+    varlink_encode_error(&reply, error);
+    if (transport_send(transport, &reply, NULL) < 0)
+        transport->hung_up = true;
+    transport->dropped = true;
+}
+
+void transport_read(struct transport *transport) {
+    size_t limit = PROTO_REQUEST_MAX;
+    ssize_t size = transport->may_get_fds ? stray_fds_look_ahead(transport->fd) : 1;
+
+    /* The frame reader reads until it holds one byte more than its limit. */
+    if (transport->may_get_fds && size > 0)
+        limit = MIN(limit, frame_reader_pending(&transport->input) + (size_t)size - 1);
+    if (size > 0)
+        size = frame_reader_fill(&transport->input, transport->fd, limit);
+    if (size == -EBADMSG)
+        transport_reject(transport,
+                         &(struct error){ERROR_INVALID_ARGUMENT,
+                                         "A message came with a file descriptor.", "Send none."});
+    else if (size == 0 || (size < 0 && size != -EAGAIN && size != -EINTR && size != -ENOBUFS))
+        transport->input_ended = true;
+}
+
+void transport_trim(struct transport *transport) {
+    frame_reader_trim(&transport->input);
+    charge_force(&transport->queue_charge, transport_queued(transport));
+}
