@@ -14,8 +14,8 @@ struct arch_regs {
     uint8_t return_address;    /* the link register; `pc` if calls push it */
     uint8_t record_offset;     /* how far below `fp` the saved fp and pc are */
     bool record_ends_frame;    /* the caller's `sp` is just above those two */
-    bool signs_addresses;      /* return addresses may have a code in their top bits */
-    uint32_t sigreturn[2];     /* the vDSO's trampoline, if its tables do not tell */
+    bool signs_addresses;      /* return addresses may have a PAC in their top bits */
+    uint32_t sigreturn[2];     /* the vDSO's trampoline, if its CFI does not cover it */
     uint16_t signal_registers; /* where that finds the registers, in sample order */
 };
 

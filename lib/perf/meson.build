@@ -1,5 +1,4 @@
 perf_sources = files(
-  'crew.c',
   'arch_regs.c',
   'ordered_events.c',
   'record.c',

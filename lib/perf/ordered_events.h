@@ -1,5 +1,5 @@
 /*
- * Reads many rings as one sequence, in order of time.
+ * Reads many rings as one sequence, in order of time. For one thread at a time.
  *
  * A sample must be seen after the mmap that it falls in, though the two are in different rings and
  * those are being written as we read. A round scans every ring and takes the latest time seen as
@@ -7,38 +7,32 @@
  * second scan finds it, and all up to the limit can be merged. No clock is read and nothing waits.
  *
  * Scanning is where ring memory is first touched and call chains are hashed, which is most of the
- * work. With many rings it is spread over threads.
+ * work.
  */
 #pragma once
 
-#include "lib/perf/crew.h"
 #include "lib/perf/record.h"
 #include "lib/perf/ring.h"
 
-#define ORDERED_EVENTS_LOOKAHEAD 1024      /* records scanned ahead in one ring */
-#define ORDERED_EVENTS_RINGS_PER_THREAD 32 /* a CPU has two */
-
+/* A record that has been scanned and not yet delivered. */
 struct ordered_entry {
     uint64_t time;
     uint64_t position;
     uint64_t chain_hash;
 };
 
-/* A ring, and how far the merge has come in it. Set the first three members and zero the rest. */
+/* A ring, and how far it has been read. */
 struct ring_reader {
-    struct ring ring;
+    struct ring *ring;
     int32_t cpu;
     uint32_t largest_record;
-
     bool overflowed; /* it has been too full for the largest record; the caller clears this */
-    bool damaged;    /* what was in it made no sense, and was skipped */
+    bool damaged;    /* a malformed record made it skip to the head; the caller clears this */
     bool behind;     /* the last scan stopped short of the head */
     uint64_t goal, scanned_to, latest;
     size_t next;
     ARRAY(struct ordered_entry) ahead;
 };
-
-void ring_reader_deinit(struct ring_reader *reader);
 
 struct ordered_event {
     struct ring_reader *reader;
@@ -47,25 +41,26 @@ struct ordered_event {
 };
 
 struct ordered_events {
-    struct ring_reader *readers; /* borrowed, as are the streams */
-    size_t reader_count;
+    ARRAY(struct ring_reader) readers; /* in the order of adding */
+    ARRAY(struct ring_reader *) heap;  /* only its memory is kept */
     const struct id_map *id_map;
     uint64_t seed;
-    struct crew *crew;
-    struct ring_reader **heap;
     void *scratch;
 };
 
-MUST_CHECK int ordered_events_init(struct ordered_events *ordered, struct ring_reader *readers,
-                                   size_t count, const struct id_map *id_map, uint64_t seed);
+/* `seed` is for the hashes of call chains. `id_map` and the rings are borrowed. */
+MUST_CHECK int ordered_events_init(struct ordered_events *ordered, const struct id_map *id_map,
+                                   uint64_t seed);
+MUST_CHECK int ordered_events_add_ring(struct ordered_events *ordered, struct ring *ring, int cpu,
+                                       uint32_t largest_record);
 /* Takes all zeros. */
 void ordered_events_deinit(struct ordered_events *ordered);
 
 /* Sets the goal of the rounds that follow: all that is in the rings now. */
 void ordered_events_begin(struct ordered_events *ordered);
-/* Finds the records for merge_deliver. False once the goal has been reached. */
+/* Finds the records of the next round. False once the goal has been reached. */
 bool ordered_events_scan(struct ordered_events *ordered, uint64_t *limit);
-/* Delivers the scanned records up to `limit`, and gives their room back to the kernel. */
+/* Delivers the scanned records up to `limit`, and advances data_tail past them. */
 void ordered_events_deliver(struct ordered_events *ordered, uint64_t limit,
                             void (*deliver)(void *context, const struct ordered_event *record),
                             void *context);

@@ -34,7 +34,7 @@ static inline uint32_t take_u32(struct cursor *in) {
     return value;
 }
 
-/* `count` is the record's own word, so the product must not be trusted to fit. */
+/* `count` comes from the record, so the product could overflow. */
 static inline const void *take_items(struct cursor *in, uint64_t count, size_t size) {
     return cursor_take(in, count <= UINT16_MAX ? count * size : SIZE_MAX);
 }
@@ -143,7 +143,7 @@ static const char *take_text(struct cursor *in) {
     return (const char *)cursor_take(in, in->left);
 }
 
-/* Takes the fields that identify a record off the end of its body. */
+/* Takes the sample_id_all fields off the end of its body. */
 static void take_trailer(struct cursor *in, uint64_t type, struct record_sideband *sideband) {
     size_t size = 8 * bits_in(type & TRAILER_FIELDS);
 

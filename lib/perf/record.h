@@ -80,7 +80,7 @@ MUST_CHECK int record_decode_sideband(const struct record_layout *layout,
                                       const struct perf_event_header *header,
                                       struct record_sideband *sideband);
 
-/* The records of one event in one cgroup. */
+/* One event in one cgroup, over all its CPUs and threads. */
 struct evsel {
     struct record_layout layout;
     uint32_t event;
@@ -89,13 +89,13 @@ struct evsel {
 };
 
 /*
- * The streams that share some rings. Either all have PERF_SAMPLE_IDENTIFIER, or the first one's
- * layout serves for all. There is at least one.
+ * Finds the evsel of a record, among those that share some rings. Either all have
+ * PERF_SAMPLE_IDENTIFIER, or the first one's layout serves for all. There is at least one.
  */
 struct id_map {
     ARRAY(struct evsel) list;
     struct table ids; /* the kernel's event id -> 1 + an index into `list` */
-    size_t fallback;  /* 1 + the index that samples with an unknown id belong to; or 0 */
+    size_t fallback;  /* 1 + the index for samples with an unknown id; or 0 */
 };
 
 void id_map_deinit(struct id_map *id_map);

@@ -79,7 +79,7 @@ void ring_deinit(struct ring *ring) {
     *ring = (struct ring){0};
 }
 
-const void *ring_join(const struct ring *ring, uint64_t at, size_t size, void *scratch) {
+const void *ring_copy_wrapped(const struct ring *ring, uint64_t at, size_t size, void *scratch) {
     size_t first = ring->size - at;
 
     memcpy(scratch, ring->data + at, first);

@@ -63,10 +63,10 @@ static inline void ring_aux_release(struct ring *ring, uint64_t position) {
 }
 
 /* Copies `size` bytes that wrap, from offset `at`, to `scratch`, and returns that. */
-const void *ring_join(const struct ring *ring, uint64_t at, size_t size, void *scratch);
+const void *ring_copy_wrapped(const struct ring *ring, uint64_t at, size_t size, void *scratch);
 
 /*
- * The record at `position`: in place, or joined in `scratch` (RING_RECORD_MAX bytes, aligned to 8)
+ * The record at `position`: in place, or copied to `scratch` (RING_RECORD_MAX bytes, aligned to 8)
  * if it wraps. NULL if what lies before `head` is not a whole record.
  */
 static inline const struct perf_event_header *
@@ -78,8 +78,9 @@ ring_record(const struct ring *ring, uint64_t position, uint64_t head, void *scr
     if (head - position < sizeof(*header) || at % 8 || header->size < sizeof(*header) ||
         header->size % 8 || header->size > MIN(head - position, ring->size))
         return NULL;
-    return UNLIKELY(at + header->size > ring->size) ? ring_join(ring, at, header->size, scratch)
-                                                    : header;
+    return UNLIKELY(at + header->size > ring->size)
+               ? ring_copy_wrapped(ring, at, header->size, scratch)
+               : header;
 }
 
 typedef void (*record_handler)(const struct perf_event_header *record, void *context);

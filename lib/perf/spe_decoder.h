@@ -1,6 +1,6 @@
 /*
  * Decodes what Arm's Statistical Profiling Extension writes: packets, which make up records.
- * Any bytes are safe to give, in pieces cut anywhere.
+ * Any bytes are safe to give, in pieces split anywhere.
  */
 #pragma once
 
@@ -44,7 +44,7 @@ struct spe_record {
 struct spe_decoder {
     uint64_t position; /* bytes taken; alignment packets count from it */
     uint64_t bad_packets;
-    uint8_t held[SPE_PACKET_MAX]; /* a packet that was cut */
+    uint8_t held[SPE_PACKET_MAX]; /* the start of a split packet */
     size_t held_size;
     uint64_t padding_left;
     struct spe_record record; /* so far */

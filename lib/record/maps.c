@@ -53,7 +53,7 @@ static int maps_reserve(struct maps *maps, size_t count) {
     return r < 0 ? r : array_reserve(&maps->mappings, count - maps->mappings.count);
 }
 
-/* Makes *space the caller's alone, with room for a mapping that splits another. */
+/* Unshares *maps, with room for a mapping that splits another. */
 static int maps_prepare(struct maps **maps, struct quota *quota) {
     struct maps *old = *maps;
 

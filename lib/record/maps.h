@@ -1,6 +1,6 @@
 /*
- * The executable mappings of a process at one time. Counted, and never changed while shared, so
- * that a fork costs nothing and a sample can keep the mappings of its moment. NULL is empty.
+ * The executable mappings of a process at one time. Reference-counted and copied on write, so that
+ * a fork costs nothing and a sample can keep the mappings of its time. NULL is empty.
  */
 #pragma once
 
@@ -14,13 +14,13 @@ struct maps {
     struct dso *jit;  /* the anonymous code that was mapped last; or NULL */
     ARRAY(struct mapping) mappings;
     struct charge charge;
-    /* Learnt by unwinding, shared or not: where the main thread's outermost frame is; or 0. */
+    /* Set by unwinding, even while shared: where the main thread's outermost frame is; or 0. */
     _Atomic uint64_t stack_end;
 };
 
 struct maps *maps_ref(struct maps *maps);
 void maps_unref(struct maps *maps);
-/* Maps over whatever was there; *space is replaced if it was shared. -EDQUOT or -ENOMEM. */
+/* Maps over whatever was there; *maps is replaced if it was shared. -EDQUOT or -ENOMEM. */
 MUST_CHECK int maps_insert(struct maps **maps, const struct mapping *mapping, struct quota *quota);
 /* Or NULL. */
 const struct mapping *maps_find(const struct maps *maps, uint64_t address);

@@ -1,4 +1,5 @@
-/* What a sampling session collects, once the request has been held against the caller's rights. */
+/* What a sampling session collects, once the request has been checked against the caller's rights.
+ */
 #pragma once
 
 #include "lib/profile/store.h"
@@ -12,6 +13,6 @@ struct sampling_options {
     bool kernel; /* kernel frames may be kept */
     bool lines;
     bool switches;
-    bool off_cpu; /* the last event is context-switches, and stands for the waits that they begin */
+    bool off_cpu; /* the last event is context-switches, whose samples begin the waits */
     bool spe;     /* the only event is the SPE PMU */
 };

@@ -2,71 +2,72 @@
 
 #include "lib/base/clock.h"
 
-#define BACKLOG_BYTES (512 * KIB)
+#define UNWIND_QUEUE_BYTES (512 * KIB)
 #define SPARES_MAX 4
-#define PAGES_PER_WAKE 4 /* a follower costs less per sample in larger batches */
-#define STOP_PATIENCE_NS (15 * NS_PER_S)
+#define BLOCKS_PER_WAKE 4 /* a follower costs less per sample in larger batches */
+#define STOP_TIMEOUT_NS (15 * NS_PER_S)
 
-/* What crosses between the threads: a page, or a backlog of hits that are yet to be unwound. */
-struct parcel {
-    struct parcel *next;
-    struct sample_block *page;
-    struct buffer backlog; /* never grows, as the hits in it point into it */
+/* What crosses between the threads: a block, or raw samples that are yet to be unwound. */
+struct pipeline_item {
+    struct pipeline_item *next;
+    struct sample_block *block;
+    struct buffer unwind_queue; /* never grows, as the samples in it point into it */
     struct charge charge;
     size_t size; /* as counted in `queued` */
 };
 
-/* What the draining thread has to report once the parcels before it are stored. */
-struct report {
+/* Totals from the reader thread, to be stored after the items that were sent before them. */
+struct stats_update {
     struct kperf_summary totals;
-    uint64_t until, ticket;
-    uint64_t after; /* a count of parcels */
+    uint64_t until, flush_seq;
+    uint64_t after; /* a count of items */
     bool pending;
 };
 
 struct pipeline {
-    struct pipeline_config config;
+    struct sampler_config config;
     bool unwinds;
-    struct sample_encoder
-        encoder; /* the naming thread's if `unwinds`, else the draining thread's */
+    size_t max_stack;
+    struct sample_encoder encoder; /* the store thread's if `unwinds`, else the reader's */
     struct store_writer writer;
     struct thread thread;
-    unsigned unannounced; /* pages that the naming thread has stored since it last said so */
+    unsigned unnotified; /* blocks stored since config.stored was last called */
 
-    /* The draining thread's. */
-    struct parcel *filling;
+    /* The reader thread's. */
+    struct pipeline_item *filling;
     struct kperf_summary totals;
 
     _Atomic size_t queued;
-    _Atomic uint64_t hurry_at;
+    _Atomic uint64_t deadline; /* after a stop: when to give up symbolizing and unwinding */
 
     pthread_mutex_t lock;
-    pthread_cond_t sent, served;
-    struct parcel *first, *last, *spares;
+    pthread_cond_t sent, flushed;
+    struct pipeline_item *first, *last, *spares;
     size_t spare_count;
-    uint64_t parcels_sent, parcels_stored;
-    struct report report;
-    uint64_t served_ticket;
+    uint64_t items_sent, items_stored;
+    struct stats_update update;
+    uint64_t flushed_seq;
     bool stopping;
 };
 
-static void parcel_free(struct parcel *parcel) {
-    if (!parcel)
+static void item_free(struct pipeline_item *item) {
+    if (!item)
         return;
-    sample_block_free(parcel->page);
-    buffer_deinit(&parcel->backlog);
-    charge_deinit(&parcel->charge);
-    free(parcel);
+    sample_block_free(item->block);
+    buffer_deinit(&item->unwind_queue);
+    charge_deinit(&item->charge);
+    free(item);
 }
 
 static void pipeline_init_encoder(struct pipeline *pipeline, struct dso *kernel) {
-    const struct pipeline_config *config = &pipeline->config;
+    const struct sampler_config *config = &pipeline->config;
 
     sample_encoder_init(&pipeline->encoder, config->store, config->options, kernel,
-                        config->chain_limit, config->stored_bytes);
+                        pipeline->max_stack, config->quotas->stored_bytes);
 }
 
-int pipeline_new(const struct pipeline_config *config, struct pipeline **pipeline) {
+int pipeline_new(const struct sampler_config *config, size_t max_stack,
+                 struct pipeline **pipeline) {
     struct mapping_event event = {.kind = DSO_KERNEL, .end = UINT64_MAX, .path = "[kernel]"};
     CLEANUP(freep) struct pipeline *made = malloc(sizeof(*made));
     struct dso *kernel = NULL;
@@ -80,13 +81,14 @@ int pipeline_new(const struct pipeline_config *config, struct pipeline **pipelin
         return r;
     *made = (struct pipeline){
         .config = *config,
+        .max_stack = max_stack,
         .unwinds = config->options->call_graph == KPERF_CALL_GRAPH_DWARF,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .sent = PTHREAD_COND_INITIALIZER,
-        .served = PTHREAD_COND_INITIALIZER,
+        .flushed = PTHREAD_COND_INITIALIZER,
     };
     store_writer_init(&made->writer, config->store, config->resolver, config->options,
-                      config->target, config->warnings, config->stored_bytes);
+                      config->target, config->warnings, config->quotas->stored_bytes);
     pipeline_init_encoder(made, kernel);
     *pipeline = TAKE_PTR(made);
     return 0;
@@ -110,7 +112,7 @@ void pipeline_reset(struct pipeline *pipeline) {
 }
 
 static bool pipeline_has_time(const struct pipeline *pipeline) {
-    if (clock_now_ns() < pipeline->hurry_at)
+    if (clock_now_ns() < pipeline->deadline)
         return true;
     warnings_add(
         pipeline->config.warnings, "namingTooSlow",
@@ -119,34 +121,35 @@ static bool pipeline_has_time(const struct pipeline *pipeline) {
     return false;
 }
 
-static void pipeline_announce(struct pipeline *pipeline, unsigned least_pages) {
-    if (pipeline->unannounced < least_pages)
+static void pipeline_notify(struct pipeline *pipeline, unsigned min_blocks) {
+    if (pipeline->unnotified < min_blocks)
         return;
-    pipeline->unannounced = 0;
+    pipeline->unnotified = 0;
     pipeline->config.stored(pipeline->config.context);
 }
 
-static void pipeline_commit(struct pipeline *pipeline, struct sample_block *page) {
-    if (!page)
+static void pipeline_commit(struct pipeline *pipeline, struct sample_block *block) {
+    if (!block)
         return;
-    store_writer_commit(&pipeline->writer, page, pipeline_has_time(pipeline));
-    sample_block_free(page);
-    pipeline->unannounced++;
-    pipeline_announce(pipeline, PAGES_PER_WAKE);
+    store_writer_commit(&pipeline->writer, block, pipeline_has_time(pipeline));
+    sample_block_free(block);
+    pipeline->unnotified++;
+    pipeline_notify(pipeline, BLOCKS_PER_WAKE);
 }
 
-static struct raw_sample *backlog_next(const struct buffer *backlog, struct raw_sample *raw) {
-    uint8_t *next = raw ? (uint8_t *)raw + raw_sample_copy_size(raw) : backlog->data;
+static struct raw_sample *unwind_queue_next(const struct buffer *unwind_queue,
+                                            struct raw_sample *raw) {
+    uint8_t *next = raw ? (uint8_t *)raw + raw_sample_copy_size(raw) : unwind_queue->data;
 
-    return next < backlog->data + backlog->size ? (struct raw_sample *)next : NULL;
+    return next < unwind_queue->data + unwind_queue->size ? (struct raw_sample *)next : NULL;
 }
 
-/* One query for each hit that has registers, in order. NULL if they could not be unwound. */
+/* One query for each sample that has registers, in order. NULL if they could not be unwound. */
 static const struct unwind_query *
-pipeline_unwind(struct pipeline *pipeline, const struct buffer *backlog, struct arena *arena) {
+pipeline_unwind(struct pipeline *pipeline, const struct buffer *unwind_queue, struct arena *arena) {
     size_t count = 0;
 
-    for (struct raw_sample *raw = NULL; (raw = backlog_next(backlog, raw));)
+    for (struct raw_sample *raw = NULL; (raw = unwind_queue_next(unwind_queue, raw));)
         count += raw->sample.registers != NULL;
 
     struct unwind_query *queries = count ? arena_alloc(arena, count, sizeof(*queries)) : NULL;
@@ -154,7 +157,7 @@ pipeline_unwind(struct pipeline *pipeline, const struct buffer *backlog, struct 
 
     if (!queries || !pipeline_has_time(pipeline))
         return NULL;
-    for (struct raw_sample *raw = NULL; (raw = backlog_next(backlog, raw));) {
+    for (struct raw_sample *raw = NULL; (raw = unwind_queue_next(unwind_queue, raw));) {
         if (!raw->sample.registers)
             continue;
 
@@ -174,12 +177,12 @@ pipeline_unwind(struct pipeline *pipeline, const struct buffer *backlog, struct 
     return queries;
 }
 
-static void pipeline_intern_backlog(struct pipeline *pipeline, struct buffer *backlog) {
+static void pipeline_encode_unwound(struct pipeline *pipeline, struct buffer *unwind_queue) {
     CLEANUP(arena_deinit) struct arena arena = {0};
-    const struct unwind_query *queries = pipeline_unwind(pipeline, backlog, &arena);
+    const struct unwind_query *queries = pipeline_unwind(pipeline, unwind_queue, &arena);
     struct kperf_summary totals = {0};
 
-    for (struct raw_sample *raw = NULL; (raw = backlog_next(backlog, raw));) {
+    for (struct raw_sample *raw = NULL; (raw = unwind_queue_next(unwind_queue, raw));) {
         const struct unwind_query *unwound = queries && raw->sample.registers ? queries++ : NULL;
 
         if (unwound && !unwound->depth)
@@ -195,46 +198,46 @@ static void pipeline_intern_backlog(struct pipeline *pipeline, struct buffer *ba
     }
     if (totals.dropped)
         store_account(pipeline->config.store, &totals, 0);
-    buffer_clear(backlog);
+    buffer_clear(unwind_queue);
 }
 
 /* These two are entered and left with the lock held. */
-static void pipeline_store_parcel(struct pipeline *pipeline) {
-    struct parcel *parcel = pipeline->first;
+static void pipeline_store_item(struct pipeline *pipeline) {
+    struct pipeline_item *item = pipeline->first;
 
-    pipeline->first = parcel->next;
+    pipeline->first = item->next;
     pthread_mutex_unlock(&pipeline->lock);
-    if (clock_now_ns() < pipeline->hurry_at)
+    if (clock_now_ns() < pipeline->deadline)
         resolver_poll(pipeline->config.resolver);
     if (pipeline->unwinds)
-        pipeline_intern_backlog(pipeline, &parcel->backlog);
+        pipeline_encode_unwound(pipeline, &item->unwind_queue);
     else
-        pipeline_commit(pipeline, TAKE_PTR(parcel->page));
-    charge_deinit(&parcel->charge);
-    pipeline->queued -= parcel->size;
+        pipeline_commit(pipeline, TAKE_PTR(item->block));
+    charge_deinit(&item->charge);
+    pipeline->queued -= item->size;
     pthread_mutex_lock(&pipeline->lock);
-    pipeline->parcels_stored++;
+    pipeline->items_stored++;
     if (!pipeline->unwinds || pipeline->spare_count == SPARES_MAX) {
-        parcel_free(parcel);
+        item_free(item);
         return;
     }
-    parcel->next = pipeline->spares;
-    pipeline->spares = parcel;
+    item->next = pipeline->spares;
+    pipeline->spares = item;
     pipeline->spare_count++;
 }
 
-static void pipeline_store_report(struct pipeline *pipeline) {
-    struct report report = pipeline->report;
+static void pipeline_store_update(struct pipeline *pipeline) {
+    struct stats_update update = pipeline->update;
 
-    pipeline->report = (struct report){0};
+    pipeline->update = (struct stats_update){0};
     pthread_mutex_unlock(&pipeline->lock);
     if (pipeline->unwinds)
         pipeline_commit(pipeline, sample_encoder_take(&pipeline->encoder));
-    store_account(pipeline->config.store, &report.totals, report.until);
-    pipeline_announce(pipeline, 1);
+    store_account(pipeline->config.store, &update.totals, update.until);
+    pipeline_notify(pipeline, 1);
     pthread_mutex_lock(&pipeline->lock);
-    pipeline->served_ticket = MAX(pipeline->served_ticket, report.ticket);
-    pthread_cond_broadcast(&pipeline->served);
+    pipeline->flushed_seq = MAX(pipeline->flushed_seq, update.flush_seq);
+    pthread_cond_broadcast(&pipeline->flushed);
 }
 
 static void *pipeline_main(void *argument) {
@@ -242,10 +245,10 @@ static void *pipeline_main(void *argument) {
     LOCK_SCOPE(&pipeline->lock);
 
     for (;;) {
-        if (pipeline->report.pending && pipeline->parcels_stored >= pipeline->report.after)
-            pipeline_store_report(pipeline);
+        if (pipeline->update.pending && pipeline->items_stored >= pipeline->update.after)
+            pipeline_store_update(pipeline);
         else if (pipeline->first)
-            pipeline_store_parcel(pipeline);
+            pipeline_store_item(pipeline);
         else if (pipeline->stopping)
             return NULL;
         else
@@ -255,34 +258,34 @@ static void *pipeline_main(void *argument) {
 
 int pipeline_start(struct pipeline *pipeline) {
     pipeline->stopping = false;
-    pipeline->hurry_at = UINT64_MAX;
-    return thread_start(&pipeline->thread, "kperfd-name", pipeline_main, pipeline);
+    pipeline->deadline = UINT64_MAX;
+    return thread_start(&pipeline->thread, "kperfd-store", pipeline_main, pipeline);
 }
 
 void pipeline_stop(struct pipeline *pipeline) {
-    pipeline->hurry_at = clock_now_ns() + STOP_PATIENCE_NS;
+    pipeline->deadline = clock_now_ns() + STOP_TIMEOUT_NS;
     pthread_mutex_lock(&pipeline->lock);
     pipeline->stopping = true;
     pthread_cond_signal(&pipeline->sent);
     pthread_mutex_unlock(&pipeline->lock);
     thread_join(&pipeline->thread);
-    for (struct parcel *spare; (spare = pipeline->spares); parcel_free(spare))
+    for (struct pipeline_item *spare; (spare = pipeline->spares); item_free(spare))
         pipeline->spares = spare->next;
     pipeline->spare_count = 0;
 }
 
-void pipeline_wait(struct pipeline *pipeline, uint64_t ticket, uint64_t deadline) {
+void pipeline_wait(struct pipeline *pipeline, uint64_t flush_seq, uint64_t deadline) {
     struct timespec until = clock_timespec(deadline);
     LOCK_SCOPE(&pipeline->lock);
 
-    while (pipeline->served_ticket < ticket)
-        if (pthread_cond_clockwait(&pipeline->served, &pipeline->lock, CLOCK_MONOTONIC, &until))
+    while (pipeline->flushed_seq < flush_seq)
+        if (pthread_cond_clockwait(&pipeline->flushed, &pipeline->lock, CLOCK_MONOTONIC, &until))
             break;
 }
 
-static struct parcel *pipeline_take_spare(struct pipeline *pipeline) {
+static struct pipeline_item *pipeline_take_spare(struct pipeline *pipeline) {
     LOCK_SCOPE(&pipeline->lock);
-    struct parcel *spare = pipeline->spares;
+    struct pipeline_item *spare = pipeline->spares;
 
     if (spare) {
         pipeline->spares = spare->next;
@@ -291,56 +294,56 @@ static struct parcel *pipeline_take_spare(struct pipeline *pipeline) {
     return spare;
 }
 
-/* The parcel comes before its content, so that a page once written can always be sent. */
-static int pipeline_open_parcel(struct pipeline *pipeline) {
-    struct charge charge = {.quota = pipeline->config.stored_bytes};
+/* The item is allocated before its content, so that a block once encoded can always be sent. */
+static int pipeline_open_item(struct pipeline *pipeline) {
+    struct charge charge = {.quota = pipeline->config.quotas->stored_bytes};
 
     if (pipeline->queued >= PIPELINE_QUEUE_MAX)
         return -ENOBUFS;
-    /* However small the quota, one backlog may wait while the next is filled. */
-    if (pipeline->unwinds && pipeline->queued > BACKLOG_BYTES &&
-        charge_set(&charge, BACKLOG_BYTES, NULL) < 0)
+    /* However small the quota, one unwind queue may wait while the next is filled. */
+    if (pipeline->unwinds && pipeline->queued > UNWIND_QUEUE_BYTES &&
+        charge_set(&charge, UNWIND_QUEUE_BYTES, NULL) < 0)
         return -EDQUOT;
 
-    struct parcel *parcel = pipeline_take_spare(pipeline);
+    struct pipeline_item *item = pipeline_take_spare(pipeline);
 
-    if (!parcel)
-        parcel = calloc(1, sizeof(*parcel));
-    if (!parcel || (pipeline->unwinds && !buffer_reserve(&parcel->backlog, BACKLOG_BYTES))) {
+    if (!item)
+        item = calloc(1, sizeof(*item));
+    if (!item || (pipeline->unwinds && !buffer_reserve(&item->unwind_queue, UNWIND_QUEUE_BYTES))) {
         charge_deinit(&charge);
-        parcel_free(parcel);
+        item_free(item);
         return -ENOMEM;
     }
-    parcel->charge = charge;
-    pipeline->filling = parcel;
+    item->charge = charge;
+    pipeline->filling = item;
     return 0;
 }
 
-static void pipeline_send_parcel(struct pipeline *pipeline) {
-    struct parcel *parcel = TAKE_PTR(pipeline->filling);
+static void pipeline_send_item(struct pipeline *pipeline) {
+    struct pipeline_item *item = TAKE_PTR(pipeline->filling);
 
-    if (!parcel)
+    if (!item)
         return;
-    parcel->next = NULL;
-    parcel->size = BACKLOG_BYTES;
+    item->next = NULL;
+    item->size = UNWIND_QUEUE_BYTES;
     if (!pipeline->unwinds) {
-        parcel->size = sizeof(struct sample_block) + 2 * pipeline->encoder.weight;
-        parcel->page = sample_encoder_take(&pipeline->encoder);
+        item->size = sizeof(struct sample_block) + 2 * pipeline->encoder.weight;
+        item->block = sample_encoder_take(&pipeline->encoder);
     }
-    pipeline->queued += parcel->size;
+    pipeline->queued += item->size;
 
     LOCK_SCOPE(&pipeline->lock);
 
-    *(pipeline->first ? &pipeline->last->next : &pipeline->first) = parcel;
-    pipeline->last = parcel;
-    pipeline->parcels_sent++;
+    *(pipeline->first ? &pipeline->last->next : &pipeline->first) = item;
+    pipeline->last = item;
+    pipeline->items_sent++;
     pthread_cond_signal(&pipeline->sent);
 }
 
-static bool pipeline_defer(struct pipeline *pipeline, struct raw_sample raw) {
-    if (raw.sample.registers && pipeline->queued > BACKLOG_BYTES &&
+static bool pipeline_queue_for_unwinding(struct pipeline *pipeline, struct raw_sample raw) {
+    if (raw.sample.registers && pipeline->queued > UNWIND_QUEUE_BYTES &&
         (pipeline->queued >= PIPELINE_STACKS_MAX ||
-         quota_room(pipeline->config.stored_bytes) < 4 * BACKLOG_BYTES)) {
+         quota_room(pipeline->config.quotas->stored_bytes) < 4 * UNWIND_QUEUE_BYTES)) {
         raw_sample_drop_stack(&raw);
         warnings_add(
             pipeline->config.warnings, "unwindingBehind",
@@ -352,31 +355,32 @@ static bool pipeline_defer(struct pipeline *pipeline, struct raw_sample raw) {
 
     size_t size = raw_sample_copy_size(&raw);
 
-    if (pipeline->filling && pipeline->filling->backlog.size + size > BACKLOG_BYTES)
-        pipeline_send_parcel(pipeline);
-    if (!pipeline->filling && pipeline_open_parcel(pipeline) < 0)
+    if (pipeline->filling && pipeline->filling->unwind_queue.size + size > UNWIND_QUEUE_BYTES)
+        pipeline_send_item(pipeline);
+    if (!pipeline->filling && pipeline_open_item(pipeline) < 0)
         return false;
 
-    struct buffer *backlog = &pipeline->filling->backlog;
+    struct buffer *unwind_queue = &pipeline->filling->unwind_queue;
 
-    raw_sample_copy(backlog->data + backlog->size, &raw);
-    backlog->size += size;
+    raw_sample_copy(unwind_queue->data + unwind_queue->size, &raw);
+    unwind_queue->size += size;
     return true;
 }
 
-static bool pipeline_write(struct pipeline *pipeline, const struct raw_sample *raw) {
-    if (!pipeline->filling && pipeline_open_parcel(pipeline) < 0)
+static bool pipeline_encode(struct pipeline *pipeline, const struct raw_sample *raw) {
+    if (!pipeline->filling && pipeline_open_item(pipeline) < 0)
         return false;
 
     bool written = sample_encoder_add(&pipeline->encoder, raw, NULL);
 
     if (sample_encoder_is_full(&pipeline->encoder))
-        pipeline_send_parcel(pipeline);
+        pipeline_send_item(pipeline);
     return written;
 }
 
 void pipeline_add(struct pipeline *pipeline, const struct raw_sample *raw) {
-    if (!(pipeline->unwinds ? pipeline_defer(pipeline, *raw) : pipeline_write(pipeline, raw)))
+    if (!(pipeline->unwinds ? pipeline_queue_for_unwinding(pipeline, *raw)
+                            : pipeline_encode(pipeline, raw)))
         pipeline->totals.dropped += !sample_kind_is_switch(raw->kind);
 }
 
@@ -384,27 +388,27 @@ struct kperf_summary *pipeline_totals(struct pipeline *pipeline) {
     return &pipeline->totals;
 }
 
-bool pipeline_has_news(const struct pipeline *pipeline) {
+bool pipeline_has_unsent(const struct pipeline *pipeline) {
     static const struct kperf_summary nothing;
 
     return pipeline->filling || memcmp(&pipeline->totals, &nothing, sizeof(nothing)) != 0;
 }
 
-void pipeline_send(struct pipeline *pipeline, uint64_t until, uint64_t ticket) {
-    struct report *report = &pipeline->report;
+void pipeline_send(struct pipeline *pipeline, uint64_t until, uint64_t flush_seq) {
+    struct stats_update *update = &pipeline->update;
 
-    pipeline_send_parcel(pipeline);
+    pipeline_send_item(pipeline);
 
     LOCK_SCOPE(&pipeline->lock);
 
-    summary_add(&report->totals, &pipeline->totals);
+    summary_add(&update->totals, &pipeline->totals);
     pipeline->totals = (struct kperf_summary){0};
-    /* A report that is waiting keeps its place, lest a steady backlog put it off for ever. */
-    if (!report->pending || ticket > report->ticket) {
-        report->pending = true;
-        report->until = until;
-        report->ticket = ticket;
-        report->after = pipeline->parcels_sent;
+    /* A pending update keeps its place, or a queue that never empties would starve it. */
+    if (!update->pending || flush_seq > update->flush_seq) {
+        update->pending = true;
+        update->until = until;
+        update->flush_seq = flush_seq;
+        update->after = pipeline->items_sent;
     }
     pthread_cond_signal(&pipeline->sent);
 }

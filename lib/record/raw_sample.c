@@ -75,7 +75,7 @@ struct callchain raw_sample_callchain(const struct raw_sample *raw) {
     const uint64_t *ip = &raw->sample.ip;
     struct callchain chain = {0};
 
-    /* The first marker of user mode is the last: the target chooses the words that follow it. */
+    /* No marker counts after PERF_CONTEXT_USER: the target controls the words that follow. */
     while (at != end && !chain.user) {
         uint64_t marker = *at++;
         const uint64_t *first = at;

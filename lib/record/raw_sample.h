@@ -6,13 +6,13 @@
 #include "lib/profile/table_entry.h"
 #include "lib/record/maps.h"
 
-/* Borrows all that it points to, unless it was made by hit_copy. */
+/* Borrows all that it points to, unless it was made by raw_sample_copy. */
 struct raw_sample {
     enum kperf_sample_kind kind;
     int32_t cpu;
     uint32_t event;
     bool has_stack; /* else nothing is known of where the task was */
-    bool truncated; /* whatever the chain looks like, it is not to be taken for whole */
+    bool truncated; /* the stack is incomplete, whatever the chain looks like */
     struct task_identity identity;
     struct maps *maps;
     uint64_t chain_hash;
@@ -21,18 +21,18 @@ struct raw_sample {
 };
 
 size_t raw_sample_copy_size(const struct raw_sample *raw);
-/* Copies it into `memory`, which is aligned to 8. The caller must space_unref the copy's space. */
+/* Copies it into `memory`, which is aligned to 8. The caller must maps_unref the copy's maps. */
 struct raw_sample *raw_sample_copy(void *memory, const struct raw_sample *raw);
-/* Gives up the copied stack, which is most of a hit's size, and with it unwinding. */
+/* Drops the user stack and registers, which are most of its size. It cannot then be unwound. */
 void raw_sample_drop_stack(struct raw_sample *raw);
 /*
  * Above a process's outermost frame lie its arguments and environment, which are often most of a
- * copied stack. Once one unwinding has shown where that is, later hits leave them in the ring.
+ * copied stack. Once one unwinding has shown where that is, later samples leave them in the ring.
  */
 void raw_sample_learn_stack_end(const struct raw_sample *raw, uint64_t end);
 void raw_sample_trim_stack(struct raw_sample *raw);
 
-/* A call chain without its markers. */
+/* A call chain without its PERF_CONTEXT_ markers. */
 struct callchain {
     const uint64_t *kernel, *user; /* leaf first */
     size_t kernel_length, user_length;

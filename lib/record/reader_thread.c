@@ -6,236 +6,248 @@
 
 #define SEND_EVERY_NS (200 * NS_PER_MS)
 #define SWEEP_EVERY_NS NS_PER_S
-#define FLUSH_PATIENCE_NS (3 * NS_PER_S)
-/* After sideband, more is let to gather for this long: an exec makes a dozen records. */
-#define SIDEBAND_NAP_MS 1
+#define FLUSH_TIMEOUT_NS (3 * NS_PER_S)
+/* After a sideband wakeup, the next is put off for this long: an exec makes a dozen records. */
+#define SIDEBAND_DELAY_MS 1
+#define SIDEBAND_RECORD_MAX (5 * KIB) /* an MMAP2 with the longest path */
 
-static struct kperf_summary *drain_totals(const struct drain *drain) {
-    return pipeline_totals(drain->intake->pipeline);
+void reader_thread_init(struct reader_thread *reader, struct sampling_evlist *sampling,
+                        struct record_processor *processor) {
+    *reader =
+        (struct reader_thread){.sampling = sampling, .processor = processor, .seed = random_u64()};
 }
 
-static bool drain_is_sideband(const struct drain *drain, const struct ring_reader *reader) {
-    return reader >= drain->source->readers.items + drain->source->cpu_count;
+static struct kperf_summary *reader_totals(const struct reader_thread *reader) {
+    return pipeline_totals(reader->processor->pipeline);
 }
 
-static void drain_lose_sideband(struct drain *drain) {
-    tasks_distrust(&drain->intake->tasks);
+static bool reader_is_sideband(const struct reader_thread *reader, const struct ring_reader *ring) {
+    return ring >= reader->ordered.readers.items + reader->sampling->samples.rings.count;
+}
+
+static void reader_sideband_lost(struct reader_thread *reader) {
+    task_table_invalidate(&reader->processor->tasks);
     warnings_add(
-        drain->intake->tasks.warnings, "sidebandLost",
+        reader->processor->tasks.warnings, "sidebandLost",
         "Processes started and mapped code faster than that could be followed, so frames of "
         "those that lived briefly may be unknown.");
 }
 
-static void drain_lose_switches(struct drain *drain) {
-    const struct sampling_options *options = drain->intake->options;
+static void reader_switches_lost(struct reader_thread *reader) {
+    const struct sampling_options *options = reader->processor->options;
 
     if (!options->switches && !options->off_cpu)
         return;
-    waits_abandon(drain->intake);
+    offcpu_drop_all(reader->processor);
     warnings_add(
-        drain->intake->tasks.warnings, "switchesLost",
+        reader->processor->tasks.warnings, "switchesLost",
         "A full ring lost context switches, and the waits that were under way were dropped "
         "rather than guessed at. Ask for larger rings.");
 }
 
-static void drain_take_lost_record(struct drain *drain, const struct ordered_event *record) {
-    const struct evsel *evsel = id_map_find(&drain->source->id_map, record->header);
+static void reader_process_lost(struct reader_thread *reader, const struct ordered_event *record) {
+    const struct evsel *evsel = id_map_find(&reader->sampling->id_map, record->header);
     struct record_sideband lost;
 
-    if (drain_is_sideband(drain, record->reader)) {
-        drain_lose_sideband(drain);
+    if (reader_is_sideband(reader, record->reader)) {
+        reader_sideband_lost(reader);
         return;
     }
-    drain_lose_switches(drain);
-    /* The probes count the same losses, and have them sooner. */
-    if (!drain->source->counts_losses &&
+    reader_switches_lost(reader);
+    /* PERF_FORMAT_LOST counts the same losses, and has them sooner. */
+    if (!reader->sampling->has_format_lost &&
         record_decode_sideband(&evsel->layout, record->header, &lost) >= 0)
-        drain_totals(drain)->lost += lost.lost;
+        reader_totals(reader)->lost += lost.lost;
 }
 
-static void drain_deliver(void *context, const struct ordered_event *record) {
-    struct drain *drain = context;
+static void reader_deliver(void *context, const struct ordered_event *record) {
+    struct reader_thread *reader = context;
 
     if (UNLIKELY(record->header->type == PERF_RECORD_LOST))
-        drain_take_lost_record(drain, record);
+        reader_process_lost(reader, record);
     else
-        intake_record(drain->intake, record);
+        process_record(reader->processor, record);
 }
 
-/* A LOST record is only written with the next that fits, so the last loss never has one. */
-static void drain_look_for_losses(struct drain *drain, struct ring_reader *reader) {
-    if (reader->damaged)
-        warnings_add(drain->intake->tasks.warnings, "ringDamaged",
+/* PERF_RECORD_LOST is written only with the next record that fits, so the last loss never has one.
+ */
+static void reader_count_lost(struct reader_thread *reader, struct ring_reader *ring) {
+    if (ring->damaged)
+        warnings_add(reader->processor->tasks.warnings, "ringDamaged",
                      "Part of a ring could not be read, so the totals may be too low.");
-    if (drain_is_sideband(drain, reader)) {
-        drain_lose_sideband(drain);
+    if (reader_is_sideband(reader, ring)) {
+        reader_sideband_lost(reader);
     } else {
-        struct losses losses =
-            source_take_losses(drain->source, (size_t)(reader - drain->source->readers.items));
+        struct lost_counts lost = sampling_evlist_take_lost(
+            reader->sampling, (size_t)(ring - reader->ordered.readers.items));
 
-        drain_totals(drain)->lost += losses.samples;
-        if (losses.switches)
-            drain_lose_switches(drain);
+        reader_totals(reader)->lost += lost.samples;
+        if (lost.switches)
+            reader_switches_lost(reader);
     }
-    reader->overflowed = reader->damaged = false;
+    ring->overflowed = ring->damaged = false;
 }
 
-static void drain_revive_stalled(struct drain *drain) {
-    ARRAY_FOREACH (feed, &drain->intake->feeds) {
-        if (feed->stalled)
-            source_revive(drain->source, (int)(feed - drain->intake->feeds.items));
-        feed->stalled = false;
+static void reader_restart_stalled(struct reader_thread *reader) {
+    ARRAY_FOREACH (queue, &reader->processor->spe_queues) {
+        if (queue->stalled)
+            sampling_evlist_restart_cpu(reader->sampling,
+                                        (int)(queue - reader->processor->spe_queues.items));
+        queue->stalled = false;
     }
 }
 
-static void drain_pass(struct drain *drain) {
-    struct intake *intake = drain->intake;
+static void reader_pass(struct reader_thread *reader) {
+    struct record_processor *processor = reader->processor;
     uint64_t limit;
 
-    ordered_events_begin(&drain->ordered);
-    while (ordered_events_scan(&drain->ordered, &limit)) {
-        if (intake->options->spe)
-            intake->spe_clock = spe_clock_now();
-        tasks_begin_round(&intake->tasks);
-        ordered_events_deliver(&drain->ordered, limit, drain_deliver, drain);
+    ordered_events_begin(&reader->ordered);
+    while (ordered_events_scan(&reader->ordered, &limit)) {
+        if (processor->options->spe)
+            processor->spe_clock = spe_clock_now();
+        task_table_begin_round(&processor->tasks);
+        ordered_events_deliver(&reader->ordered, limit, reader_deliver, reader);
     }
     /* A record that is larger than its ring is lost even when that is empty. */
-    ARRAY_FOREACH (reader, &drain->source->readers)
-        if (reader->overflowed || reader->damaged || reader->ring.size <= reader->largest_record)
-            drain_look_for_losses(drain, reader);
-    drain_revive_stalled(drain);
+    ARRAY_FOREACH (ring, &reader->ordered.readers)
+        if (ring->overflowed || ring->damaged || ring->ring->size <= ring->largest_record)
+            reader_count_lost(reader, ring);
+    reader_restart_stalled(reader);
 }
 
-/* An event of a whole CPU holds on to its SPE data until it has enough to wake us for. */
-static void drain_close_chunks(struct drain *drain) {
-    if (drain->intake->options->spe && drain->intake->tasks.target->kind != TARGET_TASKS)
-        for (size_t i = 0; i < drain->source->cpu_count; i++)
-            source_revive(drain->source, drain->source->readers.items[i].cpu);
+/* A CPU-wide SPE event emits no PERF_RECORD_AUX until it reaches aux_watermark. */
+static void reader_flush_aux(struct reader_thread *reader) {
+    if (reader->processor->options->spe && reader->processor->tasks.target->kind != TARGET_TASKS)
+        ARRAY_FOREACH (ring, &reader->sampling->samples.rings)
+            sampling_evlist_restart_cpu(reader->sampling, ring->cpu);
 }
 
-static void drain_send(struct drain *drain, uint64_t now, uint64_t ticket) {
-    struct intake *intake = drain->intake;
-    bool sweeping = now - drain->swept_at >= SWEEP_EVERY_NS;
-    bool flushing = ticket != drain->sent_ticket;
+static void reader_send(struct reader_thread *reader, uint64_t now, uint64_t flush_seq) {
+    struct record_processor *processor = reader->processor;
+    bool sweeping = now - reader->swept_at >= SWEEP_EVERY_NS;
+    bool flushing = flush_seq != reader->sent_flush_seq;
 
     if (sweeping) {
-        tasks_sweep(&intake->tasks, now);
-        drain->swept_at = now;
+        task_table_sweep(&processor->tasks, now);
+        reader->swept_at = now;
     }
-    if (flushing && intake->options->off_cpu)
-        waits_settle(intake, now, true);
-    /* Even with no news, so that the store knows how long it has been kept up. */
-    if (sweeping || flushing || pipeline_has_news(intake->pipeline))
-        pipeline_send(intake->pipeline, now, ticket);
-    drain->sent_at = now;
-    drain->sent_ticket = ticket;
+    if (flushing && processor->options->off_cpu)
+        offcpu_flush(processor, now, true);
+    /* Even with nothing to send, so that the store knows up to when it is complete. */
+    if (sweeping || flushing || pipeline_has_unsent(processor->pipeline))
+        pipeline_send(processor->pipeline, now, flush_seq);
+    reader->sent_at = now;
+    reader->sent_flush_seq = flush_seq;
 }
 
 /* Returns whether sideband woke it. */
-static bool drain_sleep(struct drain *drain, bool napping) {
-    size_t count = napping ? 1 + drain->source->cpu_count : drain->polled.count;
-    uint64_t slept = MIN(clock_now_ns() - drain->sent_at, SEND_EVERY_NS);
-    int timeout = napping ? SIDEBAND_NAP_MS : (int)((SEND_EVERY_NS - slept) / NS_PER_MS) + 1;
+static bool reader_sleep(struct reader_thread *reader, bool delaying) {
+    size_t count = delaying ? 1 + reader->sampling->samples.rings.count : reader->polled.count;
+    uint64_t slept = MIN(clock_now_ns() - reader->sent_at, SEND_EVERY_NS);
+    int timeout = delaying ? SIDEBAND_DELAY_MS : (int)((SEND_EVERY_NS - slept) / NS_PER_MS) + 1;
     bool sideband = false;
     eventfd_t wakeups;
 
-    if (poll(drain->polled.items, count, timeout) < 0) {
+    if (poll(reader->polled.items, count, timeout) < 0) {
         clock_sleep_ns(NS_PER_MS);
         return false;
     }
-    if (drain->polled.items[0].revents)
-        eventfd_read(drain->polled.items[0].fd, &wakeups);
+    if (reader->polled.items[0].revents)
+        eventfd_read(reader->polled.items[0].fd, &wakeups);
     for (size_t i = 1; i < count; i++) {
-        struct pollfd *polled = &drain->polled.items[i];
+        struct pollfd *polled = &reader->polled.items[i];
 
-        sideband |= i > drain->source->cpu_count && polled->revents;
-        /* A ring that has hung up would never let us sleep; it is still read at each pass. */
+        sideband |= i > reader->sampling->samples.rings.count && polled->revents;
+        /* POLLHUP would end every poll at once. The ring is still read at each pass. */
         if (polled->revents & ~POLLIN)
             polled->fd = -1;
     }
     return sideband;
 }
 
-static void *drain_main(void *argument) {
-    struct drain *drain = argument;
+static void *reader_main(void *argument) {
+    struct reader_thread *reader = argument;
 
-    for (bool napping = false; !drain->stop_at; napping = drain_sleep(drain, napping)) {
-        uint64_t ticket = drain->ticket;
+    for (bool delaying = false; !reader->stop_at; delaying = reader_sleep(reader, delaying)) {
+        uint64_t flush_seq = reader->flush_seq;
         uint64_t now = clock_now_ns();
-        bool due = ticket != drain->sent_ticket || now - drain->sent_at >= SEND_EVERY_NS;
+        bool due = flush_seq != reader->sent_flush_seq || now - reader->sent_at >= SEND_EVERY_NS;
 
         if (due)
-            drain_close_chunks(drain);
-        drain_pass(drain);
+            reader_flush_aux(reader);
+        reader_pass(reader);
         if (due)
-            drain_send(drain, now, ticket);
+            reader_send(reader, now, flush_seq);
     }
-    drain_pass(drain);
-    if (drain->intake->options->off_cpu)
-        waits_settle(drain->intake, drain->stop_at, drain->pausing);
-    pipeline_send(drain->intake->pipeline, drain->stop_at, ++drain->ticket);
+    reader_pass(reader);
+    if (reader->processor->options->off_cpu)
+        offcpu_flush(reader->processor, reader->stop_at, reader->pausing);
+    pipeline_send(reader->processor->pipeline, reader->stop_at, ++reader->flush_seq);
     return NULL;
 }
 
-static void drain_release(struct drain *drain) {
-    if (drain->polled.count)
-        closep(&drain->polled.items[0].fd);
-    array_deinit(&drain->polled);
-    ordered_events_deinit(&drain->ordered);
+static void reader_release(struct reader_thread *reader) {
+    pipeline_stop(reader->processor->pipeline);
+    if (reader->polled.count)
+        closep(&reader->polled.items[0].fd);
+    array_deinit(&reader->polled);
+    ordered_events_deinit(&reader->ordered);
 }
 
-static int drain_prepare(struct drain *drain) {
-    struct source *source = drain->source;
+static int reader_add_rings(struct reader_thread *reader, struct ring_set *set,
+                            uint64_t largest_record) {
+    ARRAY_FOREACH (ring, &set->rings)
+        if (array_push(&reader->polled, (struct pollfd){ring->fd, POLLIN, 0}) < 0 ||
+            ordered_events_add_ring(&reader->ordered, &ring->ring, ring->cpu,
+                                    (uint32_t)largest_record) < 0)
+            return -ENOMEM;
+    return 0;
+}
 
-    if (array_reserve(&drain->polled, 1 + source->outlets.count) < 0)
+static int reader_try_start(struct reader_thread *reader) {
+    struct sampling_evlist *sampling = reader->sampling;
+
+    if (array_push(&reader->polled, (struct pollfd){-1, POLLIN, 0}) < 0 ||
+        ordered_events_init(&reader->ordered, &sampling->id_map, reader->seed) < 0 ||
+        reader_add_rings(reader, &sampling->samples, sampling->sizes.largest_record) < 0 ||
+        reader_add_rings(reader, &sampling->sideband, SIDEBAND_RECORD_MAX) < 0)
         return -ENOMEM;
-
-    int wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-
-    if (wakeup < 0)
+    reader->polled.items[0].fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (reader->polled.items[0].fd < 0)
         return negative_errno();
-    drain->polled.items[drain->polled.count++] = (struct pollfd){wakeup, POLLIN, 0};
-    ARRAY_FOREACH (outlet, &source->outlets)
-        drain->polled.items[drain->polled.count++] = (struct pollfd){outlet->fd, POLLIN, 0};
-    drain->seed = drain->seed ?: random_u64();
-    drain->stop_at = 0;
-    drain->sent_at = drain->swept_at = clock_now_ns();
-    drain->sent_ticket = drain->ticket;
-    return ordered_events_init(&drain->ordered, source->readers.items, source->readers.count,
-                               &source->id_map, drain->seed);
+    reader->stop_at = 0;
+    reader->sent_at = reader->swept_at = clock_now_ns();
+    reader->sent_flush_seq = reader->flush_seq;
+
+    int r = pipeline_start(reader->processor->pipeline);
+
+    return r < 0 ? r : thread_start(&reader->thread, "kperfd-reader", reader_main, reader);
 }
 
-int drain_start(struct drain *drain) {
-    int r = drain_prepare(drain);
+int reader_thread_start(struct reader_thread *reader) {
+    int r = reader_try_start(reader);
 
-    if (r >= 0)
-        r = pipeline_start(drain->intake->pipeline);
-    if (r >= 0)
-        r = thread_start(&drain->thread, "kperfd-drain", drain_main, drain);
-    if (r < 0) {
-        pipeline_stop(drain->intake->pipeline);
-        drain_release(drain);
-    }
+    if (r < 0)
+        reader_release(reader);
     return r;
 }
 
-void drain_stop(struct drain *drain, uint64_t time, bool pausing) {
-    if (!drain->thread.started)
+void reader_thread_stop(struct reader_thread *reader, uint64_t time, bool pausing) {
+    if (!reader->thread.started)
         return;
-    drain->pausing = pausing;
-    drain->stop_at = time;
-    eventfd_write(drain->polled.items[0].fd, 1);
-    thread_join(&drain->thread);
-    pipeline_stop(drain->intake->pipeline);
-    drain_release(drain);
+    reader->pausing = pausing;
+    reader->stop_at = time;
+    eventfd_write(reader->polled.items[0].fd, 1);
+    thread_join(&reader->thread);
+    reader_release(reader);
 }
 
-void drain_flush(struct drain *drain) {
-    if (!drain->thread.started)
+void reader_thread_flush(struct reader_thread *reader) {
+    if (!reader->thread.started)
         return;
 
-    uint64_t ticket = ++drain->ticket;
+    uint64_t flush_seq = ++reader->flush_seq;
 
-    eventfd_write(drain->polled.items[0].fd, 1);
-    pipeline_wait(drain->intake->pipeline, ticket, clock_now_ns() + FLUSH_PATIENCE_NS);
+    eventfd_write(reader->polled.items[0].fd, 1);
+    pipeline_wait(reader->processor->pipeline, flush_seq, clock_now_ns() + FLUSH_TIMEOUT_NS);
 }

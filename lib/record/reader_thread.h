@@ -1,4 +1,4 @@
-/* The thread that empties a source's rings into an intake, for as long as a session runs. */
+/* The thread that reads a session's rings into its record processor, while the session runs. */
 #pragma once
 
 #include "lib/record/record_processor.h"
@@ -6,27 +6,28 @@
 
 #include <poll.h>
 
-/* Set the first two members and zero the rest. */
-struct drain {
-    struct source *source;
-    struct intake *intake; /* the thread's, while it runs */
-
+struct reader_thread {
+    struct sampling_evlist *sampling;
+    struct record_processor *processor; /* the thread's, while it runs */
     struct thread thread;
-    struct ordered_events ordered;
-    ARRAY(struct pollfd) polled; /* the eventfd that wakes it, and then the lanes */
+    struct ordered_events ordered; /* the sample rings, and then the sideband rings */
+    ARRAY(struct pollfd) polled;   /* the eventfd that wakes it, and then the rings likewise */
     uint64_t seed;
-    uint64_t sent_at, swept_at, sent_ticket;
-    _Atomic uint64_t ticket;
+    uint64_t sent_at, swept_at, sent_flush_seq;
+    _Atomic uint64_t flush_seq;
     _Atomic uint64_t stop_at;
     bool pausing;
 };
 
-/* Starts the intake's pipeline too. */
-MUST_CHECK int drain_start(struct drain *drain);
+/* Borrows both. While it is stopped it holds nothing. */
+void reader_thread_init(struct reader_thread *reader, struct sampling_evlist *sampling,
+                        struct record_processor *processor);
+/* Starts the processor's pipeline too. */
+MUST_CHECK int reader_thread_start(struct reader_thread *reader);
 /*
- * Stores all that is in the rings, and ends the thread. Threads that are waiting are accounted for
- * up to `time`; if `pausing`, their waits go on. Does nothing if it is not running.
+ * Stores all that is in the rings, and ends the thread. Off-CPU time is accounted for up to `time`;
+ * if `pausing`, the waits go on. Does nothing if it is not running.
  */
-void drain_stop(struct drain *drain, uint64_t time, bool pausing);
+void reader_thread_stop(struct reader_thread *reader, uint64_t time, bool pausing);
 /* Waits, for a bounded time, until all that has happened so far can be read from the store. */
-void drain_flush(struct drain *drain);
+void reader_thread_flush(struct reader_thread *reader);

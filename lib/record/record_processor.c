@@ -1,28 +1,31 @@
 #include "lib/record/record_processor.h"
 
-void intake_deinit(struct intake *intake) {
-    ARRAY_FOREACH (feed, &intake->feeds)
-        array_deinit(&feed->turns);
-    array_deinit(&intake->feeds);
-    tasks_deinit(&intake->tasks);
+void record_processor_init(struct record_processor *processor, const struct sampler_config *config,
+                           const struct id_map *id_map) {
+    *processor = (struct record_processor){
+        .options = config->options,
+        .id_map = id_map,
+        .offcpu_event = (uint32_t)config->events->events.count - 1,
+    };
+    task_table_init(&processor->tasks, config);
 }
 
-void intake_emit(struct intake *intake, struct task *task, const struct raw_sample *raw) {
-    if (tasks_permit(&intake->tasks, task))
-        pipeline_add(intake->pipeline, raw);
-    else
-        pipeline_totals(intake->pipeline)->dropped += !sample_kind_is_switch(raw->kind);
+void record_processor_deinit(struct record_processor *processor) {
+    ARRAY_FOREACH (queue, &processor->spe_queues)
+        array_deinit(&queue->timeslices);
+    array_deinit(&processor->spe_queues);
+    task_table_deinit(&processor->tasks);
 }
 
-static void intake_sample(struct intake *intake, const struct ordered_event *record,
-                          const struct evsel *evsel) {
-    struct task *task = NULL;
+static void process_sample(struct record_processor *processor, const struct ordered_event *record,
+                           const struct evsel *evsel) {
+    struct sampled_task *task = NULL;
     struct raw_sample raw;
 
     if (evsel && record_decode_sample(&evsel->layout, record->header, &raw.sample) >= 0)
-        task = tasks_get(&intake->tasks, raw.sample.pid, raw.sample.tid);
+        task = task_table_get(&processor->tasks, raw.sample.pid, raw.sample.tid);
     if (!task) {
-        pipeline_totals(intake->pipeline)->dropped++;
+        pipeline_totals(processor->pipeline)->dropped++;
         return;
     }
     raw.kind = KPERF_SAMPLE_EVENT;
@@ -37,10 +40,10 @@ static void intake_sample(struct intake *intake, const struct ordered_event *rec
     raw.spe = NULL;
     if (!(evsel->layout.sample_type & PERF_SAMPLE_PERIOD))
         raw.sample.period = evsel->period;
-    if (intake->options->off_cpu && raw.event == intake->wait_event)
-        waits_begin(intake, task, &raw);
+    if (processor->options->off_cpu && raw.event == processor->offcpu_event)
+        offcpu_begin(processor, task, &raw);
     else
-        intake_emit(intake, task, &raw);
+        record_processor_emit(processor, task, &raw);
 }
 
 static enum kperf_sample_kind switch_kind(uint16_t misc) {
@@ -50,35 +53,36 @@ static enum kperf_sample_kind switch_kind(uint16_t misc) {
                                                       : KPERF_SAMPLE_SWITCH_OUT;
 }
 
-static void intake_switch(struct intake *intake, const struct ordered_event *record,
-                          const struct evsel *evsel, const struct record_sideband *sideband) {
+static void process_switch(struct record_processor *processor, const struct ordered_event *record,
+                           const struct evsel *evsel, const struct record_sideband *sideband) {
     struct raw_sample raw = {
         .kind = switch_kind(record->header->misc),
         .cpu = record->reader->cpu,
         .sample.time = sideband->time,
     };
 
-    if (intake->options->spe && raw.kind != KPERF_SAMPLE_SWITCH_IN)
-        spe_note_turn(intake, raw.cpu, (struct turn){sideband->time, sideband->pid, sideband->tid});
+    if (processor->options->spe && raw.kind != KPERF_SAMPLE_SWITCH_IN)
+        spe_add_timeslice(processor, raw.cpu,
+                          (struct timeslice){sideband->time, sideband->pid, sideband->tid});
 
-    struct task *task = tasks_get(&intake->tasks, sideband->pid, sideband->tid);
+    struct sampled_task *task = task_table_get(&processor->tasks, sideband->pid, sideband->tid);
 
     if (!task)
         return;
     raw.identity = task->identity;
     raw.identity.cgroup = evsel->cgroup;
-    if (intake->options->off_cpu)
-        waits_switch(intake, task, &raw);
-    if (intake->options->switches && cpus_has(&intake->tasks.target->cpus, raw.cpu))
-        intake_emit(intake, task, &raw);
+    if (processor->options->off_cpu)
+        offcpu_switch(processor, task, &raw);
+    if (processor->options->switches && cpus_has(&processor->tasks.target->cpus, raw.cpu))
+        record_processor_emit(processor, task, &raw);
 }
 
-void intake_record(struct intake *intake, const struct ordered_event *record) {
-    const struct evsel *evsel = id_map_find(intake->id_map, record->header);
+void process_record(struct record_processor *processor, const struct ordered_event *record) {
+    const struct evsel *evsel = id_map_find(processor->id_map, record->header);
     struct record_sideband sideband;
 
     if (record->header->type == PERF_RECORD_SAMPLE) {
-        intake_sample(intake, record, evsel);
+        process_sample(processor, record, evsel);
         return;
     }
     if (record_decode_sideband(&evsel->layout, record->header, &sideband) < 0)
@@ -89,20 +93,20 @@ void intake_record(struct intake *intake, const struct ordered_event *record) {
     case PERF_RECORD_COMM:
     case PERF_RECORD_MMAP:
     case PERF_RECORD_MMAP2:
-        tasks_apply(&intake->tasks, record->header, &sideband);
+        task_table_apply(&processor->tasks, record->header, &sideband);
         break;
     case PERF_RECORD_SWITCH:
     case PERF_RECORD_SWITCH_CPU_WIDE:
-        intake_switch(intake, record, evsel, &sideband);
+        process_switch(processor, record, evsel, &sideband);
         break;
     case PERF_RECORD_AUX:
-        spe_take_chunk(intake, record->reader, evsel, &sideband);
+        spe_process_aux(processor, record->reader, evsel, &sideband);
         break;
     case PERF_RECORD_THROTTLE:
-        pipeline_totals(intake->pipeline)->throttled++;
+        pipeline_totals(processor->pipeline)->throttled++;
         break;
-    case PERF_RECORD_LOST_SAMPLES: /* by the hardware, and so in no count of the ring's */
-        pipeline_totals(intake->pipeline)->lost += sideband.lost;
+    case PERF_RECORD_LOST_SAMPLES: /* by the hardware, so not in PERF_FORMAT_LOST */
+        pipeline_totals(processor->pipeline)->lost += sideband.lost;
         break;
     default:
         break;

@@ -1,4 +1,4 @@
-/* Makes hits of the records that come out of the merge. For one thread at a time. */
+/* Turns records, in order of time, into raw samples for the pipeline. For one thread at a time. */
 #pragma once
 
 #include "lib/perf/ordered_events.h"
@@ -6,55 +6,63 @@
 #include "lib/record/pipeline.h"
 #include "lib/record/task_table.h"
 
-#define INTAKE_TURNS_MAX 65536
-
 /* A thread's time on a CPU, known by its end. */
-struct turn {
+struct timeslice {
     uint64_t until;
     int32_t pid, tid;
 };
 
 /* The SPE stream of one CPU. */
-struct spe_feed {
+struct spe_queue {
     struct spe_decoder decoder;
-    ARRAY(struct turn) turns; /* that ended since the last AUX record */
-    bool turns_missing;
+    ARRAY(struct timeslice) timeslices; /* that ended since the last PERF_RECORD_AUX */
+    bool timeslices_missing;
     bool stalled; /* the AUX area filled, which disables the event; the caller clears this */
 };
 
-/* Set the first five members and zero the rest. */
-struct intake {
+struct record_processor {
     const struct sampling_options *options;
     const struct id_map *id_map;
-    struct pipeline *pipeline;
-    uint32_t wait_event; /* the index of the off-CPU event */
-    struct tasks tasks;
-
-    uint64_t began;
-    struct spe_clock spe_clock;   /* the caller keeps it current */
-    ARRAY(struct spe_feed) feeds; /* by CPU */
+    struct pipeline *pipeline; /* the caller's, set before the first record */
+    uint32_t offcpu_event;     /* its index */
+    struct task_table tasks;
+    uint64_t enabled_at;                /* the caller keeps this current */
+    struct spe_clock spe_clock;         /* and this */
+    ARRAY(struct spe_queue) spe_queues; /* by CPU */
 };
 
-void intake_deinit(struct intake *intake);
-/* Takes any record. Counting what the kernel lost is left to the caller. */
-void intake_record(struct intake *intake, const struct ordered_event *record);
-/* Passes on a hit of `task`, or withholds it. */
-void intake_emit(struct intake *intake, struct task *task, const struct raw_sample *raw);
+void record_processor_init(struct record_processor *processor, const struct sampler_config *config,
+                           const struct id_map *id_map);
+void record_processor_deinit(struct record_processor *processor);
+/* Takes any record. Counting PERF_RECORD_LOST is left to the caller. */
+void process_record(struct record_processor *processor, const struct ordered_event *record);
+
+/* Passes on a sample of `task`, or drops it if the client may not have it. */
+static inline void record_processor_emit(struct record_processor *processor,
+                                         struct sampled_task *task, const struct raw_sample *raw) {
+    if (task_table_is_allowed(&processor->tasks, task))
+        pipeline_add(processor->pipeline, raw);
+    else
+        pipeline_totals(processor->pipeline)->dropped += !sample_kind_is_switch(raw->kind);
+}
 
 /*
- * Off-CPU time, in waits.c. A wait begins with a sample of context-switches, gets its kind from
- * the switch record that follows, and becomes a hit when the thread is switched in again.
+ * Off-CPU time, in offcpu.c. A wait begins with a sample of context-switches, gets its kind from
+ * the PERF_RECORD_SWITCH that follows, and is emitted when the thread is switched in again.
  */
-void waits_begin(struct intake *intake, struct task *task, const struct raw_sample *raw);
-void waits_switch(struct intake *intake, struct task *task, const struct raw_sample *raw);
-/* For a thread that was already asleep at `began`, so that where it waits is unknown. */
-void waits_assume(struct intake *intake, struct task *task, int32_t cgroup);
+void offcpu_begin(struct record_processor *processor, struct sampled_task *task,
+                  const struct raw_sample *raw);
+void offcpu_switch(struct record_processor *processor, struct sampled_task *task,
+                   const struct raw_sample *raw);
+/* For a thread that was already asleep at `enabled_at`, so that where it waits is unknown. */
+void offcpu_begin_without_stack(struct record_processor *processor, struct sampled_task *task,
+                                int32_t cgroup);
 /* Ends every wait at `time`. With `resume`, each goes on as a new one from then. */
-void waits_settle(struct intake *intake, uint64_t time, bool resume);
+void offcpu_flush(struct record_processor *processor, uint64_t time, bool resume);
 /* Drops every wait, because the record that ends one may have been lost. */
-void waits_abandon(struct intake *intake);
+void offcpu_drop_all(struct record_processor *processor);
 
 /* Arm SPE, in spe.c. */
-void spe_note_turn(struct intake *intake, int32_t cpu, struct turn turn);
-void spe_take_chunk(struct intake *intake, struct ring_reader *reader, const struct evsel *evsel,
-                    const struct record_sideband *record);
+void spe_add_timeslice(struct record_processor *processor, int32_t cpu, struct timeslice timeslice);
+void spe_process_aux(struct record_processor *processor, struct ring_reader *reader,
+                     const struct evsel *evsel, const struct record_sideband *record);

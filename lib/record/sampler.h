@@ -1,36 +1,19 @@
 /*
  * Collects samples from a target into a store. Calls block, and must not overlap.
  *
- * While it runs it has two threads: one drains the rings (drain.h) and one names and stores what
- * that finds (pipeline.h). While it is stopped it has none.
+ * While it runs it has two threads: one reads the rings (reader_thread.h), and one symbolizes and
+ * stores the samples (pipeline.h). While it is stopped it has none.
  */
 #pragma once
 
-#include "lib/event/event.h"
-#include "lib/record/options.h"
-#include "lib/record/resolver.h"
-#include "lib/target/target.h"
+#include "lib/record/sampler_config.h"
 
 struct sampler;
-
-/* All is borrowed, and must outlive the sampler. */
-struct sampler_config {
-    struct sampling_options *options; /* what it leaves open is settled by sampler_new */
-    const struct event_list *events;  /* each has either its period or its frequency set */
-    const struct target *target;
-    const struct topology *topology;
-    const struct quotas *quotas;
-    struct warnings *warnings;
-    struct resolver *resolver;
-    struct store *store;
-    void (*stored)(void *context); /* there is more to read; called from any thread */
-    void *context;
-};
 
 /* Opens stopped; with `on_exec`, running from the target's next exec. `filter` may be NULL. */
 MUST_CHECK int sampler_new(const struct sampler_config *config, const char *filter, bool on_exec,
                            struct sampler **sampler, struct error *error);
-/* Stores what is in the rings, and closes the probes without disabling them. Takes NULL. */
+/* Stores what is in the rings, and closes the events without disabling them. Takes NULL. */
 void sampler_free(struct sampler *sampler);
 /* False for an event that this machine lacks. */
 bool sampler_has_event(const struct sampler *sampler, size_t event);

@@ -5,94 +5,90 @@
 
 #include <sys/ioctl.h>
 
-#define WAKEUP_BYTES_MAX MIB          /* so that samples are read while they are still in a cache */
-#define SIDEBAND_RECORD_MAX (5 * KIB) /* an MMAP2 with the longest path */
+#define WAKEUP_BYTES_MAX MIB /* so that samples are read while they are still in a cache */
 
-#define SPEC_FOREACH(index, source) \
-    for (size_t index = 0; (index) < (source)->roles.count; (index)++)
+#define SPEC_FOREACH(spec, sampling) ARRAY_FOREACH (spec, &(sampling)->evlist.specs)
 
-static const struct event_spec *source_spec(const struct source *source, size_t index) {
-    return &source->evlist.specs.items[index];
+static size_t spec_index(const struct sampling_evlist *sampling, const struct event_spec *spec) {
+    return (size_t)(spec - sampling->evlist.specs.items);
+}
+
+static int32_t spec_role(const struct sampling_evlist *sampling, const struct event_spec *spec) {
+    return sampling->roles.items[spec_index(sampling, spec)];
 }
 
 /* An AUX area can only belong to an event of the PMU that writes to it. */
-static struct perf_event_attr source_owner_attr(const struct source *source, int cpu,
-                                                bool sideband) {
+static struct perf_event_attr ring_owner_attr(const struct sampling_evlist *sampling, int cpu,
+                                              bool sideband) {
     struct perf_event_attr attr = dummy_attr();
 
-    SPEC_FOREACH(i, source)
-    if (source->sizes.aux && !sideband && source->roles.items[i] >= 0 &&
-        source_spec(source, i)->cpu == cpu) {
-        attr = source_spec(source, i)->attr;
-        attr.size = sizeof(attr);
-        attr.inherit = attr.enable_on_exec = 0;
-        attr.aux_watermark = (uint32_t)(source->sizes.aux / 4);
-    }
+    SPEC_FOREACH (spec, sampling)
+        if (sampling->sizes.aux && !sideband && spec_role(sampling, spec) >= 0 &&
+            spec->cpu == cpu) {
+            attr = spec->attr;
+            attr.size = sizeof(attr);
+            attr.inherit = attr.enable_on_exec = 0;
+            attr.aux_watermark = (uint32_t)(sampling->sizes.aux / 4);
+        }
     attr.disabled = 1;
     attr.use_clockid = 1;
     attr.clockid = CLOCK_MONOTONIC;
     attr.watermark = 1;
     attr.wakeup_watermark =
-        sideband ? 1 : (uint32_t)MIN(source->sizes.samples / 4, WAKEUP_BYTES_MAX);
+        sideband ? 1 : (uint32_t)MIN(sampling->sizes.samples / 4, WAKEUP_BYTES_MAX);
     return attr;
 }
 
-static int source_add_reader(struct source *source, int cpu, bool sideband, uint64_t size,
-                             const struct quotas *quotas, struct error *error) {
-    struct perf_event_attr attr = source_owner_attr(source, cpu, sideband);
-
-    if (array_reserve(&source->readers, 1) < 0 || array_reserve(&source->outlets, 1) < 0)
-        return -ENOMEM;
-
-    int r = charge_add(&source->fd_charge, 1, error);
-    int fd = r < 0 ? r : event_open(&attr, 0, cpu);
+static int add_ring(struct sampling_evlist *sampling, struct ring_set *set, int cpu, uint64_t size,
+                    const struct quotas *quotas, struct error *error) {
+    struct perf_event_attr attr = ring_owner_attr(sampling, cpu, set == &sampling->sideband);
+    int fd = event_open(&attr, 0, cpu);
 
     if (fd < 0)
-        return r < 0 ? r : open_errno_explain(fd, "dummy", error);
+        return open_errno_explain(fd, "dummy", error);
 
-    struct ring_reader *reader = &source->readers.items[source->readers.count++];
+    int r = ring_set_add(set, fd, cpu, size, quotas, error);
 
-    source->outlets.items[source->outlets.count++] = (struct outlet){.fd = fd};
-    *reader = (struct ring_reader){
-        .cpu = cpu,
-        .largest_record = sideband ? SIDEBAND_RECORD_MAX : (uint32_t)source->sizes.largest_record,
-    };
-    r = ring_init(&reader->ring, fd, size, quotas->ring_bytes, error);
-    if (r >= 0 && attr.aux_watermark)
-        r = ring_add_aux(&reader->ring, fd, source->sizes.aux, error);
-    return r;
+    if (r < 0 || !attr.aux_watermark)
+        return r;
+    return ring_add_aux(&set->rings.items[set->rings.count - 1].ring, fd, sampling->sizes.aux,
+                        error);
 }
 
-static int source_add_lanes(struct source *source, const struct quotas *quotas,
-                            struct error *error) {
+static int add_rings(struct sampling_evlist *sampling, const struct quotas *quotas,
+                     struct error *error) {
     struct cpus all = {0};
-    struct cpus written = {0};
-    int r = 0;
+    struct cpus sampled = {0};
 
-    SPEC_FOREACH(i, source)
-    cpus_add(source->roles.items[i] == ROLE_SIDEBAND ? &all : &written,
-             source_spec(source, i)->cpu);
-    source->cpu_count = cpus_count(&all);
-    CPUS_FOREACH (cpu, &all)
-        if (r >= 0)
-            r = source_add_reader(
-                source, cpu, false,
-                cpus_has(&written, cpu) ? source->sizes.samples : ring_size_for(1), quotas, error);
-    CPUS_FOREACH (cpu, &all)
-        if (r >= 0)
-            r = source_add_reader(source, cpu, true, source->sizes.sideband, quotas, error);
-    return r;
+    SPEC_FOREACH (spec, sampling)
+        cpus_add(spec_role(sampling, spec) == ROLE_SIDEBAND ? &all : &sampled, spec->cpu);
+    CPUS_FOREACH (cpu, &all) {
+        uint64_t size = cpus_has(&sampled, cpu) ? sampling->sizes.samples : ring_size_for(1);
+        int r = add_ring(sampling, &sampling->samples, cpu, size, quotas, error);
+
+        if (r < 0)
+            return r;
+    }
+    CPUS_FOREACH (cpu, &all) {
+        int r =
+            add_ring(sampling, &sampling->sideband, cpu, sampling->sizes.sideband, quotas, error);
+
+        if (r < 0)
+            return r;
+    }
+    sampling->lost = calloc(cpus_count(&all), sizeof(*sampling->lost));
+    return sampling->lost ? 0 : -ENOMEM;
 }
 
-/* The number of the stream that a probe writes at a site, which is added if need be; or 0. */
-static uint64_t sampling_evlist_evsel(struct source *source, size_t index, int32_t cgroup) {
-    const struct perf_event_attr *attr = &source_spec(source, index)->attr;
-    struct id_map *id_map = &source->id_map;
+/* 1 + the index of a spec's evsel in a cgroup, which is added if need be; 0 if out of memory. */
+static uint64_t spec_evsel(struct sampling_evlist *sampling, const struct event_spec *spec,
+                           int32_t cgroup) {
+    struct id_map *id_map = &sampling->id_map;
     struct evsel evsel = {
-        .layout = record_layout_of(attr),
-        .event = (uint32_t)source->roles.items[index],
+        .layout = record_layout_of(&spec->attr),
+        .event = (uint32_t)spec_role(sampling, spec),
         .cgroup = cgroup,
-        .period = attr->sample_period,
+        .period = spec->attr.sample_period,
     };
 
     for (size_t i = id_map->list.count; i-- > 0;)
@@ -101,231 +97,229 @@ static uint64_t sampling_evlist_evsel(struct source *source, size_t index, int32
     return array_push(&id_map->list, evsel) < 0 ? 0 : id_map->list.count;
 }
 
-static int source_join(struct source *source, const struct attach_point *point, size_t index,
-                       size_t reader) {
-    bool sideband = source->roles.items[index] == ROLE_SIDEBAND;
-    int fd = point->fds[index];
-    uint64_t evsel = sideband ? 1 : sampling_evlist_evsel(source, index, point->cgroup);
+static int redirect_fd(struct sampling_evlist *sampling, const struct event_spec *spec,
+                       const struct attach_point *point) {
+    int fd = point->fds[spec_index(sampling, spec)];
     uint64_t id;
+
+    if (spec_role(sampling, spec) == ROLE_SIDEBAND)
+        return fd < 0 ? 0 : ring_set_redirect(&sampling->sideband, fd, spec->cpu);
+
+    uint64_t evsel = spec_evsel(sampling, spec, point->cgroup);
 
     if (!evsel)
         return -ENOMEM;
     if (fd < 0)
         return 0;
-    if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT,
-              source->outlets.items[sideband ? source->cpu_count + reader : reader].fd) < 0)
-        return negative_errno();
-    if (sideband || !(source_spec(source, index)->attr.sample_type & PERF_SAMPLE_IDENTIFIER))
-        return 0;
+
+    int r = ring_set_redirect(&sampling->samples, fd, spec->cpu);
+
+    if (r < 0 || !(spec->attr.sample_type & PERF_SAMPLE_IDENTIFIER))
+        return r;
     if (ioctl(fd, PERF_EVENT_IOC_ID, &id) < 0)
         return negative_errno();
-    return table_put(&source->id_map.ids, id, evsel);
-}
-
-/* Joins the probes on `cpu`, or on every CPU for -1: the events, or else the dummies. */
-static int source_join_specs(struct source *source, int cpu, bool events) {
-    size_t reader = 0;
-    int r = 0;
-
-    SPEC_FOREACH(i, source) {
-        while (source->readers.items[reader].cpu != source_spec(source, i)->cpu)
-            reader = (reader + 1) % source->cpu_count;
-        if ((source->roles.items[i] >= 0) != events ||
-            (cpu >= 0 && source_spec(source, i)->cpu != cpu))
-            continue;
-        ARRAY_FOREACH (point, &source->evlist.points)
-            if (r >= 0)
-                r = source_join(source, point, i, reader);
-    }
-    return r;
+    return table_put(&sampling->id_map.ids, id, evsel);
 }
 
 /*
- * Some kernels fill in a software event's sample once for all who listen to it, so that it can
- * bear the id of another session's event. That is harmless if only one of ours could be meant.
+ * Redirects the events on `cpu`, or on every CPU for -1, to their rings. The dummies come last: the
+ * first evsel serves for the records of all, so it has to be a sampled event's.
  */
-static void sampling_evlist_set_fallback(struct source *source) {
-    size_t evsel = 0;
+static int redirect_events(struct sampling_evlist *sampling, int cpu) {
+    for (int dummies = 0; dummies <= 1; dummies++)
+        SPEC_FOREACH (spec, sampling) {
+            if ((spec_role(sampling, spec) < 0) != dummies || (cpu >= 0 && spec->cpu != cpu))
+                continue;
+            ARRAY_FOREACH (point, &sampling->evlist.points) {
+                int r = redirect_fd(sampling, spec, point);
 
-    if (source->evlist.points.items[0].cgroup >= 0 && source->evlist.points.count > 1)
-        return;
-    SPEC_FOREACH(i, source) {
-        const struct perf_event_attr *attr = &source_spec(source, i)->attr;
-
-        if (source->roles.items[i] < 0 || attr->type != PERF_TYPE_SOFTWARE ||
-            attr->config <= PERF_COUNT_SW_TASK_CLOCK)
-            continue;
-
-        size_t own = sampling_evlist_evsel(source, i, source->evlist.points.items[0].cgroup);
-
-        if (evsel && evsel != own)
-            return;
-        evsel = own;
-    }
-    source->id_map.fallback = evsel;
-}
-
-static int source_connect(struct source *source, const struct quotas *quotas, struct error *error) {
-    if (!source->evlist.points.count)
-        return error_set(error, ERROR_NO_SUCH_PROCESS, "Name a process that is running.",
-                         "The target has exited.");
-
-    int r = source_add_lanes(source, quotas, error);
-
-    if (r < 0)
-        return r;
-    /* The first stream serves for the records of all, so it has to be an event's. */
-    r = source_join_specs(source, -1, true);
-    if (r >= 0)
-        r = source_join_specs(source, -1, false);
-    if (r < 0)
-        return error_from_errno(error, r, "connect the events to their rings");
-    sampling_evlist_set_fallback(source);
-    SPEC_FOREACH(i, source)
-    source->counts_losses |= source_spec(source, i)->attr.read_format != 0;
+                if (r < 0)
+                    return r;
+            }
+        }
     return 0;
 }
 
-static void source_begin(struct source *source, const struct quotas *quotas) {
-    *source = (struct source){.fd_charge.quota = quotas->fds, .lock = PTHREAD_MUTEX_INITIALIZER};
+/*
+ * Some kernels fill in a software event's sample once for all events that get it, so that it can
+ * have the id of another session's event. That is harmless if only one of ours could be meant.
+ */
+static size_t find_fallback_evsel(struct sampling_evlist *sampling) {
+    int32_t cgroup = sampling->evlist.points.items[0].cgroup;
+    size_t found = 0;
+
+    if (cgroup >= 0 && sampling->evlist.points.count > 1)
+        return 0;
+    SPEC_FOREACH (spec, sampling) {
+        if (spec_role(sampling, spec) < 0 || spec->attr.type != PERF_TYPE_SOFTWARE ||
+            spec->attr.config <= PERF_COUNT_SW_TASK_CLOCK)
+            continue;
+
+        size_t evsel = spec_evsel(sampling, spec, cgroup);
+
+        if (found && found != evsel)
+            return 0;
+        found = evsel;
+    }
+    return found;
 }
 
-int source_init(struct source *source, const struct plan *plan, const struct target *target,
-                const struct quotas *quotas, struct warnings *warnings, struct error *error) {
-    source_begin(source, quotas);
-    source->sizes = plan->sizes;
-    ARRAY_FOREACH (role, &plan->roles)
-        if (array_push(&source->roles, *role) < 0)
+static int connect_rings(struct sampling_evlist *sampling, const struct quotas *quotas,
+                         struct error *error) {
+    if (!sampling->evlist.points.count)
+        return error_set(error, ERROR_NO_SUCH_PROCESS, "Name a process that is running.",
+                         "The target has exited.");
+
+    int r = add_rings(sampling, quotas, error);
+
+    if (r < 0)
+        return r;
+    r = redirect_events(sampling, -1);
+    if (r < 0)
+        return error_from_errno(error, r, "connect the events to their rings");
+    sampling->id_map.fallback = find_fallback_evsel(sampling);
+    SPEC_FOREACH (spec, sampling)
+        sampling->has_format_lost |= spec->attr.read_format != 0;
+    return 0;
+}
+
+int sampling_evlist_init(struct sampling_evlist *sampling, const struct sampler_config *config,
+                         const char *filter, bool on_exec, struct error *error) {
+    CLEANUP(sampling_plan_deinit) struct sampling_plan plan = {0};
+    int r = sampling_plan_init(&plan, config, filter, on_exec, error);
+
+    *sampling = (struct sampling_evlist){
+        .sizes = plan.sizes, .lock = PTHREAD_MUTEX_INITIALIZER, .enabled = on_exec};
+    if (r < 0)
+        return r;
+    ARRAY_FOREACH (role, &plan.roles)
+        if (array_push(&sampling->roles, *role) < 0)
             return -ENOMEM;
-    source->sampling = plan->specs.items[0].attr.enable_on_exec;
-
-    int r = evlist_init(&source->evlist, target, plan->specs.items, plan->specs.count, quotas,
-                        warnings, error);
-
-    return r < 0 ? r : source_connect(source, quotas, error);
+    r = evlist_init(&sampling->evlist, config->target, plan.specs.items, plan.specs.count,
+                    config->quotas, config->warnings, error);
+    return r < 0 ? r : connect_rings(sampling, config->quotas, error);
 }
 
-void source_deinit(struct source *source) {
-    ARRAY_FOREACH (reader, &source->readers)
-        ring_reader_deinit(reader);
-    ARRAY_FOREACH (outlet, &source->outlets)
-        closep(&outlet->fd);
-    evlist_deinit(&source->evlist);
-    array_deinit(&source->readers);
-    array_deinit(&source->outlets);
-    array_deinit(&source->roles);
-    id_map_deinit(&source->id_map);
-    charge_deinit(&source->fd_charge);
+void sampling_evlist_deinit(struct sampling_evlist *sampling) {
+    ring_set_deinit(&sampling->samples);
+    ring_set_deinit(&sampling->sideband);
+    evlist_deinit(&sampling->evlist);
+    array_deinit(&sampling->roles);
+    id_map_deinit(&sampling->id_map);
+    free(TAKE_PTR(sampling->lost));
 }
 
-void source_save(const struct source *source, struct snapshot *out) {
-    evlist_save(&source->evlist, out);
-    ARRAY_FOREACH (role, &source->roles)
+void sampling_evlist_save(const struct sampling_evlist *sampling, struct snapshot *out) {
+    evlist_save(&sampling->evlist, out);
+    ARRAY_FOREACH (role, &sampling->roles)
         buffer_varint(&out->bytes, zigzag(*role));
-    buffer_varint(&out->bytes, source->sizes.samples);
-    buffer_varint(&out->bytes, source->sizes.sideband);
-    buffer_varint(&out->bytes, source->sizes.aux);
-    buffer_varint(&out->bytes, source->sizes.largest_record);
+    buffer_varint(&out->bytes, sampling->sizes.samples);
+    buffer_varint(&out->bytes, sampling->sizes.sideband);
+    buffer_varint(&out->bytes, sampling->sizes.aux);
+    buffer_varint(&out->bytes, sampling->sizes.largest_record);
 }
 
-int source_restore(struct source *source, struct snapshot_reader *in, const struct quotas *quotas) {
-    source_begin(source, quotas);
+int sampling_evlist_restore(struct sampling_evlist *sampling, struct snapshot_reader *in,
+                            const struct quotas *quotas) {
+    *sampling = (struct sampling_evlist){.lock = PTHREAD_MUTEX_INITIALIZER};
 
-    int r = evlist_restore(&source->evlist, in, quotas);
+    int r = evlist_restore(&sampling->evlist, in, quotas);
 
-    while (r >= 0 && source->roles.count < source->evlist.specs.count)
-        r = array_push(&source->roles, (int32_t)unzigzag(cursor_varint(&in->bytes)));
-    source->sizes.samples = cursor_varint(&in->bytes);
-    source->sizes.sideband = cursor_varint(&in->bytes);
-    source->sizes.aux = cursor_varint(&in->bytes);
-    source->sizes.largest_record = cursor_varint(&in->bytes);
-    if (r >= 0)
-        r = in->bytes.failed ? -EBADMSG : source_connect(source, quotas, NULL);
-    for (size_t reader = 0; r >= 0 && reader < source->cpu_count; reader++)
-        source_take_losses(source, reader);
-    return r;
+    if (r < 0)
+        return r;
+    while (sampling->roles.count < sampling->evlist.specs.count)
+        if (array_push(&sampling->roles, (int32_t)unzigzag(cursor_varint(&in->bytes))) < 0)
+            return -ENOMEM;
+    sampling->sizes.samples = cursor_varint(&in->bytes);
+    sampling->sizes.sideband = cursor_varint(&in->bytes);
+    sampling->sizes.aux = cursor_varint(&in->bytes);
+    sampling->sizes.largest_record = cursor_varint(&in->bytes);
+    if (in->bytes.failed)
+        return -EBADMSG;
+    r = connect_rings(sampling, quotas, NULL);
+    if (r < 0)
+        return r;
+    for (size_t ring = 0; ring < sampling->samples.rings.count; ring++)
+        sampling_evlist_take_lost(sampling, ring);
+    return 0;
 }
 
-static int source_switch(struct source *source, bool events, bool enable) {
+/* Tries them all, and returns the first failure. */
+static int enable_specs(struct sampling_evlist *sampling, bool dummies, bool enable) {
     int failure = 0;
 
     /* Backwards, so that a group is complete when its leader starts. */
-    for (size_t i = source->roles.count; i-- > 0;)
-        if ((source->roles.items[i] >= 0) == events) {
-            int r = evlist_switch(&source->evlist, i, enable);
+    for (size_t i = sampling->roles.count; i-- > 0;)
+        if ((sampling->roles.items[i] < 0) == dummies) {
+            int r = evlist_switch(&sampling->evlist, i, enable);
 
-            failure = failure ?: r;
+            failure = failure < 0 ? failure : r;
         }
     return failure;
 }
 
-int source_switch_events(struct source *source, bool enable) {
-    LOCK_SCOPE(&source->lock);
+int sampling_evlist_enable_events(struct sampling_evlist *sampling, bool enable) {
+    LOCK_SCOPE(&sampling->lock);
 
-    source->sampling = enable;
-    return source_switch(source, true, enable);
+    sampling->enabled = enable;
+    return enable_specs(sampling, false, enable);
 }
 
-int source_switch_dummies(struct source *source, bool enable) {
-    return source_switch(source, false, enable);
+int sampling_evlist_enable_dummies(struct sampling_evlist *sampling, bool enable) {
+    return enable_specs(sampling, true, enable);
 }
 
-int source_reopen_cpu(struct source *source, const struct target *target, int cpu) {
-    int opened = evlist_reopen_cpu(&source->evlist, target, cpu);
-    int r = source_join_specs(source, cpu, true);
+int sampling_evlist_reopen_cpu(struct sampling_evlist *sampling, const struct target *target,
+                               int cpu) {
+    int opened = evlist_reopen_cpu(&sampling->evlist, target, cpu);
+    int redirected = redirect_events(sampling, cpu);
 
-    if (r >= 0)
-        r = source_join_specs(source, cpu, false);
-    for (size_t reader = 0; reader < source->cpu_count; reader++)
-        if (source->readers.items[reader].cpu == cpu)
-            source->outlets.items[reader].seen = (struct losses){0};
-    return opened < 0 ? opened : r;
+    for (size_t ring = 0; ring < sampling->samples.rings.count; ring++)
+        if (sampling->samples.rings.items[ring].cpu == cpu)
+            sampling->lost[ring] = (struct lost_counts){0};
+    return opened < 0 ? opened : redirected;
 }
 
-bool source_has_event(const struct source *source, size_t event) {
-    SPEC_FOREACH(i, source)
-    if (source->roles.items[i] == (int32_t)event)
-        return true;
+bool sampling_evlist_has_event(const struct sampling_evlist *sampling, size_t event) {
+    ARRAY_FOREACH (role, &sampling->roles)
+        if (*role == (int32_t)event)
+            return true;
     return false;
 }
 
-static uint64_t source_read_lost(const struct source *source, size_t index) {
+static uint64_t read_lost(const struct evlist *evlist, size_t spec) {
     uint64_t sum = 0;
 
-    ARRAY_FOREACH (point, &source->evlist.points) {
-        struct {
-            uint64_t count, lost;
-        } reading;
+    ARRAY_FOREACH (point, &evlist->points) {
+        uint64_t values[2]; /* the count, and PERF_FORMAT_LOST */
 
-        if (point->fds[index] >= 0 &&
-            read(point->fds[index], &reading, sizeof(reading)) == sizeof(reading))
-            sum += reading.lost;
+        if (point->fds[spec] >= 0 &&
+            read(point->fds[spec], values, sizeof(values)) == sizeof(values))
+            sum += values[1];
     }
     return sum;
 }
 
-struct losses source_take_losses(struct source *source, size_t reader) {
-    struct losses *seen = &source->outlets.items[reader].seen;
-    struct losses before = *seen;
-    struct losses now = {0};
+struct lost_counts sampling_evlist_take_lost(struct sampling_evlist *sampling, size_t ring) {
+    struct lost_counts *seen = &sampling->lost[ring];
+    struct lost_counts before = *seen;
+    struct lost_counts now = {0};
 
-    SPEC_FOREACH(i, source) {
-        const struct event_spec *spec = source_spec(source, i);
-
-        if (spec->cpu == source->readers.items[reader].cpu && spec->attr.read_format)
-            *(source->roles.items[i] >= 0 ? &now.samples : &now.switches) +=
-                source_read_lost(source, i);
-    }
-    *seen = (struct losses){MAX(now.samples, before.samples), MAX(now.switches, before.switches)};
-    return (struct losses){seen->samples - before.samples, seen->switches - before.switches};
+    SPEC_FOREACH (spec, sampling)
+        if (spec->cpu == sampling->samples.rings.items[ring].cpu && spec->attr.read_format)
+            *(spec_role(sampling, spec) >= 0 ? &now.samples : &now.switches) +=
+                read_lost(&sampling->evlist, spec_index(sampling, spec));
+    *seen =
+        (struct lost_counts){MAX(now.samples, before.samples), MAX(now.switches, before.switches)};
+    return (struct lost_counts){seen->samples - before.samples, seen->switches - before.switches};
 }
 
-void source_revive(struct source *source, int cpu) {
-    LOCK_SCOPE(&source->lock);
+void sampling_evlist_restart_cpu(struct sampling_evlist *sampling, int cpu) {
+    LOCK_SCOPE(&sampling->lock);
 
-    SPEC_FOREACH(i, source)
-    if (source->sampling && source->roles.items[i] >= 0 && source_spec(source, i)->cpu == cpu &&
-        evlist_switch(&source->evlist, i, false) >= 0 &&
-        evlist_switch(&source->evlist, i, true) < 0)
-        return;
+    SPEC_FOREACH (spec, sampling)
+        if (sampling->enabled && spec_role(sampling, spec) >= 0 && spec->cpu == cpu &&
+            evlist_switch(&sampling->evlist, spec_index(sampling, spec), false) >= 0 &&
+            evlist_switch(&sampling->evlist, spec_index(sampling, spec), true) < 0)
+            return;
 }

@@ -3,7 +3,6 @@
 #include "lib/base/clock.h"
 #include "lib/base/file.h"
 #include "lib/perf/ring.h"
-#include "lib/record/resolver.h"
 #include "lib/target/attach_point.h"
 
 #include <fcntl.h>
@@ -15,14 +14,14 @@
 
 /* A default ring holds this much of a busy CPU's samples. Setting one up is not free. */
 #define RING_HOLDS_MS 120
-#define RING_LEAST (256 * KIB)
-#define RING_LEAST_WITH_BRANCHES (2 * MIB)
-#define RING_MOST (16 * MIB)
+#define RING_MIN (256 * KIB)
+#define RING_MIN_WITH_BRANCHES (2 * MIB)
+#define RING_MAX (16 * MIB)
 #define RING_FOR_TRACEPOINTS (32 * MIB)
 #define RING_FOR_OCCURRENCES (4 * MIB)
 #define RING_FOR_SPE (8 * MIB)
 #define RING_FOR_SIDEBAND (256 * KIB)
-#define RINGS_TOGETHER_MOST (512 * MIB)
+#define RINGS_TOTAL_MAX (512 * MIB)
 
 static uint64_t kernel_setting(const char *path, int64_t fallback) {
     int64_t value;
@@ -44,26 +43,25 @@ uint64_t event_rate(const struct event *event) {
     return event_is_clock(event) ? MAX(NS_PER_S / event->period, 1) : NOMINAL_RATE;
 }
 
-void plan_deinit(struct plan *plan) {
+void sampling_plan_deinit(struct sampling_plan *plan) {
     array_deinit(&plan->specs);
     array_deinit(&plan->roles);
 }
 
-static bool request_is_wait(const struct plan_request *request, const struct event *event) {
-    return request->options->off_cpu &&
-           event == &request->events->events.items[request->events->events.count - 1];
+static bool event_is_offcpu(const struct sampler_config *config, const struct event *event) {
+    return config->options->off_cpu &&
+           event == &config->events->events.items[config->events->events.count - 1];
 }
 
 /* What all the records in a session's rings must agree on. */
-static void attr_set_common(struct perf_event_attr *attr, const struct plan_request *request) {
+static void attr_set_common(struct perf_event_attr *attr, const struct sampler_config *config) {
     attr->sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
-    if (request->events->events.count > 1 || request->target->cgroups.count > 1)
+    if (config->events->events.count > 1 || config->target->cgroups.count > 1)
         attr->sample_type |= PERF_SAMPLE_IDENTIFIER;
     attr->sample_id_all = 1;
     attr->use_clockid = 1;
     attr->clockid = CLOCK_MONOTONIC;
     attr->disabled = 1;
-    attr->enable_on_exec = request->on_exec;
 }
 
 static void attr_set_rate(struct perf_event_attr *attr, const struct event *event) {
@@ -73,7 +71,7 @@ static void attr_set_rate(struct perf_event_attr *attr, const struct event *even
     else
         attr->sample_period = event->frequency ? NS_PER_S / event->frequency : event->period;
     /*
-     * With the period among its fields, a software event samples at each occurrence, whatever its
+     * With PERF_SAMPLE_PERIOD, a software event samples at each occurrence, whatever its
      * period. That is right for a period of 1, where one occurrence can weigh more than 1.
      */
     if (attr->freq || (attr->sample_period == 1 && event->class == EVENT_TRACEPOINT))
@@ -92,19 +90,19 @@ static void attr_set_stacks(struct perf_event_attr *attr, const struct sampling_
     attr->sample_stack_user = options->stack_bytes;
 }
 
-static struct perf_event_attr request_attr(const struct plan_request *request,
-                                           const struct event *event, const struct event_part *part,
-                                           uint64_t read_format) {
-    const struct sampling_options *options = request->options;
+static struct perf_event_attr event_attr(const struct sampler_config *config,
+                                         const struct event *event, const struct event_part *part,
+                                         uint64_t read_format) {
+    const struct sampling_options *options = config->options;
     struct perf_event_attr attr = part->attr;
 
-    attr_set_common(&attr, request);
+    attr_set_common(&attr, config);
     attr_set_rate(&attr, event);
     if (options->spe)
         return attr;
     attr.read_format = read_format;
     attr_set_stacks(&attr, options);
-    if (request_is_wait(request, event))
+    if (event_is_offcpu(config, event))
         return attr;
     attr.sample_type |= PERF_SAMPLE_IP;
     if (event->class == EVENT_TRACEPOINT && !options->retention.aggregate)
@@ -125,15 +123,15 @@ static const struct event_part *event_part_on(const struct event *event, int cpu
 }
 
 /* Sets a bit of `usable` for each part that the kernel takes. */
-static int request_try_event(const struct plan_request *request, const struct event *event,
-                             uint64_t *usable, struct error *error) {
+static int try_event(const struct sampler_config *config, const struct event *event,
+                     uint64_t *usable, struct error *error) {
     *usable = 0;
     for (size_t i = 0; i < MIN(event->part_count, 64); i++) {
         const struct event_part *part = &event->parts[i];
-        struct perf_event_attr attr = request_attr(request, event, part, 0);
-        struct cpus cpus = request->target->cpus;
+        struct perf_event_attr attr = event_attr(config, event, part, 0);
+        struct cpus cpus = config->target->cpus;
 
-        cpus_intersect(&cpus, &request->topology->online);
+        cpus_intersect(&cpus, &config->topology->online);
         if (part->cpus)
             cpus_intersect(&cpus, part->cpus);
         if (!cpus_count(&cpus))
@@ -142,7 +140,7 @@ static int request_try_event(const struct plan_request *request, const struct ev
         /* The kernel has these for certain, and closing a tracepoint again is slow. */
         int r = event->class == EVENT_TRACEPOINT || event_is_clock(event)
                     ? 0
-                    : target_try(request->target, &attr, cpus_next(&cpus, 0));
+                    : target_try(config->target, &attr, cpus_next(&cpus, 0));
 
         if (r < 0 && !open_errno_is_unsupported(r))
             return open_errno_explain(r, event->name, error);
@@ -151,44 +149,48 @@ static int request_try_event(const struct plan_request *request, const struct ev
     return 0;
 }
 
-static int plan_add(struct plan *plan, struct event_spec spec, int32_t role) {
+static int plan_add(struct sampling_plan *plan, struct event_spec spec, int32_t role) {
     return array_push(&plan->specs, spec) < 0 ? -ENOMEM : array_push(&plan->roles, role);
 }
 
-static int plan_add_events(struct plan *plan, const struct plan_request *request,
+static int plan_add_events(struct sampling_plan *plan, const struct sampler_config *config,
                            const uint64_t *usable, uint64_t read_format, int cpu) {
     int32_t group = -1;
     int32_t members = 0;
-    int r = 0;
 
-    for (size_t i = 0; r >= 0 && i < request->events->events.count; i++) {
-        const struct event *event = &request->events->events.items[i];
+    if (!cpus_has(&config->target->cpus, cpu))
+        return 0;
+    for (size_t i = 0; i < config->events->events.count; i++) {
+        const struct event *event = &config->events->events.items[i];
         const struct event_part *part = event_part_on(event, cpu);
 
         if (!part || part - event->parts >= 64 || !(usable[i] >> (part - event->parts) & 1))
             continue;
         members = event->group >= 0 && event->group == group ? members + 1 : 0;
         group = event->group;
-        r = plan_add(plan,
-                     (struct event_spec){
-                         .attr = request_attr(request, event, part, read_format),
-                         .cpu = cpu,
-                         .leader = members,
-                         .name = event->name,
-                         .filter = event->class == EVENT_TRACEPOINT ? request->filter : NULL,
-                     },
-                     (int32_t)i);
+
+        int r = plan_add(plan,
+                         (struct event_spec){
+                             .attr = event_attr(config, event, part, read_format),
+                             .cpu = cpu,
+                             .leader = members,
+                             .name = event->name,
+                         },
+                         (int32_t)i);
+
+        if (r < 0)
+            return r;
     }
-    return r;
+    return 0;
 }
 
 /* A task maps and wakes wherever it runs, so these are on every CPU, sampled or not. */
-static int plan_add_dummies(struct plan *plan, const struct plan_request *request,
+static int plan_add_dummies(struct sampling_plan *plan, const struct sampler_config *config,
                             uint64_t read_format, int cpu) {
-    const struct sampling_options *options = request->options;
+    const struct sampling_options *options = config->options;
     struct event_spec sideband = {.attr = dummy_attr(), .cpu = cpu};
 
-    attr_set_common(&sideband.attr, request);
+    attr_set_common(&sideband.attr, config);
 
     struct event_spec switches = sideband;
 
@@ -200,16 +202,18 @@ static int plan_add_dummies(struct plan *plan, const struct plan_request *reques
 
     int r = plan_add(plan, sideband, ROLE_SIDEBAND);
 
-    if (r >= 0 && (options->switches || options->off_cpu ||
-                   (options->spe && request->target->kind != TARGET_TASKS)))
-        r = plan_add(plan, switches, ROLE_SWITCHES);
-    return r;
+    if (r < 0)
+        return r;
+    if (options->switches || options->off_cpu ||
+        (options->spe && config->target->kind != TARGET_TASKS))
+        return plan_add(plan, switches, ROLE_SWITCHES);
+    return 0;
 }
 
-static int request_explain_nothing(const struct plan_request *request, struct error *error) {
-    const char *name = request->events->events.items[0].name;
+static int explain_no_event(const struct sampler_config *config, struct error *error) {
+    const char *name = config->events->events.items[0].name;
 
-    if (request->options->branch_type)
+    if (config->options->branch_type)
         return error_set(error, ERROR_UNSUPPORTED,
                          "Branch stacks need Intel LBR, AMD LBR or Arm BRBE, which most virtual "
                          "machines hide. Sample without them, or try another filter.",
@@ -217,43 +221,45 @@ static int request_explain_nothing(const struct plan_request *request, struct er
     return error_set(error, ERROR_UNSUPPORTED,
                      "Sample cpu-clock, task-clock or page-faults, which every machine has.",
                      "This machine cannot sample '%s'%s.", name,
-                     request->events->events.count > 1 ? ", nor any of the other events" : "");
+                     config->events->events.count > 1 ? ", nor any of the other events" : "");
 }
 
-static int plan_add_specs(struct plan *plan, const struct plan_request *request,
+static int plan_add_specs(struct sampling_plan *plan, const struct sampler_config *config,
                           struct error *error) {
     struct perf_event_attr with_lost = dummy_attr();
     uint64_t usable[EVENTS_MAX + 1];
     bool any = false;
-    int r = 0;
 
-    for (size_t i = 0; i < request->events->events.count; i++) {
-        const struct event *event = &request->events->events.items[i];
+    for (size_t i = 0; i < config->events->events.count; i++) {
+        const struct event *event = &config->events->events.items[i];
+        int r = try_event(config, event, &usable[i], error);
 
-        r = request_try_event(request, event, &usable[i], error);
         if (r < 0)
             return r;
         if (!usable[i])
-            warnings_add(request->warnings, "unsupported",
+            warnings_add(config->warnings, "unsupported",
                          "This machine cannot sample '%s', so it is left out.", event->name);
-        any |= usable[i] && (!request->options->branch_type || event->class == EVENT_HARDWARE);
+        any |= usable[i] && (!config->options->branch_type || event->class == EVENT_HARDWARE);
     }
     if (!any)
-        return request_explain_nothing(request, error);
+        return explain_no_event(config, error);
     with_lost.read_format = PERF_FORMAT_LOST;
     if (target_try(&(struct target){.kind = TARGET_TASKS}, &with_lost, -1) == -EINVAL)
         with_lost.read_format = 0;
-    CPUS_FOREACH (cpu, &request->topology->present) {
-        if (r >= 0 && cpus_has(&request->target->cpus, cpu))
-            r = plan_add_events(plan, request, usable, with_lost.read_format, cpu);
-        if (r >= 0)
-            r = plan_add_dummies(plan, request, with_lost.read_format, cpu);
+    CPUS_FOREACH (cpu, &config->topology->present) {
+        int r = plan_add_events(plan, config, usable, with_lost.read_format, cpu);
+
+        if (r < 0)
+            return r;
+        r = plan_add_dummies(plan, config, with_lost.read_format, cpu);
+        if (r < 0)
+            return r;
     }
-    return r;
+    return 0;
 }
 
-static uint64_t request_record_bytes(const struct plan_request *request, size_t frames) {
-    const struct sampling_options *options = request->options;
+static uint64_t record_bytes(const struct sampler_config *config, size_t frames) {
+    const struct sampling_options *options = config->options;
     uint64_t bytes = 64;
 
     if (options->call_graph != KPERF_CALL_GRAPH_NONE)
@@ -265,25 +271,24 @@ static uint64_t request_record_bytes(const struct plan_request *request, size_t 
     return MIN(bytes, RING_RECORD_MAX);
 }
 
-static uint64_t request_default_ring(const struct plan_request *request) {
-    const struct sampling_options *options = request->options;
-    uint64_t least = options->branch_type ? RING_LEAST_WITH_BRANCHES : RING_LEAST;
+static uint64_t default_ring_size(const struct sampler_config *config) {
+    const struct sampling_options *options = config->options;
+    uint64_t least = options->branch_type ? RING_MIN_WITH_BRANCHES : RING_MIN;
     uint64_t rate = 0;
 
     if (options->spe)
         return RING_FOR_SPE;
     if (options->switches)
         least = RING_FOR_OCCURRENCES;
-    ARRAY_FOREACH (event, &request->events->events) {
+    ARRAY_FOREACH (event, &config->events->events) {
         rate += event_rate(event);
         if (event->class == EVENT_TRACEPOINT)
             return RING_FOR_TRACEPOINTS;
         if (!event->frequency && !event_is_clock(event))
-            least =
-                options->call_graph == KPERF_CALL_GRAPH_DWARF ? RING_MOST : RING_FOR_OCCURRENCES;
+            least = options->call_graph == KPERF_CALL_GRAPH_DWARF ? RING_MAX : RING_FOR_OCCURRENCES;
     }
-    return ring_size_for(MAX(
-        MIN(rate * request_record_bytes(request, 32) * RING_HOLDS_MS / 1000, RING_MOST), least));
+    return ring_size_for(
+        MAX(MIN(rate * record_bytes(config, 32) * RING_HOLDS_MS / 1000, RING_MAX), least));
 }
 
 static uint64_t shrink_to_fit(uint64_t size, uint64_t room, uint64_t least) {
@@ -292,20 +297,20 @@ static uint64_t shrink_to_fit(uint64_t size, uint64_t room, uint64_t least) {
     return size;
 }
 
-static int plan_size_rings(struct plan *plan, const struct plan_request *request,
+static int plan_size_rings(struct sampling_plan *plan, const struct sampler_config *config,
                            struct error *error) {
-    const struct sampling_options *options = request->options;
+    const struct sampling_options *options = config->options;
     struct ring_sizes *sizes = &plan->sizes;
-    uint64_t record = request_record_bytes(request, kernel_max_stack() + 8);
+    uint64_t record = record_bytes(config, kernel_max_stack() + 8);
     /* Half of what is left, so that the user's next session has some too. */
-    uint64_t room =
-        MIN(request->ring_room / 2, RINGS_TOGETHER_MOST) / cpus_count(&request->topology->present);
+    uint64_t room = MIN(quota_room(config->quotas->ring_bytes) / 2, RINGS_TOTAL_MAX) /
+                    cpus_count(&config->topology->present);
 
     sizes->largest_record = record + RAW_BYTES_MAX;
     sizes->sideband = shrink_to_fit(ring_size_for(RING_FOR_SIDEBAND), room / 4, 32 * KIB);
     sizes->samples = options->ring_bytes
                          ? ring_size_for(options->ring_bytes)
-                         : shrink_to_fit(request_default_ring(request), room, 4 * record);
+                         : shrink_to_fit(default_ring_size(config), room, 4 * record);
     if (sizes->samples <= record)
         return error_set(error, ERROR_INVALID_ARGUMENT,
                          "Ask for larger rings, or copy less of the stack.",
@@ -319,14 +324,23 @@ static int plan_size_rings(struct plan *plan, const struct plan_request *request
     return 0;
 }
 
-int plan_init(struct plan *plan, const struct plan_request *request, struct error *error) {
-    *plan = (struct plan){0};
+int sampling_plan_init(struct sampling_plan *plan, const struct sampler_config *config,
+                       const char *filter, bool on_exec, struct error *error) {
+    *plan = (struct sampling_plan){0};
 
-    int r = plan_size_rings(plan, request, error);
+    int r = plan_size_rings(plan, config, error);
 
-    if (r >= 0)
-        r = plan_add_specs(plan, request, error);
     if (r < 0)
-        plan_deinit(plan);
-    return r;
+        return r;
+    r = plan_add_specs(plan, config, error);
+    if (r < 0)
+        return r;
+    for (size_t i = 0; i < plan->specs.count; i++) {
+        int32_t role = plan->roles.items[i];
+
+        plan->specs.items[i].attr.enable_on_exec = on_exec;
+        if (role >= 0 && config->events->events.items[role].class == EVENT_TRACEPOINT)
+            plan->specs.items[i].filter = filter;
+    }
+    return 0;
 }

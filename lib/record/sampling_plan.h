@@ -1,17 +1,14 @@
-/* Works out what to ask of the kernel: the probes, and the sizes of the rings that they write to.
- */
+/* Works out what to ask of the kernel: the attrs, and the sizes of the rings. */
 #pragma once
 
-#include "lib/event/event.h"
-#include "lib/record/options.h"
-#include "lib/target/target.h"
+#include "lib/record/sampler_config.h"
 
 #define STACK_BYTES_DEFAULT 8192
 #define STACK_BYTES_MAX 65528
 
-/* A probe's role is one of these, or the index of its event. */
+/* A spec's role is one of these, or the index of its event. */
 enum {
-    ROLE_SIDEBAND = -1, /* mappings, names, forks and exits */
+    ROLE_SIDEBAND = -1, /* MMAP2, COMM, FORK and EXIT */
     ROLE_SWITCHES = -2,
 };
 
@@ -24,28 +21,19 @@ struct ring_sizes {
 };
 
 /* All zeros is empty. */
-struct plan {
+struct sampling_plan {
     ARRAY(struct event_spec) specs;
-    ARRAY(int32_t) roles; /* by probe */
+    ARRAY(int32_t) roles; /* by spec */
     struct ring_sizes sizes;
 };
 
-/* All is borrowed. Each event has either its period or its frequency set. */
-struct plan_request {
-    const struct sampling_options *options;
-    const struct event_list *events;
-    const struct target *target;
-    const struct topology *topology;
-    const char *filter; /* for the tracepoints; or NULL */
-    bool on_exec;
-    uint64_t ring_room; /* what the quota has left */
-    struct warnings *warnings;
-};
-
-/* Events that this machine lacks get no probe, and a note. It is an error if that leaves none. */
-MUST_CHECK int plan_init(struct plan *plan, const struct plan_request *request,
-                         struct error *error);
-void plan_deinit(struct plan *plan);
+/*
+ * Events that this machine lacks get no spec, and a warning. It is an error if that leaves none.
+ * `filter` is for the tracepoints, is borrowed, and may be NULL. Deinit the plan even on failure.
+ */
+MUST_CHECK int sampling_plan_init(struct sampling_plan *plan, const struct sampler_config *config,
+                                  const char *filter, bool on_exec, struct error *error);
+void sampling_plan_deinit(struct sampling_plan *plan);
 
 /* Samples a second on a busy CPU; a nominal figure where that depends on the workload. */
 uint64_t event_rate(const struct event *event);

@@ -1,66 +1,71 @@
 /*
  * The hardware writes SPE records to the AUX area, and the kernel announces each chunk of them with
- * an AUX record. So they arrive late, and without the thread that they are of.
+ * PERF_RECORD_AUX. So they arrive late, and do not always say which thread they belong to.
  */
-#include "lib/proc/proc.h"
 #include "lib/record/record_processor.h"
 
-static struct spe_feed *spe_feed(struct intake *intake, int32_t cpu) {
-    while (intake->feeds.count <= (size_t)cpu)
-        if (array_push(&intake->feeds, (struct spe_feed){0}) < 0)
+#define TIMESLICES_MAX 65536
+
+static struct spe_queue *spe_get_queue(struct record_processor *processor, int32_t cpu) {
+    while (processor->spe_queues.count <= (size_t)cpu)
+        if (array_push(&processor->spe_queues, (struct spe_queue){0}) < 0)
             return NULL;
-    return &intake->feeds.items[cpu];
+    return &processor->spe_queues.items[cpu];
 }
 
-void spe_note_turn(struct intake *intake, int32_t cpu, struct turn turn) {
-    struct spe_feed *feed = spe_feed(intake, cpu);
+void spe_add_timeslice(struct record_processor *processor, int32_t cpu,
+                       struct timeslice timeslice) {
+    struct spe_queue *queue = spe_get_queue(processor, cpu);
 
-    if (feed && (feed->turns.count == INTAKE_TURNS_MAX || array_push(&feed->turns, turn) < 0))
-        feed->turns_missing = true;
+    if (queue && (queue->timeslices.count == TIMESLICES_MAX ||
+                  array_push(&queue->timeslices, timeslice) < 0))
+        queue->timeslices_missing = true;
 }
 
-/* Who ran at `time`, which is 0 if unknown. `last` is who ran when the chunk was closed. */
-static struct turn feed_find_turn(const struct spe_feed *feed, uint64_t time, struct turn last) {
-    const struct turn nobody = {.pid = -1, .tid = -1};
+/* Who ran at `time`, which is 0 if unknown. `last` is who ran at the PERF_RECORD_AUX. */
+static struct timeslice queue_find_timeslice(const struct spe_queue *queue, uint64_t time,
+                                             struct timeslice last) {
+    const struct timeslice nobody = {.pid = -1, .tid = -1};
     size_t low = 0;
 
-    if (feed->turns_missing || (!time && feed->turns.count))
+    if (queue->timeslices_missing || (!time && queue->timeslices.count))
         return nobody;
-    for (size_t high = feed->turns.count; low < high;) {
+    for (size_t high = queue->timeslices.count; low < high;) {
         size_t middle = low + (high - low) / 2;
 
-        if (feed->turns.items[middle].until < time)
+        if (queue->timeslices.items[middle].until < time)
             low = middle + 1;
         else
             high = middle;
     }
-    return low < feed->turns.count ? feed->turns.items[low] : last;
+    return low < queue->timeslices.count ? queue->timeslices.items[low] : last;
 }
 
-static struct task *spe_find_task(struct intake *intake, const struct spe_feed *feed,
-                                  const struct spe_record *record, uint64_t time,
-                                  struct turn last) {
-    struct tasks *tasks = &intake->tasks;
-    const struct task *known =
-        record->has_context ? tasks_find(tasks, (int32_t)record->context) : NULL;
+static struct sampled_task *spe_find_task(struct record_processor *processor,
+                                          const struct spe_queue *queue,
+                                          const struct spe_record *record, uint64_t time,
+                                          struct timeslice last) {
+    struct task_table *tasks = &processor->tasks;
+    const struct sampled_task *known =
+        record->has_context ? task_table_find(tasks, (int32_t)record->context) : NULL;
 
     if (known)
-        return tasks_get(tasks, known->process->pid, known->tid);
-    /* An event that follows a thread closes its chunk whenever the thread leaves the CPU. */
+        return task_table_get(tasks, known->process->pid, known->tid);
+    /* A per-thread event emits PERF_RECORD_AUX whenever its thread leaves the CPU. */
     if (tasks->target->kind != TARGET_TASKS)
-        last = feed_find_turn(feed, time, last);
-    return tasks_get(tasks, last.pid, last.tid);
+        last = queue_find_timeslice(queue, time, last);
+    return task_table_get(tasks, last.pid, last.tid);
 }
 
-static void spe_emit(struct intake *intake, const struct spe_feed *feed, struct raw_sample raw,
-                     struct turn last) {
-    bool timed = raw.spe->timestamp && intake->spe_clock.hertz;
-    uint64_t time = timed ? spe_clock_convert(&intake->spe_clock, raw.spe->timestamp) : 0;
-    struct task *task = spe_find_task(intake, feed, raw.spe, time, last);
+static void spe_emit(struct record_processor *processor, const struct spe_queue *queue,
+                     struct raw_sample raw, struct timeslice last) {
+    bool timed = raw.spe->timestamp && processor->spe_clock.hertz;
+    uint64_t time = timed ? spe_clock_convert(&processor->spe_clock, raw.spe->timestamp) : 0;
+    struct sampled_task *task = spe_find_task(processor, queue, raw.spe, time, last);
     int32_t cgroup = raw.identity.cgroup;
 
     if (!task) {
-        pipeline_totals(intake->pipeline)->dropped++;
+        pipeline_totals(processor->pipeline)->dropped++;
         return;
     }
     raw.has_stack = raw.spe->has_pc;
@@ -70,15 +75,15 @@ static void spe_emit(struct intake *intake, const struct spe_feed *feed, struct 
     raw.identity.cgroup = cgroup;
     raw.maps = raw.sample.time < task->process->exec_time ? task->process->maps_before_exec
                                                           : task->process->maps;
-    intake_emit(intake, task, &raw);
+    record_processor_emit(processor, task, &raw);
 }
 
-void spe_take_chunk(struct intake *intake, struct ring_reader *reader, const struct evsel *evsel,
-                    const struct record_sideband *record) {
-    struct spe_feed *feed = reader->ring.aux ? spe_feed(intake, reader->cpu) : NULL;
-    struct kperf_summary *totals = pipeline_totals(intake->pipeline);
-    uint64_t end = record->aux.offset + MIN(record->aux.size, reader->ring.aux_size);
-    struct turn last = {record->time, record->pid, record->tid};
+void spe_process_aux(struct record_processor *processor, struct ring_reader *reader,
+                     const struct evsel *evsel, const struct record_sideband *record) {
+    struct spe_queue *queue = reader->ring->aux ? spe_get_queue(processor, reader->cpu) : NULL;
+    struct kperf_summary *totals = pipeline_totals(processor->pipeline);
+    uint64_t end = record->aux.offset + MIN(record->aux.size, reader->ring->aux_size);
+    struct timeslice last = {record->time, record->pid, record->tid};
     struct spe_record decoded;
     struct raw_sample raw = {
         .cpu = reader->cpu,
@@ -87,25 +92,25 @@ void spe_take_chunk(struct intake *intake, struct ring_reader *reader, const str
         .spe = &decoded,
     };
 
-    if (!feed)
+    if (!queue)
         return;
-    if (feed->decoder.position + feed->decoder.held_size != record->aux.offset)
-        spe_decoder_restart(&feed->decoder, record->aux.offset);
+    if (queue->decoder.position + queue->decoder.held_size != record->aux.offset)
+        spe_decoder_restart(&queue->decoder, record->aux.offset);
     for (uint64_t at = record->aux.offset; at != end;) {
-        struct cursor span = ring_aux_span(&reader->ring, at, end);
+        struct cursor span = ring_aux_span(reader->ring, at, end);
 
         at += span.left;
-        while (spe_decoder_record(&feed->decoder, &span, &decoded))
-            spe_emit(intake, feed, raw, last);
+        while (spe_decoder_record(&queue->decoder, &span, &decoded))
+            spe_emit(processor, queue, raw, last);
     }
-    ring_aux_release(&reader->ring, end);
+    ring_aux_release(reader->ring, end);
     if (record->aux.flags & (PERF_AUX_FLAG_TRUNCATED | PERF_AUX_FLAG_PARTIAL))
-        spe_decoder_restart(&feed->decoder, end);
-    feed->stalled |= !!(record->aux.flags & PERF_AUX_FLAG_TRUNCATED);
+        spe_decoder_restart(&queue->decoder, end);
+    queue->stalled |= !!(record->aux.flags & PERF_AUX_FLAG_TRUNCATED);
     totals->spe_truncations += !!(record->aux.flags & PERF_AUX_FLAG_TRUNCATED);
     totals->spe_collisions += !!(record->aux.flags & PERF_AUX_FLAG_COLLISION);
-    totals->spe_bad_packets += feed->decoder.bad_packets;
-    feed->decoder.bad_packets = 0;
-    feed->turns.count = 0;
-    feed->turns_missing = false;
+    totals->spe_bad_packets += queue->decoder.bad_packets;
+    queue->decoder.bad_packets = 0;
+    queue->timeslices.count = 0;
+    queue->timeslices_missing = false;
 }

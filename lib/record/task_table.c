@@ -7,17 +7,26 @@
 /* A thread runs on for a moment after its EXIT record, and SPE data comes later still. */
 #define EXITED_KEPT_NS NS_PER_S
 #define MAPS_BYTES_MAX (64 * MIB)
-#define AUDIT_FLOOR 256
+#define EXIT_SCAN_FLOOR 256
 
-static bool tasks_can_ask_proc(const struct tasks *tasks, int32_t pid) {
+void task_table_init(struct task_table *tasks, const struct sampler_config *config) {
+    *tasks = (struct task_table){
+        .target = config->target,
+        .resolver = config->resolver,
+        .warnings = config->warnings,
+        .charge.quota = config->quotas->stored_bytes,
+    };
+}
+
+static bool can_read_proc(const struct task_table *tasks, int32_t pid) {
     return tasks->target->creds && pid > 0;
 }
 
-static int32_t tasks_export(const struct tasks *tasks, int32_t tid) {
-    return tasks_can_ask_proc(tasks, tid) ? pid_to_client(tasks->target->creds, tid) : MAX(tid, 0);
+static int32_t client_tid(const struct task_table *tasks, int32_t tid) {
+    return can_read_proc(tasks, tid) ? pid_to_client(tasks->target->creds, tid) : MAX(tid, 0);
 }
 
-static void process_drop_image(struct process *process) {
+static void process_drop_maps(struct sampled_process *process) {
     maps_unref(TAKE_PTR(process->maps));
     maps_unref(TAKE_PTR(process->maps_before_exec));
     if (process->jit)
@@ -25,29 +34,29 @@ static void process_drop_image(struct process *process) {
     process->exec_time = 0;
 }
 
-static void process_release(struct tasks *tasks, struct process *process) {
+static void process_release(struct task_table *tasks, struct sampled_process *process) {
     if (process->task_count)
         return;
     table_remove(&tasks->by_pid, (uint32_t)process->pid, (uintptr_t)process);
-    process_drop_image(process);
+    process_drop_maps(process);
     charge_force(&tasks->charge, tasks->charge.amount - sizeof(*process));
     free(process);
 }
 
 /* Takes the place of any earlier process with this pid. */
-static struct process *process_new(struct tasks *tasks, int32_t pid) {
-    struct process *process = malloc(sizeof(*process));
+static struct sampled_process *process_new(struct task_table *tasks, int32_t pid) {
+    struct sampled_process *process = malloc(sizeof(*process));
 
     if (!process || table_put(&tasks->by_pid, (uint32_t)pid, (uintptr_t)process) < 0) {
         free(process);
         return NULL;
     }
-    *process = (struct process){.pid = pid, .visible_pid = tasks_export(tasks, pid)};
+    *process = (struct sampled_process){.pid = pid, .client_pid = client_tid(tasks, pid)};
     charge_force(&tasks->charge, tasks->charge.amount + sizeof(*process));
     return process;
 }
 
-static int process_try_map(struct tasks *tasks, struct process *process,
+static int process_try_map(struct task_table *tasks, struct sampled_process *process,
                            const struct mapping_event *event, uint64_t offset) {
     struct mapping mapping = {event->start, event->end, offset, NULL};
     int r = 0;
@@ -70,13 +79,13 @@ static int process_try_map(struct tasks *tasks, struct process *process,
     return r;
 }
 
-static void process_map(struct tasks *tasks, struct process *process, struct mapping_event *event,
-                        uint64_t offset) {
+static void process_map(struct task_table *tasks, struct sampled_process *process,
+                        struct mapping_event *event, uint64_t offset) {
     event->pid = process->pid;
     event->parent = process->parent;
     if (!mapping_event_classify(event) || process_try_map(tasks, process, event, offset) >= 0)
         return;
-    /* What this replaced would go on giving its names. */
+    /* Otherwise samples would get the names of the mapping that this one replaced. */
     maps_unref(TAKE_PTR(process->maps));
     tasks->short_of_memory = true;
     warnings_add(tasks->warnings, "mappingsOverQuota",
@@ -84,7 +93,7 @@ static void process_map(struct tasks *tasks, struct process *process, struct map
                  "Release samples, or have the quota on stored bytes raised.");
 }
 
-bool tasks_vouch(const struct tasks *tasks, int32_t pid, int32_t tid) {
+bool task_table_recheck(const struct task_table *tasks, int32_t pid, int32_t tid) {
     const struct target *target = tasks->target;
     struct proc_status status;
 
@@ -92,37 +101,36 @@ bool tasks_vouch(const struct tasks *tasks, int32_t pid, int32_t tid) {
            may_access_task(target->creds, tid, target->any_process, NULL) >= 0;
 }
 
-/* The thread's maps are read rather than the process's, whose first thread may have exited. */
-static void process_load(struct tasks *tasks, struct task *task) {
-    CLEANUP(buffer_deinit) struct buffer text_buffer = {0};
+/* The thread's maps are read rather than the process's, whose leader may have exited. */
+static void process_load(struct task_table *tasks, struct sampled_task *task) {
+    CLEANUP(buffer_deinit) struct buffer file = {0};
     struct mapping_event event = {.time = clock_now_ns()};
-    struct process *process = task->process;
-    bool read = tasks_can_ask_proc(tasks, task->tid) &&
-                proc_read(task->tid, PROC_MAPS, MAPS_BYTES_MAX, &text_buffer) >= 0 &&
-                text_buffer.size && tasks_vouch(tasks, process->pid, task->tid);
+    struct sampled_process *process = task->process;
+    bool read = can_read_proc(tasks, task->tid) &&
+                proc_read(task->tid, PROC_MAPS, MAPS_BYTES_MAX, &file) >= 0 && file.size &&
+                task_table_recheck(tasks, process->pid, task->tid);
     uint64_t offset;
 
-    task->gave_no_maps = process->lacks_maps = !read;
-    if (!read && process->era > tasks->era)
+    task->maps_unreadable = process->lacks_maps = !read;
+    if (!read && process->generation > tasks->generation)
         return;
 
-    /* Held meanwhile, so that the files which are still mapped keep their modules. */
+    /* Held meanwhile, so that the files which are still mapped keep their DSOs. */
     struct maps *old = TAKE_PTR(process->maps);
 
-    process_drop_image(process);
-    process->era = tasks->era + 1;
-    for (char *text = (char *)text_buffer.data;
-         read && mapping_event_parse(&text, &event, &offset);)
+    process_drop_maps(process);
+    process->generation = tasks->generation + 1;
+    for (char *text = (char *)file.data; read && mapping_event_parse(&text, &event, &offset);)
         process_map(tasks, process, &event, offset);
     maps_unref(old);
 }
 
-void task_end_wait(struct task *task) {
+void task_end_wait(struct sampled_task *task) {
     if (task->wait)
         maps_unref(TAKE_PTR(task->wait)->maps);
 }
 
-static void task_free(struct tasks *tasks, struct task *task) {
+static void task_free(struct task_table *tasks, struct sampled_task *task) {
     if (tasks->recent == task)
         tasks->recent = NULL;
     task_end_wait(task);
@@ -133,15 +141,16 @@ static void task_free(struct tasks *tasks, struct task *task) {
     free(task);
 }
 
-static void task_rename(struct task *task, const char *comm) {
+static void task_set_comm(struct sampled_task *task, const char *comm) {
     memset(task->identity.comm, 0, COMM_BYTES);
     memcpy(task->identity.comm, comm, MIN(strlen(comm), COMM_BYTES - 1));
 }
 
 /* Takes the place of any earlier task with this tid. Frees an unused process if it fails. */
-static struct task *task_new(struct tasks *tasks, struct process *process, int32_t tid) {
-    struct task *old = tasks_find(tasks, tid);
-    struct task *task = process ? malloc(sizeof(*task)) : NULL;
+static struct sampled_task *task_new(struct task_table *tasks, struct sampled_process *process,
+                                     int32_t tid) {
+    struct sampled_task *old = task_table_find(tasks, tid);
+    struct sampled_task *task = process ? malloc(sizeof(*task)) : NULL;
 
     if (!task || table_put(&tasks->by_tid, (uint32_t)tid, (uintptr_t)task) < 0) {
         free(task);
@@ -149,11 +158,11 @@ static struct task *task_new(struct tasks *tasks, struct process *process, int32
             process_release(tasks, process);
         return NULL;
     }
-    *task = (struct task){
+    *task = (struct sampled_task){
         .tid = tid,
         .process = process,
-        .identity.pid = process->visible_pid,
-        .identity.tid = tid == process->pid ? process->visible_pid : tasks_export(tasks, tid),
+        .identity.pid = process->client_pid,
+        .identity.tid = tid == process->pid ? process->client_pid : client_tid(tasks, tid),
     };
     process->task_count++;
     charge_force(&tasks->charge, tasks->charge.amount + sizeof(*task));
@@ -162,96 +171,97 @@ static struct task *task_new(struct tasks *tasks, struct process *process, int32
     return task;
 }
 
-static void task_load(struct tasks *tasks, struct task *task) {
-    const struct task *leader = tasks_find(tasks, task->process->pid);
+static void task_load(struct task_table *tasks, struct sampled_task *task) {
+    const struct sampled_task *leader = task_table_find(tasks, task->process->pid);
     struct proc_stat stat;
 
-    task->era = tasks->era + 1;
-    if (tasks_can_ask_proc(tasks, task->tid) && proc_read_stat(task->tid, &stat) >= 0 &&
-        tasks_vouch(tasks, task->process->pid, task->tid))
-        task_rename(task, stat.comm);
+    task->generation = tasks->generation + 1;
+    if (can_read_proc(tasks, task->tid) && proc_read_stat(task->tid, &stat) >= 0 &&
+        task_table_recheck(tasks, task->process->pid, task->tid))
+        task_set_comm(task, stat.comm);
     else if (task->identity.comm[0])
         return;
     else if (leader && leader != task)
-        task_rename(task, leader->identity.comm);
+        task_set_comm(task, leader->identity.comm);
     else
-        task_rename(task, task->tid ? "[unknown]" : "swapper");
+        task_set_comm(task, task->tid ? "[unknown]" : "swapper");
 }
 
-/* The task, without a look at its name or mappings. */
-static struct task *tasks_enter(struct tasks *tasks, int32_t pid, int32_t tid) {
-    struct task *task = tasks_find(tasks, tid);
+/* Finds or adds the task, without loading its comm or maps. */
+static struct sampled_task *task_table_intern(struct task_table *tasks, int32_t pid, int32_t tid) {
+    struct sampled_task *task = task_table_find(tasks, tid);
 
     if (task && task->process->pid == pid)
         return task;
 
-    struct process *process = table_pointer(table_get(&tasks->by_pid, (uint32_t)pid));
+    struct sampled_process *process = table_pointer(table_get(&tasks->by_pid, (uint32_t)pid));
 
     return task_new(tasks, process ? process : process_new(tasks, pid), tid);
 }
 
-struct task *tasks_look_up(struct tasks *tasks, int32_t pid, int32_t tid) {
-    struct task *task = tasks_enter(tasks, pid, tid);
+struct sampled_task *task_table_lookup(struct task_table *tasks, int32_t pid, int32_t tid) {
+    struct sampled_task *task = task_table_intern(tasks, pid, tid);
 
-    if (task && task->era <= tasks->era)
+    if (task && task->generation <= tasks->generation)
         task_load(tasks, task);
-    if (task &&
-        (task->process->era <= tasks->era || (task->process->lacks_maps && !task->gave_no_maps)))
+    if (task && (task->process->generation <= tasks->generation ||
+                 (task->process->lacks_maps && !task->maps_unreadable)))
         process_load(tasks, task);
     tasks->recent = task;
     return task;
 }
 
-static void tasks_fork(struct tasks *tasks, const struct record_sideband *record) {
-    const struct task *parent = tasks_get(tasks, record->parent.pid, record->parent.tid);
-    struct process *process = parent ? parent->process : NULL;
+static void apply_fork(struct task_table *tasks, const struct record_sideband *record) {
+    const struct sampled_task *parent =
+        task_table_get(tasks, record->parent.pid, record->parent.tid);
+    struct sampled_process *process = parent ? parent->process : NULL;
 
     if (!parent || record->tid == parent->tid)
         return;
     if (record->pid != process->pid && (process = process_new(tasks, record->pid))) {
         process->parent = parent->process->pid;
-        process->era = parent->process->era;
+        process->generation = parent->process->generation;
         process->maps = maps_ref(parent->process->maps);
-        process->withheld = parent->process->withheld;
+        process->denied = parent->process->denied;
     }
 
-    struct task *task = task_new(tasks, process, record->tid);
+    struct sampled_task *task = task_new(tasks, process, record->tid);
 
     if (task) {
-        task_rename(task, parent->identity.comm);
-        task->era = parent->era;
+        task_set_comm(task, parent->identity.comm);
+        task->generation = parent->generation;
     }
 }
 
-static void tasks_rename(struct tasks *tasks, const struct record_sideband *record, bool exec) {
-    struct task *task = tasks_enter(tasks, record->pid, record->tid);
+static void apply_comm(struct task_table *tasks, const struct record_sideband *record, bool exec) {
+    struct sampled_task *task = task_table_intern(tasks, record->pid, record->tid);
 
     if (!task)
         return;
-    task_rename(task, record->text);
-    task->era = tasks->era + 1;
+    task_set_comm(task, record->text);
+    task->generation = tasks->generation + 1;
     if (!exec)
         return;
 
-    struct process *process = task->process;
+    struct sampled_process *process = task->process;
     struct maps *before = TAKE_PTR(process->maps);
 
-    process_drop_image(process);
+    process_drop_maps(process);
     process->maps_before_exec = before;
     process->exec_time = record->time;
     process->lacks_maps = false;
-    process->era = tasks->era + 1;
-    /* A thread that calls exec takes over the tid of the first, whose exit has been reported. */
+    process->generation = tasks->generation + 1;
+    /* A thread that calls exec takes over the tid of the leader, whose exit has been reported. */
     task->exited_at = 0;
 }
 
-static void tasks_exit(struct tasks *tasks, struct task *task) {
+static void apply_exit(struct task_table *tasks, struct sampled_task *task) {
     if (task && !task->exited_at && array_push(&tasks->exited, task->tid) >= 0)
         task->exited_at = clock_now_ns();
 }
 
-static void tasks_map(struct tasks *tasks, const struct record_sideband *record) {
-    struct task *task = tasks_get(tasks, record->pid, record->tid);
+static void apply_mmap(struct task_table *tasks, const struct record_sideband *record) {
+    struct sampled_task *task = task_table_get(tasks, record->pid, record->tid);
     struct mapping_event event = {
         .time = record->time,
         .start = record->map.start,
@@ -267,45 +277,45 @@ static void tasks_map(struct tasks *tasks, const struct record_sideband *record)
         process_map(tasks, task->process, &event, record->map.offset);
 }
 
-void tasks_apply(struct tasks *tasks, const struct perf_event_header *header,
-                 const struct record_sideband *record) {
+void task_table_apply(struct task_table *tasks, const struct perf_event_header *header,
+                      const struct record_sideband *record) {
     if (header->type == PERF_RECORD_FORK)
-        tasks_fork(tasks, record);
+        apply_fork(tasks, record);
     else if (header->type == PERF_RECORD_EXIT)
-        tasks_exit(tasks, tasks_find(tasks, record->tid));
+        apply_exit(tasks, task_table_find(tasks, record->tid));
     else if (header->type == PERF_RECORD_COMM)
-        tasks_rename(tasks, record, header->misc & PERF_RECORD_MISC_COMM_EXEC);
+        apply_comm(tasks, record, header->misc & PERF_RECORD_MISC_COMM_EXEC);
     else if (!(header->misc & PERF_RECORD_MISC_MMAP_DATA))
-        tasks_map(tasks, record);
+        apply_mmap(tasks, record);
 }
 
-void tasks_distrust(struct tasks *tasks) {
-    tasks->era++;
+void task_table_invalidate(struct task_table *tasks) {
+    tasks->generation++;
     tasks->recent = NULL;
 }
 
-/* Finds the exits that went unreported. Its cost is spread over the growth that sets it off. */
-static void tasks_audit(struct tasks *tasks) {
+/* Finds the exits that went unreported. Runs when the table has doubled, to amortize its cost. */
+static void find_missed_exits(struct task_table *tasks) {
     struct proc_stat stat;
 
-    if (tasks->by_tid.count <= 2 * tasks->living_at_audit + tasks->exited.count + AUDIT_FLOOR)
+    if (tasks->by_tid.count <= 2 * tasks->living_at_scan + tasks->exited.count + EXIT_SCAN_FLOOR)
         return;
-    tasks->living_at_audit = 0;
+    tasks->living_at_scan = 0;
     TABLE_FOREACH (slot, &tasks->by_tid) {
-        struct task *task = table_pointer(slot->value);
+        struct sampled_task *task = table_pointer(slot->value);
 
-        if (!task->exited_at && tasks_can_ask_proc(tasks, task->tid) &&
+        if (!task->exited_at && can_read_proc(tasks, task->tid) &&
             proc_read_stat(task->tid, &stat) == -ESRCH)
-            tasks_exit(tasks, task);
-        tasks->living_at_audit += !task->exited_at;
+            apply_exit(tasks, task);
+        tasks->living_at_scan += !task->exited_at;
     }
 }
 
-void tasks_sweep(struct tasks *tasks, uint64_t now) {
+void task_table_sweep(struct task_table *tasks, uint64_t now) {
     size_t kept = 0;
 
     ARRAY_FOREACH (tid, &tasks->exited) {
-        struct task *task = tasks_find(tasks, *tid);
+        struct sampled_task *task = task_table_find(tasks, *tid);
 
         if (!task || !task->exited_at)
             continue;
@@ -317,17 +327,17 @@ void tasks_sweep(struct tasks *tasks, uint64_t now) {
         }
     }
     tasks->exited.count = kept;
-    tasks_audit(tasks);
+    find_missed_exits(tasks);
     if (tasks->short_of_memory &&
         quota_room(tasks->charge.quota) > 2 * store_headroom(tasks->charge.quota)) {
         tasks->short_of_memory = false;
-        tasks_distrust(tasks);
+        task_table_invalidate(tasks);
     }
 }
 
-void tasks_check(struct tasks *tasks, struct task *task) {
+void task_table_check_access(struct task_table *tasks, struct sampled_task *task) {
     const struct client_creds *creds = tasks->target->creds;
-    struct process *process = task->process;
+    struct sampled_process *process = task->process;
     bool any_process = tasks->target->any_process;
 
     process->checked_in_round = tasks->round;
@@ -339,16 +349,16 @@ void tasks_check(struct tasks *tasks, struct task *task) {
             ? may_access_task(creds, task->tid > 0 ? task->tid : process->pid, any_process, NULL)
             : 0;
 
-    /* A process that is gone keeps the standing that it last had. */
+    /* A process that is gone keeps the result of its last check. */
     if (r != -ESRCH)
-        process->withheld = r < 0;
-    if (process->withheld)
+        process->denied = r < 0;
+    if (process->denied)
         warnings_add(tasks->warnings, "withheld",
                      "Samples of a process that you may no longer inspect were withheld, and are "
                      "counted as dropped: it changed its ids, or made itself non-dumpable.");
 }
 
-void tasks_deinit(struct tasks *tasks) {
+void task_table_deinit(struct task_table *tasks) {
     TABLE_FOREACH (slot, &tasks->by_tid)
         task_free(tasks, table_pointer(slot->value));
     table_deinit(&tasks->by_tid);

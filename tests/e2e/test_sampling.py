@@ -244,7 +244,7 @@ def test_a_bad_request_is_refused_with_its_cause(start_daemon, alice, parameters
 def test_a_stopped_session_has_no_thread_and_a_closed_one_leaves_nothing(daemon, alice):
     def threads():
         tasks = Path(f"/proc/{daemon.server_pid}/task").iterdir()
-        return {"kperfd-drain\n", "kperfd-name\n"} & {(task / "comm").read_text() for task in tasks}
+        return {"kperfd-reader\n", "kperfd-store\n"} & {(task / "comm").read_text() for task in tasks}
 
     workload = alice.known()
     session = start(alice, "-g", "-p", workload.pid)

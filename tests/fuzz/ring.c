@@ -1,4 +1,4 @@
-/* A layout and the content of a ring that wraps, through the merge and the record decoders. */
+/* A layout and the content of a ring that wraps, through the ordering and the record decoders. */
 #include "lib/base/buffer.h"
 #include "lib/perf/ordered_events.h"
 #include "tests/fuzz/fuzz.h"
@@ -42,20 +42,20 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     cursor_copy(&in, words, sizeof(words));
 
     struct evsel evsel = {.layout = {words[0], words[1], words[2], words[3], words[4] & 1}};
-    struct ring_reader reader = {.ring = {.page = &page, .data = memory, .size = RING_BYTES}};
+    struct ring ring = {.page = &page, .data = memory, .size = RING_BYTES};
 
-    page.data_head = page.data_tail = reader.ring.tail = words[5] % RING_BYTES / 8 * 8;
+    page.data_head = page.data_tail = ring.tail = words[5] % RING_BYTES / 8 * 8;
     for (size_t i = 0; i < MIN(in.left, RING_BYTES) / 8 * 8; i++)
         memory[page.data_head++ % RING_BYTES] = in.at[i];
 
     REQUIRE(array_push(&id_map.list, evsel) == 0);
-    REQUIRE(ordered_events_init(&ordered, &reader, 1, &id_map, 1) == 0);
+    REQUIRE(ordered_events_init(&ordered, &id_map, 1) == 0);
+    REQUIRE(ordered_events_add_ring(&ordered, &ring, 0, 0) == 0);
     ordered_events_begin(&ordered);
     for (int round = 0; ordered_events_scan(&ordered, &limit); round++) {
         REQUIRE(round <= RING_BYTES / 8);
         ordered_events_deliver(&ordered, limit, decode, &evsel.layout);
     }
     REQUIRE(page.data_tail == page.data_head);
-    array_deinit(&reader.ahead);
     return 0;
 }

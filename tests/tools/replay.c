@@ -1,9 +1,9 @@
 /*
  * replay [--seed N] FILE
  *
- * Pushes a perf.data file, or raw Arm SPE bytes, through the daemon's own ring, merge and decoding
- * code, and prints each record and packet that comes out as a line of JSON. The rings are small, so
- * that they wrap often, and SPE data is cut at places that the seed chooses.
+ * Pushes a perf.data file, or raw Arm SPE bytes, through the daemon's own ring, ordering and
+ * decoding code, and prints each record and packet that comes out as a line of JSON. The rings are
+ * small, so that they wrap often, and SPE data is cut at places that the seed chooses.
  */
 #include "lib/base/file.h"
 #include "lib/perf/ordered_events.h"
@@ -43,7 +43,7 @@ struct file_header {
 struct replay {
     struct buffer file;
     struct id_map id_map;
-    struct ring_reader reader;
+    struct ring ring;
     struct ordered_events ordered;
     ARRAY(uint64_t) offsets; /* in the file, of the records in the ring */
     size_t delivered;
@@ -53,7 +53,7 @@ struct replay {
 
 static void replay_deinit(struct replay *replay) {
     ordered_events_deinit(&replay->ordered);
-    ring_reader_deinit(&replay->reader);
+    ring_deinit(&replay->ring);
     id_map_deinit(&replay->id_map);
     array_deinit(&replay->offsets);
     buffer_deinit(&replay->file);
@@ -174,7 +174,7 @@ static void print_spe_span(struct spe_decoder *packets, struct spe_decoder *reco
 }
 
 static void replay_spe(struct replay *replay, struct cursor in) {
-    struct ring *ring = &replay->reader.ring;
+    struct ring *ring = &replay->ring;
     struct spe_decoder packets = {0};
     struct spe_decoder records = {0};
 
@@ -250,7 +250,7 @@ static void replay_records(struct replay *replay, struct cursor in) {
         }
         if (!replay->id_map.list.count || header.size % 8)
             errx(EXIT_FAILURE, "the record at %#tx is no kernel's", record - replay->file.data);
-        while (!fake_ring_write(&replay->reader.ring, record, header.size))
+        while (!fake_ring_write(&replay->ring, record, header.size))
             replay_drain(replay);
         check(array_push(&replay->offsets, (uint64_t)(record - replay->file.data)), "offsets");
     }
@@ -292,8 +292,9 @@ int main(int argc, char **argv) {
     CLEANUP(closep) int fd = open(argv[argc - 1], O_RDONLY | O_CLOEXEC);
 
     check(fd < 0 ? -errno : file_read_all(fd, 16 * GIB, &replay.file), argv[argc - 1]);
-    check(fake_ring_init(&replay.reader.ring, ring_size_for(RING_BYTES), ring_size_for(1)), "ring");
-    check(ordered_events_init(&replay.ordered, &replay.reader, 1, &replay.id_map, 0), "merge");
+    check(fake_ring_init(&replay.ring, ring_size_for(RING_BYTES), ring_size_for(1)), "ring");
+    check(ordered_events_init(&replay.ordered, &replay.id_map, 0), "ordering");
+    check(ordered_events_add_ring(&replay.ordered, &replay.ring, 0, 0), "ordering");
     if (replay.file.size >= PIPE_HEADER_BYTES && memcmp(replay.file.data, "PERFILE2", 8) == 0)
         replay_perf_data(&replay);
     else

@@ -1,4 +1,4 @@
-/* Address spaces, and the maps files that they are first read from. */
+/* A process's maps, and the /proc/PID/maps files that they are first read from. */
 #include "lib/record/maps.h"
 #include "lib/record/mapping_event.h"
 #include "tests/unit/fake_resolver.h"

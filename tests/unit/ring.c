@@ -1,4 +1,4 @@
-/* Rings, the merge of many, and the decoding of their records. */
+/* Rings, the ordering of many, and the decoding of their records. */
 #include "lib/base/thread.h"
 #include "lib/perf/ordered_events.h"
 #include "tests/unit/fake_ring.h"
@@ -10,40 +10,38 @@
 #define CHAIN_MAX 40
 
 struct bench {
-    struct ring_reader readers[RINGS_MAX];
+    struct ring rings[RINGS_MAX];
     struct id_map id_map;
     struct ordered_events ordered;
     uint64_t delivered;
 };
 
-static void bench_init(struct bench *bench, size_t readers, uint64_t ring_bytes) {
+static void bench_init(struct bench *bench, size_t rings, uint64_t ring_bytes) {
     struct evsel evsel = {.layout.sample_type = PERF_SAMPLE_TIME | PERF_SAMPLE_CALLCHAIN};
 
     *bench = (struct bench){0};
-    for (size_t i = 0; i < readers; i++) {
-        ck_assert_int_eq(fake_ring_init(&bench->readers[i].ring, ring_size_for(ring_bytes), 0), 0);
-        bench->readers[i].largest_record = 8 * (3 + CHAIN_MAX);
-    }
     ck_assert_int_eq(array_push(&bench->id_map.list, evsel), 0);
-    ck_assert_int_eq(
-        ordered_events_init(&bench->ordered, bench->readers, readers, &bench->id_map, 7), 0);
+    ck_assert_int_eq(ordered_events_init(&bench->ordered, &bench->id_map, 7), 0);
+    for (struct ring *ring = bench->rings; ring < bench->rings + rings; ring++) {
+        ck_assert_int_eq(fake_ring_init(ring, ring_size_for(ring_bytes), 0), 0);
+        ck_assert_int_eq(ordered_events_add_ring(&bench->ordered, ring, 0, 8 * (3 + CHAIN_MAX)), 0);
+    }
 }
 
 static void bench_deinit(struct bench *bench) {
     ordered_events_deinit(&bench->ordered);
     id_map_deinit(&bench->id_map);
     for (size_t i = 0; i < RINGS_MAX; i++)
-        ring_reader_deinit(&bench->readers[i]);
+        ring_deinit(&bench->rings[i]);
 }
 
 /* The sample of each time has a length and content of its own. */
-static bool bench_write(struct bench *bench, size_t reader, uint64_t time) {
+static bool bench_write(struct bench *bench, size_t ring, uint64_t time) {
     uint64_t words[2 + CHAIN_MAX] = {time, time % CHAIN_MAX};
 
     for (size_t i = 0; i < words[1]; i++)
         words[2 + i] = time * 1000 + i;
-    return fake_ring_record(&bench->readers[reader].ring, PERF_RECORD_SAMPLE, 0, words,
-                            2 + words[1]);
+    return fake_ring_record(&bench->rings[ring], PERF_RECORD_SAMPLE, 0, words, 2 + words[1]);
 }
 
 static void expect_next(void *context, const struct ordered_event *record) {
@@ -71,7 +69,7 @@ static void bench_drain(struct bench *bench) {
 }
 
 static const struct {
-    size_t readers;
+    size_t rings;
     uint64_t ring_bytes;
 } shapes[] = {{1, 1}, {3, 1}, {4, MIB}, {RINGS_MAX, 64 * KIB}};
 
@@ -79,12 +77,11 @@ START_TEST(records_come_out_whole_and_in_order_of_time) {
     CLEANUP(bench_deinit) struct bench bench;
     uint64_t random = 1;
 
-    bench_init(&bench, shapes[_i].readers, shapes[_i].ring_bytes);
-    ck_assert_int_eq(bench.ordered.crew != NULL, shapes[_i].readers == RINGS_MAX);
+    bench_init(&bench, shapes[_i].rings, shapes[_i].ring_bytes);
     for (uint64_t time = 1; time <= 100000; time++) {
-        size_t reader = test_random(&random) % shapes[_i].readers;
+        size_t ring = test_random(&random) % shapes[_i].rings;
 
-        while (!bench_write(&bench, reader, time))
+        while (!bench_write(&bench, ring, time))
             bench_drain(&bench);
     }
     bench_drain(&bench);
@@ -97,7 +94,7 @@ static void *write_all(void *context) {
     uint64_t random = 2;
 
     for (uint64_t time = 1; time <= RACED_RECORDS; time++)
-        for (size_t reader = test_random(&random) % 8; !bench_write(context, reader, time);)
+        for (size_t ring = test_random(&random) % 8; !bench_write(context, ring, time);)
             sched_yield();
     return NULL;
 }
@@ -113,18 +110,18 @@ START_TEST(the_order_holds_while_the_rings_are_being_written) {
     thread_join(&writer);
 }
 
-START_TEST(a_ring_is_called_crowded_only_if_it_could_have_lost_a_record) {
+START_TEST(a_ring_is_called_overflowed_only_if_it_could_have_lost_a_record) {
     CLEANUP(bench_deinit) struct bench bench;
     uint64_t time = 1;
 
     bench_init(&bench, 1, 1);
     ck_assert(bench_write(&bench, 0, time++));
     bench_drain(&bench);
-    ck_assert(!bench.readers[0].overflowed);
+    ck_assert(!bench.ordered.readers.items[0].overflowed);
     while (bench_write(&bench, 0, time))
         time++;
     bench_drain(&bench);
-    ck_assert(bench.readers[0].overflowed);
+    ck_assert(bench.ordered.readers.items[0].overflowed);
 }
 
 START_TEST(a_record_with_an_impossible_size_costs_only_what_was_in_the_ring) {
@@ -134,10 +131,10 @@ START_TEST(a_record_with_an_impossible_size_costs_only_what_was_in_the_ring) {
 
     bench_init(&bench, 1, 1);
     ck_assert(bench_write(&bench, 0, 1));
-    ck_assert(fake_ring_write(&bench.readers[0].ring, &header, sizeof(header)));
+    ck_assert(fake_ring_write(&bench.rings[0], &header, sizeof(header)));
     ck_assert(bench_write(&bench, 0, 5));
     bench_drain(&bench);
-    ck_assert(bench.readers[0].damaged);
+    ck_assert(bench.ordered.readers.items[0].damaged);
     ck_assert(bench_write(&bench, 0, 2));
     bench_drain(&bench);
     ck_assert_uint_eq(bench.delivered, 2);
@@ -228,7 +225,7 @@ START_TEST(a_read_record_gives_its_task_counts_time_and_id) {
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, records_come_out_whole_and_in_order_of_time, 0, COUNT_OF(shapes));
     tcase_add_test(tests, the_order_holds_while_the_rings_are_being_written);
-    tcase_add_test(tests, a_ring_is_called_crowded_only_if_it_could_have_lost_a_record);
+    tcase_add_test(tests, a_ring_is_called_overflowed_only_if_it_could_have_lost_a_record);
     tcase_add_loop_test(tests, a_record_with_an_impossible_size_costs_only_what_was_in_the_ring, 0,
                         4);
     tcase_add_test(tests, a_sample_with_every_field_is_decoded_and_no_shorter_one_is);
