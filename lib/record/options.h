@@ -1,5 +1,4 @@
-/* What a sampling session collects, once the request has been checked against the caller's rights.
- */
+/* What a sampling session collects, after the check of the caller's rights. */
 #pragma once
 
 #include "lib/profile/store.h"

@@ -28,8 +28,7 @@ MUST_CHECK int pipeline_start(struct pipeline *pipeline);
 void pipeline_stop(struct pipeline *pipeline);
 /* For a stopped pipeline whose store has been cleared. */
 void pipeline_reset(struct pipeline *pipeline);
-/* Waits until a pipeline_send with this `flush_seq` or a later one has been stored, or `deadline`.
- */
+/* Waits until a pipeline_send with at least this `flush_seq` has been stored, or `deadline`. */
 void pipeline_wait(struct pipeline *pipeline, uint64_t flush_seq, uint64_t deadline);
 
 /* The rest is for the reader thread. */

@@ -69,8 +69,7 @@ static void reader_deliver(void *context, const struct ordered_event *record) {
         process_record(reader->processor, record);
 }
 
-/* PERF_RECORD_LOST is written only with the next record that fits, so the last loss never has one.
- */
+/* PERF_RECORD_LOST comes only with the next record that fits, so the last loss never has one. */
 static void reader_count_lost(struct reader_thread *reader, struct ring_reader *ring) {
     if (ring->damaged)
         warnings_add(reader->processor->tasks.warnings, "ringDamaged",

@@ -30,14 +30,14 @@ enum {
 #define AUXTRACE_SPE 4
 #define PIPE_HEADER_BYTES 16
 
-struct section {
+struct replay_section {
     uint64_t offset, size;
 };
 
-struct file_header {
+struct replay_header {
     char magic[8];
     uint64_t size, attr_size;
-    struct section attrs, data;
+    struct replay_section attrs, data;
 };
 
 struct replay {
@@ -192,7 +192,7 @@ static void replay_spe(struct replay *replay, struct cursor in) {
     }
 }
 
-static struct cursor replay_section(const struct replay *replay, struct section section) {
+static struct cursor replay_section(const struct replay *replay, struct replay_section section) {
     if (section.offset > replay->file.size || section.size > replay->file.size - section.offset)
         errx(EXIT_FAILURE, "the file is cut short");
     return cursor_over(replay->file.data + section.offset, section.size);
@@ -258,20 +258,20 @@ static void replay_records(struct replay *replay, struct cursor in) {
 }
 
 static void replay_perf_data(struct replay *replay) {
-    struct file_header header = {0};
+    struct replay_header header = {0};
 
     memcpy(&header, replay->file.data, MIN(sizeof(header), replay->file.size));
     if (header.size == PIPE_HEADER_BYTES) {
-        replay_records(replay, replay_section(replay, (struct section){
+        replay_records(replay, replay_section(replay, (struct replay_section){
                                                           header.size,
                                                           replay->file.size - header.size,
                                                       }));
         return;
     }
     for (struct cursor attrs = replay_section(replay, header.attrs); attrs.left;) {
-        size_t size = header.attr_size - sizeof(struct section);
+        size_t size = header.attr_size - sizeof(struct replay_section);
         struct cursor attr = cursor_over(cursor_take(&attrs, size), size);
-        struct section ids;
+        struct replay_section ids;
 
         cursor_copy(&attrs, &ids, sizeof(ids));
         if (attrs.failed)

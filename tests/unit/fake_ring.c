@@ -10,7 +10,7 @@ int fake_ring_init(struct ring *ring, uint64_t size, uint64_t aux_size) {
 
     int r = ring_init(ring, fd, size, NULL, NULL);
 
-    return r >= 0 && aux_size ? ring_add_aux(ring, fd, aux_size, NULL) : r;
+    return r < 0 || !aux_size ? r : ring_add_aux(ring, fd, aux_size, NULL);
 }
 
 static bool circle_write(uint8_t *circle, uint64_t capacity, __u64 *head, const __u64 *tail,

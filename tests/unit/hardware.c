@@ -274,7 +274,7 @@ START_TEST(a_truncated_chunk_is_reported_and_its_event_is_enabled_again) {
 
     ck_assert(summary.spe_truncations == 1 && summary.spe_collisions == 1);
     ck_assert_uint_eq(summary.spe_bad_packets, 2);
-    ck_assert(rig_has_note("speTruncated") && rig_has_note("speCollisions"));
+    ck_assert(rig_has_warning("speTruncated") && rig_has_warning("speCollisions"));
 }
 
 void add_tests(TCase *tests) {

@@ -7,24 +7,24 @@
 #define ADDRESSES 200
 
 /* What is at each address, kept the plain way. */
-struct model {
+struct expected_maps {
     struct dso *dsos[ADDRESSES];
     uint64_t offsets[ADDRESSES];
 };
 
-static void expect_maps(const struct maps *maps, const struct model *model) {
+static void expect_maps(const struct maps *maps, const struct expected_maps *expected) {
     for (uint64_t address = 0; address < ADDRESSES; address++) {
         const struct mapping *found = maps_find(maps, address);
 
-        if ((found ? found->dso : NULL) != model->dsos[address] ||
-            (found && address - found->start + found->offset != model->offsets[address]))
+        if ((found ? found->dso : NULL) != expected->dsos[address] ||
+            (found && address - found->start + found->offset != expected->offsets[address]))
             ck_abort_msg("address %lu is in the wrong mapping", address);
     }
 }
 
 START_TEST(a_mapping_replaces_what_it_covers_and_leaves_shared_copies_alone) {
     struct quota quota = {.limit = UINT64_MAX};
-    struct model model = {0}, forked_model = {0};
+    struct expected_maps expected = {0}, forked_expected = {0};
     struct maps *maps = NULL, *forked = NULL;
     struct dso *dsos[3];
     uint64_t random = (uint64_t)_i;
@@ -37,21 +37,21 @@ START_TEST(a_mapping_replaces_what_it_covers_and_leaves_shared_copies_alone) {
                                   start + test_random(&random) % 2,
                                   dsos[test_random(&random) % COUNT_OF(dsos)]};
         uint64_t version = maps ? maps->version : 0;
-        struct model before = model;
+        struct expected_maps before = expected;
 
         if (step % 10 == 9) {
             maps_unref(forked);
             forked = maps_ref(maps);
-            forked_model = model;
+            forked_expected = expected;
         }
         ck_assert_int_eq(maps_insert(&maps, &mapping, &quota), 0);
         for (uint64_t address = start; address < mapping.end; address++) {
-            model.dsos[address] = mapping.dso;
-            model.offsets[address] = address - start + mapping.offset;
+            expected.dsos[address] = mapping.dso;
+            expected.offsets[address] = address - start + mapping.offset;
         }
-        expect_maps(maps, &model);
-        expect_maps(forked, &forked_model);
-        ck_assert(maps->version != version || memcmp(&before, &model, sizeof(model)) == 0);
+        expect_maps(maps, &expected);
+        expect_maps(forked, &forked_expected);
+        ck_assert(maps->version != version || memcmp(&before, &expected, sizeof(expected)) == 0);
     }
     maps_unref(maps);
     maps_unref(forked);

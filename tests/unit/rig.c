@@ -156,7 +156,7 @@ struct rig_event *rig_spec(size_t n) {
     ARRAY_FOREACH (event, &rig.events)
         if (event->enables && event->request.cpu == 0 && event->request.attr.sample_period && !n--)
             return event;
-    ck_abort_msg("there is no such probe");
+    ck_abort_msg("there is no such event");
     return NULL;
 }
 
@@ -169,16 +169,16 @@ void rig_set_lost(size_t n, uint64_t lost) {
         ck_assert_int_eq(pwrite(fd, reading, sizeof(reading), at + i * 16), sizeof(reading));
 }
 
-struct words {
+struct record_words {
     uint64_t items[RING_RECORD_MAX / 8];
     size_t count;
 };
 
-static void put(struct words *words, uint64_t word) {
+static void put(struct record_words *words, uint64_t word) {
     words->items[words->count++] = word;
 }
 
-static void put_bytes(struct words *words, const void *bytes, size_t size) {
+static void put_bytes(struct record_words *words, const void *bytes, size_t size) {
     words->items[words->count + size / 8] = 0;
     if (size)
         memcpy(words->items + words->count, bytes, size);
@@ -189,7 +189,8 @@ static uint64_t pair(int32_t low, int32_t high) {
     return (uint32_t)low | (uint64_t)(uint32_t)high << 32;
 }
 
-static void write_waiting(size_t ring, uint32_t type, uint16_t misc, const struct words *words) {
+static void write_waiting(size_t ring, uint32_t type, uint16_t misc,
+                          const struct record_words *words) {
     while (!fake_ring_record(&rig.rings.items[rig.rings.count - 4 + ring], type, misc, words->items,
                              words->count))
         clock_sleep_ns(NS_PER_MS);
@@ -197,7 +198,7 @@ static void write_waiting(size_t ring, uint32_t type, uint16_t misc, const struc
 
 static void write_sideband(size_t ring, int32_t pid, uint32_t type, uint16_t misc,
                            const uint64_t *body, size_t count, const char *text) {
-    static struct words words;
+    static struct record_words words;
 
     words.count = 0;
     put_bytes(&words, body, 8 * count);
@@ -232,7 +233,7 @@ void rig_fork(int cpu, int32_t parent, int32_t child) {
     write_sideband(2 + (size_t)cpu, parent, PERF_RECORD_FORK, 0, body, COUNT_OF(body), NULL);
 }
 
-static void put_chain(struct words *words, const struct rig_sample *sample) {
+static void put_chain(struct record_words *words, const struct rig_sample *sample) {
     uint64_t *length = &words->items[words->count++];
 
     if (sample->kernel_ip)
@@ -244,7 +245,7 @@ static void put_chain(struct words *words, const struct rig_sample *sample) {
     *length = (uint64_t)(words->items + words->count - length - 1);
 }
 
-static void put_stack(struct words *words, const struct rig_sample *sample) {
+static void put_stack(struct record_words *words, const struct rig_sample *sample) {
     size_t size = sizeof(sample->user) - 8 + sample->stack_padding;
 
     put_bytes(words, (uint64_t[]){PERF_SAMPLE_REGS_ABI_64, sample->user[0], size}, 24);
@@ -254,7 +255,7 @@ static void put_stack(struct words *words, const struct rig_sample *sample) {
 }
 
 bool rig_write_sample(const struct rig_sample *sample, bool try) {
-    static struct words words;
+    static struct record_words words;
     const struct rig_event *spec = rig_spec(sample->spec);
     uint64_t type = spec->request.attr.sample_type;
 
@@ -355,7 +356,7 @@ struct kperf_summary rig_summary(void) {
     return *info.summary;
 }
 
-bool rig_has_note(const char *code) {
+bool rig_has_warning(const char *code) {
     ARRAY_FOREACH (warning, &rig.ctx.warnings.list)
         if (strcmp(warning->code, code) == 0)
             return true;

@@ -41,9 +41,9 @@ void rig_init(unsigned rights);
 enum error_kind rig_open(const char *events, struct open_request request);
 /* Closes the session, and checks that it gave back all that it had taken. */
 void rig_close(void);
-/* The nth of the probes on CPU 0 that have a period. */
+/* The nth of the events on CPU 0 that have a period. */
 struct rig_event *rig_spec(size_t n);
-/* Makes that probe's read() say that it has lost this many samples. */
+/* Makes that event's read() say that it has lost this many samples. */
 void rig_set_lost(size_t n, uint64_t lost);
 
 void rig_map(int cpu, int32_t pid, uint64_t start, uint64_t end, const char *path);
@@ -73,4 +73,4 @@ uint64_t rig_read(unsigned rights, bool consume, void (*see)(const struct kperf_
 /* Expects a line for each sample: "COMM: LEAF CALLER...", with " (cut)" or " (blocked NS)". */
 void rig_expect(unsigned rights, const char *lines);
 struct kperf_summary rig_summary(void);
-bool rig_has_note(const char *code);
+bool rig_has_warning(const char *code);

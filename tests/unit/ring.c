@@ -9,47 +9,48 @@
 #define RINGS_MAX 80
 #define CHAIN_MAX 40
 
-struct bench {
+struct ring_fixture {
     struct ring rings[RINGS_MAX];
     struct id_map id_map;
     struct ordered_events ordered;
     uint64_t delivered;
 };
 
-static void bench_init(struct bench *bench, size_t rings, uint64_t ring_bytes) {
+static void fixture_init(struct ring_fixture *fixture, size_t rings, uint64_t ring_bytes) {
     struct evsel evsel = {.layout.sample_type = PERF_SAMPLE_TIME | PERF_SAMPLE_CALLCHAIN};
 
-    *bench = (struct bench){0};
-    ck_assert_int_eq(array_push(&bench->id_map.list, evsel), 0);
-    ck_assert_int_eq(ordered_events_init(&bench->ordered, &bench->id_map, 7), 0);
-    for (struct ring *ring = bench->rings; ring < bench->rings + rings; ring++) {
+    *fixture = (struct ring_fixture){0};
+    ck_assert_int_eq(array_push(&fixture->id_map.list, evsel), 0);
+    ck_assert_int_eq(ordered_events_init(&fixture->ordered, &fixture->id_map, 7), 0);
+    for (struct ring *ring = fixture->rings; ring < fixture->rings + rings; ring++) {
         ck_assert_int_eq(fake_ring_init(ring, ring_size_for(ring_bytes), 0), 0);
-        ck_assert_int_eq(ordered_events_add_ring(&bench->ordered, ring, 0, 8 * (3 + CHAIN_MAX)), 0);
+        ck_assert_int_eq(ordered_events_add_ring(&fixture->ordered, ring, 0, 8 * (3 + CHAIN_MAX)),
+                         0);
     }
 }
 
-static void bench_deinit(struct bench *bench) {
-    ordered_events_deinit(&bench->ordered);
-    id_map_deinit(&bench->id_map);
+static void fixture_deinit(struct ring_fixture *fixture) {
+    ordered_events_deinit(&fixture->ordered);
+    id_map_deinit(&fixture->id_map);
     for (size_t i = 0; i < RINGS_MAX; i++)
-        ring_deinit(&bench->rings[i]);
+        ring_deinit(&fixture->rings[i]);
 }
 
 /* The sample of each time has a length and content of its own. */
-static bool bench_write(struct bench *bench, size_t ring, uint64_t time) {
+static bool fixture_write(struct ring_fixture *fixture, size_t ring, uint64_t time) {
     uint64_t words[2 + CHAIN_MAX] = {time, time % CHAIN_MAX};
 
     for (size_t i = 0; i < words[1]; i++)
         words[2 + i] = time * 1000 + i;
-    return fake_ring_record(&bench->rings[ring], PERF_RECORD_SAMPLE, 0, words, 2 + words[1]);
+    return fake_ring_record(&fixture->rings[ring], PERF_RECORD_SAMPLE, 0, words, 2 + words[1]);
 }
 
 static void expect_next(void *context, const struct ordered_event *record) {
-    struct bench *bench = context;
-    uint64_t time = ++bench->delivered;
+    struct ring_fixture *fixture = context;
+    uint64_t time = ++fixture->delivered;
     struct perf_sample sample;
 
-    if (record_decode_sample(&bench->id_map.list.items->layout, record->header, &sample) < 0 ||
+    if (record_decode_sample(&fixture->id_map.list.items->layout, record->header, &sample) < 0 ||
         sample.time != time || sample.chain_length != time % CHAIN_MAX)
         ck_abort_msg("expected the sample of time %lu, and got that of %lu", time, sample.time);
     for (size_t i = 0; i < sample.chain_length; i++)
@@ -60,12 +61,12 @@ static void expect_next(void *context, const struct ordered_event *record) {
         ck_abort_msg("the sample of time %lu has another's hash", time);
 }
 
-static void bench_drain(struct bench *bench) {
+static void fixture_drain(struct ring_fixture *fixture) {
     uint64_t limit;
 
-    ordered_events_begin(&bench->ordered);
-    while (ordered_events_scan(&bench->ordered, &limit))
-        ordered_events_deliver(&bench->ordered, limit, expect_next, bench);
+    ordered_events_begin(&fixture->ordered);
+    while (ordered_events_scan(&fixture->ordered, &limit))
+        ordered_events_deliver(&fixture->ordered, limit, expect_next, fixture);
 }
 
 static const struct {
@@ -74,18 +75,18 @@ static const struct {
 } shapes[] = {{1, 1}, {3, 1}, {4, MIB}, {RINGS_MAX, 64 * KIB}};
 
 START_TEST(records_come_out_whole_and_in_order_of_time) {
-    CLEANUP(bench_deinit) struct bench bench;
+    CLEANUP(fixture_deinit) struct ring_fixture fixture;
     uint64_t random = 1;
 
-    bench_init(&bench, shapes[_i].rings, shapes[_i].ring_bytes);
+    fixture_init(&fixture, shapes[_i].rings, shapes[_i].ring_bytes);
     for (uint64_t time = 1; time <= 100000; time++) {
         size_t ring = test_random(&random) % shapes[_i].rings;
 
-        while (!bench_write(&bench, ring, time))
-            bench_drain(&bench);
+        while (!fixture_write(&fixture, ring, time))
+            fixture_drain(&fixture);
     }
-    bench_drain(&bench);
-    ck_assert_uint_eq(bench.delivered, 100000);
+    fixture_drain(&fixture);
+    ck_assert_uint_eq(fixture.delivered, 100000);
 }
 
 #define RACED_RECORDS 200000
@@ -94,50 +95,50 @@ static void *write_all(void *context) {
     uint64_t random = 2;
 
     for (uint64_t time = 1; time <= RACED_RECORDS; time++)
-        for (size_t ring = test_random(&random) % 8; !bench_write(context, ring, time);)
+        for (size_t ring = test_random(&random) % 8; !fixture_write(context, ring, time);)
             sched_yield();
     return NULL;
 }
 
 START_TEST(the_order_holds_while_the_rings_are_being_written) {
-    CLEANUP(bench_deinit) struct bench bench;
+    CLEANUP(fixture_deinit) struct ring_fixture fixture;
     struct thread writer = {0};
 
-    bench_init(&bench, 8, MIB);
-    ck_assert_int_eq(thread_start(&writer, "writer", write_all, &bench), 0);
-    while (bench.delivered < RACED_RECORDS)
-        bench_drain(&bench);
+    fixture_init(&fixture, 8, MIB);
+    ck_assert_int_eq(thread_start(&writer, "writer", write_all, &fixture), 0);
+    while (fixture.delivered < RACED_RECORDS)
+        fixture_drain(&fixture);
     thread_join(&writer);
 }
 
 START_TEST(a_ring_is_called_overflowed_only_if_it_could_have_lost_a_record) {
-    CLEANUP(bench_deinit) struct bench bench;
+    CLEANUP(fixture_deinit) struct ring_fixture fixture;
     uint64_t time = 1;
 
-    bench_init(&bench, 1, 1);
-    ck_assert(bench_write(&bench, 0, time++));
-    bench_drain(&bench);
-    ck_assert(!bench.ordered.readers.items[0].overflowed);
-    while (bench_write(&bench, 0, time))
+    fixture_init(&fixture, 1, 1);
+    ck_assert(fixture_write(&fixture, 0, time++));
+    fixture_drain(&fixture);
+    ck_assert(!fixture.ordered.readers.items[0].overflowed);
+    while (fixture_write(&fixture, 0, time))
         time++;
-    bench_drain(&bench);
-    ck_assert(bench.ordered.readers.items[0].overflowed);
+    fixture_drain(&fixture);
+    ck_assert(fixture.ordered.readers.items[0].overflowed);
 }
 
 START_TEST(a_record_with_an_impossible_size_costs_only_what_was_in_the_ring) {
     static const uint16_t sizes[] = {0, 4, 12, 4000};
-    CLEANUP(bench_deinit) struct bench bench;
+    CLEANUP(fixture_deinit) struct ring_fixture fixture;
     struct perf_event_header header = {PERF_RECORD_SAMPLE, 0, sizes[_i]};
 
-    bench_init(&bench, 1, 1);
-    ck_assert(bench_write(&bench, 0, 1));
-    ck_assert(fake_ring_write(&bench.rings[0], &header, sizeof(header)));
-    ck_assert(bench_write(&bench, 0, 5));
-    bench_drain(&bench);
-    ck_assert(bench.ordered.readers.items[0].damaged);
-    ck_assert(bench_write(&bench, 0, 2));
-    bench_drain(&bench);
-    ck_assert_uint_eq(bench.delivered, 2);
+    fixture_init(&fixture, 1, 1);
+    ck_assert(fixture_write(&fixture, 0, 1));
+    ck_assert(fake_ring_write(&fixture.rings[0], &header, sizeof(header)));
+    ck_assert(fixture_write(&fixture, 0, 5));
+    fixture_drain(&fixture);
+    ck_assert(fixture.ordered.readers.items[0].damaged);
+    ck_assert(fixture_write(&fixture, 0, 2));
+    fixture_drain(&fixture);
+    ck_assert_uint_eq(fixture.delivered, 2);
 }
 
 START_TEST(a_sample_with_every_field_is_decoded_and_no_shorter_one_is) {

@@ -48,7 +48,7 @@ START_TEST(after_lost_sideband_frames_are_unknown_rather_than_wrong) {
     rig_record(2, PARENT, PERF_RECORD_LOST, 0, (uint64_t[]){0, 3}, 2);
     rig_sample(0, PARENT, .user = {TEXT});
     rig_expect(USER_RIGHTS, "parent: /a@0\nparent: [unknown]\n");
-    ck_assert(rig_has_note("sidebandLost"));
+    ck_assert(rig_has_warning("sidebandLost"));
     ck_assert_uint_eq(rig_summary().lost, 0);
 }
 
@@ -62,7 +62,7 @@ START_TEST(jit_code_is_named_afresh_when_its_map_changes) {
     rig_expect(USER_RIGHTS, "parent: //anon@1\nparent: //anon@2\n");
 }
 
-START_TEST(a_frame_pointer_stack_is_trimmed_and_marked_where_it_goes_astray) {
+START_TEST(a_frame_pointer_stack_is_truncated_where_it_leaves_the_maps) {
     begin(USER_RIGHTS, "cpu-clock:u", with_fp);
     rig_sample(0, PARENT, .user = {TEXT, TEXT + 0x200, TEXT + 0x301});
     rig_sample(0, PARENT, .user = {TEXT, TEXT + 0x200, 7, TEXT + 0x301});
@@ -107,7 +107,7 @@ START_TEST(kernel_frames_are_shown_by_the_rights_of_whoever_reads) {
     ck_assert_uint_eq(leaf_addresses, RIG_KERNEL_TEXT);
 }
 
-START_TEST(skid_into_the_kernel_leaves_one_bare_frame_that_not_even_root_can_place) {
+START_TEST(skid_into_the_kernel_leaves_one_frame_with_no_address_even_for_root) {
     begin(USER_RIGHTS, "cycles:u", with_fp);
     rig_sample(0, PARENT, .kernel_ip = RIG_KERNEL_TEXT, .user = {TEXT, TEXT + 1});
     rig_expect(RIGHTS_ALL, "parent: [kernel] /a@0 /a@0\n");
@@ -126,9 +126,9 @@ START_TEST(losses_are_counted_once_with_or_without_the_kernels_count) {
     stop();
     ck_assert_uint_eq(rig_summary().lost, 12);
     ck_assert_uint_eq(rig_summary().throttled, 1);
-    ck_assert(rig_has_note("lost") && rig_has_note("throttled"));
+    ck_assert(rig_has_warning("lost") && rig_has_warning("throttled"));
     ck_assert_int_eq(sampling_ops.reset(rig.session, NULL), 0);
-    ck_assert(!rig_summary().lost && !rig_has_note("lost"));
+    ck_assert(!rig_summary().lost && !rig_has_warning("lost"));
 }
 
 START_TEST(a_loss_from_a_ring_that_never_held_a_record_is_counted) {
@@ -173,7 +173,7 @@ START_TEST(a_full_store_drops_and_counts_and_takes_more_once_it_is_consumed) {
         ck_assert_uint_eq(rig_summary().dropped, round * 40000 - read);
         rig_read(USER_RIGHTS, true, NULL);
     }
-    ck_assert(rig_has_note("dropped"));
+    ck_assert(rig_has_warning("dropped"));
 }
 
 static const struct {
@@ -219,7 +219,7 @@ START_TEST(a_stalled_resolver_costs_whole_stacks_first_and_then_samples_but_neve
 
     ck_assert_uint_eq(summary.samples + summary.dropped, 30000);
     ck_assert(summary.dropped && summary.whole_stacks && summary.whole_stacks < summary.samples);
-    ck_assert(rig_has_note("unwindingBehind"));
+    ck_assert(rig_has_warning("unwindingBehind"));
 }
 
 static void leave_cpu(int cpu, int32_t pid, uint64_t address, uint16_t misc) {
@@ -255,7 +255,7 @@ START_TEST(a_wait_whose_end_may_have_been_lost_is_dropped) {
     return_after(0, PARENT, 1000);
     stop();
     ck_assert(rig_summary().samples == 0 && rig_summary().dropped == 1);
-    ck_assert(rig_has_note("switchesLost"));
+    ck_assert(rig_has_warning("switchesLost"));
 }
 
 START_TEST(a_restored_session_keeps_its_samples_and_names_and_reports_the_gap) {
@@ -278,7 +278,7 @@ START_TEST(a_restored_session_keeps_its_samples_and_names_and_reports_the_gap) {
     rig_sample(1, CHILD, .user = {TEXT, TEXT + 0x101});
     rig_expect(USER_RIGHTS, "parent: /a@0 /a@1\nchild: /b@0 /b@1\n");
     ck_assert_uint_ge(rig_summary().gap_ns, 2 * NS_PER_MS);
-    ck_assert(rig_has_note("gap"));
+    ck_assert(rig_has_warning("gap"));
     buffer_deinit(&snapshot.bytes);
     array_deinit(&snapshot.fds);
 }
@@ -307,10 +307,10 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_sample_gets_the_names_that_were_true_at_its_time);
     tcase_add_test(tests, after_lost_sideband_frames_are_unknown_rather_than_wrong);
     tcase_add_test(tests, jit_code_is_named_afresh_when_its_map_changes);
-    tcase_add_test(tests, a_frame_pointer_stack_is_trimmed_and_marked_where_it_goes_astray);
+    tcase_add_test(tests, a_frame_pointer_stack_is_truncated_where_it_leaves_the_maps);
     tcase_add_test(tests, inlined_functions_follow_the_frame_that_they_are_in);
     tcase_add_test(tests, kernel_frames_are_shown_by_the_rights_of_whoever_reads);
-    tcase_add_test(tests, skid_into_the_kernel_leaves_one_bare_frame_that_not_even_root_can_place);
+    tcase_add_test(tests, skid_into_the_kernel_leaves_one_frame_with_no_address_even_for_root);
     tcase_add_loop_test(tests, losses_are_counted_once_with_or_without_the_kernels_count, 0, 2);
     tcase_add_loop_test(tests, a_full_store_drops_and_counts_and_takes_more_once_it_is_consumed, 0,
                         2);
