@@ -35,7 +35,6 @@ enum message_type {
     MESSAGE_NAME,
     MESSAGE_UNWIND,
     MESSAGE_FRAME_POINTERS,
-    MESSAGE_REST, /* the user's last session has ended; not answered */
     MESSAGE_REPLY,
     MESSAGE_NEED,
     MESSAGE_FILE,

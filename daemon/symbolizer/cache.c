@@ -67,13 +67,6 @@ static int newest_first(const void *left, const void *right) {
     return (a->used < b->used) - (a->used > b->used);
 }
 
-/* The caller takes it out of `entries`. */
-static void cache_forget(struct cache *cache, struct entry *entry) {
-    ARRAY_FOREACH (key, &entry->keys)
-        table_remove(&cache->by_key, *key, (uintptr_t)entry);
-    entry_free(entry);
-}
-
 bool cache_trim(struct cache *cache, uint64_t budget) {
     size_t before = cache->entries.count;
 
@@ -85,37 +78,10 @@ bool cache_trim(struct cache *cache, uint64_t budget) {
 
         if (oldest->used == cache->request)
             break;
-        cache_forget(cache, oldest);
+        ARRAY_FOREACH (key, &oldest->keys)
+            table_remove(&cache->by_key, *key, (uintptr_t)oldest);
+        entry_free(oldest);
         cache->entries.count--;
     }
     return cache->entries.count < before;
-}
-
-/* Whether it is worth keeping, in which case it takes its share of `room`. */
-static bool entry_rest(struct entry *entry, size_t *room) {
-    if (!entry->image)
-        return entry->kallsyms.functions.count;
-
-    size_t bytes = sizeof(*entry) + image_shrink(entry->image) +
-                   entry->rules.by_offset.capacity * sizeof(struct table_slot) +
-                   intern_footprint(&entry->rules.stored);
-
-    if (bytes > *room)
-        return false;
-    *room -= bytes;
-    return true;
-}
-
-void cache_rest(struct cache *cache) {
-    size_t room = CACHE_RESTING_BYTES;
-    size_t kept = 0;
-
-    array_sort(&cache->entries, newest_first);
-    ARRAY_FOREACH (entry, &cache->entries) {
-        if (entry_rest(*entry, &room))
-            cache->entries.items[kept++] = *entry;
-        else
-            cache_forget(cache, *entry);
-    }
-    cache->entries.count = kept;
 }

@@ -6,7 +6,6 @@
 #include "daemon/symbolizer/unwind/rules.h"
 
 #define CACHE_KEYS_MAX 8192
-#define CACHE_RESTING_BYTES (3 * MIB / 2)
 
 struct jit_state {
     struct jit_map map;
@@ -50,5 +49,3 @@ struct entry *cache_share(struct cache *cache, struct entry *entry, const struct
  * used. Returns whether it dropped any.
  */
 bool cache_trim(struct cache *cache, uint64_t budget);
-/* Keeps only kallsyms, and the latest images that fit CACHE_RESTING_BYTES without their DWARF. */
-void cache_rest(struct cache *cache);

@@ -14,7 +14,6 @@ symbolizer_sources = files(
   'elf/jit_map.c',
   'elf/kallsyms.c',
   'elf/lines.c',
-  'elf/packed.c',
   'elf/plt.c',
   'elf/symtab.c',
   'serve.c',

@@ -8,15 +8,12 @@
 
 #include <fcntl.h>
 #include <malloc.h>
-#include <poll.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
 #define CACHE_BYTES_MAX (512 * MIB)
 #define TRIM_INTERVAL_NS NS_PER_S
-/* The next session of a script finds everything still there. */
-#define REST_DELAY_MS 2000
 
 /* The address space that the executable and its libraries take is not the user's to pay for. */
 static uint64_t inherited_bytes(void) {
@@ -32,7 +29,7 @@ static int confine(uint64_t memory_limit) {
 
     if (prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_NAME, "kperfd-symbols") < 0)
         return negative_errno();
-    /* A fixed threshold gives large blocks back to the kernel when they are freed. */
+    /* With a fixed threshold, large blocks are unmapped when freed, and leave RLIMIT_AS. */
     mallopt(M_MMAP_THRESHOLD, 256 * KIB);
     if (!SANITIZED && memory_limit < UINT64_MAX / 2) {
         if (getrlimit(RLIMIT_AS, &space) < 0)
@@ -80,35 +77,27 @@ static int answer(struct symbolizer *symbolizer, int type, const struct buffer *
     return r < 0 ? r : channel_send(&symbolizer->channel, MESSAGE_REPLY, out, -1);
 }
 
-static void rest(struct symbolizer *symbolizer, struct buffer *in, struct buffer *out) {
-    struct pollfd next = {.fd = symbolizer->channel.socket, .events = POLLIN};
-
-    if (poll(&next, 1, REST_DELAY_MS) > 0)
-        return;
-    buffer_deinit(in);
-    buffer_deinit(out);
-    cache_rest(&symbolizer->cache);
-    malloc_trim(0);
-}
-
 static int serve(struct symbolizer *symbolizer) {
     CLEANUP(buffer_deinit) struct buffer in = {0};
     CLEANUP(buffer_deinit) struct buffer out = {0};
     uint64_t trimmed = 0;
     int r = map_exchange(symbolizer);
 
-    while (r >= 0) {
-        r = channel_receive(&symbolizer->channel, &in, NULL);
-        if (r == MESSAGE_REST)
-            rest(symbolizer, &in, &out);
-        else if (r >= 0)
-            r = answer(symbolizer, r, &in, &out);
+    if (r < 0)
+        return r;
+    for (;;) {
+        int type = channel_receive(&symbolizer->channel, &in, NULL);
+
+        if (type < 0)
+            return type;
+        r = answer(symbolizer, type, &in, &out);
+        if (r < 0)
+            return r;
         if (clock_now_ns() - trimmed > TRIM_INTERVAL_NS) {
             cache_trim(&symbolizer->cache, symbolizer->cache.budget);
             trimmed = clock_now_ns();
         }
     }
-    return r;
 }
 
 void symbolizer_main(int socket, uint64_t memory_limit) {

@@ -3,8 +3,6 @@
 #include "lib/base/clock.h"
 #include "lib/base/file.h"
 
-#include <malloc.h>
-
 #define KALLSYMS_BYTES_MAX (128 * MIB)
 /* The kernel takes some 50 ms to write kallsyms. */
 #define KALLSYMS_FRESH_NS (10 * NS_PER_S)
@@ -205,7 +203,6 @@ struct kallsyms *subject_kallsyms(struct subject *subject, uint64_t address) {
         entry->error = load_kallsyms(subject, &entry->kallsyms);
         entry->read_at = clock_now_ns();
         entry->tried = MAX(entry->tried, subject->source.era);
-        malloc_trim(0);
     }
     return entry->error ? NULL : &entry->kallsyms;
 }

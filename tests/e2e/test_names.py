@@ -245,24 +245,3 @@ def test_sampled_frames_have_the_lines_that_addr2line_gives(daemon, alice, home)
     }
     assert len(ours) > 5
     assert list(ours.values()) == [answer[1] for answer in addr2line(binary, ours)]
-
-
-@pytest.mark.skipif(SANITIZED, reason="a sanitizer keeps what is freed")
-def test_an_idle_symbolizer_is_small_and_reads_again_what_it_gave_back(daemon, root, home):
-    def heap():
-        rollup = Path(f"/proc/{daemon.symbolizer_pids[0]}/smaps_rollup").read_text()
-        return int(re.search(r"Private_Dirty: +(\d+)", rollup)[1]) * 1024
-
-    def named_with_lines():
-        profile = record(root, [binary, 40, "calls", "library"], "-e", "cpu-clock:k", "--lines")
-        return profile.top(binary) and any("line" in leaf for leaf in profile.leaves(binary))
-
-    # DWARF that is larger than the bound, whatever debug packages are installed.
-    (home / "big.s").write_text('.section .debug_macinfo,"",@progbits\n.fill 32000000,1,1\n')
-    binary = build(home / "frames", "frames.c", "-g", home / "big.s", "-Wl,-z,noexecstack")
-    bound = 3 * 2**20 + len(Path("/proc/kallsyms").read_bytes()) * 0.6
-    assert named_with_lines()
-    wait_until(lambda: heap() < bound, "the symbolizer to shrink")
-    symbolizers = daemon.symbolizer_pids
-    assert named_with_lines()
-    assert daemon.symbolizer_pids == symbolizers

@@ -95,33 +95,6 @@ START_TEST(kernel_functions_end_with_their_text_or_module) {
     ck_assert(!kallsyms_is_fixed(&kallsyms, 0xffffffffc0000020));
 }
 
-START_TEST(a_packed_table_answers_as_the_plain_one_does) {
-    CLEANUP(symtab_deinit) struct symtab table = {0};
-    CLEANUP(packed_deinit) struct packed packed = {0};
-    uint64_t seed = 1;
-    uint64_t end = 10;
-
-    for (size_t i = 0; i < 1000; i++) {
-        char name[8] = "";
-        struct symbol symbol = {name, end + test_random(&seed) % 3, 1 + test_random(&seed) % 200};
-
-        for (size_t at = test_random(&seed) % (sizeof(name) - 1) + 1; at-- > 0;)
-            name[at] = "ab"[test_random(&seed) % 2];
-        add(&table, name, symbol.start, symbol.size, SYMBOL_GLOBAL, false);
-        ck_assert_int_eq(packed_add(&packed, symbol), 0);
-        end = symbol.start + symbol.size;
-    }
-    for (uint64_t address = 0; address < end + 10; address++) {
-        struct symbol plain = {"", 0, 0};
-        struct symbol found = plain;
-
-        if (symtab_find(&table, address, &plain) != packed_find(&packed, address, &found) ||
-            plain.start != found.start || plain.size != found.size ||
-            strcmp(plain.name, found.name) != 0)
-            ck_abort_msg("They differ at %" PRIu64, address);
-    }
-}
-
 START_TEST(hidden_kernel_addresses_are_an_error) {
     struct kallsyms kallsyms = {0};
     char text[] = "0000000000000000 T _stext\n0000000000000000 T startup\n";
@@ -222,7 +195,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, the_alias_that_people_know_wins);
     tcase_add_test(tests, labels_end_at_the_next_symbol_and_never_split_a_function);
     tcase_add_test(tests, kernel_functions_end_with_their_text_or_module);
-    tcase_add_test(tests, a_packed_table_answers_as_the_plain_one_does);
     tcase_add_test(tests, hidden_kernel_addresses_are_an_error);
     tcase_add_test(tests, the_latest_jit_entry_wins_however_the_file_is_cut);
     tcase_add_test(tests, bad_jit_lines_are_counted_and_an_unfinished_one_waits);

@@ -37,21 +37,6 @@ void image_free(struct image *image) {
     free(image);
 }
 
-size_t image_shrink(struct image *image) {
-    const struct symtab *tables[] = {&image->symbols, &image->stubs, &image->debug_symbols};
-    size_t bytes = sizeof(*image) + image->starts.count * sizeof(uint64_t) + image->memory.size;
-    GElf_Shdr header;
-
-    debug_info_deinit(&image->debug);
-    image->debug_tried = image->debug_frame_tried = 0;
-    for (size_t i = 0; i < COUNT_OF(tables); i++)
-        bytes += tables[i]->entries.count * sizeof(struct symtab_entry) + tables[i]->names.size;
-    /* As much again for its index, and for what libdw has made of it. */
-    if (image->eh_frame && elf_file_section(&image->eh_file, ".eh_frame", &header))
-        bytes += 2 * MIN(header.sh_size, SECTION_BYTES_MAX);
-    return bytes;
-}
-
 static int read_segments(struct image *image, const struct elf_file *file) {
     GElf_Phdr header;
 

@@ -45,8 +45,6 @@ MUST_CHECK int image_new(struct elf_file *file, struct image **image);
 MUST_CHECK int image_new_vdso(struct image **image);
 void image_free(struct image *image);
 DEFINE_CLEANUP(struct image, image_free)
-/* Frees the DWARF, which is read again when needed. Returns roughly the bytes that stay in use. */
-size_t image_shrink(struct image *image);
 
 /* Whether `file` is a copy of the image's: the same build, size, time and owner. */
 bool image_matches(const struct image *image, const struct elf_file *file);

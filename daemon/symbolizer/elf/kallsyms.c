@@ -10,19 +10,9 @@ struct line {
     char type;
 };
 
-/* Where aliases are weeded out before packing. */
-struct draft {
-    struct symtab functions, modules;
-};
-
-static void draft_deinit(struct draft *draft) {
-    symtab_deinit(&draft->functions);
-    symtab_deinit(&draft->modules);
-}
-
 void kallsyms_deinit(struct kallsyms *kallsyms) {
-    packed_deinit(&kallsyms->functions);
-    packed_deinit(&kallsyms->modules);
+    symtab_deinit(&kallsyms->functions);
+    symtab_deinit(&kallsyms->modules);
     *kallsyms = (struct kallsyms){0};
 }
 
@@ -71,7 +61,7 @@ static uint64_t line_size(const struct line *line, const struct line *next) {
     return adjoins ? gap : MIN(gap, to_page_end);
 }
 
-static int add_line(struct kallsyms *kallsyms, struct draft *draft, const struct line *line,
+static int add_line(struct kallsyms *kallsyms, const struct line *line,
                     const struct line *next) {
     if (strcmp(line->name, "_stext") == 0)
         kallsyms->text_start = line->address;
@@ -84,22 +74,13 @@ static int add_line(struct kallsyms *kallsyms, struct draft *draft, const struct
     enum symbol_binding binding = line->type == 'T'   ? SYMBOL_GLOBAL
                                   : line->type == 't' ? SYMBOL_LOCAL
                                                       : SYMBOL_WEAK;
-    int r = symtab_add(&draft->functions, symbol, binding, false);
+    int r = symtab_add(&kallsyms->functions, symbol, binding, false);
 
     symbol.name = line->module;
-    return r < 0 ? r : symtab_add(&draft->modules, symbol, binding, false);
+    return r < 0 ? r : symtab_add(&kallsyms->modules, symbol, binding, false);
 }
 
-static int pack(struct symtab *table, struct packed *packed) {
-    int r = 0;
-
-    symtab_finish(table);
-    for (size_t i = 0; r >= 0 && i < table->entries.count; i++)
-        r = packed_add(packed, symtab_at(table, i));
-    return r;
-}
-
-static int add_lines(struct kallsyms *kallsyms, struct draft *draft, char *text) {
+static int add_lines(struct kallsyms *kallsyms, char *text) {
     CLEANUP(array_cleanup) ARRAY(struct line) lines = {0};
     struct line line;
     size_t next = 0;
@@ -114,31 +95,28 @@ static int add_lines(struct kallsyms *kallsyms, struct draft *draft, char *text)
         while (next < lines.count && lines.items[next].address <= each->address)
             next++;
 
-        int r = add_line(kallsyms, draft, each, next < lines.count ? &lines.items[next] : NULL);
+        int r = add_line(kallsyms, each, next < lines.count ? &lines.items[next] : NULL);
 
         if (r < 0)
             return r;
     }
+    symtab_finish(&kallsyms->functions);
+    symtab_finish(&kallsyms->modules);
     return 0;
 }
 
 int kallsyms_parse(struct kallsyms *kallsyms, char *text) {
-    CLEANUP(draft_deinit) struct draft draft = {0};
-    int r = add_lines(kallsyms, &draft, text);
+    int r = add_lines(kallsyms, text);
 
-    if (r >= 0)
-        r = pack(&draft.functions, &kallsyms->functions);
-    if (r >= 0)
-        r = pack(&draft.modules, &kallsyms->modules);
     if (r < 0)
         kallsyms_deinit(kallsyms);
     return r;
 }
 
-bool kallsyms_find(struct kallsyms *kallsyms, uint64_t address, struct symbol *found,
+bool kallsyms_find(const struct kallsyms *kallsyms, uint64_t address, struct symbol *found,
                    const char **module) {
-    struct symbol run;
+    struct symbol owner;
 
-    *module = packed_find(&kallsyms->modules, address, &run) ? run.name : NULL;
-    return packed_find(&kallsyms->functions, address, found);
+    *module = symtab_find(&kallsyms->modules, address, &owner) ? owner.name : NULL;
+    return symtab_find(&kallsyms->functions, address, found);
 }

@@ -94,12 +94,6 @@ void symtab_finish(struct symtab *table) {
     table->entries.count = kept;
 }
 
-struct symbol symtab_at(const struct symtab *table, size_t index) {
-    const struct symtab_entry *entry = &table->entries.items[index];
-
-    return (struct symbol){entry_name(table, entry), entry->start, entry->size};
-}
-
 bool symtab_find(const struct symtab *table, uint64_t address, struct symbol *found) {
     size_t low = 0;
 
@@ -115,7 +109,7 @@ bool symtab_find(const struct symtab *table, uint64_t address, struct symbol *fo
         const struct symtab_entry *entry = &table->entries.items[low - back];
 
         if (address - entry->start < entry->size) {
-            *found = symtab_at(table, low - back);
+            *found = (struct symbol){entry_name(table, entry), entry->start, entry->size};
             return true;
         }
     }

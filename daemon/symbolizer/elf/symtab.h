@@ -38,6 +38,5 @@ MUST_CHECK int symtab_add(struct symtab *table, struct symbol symbol, enum symbo
                           bool label);
 /* Sorts the table, and keeps the most recognisable name for each address. */
 void symtab_finish(struct symtab *table);
-struct symbol symtab_at(const struct symtab *table, size_t index);
 /* The innermost symbol that contains `address`. */
 bool symtab_find(const struct symtab *table, uint64_t address, struct symbol *found);

@@ -9,7 +9,6 @@ struct symbolizer_client {
     struct user *user;
     struct dsos dsos;
     uint64_t patience; /* the nanoseconds that one call of a resolver may take */
-    _Atomic unsigned resolvers;
     pthread_mutex_t link_lock;
     struct link link;
 };

@@ -135,19 +135,3 @@ void link_begin(struct link *link, uint64_t deadline) {
     link->exchange->dso = 0;
     link->exchange->task = 0;
 }
-
-static int refuse_to_wait(struct channel *channel, short events) {
-    (void)channel, (void)events;
-    return -EAGAIN;
-}
-
-void link_rest(struct link *link) {
-    if (link->exchange) {
-        madvise(link->exchange, sizeof(struct exchange), MADV_REMOVE);
-        /* There is room for this, unless the process has long stopped reading. */
-        if (channel_send(&(struct channel){link->channel.socket, refuse_to_wait}, MESSAGE_REST,
-                         &(struct buffer){0}, -1) < 0)
-            link_stop(link);
-    }
-    bury(link);
-}

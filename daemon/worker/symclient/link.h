@@ -29,5 +29,3 @@ MUST_CHECK int link_start(struct link *link, struct quota *memory);
 void link_begin(struct link *link, uint64_t deadline);
 /* Kills the process. */
 void link_stop(struct link *link);
-/* Gives back the memory that stacks went through, and has the cache shrunk. Never blocks. */
-void link_rest(struct link *link);

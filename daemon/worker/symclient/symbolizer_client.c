@@ -37,20 +37,11 @@ int resolver_new(struct symbolizer_client *symclient, struct warnings *warnings,
         return -ENOMEM;
     *resolver =
         (struct resolver){.symclient = symclient, .warnings = warnings, .id = naming_next_id()};
-    symclient->resolvers++;
     *out = resolver;
     return 0;
 }
 
 void resolver_free(struct resolver *resolver) {
-    if (!resolver)
-        return;
-    /* If the lock is held, a new resolver has come, which will get here in its turn. */
-    if (--resolver->symclient->resolvers == 0 &&
-        pthread_mutex_trylock(&resolver->symclient->link_lock) == 0) {
-        link_rest(&resolver->symclient->link);
-        pthread_mutex_unlock(&resolver->symclient->link_lock);
-    }
     free(resolver);
 }
 
