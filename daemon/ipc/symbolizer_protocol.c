@@ -5,16 +5,16 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-struct header {
+struct message_header {
     uint32_t type;
     uint32_t size;
 };
 
-static int transfer_flags(const struct channel *channel) {
+static int transfer_flags(const struct symbolizer_channel *channel) {
     return channel->wait ? MSG_DONTWAIT : 0;
 }
 
-static int wait_to_retry(struct channel *channel, int error, short events) {
+static int wait_to_retry(struct symbolizer_channel *channel, int error, short events) {
     return error == -EAGAIN && channel->wait ? channel->wait(channel, events) : error;
 }
 
@@ -27,54 +27,62 @@ static void skip_sent(struct iovec *part, size_t *sent) {
     *sent -= size;
 }
 
-int channel_send(struct channel *channel, enum message_type type, const struct buffer *body,
-                 int fd) {
-    struct header header = {type, (uint32_t)body->size};
+int channel_send(struct symbolizer_channel *channel, enum symbolizer_message type,
+                 const struct buffer *body, int fd) {
+    struct message_header header = {type, (uint32_t)body->size};
     struct iovec parts[] = {{&header, sizeof(header)}, {body->data, body->size}};
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = COUNT_OF(parts)};
     int r = body->size > MESSAGE_BYTES_MAX ? -EMSGSIZE : buffer_status(body);
 
-    /* The other end has read all that came before, so there is room for this much. */
-    if (r >= 0 && fd >= 0) {
+    if (r < 0)
+        return r;
+    /* The peer has read every earlier message, so the socket buffer has room for the header. */
+    if (fd >= 0) {
         r = fdpass_send(channel->socket, &header, sizeof(header), &fd, 1, transfer_flags(channel));
+        if (r < 0)
+            return r;
         parts[0].iov_len = 0;
     }
-    while (r >= 0 && parts[0].iov_len + parts[1].iov_len) {
+    while (parts[0].iov_len + parts[1].iov_len) {
         ssize_t put = TEMP_FAILURE_RETRY(
             sendmsg(channel->socket, &message, MSG_NOSIGNAL | transfer_flags(channel)));
         size_t sent = (size_t)MAX(put, 0);
 
-        if (put < 0)
-            r = wait_to_retry(channel, negative_errno(), POLLOUT);
+        r = put < 0 ? wait_to_retry(channel, negative_errno(), POLLOUT) : 0;
+        if (r < 0)
+            return r;
+
         skip_sent(&parts[0], &sent);
         skip_sent(&parts[1], &sent);
     }
-    return r;
+    return 0;
 }
 
-static int receive_all(struct channel *channel, void *bytes, size_t size, int *fd) {
-    int r = 0;
-
-    for (size_t done = 0; r >= 0 && done < size;) {
+static int receive_all(struct symbolizer_channel *channel, void *bytes, size_t size, int *fd) {
+    for (size_t done = 0; done < size;) {
         size_t fd_count = fd && *fd < 0;
         ssize_t got = fdpass_receive(channel->socket, (uint8_t *)bytes + done, size - done, fd,
                                      &fd_count, transfer_flags(channel));
 
-        if (got > 0)
-            done += (size_t)got;
-        else
-            r = got ? wait_to_retry(channel, (int)got, POLLIN) : -EPIPE;
+        if (!got)
+            return -EPIPE;
+
+        int r = got < 0 ? wait_to_retry(channel, (int)got, POLLIN) : 0;
+
+        if (r < 0)
+            return r;
+        done += (size_t)MAX(got, 0);
     }
-    return r;
+    return 0;
 }
 
-int channel_receive(struct channel *channel, struct buffer *body, int *fd) {
-    struct header header;
+int channel_receive(struct symbolizer_channel *channel, struct buffer *body, int *fd) {
+    struct message_header header;
     int r = receive_all(channel, &header, sizeof(header), fd);
 
     if (r < 0)
         return r;
-    if (header.size > MESSAGE_BYTES_MAX || header.type > MESSAGE_FILE)
+    if (header.size > MESSAGE_BYTES_MAX || header.type > MESSAGE_FILE_REPLY)
         return -EPROTO;
     buffer_clear(body);
     if (!buffer_reserve(body, header.size))
@@ -84,7 +92,7 @@ int channel_receive(struct channel *channel, struct buffer *body, int *fd) {
     return r < 0 ? r : (int)header.type;
 }
 
-int channel_receive_fd(struct channel *channel) {
+int channel_receive_fd(struct symbolizer_channel *channel) {
     int fd = -1;
     uint8_t byte;
     int r = receive_all(channel, &byte, 1, &fd);

@@ -1,24 +1,24 @@
 /*
- * What the server and a symbolizer say to each other, on a stream socket. The server sends one
- * request at a time. Before its REPLY, the symbolizer may ask for files: each NEED gets a FILE.
- * Numbers are varints.
+ * The protocol between the worker and a symbolizer, on a stream socket. The worker sends one
+ * request at a time. Before its REPLY, the symbolizer may send FILE_REQUESTs, each of which gets a
+ * FILE_REPLY. Numbers are varints.
  *
- * A request begins with its modules: their number, and the kind, key, era and barred tasks of each.
- * The rest refers to them by index. A reply ends with a byte of findings for each, and may answer
- * only the first queries.
+ * A request begins with its DSOs: their number, and the raw key, generation and denylisted phases
+ * of each. The rest refers to them by index. A reply ends with a byte of enum dso_status for each,
+ * and may answer only the first queries.
  *
- *   NAME            lines, then to the end: module, offset, is a return address
+ *   NAME            lines, then to the end: DSO, offset, is a return address
  *     reply         per query: build id, kernel module, address, symbol start, symbol size, and the
  *                   number of functions with the name, symbol, file and line of each
  *   UNWIND          to the end: the number of an earlier list of mappings, or 0 and a new one (its
- *                   length, and the start, end, offset and module of each); raw registers; the
- *                   stack's offset and size in the exchange; the chain's length, and it raw
- *     reply         per query: whole, depth, raw addresses, raw is_return
+ *                   length, and the start, end, offset and DSO of each); raw registers; the stack's
+ *                   offset and size in shared memory; the callchain's length, and it raw
+ *     reply         per query: complete, stack end, depth, raw addresses, raw is_return
  *   FRAME_POINTERS  nothing
- *     reply         whether the first module keeps them
- *   NEED            module, role, place, name
- *   FILE            errno, next place, size, mtime. With it comes the fd of
- *                   kallsyms, or a socket on which the opener has put the file's.
+ *     reply         whether the first DSO keeps them
+ *   FILE_REQUEST    DSO, role, candidate, name
+ *   FILE_REPLY      errno, next candidate. It carries the fd of kallsyms, or a socket on which the
+ *                   opener has sent the file's.
  */
 #pragma once
 
@@ -27,55 +27,73 @@
 #include <stdatomic.h>
 
 #define MESSAGE_BYTES_MAX (16 * MIB)
-#define REPLY_BYTES_ENOUGH (4 * MIB)
-#define EXCHANGE_STACK_BYTES (512 * KIB)
+#define REPLY_SOFT_LIMIT (4 * MIB)
+#define SHM_STACK_BYTES (512 * KIB)
+#define INLINE_DEPTH_MAX 64
+#define BUILD_ID_BYTES_MAX 64
 
-enum message_type {
-    MESSAGE_HELLO, /* carries the memfd of the exchange; not answered */
+enum symbolizer_message {
+    MESSAGE_HELLO, /* carries the memfd of struct symbolizer_shm; not answered */
     MESSAGE_NAME,
     MESSAGE_UNWIND,
     MESSAGE_FRAME_POINTERS,
     MESSAGE_REPLY,
-    MESSAGE_NEED,
-    MESSAGE_FILE,
+    MESSAGE_FILE_REQUEST,
+    MESSAGE_FILE_REPLY,
 };
 
-/* What can be barred for a module that has brought a symbolizer down. */
-enum task {
-    TASK_LOAD = 1 << 0, /* and with it, all */
-    TASK_SYMBOLS = 1 << 1,
-    TASK_LINES = 1 << 2,
-    TASK_UNWIND = 1 << 3,
+/* One version of a DSO, under which the symbolizer caches it. What does not apply is 0. */
+struct dso_key {
+    uint64_t kind; /* enum dso_kind */
+    uint64_t jit_id;
+    uint64_t device, inode, size;
+    int64_t mtime, ctime, btime;
 };
 
-enum finding {
-    FINDING_DAMAGED = 1 << 0,
-    FINDING_TOO_BIG = 1 << 1,
-    FINDING_CHANGED = 1 << 2,
-    FINDING_UNREADABLE = 1 << 3,
-    FINDING_FRESH = 1 << 4,    /* nothing is remembered of earlier answers from this JIT map */
-    FINDING_OUTDATED = 1 << 5, /* one of those no longer holds */
+enum file_role {
+    FILE_DSO,
+    FILE_BY_BUILD_ID,  /* the name is hexadecimal */
+    FILE_BY_DEBUGLINK, /* the name has no directory */
+    FILE_BY_ALTLINK,   /* the name is a path */
+    FILE_ROLE_COUNT,
 };
 
-/* Memory that both share. The server believes none of it, and reads only the first three. */
-struct exchange {
+/* The parts of the work on a DSO. One in which the DSO crashed a symbolizer is denylisted. */
+enum symbolizer_phase {
+    PHASE_LOAD = 1 << 0, /* denylisting this denylists all */
+    PHASE_SYMBOLS = 1 << 1,
+    PHASE_LINES = 1 << 2,
+    PHASE_UNWIND = 1 << 3,
+};
+
+enum dso_status {
+    DSO_STATUS_DAMAGED = 1 << 0,
+    DSO_STATUS_TOO_BIG = 1 << 1,
+    DSO_STATUS_CHANGED = 1 << 2,
+    DSO_STATUS_UNREADABLE = 1 << 3,
+    DSO_STATUS_FRESH = 1 << 4,    /* no earlier answer from this JIT map is known */
+    DSO_STATUS_OUTDATED = 1 << 5, /* an earlier answer has become wrong */
+};
+
+/* Shared memory. The worker trusts none of it, and reads only the first three members. */
+struct symbolizer_shm {
     _Atomic uint32_t progress; /* changes while work goes on */
     _Atomic uint32_t dso;      /* 1 + the index of the one being worked on; or 0 */
-    _Atomic uint32_t task;
-    _Alignas(64) uint8_t stacks[EXCHANGE_STACK_BYTES];
+    _Atomic uint32_t phase;
+    _Alignas(64) uint8_t stacks[SHM_STACK_BYTES];
 };
 
 /* One end of the socket. */
-struct channel {
+struct symbolizer_channel {
     int socket;
     /* Called in place of blocking; an error ends the transfer. NULL just blocks. */
-    int (*wait)(struct channel *channel, short events);
+    int (*wait)(struct symbolizer_channel *channel, short events);
 };
 
 /* `fd` may be -1. */
-MUST_CHECK int channel_send(struct channel *channel, enum message_type type,
+MUST_CHECK int channel_send(struct symbolizer_channel *channel, enum symbolizer_message type,
                             const struct buffer *body, int fd);
-/* Returns the type; -EPIPE at the end. A passed fd goes to `fd`, which is NULL if none may come. */
-MUST_CHECK int channel_receive(struct channel *channel, struct buffer *body, int *fd);
-/* The fd that comes with the next byte. */
-int channel_receive_fd(struct channel *channel);
+/* Returns the type; -EPIPE at EOF. A passed fd goes to `fd`, which is NULL if none is allowed. */
+MUST_CHECK int channel_receive(struct symbolizer_channel *channel, struct buffer *body, int *fd);
+/* Receives one byte, and returns the fd that it carries. */
+int channel_receive_fd(struct symbolizer_channel *channel);

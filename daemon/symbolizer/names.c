@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-struct answer {
+struct name_answer {
     const char *build_id;
     const char *kernel_module;
     uint64_t address;
@@ -13,9 +13,9 @@ struct answer {
     size_t frame_count;
 };
 
-static void find_in_image(struct subject *subject, uint64_t offset, bool is_return, bool lines,
-                          struct answer *answer) {
-    struct image *image = subject_image(subject);
+static void find_in_image(struct request_dso *dso, uint64_t offset, bool is_return, bool lines,
+                          struct name_answer *answer) {
+    struct elf_image *image = request_dso_image(dso);
     uint64_t address;
 
     if (!image)
@@ -24,29 +24,29 @@ static void find_in_image(struct subject *subject, uint64_t offset, bool is_retu
     if (!image_address(image, offset - is_return, &address))
         return;
     answer->address = address + is_return;
-    if (subject_begin(subject, TASK_SYMBOLS))
-        image_find_symbol(image, &subject->source, address, &answer->symbol);
-    if (lines && subject_begin(subject, TASK_LINES))
-        answer->frame_count = image_find_lines(image, &subject->source, address, answer->frames);
+    if (request_dso_begin(dso, PHASE_SYMBOLS))
+        image_find_symbol(image, &dso->source, address, &answer->symbol);
+    if (lines && request_dso_begin(dso, PHASE_LINES))
+        answer->frame_count = image_find_lines(image, &dso->source, address, answer->frames);
 }
 
-static void find_in_kernel(struct subject *subject, uint64_t address, struct answer *answer) {
-    struct kallsyms *kallsyms = subject_kallsyms(subject, address);
+static void find_in_kernel(struct request_dso *dso, uint64_t address, struct name_answer *answer) {
+    struct kallsyms *kallsyms = request_dso_kallsyms(dso, address);
 
     if (kallsyms)
         kallsyms_find(kallsyms, address, &answer->symbol, &answer->kernel_module);
 }
 
-static void find_in_jit(struct subject *subject, uint64_t address, struct answer *answer) {
-    struct jit_state *jit = subject_jit(subject);
+static void find_in_jit(struct request_dso *dso, uint64_t address, struct name_answer *answer) {
+    struct jit_state *jit = request_dso_jit(dso);
     struct symbol symbol;
 
     if (jit && jit_state_answer(jit, address, &symbol))
         answer->symbol = symbol;
 }
 
-/* The outermost function is called what it is without lines; a function needs a name. */
-static void settle_functions(struct answer *answer) {
+/* Names the outermost function by its ELF symbol, as without lines. Drops unnamed functions. */
+static void finish_functions(struct name_answer *answer) {
     size_t kept = 0;
 
     if (!answer->frame_count)
@@ -77,7 +77,7 @@ static void put_function(struct buffer *out, const struct source_frame *frame) {
     buffer_varint(out, frame->line);
 }
 
-static void put_answer(struct buffer *out, const struct answer *answer) {
+static void put_answer(struct buffer *out, const struct name_answer *answer) {
     buffer_string(out, answer->build_id);
     buffer_string(out, answer->kernel_module);
     buffer_varint(out, answer->address);
@@ -89,36 +89,39 @@ static void put_answer(struct buffer *out, const struct answer *answer) {
 }
 
 static int name_one(struct symbolizer_request *request, bool lines) {
-    struct subject *subject = request_take_subject(request);
+    struct request_dso *dso = request_take_dso(request);
     uint64_t offset = cursor_varint(&request->in);
     bool is_return = cursor_varint(&request->in);
-    struct answer answer = {0};
+    struct name_answer answer = {0};
 
-    if (!subject || request->in.failed)
+    if (!dso || request->in.failed)
         return -EPROTO;
-    if (subject->kind == DSO_KERNEL || subject->kind == DSO_JIT)
+    if (dso->key.kind == DSO_KERNEL || dso->key.kind == DSO_JIT)
         answer.address = offset;
-    if (subject->kind == DSO_KERNEL)
-        find_in_kernel(subject, offset - is_return, &answer);
-    else if (subject->kind == DSO_JIT)
-        find_in_jit(subject, offset - is_return, &answer);
+    if (dso->key.kind == DSO_KERNEL)
+        find_in_kernel(dso, offset - is_return, &answer);
+    else if (dso->key.kind == DSO_JIT)
+        find_in_jit(dso, offset - is_return, &answer);
     else
-        find_in_image(subject, offset, is_return, lines, &answer);
-    subject_begin(subject, answer.frame_count ? TASK_LINES : TASK_SYMBOLS);
-    settle_functions(&answer);
+        find_in_image(dso, offset, is_return, lines, &answer);
+    request_dso_begin(dso, answer.frame_count ? PHASE_LINES : PHASE_SYMBOLS);
+    finish_functions(&answer);
     put_answer(request->out, &answer);
     return 0;
 }
 
 int request_name(struct symbolizer_request *request) {
     bool lines = cursor_varint(&request->in);
-    int r = 0;
 
-    /* A request without queries is how the server has JIT maps followed. */
-    for (size_t i = 0; i < request->subject_count; i++)
-        if (request->subjects[i].kind == DSO_JIT)
-            subject_jit(&request->subjects[i]);
-    while (r >= 0 && request->in.left && request->out->size < REPLY_BYTES_ENOUGH)
-        r = name_one(request, lines);
-    return r;
+    /* The worker sends a request without queries to have JIT maps reread. */
+    for (size_t i = 0; i < request->dso_count; i++)
+        if (request->dsos[i].key.kind == DSO_JIT)
+            request_dso_jit(&request->dsos[i]);
+    while (request->in.left && request->out->size < REPLY_SOFT_LIMIT) {
+        int r = name_one(request, lines);
+
+        if (r < 0)
+            return r;
+    }
+    return 0;
 }

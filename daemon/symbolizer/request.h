@@ -1,4 +1,4 @@
-/* One request inside the symbolizer, and the modules that it is about. */
+/* One request inside the symbolizer, and the DSOs that it is about. */
 #pragma once
 
 #include "daemon/ipc/symbolizer_protocol.h"
@@ -6,59 +6,58 @@
 #include "lib/record/resolver.h"
 
 struct symbolizer {
-    struct channel channel;
-    struct exchange *exchange;
-    struct cache cache;
+    struct symbolizer_channel channel;
+    struct symbolizer_shm *shm;
+    struct dso_cache cache;
 };
 
-struct subject {
-    struct file_source source; /* first, for the way back from it */
+struct request_dso {
+    struct file_source source; /* first, so that `open` can cast it back */
     struct symbolizer *symbolizer;
     uint32_t index;
-    enum dso_kind kind;
-    uint64_t key;
-    unsigned barred;
-    unsigned findings;
-    struct entry *entry; /* NULL until it is needed */
+    struct dso_key key;
+    unsigned denylisted;
+    unsigned status;
+    struct cache_entry *entry; /* NULL until it is needed */
 };
 
 struct symbolizer_request {
     struct symbolizer *symbolizer;
     struct cursor in;
     struct buffer *out;
-    struct subject *subjects;
-    size_t subject_count;
+    struct request_dso *dsos;
+    size_t dso_count;
 };
 
-/* Each appends its reply. An error means that the request made no sense. */
+/* Each appends its reply. An error means that the request is malformed. */
 MUST_CHECK int request_name(struct symbolizer_request *request);
 MUST_CHECK int request_unwind(struct symbolizer_request *request);
 MUST_CHECK int request_frame_pointers(struct symbolizer_request *request);
 
-/* Reads the list of modules. */
-MUST_CHECK int request_read_subjects(struct symbolizer_request *request);
-/* Reads the index of a module. NULL if there is no such module. */
-struct subject *request_take_subject(struct symbolizer_request *request);
+/* Reads the list of DSOs. */
+MUST_CHECK int request_read_dsos(struct symbolizer_request *request);
+/* Reads the index of a DSO. NULL if there is no such DSO. */
+struct request_dso *request_take_dso(struct symbolizer_request *request);
 
-/* Tells the server whom to blame if this process now dies or hangs. False if `task` is barred. */
-static inline bool subject_begin(struct subject *subject, enum task task) {
-    struct exchange *exchange = subject->symbolizer->exchange;
-    uint32_t progress = atomic_load_explicit(&exchange->progress, memory_order_relaxed);
+/* Records the DSO and phase, in case this process crashes or hangs. False if denylisted. */
+static inline bool request_dso_begin(struct request_dso *dso, enum symbolizer_phase phase) {
+    struct symbolizer_shm *shm = dso->symbolizer->shm;
+    uint32_t progress = atomic_load_explicit(&shm->progress, memory_order_relaxed);
 
-    atomic_store_explicit(&exchange->progress, progress + 1, memory_order_relaxed);
-    atomic_store_explicit(&exchange->dso, subject->index + 1, memory_order_relaxed);
-    atomic_store_explicit(&exchange->task, task, memory_order_relaxed);
-    return !(subject->barred & (task | TASK_LOAD));
+    atomic_store_explicit(&shm->progress, progress + 1, memory_order_relaxed);
+    atomic_store_explicit(&shm->dso, dso->index + 1, memory_order_relaxed);
+    atomic_store_explicit(&shm->phase, phase, memory_order_relaxed);
+    return !(dso->denylisted & (phase | PHASE_LOAD));
 }
 
-/* These read what is needed if the cache lacks it. With NULL, the findings say why. */
-struct image *subject_image(struct subject *subject);
-struct jit_state *subject_jit(struct subject *subject);
-/* Reads kallsyms again if `address` is in code that may have come since. */
-struct kallsyms *subject_kallsyms(struct subject *subject, uint64_t address);
+/* These load what the cache lacks. After NULL, the status says why. */
+struct elf_image *request_dso_image(struct request_dso *dso);
+struct jit_state *request_dso_jit(struct request_dso *dso);
+/* Rereads kallsyms if `address` is in code that may have been loaded since. */
+struct kallsyms *request_dso_kallsyms(struct request_dso *dso, uint64_t address);
 
-/* What the server should hear of the module, at the end of the request. */
-unsigned subject_findings(const struct subject *subject);
+/* The bits of enum dso_status for the reply. */
+unsigned request_dso_status(const struct request_dso *dso);
 
 /* Looks an address up, and remembers the answer so as to notice when it becomes wrong. */
 bool jit_state_answer(struct jit_state *jit, uint64_t address, struct symbol *found);

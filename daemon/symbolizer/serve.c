@@ -15,8 +15,8 @@
 #define CACHE_BYTES_MAX (512 * MIB)
 #define TRIM_INTERVAL_NS NS_PER_S
 
-/* The address space that the executable and its libraries take is not the user's to pay for. */
-static uint64_t inherited_bytes(void) {
+/* The address space of the executable and its libraries does not count against the quota. */
+static uint64_t startup_vm_bytes(void) {
     char text[128];
 
     if (file_read_line(AT_FDCWD, "/proc/self/statm", text, sizeof(text)) < 0)
@@ -35,27 +35,27 @@ static int confine(uint64_t memory_limit) {
         if (getrlimit(RLIMIT_AS, &space) < 0)
             return negative_errno();
         space.rlim_cur = space.rlim_max =
-            MIN(space.rlim_cur, inherited_bytes() + sizeof(struct exchange) + memory_limit);
+            MIN(space.rlim_cur, startup_vm_bytes() + sizeof(struct symbolizer_shm) + memory_limit);
         if (setrlimit(RLIMIT_AS, &space) < 0)
             return negative_errno();
     }
     return sandbox_enter(SANDBOX_SYMBOLIZER);
 }
 
-static int map_exchange(struct symbolizer *symbolizer) {
+static int map_shm(struct symbolizer *symbolizer) {
     CLEANUP(buffer_deinit) struct buffer body = {0};
     CLEANUP(closep) int fd = -1;
 
     if (channel_receive(&symbolizer->channel, &body, &fd) != MESSAGE_HELLO)
         return -EPROTO;
-    symbolizer->exchange =
-        mmap(NULL, sizeof(struct exchange), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    return symbolizer->exchange == MAP_FAILED ? negative_errno() : 0;
+    symbolizer->shm =
+        mmap(NULL, sizeof(struct symbolizer_shm), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    return symbolizer->shm == MAP_FAILED ? negative_errno() : 0;
 }
 
-static int answer(struct symbolizer *symbolizer, int type, const struct buffer *in,
-                  struct buffer *out) {
-    static int (*const handlers[MESSAGE_FILE + 1])(struct symbolizer_request *) = {
+static int serve_request(struct symbolizer *symbolizer, int type, const struct buffer *in,
+                         struct buffer *out) {
+    static int (*const handlers[MESSAGE_FILE_REPLY + 1])(struct symbolizer_request *) = {
         [MESSAGE_NAME] = request_name,
         [MESSAGE_UNWIND] = request_unwind,
         [MESSAGE_FRAME_POINTERS] = request_frame_pointers,
@@ -65,23 +65,30 @@ static int answer(struct symbolizer *symbolizer, int type, const struct buffer *
         .in = cursor_over(in->data, in->size),
         .out = out,
     };
-    int r = handlers[type] ? request_read_subjects(&request) : -EPROTO;
 
+    if (!handlers[type])
+        return -EPROTO;
+
+    int r = request_read_dsos(&request);
+    CLEANUP(freep) struct request_dso *dsos = request.dsos;
+
+    if (r < 0)
+        return r;
     symbolizer->cache.request++;
     buffer_clear(out);
-    if (r >= 0)
-        r = handlers[type](&request);
-    for (size_t i = 0; i < request.subject_count; i++)
-        buffer_byte(out, (uint8_t)subject_findings(&request.subjects[i]));
-    free(request.subjects);
-    return r < 0 ? r : channel_send(&symbolizer->channel, MESSAGE_REPLY, out, -1);
+    r = handlers[type](&request);
+    if (r < 0)
+        return r;
+    for (size_t i = 0; i < request.dso_count; i++)
+        buffer_byte(out, (uint8_t)request_dso_status(&dsos[i]));
+    return channel_send(&symbolizer->channel, MESSAGE_REPLY, out, -1);
 }
 
 static int serve(struct symbolizer *symbolizer) {
     CLEANUP(buffer_deinit) struct buffer in = {0};
     CLEANUP(buffer_deinit) struct buffer out = {0};
     uint64_t trimmed = 0;
-    int r = map_exchange(symbolizer);
+    int r = map_shm(symbolizer);
 
     if (r < 0)
         return r;
@@ -90,7 +97,7 @@ static int serve(struct symbolizer *symbolizer) {
 
         if (type < 0)
             return type;
-        r = answer(symbolizer, type, &in, &out);
+        r = serve_request(symbolizer, type, &in, &out);
         if (r < 0)
             return r;
         if (clock_now_ns() - trimmed > TRIM_INTERVAL_NS) {
@@ -105,9 +112,8 @@ void symbolizer_main(int socket, uint64_t memory_limit) {
         .channel.socket = socket,
         .cache.budget = MIN(memory_limit / 2, CACHE_BYTES_MAX),
     };
-    int r = confine(memory_limit);
 
-    if (r >= 0)
-        r = serve(&symbolizer);
-    _exit(r == -EPIPE ? EXIT_SUCCESS : EXIT_FAILURE);
+    if (confine(memory_limit) < 0)
+        _exit(EXIT_FAILURE);
+    _exit(serve(&symbolizer) == -EPIPE ? EXIT_SUCCESS : EXIT_FAILURE);
 }

@@ -233,21 +233,23 @@ int opener_kallsyms(void) {
     return ask_for_fd(&(struct opener_message){.request.operation = OPENER_KALLSYMS}, NO_TIMEOUT);
 }
 
-int opener_pin_mapped(struct opener_timeout timeout, int32_t pid, uint64_t start, uint64_t end) {
+int opener_lookup_mapping(struct opener_timeout timeout, int32_t pid, uint64_t start,
+                          uint64_t end) {
     return ask_for_fd(
         &(struct opener_message){
             .request = {.operation = OPENER_PIN_MAPPED, .pid = pid, .start = start, .end = end}},
         timeout);
 }
 
-int opener_pin_path(struct opener_timeout timeout, int root_fd, const char *path, bool as_anyone) {
+int opener_lookup_path(struct opener_timeout timeout, int root_fd, const char *path,
+                       bool as_anyone) {
     struct opener_message message = {
         {.operation = OPENER_PIN_PATH, .option = as_anyone}, .fds = {root_fd}, .fd_count = 1};
 
     return ask_for_path(&message, timeout, path);
 }
 
-int opener_deliver(struct opener_timeout timeout, int path_fd, int socket) {
+int opener_send_file(struct opener_timeout timeout, int path_fd, int socket) {
     return ask_for_fd(&(struct opener_message){{.operation = OPENER_DELIVER},
                                                .fds = {path_fd, socket},
                                                .fd_count = 2},

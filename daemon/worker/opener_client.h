@@ -33,17 +33,19 @@ struct opener_timeout {
 bool opener_is_stuck(uid_t uid);
 
 /* O_PATH: the file that is mapped at exactly this range. */
-int opener_pin_mapped(struct opener_timeout patience, int32_t pid, uint64_t start, uint64_t end);
+int opener_lookup_mapping(struct opener_timeout patience, int32_t pid, uint64_t start,
+                          uint64_t end);
 /*
  * O_PATH: `path` with `root_fd` as its root, which no symlink can leave. With `as_anyone` the
  * lookup has no privilege, so it finds only what every user can reach.
  */
-int opener_pin_path(struct opener_timeout patience, int root_fd, const char *path, bool as_anyone);
+int opener_lookup_path(struct opener_timeout patience, int root_fd, const char *path,
+                       bool as_anyone);
 /*
  * Opens a pinned regular file for reading, and sends it on `socket` with one zero byte. The caller
  * answers for the user's right to its content. Returns 0. Refuses /proc, /sys and their like.
  */
-int opener_deliver(struct opener_timeout patience, int path_fd, int socket);
+int opener_send_file(struct opener_timeout patience, int path_fd, int socket);
 /* /proc/kallsyms, with addresses. */
 int opener_kallsyms(void);
 /* Starts a symbolizer on `socket`, and returns a pidfd for it. */

@@ -131,7 +131,8 @@ struct user *user_get(struct users *users, uid_t uid) {
         .stored_bytes = &user->quotas[QUOTA_STORED_BYTES],
         .sample_rate = &user->quotas[QUOTA_SAMPLE_RATE],
     };
-    if (symbolizer_client_new(user, &user->symclient) < 0 ||
+    if (symbolizer_client_new(uid, &user->quotas[QUOTA_FDS], &user->quotas[QUOTA_STORED_BYTES],
+                              &user->quotas[QUOTA_SYMBOLIZER_BYTES], &user->symclient) < 0 ||
         table_put(&users->by_uid, uid, (uintptr_t)user) < 0 ||
         sd_event_add_time_relative(users->event, &user->linger, CLOCK_MONOTONIC, LINGER_US, 0,
                                    user_on_linger_end, user) < 0) {

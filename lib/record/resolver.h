@@ -1,10 +1,11 @@
 /*
- * How the sampling engine gets names and unwound stacks. The engine parses no file that a target
- * maps: the daemon links a resolver that asks the user's symbolizer, and tests link their own.
+ * How the sampling engine gets symbols and unwound stacks. The engine parses no file that a target
+ * maps: the worker links a resolver that asks the user's symbolizer, and tests link their own.
  *
- * A resolver serves one session. resolver_map and the module functions are called by the thread
- * that drains the rings and must be quick; the rest, by one other thread, and block for a bounded
- * time. No failure is fatal: the frames stay raw, and the resolver adds a note that says why.
+ * A resolver serves one session. resolver_map, dso_ref and dso_unref are called by the thread that
+ * reads the rings and must be quick; the rest are called by one other thread, and block for a
+ * bounded time. No failure is fatal: the frames stay raw, and the resolver adds a warning that says
+ * why.
  */
 #pragma once
 
@@ -12,7 +13,7 @@
 
 #define STACK_DEPTH_MAX 1024
 #define UNWIND_REGISTERS_MAX 34
-#define RESOLVER_STRING_MAX 4096 /* longer ones are cut */
+#define RESOLVER_STRING_MAX 4096 /* longer ones are truncated */
 /* Once a call has taken this much from its arena, it leaves the remaining queries unanswered. */
 #define RESOLVER_ARENA_BYTES (32 * MIB)
 
@@ -25,12 +26,12 @@ enum dso_kind {
     DSO_KERNEL, /* with the loadable modules; its offsets are addresses */
 };
 
-/* One version of one file. Counted; the resolver extends this struct with its own state. */
+/* One version of one mapped file. Refcounted; the resolver embeds it in its own struct. */
 struct dso {
     uint64_t id; /* never reused */
     enum dso_kind kind;
     const char *path;
-    /* Raised by the resolver when names that it gave for this JIT module no longer hold. */
+    /* Incremented by the resolver when names that it gave for this JIT DSO have become wrong. */
     _Atomic uint32_t epoch;
 };
 
@@ -41,7 +42,7 @@ void dso_unref(struct dso *dso);
 struct mapping_event {
     enum dso_kind kind;
     int32_t pid;
-    int32_t parent; /* whose root may stand in if `pid` is gone; or 0 */
+    int32_t parent; /* whose root directory is tried if `pid` has exited; or 0 */
     uint64_t time;  /* when it was mapped, or listed */
     uint64_t start, end;
     uint32_t major, minor;
@@ -50,8 +51,8 @@ struct mapping_event {
 };
 
 /*
- * A new reference to the module for a mapping. It takes hold of the file at once, before that can
- * move; a file that cannot be had still gets a module. Each call for MODULE_JIT makes a new one.
+ * A new reference to the DSO for a mapping. It takes an O_PATH fd at once, before the file can be
+ * renamed; a file that cannot be found still gets a DSO. Each call for DSO_JIT makes a new one.
  * -EDQUOT if a new one does not fit the quota on stored bytes.
  */
 MUST_CHECK int resolver_map(struct resolver *resolver, const struct mapping_event *event,
@@ -80,7 +81,7 @@ struct frame_query {
 /* Fills in each query, with memory from `arena`. */
 void resolver_name(struct resolver *resolver, struct frame_query *queries, size_t count, bool lines,
                    struct arena *arena);
-/* Looks whether JIT maps have changed, and raises epochs. Cheap; call it with each page. */
+/* Checks JIT maps for changes, and increments epochs. Cheap; call it with each sample block. */
 void resolver_poll(struct resolver *resolver);
 
 struct mapping {
@@ -94,14 +95,14 @@ struct unwind_query {
     const uint64_t *registers; /* as sampled with unwind_register_mask(), for the native ABI */
     const uint8_t *stack;      /* copied from the stack pointer up */
     size_t stack_size;
-    const uint64_t *chain; /* the kernel's frame-pointer walk, to go on where the copy ends */
+    const uint64_t *chain; /* the kernel's user callchain, used where the copy ends */
     size_t chain_length;
 
     /* Out. At least the sampled instruction. */
     const uint64_t *addresses; /* leaf first */
     const uint8_t *is_return;  /* by address: 0 for the leaf, and where a signal interrupted */
     size_t depth;
-    bool whole;         /* it reached the outermost frame */
+    bool complete;      /* it reached the outermost frame */
     uint64_t stack_end; /* that frame's stack pointer, above which nothing was read; or 0 */
 };
 
@@ -110,5 +111,5 @@ uint64_t unwind_register_mask(void);
 void resolver_unwind(struct resolver *resolver, struct unwind_query *queries, size_t count,
                      struct arena *arena);
 
-/* Whether all the code of a module keeps frame pointers, as far as its unwind tables show. */
+/* Whether all the code of a DSO keeps frame pointers, as far as its unwind tables show. */
 bool resolver_has_frame_pointers(struct resolver *resolver, struct dso *dso);

@@ -50,8 +50,8 @@ uint64_t stack_table_hash_unwound(const struct stack_table *stack_table,
                                   const struct raw_sample *raw,
                                   const struct unwind_query *unwound) {
     struct callchain chain = raw_sample_callchain(raw);
-    uint64_t hash =
-        hash_addresses(stack_table->seed + unwound->whole, chain.kernel, NULL, chain.kernel_length);
+    uint64_t hash = hash_addresses(stack_table->seed + unwound->complete, chain.kernel, NULL,
+                                   chain.kernel_length);
 
     return hash_addresses(hash, unwound->addresses, unwound->is_return, unwound->depth);
 }
@@ -211,7 +211,7 @@ int stack_table_add_stack(struct stack_table *stack_table, struct sample_block *
     if (unwound) {
         chain.user = unwound->addresses;
         chain.user_length = unwound->depth;
-        whole = unwound->whole;
+        whole = unwound->complete;
     }
     /* Software events that fire together share one chain, whatever each of them asked for. */
     if (!stack_table->kernel)

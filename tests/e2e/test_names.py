@@ -5,11 +5,10 @@ import os
 import random
 import re
 import shutil
-from pathlib import Path
 
 import pytest
 
-from harness import SANITIZED, program, wait_until
+from harness import program
 from profiles import WORKLOADS, build, record, run
 
 LINKERS = ["bfd", "gold", "lld"]

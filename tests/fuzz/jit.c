@@ -1,5 +1,5 @@
 /* A JIT map must give the same names whether it comes whole or in pieces. */
-#include "daemon/symbolizer/elf/jit_map.h"
+#include "daemon/symbolizer/runtime/jit_map.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -103,7 +103,7 @@ void resolver_unwind(struct resolver *resolver, struct unwind_query *queries, si
         }
         query->addresses = addresses;
         query->is_return = is_return;
-        query->whole = true;
+        query->complete = true;
     }
 }
 

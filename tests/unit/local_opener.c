@@ -32,13 +32,15 @@ bool opener_is_stuck(uid_t uid) {
     return local_hung_path;
 }
 
-int opener_pin_mapped(struct opener_timeout patience, int32_t pid, uint64_t start, uint64_t end) {
-    (void)patience, (void)pid, (void)start, (void)end;
+int opener_lookup_mapping(struct opener_timeout timeout, int32_t pid, uint64_t start,
+                          uint64_t end) {
+    (void)timeout, (void)pid, (void)start, (void)end;
     return local_mapped_fd < 0 ? -ENOENT : or_errno(dup(local_mapped_fd));
 }
 
-int opener_pin_path(struct opener_timeout patience, int root_fd, const char *path, bool as_anyone) {
-    (void)patience, (void)as_anyone;
+int opener_lookup_path(struct opener_timeout timeout, int root_fd, const char *path,
+                       bool as_anyone) {
+    (void)timeout, (void)as_anyone;
     if (local_hung_path && strcmp(path, local_hung_path) == 0) {
         local_hangs++;
         return -ETIMEDOUT;
@@ -46,10 +48,10 @@ int opener_pin_path(struct opener_timeout patience, int root_fd, const char *pat
     return or_errno(openat(root_fd, path + strspn(path, "/"), O_PATH | O_CLOEXEC));
 }
 
-int opener_deliver(struct opener_timeout patience, int path_fd, int socket) {
+int opener_send_file(struct opener_timeout timeout, int path_fd, int socket) {
     char path[32];
 
-    (void)patience;
+    (void)timeout;
     snprintf(path, sizeof(path), "/proc/self/fd/%d", path_fd);
 
     CLEANUP(closep) int fd = open(path, O_RDONLY | O_CLOEXEC);

@@ -11,7 +11,7 @@ extern unsigned local_hangs;
 /* If set, the file that map_files leads to. */
 extern int local_mapped_fd;
 
-/* The module for local_event(path); NULL on failure. */
+/* The DSO for local_event(path); NULL on failure. */
 struct dso *local_map(struct resolver *resolver, const char *path);
 /* Describes a mapping of `path` made just now, by a process that has gone. */
 struct mapping_event local_event(const char *path);

@@ -11,15 +11,15 @@ on_trees = declare_dependency(
 )
 
 # The resolver and a symbolizer, without the rest of the daemon.
-local_naming = declare_dependency(
+local_resolver = declare_dependency(
   link_with: static_library(
-    'local-naming',
+    'local-resolver',
     ['local_opener.c'] + symclient_sources,
     dependencies: [engine, symbolizer],
   ),
   dependencies: [engine, symbolizer],
 )
-executable('name-offsets', 'name_offsets.c', dependencies: local_naming)
+executable('name-offsets', 'name_offsets.c', dependencies: local_resolver)
 
 # A sampling session whose kernel is the test.
 on_rig = declare_dependency(
@@ -48,7 +48,7 @@ unit_suites = {
   'machines': {'dependencies': [on_trees]},
   'topology': {'dependencies': [on_trees]},
   'trace': {'dependencies': [on_trees]},
-  'naming': {'dependencies': [local_naming]},
+  'resolver': {'dependencies': [local_resolver]},
   'symbols': {'dependencies': [symbolizer]},
   'unwind': {'dependencies': [symbolizer]},
   'policy': {'sources': policy_sources, 'dependencies': [inih]},

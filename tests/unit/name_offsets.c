@@ -1,9 +1,8 @@
 /*
  * name-offsets FILE [lines]: names the hexadecimal file offsets on standard input through a real
  * resolver and symbolizer. Prints a line for each: the address, then a tab, the symbol, a tab and
- * FILE:LINE for each function. Notes go to standard error.
+ * FILE:LINE for each function. Warnings go to standard error.
  */
-#include "daemon/worker/user.h"
 #include "tests/unit/local_opener.h"
 
 #include <inttypes.h>
@@ -24,15 +23,13 @@ int main(int argc, char **argv) {
     CLEANUP(array_cleanup) ARRAY(struct frame_query) queries = {0};
     CLEANUP(warnings_deinit) struct warnings warnings = WARNINGS_INIT;
     CLEANUP(arena_deinit) struct arena arena = {0};
-    struct user user = {.uid = geteuid()};
+    struct quota fds = {.limit = 100}, stored = {.limit = GIB}, memory = {.limit = GIB};
+    struct symbolizer_client *symclient;
     struct resolver *resolver;
     char line[32];
 
-    user.quotas[QUOTA_FDS].limit = 100;
-    user.quotas[QUOTA_STORED_BYTES].limit = GIB;
-    user.quotas[QUOTA_SYMBOLIZER_BYTES].limit = GIB;
-    if (argc < 2 || symbolizer_client_new(&user, &user.symclient) < 0 ||
-        resolver_new(user.symclient, &warnings, &resolver) < 0)
+    if (argc < 2 || symbolizer_client_new(geteuid(), &fds, &stored, &memory, &symclient) < 0 ||
+        resolver_new(symclient, &warnings, &resolver) < 0)
         return EXIT_FAILURE;
 
     struct frame_query query = {.dso = local_map(resolver, argv[1])};
@@ -49,6 +46,6 @@ int main(int argc, char **argv) {
         fprintf(stderr, "%s: %s\n", warning->code, warning->message);
     dso_unref(query.dso);
     resolver_free(resolver);
-    symbolizer_client_free(user.symclient);
+    symbolizer_client_free(symclient);
     return EXIT_SUCCESS;
 }

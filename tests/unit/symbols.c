@@ -1,7 +1,7 @@
 #include "daemon/symbolizer/elf/demangle.h"
 #include "daemon/symbolizer/elf/image.h"
-#include "daemon/symbolizer/elf/jit_map.h"
 #include "daemon/symbolizer/elf/kallsyms.h"
+#include "daemon/symbolizer/runtime/jit_map.h"
 #include "tests/unit/suite.h"
 
 #include <inttypes.h>
@@ -102,7 +102,7 @@ START_TEST(hidden_kernel_addresses_are_an_error) {
     ck_assert_int_eq(kallsyms_parse(&kallsyms, text), -EPERM);
 }
 
-START_TEST(the_latest_jit_entry_wins_however_the_file_is_cut) {
+START_TEST(the_latest_jit_entry_wins_however_the_file_is_split) {
     enum {
         ENTRIES = 2000,
         SPACE = 1 << 22
@@ -168,7 +168,7 @@ START_TEST(cpp_and_rust_names_are_demangled) {
     ck_assert_str_eq(demangle(manglings[_i][0], out), manglings[_i][1]);
 }
 
-START_TEST(a_name_that_doubles_at_each_step_is_cut) {
+START_TEST(a_name_that_doubles_at_each_step_is_truncated) {
     CLEANUP(buffer_deinit) struct buffer symbol = {0};
     char out[DEMANGLED_MAX];
 
@@ -180,14 +180,14 @@ START_TEST(a_name_that_doubles_at_each_step_is_cut) {
 }
 
 START_TEST(the_vdso_has_its_names) {
-    CLEANUP(image_freep) struct image *image = NULL;
+    CLEANUP(image_freep) struct elf_image *image = NULL;
     bool found = false;
 
     ck_assert_int_eq(image_new_vdso(&image), 0);
     ARRAY_FOREACH (entry, &image->symbols.entries)
         found |= !!strstr(name_at(&image->symbols, entry->start), "clock_gettime");
     ck_assert(found);
-    ck_assert_int_eq(image->trouble, 0);
+    ck_assert_int_eq(image->partial_error, 0);
 }
 
 void add_tests(TCase *tests) {
@@ -196,9 +196,9 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, labels_end_at_the_next_symbol_and_never_split_a_function);
     tcase_add_test(tests, kernel_functions_end_with_their_text_or_module);
     tcase_add_test(tests, hidden_kernel_addresses_are_an_error);
-    tcase_add_test(tests, the_latest_jit_entry_wins_however_the_file_is_cut);
+    tcase_add_test(tests, the_latest_jit_entry_wins_however_the_file_is_split);
     tcase_add_test(tests, bad_jit_lines_are_counted_and_an_unfinished_one_waits);
     tcase_add_loop_test(tests, cpp_and_rust_names_are_demangled, 0, COUNT_OF(manglings));
-    tcase_add_test(tests, a_name_that_doubles_at_each_step_is_cut);
+    tcase_add_test(tests, a_name_that_doubles_at_each_step_is_truncated);
     tcase_add_test(tests, the_vdso_has_its_names);
 }

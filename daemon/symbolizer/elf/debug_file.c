@@ -31,7 +31,7 @@ static bool has_crc(const struct elf_file *file, uint32_t wanted) {
     return crc == wanted;
 }
 
-static bool belongs_to(const struct elf_file *file, const struct debug_link *link) {
+static bool matches_link(const struct elf_file *file, const struct debug_link *link) {
     struct build_id id = elf_file_build_id(file);
 
     if (*link->build_id.hex && *id.hex)
@@ -41,13 +41,13 @@ static bool belongs_to(const struct elf_file *file, const struct debug_link *lin
 
 static int open_matching(const struct debug_link *link, struct file_source *source,
                          enum file_role role, const char *name, struct elf_file *file) {
-    unsigned place = 0;
+    unsigned candidate = 0;
     int fd;
 
-    while (*name && (fd = source->open(source, role, name, &place)) >= 0) {
+    while (*name && (fd = source->open(source, role, name, &candidate)) >= 0) {
         if (elf_file_open(file, fd) < 0)
             continue;
-        if (belongs_to(file, link))
+        if (matches_link(file, link))
             return 0;
         elf_file_deinit(file);
     }
@@ -61,7 +61,7 @@ int debug_file_open(const struct debug_link *link, struct file_source *source,
     return r < 0 ? open_matching(link, source, FILE_BY_DEBUGLINK, link->name, file) : 0;
 }
 
-int debug_file_open_shared(Dwarf *dwarf, struct file_source *source, struct elf_file *file) {
+int debug_file_open_alt(Dwarf *dwarf, struct file_source *source, struct elf_file *file) {
     const char *path;
     const void *id;
     ssize_t size = dwelf_dwarf_gnu_debugaltlink(dwarf, &path, &id);
@@ -77,16 +77,16 @@ int debug_file_open_shared(Dwarf *dwarf, struct file_source *source, struct elf_
 
 int debug_file_open_mini(const struct elf_file *outer, struct buffer *bytes,
                          struct elf_file *file) {
-    Elf_Data *packed = elf_section_data(elf_file_section(outer, ".gnu_debugdata", NULL));
+    Elf_Data *compressed = elf_section_data(elf_file_section(outer, ".gnu_debugdata", NULL));
     CLEANUP(lzma_end) lzma_stream stream = LZMA_STREAM_INIT;
 
-    if (!packed)
+    if (!compressed)
         return -ENOENT;
 
     lzma_ret state = lzma_stream_decoder(&stream, MINI_BYTES_MAX, 0);
 
-    stream.next_in = packed->d_buf;
-    stream.avail_in = packed->d_size;
+    stream.next_in = compressed->d_buf;
+    stream.avail_in = compressed->d_size;
     while (state == LZMA_OK && bytes->size < MINI_BYTES_MAX) {
         stream.next_out = buffer_reserve(bytes, CHUNK_BYTES);
         stream.avail_out = CHUNK_BYTES;

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-struct output {
+struct demangle_output {
     char *text;
     size_t length;
     jmp_buf full;
@@ -14,7 +14,7 @@ struct output {
 
 /* Back references let a short symbol stand for gigabytes, and the library has no way to stop. */
 static void output_append(const char *part, size_t size, void *context) {
-    struct output *output = context;
+    struct demangle_output *output = context;
     size_t fits = MIN(size, DEMANGLED_MAX - 1 - output->length);
 
     if (fits)
@@ -27,7 +27,7 @@ static void output_append(const char *part, size_t size, void *context) {
 
 static bool demangle_with(int (*demangler)(const char *, int, demangle_callbackref, void *),
                           const char *symbol, char *out) {
-    struct output output = {.text = out};
+    struct demangle_output output = {.text = out};
 
     *out = 0;
     if (setjmp(output.full))

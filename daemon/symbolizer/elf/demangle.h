@@ -5,5 +5,5 @@
 
 #define DEMANGLED_MAX 4096
 
-/* Writes to `out` and returns it, cut to fit; or returns `symbol` if that is not mangled. */
+/* Writes to `out` and returns it, truncated to fit; or returns `symbol` if that is not mangled. */
 const char *demangle(const char *symbol, char out[static DEMANGLED_MAX]);

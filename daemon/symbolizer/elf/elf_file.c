@@ -49,10 +49,10 @@ void elf_file_deinit(struct elf_file *file) {
 }
 
 Elf_Scn *elf_file_section(const struct elf_file *file, const char *name, GElf_Shdr *header) {
-    GElf_Shdr unwanted;
+    GElf_Shdr unused;
     size_t names;
 
-    header = header ? header : &unwanted;
+    header = header ? header : &unused;
     if (elf_getshdrstrndx(file->elf, &names) < 0)
         return NULL;
     for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));) {
@@ -134,16 +134,8 @@ int elf_file_read_starts(const struct elf_file *file, struct function_starts *st
 }
 
 uint64_t function_starts_after(const struct function_starts *starts, uint64_t address) {
-    size_t low = 0;
+    size_t low = address_upper_bound(starts->items, starts->count, sizeof(*starts->items), address);
 
-    for (size_t high = starts->count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-
-        if (starts->items[middle] <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
     return low < starts->count ? starts->items[low] : UINT64_MAX;
 }
 
@@ -172,11 +164,10 @@ static int add_symbols(const struct elf_file *file, Elf_Scn *section, const GElf
     Elf_Scn *strings = elf_getscn(file->elf, header->sh_link);
     Elf_Data *data = elf_section_data(section);
     GElf_Sym entry;
-    int r = 0;
 
     if (!data || !elf_section_data(strings))
         return elf_section_error(file, data ? strings : section);
-    for (int i = 0; r >= 0 && gelf_getsym(data, i, &entry); i++) {
+    for (int i = 0; gelf_getsym(data, i, &entry); i++) {
         uint64_t room = code_after(file, &entry);
 
         if (!room)
@@ -192,9 +183,13 @@ static int add_symbols(const struct elf_file *file, Elf_Scn *section, const GElf
         /* What follows a label may be a function whose own symbol was stripped. */
         if (!entry.st_size && header->sh_type == SHT_SYMTAB)
             symbol.size = MIN(room, function_starts_after(starts, symbol.start) - symbol.start);
-        r = symtab_add(table, symbol, binding_of(&entry), !entry.st_size);
+
+        int r = symtab_add(table, symbol, binding_of(&entry), !entry.st_size);
+
+        if (r < 0)
+            return r;
     }
-    return r;
+    return 0;
 }
 
 int elf_file_read_symbols(const struct elf_file *file, GElf_Word type,

@@ -4,13 +4,13 @@
  */
 #pragma once
 
+#include "daemon/ipc/symbolizer_protocol.h"
 #include "daemon/symbolizer/elf/symtab.h"
 
 #include <gelf.h>
 #include <sys/stat.h>
 
 #define SECTION_BYTES_MAX (512 * MIB)
-#define BUILD_ID_BYTES_MAX 64
 
 struct elf_file {
     Elf *elf;
@@ -25,7 +25,7 @@ struct build_id {
     char hex[2 * BUILD_ID_BYTES_MAX + 1]; /* "" if there is none */
 };
 
-/* Where functions start, by the index of the unwind tables. Sorted. */
+/* The start addresses of functions, from .eh_frame_hdr. Sorted. */
 struct function_starts {
     uint64_t *items; /* as ARRAY(uint64_t) */
     size_t count;

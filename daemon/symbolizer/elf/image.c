@@ -6,24 +6,24 @@
 
 #define SEGMENTS_MAX 256
 
-static const struct debug_info no_debug_info = {.file.fd = -1, .shared_file.fd = -1};
+static const struct debug_info no_debug_info = {.file.fd = -1, .alt_file.fd = -1};
 
 static void debug_info_deinit(struct debug_info *debug) {
     lines_free(debug->lines);
     dwarf_end(debug->dwarf);
-    dwarf_end(debug->shared);
+    dwarf_end(debug->alt);
     elf_file_deinit(&debug->file);
-    elf_file_deinit(&debug->shared_file);
+    elf_file_deinit(&debug->alt_file);
     *debug = no_debug_info;
 }
 
-static void drop_eh_frame(struct image *image) {
+static void drop_eh_frame(struct elf_image *image) {
     if (image->eh_frame)
         dwarf_cfi_end(TAKE_PTR(image->eh_frame));
     elf_file_deinit(&image->eh_file);
 }
 
-void image_free(struct image *image) {
+void image_free(struct elf_image *image) {
     if (!image)
         return;
     drop_eh_frame(image);
@@ -37,11 +37,11 @@ void image_free(struct image *image) {
     free(image);
 }
 
-static int read_segments(struct image *image, const struct elf_file *file) {
+static int read_segments(struct elf_image *image, const struct elf_file *file) {
     GElf_Phdr header;
 
     for (int i = 0; i < SEGMENTS_MAX && gelf_getphdr(file->elf, i, &header); i++) {
-        struct segment segment = {header.p_offset, header.p_filesz, header.p_vaddr};
+        struct image_segment segment = {header.p_offset, header.p_filesz, header.p_vaddr};
 
         image->has_eh_frame |= header.p_type == PT_GNU_EH_FRAME;
         if (header.p_type == PT_LOAD && header.p_flags & PF_X &&
@@ -51,15 +51,15 @@ static int read_segments(struct image *image, const struct elf_file *file) {
     return image->segments.count ? 0 : -ENOEXEC;
 }
 
-/* Notes trouble, and passes on only the errors that make the whole image useless. */
-static int tolerate(struct image *image, int r) {
+/* Records a partial failure, and returns only the errors that make the whole image useless. */
+static int record_partial_error(struct elf_image *image, int r) {
     if (r != -EBADMSG && r != -EFBIG)
         return r == -ENOENT ? 0 : r;
-    image->trouble = r;
+    image->partial_error = r;
     return 0;
 }
 
-static int read_mini_symbols(struct image *image, const struct elf_file *file) {
+static int read_mini_symbols(struct elf_image *image, const struct elf_file *file) {
     CLEANUP(buffer_deinit) struct buffer bytes = {0};
     CLEANUP(elf_file_deinit) struct elf_file mini = ELF_FILE_INIT;
     int r = debug_file_open_mini(file, &bytes, &mini);
@@ -67,38 +67,45 @@ static int read_mini_symbols(struct image *image, const struct elf_file *file) {
     return r < 0 ? r : elf_file_read_symbols(&mini, SHT_SYMTAB, &image->starts, &image->symbols);
 }
 
-static int read_symbols(struct image *image, const struct elf_file *file) {
+static int read_symbols(struct elf_image *image, const struct elf_file *file) {
     int r = elf_file_read_symbols(file, SHT_SYMTAB, &image->starts, &image->symbols);
 
     image->stripped = r < 0;
-    r = tolerate(image, r);
-    if (r >= 0 && image->stripped)
-        r = tolerate(image, read_mini_symbols(image, file));
-    if (r >= 0 && image->stripped)
-        r = tolerate(image,
-                     elf_file_read_symbols(file, SHT_DYNSYM, &image->starts, &image->symbols));
+    r = record_partial_error(image, r);
+    if (r < 0)
+        return r;
+    if (image->stripped) {
+        r = record_partial_error(image, read_mini_symbols(image, file));
+        if (r < 0)
+            return r;
+        r = record_partial_error(
+            image, elf_file_read_symbols(file, SHT_DYNSYM, &image->starts, &image->symbols));
+        if (r < 0)
+            return r;
+    }
     symtab_finish(&image->symbols);
-    return r < 0 ? r : plt_read(file, &image->symbols, &image->stubs);
+    return plt_read(file, &image->symbols, &image->stubs);
 }
 
-static bool has_debug_section(const struct elf_file *file, const char *name, const char *packed) {
-    return elf_file_section(file, name, NULL) || elf_file_section(file, packed, NULL);
+static bool has_debug_section(const struct elf_file *file, const char *name,
+                              const char *compressed) {
+    return elf_file_section(file, name, NULL) || elf_file_section(file, compressed, NULL);
 }
 
 static bool has_debug_frame(const struct elf_file *file) {
     return has_debug_section(file, ".debug_frame", ".zdebug_frame");
 }
 
-int image_new(struct elf_file *file, struct image **out) {
-    CLEANUP(image_freep) struct image *image = malloc(sizeof(*image));
+int image_new(struct elf_file *file, struct elf_image **out) {
+    CLEANUP(image_freep) struct elf_image *image = malloc(sizeof(*image));
 
     if (!image)
         return -ENOMEM;
-    *image = (struct image){
+    *image = (struct elf_image){
         .status = file->opened,
         .machine = file->header.e_machine,
         .entry = file->header.e_entry,
-        .trouble = elf_file_is_complete(file) ? 0 : -EBADMSG,
+        .partial_error = elf_file_is_complete(file) ? 0 : -EBADMSG,
         .has_eh_frame = elf_file_section(file, ".eh_frame", NULL),
         .has_dwarf = has_debug_section(file, ".debug_info", ".zdebug_info"),
         .has_debug_frame = has_debug_frame(file),
@@ -109,18 +116,22 @@ int image_new(struct elf_file *file, struct image **out) {
 
     int r = read_segments(image, file);
 
-    if (r >= 0)
-        r = elf_file_read_starts(file, &image->starts);
-    if (r >= 0)
-        r = read_symbols(image, file);
-    if (r >= 0)
-        r = elf_file_detach(file);
-    if (r >= 0)
-        *out = TAKE_PTR(image);
-    return r;
+    if (r < 0)
+        return r;
+    r = elf_file_read_starts(file, &image->starts);
+    if (r < 0)
+        return r;
+    r = read_symbols(image, file);
+    if (r < 0)
+        return r;
+    r = elf_file_detach(file);
+    if (r < 0)
+        return r;
+    *out = TAKE_PTR(image);
+    return 0;
 }
 
-int image_new_vdso(struct image **image) {
+int image_new_vdso(struct elf_image **image) {
     /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
     const Elf64_Ehdr *header = (const Elf64_Ehdr *)getauxval(AT_SYSINFO_EHDR);
     CLEANUP(buffer_deinit) struct buffer copy = {0};
@@ -132,16 +143,17 @@ int image_new_vdso(struct image **image) {
 
     int r = copy.failed ? -ENOMEM : elf_file_over(&file, copy.data, copy.size);
 
-    if (r >= 0)
-        r = image_new(&file, image);
-    if (r >= 0) {
-        (*image)->memory = copy;
-        copy = (struct buffer){0};
-    }
-    return r;
+    if (r < 0)
+        return r;
+    r = image_new(&file, image);
+    if (r < 0)
+        return r;
+    (*image)->memory = copy;
+    copy = (struct buffer){0};
+    return 0;
 }
 
-bool image_matches(const struct image *image, const struct elf_file *file) {
+bool image_matches(const struct elf_image *image, const struct elf_file *file) {
     const struct stat *a = &image->status;
     const struct stat *b = &file->opened;
 
@@ -150,7 +162,7 @@ bool image_matches(const struct image *image, const struct elf_file *file) {
            strcmp(image->link.build_id.hex, elf_file_build_id(file).hex) == 0;
 }
 
-bool image_address(const struct image *image, uint64_t offset, uint64_t *address) {
+bool image_address(const struct elf_image *image, uint64_t offset, uint64_t *address) {
     ARRAY_FOREACH (segment, &image->segments) {
         if (offset - segment->offset < segment->size) {
             *address = segment->address + (offset - segment->offset);
@@ -160,27 +172,30 @@ bool image_address(const struct image *image, uint64_t offset, uint64_t *address
     return false;
 }
 
-static int open_itself(struct image *image, struct file_source *source, struct elf_file *file) {
-    unsigned place = 0;
+static int open_dso_file(struct elf_image *image, struct file_source *source,
+                         struct elf_file *file) {
+    unsigned candidate = 0;
 
     if (image->memory.size)
         return elf_file_over(file, image->memory.data, image->memory.size);
-    return elf_file_open(file, source->open(source, FILE_ITSELF, "", &place));
+    return elf_file_open(file, source->open(source, FILE_DSO, "", &candidate));
 }
 
-static void load_debug_symbols(struct image *image, struct file_source *source) {
+static void load_debug_symbols(struct elf_image *image, struct file_source *source) {
     CLEANUP(elf_file_deinit) struct elf_file file = ELF_FILE_INIT;
-    int r = debug_file_open(&image->link, source, &file);
 
-    if (r >= 0)
-        r = elf_file_read_symbols(&file, SHT_SYMTAB, &image->starts, &image->debug_symbols);
+    if (debug_file_open(&image->link, source, &file) < 0)
+        return;
+
+    int r = elf_file_read_symbols(&file, SHT_SYMTAB, &image->starts, &image->debug_symbols);
+
     if (r < 0 || elf_file_detach(&file) < 0)
         symtab_deinit(&image->debug_symbols);
-    tolerate(image, r == -ENOMEM ? -EFBIG : r);
+    record_partial_error(image, r == -ENOMEM ? -EFBIG : r);
     symtab_finish(&image->debug_symbols);
 }
 
-bool image_find_symbol(struct image *image, struct file_source *source, uint64_t address,
+bool image_find_symbol(struct elf_image *image, struct file_source *source, uint64_t address,
                        struct symbol *found) {
     if (symtab_find(&image->stubs, address, found) || symtab_find(&image->symbols, address, found))
         return true;
@@ -205,30 +220,30 @@ static Dwarf *begin_dwarf(const struct elf_file *file) {
 }
 
 /* Reads the DWARF of `debug.file`, which is open. */
-static void read_debug_info(struct image *image, struct file_source *source) {
+static void read_debug_info(struct elf_image *image, struct file_source *source) {
     struct debug_info *debug = &image->debug;
     Elf_Scn *units = elf_file_section(&debug->file, ".debug_info", NULL);
 
     debug->dwarf = begin_dwarf(&debug->file);
     if (!debug->dwarf && units)
-        tolerate(image, elf_section_error(&debug->file, units));
+        record_partial_error(image, elf_section_error(&debug->file, units));
     if (!debug->dwarf || elf_file_detach(&debug->file) < 0) {
         debug_info_deinit(debug);
         return;
     }
-    if (debug_file_open_shared(debug->dwarf, source, &debug->shared_file) < 0)
+    if (debug_file_open_alt(debug->dwarf, source, &debug->alt_file) < 0)
         return;
-    debug->shared = begin_dwarf(&debug->shared_file);
-    if (elf_file_detach(&debug->shared_file) >= 0 && debug->shared)
-        dwarf_setalt(debug->dwarf, debug->shared);
+    debug->alt = begin_dwarf(&debug->alt_file);
+    if (elf_file_detach(&debug->alt_file) >= 0 && debug->alt)
+        dwarf_setalt(debug->dwarf, debug->alt);
 }
 
-static int open_debug_info(struct image *image, struct file_source *source, bool in_itself) {
-    return in_itself ? open_itself(image, source, &image->debug.file)
-                     : debug_file_open(&image->link, source, &image->debug.file);
+static int open_debug_info(struct elf_image *image, struct file_source *source, bool in_dso) {
+    return in_dso ? open_dso_file(image, source, &image->debug.file)
+                  : debug_file_open(&image->link, source, &image->debug.file);
 }
 
-size_t image_find_lines(struct image *image, struct file_source *source, uint64_t address,
+size_t image_find_lines(struct elf_image *image, struct file_source *source, uint64_t address,
                         struct source_frame frames[static INLINE_DEPTH_MAX]) {
     struct debug_info *debug = &image->debug;
 
@@ -236,21 +251,21 @@ size_t image_find_lines(struct image *image, struct file_source *source, uint64_
         if (!debug->dwarf && open_debug_info(image, source, image->has_dwarf) >= 0)
             read_debug_info(image, source);
         if (debug->dwarf && lines_new(debug->dwarf, &debug->lines) < 0)
-            tolerate(image, -EFBIG);
+            record_partial_error(image, -EFBIG);
     }
     return debug->lines ? lines_find(debug->lines, address, frames) : 0;
 }
 
-static void load_eh_frame(struct image *image, struct file_source *source) {
-    if (open_itself(image, source, &image->eh_file) < 0)
+static void load_eh_frame(struct elf_image *image, struct file_source *source) {
+    if (open_dso_file(image, source, &image->eh_file) < 0)
         return;
     image->eh_frame = dwarf_getcfi_elf(image->eh_file.elf);
     if (elf_file_detach(&image->eh_file) < 0 || !image->eh_frame)
         drop_eh_frame(image);
 }
 
-/* libdw reads all of a file's DWARF or none, so look first whether it is worth it. */
-static void load_debug_frame(struct image *image, struct file_source *source) {
+/* libdw reads all of a file's DWARF or none, so check for .debug_frame first. */
+static void load_debug_frame(struct elf_image *image, struct file_source *source) {
     if (open_debug_info(image, source, image->has_debug_frame || image->has_dwarf) < 0)
         return;
     if (has_debug_frame(&image->debug.file))
@@ -259,7 +274,7 @@ static void load_debug_frame(struct image *image, struct file_source *source) {
         debug_info_deinit(&image->debug);
 }
 
-int image_find_frame(struct image *image, struct file_source *source, uint64_t address,
+int image_find_frame(struct elf_image *image, struct file_source *source, uint64_t address,
                      Dwarf_Frame **frame) {
     if (image->has_eh_frame && !image->eh_frame &&
         file_source_is_newer(source, &image->eh_frame_tried))

@@ -1,33 +1,33 @@
 /*
- * One version of an executable or library. Its layout and symbols are read at once; its debug file,
- * DWARF and unwind tables when a question first needs them. It holds no fd between calls.
+ * One version of an executable or library. Its segments and symbols are read at once; its debug
+ * file, DWARF and unwind tables on first use. It holds no fd between calls.
  */
 #pragma once
 
 #include "daemon/symbolizer/elf/debug_file.h"
 #include "daemon/symbolizer/elf/lines.h"
 
-struct segment {
+struct image_segment {
     uint64_t offset, size, address;
 };
 
 /* DWARF that has been read into memory. */
 struct debug_info {
-    struct elf_file file, shared_file;
-    Dwarf *dwarf, *shared;
-    struct lines *lines;
+    struct elf_file file, alt_file;
+    Dwarf *dwarf, *alt;
+    struct line_index *lines;
 };
 
-struct image {
+struct elf_image {
     struct debug_link link;
     struct stat status; /* of the file */
     GElf_Half machine;
     uint64_t entry;
-    ARRAY(struct segment) segments; /* the executable ones */
+    ARRAY(struct image_segment) segments; /* the executable ones */
     struct function_starts starts;
     struct symtab symbols, stubs;
-    int trouble;   /* -EBADMSG or -EFBIG, if some of it could not be read */
-    bool stripped; /* `symbols` lacks local functions */
+    int partial_error; /* -EBADMSG or -EFBIG, if some of it could not be read */
+    bool stripped;     /* `symbols` lacks local functions */
     bool has_eh_frame, has_dwarf, has_debug_frame;
     struct buffer memory; /* the whole content, if there is no file */
 
@@ -36,25 +36,25 @@ struct image {
     struct debug_info debug;
     struct elf_file eh_file;
     Dwarf_CFI *eh_frame;
-    uint64_t symbols_tried, debug_tried, eh_frame_tried, debug_frame_tried; /* eras */
+    uint64_t symbols_tried, debug_tried, eh_frame_tried, debug_frame_tried; /* generations */
 };
 
 /* Reads `file` and detaches it. */
-MUST_CHECK int image_new(struct elf_file *file, struct image **image);
+MUST_CHECK int image_new(struct elf_file *file, struct elf_image **image);
 /* The vDSO of this process, which is that of every process with the same ABI. */
-MUST_CHECK int image_new_vdso(struct image **image);
-void image_free(struct image *image);
-DEFINE_CLEANUP(struct image, image_free)
+MUST_CHECK int image_new_vdso(struct elf_image **image);
+void image_free(struct elf_image *image);
+DEFINE_CLEANUP(struct elf_image, image_free)
 
 /* Whether `file` is a copy of the image's: the same build, size, time and owner. */
-bool image_matches(const struct image *image, const struct elf_file *file);
-/* The address as linked, for an offset in the file. False outside its code. */
-bool image_address(const struct image *image, uint64_t offset, uint64_t *address);
-bool image_find_symbol(struct image *image, struct file_source *source, uint64_t address,
+bool image_matches(const struct elf_image *image, const struct elf_file *file);
+/* The ELF virtual address of a file offset. False outside the executable segments. */
+bool image_address(const struct elf_image *image, uint64_t offset, uint64_t *address);
+bool image_find_symbol(struct elf_image *image, struct file_source *source, uint64_t address,
                        struct symbol *found);
 /* As lines_find. */
-size_t image_find_lines(struct image *image, struct file_source *source, uint64_t address,
+size_t image_find_lines(struct elf_image *image, struct file_source *source, uint64_t address,
                         struct source_frame frames[static INLINE_DEPTH_MAX]);
 /* The row of the unwind tables, for the caller to free. -ENOENT if they do not cover `address`. */
-MUST_CHECK int image_find_frame(struct image *image, struct file_source *source, uint64_t address,
-                                Dwarf_Frame **frame);
+MUST_CHECK int image_find_frame(struct elf_image *image, struct file_source *source,
+                                uint64_t address, Dwarf_Frame **frame);

@@ -1,9 +1,9 @@
 #include "daemon/symbolizer/elf/kallsyms.h"
 
-/* kallsyms gives no sizes. Code that nothing of its own module follows ends with its page. */
+/* kallsyms gives no sizes. A module's last function ends with its page. */
 #define LAST_FUNCTION_ALIGNMENT 4096
 
-struct line {
+struct kallsyms_line {
     uint64_t address;
     const char *name;
     const char *module; /* "" for the kernel itself */
@@ -17,7 +17,7 @@ void kallsyms_deinit(struct kallsyms *kallsyms) {
 }
 
 /* "ADDRESS TYPE NAME", and perhaps "\t[MODULE]". */
-static bool line_parse(char *text, struct line *line) {
+static bool line_parse(char *text, struct kallsyms_line *line) {
     char *rest;
 
     line->address = strtoull(text, &rest, 16);
@@ -32,13 +32,13 @@ static bool line_parse(char *text, struct line *line) {
 }
 
 static int line_compare(const void *left, const void *right) {
-    const struct line *a = left;
-    const struct line *b = right;
+    const struct kallsyms_line *a = left;
+    const struct kallsyms_line *b = right;
 
     return (a->address > b->address) - (a->address < b->address);
 }
 
-static bool line_is_function(const struct line *line) {
+static bool line_is_function(const struct kallsyms_line *line) {
     static const char *const markers[] = {"_text", "_stext", "_etext", "_sinittext", "_einittext"};
 
     for (size_t i = 0; line->name[0] == '_' && i < COUNT_OF(markers); i++)
@@ -48,7 +48,7 @@ static bool line_is_function(const struct line *line) {
 }
 
 /* `next` is the first line with a higher address, or NULL. */
-static uint64_t line_size(const struct line *line, const struct line *next) {
+static uint64_t line_size(const struct kallsyms_line *line, const struct kallsyms_line *next) {
     uint64_t to_page_end = LAST_FUNCTION_ALIGNMENT - line->address % LAST_FUNCTION_ALIGNMENT;
 
     if (!next)
@@ -61,8 +61,8 @@ static uint64_t line_size(const struct line *line, const struct line *next) {
     return adjoins ? gap : MIN(gap, to_page_end);
 }
 
-static int add_line(struct kallsyms *kallsyms, const struct line *line,
-                    const struct line *next) {
+static int add_line(struct kallsyms *kallsyms, const struct kallsyms_line *line,
+                    const struct kallsyms_line *next) {
     if (strcmp(line->name, "_stext") == 0)
         kallsyms->text_start = line->address;
     if (strcmp(line->name, "_etext") == 0)
@@ -81,8 +81,8 @@ static int add_line(struct kallsyms *kallsyms, const struct line *line,
 }
 
 static int add_lines(struct kallsyms *kallsyms, char *text) {
-    CLEANUP(array_cleanup) ARRAY(struct line) lines = {0};
-    struct line line;
+    CLEANUP(array_cleanup) ARRAY(struct kallsyms_line) lines = {0};
+    struct kallsyms_line line;
     size_t next = 0;
 
     while (text)

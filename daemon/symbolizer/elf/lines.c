@@ -1,29 +1,29 @@
 /*
- * libdw's own look-ups need .debug_aranges, which clang does not write, and walk a whole unit for
+ * libdw's own lookups need .debug_aranges, which clang does not write, and walk a whole unit for
  * each address. Here units and functions are found through sorted ranges, and only the one
  * function is walked.
  */
 #include "daemon/symbolizer/elf/lines.h"
 
-#include "lib/base/array.h"
+#include "daemon/symbolizer/elf/symtab.h"
 
 #include <dwarf.h>
 
 #define NESTING_MAX 256
 #define OVERLAP_MAX 4
 
-struct range {
+struct die_range {
     uint64_t start, end;
     size_t owner; /* an index into `dies` */
 };
 
 struct die_index {
-    ARRAY(struct range) ranges;
+    ARRAY(struct die_range) ranges;
     ARRAY(Dwarf_Die) dies;
     bool built;
 };
 
-struct lines {
+struct line_index {
     struct die_index units;
     struct die_index *functions; /* for each unit */
 };
@@ -34,7 +34,7 @@ static void index_deinit(struct die_index *index) {
 }
 
 static int index_add(struct die_index *index, Dwarf_Die *die) {
-    struct range range = {.owner = index->dies.count};
+    struct die_range range = {.owner = index->dies.count};
     size_t before = index->ranges.count;
     Dwarf_Addr base;
 
@@ -51,8 +51,8 @@ static int index_add(struct die_index *index, Dwarf_Die *die) {
 
 /* Of units that claim the same code, the linker kept the first one's; a search meets it first. */
 static int range_compare(const void *left, const void *right) {
-    const struct range *a = left;
-    const struct range *b = right;
+    const struct die_range *a = left;
+    const struct die_range *b = right;
 
     if (a->start != b->start)
         return a->start < b->start ? -1 : 1;
@@ -65,18 +65,11 @@ static void index_finish(struct die_index *index) {
 }
 
 static Dwarf_Die *index_find(const struct die_index *index, uint64_t address) {
-    size_t low = 0;
+    size_t low = address_upper_bound(index->ranges.items, index->ranges.count,
+                                     sizeof(*index->ranges.items), address);
 
-    for (size_t high = index->ranges.count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-
-        if (index->ranges.items[middle].start <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
     for (size_t back = 1; back <= MIN(low, OVERLAP_MAX); back++) {
-        const struct range *range = &index->ranges.items[low - back];
+        const struct die_range *range = &index->ranges.items[low - back];
 
         if (address < range->end && range->owner < index->dies.count)
             return &index->dies.items[range->owner];
@@ -106,7 +99,7 @@ static int index_functions(struct die_index *index, Dwarf_Die *unit) {
     return 0;
 }
 
-void lines_free(struct lines *lines) {
+void lines_free(struct line_index *lines) {
     if (!lines)
         return;
     for (size_t i = 0; lines->functions && i < lines->units.dies.count; i++)
@@ -116,10 +109,10 @@ void lines_free(struct lines *lines) {
     free(lines);
 }
 
-DEFINE_CLEANUP(struct lines, lines_free)
+DEFINE_CLEANUP(struct line_index, lines_free)
 
-int lines_new(Dwarf *dwarf, struct lines **out) {
-    CLEANUP(lines_freep) struct lines *lines = calloc(1, sizeof(*lines));
+int lines_new(Dwarf *dwarf, struct line_index **out) {
+    CLEANUP(lines_freep) struct line_index *lines = calloc(1, sizeof(*lines));
     Dwarf_Die die;
 
     if (!lines)
@@ -195,7 +188,7 @@ static size_t find_calls(Dwarf_Die *unit, Dwarf_Die scope, uint64_t address,
     return count;
 }
 
-size_t lines_find(struct lines *lines, uint64_t address,
+size_t lines_find(struct line_index *lines, uint64_t address,
                   struct source_frame frames[static INLINE_DEPTH_MAX]) {
     struct source_frame calls[INLINE_DEPTH_MAX] = {0};
     Dwarf_Die *unit = index_find(&lines->units, address);

@@ -1,13 +1,11 @@
 /* Source lines and inlined calls from DWARF. Indexes are built as they are first needed. */
 #pragma once
 
-#include "lib/base/macro.h"
+#include "daemon/ipc/symbolizer_protocol.h"
 
 #include <elfutils/libdw.h>
 
-#define INLINE_DEPTH_MAX 64
-
-struct lines;
+struct line_index;
 
 /* The strings last as long as the Dwarf. What is unknown is 0 or NULL. */
 struct source_frame {
@@ -18,8 +16,8 @@ struct source_frame {
 };
 
 /* `dwarf` must outlive the result. */
-MUST_CHECK int lines_new(Dwarf *dwarf, struct lines **lines);
-void lines_free(struct lines *lines);
+MUST_CHECK int lines_new(Dwarf *dwarf, struct line_index **lines);
+void lines_free(struct line_index *lines);
 /* The functions at `address`, innermost first, each with the line that it is at; their number. */
-size_t lines_find(struct lines *lines, uint64_t address,
+size_t lines_find(struct line_index *lines, uint64_t address,
                   struct source_frame frames[static INLINE_DEPTH_MAX]);

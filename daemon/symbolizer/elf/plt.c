@@ -10,17 +10,17 @@
 
 #define STUB_BYTES_MAX 24
 
-struct stub {
+struct plt_stub {
     uint64_t start, size, slot;
 };
 
-struct stubs {
-    ARRAY(struct stub) list;
+struct plt_stubs {
+    ARRAY(struct plt_stub) list;
     struct table by_slot; /* to an index + 1 */
 };
 
 /* Whether a stub starts at `code`, which has STUB_BYTES_MAX bytes. Fills in its size and slot. */
-typedef bool stub_decoder(const uint8_t *code, struct stub *stub);
+typedef bool stub_decoder(const uint8_t *code, struct plt_stub *stub);
 
 static uint32_t word_at(const uint8_t *code, size_t index) {
     uint32_t word;
@@ -36,7 +36,7 @@ static uint64_t sign_extend(uint64_t value, unsigned bits) {
 }
 
 /* [endbr64] [bnd] jmp *SLOT(%rip), and then a push if it binds lazily. */
-static bool decode_x86_64(const uint8_t *code, struct stub *stub) {
+static bool decode_x86_64(const uint8_t *code, struct plt_stub *stub) {
     size_t at = word_at(code, 0) == 0xfa1e0ff3 ? 4 : 0;
 
     at += code[at] == 0xf2;
@@ -48,7 +48,7 @@ static bool decode_x86_64(const uint8_t *code, struct stub *stub) {
 }
 
 /* [bti c] adrp x16, PAGE; ldr x17, [x16, OFFSET]; add; [autia1716] br x17 */
-static bool decode_arm64(const uint8_t *code, struct stub *stub) {
+static bool decode_arm64(const uint8_t *code, struct plt_stub *stub) {
     size_t at = word_at(code, 0) == 0xd503245f;
     uint32_t adrp = word_at(code, at);
     uint32_t ldr = word_at(code, at + 1);
@@ -65,7 +65,7 @@ static bool decode_arm64(const uint8_t *code, struct stub *stub) {
 }
 
 /* auipc t3, HIGH; ld t3, LOW(t3); jalr t1, t3; nop */
-static bool decode_riscv64(const uint8_t *code, struct stub *stub) {
+static bool decode_riscv64(const uint8_t *code, struct plt_stub *stub) {
     uint32_t auipc = word_at(code, 0);
     uint32_t ld = word_at(code, 1);
 
@@ -87,19 +87,19 @@ static const struct plt_format {
     {EM_RISCV, 16, decode_riscv64, R_RISCV_IRELATIVE},
 };
 
-static void stubs_deinit(struct stubs *stubs) {
+static void stubs_deinit(struct plt_stubs *stubs) {
     array_deinit(&stubs->list);
     table_deinit(&stubs->by_slot);
 }
 
 static int find_stubs(const struct elf_file *file, const struct plt_format *format,
-                      const char *section, struct stubs *stubs) {
+                      const char *section, struct plt_stubs *stubs) {
     GElf_Shdr header;
     Elf_Data *data = elf_section_data(elf_file_section(file, section, &header));
 
     for (size_t at = 0; data && at < data->d_size;) {
         uint8_t code[STUB_BYTES_MAX] = {0};
-        struct stub stub = {.start = header.sh_addr + at};
+        struct plt_stub stub = {.start = header.sh_addr + at};
 
         memcpy(code, (const uint8_t *)data->d_buf + at, MIN(sizeof(code), data->d_size - at));
         if (!format->decode(code, &stub)) {
@@ -126,15 +126,14 @@ static const char *imported_name(const struct elf_file *file, GElf_Word table, G
 }
 
 static int name_stubs(const struct elf_file *file, const struct plt_format *format,
-                      const char *section, const struct stubs *stubs,
+                      const char *section, const struct plt_stubs *stubs,
                       const struct symtab *functions, struct symtab *out) {
     GElf_Shdr header;
     Elf_Data *data = elf_section_data(elf_file_section(file, section, &header));
     char name[SYMBOL_NAME_MAX];
     GElf_Rela relocation;
-    int r = 0;
 
-    for (int i = 0; r >= 0 && data && gelf_getrela(data, i, &relocation); i++) {
+    for (int i = 0; data && gelf_getrela(data, i, &relocation); i++) {
         uint64_t number = table_get(&stubs->by_slot, relocation.r_offset);
         struct symbol target = {0};
 
@@ -147,28 +146,37 @@ static int name_stubs(const struct elf_file *file, const struct plt_format *form
         if (!target.name || !*target.name)
             continue;
 
-        const struct stub *stub = &stubs->list.items[number - 1];
+        const struct plt_stub *stub = &stubs->list.items[number - 1];
 
         snprintf(name, sizeof(name), "%s@plt", target.name);
-        r = symtab_add(out, (struct symbol){name, stub->start, stub->size}, SYMBOL_GLOBAL, false);
+
+        int r =
+            symtab_add(out, (struct symbol){name, stub->start, stub->size}, SYMBOL_GLOBAL, false);
+
+        if (r < 0)
+            return r;
     }
-    return r;
+    return 0;
 }
 
 int plt_read(const struct elf_file *file, const struct symtab *functions, struct symtab *stubs) {
     static const char *const code[] = {".plt", ".plt.sec", ".plt.got", ".iplt"};
     static const char *const relocations[] = {".rela.plt", ".rela.dyn"};
-    CLEANUP(stubs_deinit) struct stubs found = {0};
+    CLEANUP(stubs_deinit) struct plt_stubs found = {0};
     const struct plt_format *format = NULL;
-    int r = 0;
 
     for (size_t i = 0; i < COUNT_OF(formats); i++)
         if (formats[i].machine == file->header.e_machine)
             format = &formats[i];
-    for (size_t i = 0; format && r >= 0 && i < COUNT_OF(code); i++)
-        r = find_stubs(file, format, code[i], &found);
-    for (size_t i = 0; found.list.count && r >= 0 && i < COUNT_OF(relocations); i++)
-        r = name_stubs(file, format, relocations[i], &found, functions, stubs);
+    for (size_t i = 0; format && i < COUNT_OF(code); i++)
+        if (find_stubs(file, format, code[i], &found) < 0)
+            return -ENOMEM;
+    for (size_t i = 0; found.list.count && i < COUNT_OF(relocations); i++) {
+        int r = name_stubs(file, format, relocations[i], &found, functions, stubs);
+
+        if (r < 0)
+            return r;
+    }
     symtab_finish(stubs);
-    return r;
+    return 0;
 }

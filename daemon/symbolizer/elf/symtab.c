@@ -95,16 +95,9 @@ void symtab_finish(struct symtab *table) {
 }
 
 bool symtab_find(const struct symtab *table, uint64_t address, struct symbol *found) {
-    size_t low = 0;
+    size_t low = address_upper_bound(table->entries.items, table->entries.count,
+                                     sizeof(*table->entries.items), address);
 
-    for (size_t high = table->entries.count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-
-        if (table->entries.items[middle].start <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
     for (size_t back = 1; back <= MIN(low, NESTING_MAX); back++) {
         const struct symtab_entry *entry = &table->entries.items[low - back];
 

@@ -3,28 +3,28 @@
 #include <dwarf.h>
 
 /* No operation pushes more than one value, and none branches, so this cannot overflow. */
-struct operands {
+struct cfi_stack {
     uint64_t values[EXPRESSION_OPERATIONS_MAX];
     size_t count;
 };
 
-static bool push(struct operands *stack, uint64_t value) {
+static bool push(struct cfi_stack *stack, uint64_t value) {
     stack->values[stack->count++] = value;
     return true;
 }
 
-static bool push_register(struct operands *stack, const struct frame_state *frame, uint64_t number,
+static bool push_register(struct cfi_stack *stack, const struct frame_state *frame, uint64_t number,
                           uint64_t offset) {
     uint64_t value;
 
     return frame_register(frame, number, &value) && push(stack, value + offset);
 }
 
-static bool push_copy(struct operands *stack, uint64_t depth) {
+static bool push_copy(struct cfi_stack *stack, uint64_t depth) {
     return depth < stack->count && push(stack, stack->values[stack->count - 1 - depth]);
 }
 
-static bool apply_binary(struct operands *stack, uint64_t code) {
+static bool apply_binary(struct cfi_stack *stack, uint64_t code) {
     if (stack->count < 2)
         return false;
 
@@ -67,7 +67,7 @@ static bool apply_binary(struct operands *stack, uint64_t code) {
     }
 }
 
-static bool apply_unary(struct operands *stack, const struct operation *operation,
+static bool apply_unary(struct cfi_stack *stack, const struct cfi_operation *operation,
                         const struct frame_state *frame) {
     if (!stack->count)
         return false;
@@ -90,7 +90,7 @@ static bool apply_unary(struct operands *stack, const struct operation *operatio
     }
 }
 
-static bool apply(struct operands *stack, const struct operation *operation,
+static bool apply(struct cfi_stack *stack, const struct cfi_operation *operation,
                   const struct frame_state *frame, uint64_t cfa) {
     switch (operation->code) {
     case DW_OP_lit0 ... DW_OP_lit31:
@@ -116,9 +116,9 @@ static bool apply(struct operands *stack, const struct operation *operation,
     }
 }
 
-bool expression_evaluate(const struct expression *expression, const struct frame_state *frame,
+bool expression_evaluate(const struct cfi_expression *expression, const struct frame_state *frame,
                          uint64_t cfa, uint64_t *out) {
-    struct operands stack = {0};
+    struct cfi_stack stack = {0};
 
     if (expression->count > EXPRESSION_OPERATIONS_MAX)
         return false;

@@ -16,13 +16,13 @@ struct frame_state {
 };
 
 /* As libdw decodes it. */
-struct operation {
+struct cfi_operation {
     uint64_t code, operand, second_operand;
 };
 
-struct expression {
+struct cfi_expression {
     uint64_t count;
-    struct operation operations[];
+    struct cfi_operation operations[];
 };
 
 static inline bool frame_register(const struct frame_state *frame, uint64_t number, uint64_t *out) {
@@ -43,5 +43,5 @@ static inline bool frame_read(const struct frame_state *frame, uint64_t address,
 }
 
 /* False if it needs what is not known, or an operation that compilers do not use for unwinding. */
-bool expression_evaluate(const struct expression *expression, const struct frame_state *frame,
+bool expression_evaluate(const struct cfi_expression *expression, const struct frame_state *frame,
                          uint64_t cfa, uint64_t *out);

@@ -1,6 +1,6 @@
 /*
- * How to get from a frame to its caller's. libdw takes microseconds to work that out, so it is
- * asked once for each address, and its answer is kept in a form that takes nanoseconds to apply.
+ * Call frame information (CFI): how to get from a frame to its caller's. libdw takes microseconds
+ * to compute a row, so each is computed once and cached in a form that takes nanoseconds to apply.
  */
 #pragma once
 
@@ -8,52 +8,52 @@
 #include "daemon/symbolizer/unwind/expression.h"
 #include "lib/base/intern.h"
 
-enum place_kind {
-    PLACE_AT_CFA,        /* saved at the CFA + offset */
-    PLACE_REGISTER,      /* is register `base` + offset */
-    PLACE_AT_EXPRESSION, /* saved where the expression says */
-    PLACE_EXPRESSION,    /* is its value */
+enum cfi_location_kind {
+    LOCATION_AT_CFA,        /* saved at the CFA + offset */
+    LOCATION_REGISTER,      /* is register `base` + offset */
+    LOCATION_AT_EXPRESSION, /* saved where the expression says */
+    LOCATION_EXPRESSION,    /* is its value */
 };
 
-struct place {
+struct cfi_location {
     uint8_t target; /* the caller's register */
     uint8_t kind;
     uint16_t base;
     int32_t offset;
-    const struct expression *expression;
+    const struct cfi_expression *expression;
 };
 
-enum rule_kind {
+enum cfi_rule_kind {
     RULE_CALL,
     RULE_SIGNAL,    /* the "caller" was interrupted */
-    RULE_GUESS,     /* no table covers the code, so it is taken to keep a frame pointer */
+    RULE_GUESS,     /* no CFI covers the code, so a frame pointer is assumed */
     RULE_OUTERMOST, /* there is no caller */
 };
 
-/* Registers without a place keep their values. */
-struct rule {
+/* One row of CFI. Registers without a location keep their values. */
+struct cfi_rule {
     uint8_t kind;
     uint8_t return_address; /* the register that then holds it */
     uint8_t count;
-    bool framed;    /* the frame pointer leads to the caller's, and to the return address */
-    int32_t record; /* if so: where those two are, from the CFA */
-    struct place cfa;
-    struct place places[ARCH_REGS_MAX]; /* only `count` of these are stored */
+    bool has_frame_record; /* fp points at the saved fp and return address */
+    int32_t record;        /* if so: where those two are, from the CFA */
+    struct cfi_location cfa;
+    struct cfi_location places[ARCH_REGS_MAX]; /* only `count` of these are stored */
 };
 
 /* The rules of one image. All zeros is empty. */
-struct rules {
+struct cfi_rules {
     struct table by_offset;
     struct intern stored; /* rules and expressions */
-    uint64_t era;         /* of the guesses in `by_offset` */
+    uint64_t generation;  /* of the guesses in `by_offset` */
 };
 
-void rules_deinit(struct rules *rules);
+void rules_deinit(struct cfi_rules *rules);
 /* The rule at a file offset, which lasts as long as `rules`. NULL if it cannot be known. */
-const struct rule *rules_find(struct rules *rules, struct image *image, struct file_source *source,
-                              uint64_t offset);
-/* The rule for code that has no tables. */
-void rule_guess(const struct arch_regs *machine, struct rule *rule);
-/* Whether the functions that make a frame also keep a frame pointer, judged by a few hundred. */
-bool rules_keep_frame_pointers(struct rules *rules, struct image *image,
+const struct cfi_rule *rules_find(struct cfi_rules *rules, struct elf_image *image,
+                                  struct file_source *source, uint64_t offset);
+/* The rule for code that has no CFI. */
+void rule_guess(const struct arch_regs *arch, struct cfi_rule *rule);
+/* Whether the functions that make a frame also keep a frame pointer, from a few hundred of them. */
+bool rules_keep_frame_pointers(struct cfi_rules *rules, struct elf_image *image,
                                struct file_source *source);

@@ -1,4 +1,4 @@
-/* Walks a copied stack. Every frame that it gives is in mapped code; when in doubt it stops. */
+/* Unwinds a PERF_SAMPLE_STACK_USER copy. Every frame is in mapped code; when in doubt it stops. */
 #pragma once
 
 #include "daemon/symbolizer/unwind/rules.h"
@@ -10,24 +10,24 @@ struct code_range {
 };
 
 struct unwind_input {
-    const struct arch_regs *machine;
+    const struct arch_regs *arch;
     const struct code_range *code; /* sorted */
     size_t code_count;
     /* NULL ends the stack there. */
-    const struct rule *(*rule_at)(void *owner, uint64_t offset);
-    const uint64_t *registers; /* in the order of a sample */
+    const struct cfi_rule *(*rule_at)(void *owner, uint64_t offset);
+    const uint64_t *registers; /* as in PERF_SAMPLE_REGS_USER */
     const uint8_t *stack;
     size_t stack_size;
-    const uint64_t *chain; /* the kernel's walk along the frame pointers, from the leaf */
+    const uint64_t *chain; /* the kernel's frame-pointer callchain, from the leaf */
     size_t chain_length;
 };
 
-struct unwound {
+struct unwind_result {
     uint64_t addresses[STACK_DEPTH_MAX];
     uint8_t is_return[STACK_DEPTH_MAX];
     size_t depth;
-    bool whole;
+    bool complete;
     uint64_t stack_end; /* as in struct unwind_query */
 };
 
-void unwind(const struct unwind_input *input, struct unwound *out);
+void unwind(const struct unwind_input *input, struct unwind_result *out);

@@ -1,11 +1,11 @@
 symclient_sources = files(
-  'call.c',
-  'jit_file.c',
-  'link.c',
   'dso.c',
-  'symbolizer_client.c',
+  'file_ref.c',
+  'jit_file.c',
   'names.c',
-  'pin.c',
+  'process.c',
+  'request.c',
+  'send_file.c',
   'stacks.c',
-  'supply.c',
+  'symbolizer_client.c',
 )

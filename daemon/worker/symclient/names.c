@@ -1,29 +1,27 @@
-#include "daemon/worker/symclient/call.h"
+#include "daemon/worker/symclient/request.h"
 
-#include "daemon/symbolizer/elf/lines.h"
-
-#define NAMES_PER_CALL 4096
+#define NAMES_PER_REQUEST 4096
 #define JITS_PER_POLL 16
 
-struct name_call {
-    struct call call; /* first, for the way back from it */
+struct name_request {
+    struct symclient_request request; /* first, so that the callbacks can cast it back */
     struct frame_query *queries;
     size_t count;
     bool lines;
     size_t done;
 };
 
-struct follow_call {
-    struct call call;
+struct jit_update_request {
+    struct symclient_request request;
     struct dso *dso;
 };
 
-static void names_write(struct call *call, struct buffer *body) {
-    struct name_call *names = (struct name_call *)call;
+static void names_write(struct symclient_request *request, struct buffer *body) {
+    struct name_request *names = (struct name_request *)request;
 
     buffer_varint(body, names->lines);
     for (size_t i = 0; i < names->count; i++) {
-        buffer_varint(body, call_add_dso(call, body, names->queries[i].dso));
+        buffer_varint(body, symclient_request_add_dso(request, body, names->queries[i].dso));
         buffer_varint(body, names->queries[i].offset);
         buffer_varint(body, names->queries[i].return_address);
     }
@@ -36,7 +34,8 @@ static const char *take_string(struct cursor *in, struct arena *arena) {
 }
 
 static bool is_build_id(const char *text) {
-    return strlen(text) <= 128 && !text[strspn(text, "0123456789abcdef")];
+    return strlen(text) <= 2 * (size_t)BUILD_ID_BYTES_MAX &&
+           !text[strspn(text, "0123456789abcdef")];
 }
 
 static int take_answer(struct cursor *in, struct arena *arena, struct frame_query *query) {
@@ -73,66 +72,69 @@ static int take_answer(struct cursor *in, struct arena *arena, struct frame_quer
     return 0;
 }
 
-static int names_read(struct call *call, struct cursor *reply) {
-    struct name_call *names = (struct name_call *)call;
-    int r = 0;
+static int names_read(struct symclient_request *request, struct cursor *reply) {
+    struct name_request *names = (struct name_request *)request;
 
-    for (names->done = 0; r >= 0 && reply->left && names->done < names->count; names->done++) {
-        /* The next request is then refused, with a note. */
-        if (allowance_is_full(call->allowance))
+    for (names->done = 0; reply->left && names->done < names->count; names->done++) {
+        /* The next request is then refused, with a warning. */
+        if (budget_is_full(request->budget))
             return 0;
-        r = take_answer(reply, call->allowance->arena, &names->queries[names->done]);
+
+        int r = take_answer(reply, request->budget->arena, &names->queries[names->done]);
+
+        if (r < 0)
+            return r;
     }
-    return r >= 0 && (reply->left || !names->done) ? -EPROTO : r;
+    return reply->left || !names->done ? -EPROTO : 0;
 }
 
-static void follow_write(struct call *call, struct buffer *body) {
-    call_add_dso(call, body, ((struct follow_call *)call)->dso);
+static void jit_update_write(struct symclient_request *request, struct buffer *body) {
+    symclient_request_add_dso(request, body, ((struct jit_update_request *)request)->dso);
     buffer_varint(body, false); /* lines */
 }
 
-static int follow_read(struct call *call, struct cursor *reply) {
-    (void)call;
+static int jit_update_read(struct symclient_request *request, struct cursor *reply) {
+    (void)request;
     return reply->left ? -EPROTO : 0;
 }
 
-static void follow_jit(struct resolver *resolver, const struct allowance *allowance,
-                       struct held_dso *dso) {
-    struct follow_call follow = {
-        {resolver, allowance, MESSAGE_NAME, TASK_SYMBOLS, .write = follow_write,
-         .read = follow_read},
-        &dso->public,
+static void update_jit_map(struct resolver *resolver, const struct resolver_budget *budget,
+                           struct dso_priv *dso) {
+    struct jit_update_request jit_update = {
+        .request = symclient_request_init(resolver, budget, MESSAGE_NAME, PHASE_SYMBOLS,
+                                          jit_update_write, jit_update_read),
+        .dso = &dso->public,
     };
 
-    if (allowance_check(allowance) < 0)
+    if (budget_check(budget) < 0)
         return;
-    if (jit_file_refresh(&dso->jit, &resolver->symclient->dsos.pins, FETCH_TIMEOUT_MS) &&
-        dso->asked)
-        call_make(&follow.call);
-    /* Most anonymous code has no map, and that is no trouble. */
+    if (jit_file_refresh(&dso->jit, &resolver->symclient->dsos.lookups, OPEN_TIMEOUT_MS) &&
+        dso->queried)
+        symclient_request_run(&jit_update.request);
+    /* Most anonymous code has no map, which needs no warning. */
     if (dso->jit.fd < 0 && dso->jit.fd != -ENOENT && !dso->error)
-        call_note(resolver, dso, dso->jit.fd);
+        resolver_warn_dso(resolver, dso, dso->jit.fd);
 }
 
 void resolver_poll(struct resolver *resolver) {
-    struct allowance allowance = allowance_begin(resolver, NULL);
-    struct held_dso *jits[JITS_PER_POLL];
-    size_t count = dsos_take_jits(&resolver->symclient->dsos, resolver->id, &resolver->jit_turn,
+    struct resolver_budget budget = budget_begin(resolver, NULL);
+    struct dso_priv *jits[JITS_PER_POLL];
+    size_t count = dsos_take_jits(&resolver->symclient->dsos, resolver->id, &resolver->next_jit,
                                   jits, COUNT_OF(jits));
 
     for (size_t i = 0; i < count; i++) {
-        follow_jit(resolver, &allowance, jits[i]);
+        update_jit_map(resolver, &budget, jits[i]);
         dso_unref(&jits[i]->public);
     }
 }
 
-/* Clears the answers, and looks once at each module. */
-static void prepare(struct resolver *resolver, const struct allowance *allowance,
+/* Clears the answers. Once for each DSO, warns of its error or updates its JIT map. */
+static void prepare(struct resolver *resolver, const struct resolver_budget *budget,
                     struct frame_query *queries, size_t count) {
     CLEANUP(table_deinit) struct table seen = {0};
 
     for (struct frame_query *query = queries; query < queries + count; query++) {
-        struct held_dso *dso = dso_held(query->dso);
+        struct dso_priv *dso = dso_priv(query->dso);
 
         *query = (struct frame_query){
             .dso = query->dso, .offset = query->offset, .return_address = query->return_address};
@@ -140,32 +142,33 @@ static void prepare(struct resolver *resolver, const struct allowance *allowance
             table_add(&seen, dso->public.id, 1) < 0)
             continue;
         if (dso->error)
-            call_note(resolver, dso, dso->error);
+            resolver_warn_dso(resolver, dso, dso->error);
         else
-            follow_jit(resolver, allowance, dso);
+            update_jit_map(resolver, budget, dso);
     }
 }
 
 void resolver_name(struct resolver *resolver, struct frame_query *queries, size_t count, bool lines,
                    struct arena *arena) {
-    struct allowance allowance = allowance_begin(resolver, arena);
+    struct resolver_budget budget = budget_begin(resolver, arena);
 
     if (count)
-        prepare(resolver, &allowance, queries, count);
+        prepare(resolver, &budget, queries, count);
     for (size_t done = 0; done < count;) {
-        struct name_call names = {
-            .call = {resolver, &allowance, MESSAGE_NAME, TASK_SYMBOLS | (lines ? TASK_LINES : 0),
-                     .write = names_write, .read = names_read},
+        struct name_request names = {
+            .request = symclient_request_init(resolver, &budget, MESSAGE_NAME,
+                                              PHASE_SYMBOLS | (lines ? PHASE_LINES : 0),
+                                              names_write, names_read),
             .queries = queries + done,
-            .count = MIN(count - done, NAMES_PER_CALL),
+            .count = MIN(count - done, NAMES_PER_REQUEST),
             .lines = lines,
         };
 
-        if (call_make(&names.call) < 0)
+        if (symclient_request_run(&names.request) < 0)
             break;
         done += names.done;
     }
     for (size_t i = 0; i < count; i++)
         if (queries[i].dso->kind == DSO_JIT)
-            dso_held(queries[i].dso)->asked = true;
+            dso_priv(queries[i].dso)->queried = true;
 }

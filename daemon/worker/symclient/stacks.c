@@ -1,26 +1,26 @@
-#include "daemon/worker/symclient/call.h"
+#include "daemon/worker/symclient/request.h"
 
 #include "lib/perf/arch_regs.h"
 
-#define BODY_BYTES_ENOUGH MIB
+#define BODY_SOFT_LIMIT MIB
 #define CACHE_LINE ((size_t)64)
 
-struct unwind_call {
-    struct call call; /* first, for the way back from it */
+struct unwind_request {
+    struct symclient_request request; /* first, so that the callbacks can cast it back */
     struct unwind_query *queries;
     size_t count;
     size_t sent, done;
 };
 
-struct survey_call {
-    struct call call;
+struct frame_pointers_request {
+    struct symclient_request request;
     struct dso *dso;
     bool keeps;
 };
 
-/* `lists` numbers those that this request has already. */
-static void put_mappings(struct call *call, struct buffer *body, struct table *lists,
-                         const struct unwind_query *query) {
+/* `lists` numbers the lists of mappings that are already in this request. */
+static void put_mappings(struct symclient_request *request, struct buffer *body,
+                         struct table *lists, const struct unwind_query *query) {
     uint64_t number = table_get(lists, (uintptr_t)query->mappings);
 
     buffer_varint(body, number);
@@ -34,11 +34,11 @@ static void put_mappings(struct call *call, struct buffer *body, struct table *l
         buffer_varint(body, mapping->start);
         buffer_varint(body, mapping->end);
         buffer_varint(body, mapping->offset);
-        buffer_varint(body, call_add_dso(call, body, mapping->dso));
+        buffer_varint(body, symclient_request_add_dso(request, body, mapping->dso));
     }
 }
 
-/* Only the user's part: the symbolizer has no business with kernel addresses. */
+/* Only the user part: the symbolizer must not see the callchain's kernel addresses. */
 static void put_chain(struct buffer *body, const struct unwind_query *query) {
     size_t first = 0;
 
@@ -52,19 +52,19 @@ static void put_chain(struct buffer *body, const struct unwind_query *query) {
         buffer_append(body, query->chain + first, length * sizeof(*query->chain));
 }
 
-static void stacks_write(struct call *call, struct buffer *body) {
-    struct unwind_call *stacks = (struct unwind_call *)call;
-    uint8_t *shared = call->resolver->symclient->link.exchange->stacks;
+static void stacks_write(struct symclient_request *request, struct buffer *body) {
+    struct unwind_request *stacks = (struct unwind_request *)request;
+    uint8_t *shared = request->resolver->symclient->process.shm->stacks;
     CLEANUP(table_deinit) struct table lists = {0};
     size_t used = 0;
 
     for (stacks->sent = 0; stacks->sent < stacks->count; stacks->sent++) {
         const struct unwind_query *query = &stacks->queries[stacks->sent];
-        size_t size = MIN(query->stack_size, EXCHANGE_STACK_BYTES);
+        size_t size = MIN(query->stack_size, SHM_STACK_BYTES);
 
-        if (size > EXCHANGE_STACK_BYTES - used || body->size > BODY_BYTES_ENOUGH)
+        if (size > SHM_STACK_BYTES - used || body->size > BODY_SOFT_LIMIT)
             break;
-        put_mappings(call, body, &lists, query);
+        put_mappings(request, body, &lists, query);
         buffer_append(body, query->registers,
                       arch_regs_native()->register_count * sizeof(uint64_t));
         buffer_varint(body, used);
@@ -88,7 +88,7 @@ static bool is_plausible(const struct unwind_query *query, const uint64_t *addre
 }
 
 static int take_stack(struct cursor *in, struct arena *arena, struct unwind_query *query) {
-    bool whole = cursor_varint(in);
+    bool complete = cursor_varint(in);
     uint64_t stack_end = cursor_varint(in);
     uint64_t depth = cursor_varint(in);
     size_t size = depth * (sizeof(uint64_t) + 1);
@@ -106,18 +106,21 @@ static int take_stack(struct cursor *in, struct arena *arena, struct unwind_quer
     query->addresses = addresses;
     query->is_return = (const uint8_t *)(addresses + depth);
     query->depth = depth;
-    query->whole = whole;
+    query->complete = complete;
     query->stack_end = stack_end;
     return 0;
 }
 
-static int stacks_read(struct call *call, struct cursor *reply) {
-    struct unwind_call *stacks = (struct unwind_call *)call;
-    int r = 0;
+static int stacks_read(struct symclient_request *request, struct cursor *reply) {
+    struct unwind_request *stacks = (struct unwind_request *)request;
 
-    for (stacks->done = 0; r >= 0 && reply->left && stacks->done < stacks->sent; stacks->done++)
-        r = take_stack(reply, call->allowance->arena, &stacks->queries[stacks->done]);
-    return r >= 0 && (reply->left || !stacks->done) ? -EPROTO : r;
+    for (stacks->done = 0; reply->left && stacks->done < stacks->sent; stacks->done++) {
+        int r = take_stack(reply, request->budget->arena, &stacks->queries[stacks->done]);
+
+        if (r < 0)
+            return r;
+    }
+    return reply->left || !stacks->done ? -EPROTO : 0;
 }
 
 static void keep_leaf_only(struct unwind_query *query) {
@@ -126,7 +129,7 @@ static void keep_leaf_only(struct unwind_query *query) {
     query->addresses = &query->registers[arch_regs_pc_index(arch_regs_native())];
     query->is_return = &not_return;
     query->depth = 1;
-    query->whole = false;
+    query->complete = false;
 }
 
 uint64_t unwind_register_mask(void) {
@@ -137,18 +140,18 @@ uint64_t unwind_register_mask(void) {
 
 void resolver_unwind(struct resolver *resolver, struct unwind_query *queries, size_t count,
                      struct arena *arena) {
-    struct allowance allowance = allowance_begin(resolver, arena);
+    struct resolver_budget budget = budget_begin(resolver, arena);
     size_t done = 0;
 
     while (done < count) {
-        struct unwind_call stacks = {
-            .call = {resolver, &allowance, MESSAGE_UNWIND, TASK_UNWIND, .write = stacks_write,
-                     .read = stacks_read},
+        struct unwind_request stacks = {
+            .request = symclient_request_init(resolver, &budget, MESSAGE_UNWIND, PHASE_UNWIND,
+                                              stacks_write, stacks_read),
             .queries = queries + done,
             .count = count - done,
         };
 
-        if (call_make(&stacks.call) < 0)
+        if (symclient_request_run(&stacks.request) < 0)
             break;
         done += stacks.done;
     }
@@ -156,24 +159,24 @@ void resolver_unwind(struct resolver *resolver, struct unwind_query *queries, si
         keep_leaf_only(&queries[done++]);
 }
 
-static void survey_write(struct call *call, struct buffer *body) {
-    call_add_dso(call, body, ((struct survey_call *)call)->dso);
+static void frame_pointers_write(struct symclient_request *request, struct buffer *body) {
+    symclient_request_add_dso(request, body, ((struct frame_pointers_request *)request)->dso);
 }
 
-static int survey_read(struct call *call, struct cursor *reply) {
-    ((struct survey_call *)call)->keeps = cursor_varint(reply);
+static int frame_pointers_read(struct symclient_request *request, struct cursor *reply) {
+    ((struct frame_pointers_request *)request)->keeps = cursor_varint(reply);
     return reply->failed || reply->left ? -EPROTO : 0;
 }
 
 bool resolver_has_frame_pointers(struct resolver *resolver, struct dso *dso) {
-    struct allowance allowance = allowance_begin(resolver, NULL);
-    struct survey_call survey = {
-        .call = {resolver, &allowance, MESSAGE_FRAME_POINTERS, TASK_UNWIND, .write = survey_write,
-                 .read = survey_read},
+    struct resolver_budget budget = budget_begin(resolver, NULL);
+    struct frame_pointers_request check = {
+        .request = symclient_request_init(resolver, &budget, MESSAGE_FRAME_POINTERS, PHASE_UNWIND,
+                                          frame_pointers_write, frame_pointers_read),
         .dso = dso,
     };
 
     if (dso->kind == DSO_JIT || dso->kind == DSO_KERNEL)
         return true;
-    return call_make(&survey.call) >= 0 && survey.keeps;
+    return symclient_request_run(&check.request) >= 0 && check.keeps;
 }

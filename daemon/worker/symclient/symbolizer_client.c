@@ -1,22 +1,22 @@
-#include "daemon/worker/symclient/call.h"
-#include "daemon/worker/user.h"
+#include "daemon/worker/symclient/symbolizer_client.h"
+
+#include "daemon/worker/symclient/request.h"
 #include "lib/base/clock.h"
 
-#define PATIENCE_NS (60 * NS_PER_S)
+#define RESOLVER_TIMEOUT_NS (60 * NS_PER_S)
 
-int symbolizer_client_new(struct user *user, struct symbolizer_client **out) {
+int symbolizer_client_new(uid_t uid, struct quota *fds, struct quota *stored_bytes,
+                          struct quota *memory, struct symbolizer_client **out) {
     struct symbolizer_client *symclient = malloc(sizeof(*symclient));
 
     if (!symclient)
         return -ENOMEM;
     *symclient = (struct symbolizer_client){
-        .user = user,
-        .patience = PATIENCE_NS,
-        .link_lock = PTHREAD_MUTEX_INITIALIZER,
+        .timeout_ns = RESOLVER_TIMEOUT_NS,
+        .process_lock = PTHREAD_MUTEX_INITIALIZER,
     };
-    dsos_init(&symclient->dsos, user->uid, &user->quotas[QUOTA_FDS],
-              &user->quotas[QUOTA_STORED_BYTES]);
-    link_init(&symclient->link);
+    dsos_init(&symclient->dsos, uid, fds, stored_bytes);
+    symbolizer_process_init(&symclient->process, memory);
     *out = symclient;
     return 0;
 }
@@ -24,7 +24,7 @@ int symbolizer_client_new(struct user *user, struct symbolizer_client **out) {
 void symbolizer_client_free(struct symbolizer_client *symclient) {
     if (!symclient)
         return;
-    link_deinit(&symclient->link);
+    symbolizer_process_deinit(&symclient->process);
     dsos_deinit(&symclient->dsos);
     free(symclient);
 }
@@ -36,7 +36,7 @@ int resolver_new(struct symbolizer_client *symclient, struct warnings *warnings,
     if (!resolver)
         return -ENOMEM;
     *resolver =
-        (struct resolver){.symclient = symclient, .warnings = warnings, .id = naming_next_id()};
+        (struct resolver){.symclient = symclient, .warnings = warnings, .id = symclient_next_id()};
     *out = resolver;
     return 0;
 }

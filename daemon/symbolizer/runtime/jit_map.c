@@ -3,7 +3,7 @@
  * space into cells, 16 times as wide as those of the level below. An entry is listed at the lowest
  * level whose cells are at least its size, where it touches one cell or two.
  */
-#include "daemon/symbolizer/elf/jit_map.h"
+#include "daemon/symbolizer/runtime/jit_map.h"
 
 #include <ctype.h>
 

@@ -21,13 +21,13 @@ struct jit_map {
     ARRAY(struct jit_entry) entries; /* numbered from 1 */
     struct table cells;              /* a level and a range of addresses, to its newest entry */
     struct buffer names;
-    struct buffer line; /* the start of one whose end has not come yet */
+    struct buffer line; /* an unfinished last line */
     uint64_t bytes;     /* fed so far */
     uint64_t bad_lines;
 };
 
 void jit_map_deinit(struct jit_map *map);
-/* Takes the next bytes of the file, cut anywhere. -EFBIG beyond JIT_MAP_BYTES_MAX. */
+/* Parses the next bytes of the file, split anywhere. -EFBIG beyond JIT_MAP_BYTES_MAX. */
 MUST_CHECK int jit_map_feed(struct jit_map *map, const void *bytes, size_t size);
 /* The number of the entry that holds `address`, or 0. */
 uint32_t jit_map_find(const struct jit_map *map, uint64_t address, struct symbol *found);

@@ -1,7 +1,5 @@
 /* The resolver with a real symbolizer, or with one that misbehaves. */
-#include "daemon/symbolizer/elf/lines.h"
-#include "daemon/worker/symclient/call.h"
-#include "daemon/worker/user.h"
+#include "daemon/worker/symclient/request.h"
 #include "lib/base/clock.h"
 #include "tests/unit/local_opener.h"
 #include "tests/unit/suite.h"
@@ -14,7 +12,8 @@
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 
-static struct user user;
+static struct quota fds, stored, memory;
+static struct symbolizer_client *symclient;
 static struct warnings warnings;
 static struct arena arena;
 static struct resolver *resolver;
@@ -48,7 +47,7 @@ static const char *known_name(struct dso *dso) {
     return name_at(dso, known_offset());
 }
 
-static bool has_note(const char *code) {
+static bool has_warning(const char *code) {
     ARRAY_FOREACH (warning, &warnings.list)
         if (strcmp(warning->code, code) == 0)
             return true;
@@ -68,28 +67,25 @@ static void write_copy(void) {
 }
 
 static void set_up(void) {
-    user = (struct user){.uid = geteuid()};
-    user.quotas[QUOTA_FDS].name = "fds";
-    user.quotas[QUOTA_FDS].limit = 100;
-    user.quotas[QUOTA_STORED_BYTES].limit = GIB;
-    user.quotas[QUOTA_SYMBOLIZER_BYTES].limit = GIB;
+    fds = (struct quota){.name = "fds", .limit = 100};
+    stored.limit = memory.limit = GIB;
     warnings = WARNINGS_INIT;
     ck_assert(realpath("/proc/self/exe", program));
-    snprintf(copy, sizeof(copy), "/tmp/kperf-naming-%d", getpid());
+    snprintf(copy, sizeof(copy), "/tmp/kperf-resolver-%d", getpid());
     snprintf(jit_path, sizeof(jit_path), "/tmp/perf-%d.map", getpid());
-    ck_assert_int_eq(symbolizer_client_new(&user, &user.symclient), 0);
-    ck_assert_int_eq(resolver_new(user.symclient, &warnings, &resolver), 0);
+    ck_assert_int_eq(symbolizer_client_new(geteuid(), &fds, &stored, &memory, &symclient), 0);
+    ck_assert_int_eq(resolver_new(symclient, &warnings, &resolver), 0);
 }
 
 static void tear_down(void) {
     resolver_free(resolver);
-    symbolizer_client_free(user.symclient);
+    symbolizer_client_free(symclient);
     warnings_deinit(&warnings);
     arena_deinit(&arena);
     unlink(copy);
     unlink(jit_path);
-    ck_assert_uint_eq(user.quotas[QUOTA_FDS].used, 0);
-    ck_assert_uint_eq(user.quotas[QUOTA_STORED_BYTES].used, 0);
+    ck_assert_uint_eq(fds.used, 0);
+    ck_assert_uint_eq(stored.used, 0);
 }
 
 DEFINE_CLEANUP(struct dso, dso_unref)
@@ -97,22 +93,22 @@ DEFINE_CLEANUP(struct dso, dso_unref)
 
 START_TEST(a_file_is_held_once_however_often_it_is_mapped) {
     DSO *first = local_map(resolver, program);
-    uint64_t fds = user.quotas[QUOTA_FDS].used;
+    uint64_t used = fds.used;
     DSO *second = local_map(resolver, program);
 
     ck_assert_ptr_eq(first, second);
-    ck_assert_uint_eq(user.quotas[QUOTA_FDS].used, fds);
+    ck_assert_uint_eq(fds.used, used);
     ck_assert_str_eq(known_name(first), "add_tests");
     ck_assert_uint_eq(warnings.list.count, 0);
 }
 
 START_TEST(a_full_fd_quota_costs_names_and_is_named) {
-    user.quotas[QUOTA_FDS].limit = 0;
+    fds.limit = 0;
 
     DSO *dso = local_map(resolver, program);
 
     ck_assert_str_eq(known_name(dso), "");
-    ck_assert(has_note("fileQuota"));
+    ck_assert(has_warning("fileQuota"));
 }
 
 START_TEST(every_dso_is_charged_as_stored_bytes_even_without_a_file) {
@@ -123,14 +119,13 @@ START_TEST(every_dso_is_charged_as_stored_bytes_even_without_a_file) {
         {.kind = DSO_JIT, .pid = getpid(), .path = ""},
         {.kind = DSO_VDSO, .path = "[vdso]"},
     };
-    struct quota *stored = &user.quotas[QUOTA_STORED_BYTES];
     DSO *dso = NULL;
 
-    stored->limit = sizeof(struct held_dso);
+    stored.limit = sizeof(struct dso_priv);
     ck_assert_int_eq(resolver_map(resolver, &events[_i], &dso), -EDQUOT);
-    stored->limit = GIB;
+    stored.limit = GIB;
     ck_assert_int_eq(resolver_map(resolver, &events[_i], &dso), 0);
-    ck_assert_uint_gt(stored->used, sizeof(struct held_dso) + strlen(events[_i].path));
+    ck_assert_uint_gt(stored.used, sizeof(struct dso_priv) + strlen(events[_i].path));
 }
 
 START_TEST(another_file_at_the_path_gives_no_names) {
@@ -142,7 +137,7 @@ START_TEST(another_file_at_the_path_gives_no_names) {
     event.time = clock_now_ns();
     ck_assert_int_eq(resolver_map(resolver, &event, &dso), 0);
     ck_assert_str_eq(known_name(dso), "");
-    ck_assert(has_note("fileGone"));
+    ck_assert(has_warning("fileGone"));
 }
 
 START_TEST(an_inode_written_after_the_mapping_gives_no_names_even_if_it_is_held) {
@@ -159,7 +154,7 @@ START_TEST(an_inode_written_after_the_mapping_gives_no_names_even_if_it_is_held)
     ck_assert_int_eq(resolver_map(resolver, &event, &early), 0);
     ck_assert_str_eq(known_name(late), "add_tests");
     ck_assert_str_eq(known_name(early), "");
-    ck_assert(has_note("fileChanged"));
+    ck_assert(has_warning("fileChanged"));
 }
 
 START_TEST(a_rewrite_that_restores_size_and_time_is_noticed) {
@@ -174,10 +169,10 @@ START_TEST(a_rewrite_that_restores_size_and_time_is_noticed) {
     write_copy();
     utimensat(AT_FDCWD, copy, (struct timespec[]){status.st_atim, status.st_mtim}, 0);
     ck_assert_str_eq(known_name(dso), "");
-    ck_assert(has_note("fileChanged"));
+    ck_assert(has_warning("fileChanged"));
 }
 
-START_TEST(a_file_in_use_may_be_moved_or_deleted_before_it_is_pinned_but_not_rewritten) {
+START_TEST(a_mapped_file_may_be_renamed_or_deleted_before_its_lookup_but_not_rewritten) {
     enum {
         REWRITTEN,
         RENAMED,
@@ -212,10 +207,10 @@ START_TEST(a_lookup_that_hangs_is_not_repeated_until_it_returns) {
         ck_assert_str_eq(known_name(dso), "");
     }
     ck_assert_uint_eq(local_hangs, 1);
-    ck_assert(has_note("fileSystemHung"));
+    ck_assert(has_warning("fileSystemHung"));
 
     /* As if that were long ago. */
-    user.symclient->dsos.pins.stalled_at = 0;
+    symclient->dsos.lookups.stalled_at = 0;
 
     DSO *still_hung = local_map(resolver, program);
 
@@ -259,24 +254,24 @@ START_TEST(a_jit_epoch_rises_only_when_an_answer_has_become_wrong) {
     ck_assert_uint_eq(warnings.list.count, 0);
 }
 
-/* Takes the greeting and the first request. */
-static struct exchange *await_request(struct channel *channel) {
+/* Receives MESSAGE_HELLO and the first request. */
+static struct symbolizer_shm *await_request(struct symbolizer_channel *channel) {
     CLEANUP(buffer_deinit) struct buffer body = {0};
     CLEANUP(closep) int fd = -1;
 
     if (channel_receive(channel, &body, &fd) < 0 || channel_receive(channel, &body, NULL) < 0)
         _exit(EXIT_FAILURE);
-    return mmap(NULL, sizeof(struct exchange), PROT_WRITE, MAP_SHARED, fd, 0);
+    return mmap(NULL, sizeof(struct symbolizer_shm), PROT_WRITE, MAP_SHARED, fd, 0);
 }
 
 static void die_twice_on_the_first_dso(int socket, unsigned starts) {
     if (starts >= 2)
         return;
 
-    struct exchange *exchange = await_request(&(struct channel){.socket = socket});
+    struct symbolizer_shm *shm = await_request(&(struct symbolizer_channel){.socket = socket});
 
-    exchange->dso = 1;
-    exchange->task = TASK_LOAD;
+    shm->dso = 1;
+    shm->phase = PHASE_LOAD;
     _exit(EXIT_FAILURE);
 }
 
@@ -292,30 +287,30 @@ START_TEST(a_file_that_crashes_the_symbolizer_costs_only_its_own_names) {
     resolver_name(resolver, queries, 2, false, &arena);
     ck_assert_uint_eq(queries[0].function_count, 0);
     ck_assert_uint_eq(queries[1].function_count, 1);
-    ck_assert(has_note("fileBarred"));
+    ck_assert(has_warning("fileBarred"));
 }
 
-static void talk_nonsense(int socket, unsigned starts) {
-    struct channel channel = {.socket = socket};
-    struct exchange *exchange = await_request(&channel);
+static void send_random_replies(int socket, unsigned starts) {
+    struct symbolizer_channel channel = {.socket = socket};
+    struct symbolizer_shm *shm = await_request(&channel);
     struct buffer body = {0};
     uint64_t seed = starts;
 
-    exchange->dso = (uint32_t)test_random(&seed) | 2;
+    shm->dso = (uint32_t)test_random(&seed) | 2;
     for (uint64_t size = test_random(&seed) % 40; size; size--)
         buffer_byte(&body, (uint8_t)(test_random(&seed) % (starts % 2 ? 4 : 256)));
-    _exit(channel_send(&channel, starts % 3 ? MESSAGE_REPLY : MESSAGE_NEED, &body,
+    _exit(channel_send(&channel, starts % 3 ? MESSAGE_REPLY : MESSAGE_FILE_REQUEST, &body,
                        starts % 5 ? -1 : socket) < 0);
 }
 
-START_TEST(nonsense_from_the_symbolizer_is_survived) {
+START_TEST(malformed_replies_are_survived) {
     DSO *dso = local_map(resolver, program);
     struct mapping mapping = {0x1000, 0x2000, 0, dso};
     uint64_t registers[UNWIND_REGISTERS_MAX];
 
     for (size_t i = 0; i < COUNT_OF(registers); i++)
         registers[i] = 0x1234;
-    local_symbolizer = talk_nonsense;
+    local_symbolizer = send_random_replies;
     for (int round = 0; round < 10; round++) {
         struct unwind_query query = {&mapping, 1, .registers = registers};
 
@@ -324,16 +319,16 @@ START_TEST(nonsense_from_the_symbolizer_is_survived) {
         ck_assert_uint_eq(query.addresses[0], 0x1234);
         ck_assert_str_ne(known_name(dso), "add_tests");
     }
-    ck_assert(has_note("symbolizerFailed"));
+    ck_assert(has_warning("symbolizerFailed"));
     local_symbolizer = NULL;
     ck_assert_str_eq(known_name(dso), "add_tests");
 }
 
-static struct buffer canned; /* a reply about one module */
+static struct buffer canned; /* a reply about one DSO */
 static uint64_t canned_delay;
 
 static void give_canned_replies(int socket, unsigned starts) {
-    struct channel channel = {.socket = socket};
+    struct symbolizer_channel channel = {.socket = socket};
     struct buffer request = {0};
 
     (void)starts;
@@ -369,7 +364,7 @@ static const struct frame_query *name_many(struct dso *dso) {
     return queries;
 }
 
-START_TEST(huge_names_are_cut_and_then_left_out) {
+START_TEST(huge_names_are_truncated_and_then_left_out) {
     static char text[4 * RESOLVER_STRING_MAX];
     DSO *dso = local_map(resolver, program);
 
@@ -385,7 +380,7 @@ START_TEST(huge_names_are_cut_and_then_left_out) {
         ck_assert_uint_eq(strlen(texts[i]), RESOLVER_STRING_MAX);
     ck_assert_uint_lt(arena.bytes, RESOLVER_ARENA_BYTES + MIB);
     ck_assert_uint_eq(queries[QUERIES - 1].function_count, 0);
-    ck_assert(has_note("namesTooBig"));
+    ck_assert(has_warning("namesTooBig"));
     ck_assert_uint_eq(warnings.list.count, 1);
 }
 
@@ -393,7 +388,7 @@ START_TEST(huge_names_are_cut_and_then_left_out) {
 static void reply_in_a_trickle(void) {
     local_symbolizer = give_canned_replies;
     canned_delay = 2 * NS_PER_MS;
-    user.symclient->patience = canned_delay * QUERIES / 10;
+    symclient->timeout_ns = canned_delay * QUERIES / 10;
 }
 
 START_TEST(names_that_trickle_in_share_one_deadline) {
@@ -402,7 +397,7 @@ START_TEST(names_that_trickle_in_share_one_deadline) {
     can_answer(1, "slow");
     reply_in_a_trickle();
     ck_assert_uint_eq(name_many(dso)[QUERIES - 1].function_count, 0);
-    ck_assert(has_note("symbolizerSlow"));
+    ck_assert(has_warning("symbolizerSlow"));
 }
 
 START_TEST(stacks_that_trickle_in_share_one_deadline) {
@@ -413,22 +408,22 @@ START_TEST(stacks_that_trickle_in_share_one_deadline) {
 
     for (size_t i = 0; i < QUERIES; i++)
         queries[i] = (struct unwind_query){&mapping, 1, .registers = registers};
-    /* Whole, with no known end, and one frame deep. */
+    /* Complete, with no stack end, and one frame deep. */
     buffer_append(&canned, (uint8_t[12]){1, 0, 1}, 12);
     reply_in_a_trickle();
     resolver_unwind(resolver, queries, QUERIES, &arena);
-    ck_assert(!queries[QUERIES - 1].whole);
+    ck_assert(!queries[QUERIES - 1].complete);
     ck_assert_uint_eq(queries[QUERIES - 1].depth, 1);
-    ck_assert(has_note("symbolizerSlow"));
+    ck_assert(has_warning("symbolizerSlow"));
 }
 
 START_TEST(the_wait_for_another_session_ends_at_the_deadline) {
     DSO *dso = local_map(resolver, program);
 
-    LOCK_SCOPE(&user.symclient->link_lock);
-    user.symclient->patience = NS_PER_MS;
+    LOCK_SCOPE(&symclient->process_lock);
+    symclient->timeout_ns = NS_PER_MS;
     ck_assert_str_eq(known_name(dso), "");
-    ck_assert(has_note("symbolizerSlow"));
+    ck_assert(has_warning("symbolizerSlow"));
 }
 
 void add_tests(TCase *tests) {
@@ -440,12 +435,12 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, an_inode_written_after_the_mapping_gives_no_names_even_if_it_is_held);
     tcase_add_test(tests, a_rewrite_that_restores_size_and_time_is_noticed);
     tcase_add_loop_test(
-        tests, a_file_in_use_may_be_moved_or_deleted_before_it_is_pinned_but_not_rewritten, 0, 3);
+        tests, a_mapped_file_may_be_renamed_or_deleted_before_its_lookup_but_not_rewritten, 0, 3);
     tcase_add_test(tests, a_lookup_that_hangs_is_not_repeated_until_it_returns);
     tcase_add_test(tests, a_jit_epoch_rises_only_when_an_answer_has_become_wrong);
     tcase_add_test(tests, a_file_that_crashes_the_symbolizer_costs_only_its_own_names);
-    tcase_add_test(tests, nonsense_from_the_symbolizer_is_survived);
-    tcase_add_test(tests, huge_names_are_cut_and_then_left_out);
+    tcase_add_test(tests, malformed_replies_are_survived);
+    tcase_add_test(tests, huge_names_are_truncated_and_then_left_out);
     tcase_add_test(tests, names_that_trickle_in_share_one_deadline);
     tcase_add_test(tests, stacks_that_trickle_in_share_one_deadline);
     tcase_add_test(tests, the_wait_for_another_session_ends_at_the_deadline);
