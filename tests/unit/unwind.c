@@ -70,7 +70,7 @@ static void scene_init(struct unwind_fixture *fixture, uint16_t elf_machine, uin
         .return_address = arch->return_address,
         .count = 1,
         .cfa = {.kind = LOCATION_REGISTER, .base = arch->sp, .offset = 32},
-        .places = {{.target = arch->return_address, .kind = LOCATION_AT_CFA, .offset = -8}},
+        .locations = {{.target = arch->return_address, .kind = LOCATION_AT_CFA, .offset = -8}},
     };
     rules[START / 0x1000].kind = RULE_OUTERMOST;
     set_register(fixture, arch->pc, pc);

@@ -29,8 +29,7 @@ struct symtab {
     struct buffer names;
 };
 
-/* How many of `count` sorted items, which each begin with an address, start at or below `address`.
- */
+/* How many of the sorted items, which each begin with an address, start at or below `address`. */
 static inline size_t address_upper_bound(const void *items, size_t count, size_t item_size,
                                          uint64_t address) {
     size_t low = 0;

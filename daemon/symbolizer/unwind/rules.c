@@ -19,7 +19,7 @@ static const void *store(struct cfi_rules *rules, const void *bytes, size_t size
 }
 
 static void rule_save_at(struct cfi_rule *rule, uint8_t target, int32_t offset) {
-    rule->places[rule->count++] =
+    rule->locations[rule->count++] =
         (struct cfi_location){.target = target, .kind = LOCATION_AT_CFA, .offset = offset};
 }
 
@@ -102,8 +102,8 @@ static bool location_register(struct cfi_rules *rules, const Dwarf_Op *ops, size
 
 static const struct cfi_location *rule_location(const struct cfi_rule *rule, uint8_t target) {
     for (size_t i = 0; i < rule->count; i++)
-        if (rule->places[i].target == target)
-            return &rule->places[i];
+        if (rule->locations[i].target == target)
+            return &rule->locations[i];
     return NULL;
 }
 
@@ -140,8 +140,8 @@ static bool rule_from_frame(struct cfi_rules *rules, const struct arch_regs *arc
         if (!count || (number == arch->sp && count == 2 && ops[0].atom == DW_OP_call_frame_cfa &&
                        ops[1].atom == DW_OP_stack_value))
             continue;
-        rule->places[rule->count].target = number;
-        if (!location_register(rules, ops, count, &rule->places[rule->count++]))
+        rule->locations[rule->count].target = number;
+        if (!location_register(rules, ops, count, &rule->locations[rule->count++]))
             return false;
     }
     if (!location_cfa(rules, frame, &rule->cfa))
@@ -235,8 +235,8 @@ const struct cfi_rule *rules_find(struct cfi_rules *rules, struct elf_image *ima
         rules->generation = MAX(rules->generation, source->generation);
     if (!rule_make(rules, image, source, offset, &rule))
         return NULL;
-    found =
-        store(rules, &rule, offsetof(struct cfi_rule, places) + rule.count * sizeof(*rule.places));
+    found = store(rules, &rule,
+                  offsetof(struct cfi_rule, locations) + rule.count * sizeof(*rule.locations));
     return found && table_put(&rules->by_offset, offset, (uintptr_t)found) >= 0 ? found : NULL;
 }
 

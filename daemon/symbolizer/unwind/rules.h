@@ -38,7 +38,7 @@ struct cfi_rule {
     bool has_frame_record; /* fp points at the saved fp and return address */
     int32_t record;        /* if so: where those two are, from the CFA */
     struct cfi_location cfa;
-    struct cfi_location places[ARCH_REGS_MAX]; /* only `count` of these are stored */
+    struct cfi_location locations[ARCH_REGS_MAX]; /* only `count` of these are stored */
 };
 
 /* The rules of one image. All zeros is empty. */

@@ -107,16 +107,16 @@ static bool restore_caller(struct unwind_state *state, const struct cfi_rule *ru
     known |= BIT(arch->sp);
     for (size_t i = 0; i < rule->count; i++) {
         values[i] = 0;
-        if (location_value(state, &rule->places[i], cfa, &values[i]))
-            known |= BIT(rule->places[i].target);
+        if (location_value(state, &rule->locations[i], cfa, &values[i]))
+            known |= BIT(rule->locations[i].target);
         else
-            known &= ~BIT(rule->places[i].target);
+            known &= ~BIT(rule->locations[i].target);
     }
     if (!(known & BIT(rule->return_address)) || !(known & BIT(arch->sp)))
         return false;
     frame->registers[arch->sp] = cfa;
     for (size_t i = 0; i < rule->count; i++)
-        frame->registers[rule->places[i].target] = values[i];
+        frame->registers[rule->locations[i].target] = values[i];
     frame->registers[arch->pc] = frame->registers[rule->return_address] & state->address_mask;
     /* The call overwrote the caller's link register. */
     frame->known = (known & ~BIT(rule->return_address)) | BIT(arch->pc);

@@ -26,7 +26,7 @@ struct dso_priv {
     struct file_ref file;
     uint64_t path_hash; /* of its current path; a collision only makes it count as rewritten */
     bool rewritten;
-    int64_t unchanged_since; /* the content is unchanged since this time */
+    int64_t unchanged_since; /* on CLOCK_REALTIME */
 
     /* DSO_JIT. Once it is made, only the thread that symbolizes for `session` uses these. */
     uint64_t session;

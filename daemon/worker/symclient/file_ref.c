@@ -253,7 +253,7 @@ static bool is_unwritten(int fd, const struct mapping_event *event, const struct
                       (st->mtime <= mapped && st->btime <= mapped && has_moved(fd, event, st)));
 }
 
-/* Takes `fd`, which may be an error, and keeps it in `pinned` if it is the mapped file. */
+/* Takes `fd`, which may be an error, and keeps it in `ref` if it is the mapped file. */
 static int keep_if_mapped(int fd, const struct mapping_event *event, bool in_use,
                           struct file_ref *ref) {
     CLEANUP(closep) int held = fd;
@@ -314,10 +314,10 @@ static int lookup_under_root(struct file_lookups *lookups, const struct mapping_
         closep(&ref->fd);
         r = -ENOENT;
     }
-    if (r >= 0)
-        ref->root = root;
-    else
+    if (r < 0)
         root_put(lookups, root);
+    else
+        ref->root = root;
     return r;
 }
 

@@ -61,9 +61,7 @@ int64_t clock_to_realtime(clockid_t clock, uint64_t ns);
 /* The current path of an fd, from /proc/self/fd. "" if that is not known. */
 const char *fd_current_path(int fd, char *path, size_t size);
 
-/*
- * opener_lookup_path. -ETIMEDOUT if it hangs, or if a lookup with the same `stall_key` still does.
- */
+/* opener_lookup_path. -ETIMEDOUT if it hangs, or while one with the same `stall_key` does. */
 int file_lookup_path(struct file_lookups *lookups, uint64_t stall_key, int timeout_ms, int root,
                      const char *path, bool as_anyone);
 /* O_PATH: a regular file that the user or `owner` owns, or that all can read; else -EACCES. */

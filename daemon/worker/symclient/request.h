@@ -7,7 +7,7 @@
 
 struct symbolizer_client {
     struct dsos dsos;
-    uint64_t timeout_ns; /* the nanoseconds that one call of a resolver may take */
+    uint64_t timeout_ns; /* for one call of a resolver */
     pthread_mutex_t process_lock;
     struct symbolizer_process process;
 };
@@ -67,7 +67,7 @@ MUST_CHECK int budget_check(const struct resolver_budget *budget);
 /* Adds `dso` to the request, and returns its index. Failure shows in `body`. */
 uint64_t symclient_request_add_dso(struct symclient_request *request, struct buffer *body,
                                    struct dso *dso);
-/* Sends it and reads the reply. Blocks until the deadline at most. A failure adds a warning. */
+/* Sends it, answers file requests and reads the reply. Blocks. A failure adds a warning. */
 int symclient_request_run(struct symclient_request *request);
 /* Adds the warning that says why frames of `dso` stay raw, for a negative errno. */
 void resolver_warn_dso(struct resolver *resolver, const struct dso_priv *dso, int error);
