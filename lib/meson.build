@@ -11,7 +11,7 @@ base_lib = static_library(
   'base',
   base_sources,
   include_directories: root_include,
-  dependencies: threads,
+  dependencies: [threads, dependency('libxxhash', version: '>= 0.8.0').partial_dependency(compile_args: true)],
   gnu_symbol_visibility: 'hidden',
   pic: true,
 )

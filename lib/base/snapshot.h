@@ -6,6 +6,7 @@
 
 #include "lib/base/array.h"
 #include "lib/base/buffer.h"
+#include "lib/base/table.h"
 
 struct snapshot {
     struct buffer bytes;
@@ -18,6 +19,15 @@ struct snapshot_reader {
     size_t fd_count;
     uint32_t version; /* of the format that was saved */
 };
+
+/* The hash under which version 1 saves a process's credentials. Frozen, and for nothing else. */
+static inline uint64_t snapshot_v1_hash(const uint64_t *words, size_t count) {
+    uint64_t hash = hash_mix(8 * count + 1, UINT64_C(0x9e3779b97f4a7c15));
+
+    for (size_t i = 0; i <= count; i++)
+        hash = hash_mix(hash ^ (i < count ? words[i] : 0), UINT64_C(0xd6e8feb86659fd93));
+    return hash;
+}
 
 /* Records an fd, or that there is none. Failure shows in bytes.failed. */
 static inline void snapshot_put_fd(struct snapshot *snapshot, int fd) {

@@ -5,28 +5,21 @@
 #include <string.h>
 #include <sys/random.h>
 
+/* Header only, so that programs that link our static libraries need not link libxxhash. */
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 uint64_t random_u64(void) {
     uint64_t value;
 
     /* Early in boot there is no entropy yet, and a seed is not worth waiting for. */
     if (getrandom(&value, sizeof(value), GRND_NONBLOCK) != sizeof(value))
-        value = hash_mix(clock_now_ns() ^ (uintptr_t)&value, UINT64_C(0xd6e8feb86659fd93));
+        value = hash_bytes(clock_now_ns() ^ (uintptr_t)&value, "", 0);
     return value;
 }
 
 uint64_t hash_bytes(uint64_t seed, const void *bytes, size_t size) {
-    const uint8_t *at = bytes;
-    uint64_t hash = seed ^ hash_mix(size + 1, UINT64_C(0x9e3779b97f4a7c15));
-    uint64_t word = 0;
-
-    for (; size >= sizeof(word); size -= sizeof(word), at += sizeof(word)) {
-        memcpy(&word, at, sizeof(word));
-        hash = hash_mix(hash ^ word, UINT64_C(0xd6e8feb86659fd93)) + seed;
-    }
-    word = 0;
-    if (size)
-        memcpy(&word, at, size);
-    return hash_mix(hash ^ word, UINT64_C(0xd6e8feb86659fd93));
+    return XXH3_64bits_withSeed(bytes, size, seed);
 }
 
 void table_deinit(struct table *table) {
@@ -40,8 +33,8 @@ void table_clear(struct table *table) {
     table->count = 0;
 }
 
-static void table_place(struct table *table, struct table_slot entry) {
-    size_t i = table_home(table, entry.key);
+static void table_insert(struct table *table, struct table_slot entry) {
+    size_t i = table_first_slot(table, entry.key);
 
     while (table->slots[i].value)
         i = (i + 1) & (table->capacity - 1);
@@ -49,7 +42,7 @@ static void table_place(struct table *table, struct table_slot entry) {
     table->count++;
 }
 
-static int table_enlarge(struct table *table) {
+static int table_grow(struct table *table) {
     struct table larger = {
         .capacity = MAX(table->capacity * 2, 16),
         .seed = table->capacity ? table->seed : random_u64(),
@@ -59,23 +52,23 @@ static int table_enlarge(struct table *table) {
     if (!larger.slots)
         return -ENOMEM;
     TABLE_FOREACH (slot, table)
-        table_place(&larger, *slot);
+        table_insert(&larger, *slot);
     free(table->slots);
     *table = larger;
     return 0;
 }
 
 int table_add(struct table *table, uint64_t key, uint64_t value) {
-    if (table->count >= table->capacity / 8 * 5 && table_enlarge(table) < 0)
+    if (table->count >= table->capacity / 8 * 5 && table_grow(table) < 0)
         return -ENOMEM;
-    table_place(table, (struct table_slot){key, value});
+    table_insert(table, (struct table_slot){key, value});
     return 0;
 }
 
 static struct table_slot *table_locate(struct table *table, uint64_t key, uint64_t value) {
     if (!table->count)
         return NULL;
-    for (size_t i = table_home(table, key); table->slots[i].value;
+    for (size_t i = table_first_slot(table, key); table->slots[i].value;
          i = (i + 1) & (table->capacity - 1))
         if (table->slots[i].key == key && (!value || table->slots[i].value == value))
             return &table->slots[i];
@@ -103,7 +96,7 @@ uint64_t table_remove(struct table *table, uint64_t key, uint64_t value) {
 
     /* Close the hole with each later entry whose search would have passed through it. */
     for (size_t i = (hole + 1) & mask; table->slots[i].value; i = (i + 1) & mask) {
-        if (((i - table_home(table, table->slots[i].key)) & mask) >= ((i - hole) & mask)) {
+        if (((i - table_first_slot(table, table->slots[i].key)) & mask) >= ((i - hole) & mask)) {
             table->slots[hole] = table->slots[i];
             hole = i;
         }

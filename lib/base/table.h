@@ -23,15 +23,17 @@ struct table {
 void table_deinit(struct table *table);
 void table_clear(struct table *table);
 
+/* Spreads keys over slots. Too weak to stand for its input: use hash_bytes for that. */
 static inline uint64_t hash_mix(uint64_t a, uint64_t b) {
     __uint128_t product = (__uint128_t)a * b;
     return (uint64_t)product ^ (uint64_t)(product >> 64);
 }
 
+/* XXH3. Give it a random seed if the input is untrusted and equal hashes are taken as equal. */
 uint64_t hash_bytes(uint64_t seed, const void *bytes, size_t size);
 uint64_t random_u64(void);
 
-static inline size_t table_home(const struct table *table, uint64_t key) {
+static inline size_t table_first_slot(const struct table *table, uint64_t key) {
     return hash_mix(key ^ table->seed, UINT64_C(0x9e3779b97f4a7c15)) & (table->capacity - 1);
 }
 
@@ -41,7 +43,7 @@ static inline uint64_t table_find(const struct table *table, uint64_t key,
                                   const void *context) {
     if (!table->count)
         return 0;
-    for (size_t i = table_home(table, key);; i = (i + 1) & (table->capacity - 1)) {
+    for (size_t i = table_first_slot(table, key);; i = (i + 1) & (table->capacity - 1)) {
         const struct table_slot *slot = &table->slots[i];
         if (!slot->value || (slot->key == key && (!matches || matches(slot->value, context))))
             return slot->value;

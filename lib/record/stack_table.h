@@ -52,7 +52,9 @@ static inline uint64_t stack_table_key(const struct stack_table *stack_table,
     uint64_t version = (maps ? maps->version << 1 : 0) | raw->truncated;
     uint64_t epoch = maps && maps->jit ? maps->jit->epoch : 0;
 
-    return chain_hash ^ hash_mix(hash_mix(version ^ seed, ~seed + epoch) ^ ip, seed | 1);
+    const uint64_t key[] = {chain_hash, ip, version, epoch};
+
+    return hash_bytes(seed, key, sizeof(key));
 }
 
 /* A stack's id with PAGE_STACK_CUT, if it is cached; else 0. */

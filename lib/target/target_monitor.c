@@ -10,7 +10,7 @@
 static uint64_t credentials_digest(const struct proc_status *status) {
     const uint64_t parts[] = {status->uids[1], status->gids[1], status->capabilities};
 
-    return hash_bytes(0, parts, sizeof(parts));
+    return snapshot_v1_hash(parts, COUNT_OF(parts));
 }
 
 static int target_monitor_watch(struct target_monitor *monitor, int fd) {

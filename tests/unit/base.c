@@ -3,6 +3,7 @@
 #include "lib/base/intern.h"
 #include "lib/base/parse.h"
 #include "lib/base/quota.h"
+#include "lib/base/snapshot.h"
 #include "tests/unit/suite.h"
 
 #include <stdio.h>
@@ -23,6 +24,11 @@ START_TEST(table_agrees_with_an_array_under_random_changes) {
         if (table_get(&table, key) != model[key])
             ck_assert_uint_eq(table_get(&table, key), model[key]);
     }
+}
+
+/* The value is the first release's, which is in the sessions that it saved. */
+START_TEST(the_hash_of_saved_credentials_never_changes) {
+    ck_assert_uint_eq(snapshot_v1_hash((const uint64_t[]){1000, 100, 0}, 3), 0x47881402ad60509);
 }
 
 START_TEST(interning_numbers_distinct_strings_in_order) {
@@ -90,6 +96,7 @@ START_TEST(a_refused_charge_takes_nothing_and_names_the_quota) {
 
 void add_tests(TCase *tests) {
     tcase_add_test(tests, table_agrees_with_an_array_under_random_changes);
+    tcase_add_test(tests, the_hash_of_saved_credentials_never_changes);
     tcase_add_test(tests, interning_numbers_distinct_strings_in_order);
     tcase_add_test(tests, a_cursor_reads_back_what_a_buffer_wrote_and_fails_past_its_end);
     tcase_add_test(tests, sizes_and_durations_are_read_as_people_write_them);
