@@ -1,12 +1,16 @@
 #include "daemon/worker/access.h"
 
 #include "lib/event/trace_format.h"
+#include "lib/proc/topology.h"
 
 #include <fnmatch.h>
 #include <stdio.h>
 
-struct review {
+#define ALLOW_REMEDY "Ask the administrator to add 'allow = %s' for you to the policy file."
+
+struct access_check {
     struct access *access;
+    struct event_list *events;
     bool sampling;
     const char *filter;
     struct error *error;
@@ -27,8 +31,7 @@ int access_require(struct access *access, enum right right, const char *what, st
     if (right == RIGHT_ADDRESSES && access->confined)
         error_remedy(error, "Ask from outside the container or sandbox.");
     else
-        error_remedy(error, "Ask the administrator to add 'allow = %s' for you to the policy file.",
-                     right_name(right));
+        error_remedy(error, ALLOW_REMEDY, right_name(right));
     return r;
 }
 
@@ -37,106 +40,148 @@ bool access_try(struct access *access, enum right right) {
     return access->held & right;
 }
 
-static int review_require(const struct review *review, enum right right,
-                          const struct event *event) {
+static int require_right(const struct access_check *check, enum right right,
+                         const struct event *event) {
     char what[EVENT_NAME_MAX + 32];
 
-    snprintf(what, sizeof(what), "%s '%s'", review->sampling ? "Sampling" : "Counting",
-             event->name);
-    return access_require(review->access, right, what, review->error);
+    snprintf(what, sizeof(what), "%s '%s'", check->sampling ? "Sampling" : "Counting", event->name);
+    return access_require(check->access, right, what, check->error);
 }
 
 /* For an event whose mere counts tell where things are in the kernel. */
-static int review_require_addresses(const struct review *review, const struct event *event) {
-    int r = review_require(review, RIGHT_KERNEL, event);
+static int require_addresses(const struct access_check *check, const struct event *event) {
+    int r = require_right(check, RIGHT_KERNEL, event);
 
-    return r ?: review_require(review, RIGHT_ADDRESSES, event);
+    return r < 0 ? r : require_right(check, RIGHT_ADDRESSES, event);
 }
 
 /* For an event that tells of tasks other than its target. */
-static int review_require_system(const struct review *review, const struct event *event) {
-    if (review->access->confined)
-        return error_set(review->error, ERROR_PERMISSION_DENIED,
+static int require_system(const struct access_check *check, struct event *event) {
+    if (check->access->confined)
+        return error_set(check->error, ERROR_PERMISSION_DENIED,
                          "Ask from outside the container or sandbox.",
                          "'%s' would tell of processes outside your namespaces.", event->name);
-    return review_require(review, review->sampling ? RIGHT_SYSTEM_SAMPLE : RIGHT_SYSTEM_COUNT,
-                          event);
+    return require_right(check, check->sampling ? RIGHT_SYSTEM_SAMPLE : RIGHT_SYSTEM_COUNT, event);
 }
 
-static int review_filter(const struct review *review, const struct event *event) {
+static int check_filter(const struct access_check *check, const struct event *event) {
     CLEANUP(trace_format_deinit) struct trace_format format = {0};
-    int r = trace_format_load(&format, event->tracepoint, review->error);
+    int r = trace_format_load(&format, event->tracepoint, check->error);
 
-    if (r < 0 || !trace_filter_reveals_addresses(&format, review->filter))
+    if (r < 0 || !trace_filter_reveals_addresses(&format, check->filter))
         return r;
-    return access_require(review->access, RIGHT_ADDRESSES,
+    return access_require(check->access, RIGHT_ADDRESSES,
                           "A filter on a field that can hold a kernel or physical address",
-                          review->error);
+                          check->error);
 }
 
 static bool tracepoint_is(const struct event *event, const char *pattern) {
     return fnmatch(pattern, event->tracepoint, 0) == 0;
 }
 
-static int review_tracepoint(const struct review *review, const struct event *event) {
-    /* These are charged to the task that is woken, but sample the registers and stack of the waker.
-     */
+static int check_tracepoint(const struct access_check *check, struct event *event) {
+    /* These count on the task that is woken, but sample the registers and stack of the waker. */
     bool of_waker =
         tracepoint_is(event, "sched/sched_wak*") || tracepoint_is(event, "sched/sched_stat_*");
     bool of_own_calls = tracepoint_is(event, "*syscalls/*");
-    int r = review_require(review, RIGHT_TRACEPOINTS, event);
+    bool of_others = (check->sampling && of_waker) || (check->access->confined && !of_own_calls);
+    int r = require_right(check, RIGHT_TRACEPOINTS, event);
 
-    if (r == 0 && ((review->sampling && of_waker) || (review->access->confined && !of_own_calls)))
-        r = review_require_system(review, event);
+    if (r < 0)
+        return r;
+    r = of_others ? require_system(check, event) : 0;
+    if (r < 0)
+        return r;
     /* This one traces every kernel function, and its filter lists their names. */
-    if (r == 0 && tracepoint_is(event, "ftrace/*"))
-        r = review_require_addresses(review, event);
-    return r == 0 && review->filter ? review_filter(review, event) : r;
+    r = tracepoint_is(event, "ftrace/*") ? require_addresses(check, event) : 0;
+    if (r < 0)
+        return r;
+    return check->filter ? check_filter(check, event) : 0;
 }
 
-static int review_modes(const struct review *review, struct event_list *events,
-                        struct event *event) {
+static bool is_user_only(const struct event *event) {
     const struct perf_event_attr *attr = &event->parts[0].attr;
 
-    if (attr->exclude_kernel && (attr->exclude_hv || !event->modes_given))
-        return 0;
-    /* /proc shows whole software counts to anyone, though not the kernel's share of them. */
-    if (event->class == EVENT_SOFTWARE && !review->sampling && !attr->exclude_user &&
-        !review->access->user_only)
-        return 0;
-    /* PMUs such as msr cannot leave the kernel out. */
-    if (event->modes_given || event->class == EVENT_OTHER_PMU)
-        return review_require(review, RIGHT_KERNEL, event);
-    return access_try(review->access, RIGHT_KERNEL) ? 0 : event_narrow(events, event);
+    return attr->exclude_kernel && (attr->exclude_hv || !event->modes_given);
 }
 
-static int review_event(const struct review *review, struct event_list *events,
-                        struct event *event) {
-    if (event->class == EVENT_TRACEPOINT)
-        return review_tracepoint(review, event);
-    if (event->class == EVENT_UNCORE)
-        return review_require_system(review, event);
+static int check_modes(const struct access_check *check, struct event *event) {
+    if (is_user_only(event))
+        return 0;
+    if (event->modes_given)
+        return require_right(check, RIGHT_KERNEL, event);
+    return access_try(check->access, RIGHT_KERNEL) ? 0 : event_narrow(check->events, event);
+}
 
-    int r = event->whole_core ? review_require_system(review, event) : 0;
+/* /proc shows whole software counts to anyone, though not the kernel's share of them. */
+static int check_software(const struct access_check *check, struct event *event) {
+    if (!check->sampling && !event->parts[0].attr.exclude_user && !check->access->user_only)
+        return 0;
+    return check_modes(check, event);
+}
 
-    if (r == 0 && event_watches_kernel(event))
-        r = review_require_addresses(review, event);
-    return r ?: review_modes(review, events, event);
+static int check_hardware(const struct access_check *check, struct event *event) {
+    int r = event->whole_core ? require_system(check, event) : 0;
+
+    return r < 0 ? r : check_modes(check, event);
+}
+
+/* One on a kernel address tells where the kernel is, and can be set in the path that handles it. */
+static int check_breakpoint(const struct access_check *check, struct event *event) {
+    int r = (int64_t)event->parts[0].attr.bp_addr < 0 ? require_addresses(check, event) : 0;
+
+    return r < 0 ? r : check_modes(check, event);
+}
+
+/* PMUs such as msr refuse exclude_kernel, so their events cannot be narrowed. */
+static int check_other_pmu(const struct access_check *check, struct event *event) {
+    return is_user_only(event) ? 0 : require_right(check, RIGHT_KERNEL, event);
+}
+
+/* A class that has no row is denied to everyone. */
+static int (*const class_checks[])(const struct access_check *check, struct event *event) = {
+    [EVENT_SOFTWARE] = check_software,     [EVENT_HARDWARE] = check_hardware,
+    [EVENT_TRACEPOINT] = check_tracepoint, [EVENT_BREAKPOINT] = check_breakpoint,
+    [EVENT_UNCORE] = require_system,       [EVENT_OTHER_PMU] = check_other_pmu,
+};
+
+int access_parse_events(const struct access *access, struct event_list *events, const char *text,
+                        unsigned flags, struct error *error) {
+    if (!(access->held & RIGHT_TRACEPOINTS))
+        flags |= EVENT_PARSE_NO_TRACEPOINTS;
+
+    int r = event_list_parse(events, text, SYSFS_ROOT, flags, error);
+
+    if (r < 0 && error->kind == ERROR_PERMISSION_DENIED) {
+        struct error denial = *error;
+
+        error_set(error, denial.kind, denial.remedy,
+                  "%.*s, and those need the right 'tracepoints'.", (int)strlen(denial.cause) - 1,
+                  denial.cause);
+        if (!*denial.remedy)
+            error_remedy(error, ALLOW_REMEDY, right_name(RIGHT_TRACEPOINTS));
+    }
+    return r;
 }
 
 int access_check_events(struct access *access, struct event_list *events, bool sampling,
                         const char *filter, struct warnings *warnings, struct error *error) {
-    struct review review = {access, sampling, filter, error};
+    struct access_check check = {
+        .access = access, .events = events, .sampling = sampling, .filter = filter, .error = error};
     bool narrowed = false;
     bool has_tracepoint = false;
 
     ARRAY_FOREACH (event, &events->events) {
-        int r = review_event(&review, events, event);
+        if (event->class >= COUNT_OF(class_checks) || !class_checks[event->class])
+            return error_set(error, ERROR_PERMISSION_DENIED, "Choose another event.",
+                             "No right allows events such as '%s'.", event->name);
+
+        int r = class_checks[event->class](&check, event);
 
         if (r < 0)
             return r;
         narrowed |= event->narrowed;
-        has_tracepoint |= event->class == EVENT_TRACEPOINT;
+        has_tracepoint |= event_traits(event)->has_fields;
     }
     if (filter && !has_tracepoint)
         return error_set(error, ERROR_INVALID_ARGUMENT,

@@ -1,11 +1,11 @@
-/* Holds requests against a caller's rights. */
+/* Checks requests against a caller's rights. */
 #pragma once
 
 #include "daemon/worker/policy/policy.h"
 #include "lib/base/warnings.h"
 #include "lib/event/event.h"
 
-/* The rights that a caller has, and those of them that a session has come to rely on. */
+/* The rights that a caller has, and those of them that a session has used. */
 struct access {
     unsigned held;
     unsigned used;
@@ -13,16 +13,18 @@ struct access {
     bool user_only; /* the kernel lets the daemon itself observe user mode only */
 };
 
-/* Takes up a right that is asked for outright, or refuses `what` ("Sampling branches in the
- * kernel"). */
+/* Marks a right as used, or denies `what`, as in "Sampling branches in the kernel". */
 MUST_CHECK int access_require(struct access *access, enum right right, const char *what,
                               struct error *error);
-/* Takes up a right if the caller has it, for what a request leaves open. */
+/* Marks a right as used if the caller has it. For what a request did not explicitly ask for. */
 bool access_try(struct access *access, enum right right);
 
+/* event_list_parse, reading tracefs only for a caller with the right. `error` is not NULL. */
+MUST_CHECK int access_parse_events(const struct access *access, struct event_list *events,
+                                   const char *text, unsigned flags, struct error *error);
 /*
- * Refuses the events that ask outright for more than the caller has, and narrows those that leave
- * it open, with a note. `filter` is the tracepoints' filter, or NULL.
+ * Denies the events that explicitly ask for more than the caller has, and narrows the others to
+ * user mode where needed, with a warning. `filter` is the tracepoints' filter, or NULL.
  */
 MUST_CHECK int access_check_events(struct access *access, struct event_list *events, bool sampling,
                                    const char *filter, struct warnings *warnings,

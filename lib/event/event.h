@@ -5,6 +5,7 @@
 #include "lib/base/array.h"
 #include "lib/base/error.h"
 #include "lib/base/snapshot.h"
+#include "lib/event/class.h"
 #include "lib/proc/cpus.h"
 
 #include <linux/perf_event.h>
@@ -12,15 +13,6 @@
 #define EVENTS_MAX 512       /* in one session, after globs are expanded */
 #define EVENT_PARTS_MAX 8192 /* of all those events together */
 #define EVENT_NAME_MAX 255
-
-enum event_class {
-    EVENT_SOFTWARE,
-    EVENT_HARDWARE, /* on a core PMU: generic, cache, raw, vendor or sysfs */
-    EVENT_TRACEPOINT,
-    EVENT_BREAKPOINT,
-    EVENT_UNCORE,    /* belongs to no task; opened on its PMU's cpumask */
-    EVENT_OTHER_PMU, /* follows tasks but is no core PMU, as msr; may refuse every exclude bit */
-};
 
 /* The event on one PMU. Hybrid CPUs and uncore prefixes give an event several parts. */
 struct event_part {
@@ -33,7 +25,7 @@ struct event {
     const char *name; /* as written, or as a glob expanded, with its group's modifiers */
     enum event_class class;
     int32_t group;          /* equal and adjacent within a {group}; -1 outside any */
-    bool modes_given;       /* u, k or h was written, so nothing is left open to narrow */
+    bool modes_given;       /* u, k or h was written, so event_narrow must not apply */
     bool narrowed;          /* by event_narrow */
     uint64_t period;        /* from period=; or 0 */
     uint64_t frequency;     /* from freq=; or 0 */
@@ -56,7 +48,7 @@ struct event_list {
 
 enum event_parse_flags {
     EVENT_PARSE_FOREIGN = 1,        /* also accept vendor events of CPUs other than this one */
-    EVENT_PARSE_NO_TRACEPOINTS = 2, /* refuse them, naming the right, without looking in tracefs */
+    EVENT_PARSE_NO_TRACEPOINTS = 2, /* deny them without reading tracefs; sets no remedy */
 };
 
 /*
@@ -72,18 +64,17 @@ MUST_CHECK int event_narrow(struct event_list *list, struct event *event);
 void event_list_save(const struct event_list *list, struct snapshot *out);
 MUST_CHECK int event_list_restore(struct event_list *list, struct snapshot_reader *in);
 
+static inline const struct event_traits *event_traits(const struct event *event) {
+    return &event_classes[event->class];
+}
+
 /* A `cpu` of -1 follows a task anywhere, which every part can. */
 static inline bool part_covers(const struct event_part *part, int cpu) {
     return cpu < 0 || !part->cpus || cpus_has(part->cpus, cpu);
 }
 
 static inline bool event_is_clock(const struct event *event) {
-    return event->class == EVENT_SOFTWARE &&
+    return event_traits(event)->software &&
            (event->parts[0].attr.config == PERF_COUNT_SW_CPU_CLOCK ||
             event->parts[0].attr.config == PERF_COUNT_SW_TASK_CLOCK);
-}
-
-/* Such a breakpoint tells where the kernel is, and can be set in the path that handles it. */
-static inline bool event_watches_kernel(const struct event *event) {
-    return event->class == EVENT_BREAKPOINT && (int64_t)event->parts[0].attr.bp_addr < 0;
 }

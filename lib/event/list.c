@@ -120,7 +120,7 @@ static int restore_event(struct event_list *list, struct cursor *in) {
     event.frequency = cursor_varint(in);
     cursor_copy(in, &event.scale, sizeof(event.scale));
     event.part_count = cursor_varint(in);
-    if (in->failed || !event.name || event.class > EVENT_OTHER_PMU || event.part_count == 0 ||
+    if (in->failed || !event.name || event.class >= EVENT_CLASS_COUNT || event.part_count == 0 ||
         event.part_count > PMUS_MAX)
         return -EBADMSG;
     event.parts = arena_alloc(&list->arena, event.part_count, sizeof(*event.parts));

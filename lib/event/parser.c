@@ -139,9 +139,9 @@ int parser_classify(struct parser *parser, const struct spec *spec, const struct
         [PMU_PROBE] = {.cause = "would create a probe, which kperfd never does",
                        .remedy = "Have root add it with 'perf probe', and name its tracepoint."},
         [PMU_SPE] = {.cause = "is on Arm SPE, which is no plain event",
-                     .remedy = "Use 'kperfctl record --spe'."},
+                     .remedy = "Record an SPE session instead, which takes no event."},
         [PMU_TRACE] = {.cause = "is on a hardware tracer, which is no plain event",
-                       .remedy = "Use perf for it: the only AUX data that kperfd reads is --spe."},
+                       .remedy = "Use perf for it: the only AUX data that kperfd reads is SPE's."},
     };
 
     if (kinds[pmu->kind].cause)

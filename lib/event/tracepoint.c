@@ -75,11 +75,8 @@ int resolve_tracepoint(struct parser *parser, const struct spec *spec) {
     if (!name || strchr(name, ':') || !name_is_plain(subsystem) || !name_is_plain(name))
         return 0;
     if (parser->flags & EVENT_PARSE_NO_TRACEPOINTS)
-        return error_set(parser->error, ERROR_PERMISSION_DENIED,
-                         "Ask the administrator to add 'allow = tracepoints' for you to the "
-                         "policy file.",
-                         "'%s' can only be a tracepoint, and those need the right 'tracepoints'.",
-                         spec->text);
+        return error_set(parser->error, ERROR_PERMISSION_DENIED, "",
+                         "'%s' can only be a tracepoint.", spec->text);
 
     int r = is_literal(subsystem) && is_literal(name)
                 ? add_tracepoint(parser, spec, subsystem, name)

@@ -192,7 +192,7 @@ int resolve_vendor(struct parser *parser, const struct spec *spec) {
                          "The event '%s' belongs to another CPU than this one: %s.", spec->text,
                          encoding.model.desc);
     if (encoding.attr.pinned || encoding.attr.exclusive || encoding.cpu >= 0)
-        return spec_refuse(spec, parser->error, "Leave that out; choose CPUs with -C.",
+        return spec_refuse(spec, parser->error, "Leave that out; give the session a list of CPUs.",
                            "sets pinned, excl or cpu, which are the daemon's to decide.");
 
     struct spec settled = *spec;

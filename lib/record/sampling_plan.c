@@ -74,7 +74,7 @@ static void attr_set_rate(struct perf_event_attr *attr, const struct event *even
      * With PERF_SAMPLE_PERIOD, a software event samples at each occurrence, whatever its
      * period. That is right for a period of 1, where one occurrence can weigh more than 1.
      */
-    if (attr->freq || (attr->sample_period == 1 && event->class == EVENT_TRACEPOINT))
+    if (attr->freq || (attr->sample_period == 1 && event_traits(event)->has_fields))
         attr->sample_type |= PERF_SAMPLE_PERIOD;
 }
 
@@ -105,9 +105,9 @@ static struct perf_event_attr event_attr(const struct sampler_config *config,
     if (event_is_offcpu(config, event))
         return attr;
     attr.sample_type |= PERF_SAMPLE_IP;
-    if (event->class == EVENT_TRACEPOINT && !options->retention.aggregate)
+    if (event_traits(event)->has_fields && !options->retention.aggregate)
         attr.sample_type |= PERF_SAMPLE_RAW;
-    if (options->branch_type && event->class == EVENT_HARDWARE) {
+    if (options->branch_type && event_traits(event)->core_pmu) {
         attr.sample_type |= PERF_SAMPLE_BRANCH_STACK;
         attr.branch_sample_type = options->branch_type;
     }
@@ -138,7 +138,7 @@ static int try_event(const struct sampler_config *config, const struct event *ev
             continue;
 
         /* The kernel has these for certain, and closing a tracepoint again is slow. */
-        int r = event->class == EVENT_TRACEPOINT || event_is_clock(event)
+        int r = event_traits(event)->no_trial_open || event_is_clock(event)
                     ? 0
                     : target_try(config->target, &attr, cpus_next(&cpus, 0));
 
@@ -239,7 +239,7 @@ static int plan_add_specs(struct sampling_plan *plan, const struct sampler_confi
         if (!usable[i])
             warnings_add(config->warnings, "unsupported",
                          "This machine cannot sample '%s', so it is left out.", event->name);
-        any |= usable[i] && (!config->options->branch_type || event->class == EVENT_HARDWARE);
+        any |= usable[i] && (!config->options->branch_type || event_traits(event)->core_pmu);
     }
     if (!any)
         return explain_no_event(config, error);
@@ -282,7 +282,7 @@ static uint64_t default_ring_size(const struct sampler_config *config) {
         least = RING_FOR_OCCURRENCES;
     ARRAY_FOREACH (event, &config->events->events) {
         rate += event_rate(event);
-        if (event->class == EVENT_TRACEPOINT)
+        if (event_traits(event)->has_fields)
             return RING_FOR_TRACEPOINTS;
         if (!event->frequency && !event_is_clock(event))
             least = options->call_graph == KPERF_CALL_GRAPH_DWARF ? RING_MAX : RING_FOR_OCCURRENCES;

@@ -41,15 +41,15 @@ static int event_is_usable(const struct count_request *request, const struct eve
                            struct error *error) {
     int tried = 0;
 
-    if (event->class == EVENT_UNCORE && request->target->kind != TARGET_SYSTEM) {
+    if (event_traits(event)->system_only && request->target->kind != TARGET_SYSTEM) {
         warnings_add(request->warnings, "uncoreTarget",
                      "'%s' belongs to no process or cgroup. Count it on the whole system, with -a.",
                      event->name);
         return 0;
     }
     /* Every kernel has these, and a trial would patch its code twice, or wait out a slow close. */
-    if (event->class == EVENT_TRACEPOINT ||
-        (event->class == EVENT_SOFTWARE && event->parts[0].attr.config <= PERF_COUNT_SW_DUMMY))
+    if (event_traits(event)->no_trial_open ||
+        (event_traits(event)->software && event->parts[0].attr.config <= PERF_COUNT_SW_DUMMY))
         return 1;
     for (size_t i = 0; i < event->part_count; i++) {
         int cpu = part_first_cpu(request, &event->parts[i]);
@@ -60,7 +60,7 @@ static int event_is_usable(const struct count_request *request, const struct eve
         int r = target_try(request->target, &event->parts[i].attr, cpu);
 
         if (r < 0 &&
-            (!open_errno_is_unsupported(r) || (event->class == EVENT_BREAKPOINT && r == -EINVAL)))
+            (!open_errno_is_unsupported(r) || (event_traits(event)->user_attr && r == -EINVAL)))
             return open_errno_explain(r, event->name, error);
         /* With one kind of core unable to count it, a total would silently miss that kind. */
         if (r < 0)
@@ -87,7 +87,7 @@ static int planner_survey(struct planner *planner, struct error *error) {
         if (usable < 0)
             return usable;
         planner->usable[i] = usable;
-        hardware |= usable && event->class == EVENT_HARDWARE;
+        hardware |= usable && event_traits(event)->core_pmu;
         for (size_t part = 0; usable && part < event->part_count; part++)
             planner->by_cpu |= !part_covers_all(request, &event->parts[part]);
     }
@@ -136,8 +136,8 @@ static int planner_add_group(struct planner *planner, int cpu, size_t lane, size
 
         planned.spec.leader = size++;
         planned.spec.name = event->name;
-        planned.spec.filter = event->class == EVENT_TRACEPOINT ? request->filter : NULL;
-        planned.spec.migrates = event->class == EVENT_UNCORE;
+        planned.spec.filter = event_traits(event)->has_fields ? request->filter : NULL;
+        planned.spec.migrates = event_traits(event)->system_only;
         family = hash_bytes(family, &planned.spec.attr, sizeof(planned.spec.attr));
         if (array_push(&bundle->list, planned) < 0)
             return -ENOMEM;
@@ -184,7 +184,7 @@ int bundle_init(struct bundle *bundle, const struct count_request *request, size
         return error_set(error, ERROR_INVALID_EVENT, "Split the group.",
                          "A group can have at most %d events.", PERF_GROUP_MAX);
     *bundle = (struct bundle){.event_count = count,
-                              .software = count == 1 && events->class == EVENT_SOFTWARE};
+                              .software = count == 1 && event_traits(events)->software};
 
     int r = planner_survey(&planner, error);
 
@@ -202,7 +202,7 @@ struct feed feed_for(const struct count_request *request, const struct planned *
     const struct event *event = &request->events->events.items[planned->event];
     /* A software event in a group runs only when the whole group does. */
     bool multiplexable =
-        event->class == EVENT_HARDWARE || event->class == EVENT_UNCORE || reference != NO_SPEC ||
+        event_traits(event)->multiplexed || reference != NO_SPEC ||
         (planned->kinship && (planned->spec.cpu < 0 || request->target->kind != TARGET_TASKS));
 
     return (struct feed){

@@ -130,8 +130,9 @@ START_TEST(tracepoints_match_globs_in_any_case) {
 START_TEST(without_the_right_nothing_is_learned_about_tracepoints) {
     const char *sysfs = small_machine();
 
-    expect_events(sysfs, EVENT_PARSE_NO_TRACEPOINTS, "sched:sched_switch", "!right 'tracepoints'");
-    expect_events(sysfs, EVENT_PARSE_NO_TRACEPOINTS, "sched:nothing", "!right 'tracepoints'");
+    expect_events(sysfs, EVENT_PARSE_NO_TRACEPOINTS, "sched:sched_switch",
+                  "!can only be a tracepoint");
+    expect_events(sysfs, EVENT_PARSE_NO_TRACEPOINTS, "sched:nothing", "!can only be a tracepoint");
     expect_events(sysfs, EVENT_PARSE_NO_TRACEPOINTS, "sched_switch", "!See 'kperfctl events'");
 }
 

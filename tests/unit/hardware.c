@@ -277,7 +277,18 @@ START_TEST(a_truncated_chunk_is_reported_and_its_event_is_enabled_again) {
     ck_assert(rig_has_warning("speTruncated") && rig_has_warning("speCollisions"));
 }
 
+START_TEST(a_class_of_event_without_an_access_check_is_denied) {
+    struct event event = {.name = "new", .class = EVENT_CLASS_COUNT};
+    struct event_list list = {.events = {.items = &event, .count = 1}};
+    struct access access = {.held = RIGHTS_ALL};
+    struct error error = {0};
+
+    ck_assert_int_eq(access_check_events(&access, &list, false, NULL, NULL, &error), -EACCES);
+    ck_assert_str_eq(error.cause, "No right allows events such as 'new'.");
+}
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, a_class_of_event_without_an_access_check_is_denied);
     tcase_add_checked_fixture(tests, NULL, rig_close);
     tcase_add_loop_test(tests, branch_filters_become_the_attr_or_are_refused, 0, COUNT_OF(filters));
     tcase_add_loop_test(tests, branches_without_the_hardware_are_explained, 0, 2);

@@ -136,7 +136,7 @@ START_TEST(a_kunpeng_gives_each_unit_its_own_die) {
         {"arm_cmn/watch,node=3/", "uncore 52:300000005@0"},
         {"arm_cmn/watch/", "!needs the term 'node'"},
         {"armv8_pmuv3/filter=1/", "!outside config, config1 and config2"},
-        {"arm_spe/jitter=1/", "!--spe"},
+        {"arm_spe/jitter=1/", "!an SPE session"},
     };
     const char *sysfs = kunpeng();
 

@@ -36,10 +36,9 @@ int host_encode_event(const struct caller *caller, const union request *request,
                       struct error *error) {
     CLEANUP(event_list_deinit) struct event_list list = {0};
     CLEANUP(array_cleanup) ARRAY(const struct kperf_encoding *) encodings = {0};
-    unsigned flags = caller->access.held & RIGHT_TRACEPOINTS ? 0 : EVENT_PARSE_NO_TRACEPOINTS;
     const char *text = request->encode.event ? request->encode.event : "";
     size_t before = out->size;
-    int r = event_list_parse(&list, text, SYSFS_ROOT, flags | EVENT_PARSE_FOREIGN, error);
+    int r = access_parse_events(&caller->access, &list, text, EVENT_PARSE_FOREIGN, error);
 
     if (r < 0)
         return r;

@@ -93,13 +93,13 @@ static int try_entry(const struct listing *listing, const struct catalog_entry *
 
     if (kinds[entry->kind].needs_core_pmu && !listing->pmus.core_count)
         return error_set(error, ERROR_UNSUPPORTED, "", "This machine has no hardware PMU.");
-    if (event->class == EVENT_UNCORE)
+    if (event_traits(event)->system_only)
         r = access_require(&access, RIGHT_SYSTEM_COUNT, "Counting on an uncore unit", error);
     else if (!(access.held & RIGHT_SYSTEM_COUNT))
         r = access_require(&access, RIGHT_OWN, "Counting", error);
     if (r >= 0)
         r = access_check_events(&access, &list, false, NULL, NULL, error);
-    if (r < 0 || event->class == EVENT_TRACEPOINT)
+    if (r < 0 || event_traits(event)->no_trial_open)
         return r;
     r = trial_open_event(event);
     if (r == -EACCES || r == -EPERM)

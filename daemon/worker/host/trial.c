@@ -23,7 +23,7 @@ int trial_open_event(const struct event *event) {
 
     for (size_t i = 0; r < 0 && i < event->part_count; i++) {
         const struct event_part *part = &event->parts[i];
-        bool on_cpu = event->class == EVENT_UNCORE && part->cpus;
+        bool on_cpu = event_traits(event)->system_only && part->cpus;
 
         r = trial_open(part->attr, on_cpu ? cpus_next(part->cpus, 0) : -1, -1);
     }

@@ -176,7 +176,7 @@ static int event_settle_rate(struct event *event, const struct open_request *req
                              struct error *error) {
     uint64_t limit = kernel_max_sample_rate();
 
-    if (event->class == EVENT_UNCORE)
+    if (event_traits(event)->system_only)
         return error_set(error, ERROR_UNSUPPORTED, "Count it instead.",
                          "'%s' belongs to no task, so it cannot be sampled.", event->name);
     if (!event->period && !event->frequency) {
@@ -184,7 +184,7 @@ static int event_settle_rate(struct event *event, const struct open_request *req
         event->frequency = request->frequency;
     }
     if (!event->period && !event->frequency) {
-        if (event->class == EVENT_TRACEPOINT || event->class == EVENT_BREAKPOINT)
+        if (event_traits(event)->period_of_one)
             event->period = 1;
         else
             event->frequency = MIN(FREQUENCY_DEFAULT, limit);

@@ -125,11 +125,10 @@ static int choose_system_wide(struct session *session, const struct open_request
 static int choose_events(struct session *session, const struct open_request *request,
                          struct error *error) {
     struct session_ctx *ctx = &session->ctx;
-    unsigned flags = ctx->access.held & RIGHT_TRACEPOINTS ? 0 : EVENT_PARSE_NO_TRACEPOINTS;
     int r = 0;
 
     for (size_t i = 0; i < request->events.count && r == 0; i++)
-        r = event_list_parse(&ctx->events, request->events.items[i], SYSFS_ROOT, flags, error);
+        r = access_parse_events(&ctx->access, &ctx->events, request->events.items[i], 0, error);
     if (r < 0)
         return r;
     return access_check_events(&ctx->access, &ctx->events, session->kind != KPERF_KIND_COUNTING,

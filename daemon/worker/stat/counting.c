@@ -91,7 +91,7 @@ static int check_support(const struct counting *counting, struct error *error) {
 
     const struct event *first = ctx->events.events.items;
 
-    if (first->class == EVENT_UNCORE && ctx->target.kind != TARGET_SYSTEM)
+    if (event_traits(first)->system_only && ctx->target.kind != TARGET_SYSTEM)
         return error_set(error, ERROR_UNSUPPORTED, "Count it on the whole system, with -a.",
                          "'%s' belongs to no process or cgroup.", first->name);
     return error_set(error, ERROR_UNSUPPORTED,
