@@ -17,6 +17,10 @@ base_lib = static_library(
 )
 base = declare_dependency(link_with: base_lib, include_directories: root_include, dependencies: threads)
 
+# The encoding of samples on the wire, which clients link without the store.
+batch_lib = static_library('batch', batch_sources, dependencies: base, gnu_symbol_visibility: 'hidden', pic: true)
+batch = declare_dependency(link_with: batch_lib, dependencies: base)
+
 # /proc, sysfs and the kernel's perf ABI, with no other library.
 kernel = declare_dependency(
   link_with: static_library('kernel', proc_sources + perf_sources, dependencies: base),
@@ -28,7 +32,7 @@ engine_dependencies = [kernel, cc.find_library('pfm'), dependency('libtraceevent
 engine = declare_dependency(
   link_with: static_library(
     'engine',
-    event_sources + profile_sources + target_sources + stat_sources + record_sources,
+    event_sources + store_sources + target_sources + stat_sources + record_sources,
     dependencies: engine_dependencies,
   ),
   dependencies: engine_dependencies,

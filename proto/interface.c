@@ -1,8 +1,6 @@
 /* The methods, with their parameters and replies. */
 #include "proto/interface.h"
 
-#include "proto/columns.h"
-
 #define ITEMS(wire, member, kind, ...) \
     OPTIONAL_LIST(wire, member.items, member.count, kind, __VA_ARGS__)
 #define SESSION MEMBER("session", session, STRING, .doc = "An id or a name.")

@@ -1,7 +1,7 @@
 /* The tables that define io.kperf. Private to this folder and its tests. */
 #pragma once
 
-#include "proto/batch.h"
+#include "lib/profile/batch.h"
 #include "proto/schema.h"
 
 #define INTERFACE "io.kperf"
@@ -22,6 +22,7 @@ struct method_info {
 };
 
 extern const struct method_info method_table[METHOD_COUNT];
+extern const struct schema table_schemas[TABLE_COUNT];
 
 extern const struct schema warning_schema, summary_schema, session_schema, count_schema;
 extern const struct schema catalog_event_schema, encoding_schema;

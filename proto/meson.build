@@ -2,9 +2,8 @@ json_c = dependency('json-c', version: '>= 0.15')
 enum_names_source = files('enum_names.c')
 proto_sources = enum_names_source + files(
   'base64.c',
-  'batch.c',
+  'batch_schema.c',
   'call.c',
-  'columns.c',
   'decode.c',
   'decoder.c',
   'describe.c',
@@ -12,15 +11,15 @@ proto_sources = enum_names_source + files(
   'interface.c',
   'pack.c',
   'reply.c',
+  'samples_reply.c',
   'schema.c',
   'types.c',
-  'unbatch.c',
 )
 proto_lib = static_library(
   'proto',
   proto_sources,
-  dependencies: [base, json_c],
+  dependencies: [batch, json_c],
   gnu_symbol_visibility: 'hidden',
   pic: true,
 )
-proto = declare_dependency(link_with: proto_lib, dependencies: [base, json_c])
+proto = declare_dependency(link_with: proto_lib, dependencies: [batch, json_c])

@@ -18,7 +18,7 @@ enum method {
     METHOD_DESCRIBE,      /* session_request -> session_reply */
     METHOD_CLOSE,         /* session_request -> nothing */
     METHOD_READ_COUNTS,   /* counts_request -> counts_reply */
-    METHOD_READ_SAMPLES,  /* samples_request -> a batch (batch.h); streams with `more` */
+    METHOD_READ_SAMPLES,  /* samples_request -> a batch and its envelope; streams with `more` */
     METHOD_RELEASE,       /* release_request -> nothing */
     METHOD_WATCH,         /* watch_request -> watch_reply; needs `more` */
     METHOD_LIST_SESSIONS, /* sessions_request -> sessions_reply */
@@ -114,6 +114,16 @@ struct samples_request {
     const char *cursor; /* from an earlier reply; NULL for the oldest sample held */
     bool release;       /* first discard the samples before `cursor` */
     bool packed;
+};
+
+/* What a reply of ReadSamples has besides its batch. */
+struct batch_envelope {
+    uint32_t generation; /* differs from the previous batch's when the ids start again */
+    const char *cursor;  /* where the next batch begins */
+    bool end;            /* nothing more is stored just now */
+    enum kperf_state state;
+    const struct kperf_summary *summary;
+    bool continues; /* Varlink's */
 };
 
 struct release_request {

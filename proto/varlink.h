@@ -56,7 +56,7 @@ struct varlink_reply {
     bool continues;
     int result; /* 0, or the negative errno that goes with `error` */
     struct kperf_error error;
-    struct cursor packed; /* ReadSamples: the payload for unbatch_load, inside the message */
+    struct cursor packed; /* ReadSamples: the payload for batch_decoder_load, inside the message */
 };
 
 /*

@@ -20,7 +20,7 @@ client_shared = shared_library(
 client_static = custom_target(
   'libkperf-client.a',
   output: 'libkperf-client.a',
-  input: [client_symbols, client_objects, proto_lib, base_lib],
+  input: [client_symbols, client_objects, proto_lib, batch_lib, base_lib],
   command: [prelink, '@OUTPUT@', '@INPUT@', '--', cc.cmd_array()],
   install: true,
   install_dir: get_option('libdir'),

@@ -1,14 +1,13 @@
 /* Samples, one batch at a time: by a call each, or for a follower from a stream of its own. */
 #include "client/libkperf-client/internal.h"
-#include "proto/batch.h"
-#include "proto/unbatch.h"
+#include "lib/profile/batch_decoder.h"
 
 struct kperf_reader {
     struct kperf *client;
     const struct kperf_session_info *info; /* its own, as samples point into it */
     bool follow, consume;
     struct link stream;
-    struct unbatch *unbatch;
+    struct batch_decoder *batch_decoder;
     struct buffer payload; /* a copy, as other calls reuse the client's inbox */
     char *begin, *end;     /* cursors around the current batch */
     bool unreleased;       /* samples were handed out since the last release */
@@ -19,7 +18,7 @@ void kperf_reader_free(struct kperf_reader *reader) {
     if (!reader)
         return;
     link_deinit(&reader->stream);
-    unbatch_free(reader->unbatch);
+    batch_decoder_free(reader->batch_decoder);
     buffer_deinit(&reader->payload);
     kperf_result_free(reader->info);
     free(reader->begin);
@@ -49,14 +48,14 @@ int kperf_reader_new(struct kperf_session *session, unsigned flags, struct kperf
                           &made->info);
     if (r < 0)
         return r;
-    if (unbatch_new(made->info->events, made->info->event_count, &made->unbatch) < 0)
+    if (batch_decoder_new(made->info->events, made->info->event_count, &made->batch_decoder) < 0)
         return client_fail_errno(client, -ENOMEM);
     *reader = TAKE_PTR(made);
     return 0;
 }
 
 int kperf_reader_release(struct kperf_reader *reader) {
-    bool done = unbatch_done(reader->unbatch);
+    bool done = batch_decoder_done(reader->batch_decoder);
     struct release_request request = {reader->info->id, done ? reader->end : reader->begin};
     int r = request.cursor ? client_command(reader->client, METHOD_RELEASE, &request) : 0;
 
@@ -119,8 +118,8 @@ static int fetch_batch(struct kperf_reader *reader, uint64_t deadline) {
     else if (!cursor || payload->failed)
         r = -ENOMEM;
     else
-        r = unbatch_load(reader->unbatch, envelope.generation,
-                         cursor_over(payload->data, payload->size));
+        r = batch_decoder_load(reader->batch_decoder, envelope.generation,
+                               cursor_over(payload->data, payload->size));
     if (r < 0) {
         link_close(&reader->stream);
         return client_fail_errno(reader->client, r);
@@ -129,7 +128,7 @@ static int fetch_batch(struct kperf_reader *reader, uint64_t deadline) {
     reader->begin = reader->end;
     reader->end = TAKE_PTR(cursor);
     reader->last = reader->follow ? !answer.reply.continues : envelope.end;
-    reader->unreleased |= !unbatch_done(reader->unbatch);
+    reader->unreleased |= !batch_decoder_done(reader->batch_decoder);
     return 0;
 }
 
@@ -138,7 +137,7 @@ static int advance(struct kperf_reader *reader, int timeout_ms) {
     uint64_t deadline = deadline_after(timeout_ms);
     int r = 0;
 
-    while (r == 0 && unbatch_done(reader->unbatch)) {
+    while (r == 0 && batch_decoder_done(reader->batch_decoder)) {
         /* Otherwise the next ReadSamples does the releasing. */
         if (reader->consume && reader->unreleased && (reader->follow || reader->last))
             r = kperf_reader_release(reader);
@@ -155,7 +154,7 @@ static int advance(struct kperf_reader *reader, int timeout_ms) {
 int kperf_reader_next(struct kperf_reader *reader, int timeout_ms,
                       const struct kperf_sample **sample) {
     for (;;) {
-        int r = unbatch_next(reader->unbatch, sample);
+        int r = batch_decoder_next(reader->batch_decoder, sample);
 
         if (r > 0)
             return r;

@@ -133,5 +133,13 @@ static inline uint64_t cursor_varint(struct cursor *cursor) {
     return 0;
 }
 
+/* A length, and that many bytes. */
+static inline struct cursor cursor_section(struct cursor *in) {
+    size_t size = cursor_varint(in);
+    const uint8_t *bytes = cursor_take(in, size);
+
+    return cursor_over(bytes, bytes ? size : 0);
+}
+
 /* What buffer_string wrote, in place. */
 const char *cursor_string(struct cursor *cursor);

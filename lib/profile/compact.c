@@ -6,7 +6,7 @@
 #define FOLDED_BLOCK_BYTES (32 * KIB)
 
 struct fold_key {
-    uint32_t generation, task, stack, event, kind, cut;
+    uint32_t generation, task, stack, event, kind, truncated;
 };
 
 struct fold_sum {
@@ -28,13 +28,14 @@ static void fold_deinit(struct fold *fold) {
 static int fold_add(struct fold *fold, int fd, const struct log_block *block) {
     int r = block_log_read(fd, block, &fold->bytes);
     struct cursor in = cursor_over(fold->bytes.data, fold->bytes.size);
-    struct sample_row row = {0};
+    struct sample row = {0};
+    struct cursor detail;
 
     if (r < 0)
         return r;
-    while (row_read(&in, &row)) {
+    while (row_read(&in, &row, &detail)) {
         struct fold_key key = {block->generation, row.task, row.stack,
-                               row.event,         row.kind, row.cut};
+                               row.event,         row.kind, row.truncated};
         uint32_t id = intern_add(&fold->keys, &key, sizeof(key));
 
         if (!id || (id > fold->sums.count && array_push(&fold->sums, (struct fold_sum){0}) < 0))
@@ -52,14 +53,14 @@ static const struct fold_key *fold_key(const struct fold *fold, size_t index) {
 /* Appends one block of the sums from *next on. */
 static int fold_emit(struct fold *fold, size_t *next, struct block_log *log, int fd) {
     struct log_block block = {.generation = fold_key(fold, *next)->generation};
-    struct sample_row before = {0};
+    struct sample before = {0};
 
     buffer_clear(&fold->bytes);
     for (; *next < fold->sums.count && fold->bytes.size < FOLDED_BLOCK_BYTES; ++*next) {
         const struct fold_key *key = fold_key(fold, *next);
-        struct sample_row row = {
+        struct sample row = {
             .kind = (enum kperf_sample_kind)key->kind,
-            .cut = key->cut,
+            .truncated = key->truncated,
             .task = key->task,
             .stack = key->stack,
             .cpu = -1,
@@ -70,7 +71,7 @@ static int fold_emit(struct fold *fold, size_t *next, struct block_log *log, int
 
         if (key->generation != block.generation)
             break;
-        row_write(&fold->bytes, &before, &row);
+        row_write(&fold->bytes, &before, &row, (struct cursor){0});
         block.samples += row.count;
     }
     block.size = (uint32_t)fold->bytes.size;

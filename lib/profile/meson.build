@@ -1,4 +1,5 @@
-profile_sources = files(
+batch_sources = files('batch.c', 'batch_decoder.c', 'batch_encoder.c')
+store_sources = files(
   'block_log.c',
   'compact.c',
   'row.c',

@@ -2,13 +2,14 @@
 
 #define RAW_COMMON_BYTES 8
 
-void row_write(struct buffer *out, struct sample_row *before, const struct sample_row *row) {
-    uint8_t *start = buffer_reserve(out, ROW_BYTES_MAX + row->detail_size);
+void row_write(struct buffer *out, struct sample *before, const struct sample *row,
+               struct cursor detail) {
+    uint8_t *start = buffer_reserve(out, ROW_BYTES_MAX + detail.left);
 
     if (!start)
         return;
 
-    unsigned flags = row->kind | (row->cut ? ROW_IS_CUT : 0U);
+    unsigned flags = row->kind | (row->truncated ? ROW_TRUNCATED : 0U);
     uint8_t *at = varint_put(start + 1, zigzag((int64_t)(row->time - before->time)));
 
     at = varint_put(at, row->stack);
@@ -24,9 +25,9 @@ void row_write(struct buffer *out, struct sample_row *before, const struct sampl
         flags |= ROW_HAS_COUNT;
         at = varint_put(at, row->count);
     }
-    if (row->detail_size) {
+    if (detail.left) {
         flags |= ROW_HAS_DETAIL;
-        at = mempcpy(varint_put(at, row->detail_size), row->detail, row->detail_size);
+        at = mempcpy(varint_put(at, detail.left), detail.at, detail.left);
     }
     *start = (uint8_t)flags;
     out->size += (size_t)(at - start);
@@ -66,23 +67,23 @@ size_t detail_read_raw(struct cursor *in, uint8_t *raw) {
 }
 
 size_t detail_write_branch(struct buffer *out, const struct branch *branch) {
-    uint32_t frames[] = {branch->from_frame, branch->to_frame};
+    uint32_t frames[] = {branch->from, branch->to};
     size_t frames_at = out->size + 1;
 
     buffer_byte(out, DETAIL_BRANCH);
     buffer_append(out, frames, sizeof(frames));
-    buffer_varint(out, zigzag((int64_t)branch->from));
-    buffer_varint(out, zigzag((int64_t)(branch->to - branch->from)));
+    buffer_varint(out, zigzag((int64_t)branch->from_address));
+    buffer_varint(out, zigzag((int64_t)(branch->to_address - branch->from_address)));
     buffer_varint(out, (uint64_t)branch->cycles << 2 | (branch->mispredicted ? 2U : 0U) |
                            (branch->predicted ? 1U : 0U));
     return frames_at;
 }
 
 void detail_read_branch(struct cursor *in, struct branch *branch) {
-    cursor_copy(in, &branch->from_frame, sizeof(branch->from_frame));
-    cursor_copy(in, &branch->to_frame, sizeof(branch->to_frame));
-    branch->from = (uint64_t)unzigzag(cursor_varint(in));
-    branch->to = branch->from + (uint64_t)unzigzag(cursor_varint(in));
+    cursor_copy(in, &branch->from, sizeof(branch->from));
+    cursor_copy(in, &branch->to, sizeof(branch->to));
+    branch->from_address = (uint64_t)unzigzag(cursor_varint(in));
+    branch->to_address = branch->from_address + (uint64_t)unzigzag(cursor_varint(in));
 
     uint64_t flags = cursor_varint(in);
 
@@ -111,17 +112,19 @@ void detail_write_spe(struct buffer *out, const struct spe_record *record) {
         buffer_varint(out, values[i]);
 }
 
-void detail_read_spe(struct cursor *in, struct spe_record *record) {
-    *record = (struct spe_record){0};
-    record->operation = (enum kperf_spe_operation)(cursor_varint(in) & 3);
-    record->subclass = (uint8_t)cursor_varint(in);
-    record->events = cursor_varint(in);
-    record->virtual_address = (uint64_t)unzigzag(cursor_varint(in));
-    record->physical_address = cursor_varint(in);
-    record->target = (uint64_t)unzigzag(cursor_varint(in));
-    record->total_latency = (uint32_t)cursor_varint(in);
-    record->issue_latency = (uint32_t)cursor_varint(in);
-    record->translation_latency = (uint32_t)cursor_varint(in);
-    record->has_source = cursor_varint(in);
-    record->source = cursor_varint(in);
+void detail_read_spe(struct cursor *in, struct kperf_spe *spe) {
+    spe->operation = (enum kperf_spe_operation)(cursor_varint(in) & 3);
+    spe->subclass = (uint8_t)cursor_varint(in);
+    spe->events = cursor_varint(in);
+    spe->virtual_address = (uint64_t)unzigzag(cursor_varint(in));
+    spe->physical_address = cursor_varint(in);
+    spe->target_address = (uint64_t)unzigzag(cursor_varint(in));
+    spe->total_latency = (uint32_t)cursor_varint(in);
+    spe->issue_latency = (uint32_t)cursor_varint(in);
+    spe->translation_latency = (uint32_t)cursor_varint(in);
+
+    bool has_source = cursor_varint(in);
+    int64_t source = (int64_t)cursor_varint(in);
+
+    spe->source = has_source ? source : -1;
 }

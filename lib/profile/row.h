@@ -1,36 +1,19 @@
 /*
  * The stored form of a sample. A row is a byte of flags and a few varints, and leaves out what it
- * shares with the row before it in its block. Changing the encoding changes STORE_VERSION.
+ * shares with the row before it in its block. A change needs a new STORE_VERSION.
  */
 #pragma once
 
 #include "lib/base/buffer.h"
 #include "lib/perf/spe_decoder.h"
+#include "lib/profile/model.h"
 
 #define ROW_BYTES_MAX 64 /* without its detail */
 #define ROW_RAW_MAX 65536
 
-static inline bool sample_kind_is_switch(enum kperf_sample_kind kind) {
-    return kind >= KPERF_SAMPLE_SWITCH_IN;
-}
-
-struct sample_row {
-    enum kperf_sample_kind kind;
-    bool cut;
-    uint64_t time;
-    uint32_t task; /* ids of definitions */
-    uint32_t stack;
-    int32_t cpu;
-    uint32_t event;
-    uint64_t count;
-    uint64_t period;
-    const uint8_t *detail; /* a sequence of the parts below */
-    size_t detail_size;
-};
-
 enum {
     ROW_KIND_BITS = 7,
-    ROW_IS_CUT = 1 << 3,
+    ROW_TRUNCATED = 1 << 3,
     ROW_HAS_TASK = 1 << 4,
     ROW_HAS_EVENT = 1 << 5,
     ROW_HAS_COUNT = 1 << 6,
@@ -38,17 +21,18 @@ enum {
 };
 
 /* `before` is the block's previous row, all zeros at its start, and is updated. */
-void row_write(struct buffer *out, struct sample_row *before, const struct sample_row *row);
+void row_write(struct buffer *out, struct sample *before, const struct sample *row,
+               struct cursor detail);
 
-/* `row` holds the block's previous row. False at the end, or with in->failed at damage. */
-static inline bool row_read(struct cursor *in, struct sample_row *row) {
+/* `row` holds the block's previous row. False at the end, or with in->failed if malformed. */
+static inline bool row_read(struct cursor *in, struct sample *row, struct cursor *detail) {
     if (!in->left)
         return false;
 
     uint8_t flags = *cursor_take(in, 1);
 
     row->kind = (enum kperf_sample_kind)(flags & ROW_KIND_BITS);
-    row->cut = flags & ROW_IS_CUT;
+    row->truncated = flags & ROW_TRUNCATED;
     row->time += (uint64_t)unzigzag(cursor_varint(in));
     row->stack = (uint32_t)cursor_varint(in);
     if (flags & ROW_HAS_TASK) {
@@ -60,33 +44,25 @@ static inline bool row_read(struct cursor *in, struct sample_row *row) {
         row->period = cursor_varint(in);
     }
     row->count = flags & ROW_HAS_COUNT ? cursor_varint(in) : 1;
-    row->detail_size = flags & ROW_HAS_DETAIL ? cursor_varint(in) : 0;
-    row->detail = cursor_take(in, row->detail_size);
+    *detail = flags & ROW_HAS_DETAIL ? cursor_section(in) : (struct cursor){0};
     return !in->failed;
 }
 
-/* Each part of a row's detail begins with one of these, as a varint. */
+/* A row's detail is a sequence of parts, each of which begins with one of these as a varint. */
 enum detail_kind {
     DETAIL_RAW = 1,
     DETAIL_BRANCH,
     DETAIL_SPE,
 };
 
-struct branch {
-    uint32_t from_frame, to_frame;
-    uint64_t from, to;
-    uint32_t cycles;
-    bool mispredicted, predicted;
-};
-
-/* A tracepoint's data, without the fields that all tracepoints begin with. */
+/* A tracepoint's data, without its common_ fields. */
 void detail_write_raw(struct buffer *out, const uint8_t *raw, size_t size);
 /* Returns where the two frame ids are, as uint32_t, so that they can be renumbered in place. */
 size_t detail_write_branch(struct buffer *out, const struct branch *branch);
-/* The instruction address, time and context are not kept: the row has what came of them. */
+/* The instruction address, time and context are not kept: the row has the stack, time and task. */
 void detail_write_spe(struct buffer *out, const struct spe_record *record);
 
 /* These read what follows the kind. `raw` has room for ROW_RAW_MAX bytes; the size is returned. */
 size_t detail_read_raw(struct cursor *in, uint8_t *raw);
 void detail_read_branch(struct cursor *in, struct branch *branch);
-void detail_read_spe(struct cursor *in, struct spe_record *record);
+void detail_read_spe(struct cursor *in, struct kperf_spe *spe);

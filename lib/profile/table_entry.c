@@ -2,37 +2,16 @@
 
 #define KIND_BITS 3
 
-static void frame_write(struct buffer *out, const struct frame *frame) {
-    const uint64_t values[] = {
-        frame->kind,         frame->named,       frame->name,    frame->symbol,
-        frame->module,       frame->build_id,    frame->file,    frame->line,
-        frame->inlined_in,   frame->offset,      frame->address, frame->file_address,
-        frame->symbol_start, frame->symbol_size,
-    };
+#define FRAME(name) MODEL_MEMBER(struct frame, name)
 
-    for (size_t i = 0; i < COUNT_OF(values); i++)
-        buffer_varint(out, values[i]);
-}
+static const struct model_member frame_members[] = {
+    FRAME(kind),     FRAME(named),        FRAME(name),         FRAME(symbol),      FRAME(module),
+    FRAME(build_id), FRAME(file),         FRAME(line),         FRAME(inlined_in),  FRAME(offset),
+    FRAME(address),  FRAME(file_address), FRAME(symbol_start), FRAME(symbol_size),
+};
 
 static uint32_t take_u32(struct cursor *in) {
     return (uint32_t)cursor_varint(in);
-}
-
-static void frame_read(struct cursor *in, struct frame *frame) {
-    frame->kind = (enum kperf_frame_kind)(take_u32(in) & 3);
-    frame->named = take_u32(in);
-    frame->name = take_u32(in);
-    frame->symbol = take_u32(in);
-    frame->module = take_u32(in);
-    frame->build_id = take_u32(in);
-    frame->file = take_u32(in);
-    frame->line = take_u32(in);
-    frame->inlined_in = take_u32(in);
-    frame->offset = cursor_varint(in);
-    frame->address = cursor_varint(in);
-    frame->file_address = cursor_varint(in);
-    frame->symbol_start = cursor_varint(in);
-    frame->symbol_size = cursor_varint(in);
 }
 
 void table_entry_write(struct buffer *out, const struct table_entry *entry) {
@@ -43,14 +22,15 @@ void table_entry_write(struct buffer *out, const struct table_entry *entry) {
         buffer_string(out, entry->string);
         break;
     case ENTRY_FRAME:
-        frame_write(out, &entry->frame);
+        for (size_t i = 0; i < COUNT_OF(frame_members); i++)
+            buffer_varint(out, model_load(&entry->frame, frame_members[i]));
         break;
     case ENTRY_STACK:
         buffer_varint(out, entry->stack.frame);
         buffer_varint(out, entry->id - entry->stack.caller);
         break;
     case ENTRY_TASK:
-        buffer_append(out, &entry->task.identity, sizeof(entry->task.identity));
+        buffer_append(out, &entry->identity, sizeof(entry->identity));
         buffer_varint(out, entry->task.comm);
         buffer_varint(out, entry->task.cgroup);
         break;
@@ -72,15 +52,20 @@ bool table_entry_read(struct cursor *in, struct table_entry *entry) {
         in->failed |= !entry->string;
         break;
     case ENTRY_FRAME:
-        frame_read(in, &entry->frame);
+        for (size_t i = 0; i < COUNT_OF(frame_members); i++)
+            if (!model_store(&entry->frame, frame_members[i], cursor_varint(in)))
+                in->failed = true;
+        in->failed |= entry->frame.kind > KPERF_FRAME_UNKNOWN;
         break;
     case ENTRY_STACK:
         entry->stack.frame = take_u32(in);
         entry->stack.caller = entry->id - take_u32(in);
         break;
     case ENTRY_TASK:
-        cursor_copy(in, &entry->task.identity, sizeof(entry->task.identity));
-        entry->task.identity.comm[COMM_BYTES - 1] = '\0';
+        cursor_copy(in, &entry->identity, sizeof(entry->identity));
+        entry->identity.comm[COMM_BYTES - 1] = '\0';
+        entry->task.pid = entry->identity.pid;
+        entry->task.tid = entry->identity.tid;
         entry->task.comm = take_u32(in);
         entry->task.cgroup = take_u32(in);
         break;

@@ -1,39 +1,20 @@
-/*
- * The stored form of what rows refer to. Strings, frames, stacks and tasks are each numbered from
- * 1 within a generation, and refer only to earlier ones. Changing the encoding changes
- * STORE_VERSION.
- */
+/* How the store encodes strings, frames, stacks and tasks. A change needs a new STORE_VERSION. */
 #pragma once
 
 #include "lib/base/buffer.h"
-
-#include <kperf/types.h>
+#include "lib/profile/model.h"
 
 #define COMM_BYTES 16
 
 enum table_entry_kind {
     ENTRY_STRING,
-    ENTRY_KERNEL_STRING, /* numbered with the strings, but not for every reader */
+    ENTRY_KERNEL_STRING, /* numbered with the strings, but shown only with the right 'kernel' */
     ENTRY_FRAME,
     ENTRY_STACK,
     ENTRY_TASK,
 };
 
-struct frame {
-    enum kperf_frame_kind kind;
-    bool named;
-    uint32_t name, symbol, module, build_id, file; /* strings, or 0 */
-    uint32_t line;
-    uint32_t inlined_in;
-    uint64_t offset, address, file_address, symbol_start, symbol_size;
-};
-
-struct stack_node {
-    uint32_t frame;
-    uint32_t caller; /* a stack, or 0 */
-};
-
-/* Whose a sample is, in the observer's terms. Compared as bytes. */
+/* A sample's task, with ids in the client's pid namespace. Compared and stored as bytes. */
 struct task_identity {
     int32_t pid, tid;
     int32_t cgroup;        /* an index into the target's cgroups, or -1 */
@@ -49,11 +30,11 @@ struct table_entry {
         struct stack_node stack;
         struct {
             struct task_identity identity;
-            uint32_t comm, cgroup; /* strings */
-        } task;
+            struct sample_task task; /* its pid and tid are stored in `identity` */
+        };
     };
 };
 
 void table_entry_write(struct buffer *out, const struct table_entry *entry);
-/* False at the end, or with in->failed at damage. A string is left in place. */
+/* False at the end, or with in->failed if malformed. A string points into `in`. */
 bool table_entry_read(struct cursor *in, struct table_entry *entry);

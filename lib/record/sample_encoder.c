@@ -87,19 +87,19 @@ static int sample_encoder_add_branches(struct sample_encoder *encoder,
     for (size_t i = 0; r >= 0 && i < raw->sample.branch_count; i++) {
         const struct perf_branch_entry *entry = &raw->sample.branches[i];
         struct branch branch = {
-            .from = entry->from,
-            .to = entry->to,
+            .from_address = entry->from,
+            .to_address = entry->to,
             .cycles = entry->cycles,
             .mispredicted = entry->mispred,
             .predicted = entry->predicted,
         };
 
-        if (branch.from)
-            r = stack_table_add_place(&encoder->stack_table, page, raw->maps, branch.from, false,
-                                      &branch.from_frame);
-        if (r >= 0 && branch.to)
-            r = stack_table_add_place(&encoder->stack_table, page, raw->maps, branch.to, false,
-                                      &branch.to_frame);
+        if (branch.from_address)
+            r = stack_table_add_place(&encoder->stack_table, page, raw->maps, branch.from_address,
+                                      false, &branch.from);
+        if (r >= 0 && branch.to_address)
+            r = stack_table_add_place(&encoder->stack_table, page, raw->maps, branch.to_address,
+                                      false, &branch.to);
         page->place_slots.items[page->place_slots.count + i] =
             (uint32_t)detail_write_branch(&encoder->detail, &branch);
     }
@@ -110,7 +110,7 @@ static int sample_encoder_add_branches(struct sample_encoder *encoder,
 static int sample_encoder_define(struct sample_encoder *encoder, const struct raw_sample *raw,
                                  const struct unwind_query *unwound,
                                  const struct task_identity *identity, uint64_t key,
-                                 struct sample_row *row) {
+                                 struct sample *row) {
     struct stack_table *stack_table = &encoder->stack_table;
     size_t weight = stack_table->weight;
     int r = 0;
@@ -134,7 +134,7 @@ static int sample_encoder_define(struct sample_encoder *encoder, const struct ra
 }
 
 static void sample_encoder_append(struct sample_encoder *encoder, const struct raw_sample *raw,
-                                  struct sample_row *row) {
+                                  struct sample *row) {
     struct sample_block *page = encoder->page;
     size_t size = page->rows.size;
 
@@ -142,14 +142,13 @@ static void sample_encoder_append(struct sample_encoder *encoder, const struct r
         page->switches++;
     else
         page->stacks.items[page->stacks.count++] = row->stack;
-    row->cut = row->stack & STACK_TRUNCATED;
+    row->truncated = row->stack & STACK_TRUNCATED;
     row->stack &= ~STACK_TRUNCATED;
-    row->detail = encoder->detail.data;
-    row->detail_size = encoder->detail.size;
-    row_write(&page->rows, &encoder->previous, row);
+    row_write(&page->rows, &encoder->previous, row,
+              cursor_over(encoder->detail.data, encoder->detail.size));
     for (size_t i = 0; i < raw->sample.branch_count; i++)
         page->place_slots.items[page->place_slots.count++] +=
-            (uint32_t)(page->rows.size - row->detail_size);
+            (uint32_t)(page->rows.size - encoder->detail.size);
     /* Trailing zeros are not stored, but a reader has to spell them out. */
     encoder->weight += MAX(page->rows.size - size, raw->sample.raw_size / 2);
 }
@@ -170,7 +169,7 @@ bool sample_encoder_add(struct sample_encoder *encoder, const struct raw_sample 
         identity = &anyone;
     }
 
-    struct sample_row row = {
+    struct sample row = {
         .kind = raw->kind,
         .time = aggregate ? 0 : sample->time,
         .task = stack_table_find_task(&encoder->stack_table, identity),
@@ -210,7 +209,7 @@ bool sample_encoder_should_roll(const struct sample_encoder *encoder) {
 }
 
 struct sample_block *sample_encoder_take(struct sample_encoder *encoder) {
-    encoder->previous = (struct sample_row){0};
+    encoder->previous = (struct sample){0};
     encoder->weight = 0;
     if (sample_encoder_should_roll(encoder)) {
         stack_table_clear(&encoder->stack_table);

@@ -16,7 +16,7 @@ struct sample_encoder {
     bool starved; /* the quota has refused a definition */
 
     struct sample_block *page; /* or NULL */
-    struct sample_row previous;
+    struct sample previous;
     size_t weight, weight_limit; /* of the page, as a reader will have to unpack it */
     struct buffer detail;
 };

@@ -223,7 +223,7 @@ static void store_writer_tasks(struct store_writer *writer, const struct sample_
     ARRAY_FOREACH (identity, &page->tasks) {
         struct table_entry entry = {.kind = ENTRY_TASK, .id = ++writer->task_count};
 
-        entry.task.identity = *identity;
+        entry.identity = *identity;
         entry.task.comm = store_writer_string(writer, ENTRY_STRING, identity->comm);
         if (identity->cgroup >= 0)
             entry.task.cgroup = store_writer_string(

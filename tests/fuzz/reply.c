@@ -1,5 +1,5 @@
 /* A daemon's bytes, through the client's decoders. All that they hand out is then read. */
-#include "proto/unbatch.h"
+#include "lib/profile/batch_decoder.h"
 #include "proto/varlink.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/wire_examples.h"
@@ -37,13 +37,13 @@ static void touch_sample(const struct kperf_sample *sample) {
 
 static void read_batch(struct cursor payload) {
     const struct kperf_sample *sample;
-    struct unbatch *unbatch;
+    struct batch_decoder *batch_decoder;
 
-    REQUIRE(unbatch_new(example_events, EXAMPLE_EVENTS, &unbatch) == 0);
-    for (int pass = 0; pass < 2 && unbatch_load(unbatch, 1, payload) == 0; pass++)
-        for (int i = 0; i < SAMPLES_MAX && unbatch_next(unbatch, &sample) > 0; i++)
+    REQUIRE(batch_decoder_new(example_events, EXAMPLE_EVENTS, &batch_decoder) == 0);
+    for (int pass = 0; pass < 2 && batch_decoder_load(batch_decoder, 1, payload) == 0; pass++)
+        for (int i = 0; i < SAMPLES_MAX && batch_decoder_next(batch_decoder, &sample) > 0; i++)
             touch_sample(sample);
-    unbatch_free(unbatch);
+    batch_decoder_free(batch_decoder);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

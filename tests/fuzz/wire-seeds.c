@@ -47,18 +47,17 @@ static void save_method(enum method method) {
 static void save_batch(struct decoder *decoder) {
     struct batch_envelope envelope = {.cursor = "c"};
     struct varlink_reply reply;
-    struct batch *batch;
+    struct samples_reply samples;
 
-    REQUIRE(batch_new(true, example_events, EXAMPLE_EVENTS, &batch) == 0);
-    example_define(batch);
+    samples_reply_init(&samples, true, example_events, EXAMPLE_EVENTS);
+    example_define(&samples.batch);
     for (int i = 0; i < 6; i++) {
         struct example_sample example = example_sample(&seed);
 
-        example_add(batch, &example);
+        example_add(&samples.batch, &example);
     }
     buffer_byte(&out, METHOD_READ_SAMPLES);
-    REQUIRE(batch_finish(batch, &envelope, &out) == 0);
-    batch_free(batch);
+    REQUIRE(samples_reply_write(&samples, &envelope, &out) == 0);
 
     char *text = arena_strdup(&arena, (char *)out.data + 1);
     save_reply();

@@ -1,5 +1,5 @@
 /* Batches of samples, plain and packed. */
-#include "proto/unbatch.h"
+#include "lib/profile/batch_decoder.h"
 #include "proto/varlink.h"
 #include "tests/unit/suite.h"
 #include "tests/unit/wire_examples.h"
@@ -7,8 +7,9 @@
 #include <json.h>
 
 static struct decoder *decoder;
-static struct batch *batch;
-static struct unbatch *unbatch;
+static struct samples_reply samples;
+static struct batch_encoder *const batch = &samples.batch;
+static struct batch_decoder *batch_decoder;
 static struct arena arena;
 static struct buffer out;
 static struct varlink_reply reply;
@@ -16,29 +17,29 @@ static const struct kperf_sample *sample;
 
 static void set_up(void) {
     ck_assert_int_eq(decoder_new(&decoder), 0);
-    ck_assert_int_eq(batch_new(true, example_events, EXAMPLE_EVENTS, &batch), 0);
-    ck_assert_int_eq(unbatch_new(example_events, EXAMPLE_EVENTS, &unbatch), 0);
+    samples_reply_init(&samples, true, example_events, EXAMPLE_EVENTS);
+    ck_assert_int_eq(batch_decoder_new(example_events, EXAMPLE_EVENTS, &batch_decoder), 0);
 }
 
 static void tear_down(void) {
     decoder_free(decoder);
-    batch_free(batch);
-    unbatch_free(unbatch);
+    samples_reply_deinit(&samples);
+    batch_decoder_free(batch_decoder);
     arena_deinit(&arena);
     buffer_deinit(&out);
 }
 
 static void use_plain_form(void) {
-    batch_free(batch);
-    ck_assert_int_eq(batch_new(false, example_events, EXAMPLE_EVENTS, &batch), 0);
+    samples_reply_deinit(&samples);
+    samples_reply_init(&samples, false, example_events, EXAMPLE_EVENTS);
 }
 
 static void finish(uint32_t generation) {
     struct batch_envelope envelope = {.generation = generation, .cursor = "c", .end = true};
-    size_t bound = batch_size(batch);
+    size_t bound = samples_reply_size(&samples);
 
     buffer_clear(&out);
-    ck_assert_int_eq(batch_finish(batch, &envelope, &out), 0);
+    ck_assert_int_eq(samples_reply_write(&samples, &envelope, &out), 0);
     ck_assert_uint_le(out.size, bound);
 }
 
@@ -50,7 +51,7 @@ static int deliver(uint32_t generation) {
                                           METHOD_READ_SAMPLES, &arena, &envelope, &reply),
                      0);
     ck_assert_str_eq(envelope.cursor, "c");
-    return unbatch_load(unbatch, envelope.generation, reply.packed);
+    return batch_decoder_load(batch_decoder, envelope.generation, reply.packed);
 }
 
 static void assert_fields(const struct example_sample *example) {
@@ -65,10 +66,11 @@ static void assert_fields(const struct example_sample *example) {
 }
 
 static void assert_sample(const struct example_sample *example) {
-    const struct batch_sample *sent = &example->sample;
+    const struct sample *sent = &example->sample;
     const struct kperf_stack *stack = sample->stack;
 
-    ck_assert(sample->kind == sent->kind && sample->cut == sent->cut && sample->cpu == sent->cpu);
+    ck_assert(sample->kind == sent->kind && sample->cut == sent->truncated &&
+              sample->cpu == sent->cpu);
     ck_assert(sample->time == sent->time && sample->period == sent->period && sample->count == 1);
     ck_assert(sample->pid == 7 && sample->tid == (int32_t)sent->task);
     ck_assert_ptr_eq(sample->event,
@@ -95,7 +97,7 @@ static struct example_sample next_example(uint64_t *seed, const struct example_s
         previous && test_random(seed) % 4 ? *previous : example_sample(seed);
 
     example.sample.time += test_random(seed) % 2;
-    example.sample.cut ^= test_random(seed) % 8 == 0;
+    example.sample.truncated ^= test_random(seed) % 8 == 0;
     return example;
 }
 
@@ -113,10 +115,10 @@ START_TEST(samples_survive_the_round_trip_across_batches) {
         ck_assert_int_eq(deliver(1), 0);
         for (int i = 0; i < count; i++) {
             example = next_example(&reading, i ? &example : NULL);
-            ck_assert_int_eq(unbatch_next(unbatch, &sample), 1);
+            ck_assert_int_eq(batch_decoder_next(batch_decoder, &sample), 1);
             assert_sample(&example);
         }
-        ck_assert_int_eq(unbatch_next(unbatch, &sample), 0);
+        ck_assert_int_eq(batch_decoder_next(batch_decoder, &sample), 0);
     }
 }
 
@@ -127,7 +129,7 @@ static void add_small_example(void) {
     };
 
     batch_add_string(batch, 1, "sh", 2);
-    batch_add_task(batch, 1, &(struct batch_task){.pid = 5, .tid = 6, .comm = 1});
+    batch_add_task(batch, 1, &(struct sample_task){.pid = 5, .tid = 6, .comm = 1});
     example_add(batch, &example);
     example.sample.time += 3;
     example.sample.event = 1;
@@ -162,15 +164,16 @@ START_TEST(the_packed_form_is_as_documented_and_can_grow) {
     };
     /* clang-format on */
 
-    ck_assert_int_eq(unbatch_load(unbatch, 1, cursor_over(payload, sizeof(payload))), 0);
+    ck_assert_int_eq(batch_decoder_load(batch_decoder, 1, cursor_over(payload, sizeof(payload))),
+                     0);
     /* The second sample is of kind 9, which is unknown. */
     for (uint64_t time = 50; time <= 52; time += 2) {
-        ck_assert_int_eq(unbatch_next(unbatch, &sample), 1);
+        ck_assert_int_eq(batch_decoder_next(batch_decoder, &sample), 1);
         ck_assert_uint_eq(sample->time, time);
         ck_assert(sample->pid == 5 && sample->tid == 6 && sample->cpu == -1 && sample->count == 1);
         ck_assert_str_eq(sample->comm, "sh");
     }
-    ck_assert_int_eq(unbatch_next(unbatch, &sample), 0);
+    ck_assert_int_eq(batch_decoder_next(batch_decoder, &sample), 0);
 }
 
 START_TEST(a_batch_filled_to_the_limit_fits_in_a_reply) {
@@ -180,7 +183,7 @@ START_TEST(a_batch_filled_to_the_limit_fits_in_a_reply) {
     if (_i == 0)
         use_plain_form();
     example_define(batch);
-    for (; batch_size(batch) < PROTO_REPLY_MAX - 4 * KIB; count++) {
+    for (; samples_reply_size(&samples) < PROTO_REPLY_MAX - 4 * KIB; count++) {
         struct example_sample example = _i < 2 ? example_sample(&seed) : (struct example_sample){0};
 
         example_add(batch, &example);
@@ -195,7 +198,7 @@ START_TEST(a_batch_filled_to_the_limit_fits_in_a_reply) {
         return;
     }
     ck_assert_int_eq(deliver(1), 0);
-    while (unbatch_next(unbatch, &sample) > 0)
+    while (batch_decoder_next(batch_decoder, &sample) > 0)
         count--;
     ck_assert_uint_eq(count, 0);
 }
@@ -204,20 +207,36 @@ START_TEST(definitions_may_repeat_but_last_only_for_their_generation) {
     for (int round = 0; round < 2; round++) {
         add_small_example();
         ck_assert_int_eq(deliver(1), 0);
-        ck_assert_int_eq(unbatch_next(unbatch, &sample), 1);
+        ck_assert_int_eq(batch_decoder_next(batch_decoder, &sample), 1);
     }
-    batch_add_sample(batch, &(struct batch_sample){.task = 1});
+    batch_add_sample(batch, &(struct sample){.task = 1});
     ck_assert_int_eq(deliver(2), 0);
-    ck_assert_int_eq(unbatch_next(unbatch, &sample), -EBADMSG);
+    ck_assert_int_eq(batch_decoder_next(batch_decoder, &sample), -EBADMSG);
+}
+
+START_TEST(the_interface_describes_every_column_as_it_is_encoded) {
+    const struct batch_layout *layout = &batch_layouts[_i];
+
+    ck_assert_uint_eq(table_schemas[_i].count, layout->columns);
+    ck_assert_uint_le(layout->columns, COLUMNS_MAX);
+    for (size_t i = 0; layout->members && i < layout->columns; i++)
+        ck_assert_uint_eq(field_size(&table_schemas[_i].fields[i]), layout->members[i].size);
+}
+
+START_TEST(a_field_that_the_event_lacks_is_refused) {
+    use_plain_form();
+    batch_add_sample(batch, &(struct sample){0});
+    batch_add_number(batch, 1);
+    ck_assert_int_eq(samples_reply_write(&samples, &(struct batch_envelope){0}, &out), -EINVAL);
 }
 
 START_TEST(a_gap_or_a_loop_in_the_definitions_is_refused) {
     batch_add_string(batch, 2, "x", 1);
     ck_assert_int_eq(deliver(1), -EBADMSG);
-    batch_add_frame(batch, 1, &(struct batch_frame){.inlined_in = 1});
+    batch_add_frame(batch, 1, &(struct frame){.inlined_in = 1});
     ck_assert_int_eq(deliver(2), -EBADMSG);
-    batch_add_frame(batch, 1, &(struct batch_frame){0});
-    batch_add_stack(batch, 1, 1, 1);
+    batch_add_frame(batch, 1, &(struct frame){0});
+    batch_add_stack(batch, 1, &(struct stack_node){1, 1});
     ck_assert_int_eq(deliver(3), -EBADMSG);
 }
 
@@ -238,8 +257,8 @@ START_TEST(damaged_payloads_are_refused_or_give_sound_samples) {
 
         copy[test_random(&seed) % size] = (uint8_t)test_random(&seed);
 
-        int r = unbatch_load(unbatch, round, cursor_over(copy, size));
-        while (r >= 0 && (r = unbatch_next(unbatch, &sample)) > 0)
+        int r = batch_decoder_load(batch_decoder, round, cursor_over(copy, size));
+        while (r >= 0 && (r = batch_decoder_next(batch_decoder, &sample)) > 0)
             for (const struct kperf_stack *stack = sample->stack; stack; stack = stack->caller)
                 if (!stack->frame->name || stack->depth > EXAMPLE_DEFINITIONS)
                     ck_abort_msg("round %u gave a broken stack", round);
@@ -255,6 +274,9 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, the_packed_form_is_as_documented_and_can_grow);
     tcase_add_loop_test(tests, a_batch_filled_to_the_limit_fits_in_a_reply, 0, 3);
     tcase_add_test(tests, definitions_may_repeat_but_last_only_for_their_generation);
+    tcase_add_loop_test(tests, the_interface_describes_every_column_as_it_is_encoded, 0,
+                        TABLE_COUNT);
+    tcase_add_test(tests, a_field_that_the_event_lacks_is_refused);
     tcase_add_test(tests, a_gap_or_a_loop_in_the_definitions_is_refused);
     tcase_add_test(tests, damaged_payloads_are_refused_or_give_sound_samples);
 }

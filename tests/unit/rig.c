@@ -3,8 +3,8 @@
 #include "lib/base/clock.h"
 #include "lib/event/pmu.h"
 #include "lib/perf/spe_clock.h"
-#include "proto/batch.h"
-#include "proto/unbatch.h"
+#include "lib/profile/batch_decoder.h"
+#include "proto/samples_reply.h"
 #include "proto/varlink.h"
 #include "tests/unit/fake_resolver.h"
 #include "tests/unit/tree.h"
@@ -283,7 +283,7 @@ bool rig_write_sample(const struct rig_sample *sample, bool try) {
     return true;
 }
 
-static uint64_t decode_batch(struct unbatch *unbatch, struct buffer *message,
+static uint64_t decode_batch(struct batch_decoder *batch_decoder, struct buffer *message,
                              void (*see)(const struct kperf_sample *sample)) {
     CLEANUP(arena_deinit) struct arena arena = {0};
     const struct kperf_sample *sample;
@@ -297,8 +297,8 @@ static uint64_t decode_batch(struct unbatch *unbatch, struct buffer *message,
     ck_assert_int_eq(varlink_decode_reply(decoder, (char *)message->data, message->size - 1,
                                           METHOD_READ_SAMPLES, &arena, &envelope, &reply),
                      0);
-    ck_assert_int_eq(unbatch_load(unbatch, envelope.generation, reply.packed), 0);
-    for (; (r = unbatch_next(unbatch, &sample)) > 0; count += sample->count)
+    ck_assert_int_eq(batch_decoder_load(batch_decoder, envelope.generation, reply.packed), 0);
+    for (; (r = batch_decoder_next(batch_decoder, &sample)) > 0; count += sample->count)
         if (see)
             see(sample);
     ck_assert_int_eq(r, 0);
@@ -312,19 +312,19 @@ uint64_t rig_read(unsigned rights, bool consume, void (*see)(const struct kperf_
     struct samples_call call = {&request, rights, .first = true, .reply = &message};
     CLEANUP(arena_deinit) struct arena arena = {0};
     struct kperf_session_info info;
-    struct unbatch *unbatch;
+    struct batch_decoder *batch_decoder;
     uint64_t count = 0;
 
     ck_assert_int_eq(sampling_ops.describe(rig.session, &info, &arena), 0);
-    ck_assert_int_eq(unbatch_new(info.events, info.event_count, &unbatch), 0);
+    ck_assert_int_eq(batch_decoder_new(info.events, info.event_count, &batch_decoder), 0);
     for (; !call.end; request.cursor = call.cursor) {
         buffer_clear(&message);
         ck_assert_int_eq(sampling_ops.read_samples(rig.session, &call, NULL), 0);
-        count += decode_batch(unbatch, &message, see);
+        count += decode_batch(batch_decoder, &message, see);
     }
     if (consume)
         ck_assert_int_eq(sampling_ops.release(rig.session, call.cursor, NULL), 0);
-    unbatch_free(unbatch);
+    batch_decoder_free(batch_decoder);
     return count;
 }
 

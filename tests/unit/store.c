@@ -26,12 +26,13 @@ static struct store *store_with(struct retention retention) {
 /* Block `number` holds the times from number * BLOCK_ROWS on, over 50 stacks. */
 static void append(struct store *store, uint32_t generation, uint64_t number) {
     CLEANUP(buffer_deinit) struct buffer bytes = {0};
-    struct sample_row before = {0};
+    struct sample before = {0};
 
     for (uint32_t i = 0; i < BLOCK_ROWS; i++)
         row_write(&bytes, &before,
-                  &(struct sample_row){
-                      .time = number * BLOCK_ROWS + i, .stack = i % 50, .count = 1, .period = 3});
+                  &(struct sample){
+                      .time = number * BLOCK_ROWS + i, .stack = i % 50, .count = 1, .period = 3},
+                  (struct cursor){0});
 
     struct log_block block = {0, number * NS_PER_S, BLOCK_ROWS, (uint32_t)bytes.size, generation};
 
@@ -61,14 +62,14 @@ static struct reading read_from(struct store *store, const char *cursor) {
     ck_assert_int_eq(store_cursor_parse(store, cursor, &reading.cursor, NULL), 0);
     reading.defined = (uint8_t)reading.cursor.generation;
     while ((step = store_read(store, &reading.cursor, &bytes, NULL)) > STORE_END) {
-        struct cursor in = cursor_over(bytes.data, bytes.size);
+        struct cursor in = cursor_over(bytes.data, bytes.size), detail;
 
         if (step == STORE_DEFINITIONS)
             reading.defined = bytes.data[0];
         if (step != STORE_ROWS)
             continue;
         ck_assert_uint_eq(reading.defined, (uint8_t)reading.cursor.generation);
-        for (struct sample_row row = {0}; row_read(&in, &row); reading.samples += row.count) {
+        for (struct sample row = {0}; row_read(&in, &row, &detail); reading.samples += row.count) {
             reading.first_time = reading.rows++ ? reading.first_time : row.time;
             reading.period += row.period;
         }
@@ -94,12 +95,12 @@ static uint64_t random_size(uint64_t *random) {
     return test_random(random) >> (test_random(random) % 64);
 }
 
-static struct sample_row random_row(uint64_t *random) {
-    static const uint8_t detail[] = "the detail";
+static struct sample random_row(uint64_t *random, struct cursor *detail) {
+    *detail = cursor_over("the detail", test_random(random) % 11);
 
-    return (struct sample_row){
+    return (struct sample){
         .kind = (enum kperf_sample_kind)(test_random(random) % 6),
-        .cut = test_random(random) & 1,
+        .truncated = test_random(random) & 1,
         .time = random_size(random),
         .task = (uint32_t)random_size(random) & 0x80000001,
         .stack = (uint32_t)random_size(random),
@@ -107,33 +108,32 @@ static struct sample_row random_row(uint64_t *random) {
         .event = (uint32_t)(test_random(random) % 2),
         .count = random_size(random),
         .period = random_size(random) & UINT64_C(0x8000000000000001),
-        .detail = detail,
-        .detail_size = test_random(random) % sizeof(detail),
     };
 }
 
 START_TEST(rows_read_back_as_they_were_written) {
     CLEANUP(buffer_deinit) struct buffer bytes = {0};
-    struct sample_row got = {0};
+    struct sample got = {0};
+    struct cursor detail, got_detail;
     uint64_t random = 1;
 
     for (int i = 0; i < 20000; i++) {
-        struct sample_row row = random_row(&random);
+        struct sample row = random_row(&random, &detail);
 
-        row_write(&bytes, &got, &row);
+        row_write(&bytes, &got, &row, detail);
     }
 
     struct cursor in = cursor_over(bytes.data, bytes.size);
     int count = 0;
 
-    for (got = (struct sample_row){0}, random = 1; row_read(&in, &got); count++) {
-        struct sample_row row = random_row(&random);
+    for (got = (struct sample){0}, random = 1; row_read(&in, &got, &got_detail); count++) {
+        struct sample row = random_row(&random, &detail);
 
-        if (got.kind != row.kind || got.cut != row.cut || got.time != row.time ||
+        if (got.kind != row.kind || got.truncated != row.truncated || got.time != row.time ||
             got.task != row.task || got.stack != row.stack || got.cpu != row.cpu ||
             got.event != row.event || got.count != row.count || got.period != row.period ||
-            got.detail_size != row.detail_size ||
-            memcmp(got.detail, row.detail, row.detail_size) != 0)
+            got_detail.left != detail.left ||
+            (detail.left && memcmp(got_detail.at, detail.at, detail.left) != 0))
             ck_abort_msg("row %d differs", count);
     }
     ck_assert_int_eq(count, 20000);

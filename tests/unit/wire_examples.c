@@ -65,13 +65,13 @@ void *example_struct(const struct schema *schema, bool request, struct arena *ar
     return object;
 }
 
-void example_define(struct batch *batch) {
+void example_define(struct batch_encoder *batch) {
     for (uint32_t id = 1; id <= EXAMPLE_DEFINITIONS; id++) {
         char name[32];
 
         batch_add_string(batch, id, name, (size_t)snprintf(name, sizeof(name), "name-%u", id));
         batch_add_frame(batch, id,
-                        &(struct batch_frame){
+                        &(struct frame){
                             .kind = id % 4,
                             .named = true,
                             .name = id,
@@ -80,8 +80,8 @@ void example_define(struct batch *batch) {
                             .address = -(uint64_t)id,
                             .inlined_in = id % 5 ? 0 : id - 1,
                         });
-        batch_add_stack(batch, id, id, id / 2);
-        batch_add_task(batch, id, &(struct batch_task){.pid = 7, .tid = (int32_t)id, .comm = id});
+        batch_add_stack(batch, id, &(struct stack_node){id, id / 2});
+        batch_add_task(batch, id, &(struct sample_task){.pid = 7, .tid = (int32_t)id, .comm = id});
     }
 }
 
@@ -91,10 +91,10 @@ static uint32_t any_id(uint64_t *seed) {
 
 struct example_sample example_sample(uint64_t *seed) {
     struct example_sample example = {0};
-    struct batch_sample *sample = &example.sample;
+    struct sample *sample = &example.sample;
 
     sample->kind = test_random(seed) % 2 ? KPERF_SAMPLE_EVENT : test_random(seed) % 6;
-    sample->cut = test_random(seed) % 8 == 0;
+    sample->truncated = test_random(seed) % 8 == 0;
     sample->time = any_number(seed);
     sample->task = any_id(seed);
     sample->cpu = (int32_t)(test_random(seed) % 3) - 1;
@@ -107,7 +107,7 @@ struct example_sample example_sample(uint64_t *seed) {
     example.hidden = test_random(seed) % 2;
     example.branch_count = test_random(seed) % 4 ? 0 : test_random(seed) % 4;
     for (size_t i = 0; i < example.branch_count; i++)
-        example.branches[i] = (struct batch_branch){
+        example.branches[i] = (struct branch){
             .from = any_id(seed), .to_address = example.numbers[i], .mispredicted = i & 1};
     example.has_spe = test_random(seed) % 4 == 0;
     example.spe = (struct kperf_spe){
@@ -115,7 +115,7 @@ struct example_sample example_sample(uint64_t *seed) {
     return example;
 }
 
-void example_add(struct batch *batch, const struct example_sample *example) {
+void example_add(struct batch_encoder *batch, const struct example_sample *example) {
     batch_add_sample(batch, &example->sample);
     if (example->sample.event == 1) {
         batch_add_number(batch, example->numbers[0]);

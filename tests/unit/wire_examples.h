@@ -1,8 +1,8 @@
 /* Random messages and batches from a seed, for the codec's tests and the fuzzers' first inputs. */
 #pragma once
 
-#include "proto/batch.h"
 #include "proto/interface.h"
+#include "proto/samples_reply.h"
 
 #define EXAMPLE_EVENTS 2
 #define EXAMPLE_DEFINITIONS 20 /* of each sort */
@@ -16,16 +16,16 @@ void *example_struct(const struct schema *schema, bool request, struct arena *ar
 
 /* All that a sample can carry. */
 struct example_sample {
-    struct batch_sample sample;
+    struct sample sample;
     uint64_t numbers[3];
     bool hidden;
-    struct batch_branch branches[3];
+    struct branch branches[3];
     size_t branch_count;
     struct kperf_spe spe;
     bool has_spe;
 };
 
 /* Frame i is named by string i, "name-i"; stack i is frame i under stack i/2; task i has tid i. */
-void example_define(struct batch *batch);
+void example_define(struct batch_encoder *batch);
 struct example_sample example_sample(uint64_t *seed);
-void example_add(struct batch *batch, const struct example_sample *example);
+void example_add(struct batch_encoder *batch, const struct example_sample *example);

@@ -18,7 +18,7 @@ static int reading_add_tasks(struct reading *reading) {
     struct cursor in = cursor_over(reading->block.data, reading->block.size);
 
     for (struct table_entry item; table_entry_read(&in, &item);)
-        if (item.kind == ENTRY_TASK && array_push(&reading->tasks, item.task.identity) < 0)
+        if (item.kind == ENTRY_TASK && array_push(&reading->tasks, item.identity) < 0)
             return -ENOMEM;
     return in.failed ? -EBADMSG : 0;
 }
@@ -39,8 +39,9 @@ static int reading_find(const struct reading *reading, const struct aggr_id *ori
 
 static int reading_add_rows(const struct reading *reading) {
     struct cursor in = cursor_over(reading->block.data, reading->block.size);
+    struct cursor detail;
 
-    for (struct sample_row row = {0}; row_read(&in, &row);) {
+    for (struct sample row = {0}; row_read(&in, &row, &detail);) {
         struct scaled_count *tallies;
 
         if (sample_kind_is_switch(row.kind))

@@ -1,5 +1,6 @@
 /*
- * The tables of a batch, and the coding of their columns. Private to this folder and its tests.
+ * A batch is the model by column: some samples, after the table entries that they are the first
+ * to need. It is the payload of a packed reply, so tables and columns are only added at the end.
  *
  * A column of numbers holds each one's difference from the one before, as a zigzag varint; a
  * difference of 0 is followed by the length of that run. Most columns of most batches never change,
@@ -7,10 +8,13 @@
  */
 #pragma once
 
-#include "proto/batch.h"
-#include "proto/schema.h"
+#include "lib/base/buffer.h"
+#include "lib/profile/model.h"
 
-/* These are the tables' numbers in the packed form. */
+#define BATCH_ROWS_MAX (512 * KIB) /* in one table */
+#define COLUMNS_MAX 14
+
+/* The tables, by their encoded numbers. */
 enum batch_table {
     TABLE_STRINGS,
     TABLE_FRAMES,
@@ -24,7 +28,7 @@ enum batch_table {
 
 enum sample_column {
     SAMPLE_KIND,
-    SAMPLE_CUT,
+    SAMPLE_TRUNCATED,
     SAMPLE_TIME,
     SAMPLE_TASK,
     SAMPLE_CPU,
@@ -45,25 +49,12 @@ enum value_tag {
     VALUE_ARRAY,  /* a count and zigzag varints */
 };
 
-#define COLUMNS_MAX 14
-
-struct batch_stack {
-    uint32_t frame, caller;
+struct batch_layout {
+    size_t columns;
+    const struct model_member *members; /* by column; NULL for strings and samples */
 };
 
-extern const struct schema table_schemas[TABLE_COUNT];
-
-struct column_writer {
-    uint64_t last;
-    uint64_t run; /* repeats of `last` that are not yet written */
-    struct buffer bytes;
-};
-
-struct table_writer {
-    uint32_t first;
-    size_t rows;
-    struct column_writer columns[COLUMNS_MAX];
-};
+extern const struct batch_layout batch_layouts[TABLE_COUNT];
 
 struct column_reader {
     uint64_t last;
@@ -71,7 +62,7 @@ struct column_reader {
     struct cursor bytes;
 };
 
-/* A fault shows in bytes.failed. */
+/* Malformed input shows in bytes.failed. */
 static inline uint64_t column_next(struct column_reader *column) {
     if (column->run) {
         column->run--;
@@ -87,14 +78,3 @@ static inline uint64_t column_next(struct column_reader *column) {
     }
     return column->last += (uint64_t)unzigzag(difference);
 }
-
-static inline struct cursor cursor_section(struct cursor *in) {
-    size_t size = cursor_varint(in);
-    const uint8_t *bytes = cursor_take(in, size);
-
-    return cursor_over(bytes, bytes ? size : 0);
-}
-
-/* Writes a finished table as a member of the plain reply. */
-void table_write_plain(struct buffer *out, enum batch_table which, const struct table_writer *table,
-                       const struct kperf_event_info *const *events);
