@@ -48,12 +48,12 @@ def test_no_package_that_dev_installs_comes_with_its_service_enabled(tmp_path):
     """Some ship the link that enables a unit, and so need no maintainer script."""
     table = re.search(r"^declare -A PACKAGES=\((.*?)^\)", (ROOT / "dev").read_text(), re.S | re.M)
     (tmp_path / "status").touch()
-    bare = ["-o", f"Dir::State::status={tmp_path}/status", "-o", f"Dir::Cache={tmp_path}"]
-    bare += ["-o", "Dir::Cache::pkgcache=pkgcache.bin"]
-    build, *groups = re.findall(r'="(.*?)"', table[1], re.S)
+    bare = ["-o", f"Dir::State::status={tmp_path}/status", "-o", "Dir::Cache::pkgcache="]
+    everything = " ".join(re.findall(r'="(.*?)"', table[1], re.S)).split()
+    for_tests = re.search(r'\[test\]="(.*?)"', table[1], re.S)[1].split()
     packages = set()
-    for group in groups:
-        wanted = [*build.split(), *group.split()]
+    # apt may choose other alternatives when the largest group is absent.
+    for wanted in everything, set(everything) - set(for_tests):
         plan = output("apt-get", "--simulate", *bare, "install", "--no-install-recommends", *wanted)
         packages |= set(re.findall(r"^Inst (\S+)", plan, re.M))
     # systemd's own units run only where it is already init, which systemd-sysv would make it.

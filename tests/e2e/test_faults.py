@@ -136,6 +136,8 @@ def test_a_failure_while_opening_leaks_nothing(start_daemon, home, alice, steps,
 
     assert sweep.open_failing_at(0)[1]
     before = holdings()
+    if steps == "allocations" and not SANITIZED:
+        assert before["heap blocks"] > 0, "fail-malloc is not counting in the worker"
     refusals = 0
     for step in range(1, STEPS_MAX):
         reached, opened = sweep.open_failing_at(step)

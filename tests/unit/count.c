@@ -189,8 +189,7 @@ START_TEST(the_xeons_uncore_units_are_opened_on_their_cpumask_and_never_on_tasks
     CLEANUP(machine_deinit) struct machine machine = {0};
     const char *sysfs = tree_new();
 
-    if (!tree_add_xeon(__func__))
-        return;
+    tree_add_xeon();
     EXPECT_PLAN("17:1@0+17:2@0 18:1@0+18:2@0 17:1@10+17:2@10 18:1@10+18:2@10", sysfs,
                 "{imc_[01]/event=1/,imc_[01]/event=2/}", TARGET_SYSTEM, NULL);
     EXPECT_PLAN("9:2@10", sysfs, "power/energy-pkg/", TARGET_SYSTEM, "5-15");
@@ -235,7 +234,8 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_hybrid_cpu_gets_each_kinds_event_on_its_own_cores);
     tcase_add_test(tests, a_task_that_moves_between_kinds_of_core_is_exact_unless_multiplexed);
     tcase_add_test(tests, a_multiplexed_count_is_never_exact_however_short_its_enabled_time);
-    tcase_add_test(tests, the_xeons_uncore_units_are_opened_on_their_cpumask_and_never_on_tasks);
+    add_test_unless(tests, the_xeons_uncore_units_are_opened_on_their_cpumask_and_never_on_tasks,
+                    tree_xeon_missing());
     tcase_add_test(tests, rows_of_512_cpus_add_up_by_every_key);
     tcase_add_test(tests, scaling_a_year_of_cycles_does_not_overflow);
 }

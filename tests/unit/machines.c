@@ -36,8 +36,8 @@ START_TEST(the_xeon_gives_the_right_attrs_on_the_right_cpus) {
     };
     const char *sysfs = tree_new();
 
-    if (tree_add_xeon(__func__))
-        EXPECT_ALL(sysfs, 0, table);
+    tree_add_xeon();
+    EXPECT_ALL(sysfs, 0, table);
 }
 
 START_TEST(every_event_that_the_xeon_lists_parses) {
@@ -47,8 +47,7 @@ START_TEST(every_event_that_the_xeon_lists_parses) {
     const char *sysfs = tree_new();
     size_t memory_controllers = 0;
 
-    if (!tree_add_xeon(__func__))
-        return;
+    tree_add_xeon();
     ck_assert_int_eq(pmus_init(&pmus, sysfs), 0);
     ck_assert_uint_eq(pmus.list.count, 34);
     ck_assert_int_eq(catalog_add_sysfs(&catalog, &pmus), 0);
@@ -182,8 +181,8 @@ START_TEST(a_machine_of_512_cpus_counts_a_package_once) {
 }
 
 void add_tests(TCase *tests) {
-    tcase_add_test(tests, the_xeon_gives_the_right_attrs_on_the_right_cpus);
-    tcase_add_test(tests, every_event_that_the_xeon_lists_parses);
+    add_test_unless(tests, the_xeon_gives_the_right_attrs_on_the_right_cpus, tree_xeon_missing());
+    add_test_unless(tests, every_event_that_the_xeon_lists_parses, tree_xeon_missing());
     tcase_add_test(tests, a_hybrid_cpu_counts_on_both_kinds_of_core);
     tcase_add_test(tests, big_little_uses_each_pmus_own_numbers_where_it_has_them);
     tcase_add_test(tests, a_kunpeng_gives_each_unit_its_own_die);

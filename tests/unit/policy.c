@@ -193,8 +193,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, an_unknown_account_is_a_warning_and_gives_nobody_anything);
     tcase_add_test(tests, a_user_is_found_by_name);
     tcase_add_test(tests, a_damaged_file_loads_or_names_a_line);
-    if (geteuid() == 0)
-        tcase_add_test(tests, root_refuses_a_file_that_others_can_write);
-    else
-        puts("SKIP root_refuses_a_file_that_others_can_write: needs root");
+    add_test_unless(tests, root_refuses_a_file_that_others_can_write,
+                    geteuid() ? "needs root" : NULL);
 }

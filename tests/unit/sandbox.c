@@ -112,7 +112,7 @@ START_TEST(a_thread_that_was_already_running_is_confined_too) {
 void add_tests(TCase *tests) {
     tcase_add_test(tests, a_thread_that_was_already_running_is_confined_too);
     if (SANITIZED)
-        puts("SKIP each_role_can_make_only_its_own_calls: sanitizers need a looser filter");
+        puts("SKIP each_role_can_make_only_its_own_calls: a sanitizer needs a looser filter");
     else
         tcase_add_loop_test(tests, each_role_can_make_only_its_own_calls, 0, COUNT_OF(probes));
 }

@@ -3,9 +3,22 @@
 
 #include <check.h>
 #include <stdint.h>
+#include <stdio.h>
+#include <unistd.h>
 
 /* Each suite's file defines this. */
 void add_tests(TCase *tests);
+
+/*
+ * `reason` is why the test cannot run here, or NULL if it can. check has no skips, and would count
+ * a test that returns early as passed.
+ */
+static inline void add_test_unless(TCase *tests, const TTest *test, const char *reason) {
+    if (reason)
+        dprintf(STDOUT_FILENO, "SKIP %s: %s\n", test->name, reason);
+    else
+        tcase_add_test(tests, test);
+}
 
 /* A seeded generator for property tests: the same sequence on every run. */
 static inline uint64_t test_random(uint64_t *state) {

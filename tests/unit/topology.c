@@ -62,8 +62,7 @@ START_TEST(the_xeon_has_two_sockets_of_ten_cores_with_two_threads) {
     static const int core_ids[] = {0, 1, 2, 3, 4, 8, 9, 10, 11, 12};
     const char *sysfs = tree_new();
 
-    if (!tree_add_xeon(__func__))
-        return;
+    tree_add_xeon();
     ck_assert_int_eq(topology_init(&topology, sysfs), 0);
     ck_assert_uint_eq(cpus_count(&topology.online), 40);
     for (int cpu = 0; cpu < 40; cpu++)
@@ -133,7 +132,8 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, any_set_of_cpus_survives_being_written_and_parsed);
     tcase_add_test(tests, a_bad_cpu_list_is_refused);
     tcase_add_test(tests, this_machine_has_each_online_cpu_somewhere);
-    tcase_add_test(tests, the_xeon_has_two_sockets_of_ten_cores_with_two_threads);
+    add_test_unless(tests, the_xeon_has_two_sockets_of_ten_cores_with_two_threads,
+                    tree_xeon_missing());
     tcase_add_test(tests, cores_of_512_cpus_stay_apart_though_each_die_numbers_them_from_zero);
     tcase_add_test(tests, sparse_cpus_and_those_never_seen_online_have_no_place);
     tcase_add_test(tests, a_cpu_keeps_its_place_while_offline_and_returns_as_a_new_hotplug_seq);

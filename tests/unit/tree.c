@@ -112,20 +112,19 @@ void tree_add_cpus(int sockets, int dies, int cores, int threads) {
     write_cpus(&all, "devices/system/cpu/online", 0);
 }
 
-bool tree_add_xeon(const char *test) {
+const char *tree_xeon_missing(void) {
+    return access(XEON_CAPTURE, R_OK) < 0 ? "needs the capture sysfs-broadwell-ep.tar.gz" : NULL;
+}
+
+void tree_add_xeon(void) {
     char capture[] = XEON_CAPTURE;
     char *command[] = {"tar", "-xzf", capture, "-C", root, "--strip-components=2", NULL};
     int status;
     pid_t pid;
 
-    if (access(capture, R_OK) < 0) {
-        dprintf(STDOUT_FILENO, "SKIP %s: the capture of a Xeon's sysfs is absent\n", test);
-        return false;
-    }
     ck_assert_int_eq(posix_spawnp(&pid, "tar", NULL, NULL, command, environ), 0);
     ck_assert_int_eq(waitpid(pid, &status, 0), pid);
     ck_assert_int_eq(status, 0);
-    return true;
 }
 
 /* The tree's tracing/ stands for tracefs's events/. */

@@ -12,5 +12,7 @@ void tree_remove(const char *path);
 void tree_add_pmu(const char *name, unsigned type, const char *files);
 /* Numbered as on x86: every core's first thread, then every core's second. One node a die. */
 void tree_add_cpus(int sockets, int dies, int cores, int threads);
-/* Makes the tree the real two-socket Xeon. False, having said why, if the capture is absent. */
-bool tree_add_xeon(const char *test);
+/* Why the capture of a real two-socket Xeon cannot be had, or NULL. For add_test_unless. */
+const char *tree_xeon_missing(void);
+/* Makes the tree that Xeon. */
+void tree_add_xeon(void);
