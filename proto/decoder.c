@@ -2,6 +2,7 @@
 
 #include "lib/base/utf8.h"
 
+#include <ctype.h>
 #include <locale.h>
 
 struct decoder {
@@ -16,7 +17,6 @@ int decoder_new(struct decoder **out) {
     decoder->tokener = json_tokener_new_ex(PROTO_DEPTH_MAX + 1);
     if (!decoder->tokener)
         return -ENOMEM;
-    json_tokener_set_flags(decoder->tokener, JSON_TOKENER_STRICT);
     *out = TAKE_PTR(decoder);
     return 0;
 }
@@ -74,6 +74,16 @@ static const char *screen(const uint8_t *at, const uint8_t *end, size_t containe
     return NULL;
 }
 
+/* A run of bytes beyond ASCII, or else ASCII up to and including the next colon. */
+static size_t piece_length(const char *text, size_t size) {
+    size_t length = 0;
+
+    while (length < size && isascii(text[length]) == isascii(*text))
+        if (text[length++] == ':')
+            break;
+    return length;
+}
+
 /*
  * json-c carries on after some failed allocations: with a part of the message missing, or into a
  * crash if it was a key's. So it is stopped after each key, and errno is asked. Returns how much
@@ -92,9 +102,10 @@ static ssize_t tokenize(struct json_tokener *tokener, const char *text, size_t s
     bool exhausted;
 
     do {
-        const char *colon = memchr(text + done, ':', size - done);
-        size_t length = colon ? (size_t)(colon + 1 - text) - done : size - done;
+        size_t length = piece_length(text + done, size - done);
 
+        /* When strict, json-c 0.18 takes every byte beyond ASCII for a control character. */
+        json_tokener_set_flags(tokener, length && !isascii(text[done]) ? 0 : JSON_TOKENER_STRICT);
         errno = 0;
         *root = json_tokener_parse_ex(tokener, text + done, (int)length);
         exhausted = errno == ENOMEM;

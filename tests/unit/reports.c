@@ -277,7 +277,9 @@ START_TEST(any_bytes_give_valid_json_and_harmless_text) {
             name[i] = bytes[test_random(&seed) % (sizeof(bytes) - 1)];
         json_string(&json, NULL, name);
         text_safe(&safe, name);
-        json_tokener_set_flags(parser, JSON_TOKENER_STRICT | JSON_TOKENER_VALIDATE_UTF8);
+        /* When strict, json-c 0.18 takes every byte beyond ASCII for a control character. */
+        json_tokener_set_flags(parser, JSON_TOKENER_VALIDATE_UTF8 |
+                                           (JSON_C_MINOR_VERSION == 18 ? 0 : JSON_TOKENER_STRICT));
 
         const char *written = buffer_cstring(&json);
         struct json_object *parsed = json_tokener_parse_ex(parser, written, -1);

@@ -7,6 +7,7 @@
 #include "tests/unit/suite.h"
 #include "tests/unit/wire_examples.h"
 
+#include <json_c_version.h>
 #include <sys/socket.h>
 
 #define OPEN(parameters) "{\"method\":\"io.kperf.Open\",\"parameters\":{" parameters "}}"
@@ -187,7 +188,9 @@ static const struct {
     {OPEN("\"events\":[null]"), FAULT_INVALID_PARAMETER, "events"},
     {OPEN("\"period\":-1"), FAULT_INVALID_PARAMETER, "period"},
     {OPEN("\"period\":1.5"), FAULT_INVALID_PARAMETER, "period"},
+#if JSON_C_MINOR_VERSION < 17 /* A later one refuses the whole message. */
     {OPEN("\"period\":99999999999999999999"), FAULT_INVALID_PARAMETER, "period"},
+#endif
     {OPEN("\"kind\":\"tracing\""), FAULT_INVALID_PARAMETER, "kind"},
     {OPEN("\"start\":\"true\""), FAULT_INVALID_PARAMETER, "start"},
 };
