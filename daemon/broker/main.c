@@ -1,4 +1,5 @@
 /* kperfd's start: options, the socket and the opener. The process then becomes the worker. */
+#include "daemon/broker/kernel_features.h"
 #include "daemon/broker/opener.h"
 #include "daemon/broker/program.h"
 #include "daemon/broker/socket.h"
@@ -107,7 +108,7 @@ static int find_program(const char *name, struct error *error) {
 
     if (fd < 0)
         error_set(error, ERROR_FAILED, "It is a part of kperfd: install that again.",
-                  "Could not open " KPERF_LIBEXEC "/%s: %s.", name, strerrordesc_np(-fd));
+                  "Could not open " KPERF_LIBEXEC "/%s: %s.", name, strerror(-fd));
     return fd;
 }
 
@@ -147,8 +148,7 @@ static int start(const struct daemon_options *options, struct error *error) {
     if (r < 0)
         return error_set(error, ERROR_FAILED,
                          "Give the daemon CAP_SETUID and CAP_SETGID, or start it as another user.",
-                         "Could not give up root for uid %u: %s.", account.uid,
-                         strerrordesc_np(-r));
+                         "Could not give up root for uid %u: %s.", account.uid, strerror(-r));
 
     int opener = opener_start(own_socket, symbolizer);
 
@@ -171,7 +171,8 @@ int main(int argc, char **argv) {
         return status;
     process_prepare();
     log_choose_sink();
-    error_from_errno(&error, start(&options, &error), "start");
+    if (options.check_only || kernel_features_check(&error) == 0)
+        error_from_errno(&error, start(&options, &error), "start");
     log_message(LOG_ERR, "%s %s", error.cause, error.remedy);
     return EXIT_FAILURE;
 }

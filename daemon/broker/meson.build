@@ -1,4 +1,5 @@
 broker_sources = files(
+  'kernel_features.c',
   'main.c',
   'opener.c',
   'program.c',

@@ -4,6 +4,7 @@ unsanitized = ['-fno-sanitize=all']
 # Each is NAME.c, with the dependencies that it needs.
 test_tools = {
   'as-user': [dependency('libseccomp')],
+  'deny-syscall': [dependency('libseccomp')],
   'fail-syscall': [dependency('libseccomp')],
   'peer': [],
 }
