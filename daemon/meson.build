@@ -14,7 +14,7 @@ executable(
 executable(
   'kperfd-worker',
   worker_sources,
-  dependencies: [ipc, engine, proto, libsystemd, inih],
+  dependencies: [ipc, engine, proto, libsystemd, inih, cc.find_library('rt')],
   install: true,
   install_dir: libexec_dir,
 )

@@ -28,7 +28,11 @@ kernel = declare_dependency(
 )
 
 # Its user provides lib/privileged.h, lib/target/client_creds.h and lib/record/resolver.h.
-engine_dependencies = [kernel, cc.find_library('pfm'), dependency('libtraceevent', include_type: 'system')]
+engine_dependencies = [
+  kernel,
+  cc.find_library('pfm'),
+  dependency('libtraceevent', version: '>= 1.1', include_type: 'system'),
+]
 engine = declare_dependency(
   link_with: static_library(
     'engine',

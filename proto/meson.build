@@ -1,4 +1,4 @@
-json_c = dependency('json-c', version: '>= 0.15')
+json_c = dependency('json-c', version: '>= 0.14')
 enum_names_source = files('enum_names.c')
 proto_sources = enum_names_source + files(
   'base64.c',

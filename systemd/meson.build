@@ -17,6 +17,6 @@ meson.add_install_script(
   'sh',
   '-c',
   '[ -e "$DESTDIR$1" ] || install -v -D -m 644 "$0" "$DESTDIR$1"',
-  files('kperfd.conf'),
+  meson.current_source_dir() / 'kperfd.conf',
   policy_path,
 )

@@ -21,7 +21,7 @@ client_static = custom_target(
   'libkperf-client.a',
   output: 'libkperf-client.a',
   input: [client_symbols, client_objects, proto_lib, batch_lib, base_lib],
-  command: [prelink, '@OUTPUT@', '@INPUT@', '--', cc.cmd_array()],
+  command: [prelink, '@OUTPUT@', '@INPUT@', '--', prelink_cc],
   install: true,
   install_dir: get_option('libdir'),
 )

@@ -71,8 +71,8 @@ static int wait_for_end(struct kperf_watch *watch, uint64_t deadline) {
     if (!ended)
         return client_fail_errno(watch->client, -ENOMEM);
     for (size_t left = watch->count; left;) {
-        enum kperf_state state;
-        size_t index;
+        enum kperf_state state = KPERF_STATE_RUNNING;
+        size_t index = 0;
         int r = next_state(watch, deadline, &index, &state);
 
         if (r < 0)

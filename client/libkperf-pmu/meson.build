@@ -32,7 +32,7 @@ custom_target(
   'libkperf-pmu.a',
   output: 'libkperf-pmu.a',
   input: [pmu_symbols, pmu_objects, base_lib],
-  command: [prelink, '@OUTPUT@', '@INPUT@', '--', cc.cmd_array()],
+  command: [prelink, '@OUTPUT@', '@INPUT@', '--', prelink_cc],
   install: true,
   install_dir: get_option('libdir'),
 )

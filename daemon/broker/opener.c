@@ -59,16 +59,16 @@ static int result_of(long fd) {
     return fd < 0 ? negative_errno() : (int)fd;
 }
 
-static void keep_only(int fd) {
-    if (fd > STDERR_FILENO + 1)
-        close_range(STDERR_FILENO + 1, (unsigned)fd - 1, 0);
-    close_range((unsigned)fd + 1, UINT_MAX, 0);
+static bool keep_only(int fd) {
+    return (fd <= STDERR_FILENO + 1 ||
+            syscall(__NR_close_range, STDERR_FILENO + 1, (unsigned)fd - 1, 0) == 0) &&
+           syscall(__NR_close_range, (unsigned)fd + 1, UINT_MAX, 0) == 0;
 }
 
 static int open_within(int directory, const char *path, uint64_t flags, uint64_t resolve) {
     struct open_how how = {.flags = flags | O_CLOEXEC, .resolve = resolve | RESOLVE_NO_MAGICLINKS};
 
-    return result_of(syscall(SYS_openat2, directory, path, &how, sizeof(how)));
+    return result_of(syscall(__NR_openat2, directory, path, &how, sizeof(how)));
 }
 
 static void open_events(struct opener_call *call) {
@@ -220,9 +220,8 @@ static void call_reply(struct opener_call *call, int socket) {
 static int channel_adopt(int channel) {
     if (!PRIVATE_FD_TABLES)
         return fcntl(channel, F_DUPFD_CLOEXEC, 0);
-    if (unshare(CLONE_FILES) < 0)
+    if (unshare(CLONE_FILES) < 0 || !keep_only(channel))
         return -1;
-    keep_only(channel);
     return channel;
 }
 
@@ -320,7 +319,7 @@ int opener_start(const char *socket_path, int symbolizer) {
 
         if (dup3(control, CONTROL_FD, O_CLOEXEC) < 0 ||
             dup3(program, SYMBOLIZER_PROGRAM_FD, O_CLOEXEC) < 0 ||
-            close_range(SYMBOLIZER_PROGRAM_FD + 1, UINT_MAX, 0) < 0)
+            syscall(__NR_close_range, SYMBOLIZER_PROGRAM_FD + 1, UINT_MAX, 0) < 0)
             _exit(EXIT_FAILURE);
         opener_main(CONTROL_FD, socket_path);
     }

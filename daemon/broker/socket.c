@@ -64,6 +64,6 @@ int socket_bind(int *fd, const char *path, uid_t owner, struct error *error) {
     if (r < 0 && error->kind == ERROR_NONE)
         error_set(error, ERROR_FAILED,
                   "Choose a path in a directory that you can write to, with --socket.",
-                  "Could not listen on %s: %s.", path, strerrordesc_np(-r));
+                  "Could not listen on %s: %s.", path, strerror(-r));
     return r;
 }

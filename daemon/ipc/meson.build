@@ -1,4 +1,4 @@
-libseccomp = dependency('libseccomp')
+libseccomp = dependency('libseccomp', version: '>= 2.5.1')
 libsystemd = dependency('libsystemd', version: '>= 247')
 
 # Each executable takes from the archive only what it calls.

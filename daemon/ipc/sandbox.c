@@ -47,6 +47,7 @@ static const struct sandbox_rule {
     /* Threads. clone3 keeps its flags where no filter can see them; libc falls back to clone. */
     {.roles = SERVER | OPENER,
      .calls = "set_robust_list rseq rt_sigaction sched_getaffinity shutdown fstatfs"},
+    {.roles = SERVER | OPENER, .calls = "stat lstat"}, /* newfstatat, before glibc 2.33 */
     {SERVER | OPENER, "prctl", 0, WHOLE, PR_SET_NAME},
     {SERVER | OPENER, "prlimit64", 0, WHOLE, 0},
     {SERVER | OPENER, "openat", 2, OPEN_TO_CHANGE, O_RDONLY},

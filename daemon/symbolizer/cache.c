@@ -72,10 +72,15 @@ struct cache_entry *cache_share(struct dso_cache *cache, struct cache_entry *ent
 }
 
 static bool is_over_budget(const struct dso_cache *cache, uint64_t budget) {
+#if __GLIBC_PREREQ(2, 33)
     struct mallinfo2 heap = mallinfo2();
+    size_t bytes = heap.uordblks + heap.hblkhd;
+#else
+    struct mallinfo heap = mallinfo();
+    size_t bytes = (size_t)(unsigned)heap.uordblks + (unsigned)heap.hblkhd;
+#endif
 
-    return MAX(cache->by_key.count, cache->entries.count) > CACHE_KEYS_MAX ||
-           heap.uordblks + heap.hblkhd > budget;
+    return MAX(cache->by_key.count, cache->entries.count) > CACHE_KEYS_MAX || bytes > budget;
 }
 
 static int newest_first(const void *left, const void *right) {

@@ -3,7 +3,7 @@ symbolizer_dependencies = [
   dependency('libelf'),
   dependency('libdw'),
   dependency('liblzma'),
-  cc.find_library('iberty', has_headers: 'libiberty/demangle.h'),
+  cc.find_library('iberty'),
 ]
 symbolizer_sources = files(
   'cache.c',

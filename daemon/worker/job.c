@@ -58,7 +58,7 @@ static void jobs_start(struct jobs *jobs, struct job **link) {
 
         if (r < 0) {
             log_message(LOG_WARNING, "Could not start a thread, and will try again: %s.",
-                        strerrordesc_np(-r));
+                        strerror(-r));
             sd_event_source_set_time_relative(jobs->retry_source, RETRY_US);
             sd_event_source_set_enabled(jobs->retry_source, SD_EVENT_ONESHOT);
             return;

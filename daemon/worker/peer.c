@@ -1,5 +1,6 @@
 #include "daemon/worker/peer.h"
 
+#include <string.h>
 #include <sys/socket.h>
 
 #ifndef SO_PEERPIDFD /* Linux 6.5 */
@@ -77,7 +78,7 @@ int peer_check_identified(const struct peer *peer, struct error *error) {
                      "Connect from a process that stays alive, within the daemon's pid namespace. "
                      "A daemon without privileges serves only its own user.",
                      "The daemon cannot tell which process made this connection (%s).",
-                     strerrordesc_np(-r));
+                     strerror(-r));
 }
 
 struct access access_for(const struct users *users, const struct client_creds *creds,

@@ -1,4 +1,5 @@
 /* The names that mean the same on every machine: software, hardware, cache and raw. */
+#include "lib/base/compat.h"
 #include "lib/base/parse.h"
 #include "lib/event/catalog.h"
 #include "lib/event/parser.h"

@@ -30,8 +30,11 @@ static bool is_integer_size(uint64_t size) {
 }
 
 static enum trace_place place_of(const struct tep_format_field *field) {
+    /* An old libtraceevent has no flag for __rel_loc. */
+    if (strstr(field->type, "__rel_loc") && field->size == 4)
+        return TRACE_REL_LOC;
     if ((field->flags & TEP_FIELD_IS_DYNAMIC) && field->size == 4)
-        return field->flags & TEP_FIELD_IS_RELATIVE ? TRACE_REL_LOC : TRACE_DATA_LOC;
+        return TRACE_DATA_LOC;
     return field->size ? TRACE_IN_PLACE : TRACE_TO_END;
 }
 
@@ -125,7 +128,6 @@ int trace_format_parse(struct trace_format *format, const char *tracepoint, cons
     buffer_text(&fields, "\nprint fmt: \"\"\n");
     if (!handle || fields.failed)
         return -ENOMEM;
-    tep_set_loglevel(TEP_LOG_NONE);
     tep_set_long_size(handle, sizeof(long));
     if (tep_parse_format(handle, &event, (const char *)fields.data, fields.size, "") != 0 || !event)
         return -EBADMSG;

@@ -1,6 +1,7 @@
 #include "lib/perf/record.h"
 
 #include "lib/base/buffer.h"
+#include "lib/base/compat.h"
 
 #define TRAILER_FIELDS                                                             \
     (PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID | \

@@ -1,4 +1,5 @@
 #include "lib/record/record_processor.h"
+#include "lib/base/compat.h"
 
 void record_processor_init(struct record_processor *processor, const struct sampler_config *config,
                            const struct id_map *id_map) {

@@ -1,5 +1,6 @@
 #include "lib/record/sampling_evlist.h"
 
+#include "lib/base/compat.h"
 #include "lib/base/thread.h"
 #include "lib/target/attach_point.h"
 

@@ -1,6 +1,7 @@
 #include "lib/record/sampling_plan.h"
 
 #include "lib/base/clock.h"
+#include "lib/base/compat.h"
 #include "lib/base/file.h"
 #include "lib/perf/ring.h"
 #include "lib/target/attach_point.h"

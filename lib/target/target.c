@@ -2,6 +2,8 @@
 
 #include "lib/proc/proc.h"
 
+#include <string.h>
+
 #define LIST_YOURS "Check the number with ps; in a container, use the container's own pids."
 
 void target_deinit(struct target *target) {
@@ -164,7 +166,7 @@ int open_errno_explain(int r, const char *name, struct error *error) {
         return error_set(error, ERROR_UNSUPPORTED,
                          "Check its terms and modifiers; 'kperfctl events' lists what works here.",
                          "The kernel does not accept the event '%s' here (%s).", name,
-                         strerrordesc_np(-r));
+                         strerror(-r));
     switch (r) {
     case -EACCES:
     case -EPERM:

@@ -65,7 +65,7 @@ static void supervise(pid_t parent, int listener_there) {
     int pidfd = (int)syscall(SYS_pidfd_open, parent, 0);
     struct pollfd listener = {.events = POLLIN};
 
-    while ((listener.fd = (int)syscall(SYS_pidfd_getfd, pidfd, listener_there, 0)) < 0) {
+    while ((listener.fd = (int)syscall(__NR_pidfd_getfd, pidfd, listener_there, 0)) < 0) {
         if (errno != EBADF || getppid() != parent)
             err(EXIT_FAILURE, "pidfd_getfd");
         usleep(1000);

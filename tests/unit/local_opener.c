@@ -69,7 +69,7 @@ int opener_spawn_symbolizer(int socket, uint64_t memory_limit) {
 
     if (pid == 0) {
         dup2(socket, 3);
-        closefrom(4);
+        syscall(__NR_close_range, 4, ~0U, 0);
         if (local_symbolizer)
             local_symbolizer(3, starts);
         symbolizer_main(3, memory_limit);

@@ -62,5 +62,8 @@ foreach name, extra : unit_suites
     [name + '.c', 'main.c'] + extra.get('sources', []),
     dependencies: [check, base] + extra.get('dependencies', []),
   )
-  test(name, program, suite: 'unit', timeout: 300)
+  # With LTO, the calls that --wrap would redirect are bound before the linker sees them.
+  if not (lto and name in ['sampling', 'hardware'])
+    test(name, program, suite: 'unit', timeout: 300)
+  endif
 endforeach

@@ -1,6 +1,7 @@
 #include "tests/unit/rig.h"
 
 #include "lib/base/clock.h"
+#include "lib/base/compat.h"
 #include "lib/event/pmu.h"
 #include "lib/perf/spe_clock.h"
 #include "lib/profile/batch_decoder.h"

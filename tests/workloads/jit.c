@@ -7,7 +7,7 @@
 extern char code_start[] __asm__("__start_jit_code");
 extern char code_end[] __asm__("__stop_jit_code");
 
-__attribute__((used, section("jit_code"), no_stack_protector)) static void count(void) {
+__attribute__((used, section("jit_code"))) static void count(void) {
     for (volatile int i = 0; i < 500000; i++)
         continue;
 }

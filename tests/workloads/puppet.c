@@ -25,6 +25,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -69,7 +70,8 @@ static pid_t start_helper(const char *kind, long writes) {
     if (orphan || strcmp(kind, "child") == 0) {
         child = fork();
         if (child == 0)
-            _exit((!orphan || fork() == 0) && close_range(0, 2, 0) == 0 && help(helper));
+            _exit((!orphan || fork() == 0) && syscall(__NR_close_range, 0, 2, 0) == 0 &&
+                  help(helper));
     } else if (pthread_create(&thread, NULL, help, helper)) {
         errx(EXIT_FAILURE, "could not start a thread");
     }

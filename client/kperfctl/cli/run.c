@@ -135,7 +135,7 @@ int run_open_report(struct run *run, enum kperf_kind kind) {
         options->interval_ns || (options->follow && (report->format->flags & FORMAT_STREAMS));
 
     r = output_open(&run->out, options->output,
-                    (run->child.pid ? OUTPUT_STDERR : 0) | (live ? OUTPUT_IN_PLACE : 0),
+                    (run->child.pid ? OUTPUT_STDERR : 0U) | (live ? OUTPUT_IN_PLACE : 0U),
                     &run->error);
     if (r < 0)
         return r;

@@ -5,6 +5,7 @@
  * real kernel address, and no kallsyms where the file is read.
  */
 #include "client/kperfctl/formats/perf_file.h"
+#include "lib/base/compat.h"
 
 #include <sys/mman.h>
 

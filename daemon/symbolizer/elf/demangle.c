@@ -1,7 +1,11 @@
 #include "daemon/symbolizer/elf/demangle.h"
 
 #define HAVE_DECL_BASENAME 1
-#include <libiberty/demangle.h>
+#if __has_include(<libiberty/demangle.h>)
+#include <libiberty/demangle.h> /* Debian's place */
+#else
+#include <demangle.h> /* Red Hat's */
+#endif
 #include <setjmp.h>
 #include <stdio.h>
 #include <string.h>
@@ -42,12 +46,14 @@ const char *demangle(const char *symbol, char out[static DEMANGLED_MAX]) {
         return symbol;
 
     const char *plt = strstr(symbol, "@plt");
+    /* The libiberty of 2021 does not know LLVM's suffix, and would leave Rust's hash in. */
+    const char *suffix = strstr(symbol, ".llvm.") ?: plt;
 
-    if (plt)
-        snprintf(bare, sizeof(bare), "%.*s", (int)(plt - symbol), symbol);
+    if (suffix)
+        snprintf(bare, sizeof(bare), "%.*s", (int)(suffix - symbol), symbol);
     /* Rust goes first, since its older scheme is also valid C++. */
-    if (!demangle_with(rust_demangle_callback, plt ? bare : symbol, out) &&
-        !demangle_with(cplus_demangle_v3_callback, plt ? bare : symbol, out))
+    if (!demangle_with(rust_demangle_callback, suffix ? bare : symbol, out) &&
+        !demangle_with(cplus_demangle_v3_callback, suffix ? bare : symbol, out))
         return symbol;
     if (plt)
         snprintf(out + strlen(out), DEMANGLED_MAX - strlen(out), "@plt");

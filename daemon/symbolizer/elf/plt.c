@@ -4,6 +4,7 @@
  */
 #include "daemon/symbolizer/elf/plt.h"
 
+#include "lib/base/compat.h"
 #include "lib/base/table.h"
 
 #include <stdio.h>

@@ -12,6 +12,7 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/resource.h>
 
 #define DEFAULT_RATE_HZ 999
@@ -86,7 +87,7 @@ static struct finding check_pmu(const struct subject *subject) {
 
     if (r < 0)
         return conclude("Use software events such as cpu-clock, and see the kernel's log.",
-                        "The PMU %s does not count cycles: %s.", core->name, strerrordesc_np(-r));
+                        "The PMU %s does not count cycles: %s.", core->name, strerror(-r));
     sampled.sample_period = 1000000;
     if (trial_open(sampled, -1, -1) < 0)
         return conclude("Sample cpu-clock instead.",
@@ -133,7 +134,7 @@ static struct finding check_tracefs(const struct subject *subject) {
         return conclude(TRACEFS_REMEDY, "tracefs is not mounted, so there are no tracepoints.");
     if (fd < 0)
         return conclude("Run kperfd as root or as its service.",
-                        "The daemon cannot read tracefs: %s.", strerrordesc_np(-fd));
+                        "The daemon cannot read tracefs: %s.", strerror(-fd));
     return conclude(NULL, "tracefs is mounted, and the daemon can read it.");
 }
 
@@ -150,7 +151,7 @@ static struct finding check_cgroups(const struct subject *subject) {
     if (r < 0)
         return conclude(
             "Run kperfd as root or as its service, on a kernel with CONFIG_CGROUP_PERF.",
-            "The kernel does not count on cgroups: %s.", strerrordesc_np(-r));
+            "The kernel does not count on cgroups: %s.", strerror(-r));
     return conclude(NULL, "Cgroups and systemd units can be targets.");
 }
 

@@ -1,5 +1,6 @@
 #include "daemon/worker/record/sampling.h"
 #include "lib/base/clock.h"
+#include "lib/base/compat.h"
 #include "lib/perf/ring.h"
 #include "lib/record/sampling_plan.h"
 

@@ -207,7 +207,7 @@ static bool connection_serve_next(struct connection *connection) {
 static void connection_listen(struct connection *connection, bool has_more) {
     bool sending = transport_unsent(&connection->transport) || has_more;
     uint32_t events =
-        (transport_can_read(&connection->transport) ? EPOLLIN : 0) | (sending ? EPOLLOUT : 0);
+        (transport_can_read(&connection->transport) ? EPOLLIN : 0U) | (sending ? EPOLLOUT : 0U);
     /* A hang-up is reported whatever the mask, and would spin the loop until the job ends. */
     bool source_off = connection->transport.hung_up && connection->state == CONNECTION_WORKING;
 

@@ -6,6 +6,7 @@
 #include "lib/base/clock.h"
 
 #include <fcntl.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
@@ -31,7 +32,7 @@ static void listener_accept(struct listener *listener) {
         listener->spare_fd = eventfd(0, EFD_CLOEXEC);
     if (fd < 0 && fd != -EAGAIN && fd != -ECONNABORTED && fd != -EINTR) {
         log_message(LOG_WARNING, "Could not accept a client, and will try again: %s.",
-                    strerrordesc_np(-fd));
+                    strerror(-fd));
         sd_event_source_set_enabled(listener->source, SD_EVENT_OFF);
         sd_event_source_set_time_relative(listener->pause, PAUSE_US);
         sd_event_source_set_enabled(listener->pause, SD_EVENT_ONESHOT);

@@ -1,5 +1,6 @@
 #include "daemon/worker/session/restore.h"
 
+#include <string.h>
 #include <systemd/sd-daemon.h>
 
 static int session_reopen(struct maintenance *maintenance, struct users *users,
@@ -64,7 +65,7 @@ void sessions_restore(struct maintenance *maintenance, struct users *users, char
             r = session_reopen(maintenance, users, stored);
         if (r < 0 && r != -ENODATA)
             log_message(LOG_ERR, "Could not restore session %08x, which stays in the store: %s.",
-                        stored->id, strerrordesc_np(-r));
+                        stored->id, strerror(-r));
         if (r == -ENODATA)
             fdstore_discard(stored);
         else if (r < 0)

@@ -4,6 +4,8 @@
  */
 #include "daemon/worker/session/session.h"
 
+#include <string.h>
+
 static void snapshot_deinit(struct snapshot *snapshot) {
     buffer_deinit(&snapshot->bytes);
     array_deinit(&snapshot->fds);
@@ -54,9 +56,8 @@ void session_save(struct session *session) {
     /* To come back in an earlier state would give wrong counts; better not to come back. */
     fdstore_discard(&session->stored);
     warnings_add(&session->ctx.warnings, "notSaved",
-                 "This session will not survive a restart of the daemon: %s.", strerrordesc_np(-r));
-    log_message(LOG_WARNING, "Could not save session %s: %s.", session->id_text,
-                strerrordesc_np(-r));
+                 "This session will not survive a restart of the daemon: %s.", strerror(-r));
+    log_message(LOG_WARNING, "Could not save session %s: %s.", session->id_text, strerror(-r));
 }
 
 uid_t saved_session_uid(struct snapshot_reader in) {

@@ -4,6 +4,7 @@
 #include "lib/base/clock.h"
 
 #include <stdio.h>
+#include <string.h>
 
 /* A DSO is denylisted at its second crash, so one request gets past three such DSOs. */
 #define ATTEMPTS_MAX 7
@@ -278,7 +279,7 @@ static void warn_failure(struct warnings *warnings, int error) {
             warnings, "symbolizerFailed",
             "Some frames are raw or cut, as the process that finds names failed (%s). Check "
             "the quota 'symbolizer-memory', and look for a file system that hangs.",
-            strerrordesc_np(-error));
+            strerror(-error));
 }
 
 int symclient_request_run(struct symclient_request *request) {

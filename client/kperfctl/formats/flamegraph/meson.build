@@ -1,6 +1,7 @@
 flamegraph_sources = files('flamegraph.c')
 foreach name : ['page.html', 'page.js']
   flamegraph_sources += custom_target(
+    name,
     input: name,
     output: name + '.h',
     command: [find_program('sed'), '-f', files('quote.sed'), '@INPUT@'],

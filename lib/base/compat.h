@@ -1,0 +1,26 @@
+/*
+ * What the headers of Linux 5.10 and glibc 2.31 lack. The numbers are ABI, so a build with old
+ * headers has every feature on a newer kernel.
+ */
+#pragma once
+
+#include <elf.h>
+#include <linux/perf_event.h>
+#include <linux/version.h>
+
+/* These are enumerators, which #ifndef cannot see. A macro may hide one that was backported. */
+#if LINUX_VERSION_CODE < KERNEL_VERSION(6, 1, 0)
+#define PERF_COUNT_SW_CGROUP_SWITCHES 11        /* Linux 5.13 */
+#define PERF_FORMAT_LOST (1U << 4)              /* Linux 6.0 */
+#define PERF_SAMPLE_BRANCH_PRIV_SAVE (1U << 18) /* Linux 6.1 */
+#endif
+
+#ifndef PERF_RECORD_MISC_MMAP_BUILD_ID /* Linux 5.12 */
+#define PERF_RECORD_MISC_MMAP_BUILD_ID (1 << 14)
+#endif
+#ifndef PERF_PMU_TYPE_SHIFT /* Linux 5.13 */
+#define PERF_PMU_TYPE_SHIFT 32
+#endif
+#ifndef R_RISCV_IRELATIVE
+#define R_RISCV_IRELATIVE 58
+#endif
