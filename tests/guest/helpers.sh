@@ -1,5 +1,6 @@
 # shellcheck shell=dash
-# What the guests' tests are written with. They run under busybox, with set -e, in an empty folder.
+# What the tests in the guests and in tests/distro's containers are written with. They run under
+# busybox, with set -e, in an empty folder.
 
 export KPERF_SOCKET=/run/kperfd.sock
 
@@ -25,15 +26,47 @@ stop_daemon() {
     kill "$daemon" && wait "$daemon"
 }
 
-# Undoes what a test that failed half-way has left behind.
-restore_machine() {
-    local id online
+close_sessions() {
+    local id
     for id in $(kperfctl sessions --format json | grep -o '"id": *"[^"]*' | sed 's/.*"//'); do
         kperfctl close "$id"
     done
-    for online in /sys/devices/system/cpu/cpu*/online; do
-        [ ! -e "$online" ] || echo 1 >"$online"
+}
+
+# run_tests PATTERN TEARDOWN FILE...: starts the daemon, and runs the files' test_ functions whose
+# names match. The command TEARDOWN follows each, to undo what one that failed has left behind.
+run_tests() {
+    local pattern="$1" teardown="$2" file tests name status
+    shift 2
+    # shellcheck source=/dev/null
+    for file; do . "./$file"; done
+    tests=$(sed -n 's/^test_\(.*\)() {$/\1/p' "$@" | grep -E "$pattern")
+
+    start_daemon
+    for name in $tests; do
+        mkdir -m 1777 "/tmp/$name"
+        # Not in an `if`, where set -e would have no effect.
+        (
+            set -e
+            cd "/tmp/$name"
+            "test_$name"
+        ) >/tmp/output 2>&1
+        status=$?
+        if [ $status = 0 ]; then
+            echo "PASS $name"
+            sed -n 's/^seen: /    /p' /tmp/output
+        else
+            echo "FAIL $name"
+            tail -n 15 /tmp/output "/tmp/$name"/* /run/kperfd.log | sed 's/^/    /'
+        fi
+        close_sessions
+        "$teardown"
     done
+    if stop_daemon; then echo "PASS the_daemon_exits_cleanly"; else
+        echo "FAIL the_daemon_exits_cleanly"
+        sed 's/^/    /' /run/kperfd.log
+    fi
+    echo "END OF TESTS"
 }
 
 # hold COMMAND...: starts a workload as alice, and leaves it waiting with its pid in $pid.
