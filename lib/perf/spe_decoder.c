@@ -17,12 +17,6 @@ enum {
     COUNTER_TRANSLATION,
 };
 
-enum {
-    CLASS_OTHER,
-    CLASS_MEMORY,
-    CLASS_BRANCH,
-};
-
 /* A header matches if its bits under `mask` are `value`. Bits 4 and 5 give the payload's size. */
 static const struct packet_format {
     uint8_t mask, value, index_mask;
@@ -148,12 +142,6 @@ static void record_add_counter(struct spe_record *record, const struct spe_packe
         record->translation_latency = (uint32_t)packet->payload;
 }
 
-static enum kperf_spe_operation operation_of(const struct spe_packet *packet) {
-    if (packet->index == CLASS_MEMORY)
-        return packet->payload & 1 ? KPERF_SPE_STORE : KPERF_SPE_LOAD;
-    return packet->index == CLASS_BRANCH ? KPERF_SPE_BRANCH : KPERF_SPE_OTHER;
-}
-
 /* Returns whether the packet ends the record. */
 static bool record_add(struct spe_record *record, const struct spe_packet *packet) {
     switch (packet->kind) {
@@ -173,7 +161,7 @@ static bool record_add(struct spe_record *record, const struct spe_packet *packe
         record->has_context = true;
         break;
     case SPE_PACKET_OPERATION:
-        record->operation = operation_of(packet);
+        record->op_class = (enum spe_op_class)packet->index;
         record->subclass = (uint8_t)packet->payload;
         break;
     case SPE_PACKET_EVENTS:

@@ -6,8 +6,6 @@
 
 #include "lib/base/buffer.h"
 
-#include <kperf/types.h>
-
 #define SPE_PACKET_MAX 10
 
 enum spe_packet_kind {
@@ -29,13 +27,19 @@ struct spe_packet {
     uint64_t payload;
 };
 
+enum spe_op_class {
+    SPE_CLASS_OTHER,
+    SPE_CLASS_MEMORY, /* bit 0 of the subclass is set for a store */
+    SPE_CLASS_BRANCH,
+};
+
 /* What a record lacks is 0. Virtual addresses are canonical, without their tags. */
 struct spe_record {
     uint64_t pc, target, virtual_address, physical_address;
     uint64_t events, source, timestamp;
     uint32_t total_latency, issue_latency, translation_latency;
     uint32_t context;
-    enum kperf_spe_operation operation;
+    enum spe_op_class op_class;
     uint8_t subclass;
     bool has_pc, has_source, has_context;
 };

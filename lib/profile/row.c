@@ -92,10 +92,16 @@ void detail_read_branch(struct cursor *in, struct branch *branch) {
     branch->predicted = flags & 1;
 }
 
+enum kperf_spe_operation spe_record_operation(const struct spe_record *record) {
+    if (record->op_class == SPE_CLASS_MEMORY)
+        return record->subclass & 1 ? KPERF_SPE_STORE : KPERF_SPE_LOAD;
+    return record->op_class == SPE_CLASS_BRANCH ? KPERF_SPE_BRANCH : KPERF_SPE_OTHER;
+}
+
 void detail_write_spe(struct buffer *out, const struct spe_record *record) {
     const uint64_t values[] = {
         DETAIL_SPE,
-        record->operation,
+        spe_record_operation(record),
         record->subclass,
         record->events,
         zigzag((int64_t)record->virtual_address),

@@ -6,7 +6,8 @@ static bool records_match(const struct spe_record *a, const struct spe_record *b
     return a->pc == b->pc && a->target == b->target && a->virtual_address == b->virtual_address &&
            a->physical_address == b->physical_address && a->events == b->events &&
            a->timestamp == b->timestamp && a->total_latency == b->total_latency &&
-           a->context == b->context && a->operation == b->operation && a->source == b->source;
+           a->context == b->context && a->op_class == b->op_class && a->subclass == b->subclass &&
+           a->source == b->source;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

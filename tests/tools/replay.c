@@ -7,7 +7,7 @@
  */
 #include "lib/base/file.h"
 #include "lib/perf/ordered_events.h"
-#include "lib/perf/spe_decoder.h"
+#include "lib/profile/row.h"
 #include "tests/unit/fake_ring.h"
 
 #include <err.h>
@@ -153,7 +153,7 @@ static void print_spe_record(const struct spe_record *record) {
     print_number("issue", record->issue_latency);
     print_number("translation", record->translation_latency);
     print_number("context", record->context);
-    print_number("operation", record->operation);
+    print_number("operation", spe_record_operation(record));
     puts("}");
 }
 
