@@ -8,7 +8,7 @@ struct kperf_reader {
     bool follow, consume;
     struct link stream;
     struct batch_decoder *batch_decoder;
-    struct buffer payload; /* a copy, as other calls reuse the client's inbox */
+    struct buffer payload; /* a copy, as other calls reuse the client's receive buffer */
     char *begin, *end;     /* cursors around the current batch */
     bool unreleased;       /* samples were handed out since the last release */
     bool last;             /* the current batch ends what there is to read */
@@ -93,8 +93,9 @@ static int receive_batch(struct kperf_reader *reader, uint64_t deadline, struct 
     }
 
     int r = kperf_reader_fd(reader);
-    if (r >= 0)
-        r = stream_next(reader->client, &reader->stream, deadline, answer);
+    if (r < 0)
+        return r;
+    r = stream_next(reader->client, &reader->stream, deadline, answer);
     if (r != -EAGAIN && r != -EINTR && (r < 0 || !answer->reply.continues))
         link_close(&reader->stream);
     return r;
@@ -135,20 +136,23 @@ static int fetch_batch(struct kperf_reader *reader, uint64_t deadline) {
 /* 1 when there is a batch with samples, or 0 at the end. */
 static int advance(struct kperf_reader *reader, int timeout_ms) {
     uint64_t deadline = deadline_after(timeout_ms);
-    int r = 0;
 
-    while (r == 0 && batch_decoder_done(reader->batch_decoder)) {
+    while (batch_decoder_done(reader->batch_decoder)) {
         /* Otherwise the next ReadSamples does the releasing. */
-        if (reader->consume && reader->unreleased && (reader->follow || reader->last))
-            r = kperf_reader_release(reader);
-        if (r == 0 && reader->last) {
+        bool release = reader->consume && reader->unreleased && (reader->follow || reader->last);
+        int r = release ? kperf_reader_release(reader) : 0;
+
+        if (r < 0)
+            return r;
+        if (reader->last) {
             reader->last = false;
             return 0;
         }
-        if (r == 0)
-            r = fetch_batch(reader, deadline);
+        r = fetch_batch(reader, deadline);
+        if (r < 0)
+            return r;
     }
-    return r < 0 ? r : 1;
+    return 1;
 }
 
 int kperf_reader_next(struct kperf_reader *reader, int timeout_ms,

@@ -31,13 +31,14 @@ void block_log_deinit(struct block_log *log) {
 }
 
 int block_log_append(struct block_log *log, int fd, struct log_block block, const void *bytes) {
-    int r = array_reserve(&log->index, 1);
-
+    if (array_reserve(&log->index, 1) < 0)
+        return -ENOMEM;
     block.offset = log->bounds.end;
-    if (r >= 0)
-        r = file_pwrite_all(fd, &block, sizeof(block), block.offset);
-    if (r >= 0)
-        r = file_pwrite_all(fd, bytes, block.size, block.offset + sizeof(block));
+
+    int r = file_pwrite_all(fd, &block, sizeof(block), block.offset);
+    if (r < 0)
+        return r;
+    r = file_pwrite_all(fd, bytes, block.size, block.offset + sizeof(block));
     if (r < 0)
         return r;
     log->index.items[log->index.count++] = block;

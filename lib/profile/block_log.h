@@ -1,6 +1,6 @@
 /*
  * A sequence of blocks in one region of a sparse file. Blocks are added at the back, discarded at
- * the front, and numbered for life, so that a reader's place is a number that is easy to check.
+ * the front, and never renumbered, so that a reader's position is a number that is easy to check.
  */
 #pragma once
 
@@ -37,7 +37,7 @@ MUST_CHECK int block_log_append(struct block_log *log, int fd, struct log_block 
                                 const void *bytes);
 /* Replaces the content of `out` with the block's bytes. */
 MUST_CHECK int block_log_read(int fd, const struct log_block *block, struct buffer *out);
-/* Forgets the oldest block. Its bytes stay in the file until log_reclaim. */
+/* Forgets the oldest block. Its bytes stay in the file until block_log_reclaim. */
 void block_log_discard(struct block_log *log);
 void block_log_reclaim(struct block_log *log, int fd);
 

@@ -12,13 +12,13 @@
 #include <sys/mman.h>
 
 #define STORE_MAGIC UINT32_C(0x5453504b)
-#define DEFINITIONS_AT MIB
+#define ENTRIES_AT MIB
 #define ROWS_AT (UINT64_C(1) << 54)
 
-/* Folding moves rows from under a reader, so it waits for one that is under way, within limits. */
-#define FOLD_SLACK_BYTES (32 * KIB)
-#define FOLD_PATIENCE_BYTES (4 * MIB)
-#define FOLD_PATIENCE_NS (2 * NS_PER_S)
+/* Compaction invalidates cursors, so it is deferred for an active reader, within limits. */
+#define COMPACT_SLACK_BYTES (32 * KIB)
+#define COMPACT_DEFER_BYTES (4 * MIB)
+#define COMPACT_DEFER_NS (2 * NS_PER_S)
 
 #define TOTAL(name) offsetof(struct kperf_summary, name)
 
@@ -34,8 +34,8 @@ struct store_header {
     uint32_t magic, version;
     uint64_t identity; /* in cursors, so that one session's is not taken for another's */
     uint64_t keep_bytes, keep_ns, aggregate;
-    struct log_bounds definitions, rows;
-    uint64_t folded_from, folded_to; /* a cursor after the one and up to the other is void */
+    struct log_bounds entries, rows;
+    uint64_t compacted_from, compacted_to; /* cursors between these are invalid */
     uint64_t totals[COUNT_OF(total_offsets)];
     uint64_t complete_until;
     uint64_t generation;
@@ -49,9 +49,9 @@ struct store {
     pthread_mutex_t lock;
     struct store_header header;
     struct kperf_summary totals;
-    struct block_log definitions, rows;
+    struct block_log entries, rows;
     struct charge charge;
-    uint64_t folded_bytes; /* what the last fold left */
+    uint64_t compacted_bytes; /* what the last compaction left */
     uint64_t last_read;
 
     pthread_mutex_t status_lock;
@@ -70,28 +70,29 @@ void summary_add(struct kperf_summary *sum, const struct kperf_summary *more) {
 }
 
 static uint64_t store_bytes(const struct store *store) {
-    return block_log_bytes(&store->definitions) + block_log_bytes(&store->rows);
+    return block_log_bytes(&store->entries) + block_log_bytes(&store->rows);
 }
 
 static void store_recharge(struct store *store) {
-    size_t blocks = store->definitions.index.count + store->rows.index.count;
+    size_t blocks = store->entries.index.count + store->rows.index.count;
 
     charge_force(&store->charge, store_bytes(store) + blocks * sizeof(struct log_block));
 }
 
-static void store_discard_unused_definitions(struct store *store) {
+static void store_discard_unused_entries(struct store *store) {
     const struct log_block *rows = block_log_oldest(&store->rows);
     uint64_t needed = rows ? rows->generation : store->header.generation;
 
     for (const struct log_block *block;
-         (block = block_log_oldest(&store->definitions)) && block->generation < needed;)
-        block_log_discard(&store->definitions);
+         (block = block_log_oldest(&store->entries)) && block->generation < needed;)
+        block_log_discard(&store->entries);
 }
 
-/* Makes a change last. Bytes are given back only once no header refers to them. */
-static int store_settle(struct store *store) {
-    store_discard_unused_definitions(store);
-    store->header.definitions = store->definitions.bounds;
+/* Commits a change by writing the header. Holes are punched only once no header refers to the
+ * bytes. */
+static int store_commit(struct store *store) {
+    store_discard_unused_entries(store);
+    store->header.entries = store->entries.bounds;
     store->header.rows = store->rows.bounds;
     store->totals.stored_bytes = store_bytes(store);
     for (size_t i = 0; i < COUNT_OF(total_offsets); i++)
@@ -100,7 +101,7 @@ static int store_settle(struct store *store) {
     int r = file_pwrite_all(store->fd, &store->header, sizeof(store->header), 0);
 
     if (r >= 0) {
-        block_log_reclaim(&store->definitions, store->fd);
+        block_log_reclaim(&store->entries, store->fd);
         block_log_reclaim(&store->rows, store->fd);
     }
     store_recharge(store);
@@ -135,15 +136,18 @@ static int store_open(int fd, const struct store_header *header, const struct qu
     for (size_t i = 0; i < COUNT_OF(total_offsets); i++)
         *summary_total(&made->totals, i) = header->totals[i];
 
-    int r = block_log_init(&made->definitions, fd, header->definitions);
+    int r = block_log_init(&made->entries, fd, header->entries);
 
-    if (r >= 0)
-        r = block_log_init(&made->rows, fd, header->rows);
-    if (r >= 0)
-        r = store_settle(made);
-    if (r >= 0)
-        *store = TAKE_PTR(made);
-    return r;
+    if (r < 0)
+        return r;
+    r = block_log_init(&made->rows, fd, header->rows);
+    if (r < 0)
+        return r;
+    r = store_commit(made);
+    if (r < 0)
+        return r;
+    *store = TAKE_PTR(made);
+    return 0;
 }
 
 int store_new(struct retention retention, const struct quotas *quotas, struct store **store,
@@ -155,7 +159,7 @@ int store_new(struct retention retention, const struct quotas *quotas, struct st
         .keep_bytes = retention.bytes,
         .keep_ns = retention.ns,
         .aggregate = retention.aggregate,
-        .definitions = {0, DEFINITIONS_AT, DEFINITIONS_AT},
+        .entries = {0, ENTRIES_AT, ENTRIES_AT},
         .rows = {0, ROWS_AT, ROWS_AT},
     };
     int fd = memfd_create("kperfd-samples", MFD_CLOEXEC);
@@ -179,7 +183,7 @@ void store_free(struct store *store) {
     if (!store)
         return;
     closep(&store->fd);
-    block_log_deinit(&store->definitions);
+    block_log_deinit(&store->entries);
     block_log_deinit(&store->rows);
     charge_deinit(&store->charge);
     charge_deinit(&store->fd_charge);
@@ -234,41 +238,41 @@ static void store_age(struct store *store) {
         totals->dropped += oldest->samples;
         totals->overwritten += oldest->samples;
         store_discard_rows(store);
-        store_discard_unused_definitions(store);
+        store_discard_unused_entries(store);
         store_recharge(store);
     }
 }
 
-/* Folds an aggregating store if it has grown by more than `slack` since the last time. */
-static bool store_fold(struct store *store, uint64_t slack) {
+/* Compacts an aggregating store if it has grown by more than `slack` since the last time. */
+static bool store_compact(struct store *store, uint64_t slack) {
     uint64_t bytes = block_log_bytes(&store->rows);
     uint64_t first = store->rows.bounds.first;
     uint64_t next = block_log_next(&store->rows);
 
-    if (!store->header.aggregate || bytes <= store->folded_bytes + slack)
+    if (!store->header.aggregate || bytes <= store->compacted_bytes + slack)
         return false;
-    if (store->last_read && clock_now_ns() - store->last_read < FOLD_PATIENCE_NS &&
-        bytes < 4 * store->folded_bytes + FOLD_PATIENCE_BYTES)
+    if (store->last_read && clock_now_ns() - store->last_read < COMPACT_DEFER_NS &&
+        bytes < 4 * store->compacted_bytes + COMPACT_DEFER_BYTES)
         return false;
     if (block_log_compact(&store->rows, store->fd) < 0)
         return false;
-    /* Unless something was released in between, earlier folds voided cursors too. */
-    if (first != store->header.folded_to)
-        store->header.folded_from = first;
-    store->header.folded_to = next + 1;
+    /* Unless something was released in between, cursors invalidated earlier stay invalid. */
+    if (first != store->header.compacted_to)
+        store->header.compacted_from = first;
+    store->header.compacted_to = next + 1;
     /* A number is skipped, so that the old end is not mistaken for the new beginning. */
     store->rows.bounds.first++;
-    store->folded_bytes = block_log_bytes(&store->rows);
+    store->compacted_bytes = block_log_bytes(&store->rows);
     return true;
 }
 
-int store_define(struct store *store, uint32_t generation, const struct buffer *bytes) {
+int store_append_entries(struct store *store, uint32_t generation, const struct buffer *bytes) {
     LOCK_SCOPE(&store->lock);
     struct log_block block = {.size = (uint32_t)bytes->size, .generation = generation};
 
     store->header.generation = generation;
     return bytes->failed ? -ENOMEM
-                         : block_log_append(&store->definitions, store->fd, block, bytes->data);
+                         : block_log_append(&store->entries, store->fd, block, bytes->data);
 }
 
 int store_append(struct store *store, struct log_block block, const void *rows,
@@ -281,8 +285,8 @@ int store_append(struct store *store, struct log_block block, const void *rows,
     store->header.generation = block.generation;
     summary_add(&store->totals, totals);
     store_age(store);
-    store_fold(store, store->folded_bytes + FOLD_SLACK_BYTES);
-    store_settle(store);
+    store_compact(store, store->compacted_bytes + COMPACT_SLACK_BYTES);
+    store_commit(store);
     return 0;
 }
 
@@ -292,7 +296,7 @@ void store_account(struct store *store, const struct kperf_summary *totals, uint
     summary_add(&store->totals, totals);
     store->header.complete_until = MAX(store->header.complete_until, until);
     store_age(store);
-    store_settle(store);
+    store_commit(store);
 }
 
 void store_clear(struct store *store) {
@@ -302,14 +306,14 @@ void store_clear(struct store *store) {
         block_log_discard(&store->rows);
     store->totals = (struct kperf_summary){0};
     store->header.generation++;
-    store->header.folded_from = store->header.folded_to = store->folded_bytes = 0;
-    store_settle(store);
+    store->header.compacted_from = store->header.compacted_to = store->compacted_bytes = 0;
+    store_commit(store);
 }
 
 void store_cursor_format(const struct store *store, const struct store_cursor *cursor,
                          char text[STORE_CURSOR_MAX]) {
     snprintf(text, STORE_CURSOR_MAX, "%" PRIu64 "-%" PRIu32 "-%" PRIu64 "-%" PRIu64,
-             store->header.identity, cursor->generation, cursor->definitions, cursor->rows);
+             store->header.identity, cursor->generation, cursor->entries, cursor->rows);
 }
 
 static bool cursor_split(const char *text, uint64_t numbers[4]) {
@@ -330,14 +334,14 @@ int store_cursor_parse(struct store *store, const char *text, struct store_curso
     uint64_t numbers[4];
 
     if (!text) {
-        if (store_fold(store, 0))
-            store_settle(store);
+        if (store_compact(store, 0))
+            store_commit(store);
         store->last_read = clock_now_ns();
         *cursor = (struct store_cursor){.rows = store->rows.bounds.first};
         return 0;
     }
     if (!cursor_split(text, numbers) || numbers[0] != store->header.identity ||
-        numbers[1] > store->header.generation || numbers[2] > block_log_next(&store->definitions) ||
+        numbers[1] > store->header.generation || numbers[2] > block_log_next(&store->entries) ||
         numbers[3] > block_log_next(&store->rows))
         return error_set(error, ERROR_INVALID_ARGUMENT,
                          "Pass the cursor of an earlier reply, or none to read from the start.",
@@ -348,19 +352,19 @@ int store_cursor_parse(struct store *store, const char *text, struct store_curso
 
 static int store_check_cursor(const struct store *store, const struct store_cursor *cursor,
                               struct error *error) {
-    if (cursor->rows <= store->header.folded_from || cursor->rows >= store->header.folded_to)
+    if (cursor->rows <= store->header.compacted_from || cursor->rows >= store->header.compacted_to)
         return 0;
     return error_set(error, ERROR_INVALID_STATE,
-                     "Read again from the start. To follow an aggregating session, release "
-                     "samples as they are read (--consume).",
+                     "Read again from the start. To follow an aggregating session, consume "
+                     "samples: release them as they are read.",
                      "The counts before this cursor have since been summed with later ones.");
 }
 
-static uint64_t store_first_definitions(const struct store *store, uint32_t generation) {
-    uint64_t number = store->definitions.bounds.first;
+static uint64_t store_first_entries(const struct store *store, uint32_t generation) {
+    uint64_t number = store->entries.bounds.first;
 
     for (const struct log_block *block;
-         (block = block_log_get(&store->definitions, number)) && block->generation < generation;)
+         (block = block_log_get(&store->entries, number)) && block->generation < generation;)
         number++;
     return number;
 }
@@ -375,24 +379,24 @@ int store_read(struct store *store, struct store_cursor *cursor, struct buffer *
     cursor->rows = MAX(cursor->rows, store->rows.bounds.first);
 
     const struct log_block *rows = block_log_get(&store->rows, cursor->rows);
-    const struct log_block *definitions = block_log_get(&store->definitions, cursor->definitions);
+    const struct log_block *entries = block_log_get(&store->entries, cursor->entries);
 
     if (!rows)
         return STORE_END;
     store->last_read = clock_now_ns();
     if (rows->generation != cursor->generation) {
         cursor->generation = rows->generation;
-        cursor->definitions = store_first_definitions(store, rows->generation);
+        cursor->entries = store_first_entries(store, rows->generation);
         return STORE_NEW_GENERATION;
     }
 
-    bool defining = definitions && definitions->generation == cursor->generation;
+    bool defining = entries && entries->generation == cursor->generation;
 
-    r = block_log_read(store->fd, defining ? definitions : rows, bytes);
+    r = block_log_read(store->fd, defining ? entries : rows, bytes);
     if (r < 0)
         return error_from_errno(error, r, "read the sample store");
-    ++*(defining ? &cursor->definitions : &cursor->rows);
-    return defining ? STORE_DEFINITIONS : STORE_ROWS;
+    ++*(defining ? &cursor->entries : &cursor->rows);
+    return defining ? STORE_ENTRIES : STORE_ROWS;
 }
 
 uint64_t store_rows_end(struct store *store) {
@@ -409,9 +413,9 @@ int store_release(struct store *store, const struct store_cursor *cursor, struct
         return r;
     while (store->rows.bounds.first < cursor->rows)
         store_discard_rows(store);
-    store->folded_bytes = 0;
+    store->compacted_bytes = 0;
     if (!block_log_oldest(&store->rows))
         store->last_read = 0;
-    store_settle(store);
+    store_commit(store);
     return 0;
 }

@@ -1,10 +1,10 @@
 /*
- * A session's samples, in a memfd that can outlast the server. Safe from any thread.
+ * A session's samples, in a memfd that can outlive the daemon. Safe from any thread.
  *
- * There are two logs: definitions, and the rows that refer to them. Both are divided into
- * generations, each with its own numbering, so that the definitions can go when the last of their
+ * There are two logs: table entries, and the rows that refer to them. Both are divided into
+ * generations, each with its own numbering, so that the entries can go when the last of their
  * rows has. A header that is written after each change says how much of the logs is valid, so a
- * store is whole whenever its writer is killed.
+ * store is consistent whenever its writer is killed.
  */
 #pragma once
 
@@ -25,6 +25,7 @@ struct retention {
     bool aggregate; /* equal rows are summed */
 };
 
+/* Adds every member but stored_bytes. */
 void summary_add(struct kperf_summary *sum, const struct kperf_summary *more);
 
 struct store_status {
@@ -46,10 +47,11 @@ struct store_status store_status(struct store *store);
 uint32_t store_trimmed_generation(const struct store *store);
 
 /*
- * Writing. Generations only rise. What is added is charged to the quota without asking, because
- * the writer has held that room since it admitted the samples.
+ * Writing. Generations only rise. What is added is charged to the quota unconditionally, because
+ * the encoder reserved it when it accepted the samples.
  */
-MUST_CHECK int store_define(struct store *store, uint32_t generation, const struct buffer *bytes);
+MUST_CHECK int store_append_entries(struct store *store, uint32_t generation,
+                                    const struct buffer *bytes);
 /* `block` gives the generation, time, size and samples. On failure nothing is added. */
 MUST_CHECK int store_append(struct store *store, struct log_block block, const void *rows,
                             const struct kperf_summary *totals);
@@ -60,15 +62,15 @@ void store_clear(struct store *store);
 /* The part of a quota that samples leave free, so that tasks can still be followed. */
 uint64_t store_headroom(const struct quota *quota);
 
-/* A reader's place. */
+/* A reader's position. */
 struct store_cursor {
     uint32_t generation; /* 0 before the first block */
-    uint64_t definitions, rows;
+    uint64_t entries, rows;
 };
 
 enum store_step {
     STORE_END,
-    STORE_DEFINITIONS,
+    STORE_ENTRIES,
     STORE_ROWS,
     STORE_NEW_GENERATION, /* the cursor has moved into it, and no bytes were read */
 };

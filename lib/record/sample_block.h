@@ -1,4 +1,4 @@
-/* Interned samples, with the definitions that they are the first to need, before naming. */
+/* Encoded samples, with the entries that they are the first to need, before symbolizing. */
 #pragma once
 
 #include "lib/base/array.h"
@@ -6,9 +6,8 @@
 #include "lib/profile/table_entry.h"
 #include "lib/record/resolver.h"
 
-/* A frame that has no name yet. Places are numbered apart from frames, which inlining multiplies.
- */
-struct place {
+/* A frame before symbolizing. It has its own ids, since inlining gives it several frames. */
+struct location {
     struct dso *dso; /* a reference; NULL in no mapping, and for the kernel as a whole */
     uint64_t offset;
     uint64_t address;
@@ -20,15 +19,15 @@ struct place {
 
 struct sample_block {
     uint32_t generation;
-    ARRAY(struct place) places;
-    ARRAY(struct stack_node) nodes; /* their frames are places */
+    ARRAY(struct location) locations;
+    ARRAY(struct stack_node) nodes; /* their frames are locations */
     ARRAY(struct task_identity) tasks;
     struct buffer rows;
-    ARRAY(uint32_t) place_slots; /* where in `rows` a branch has its two places */
-    ARRAY(uint32_t) stacks;      /* one for each sample, with PAGE_STACK_CUT */
+    ARRAY(uint32_t) location_slots; /* where in `rows` a branch has its two locations */
+    ARRAY(uint32_t) stacks;         /* one for each sample, with STACK_TRUNCATED */
     uint64_t switches;
-    struct charge charge; /* holds the room that it will take in the store */
+    struct charge charge; /* reserves its size in the store */
 };
 
 /* Takes NULL. */
-void sample_block_free(struct sample_block *page);
+void sample_block_free(struct sample_block *block);

@@ -4,23 +4,23 @@
 #define CHARGE_STEP (2 * KIB)
 #define BRANCH_BYTES_MAX 36
 #define SPE_BYTES_MAX 128
-/* A dictionary whose rows are being discarded is begun again at this weight. */
+/* While rows are being discarded, a new generation begins when the stack table reaches this. */
 #define GENERATION_WEIGHT (2 * MIB)
 
-void sample_block_free(struct sample_block *page) {
-    if (!page)
+void sample_block_free(struct sample_block *block) {
+    if (!block)
         return;
-    ARRAY_FOREACH (place, &page->places)
-        if (place->dso)
-            dso_unref(place->dso);
-    array_deinit(&page->places);
-    array_deinit(&page->nodes);
-    array_deinit(&page->tasks);
-    buffer_deinit(&page->rows);
-    array_deinit(&page->place_slots);
-    array_deinit(&page->stacks);
-    charge_deinit(&page->charge);
-    free(page);
+    ARRAY_FOREACH (location, &block->locations)
+        if (location->dso)
+            dso_unref(location->dso);
+    array_deinit(&block->locations);
+    array_deinit(&block->nodes);
+    array_deinit(&block->tasks);
+    buffer_deinit(&block->rows);
+    array_deinit(&block->location_slots);
+    array_deinit(&block->stacks);
+    charge_deinit(&block->charge);
+    free(block);
 }
 
 void sample_encoder_init(struct sample_encoder *encoder, struct store *store,
@@ -43,48 +43,49 @@ void sample_encoder_init(struct sample_encoder *encoder, struct store *store,
 }
 
 void sample_encoder_deinit(struct sample_encoder *encoder) {
-    sample_block_free(TAKE_PTR(encoder->page));
+    sample_block_free(TAKE_PTR(encoder->block));
     stack_table_clear(&encoder->stack_table);
     charge_deinit(&encoder->stack_table_charge);
     buffer_deinit(&encoder->detail);
 }
 
-static bool sample_encoder_can_afford(const struct sample_encoder *encoder, uint64_t bytes) {
+static bool sample_encoder_has_quota(const struct sample_encoder *encoder, uint64_t bytes) {
     const struct quota *quota = encoder->stack_table_charge.quota;
 
     return quota_room(quota) >= bytes + store_headroom(quota);
 }
 
-/* Makes sure of a page that is charged for a row of this size, and has the memory for it. */
+/* Reserves quota and memory for a row of this size in the current block, which it may create. */
 static int sample_encoder_reserve(struct sample_encoder *encoder, size_t bytes) {
-    struct sample_block *page = encoder->page;
+    struct sample_block *block = encoder->block;
 
-    if (UNLIKELY(!page || page->charge.amount < encoder->weight + bytes)) {
-        if (!sample_encoder_can_afford(encoder, bytes + CHARGE_STEP))
+    if (UNLIKELY(!block || block->charge.amount < encoder->weight + bytes)) {
+        if (!sample_encoder_has_quota(encoder, bytes + CHARGE_STEP))
             return -EDQUOT;
-        if (!page) {
-            page = encoder->page = calloc(1, sizeof(*page));
-            if (!page)
+        if (!block) {
+            block = encoder->block = calloc(1, sizeof(*block));
+            if (!block)
                 return -ENOMEM;
-            page->generation = encoder->generation;
-            page->charge.quota = encoder->stack_table_charge.quota;
+            block->generation = encoder->generation;
+            block->charge.quota = encoder->stack_table_charge.quota;
         }
-        if (charge_set(&page->charge, encoder->weight + bytes + CHARGE_STEP, NULL) < 0)
+        if (charge_set(&block->charge, encoder->weight + bytes + CHARGE_STEP, NULL) < 0)
             return -EDQUOT;
     }
-    if (!buffer_reserve(&page->rows, bytes)) {
-        page->rows.failed = false;
+    if (!buffer_reserve(&block->rows, bytes)) {
+        block->rows.failed = false;
         return -ENOMEM;
     }
-    return array_reserve(&page->stacks, 1);
+    return array_reserve(&block->stacks, 1);
 }
 
 static int sample_encoder_add_branches(struct sample_encoder *encoder,
                                        const struct raw_sample *raw) {
-    struct sample_block *page = encoder->page;
-    int r = array_reserve(&page->place_slots, raw->sample.branch_count);
+    struct sample_block *block = encoder->block;
 
-    for (size_t i = 0; r >= 0 && i < raw->sample.branch_count; i++) {
+    if (array_reserve(&block->location_slots, raw->sample.branch_count) < 0)
+        return -ENOMEM;
+    for (size_t i = 0; i < raw->sample.branch_count; i++) {
         const struct perf_branch_entry *entry = &raw->sample.branches[i];
         struct branch branch = {
             .from_address = entry->from,
@@ -94,63 +95,66 @@ static int sample_encoder_add_branches(struct sample_encoder *encoder,
             .predicted = entry->predicted,
         };
 
-        if (branch.from_address)
-            r = stack_table_add_place(&encoder->stack_table, page, raw->maps, branch.from_address,
-                                      false, &branch.from);
-        if (r >= 0 && branch.to_address)
-            r = stack_table_add_place(&encoder->stack_table, page, raw->maps, branch.to_address,
-                                      false, &branch.to);
-        page->place_slots.items[page->place_slots.count + i] =
+        if (branch.from_address &&
+            stack_table_add_location(&encoder->stack_table, block, raw->maps, branch.from_address,
+                                     false, &branch.from) < 0)
+            return -ENOMEM;
+        if (branch.to_address && stack_table_add_location(&encoder->stack_table, block, raw->maps,
+                                                          branch.to_address, false, &branch.to) < 0)
+            return -ENOMEM;
+        block->location_slots.items[block->location_slots.count + i] =
             (uint32_t)detail_write_branch(&encoder->detail, &branch);
     }
-    return r;
+    return 0;
 }
 
-/* The slow way, for a hit that may need something that the dictionary does not have. */
-static int sample_encoder_define(struct sample_encoder *encoder, const struct raw_sample *raw,
+/* The slow path, for a sample that may need new table entries. */
+static int sample_encoder_intern(struct sample_encoder *encoder, const struct raw_sample *raw,
                                  const struct unwind_query *unwound,
                                  const struct task_identity *identity, uint64_t key,
                                  struct sample *row) {
     struct stack_table *stack_table = &encoder->stack_table;
     size_t weight = stack_table->weight;
-    int r = 0;
 
     /* Its tables grow by doubling, and one that has doubled cannot be refused. */
-    if (!sample_encoder_can_afford(encoder, encoder->stack_table_charge.amount / 2 + CHARGE_STEP)) {
-        encoder->starved = true;
+    if (!sample_encoder_has_quota(encoder, encoder->stack_table_charge.amount / 2 + CHARGE_STEP)) {
+        encoder->over_quota = true;
         return -EDQUOT;
     }
-    if (!row->task)
-        r = stack_table_add_task(stack_table, encoder->page, identity, &row->task);
-    if (r >= 0 && raw->has_stack && !row->stack)
-        r = stack_table_add_stack(stack_table, encoder->page, key, raw, unwound, &row->stack);
-    if (r >= 0)
-        r = sample_encoder_add_branches(encoder, raw);
+
+    bool failed =
+        (!row->task &&
+         stack_table_add_task(stack_table, encoder->block, identity, &row->task) < 0) ||
+        (raw->has_stack && !row->stack &&
+         stack_table_add_stack(stack_table, encoder->block, key, raw, unwound, &row->stack) < 0) ||
+        sample_encoder_add_branches(encoder, raw) < 0;
+
+    /* Entries that were added before a failure stay, and are charged. */
     charge_force(&encoder->stack_table_charge, stack_table_footprint(stack_table));
-    charge_force(&encoder->page->charge,
-                 encoder->page->charge.amount + stack_table->weight - weight);
+    charge_force(&encoder->block->charge,
+                 encoder->block->charge.amount + stack_table->weight - weight);
     encoder->weight += stack_table->weight - weight;
-    return r;
+    return failed ? -ENOMEM : 0;
 }
 
 static void sample_encoder_append(struct sample_encoder *encoder, const struct raw_sample *raw,
                                   struct sample *row) {
-    struct sample_block *page = encoder->page;
-    size_t size = page->rows.size;
+    struct sample_block *block = encoder->block;
+    size_t size = block->rows.size;
 
     if (sample_kind_is_switch(row->kind))
-        page->switches++;
+        block->switches++;
     else
-        page->stacks.items[page->stacks.count++] = row->stack;
+        block->stacks.items[block->stacks.count++] = row->stack;
     row->truncated = row->stack & STACK_TRUNCATED;
     row->stack &= ~STACK_TRUNCATED;
-    row_write(&page->rows, &encoder->previous, row,
+    row_write(&block->rows, &encoder->previous, row,
               cursor_over(encoder->detail.data, encoder->detail.size));
     for (size_t i = 0; i < raw->sample.branch_count; i++)
-        page->place_slots.items[page->place_slots.count++] +=
-            (uint32_t)(page->rows.size - encoder->detail.size);
-    /* Trailing zeros are not stored, but a reader has to spell them out. */
-    encoder->weight += MAX(page->rows.size - size, raw->sample.raw_size / 2);
+        block->location_slots.items[block->location_slots.count++] +=
+            (uint32_t)(block->rows.size - encoder->detail.size);
+    /* Trailing zeros are not stored, but a reader has to expand them. */
+    encoder->weight += MAX(block->rows.size - size, raw->sample.raw_size / 2);
 }
 
 bool sample_encoder_add(struct sample_encoder *encoder, const struct raw_sample *raw,
@@ -161,12 +165,12 @@ bool sample_encoder_add(struct sample_encoder *encoder, const struct raw_sample 
         unwound ? stack_table_hash_unwound(&encoder->stack_table, raw, unwound) : raw->chain_hash;
     uint64_t key = stack_table_key(&encoder->stack_table, raw, hash, sample->ip);
     const struct task_identity *identity = &raw->identity;
-    struct task_identity anyone;
+    struct task_identity merged_task;
 
     if (aggregate) {
-        anyone = *identity;
-        anyone.pid = anyone.tid = 0;
-        identity = &anyone;
+        merged_task = *identity;
+        merged_task.pid = merged_task.tid = 0;
+        identity = &merged_task;
     }
 
     struct sample row = {
@@ -189,7 +193,7 @@ bool sample_encoder_add(struct sample_encoder *encoder, const struct raw_sample 
     if (raw->spe)
         detail_write_spe(&encoder->detail, raw->spe);
     if ((!row.task || (raw->has_stack && !row.stack) || sample->branch_count) &&
-        sample_encoder_define(encoder, raw, unwound, identity, key, &row) < 0)
+        sample_encoder_intern(encoder, raw, unwound, identity, key, &row) < 0)
         return false;
     if (encoder->detail.failed)
         return false;
@@ -197,13 +201,13 @@ bool sample_encoder_add(struct sample_encoder *encoder, const struct raw_sample 
     return true;
 }
 
-/* A new generation lets the old definitions go, which is only of use if the old rows go too. */
-bool sample_encoder_should_roll(const struct sample_encoder *encoder) {
+/* A new generation lets the old entries go, which is only of use if the old rows go too. */
+bool sample_encoder_ends_generation(const struct sample_encoder *encoder) {
     uint64_t weight = encoder->stack_table.weight;
 
     if (encoder->retention.bytes && weight > MIN(encoder->retention.bytes / 4, GENERATION_WEIGHT))
         return true;
-    return (weight > GENERATION_WEIGHT || (weight && encoder->starved)) &&
+    return (weight > GENERATION_WEIGHT || (weight && encoder->over_quota)) &&
            (encoder->retention.bytes || encoder->retention.ns ||
             store_trimmed_generation(encoder->store) == encoder->generation);
 }
@@ -211,11 +215,11 @@ bool sample_encoder_should_roll(const struct sample_encoder *encoder) {
 struct sample_block *sample_encoder_take(struct sample_encoder *encoder) {
     encoder->previous = (struct sample){0};
     encoder->weight = 0;
-    if (sample_encoder_should_roll(encoder)) {
+    if (sample_encoder_ends_generation(encoder)) {
         stack_table_clear(&encoder->stack_table);
         charge_deinit(&encoder->stack_table_charge);
         encoder->generation++;
-        encoder->starved = false;
+        encoder->over_quota = false;
     }
-    return TAKE_PTR(encoder->page);
+    return TAKE_PTR(encoder->block);
 }

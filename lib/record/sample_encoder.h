@@ -1,6 +1,6 @@
 /*
- * Turns hits into pages of rows. This is where a sample is admitted against the quota or dropped:
- * what is on a page has its room in the store. For one thread at a time.
+ * Encodes raw samples as blocks of rows. Here a sample is charged to the quota or dropped, so the
+ * store always has room for a block. For one thread at a time.
  */
 #pragma once
 
@@ -13,11 +13,11 @@ struct sample_encoder {
     struct stack_table stack_table;
     struct charge stack_table_charge;
     uint32_t generation;
-    bool starved; /* the quota has refused a definition */
+    bool over_quota; /* the quota has refused a table entry */
 
-    struct sample_block *page; /* or NULL */
+    struct sample_block *block; /* or NULL */
     struct sample previous;
-    size_t weight, weight_limit; /* of the page, as a reader will have to unpack it */
+    size_t weight, weight_limit; /* of the block, as a reader will have to unpack it */
     struct buffer detail;
 };
 
@@ -30,13 +30,13 @@ void sample_encoder_deinit(struct sample_encoder *encoder);
 /* False if it had to be dropped. */
 bool sample_encoder_add(struct sample_encoder *encoder, const struct raw_sample *raw,
                         const struct unwind_query *unwound);
-/* The page so far, or NULL. Every page must be committed, in order. */
+/* The block so far, or NULL. Every block must be committed, in order. */
 struct sample_block *sample_encoder_take(struct sample_encoder *encoder);
-/* Whether the next writer_take begins a new generation. */
-bool sample_encoder_should_roll(const struct sample_encoder *encoder);
+/* Whether the next sample_encoder_take begins a new generation. */
+bool sample_encoder_ends_generation(const struct sample_encoder *encoder);
 
-/* Whether it is time for writer_take. */
+/* Whether it is time for sample_encoder_take. */
 static inline bool sample_encoder_is_full(const struct sample_encoder *encoder) {
     return encoder->weight >= encoder->weight_limit ||
-           (UNLIKELY(encoder->starved) && sample_encoder_should_roll(encoder));
+           (UNLIKELY(encoder->over_quota) && sample_encoder_ends_generation(encoder));
 }

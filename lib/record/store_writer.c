@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#define DEFINITIONS_BLOCK_BYTES (48 * KIB)
+#define ENTRIES_BLOCK_BYTES (48 * KIB)
 
 void store_writer_init(struct store_writer *writer, struct store *store, struct resolver *resolver,
                        const struct sampling_options *options, const struct target *target,
@@ -22,33 +22,34 @@ void store_writer_init(struct store_writer *writer, struct store *store, struct 
 
 static void store_writer_begin_generation(struct store_writer *writer, uint32_t generation) {
     intern_deinit(&writer->strings);
-    array_deinit(&writer->places);
+    array_deinit(&writer->locations);
     array_deinit(&writer->stacks);
-    buffer_clear(&writer->block);
+    buffer_clear(&writer->entries);
     writer->frame_count = writer->task_count = 0;
-    writer->broken = false;
+    writer->failed = false;
     writer->generation = generation;
 }
 
 void store_writer_deinit(struct store_writer *writer) {
     store_writer_begin_generation(writer, 0);
-    buffer_deinit(&writer->block);
+    buffer_deinit(&writer->entries);
     buffer_deinit(&writer->text);
     charge_deinit(&writer->charge);
 }
 
 static void store_writer_flush(struct store_writer *writer) {
-    if (!writer->broken && (writer->block.size || writer->block.failed))
-        writer->broken = store_define(writer->store, writer->generation, &writer->block) < 0;
-    buffer_clear(&writer->block);
+    if (!writer->failed && (writer->entries.size || writer->entries.failed))
+        writer->failed =
+            store_append_entries(writer->store, writer->generation, &writer->entries) < 0;
+    buffer_clear(&writer->entries);
     charge_force(&writer->charge, intern_footprint(&writer->strings) +
-                                      writer->places.capacity * sizeof(struct frame_facts) +
-                                      writer->stacks.capacity * sizeof(struct stack_facts));
+                                      writer->locations.capacity * sizeof(struct location_info) +
+                                      writer->stacks.capacity * sizeof(struct stack_info));
 }
 
-static void store_writer_define(struct store_writer *writer, const struct table_entry *entry) {
-    table_entry_write(&writer->block, entry);
-    if (writer->block.size >= DEFINITIONS_BLOCK_BYTES)
+static void store_writer_add_entry(struct store_writer *writer, const struct table_entry *entry) {
+    table_entry_write(&writer->entries, entry);
+    if (writer->entries.size >= ENTRIES_BLOCK_BYTES)
         store_writer_flush(writer);
 }
 
@@ -67,53 +68,54 @@ static uint32_t store_writer_string(struct store_writer *writer, enum table_entr
                       ? 0
                       : intern_add(&writer->strings, writer->text.data, writer->text.size);
 
-    writer->broken |= !id;
+    writer->failed |= !id;
     if (id > known)
-        store_writer_define(writer, &(struct table_entry){
-                                        .kind = kind,
-                                        .id = id,
-                                        .string = intern_get(&writer->strings, id)->bytes + 1,
-                                    });
+        store_writer_add_entry(writer, &(struct table_entry){
+                                           .kind = kind,
+                                           .id = id,
+                                           .string = intern_get(&writer->strings, id)->bytes + 1,
+                                       });
     return id;
 }
 
-static enum kperf_frame_kind place_kind(const struct place *place) {
-    if (place->in_kernel)
+static enum kperf_frame_kind location_kind(const struct location *location) {
+    if (location->in_kernel)
         return KPERF_FRAME_KERNEL;
-    if (!place->dso)
+    if (!location->dso)
         return KPERF_FRAME_UNKNOWN;
-    return place->dso->kind == DSO_JIT ? KPERF_FRAME_JIT : KPERF_FRAME_USER;
+    return location->dso->kind == DSO_JIT ? KPERF_FRAME_JIT : KPERF_FRAME_USER;
 }
 
-/* Only an offset in a file is ever spelt out: any other may be an address that must be hidden. */
-static uint32_t store_writer_raw_name(struct store_writer *writer, const struct place *place) {
+/* Only an offset in a file is put in a name: any other may be an address that must be hidden. */
+static uint32_t store_writer_raw_name(struct store_writer *writer,
+                                      const struct location *location) {
     char name[320];
 
-    if (place->in_kernel || !place->dso)
+    if (location->in_kernel || !location->dso)
         return store_writer_string(writer, ENTRY_STRING,
-                                   place->in_kernel ? "[kernel]" : "[unknown]");
+                                   location->in_kernel ? "[kernel]" : "[unknown]");
 
-    const char *slash = strrchr(place->dso->path, '/');
-    const char *file = slash ? slash + 1 : place->dso->path;
+    const char *slash = strrchr(location->dso->path, '/');
+    const char *file = slash ? slash + 1 : location->dso->path;
 
-    snprintf(name, sizeof(name), "%.255s+0x%" PRIx64, place->dso->kind == DSO_JIT ? "[jit]" : file,
-             place->offset);
+    snprintf(name, sizeof(name), "%.255s+0x%" PRIx64,
+             location->dso->kind == DSO_JIT ? "[jit]" : file, location->offset);
     return store_writer_string(writer, ENTRY_STRING, name);
 }
 
 static uint32_t store_writer_frame(struct store_writer *writer, const struct frame *frame) {
-    store_writer_define(writer, &(struct table_entry){
-                                    .kind = ENTRY_FRAME,
-                                    .id = ++writer->frame_count,
-                                    .frame = *frame,
-                                });
+    store_writer_add_entry(writer, &(struct table_entry){
+                                       .kind = ENTRY_FRAME,
+                                       .id = ++writer->frame_count,
+                                       .frame = *frame,
+                                   });
     return writer->frame_count;
 }
 
-/* The length of names is the target's choice, and was not known when the page was admitted. */
-static bool store_writer_can_afford_names(struct store_writer *writer,
-                                          const struct frame_query *query) {
-    uint64_t bytes = writer->block.size;
+/* The length of names is the target's choice, and was not known when the block was charged. */
+static bool store_writer_has_quota_names(struct store_writer *writer,
+                                         const struct frame_query *query) {
+    uint64_t bytes = writer->entries.size;
 
     for (size_t i = 0; i < query->function_count; i++) {
         const struct function_name *function = &query->functions[i];
@@ -130,97 +132,99 @@ static bool store_writer_can_afford_names(struct store_writer *writer,
     return false;
 }
 
-static struct frame_facts store_writer_place(struct store_writer *writer, const struct place *place,
-                                             const struct frame_query *query) {
-    enum table_entry_kind secrecy = place->in_kernel ? ENTRY_KERNEL_STRING : ENTRY_STRING;
-    const char *path = place->dso ? place->dso->path : NULL;
-    struct frame_facts facts = {.in_kernel = place->in_kernel};
+static struct location_info store_writer_location(struct store_writer *writer,
+                                                  const struct location *location,
+                                                  const struct frame_query *query) {
+    enum table_entry_kind string_kind = location->in_kernel ? ENTRY_KERNEL_STRING : ENTRY_STRING;
+    const char *path = location->dso ? location->dso->path : NULL;
+    struct location_info info = {.in_kernel = location->in_kernel};
     size_t functions = query->function_count;
     struct frame frame = {
-        .kind = place_kind(place),
-        .module = query->kernel_module ? store_writer_string(writer, secrecy, query->kernel_module)
-                                       : store_writer_string(writer, ENTRY_STRING,
-                                                             place->in_kernel ? "[kernel]" : path),
-        .offset = place->offset,
-        .address = place->address,
+        .kind = location_kind(location),
+        .module = query->kernel_module
+                      ? store_writer_string(writer, string_kind, query->kernel_module)
+                      : store_writer_string(writer, ENTRY_STRING,
+                                            location->in_kernel ? "[kernel]" : path),
+        .offset = location->offset,
+        .address = location->address,
         .file_address = query->file_address,
         .symbol_start = query->symbol_start,
         .symbol_size = query->symbol_size,
     };
 
-    frame.build_id = store_writer_string(writer, secrecy, query->build_id);
-    if (!functions || !store_writer_can_afford_names(writer, query)) {
-        frame.name = store_writer_raw_name(writer, place);
-        facts.id = store_writer_frame(writer, &frame);
-        return facts;
+    frame.build_id = store_writer_string(writer, string_kind, query->build_id);
+    if (!functions || !store_writer_has_quota_names(writer, query)) {
+        frame.name = store_writer_raw_name(writer, location);
+        info.id = store_writer_frame(writer, &frame);
+        return info;
     }
     while (functions-- > 0) {
         const struct function_name *function = &query->functions[functions];
 
-        frame.named = facts.named = function->name;
-        frame.name = function->name ? store_writer_string(writer, secrecy, function->name)
-                                    : store_writer_raw_name(writer, place);
-        frame.symbol = store_writer_string(writer, secrecy, function->symbol);
-        frame.file = store_writer_string(writer, secrecy, function->file);
+        frame.named = info.named = function->name;
+        frame.name = function->name ? store_writer_string(writer, string_kind, function->name)
+                                    : store_writer_raw_name(writer, location);
+        frame.symbol = store_writer_string(writer, string_kind, function->symbol);
+        frame.file = store_writer_string(writer, string_kind, function->file);
         frame.line = function->line;
-        frame.inlined_in = facts.id;
-        facts.id = store_writer_frame(writer, &frame);
+        frame.inlined_in = info.id;
+        info.id = store_writer_frame(writer, &frame);
     }
-    return facts;
+    return info;
 }
 
-static int store_writer_places(struct store_writer *writer, const struct sample_block *page,
-                               bool naming) {
-    static const struct frame_query unasked;
+static int store_writer_locations(struct store_writer *writer, const struct sample_block *block,
+                                  bool symbolize) {
+    static const struct frame_query no_query;
     CLEANUP(arena_deinit) struct arena arena = {0};
     size_t count = 0;
 
-    if (!page->places.count)
+    if (!block->locations.count)
         return 0;
 
-    struct frame_query *queries = arena_alloc(&arena, page->places.count, sizeof(*queries));
+    struct frame_query *queries = arena_alloc(&arena, block->locations.count, sizeof(*queries));
 
-    if (!queries || array_reserve(&writer->places, page->places.count) < 0)
+    if (!queries || array_reserve(&writer->locations, block->locations.count) < 0)
         return -ENOMEM;
-    ARRAY_FOREACH (place, &page->places)
-        if (place->dso)
+    ARRAY_FOREACH (location, &block->locations)
+        if (location->dso)
             queries[count++] = (struct frame_query){
-                .dso = place->dso,
-                .offset = place->offset,
-                .return_address = place->is_return,
+                .dso = location->dso,
+                .offset = location->offset,
+                .return_address = location->is_return,
             };
-    if (naming && count)
+    if (symbolize && count)
         resolver_name(writer->resolver, queries, count, writer->options->lines, &arena);
-    ARRAY_FOREACH (place, &page->places)
-        writer->places.items[writer->places.count++] =
-            store_writer_place(writer, place, place->dso ? queries++ : &unasked);
+    ARRAY_FOREACH (location, &block->locations)
+        writer->locations.items[writer->locations.count++] =
+            store_writer_location(writer, location, location->dso ? queries++ : &no_query);
     return 0;
 }
 
-static int store_writer_stacks(struct store_writer *writer, const struct sample_block *page) {
-    if (array_reserve(&writer->stacks, page->nodes.count) < 0)
+static int store_writer_stacks(struct store_writer *writer, const struct sample_block *block) {
+    if (array_reserve(&writer->stacks, block->nodes.count) < 0)
         return -ENOMEM;
-    ARRAY_FOREACH (node, &page->nodes) {
-        const struct frame_facts *frame = &writer->places.items[node->frame - 1];
-        struct stack_facts facts = {0};
+    ARRAY_FOREACH (node, &block->nodes) {
+        const struct location_info *frame = &writer->locations.items[node->frame - 1];
+        struct stack_info info = {0};
 
         if (node->caller)
-            facts = writer->stacks.items[node->caller - 1];
-        facts.depth++;
-        facts.named = (uint16_t)(facts.named + frame->named);
-        facts.has_user_frames |= !frame->in_kernel;
-        writer->stacks.items[writer->stacks.count++] = facts;
-        store_writer_define(writer, &(struct table_entry){
-                                        .kind = ENTRY_STACK,
-                                        .id = (uint32_t)writer->stacks.count,
-                                        .stack = {frame->id, node->caller},
-                                    });
+            info = writer->stacks.items[node->caller - 1];
+        info.depth++;
+        info.named = (uint16_t)(info.named + frame->named);
+        info.has_user_frames |= !frame->in_kernel;
+        writer->stacks.items[writer->stacks.count++] = info;
+        store_writer_add_entry(writer, &(struct table_entry){
+                                           .kind = ENTRY_STACK,
+                                           .id = (uint32_t)writer->stacks.count,
+                                           .stack = {frame->id, node->caller},
+                                       });
     }
     return 0;
 }
 
-static void store_writer_tasks(struct store_writer *writer, const struct sample_block *page) {
-    ARRAY_FOREACH (identity, &page->tasks) {
+static void store_writer_tasks(struct store_writer *writer, const struct sample_block *block) {
+    ARRAY_FOREACH (identity, &block->tasks) {
         struct table_entry entry = {.kind = ENTRY_TASK, .id = ++writer->task_count};
 
         entry.identity = *identity;
@@ -228,37 +232,37 @@ static void store_writer_tasks(struct store_writer *writer, const struct sample_
         if (identity->cgroup >= 0)
             entry.task.cgroup = store_writer_string(
                 writer, ENTRY_STRING, writer->target->cgroups.items[identity->cgroup].name);
-        store_writer_define(writer, &entry);
+        store_writer_add_entry(writer, &entry);
     }
 }
 
 static void store_writer_renumber_branches(const struct store_writer *writer,
-                                           struct sample_block *page) {
-    ARRAY_FOREACH (slot, &page->place_slots) {
+                                           struct sample_block *block) {
+    ARRAY_FOREACH (slot, &block->location_slots) {
         uint32_t ends[2];
 
-        memcpy(ends, page->rows.data + *slot, sizeof(ends));
+        memcpy(ends, block->rows.data + *slot, sizeof(ends));
         for (size_t i = 0; i < COUNT_OF(ends); i++)
-            ends[i] = ends[i] ? writer->places.items[ends[i] - 1].id : 0;
-        memcpy(page->rows.data + *slot, ends, sizeof(ends));
+            ends[i] = ends[i] ? writer->locations.items[ends[i] - 1].id : 0;
+        memcpy(block->rows.data + *slot, ends, sizeof(ends));
     }
 }
 
-static struct kperf_summary store_writer_tally(const struct store_writer *writer,
-                                               const struct sample_block *page) {
-    struct kperf_summary totals = {.samples = page->stacks.count, .switches = page->switches};
+static struct kperf_summary store_writer_totals(const struct store_writer *writer,
+                                                const struct sample_block *block) {
+    struct kperf_summary totals = {.samples = block->stacks.count, .switches = block->switches};
 
-    ARRAY_FOREACH (stack, &page->stacks) {
+    ARRAY_FOREACH (stack, &block->stacks) {
         uint32_t id = *stack & ~STACK_TRUNCATED;
 
         if (!id)
             continue;
 
-        const struct stack_facts *facts = &writer->stacks.items[id - 1];
+        const struct stack_info *info = &writer->stacks.items[id - 1];
 
-        totals.frames += facts->depth;
-        totals.named_frames += facts->named;
-        if (facts->has_user_frames && writer->options->call_graph != KPERF_CALL_GRAPH_NONE) {
+        totals.frames += info->depth;
+        totals.named_frames += info->named;
+        if (info->has_user_frames && writer->options->call_graph != KPERF_CALL_GRAPH_NONE) {
             totals.stacks++;
             totals.whole_stacks += !(*stack & STACK_TRUNCATED);
         }
@@ -266,36 +270,37 @@ static struct kperf_summary store_writer_tally(const struct store_writer *writer
     return totals;
 }
 
-static int store_writer_store(struct store_writer *writer, struct sample_block *page, bool naming) {
-    if (writer->broken || store_writer_places(writer, page, naming) < 0 ||
-        store_writer_stacks(writer, page) < 0)
-        writer->broken = true;
-    store_writer_tasks(writer, page);
+static int store_writer_store(struct store_writer *writer, struct sample_block *block,
+                              bool symbolize) {
+    if (writer->failed || store_writer_locations(writer, block, symbolize) < 0 ||
+        store_writer_stacks(writer, block) < 0)
+        writer->failed = true;
+    store_writer_tasks(writer, block);
     store_writer_flush(writer);
-    if (writer->broken)
+    if (writer->failed)
         return -ENOMEM;
-    if (!page->rows.size)
+    if (!block->rows.size)
         return 0;
-    store_writer_renumber_branches(writer, page);
+    store_writer_renumber_branches(writer, block);
 
-    struct kperf_summary totals = store_writer_tally(writer, page);
-    struct log_block block = {
+    struct kperf_summary totals = store_writer_totals(writer, block);
+    struct log_block header = {
         .time = clock_now_ns(),
         .samples = totals.samples,
-        .size = (uint32_t)page->rows.size,
-        .generation = page->generation,
+        .size = (uint32_t)block->rows.size,
+        .generation = block->generation,
     };
 
-    charge_deinit(&page->charge);
-    return store_append(writer->store, block, page->rows.data, &totals);
+    charge_deinit(&block->charge);
+    return store_append(writer->store, header, block->rows.data, &totals);
 }
 
-void store_writer_commit(struct store_writer *writer, struct sample_block *page, bool naming) {
-    if (page->generation != writer->generation)
-        store_writer_begin_generation(writer, page->generation);
-    if (store_writer_store(writer, page, naming) >= 0)
+void store_writer_commit(struct store_writer *writer, struct sample_block *block, bool symbolize) {
+    if (block->generation != writer->generation)
+        store_writer_begin_generation(writer, block->generation);
+    if (store_writer_store(writer, block, symbolize) >= 0)
         return;
-    store_account(writer->store, &(struct kperf_summary){.dropped = page->stacks.count}, 0);
+    store_account(writer->store, &(struct kperf_summary){.dropped = block->stacks.count}, 0);
     warnings_add(writer->warnings, "outOfMemory",
                  "The daemon ran out of memory and dropped samples. Reset the session to go on.");
 }

@@ -1,4 +1,5 @@
-/* Names the places on a page, and commits the page to the store. For one thread at a time. */
+/* Symbolizes a block's new locations, and commits the block to the store. For one thread at a time.
+ */
 #pragma once
 
 #include "lib/base/intern.h"
@@ -7,14 +8,14 @@
 #include "lib/record/sample_block.h"
 #include "lib/target/target.h"
 
-#define STORE_WRITER_STRING_MAX 4096 /* longer names are cut */
+#define STORE_WRITER_STRING_MAX 4096 /* longer names are truncated */
 
-struct frame_facts {
+struct location_info {
     uint32_t id;
     bool named, in_kernel;
 };
 
-struct stack_facts {
+struct stack_info {
     uint16_t depth, named;
     bool has_user_frames;
 };
@@ -28,12 +29,12 @@ struct store_writer {
     struct charge charge;
 
     uint32_t generation;
-    bool broken; /* a definition was not stored, so the rest of the generation cannot be */
+    bool failed; /* an entry was not stored, so the rest of the generation cannot be */
     struct intern strings;
-    ARRAY(struct frame_facts) places;
-    ARRAY(struct stack_facts) stacks;
+    ARRAY(struct location_info) locations;
+    ARRAY(struct stack_info) stacks;
     uint32_t frame_count, task_count;
-    struct buffer block, text;
+    struct buffer entries, text;
 };
 
 /* Borrows all that it is given. */
@@ -42,5 +43,5 @@ void store_writer_init(struct store_writer *writer, struct store *store, struct 
                        struct warnings *warnings, struct quota *stored_bytes);
 /* Frees its tables. It may then be used again, for a later generation. */
 void store_writer_deinit(struct store_writer *writer);
-/* What cannot be stored is counted as dropped. Without `naming` the resolver is not asked. */
-void store_writer_commit(struct store_writer *writer, struct sample_block *page, bool naming);
+/* What cannot be stored is counted as dropped. Without `symbolize` the resolver is not asked. */
+void store_writer_commit(struct store_writer *writer, struct sample_block *block, bool symbolize);

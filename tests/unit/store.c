@@ -44,44 +44,44 @@ static void define(struct store *store, uint32_t generation) {
     static uint8_t bytes[5000];
 
     bytes[0] = (uint8_t)generation;
-    ck_assert_int_eq(store_define(store, generation, &(struct buffer){bytes, sizeof(bytes), 0, 0}),
-                     0);
+    ck_assert_int_eq(
+        store_append_entries(store, generation, &(struct buffer){bytes, sizeof(bytes), 0, 0}), 0);
 }
 
-struct reading {
+struct store_contents {
     struct store_cursor cursor;
     uint64_t rows, samples, period, first_time;
     uint8_t defined; /* the generation of the latest definitions */
 };
 
-static struct reading read_from(struct store *store, const char *cursor) {
+static struct store_contents read_from(struct store *store, const char *cursor) {
     CLEANUP(buffer_deinit) struct buffer bytes = {0};
-    struct reading reading = {0};
+    struct store_contents contents = {0};
     int step;
 
-    ck_assert_int_eq(store_cursor_parse(store, cursor, &reading.cursor, NULL), 0);
-    reading.defined = (uint8_t)reading.cursor.generation;
-    while ((step = store_read(store, &reading.cursor, &bytes, NULL)) > STORE_END) {
+    ck_assert_int_eq(store_cursor_parse(store, cursor, &contents.cursor, NULL), 0);
+    contents.defined = (uint8_t)contents.cursor.generation;
+    while ((step = store_read(store, &contents.cursor, &bytes, NULL)) > STORE_END) {
         struct cursor in = cursor_over(bytes.data, bytes.size), detail;
 
-        if (step == STORE_DEFINITIONS)
-            reading.defined = bytes.data[0];
+        if (step == STORE_ENTRIES)
+            contents.defined = bytes.data[0];
         if (step != STORE_ROWS)
             continue;
-        ck_assert_uint_eq(reading.defined, (uint8_t)reading.cursor.generation);
-        for (struct sample row = {0}; row_read(&in, &row, &detail); reading.samples += row.count) {
-            reading.first_time = reading.rows++ ? reading.first_time : row.time;
-            reading.period += row.period;
+        ck_assert_uint_eq(contents.defined, (uint8_t)contents.cursor.generation);
+        for (struct sample row = {0}; row_read(&in, &row, &detail); contents.samples += row.count) {
+            contents.first_time = contents.rows++ ? contents.first_time : row.time;
+            contents.period += row.period;
         }
     }
     ck_assert_int_eq(step, STORE_END);
-    return reading;
+    return contents;
 }
 
 static void read_to_end(struct store *store, char cursor[STORE_CURSOR_MAX]) {
-    struct reading reading = read_from(store, NULL);
+    struct store_contents contents = read_from(store, NULL);
 
-    store_cursor_format(store, &reading.cursor, cursor);
+    store_cursor_format(store, &contents.cursor, cursor);
 }
 
 static uint64_t resident_bytes(const struct store *store) {
@@ -147,7 +147,7 @@ START_TEST(samples_stay_until_they_are_released) {
     for (uint64_t i = 0; i < 100; i++)
         append(store, 1, i);
 
-    struct reading first = read_from(store, NULL);
+    struct store_contents first = read_from(store, NULL);
 
     store_cursor_format(store, &first.cursor, cursor);
     append(store, 1, 100);
@@ -173,7 +173,7 @@ START_TEST(a_flight_recorder_stays_within_its_size_and_counts_what_it_overwrote)
     }
 
     struct kperf_summary totals = store_status(store).totals;
-    struct reading held = read_from(store, overtaken);
+    struct store_contents held = read_from(store, overtaken);
 
     ck_assert_uint_le(resident_bytes(store), 64 * KIB + 5 * (uint64_t)getpagesize());
     ck_assert_uint_ge(held.samples, 10 * BLOCK_ROWS);
@@ -204,11 +204,11 @@ START_TEST(an_aggregate_keeps_each_stack_once_with_exact_sums) {
         ck_assert_uint_le(store_status(store).totals.stored_bytes, 64 * KIB);
     }
 
-    struct reading reading = read_from(store, NULL);
+    struct store_contents contents = read_from(store, NULL);
 
-    ck_assert_uint_eq(reading.rows, 2 * 50);
-    ck_assert_uint_eq(reading.samples, 500 * BLOCK_ROWS);
-    ck_assert_uint_eq(reading.period, 3 * 500 * BLOCK_ROWS);
+    ck_assert_uint_eq(contents.rows, 2 * 50);
+    ck_assert_uint_eq(contents.samples, 500 * BLOCK_ROWS);
+    ck_assert_uint_eq(contents.period, 3 * 500 * BLOCK_ROWS);
 }
 
 START_TEST(a_reader_of_an_aggregate_gets_each_sample_once_or_an_error) {
@@ -216,27 +216,27 @@ START_TEST(a_reader_of_an_aggregate_gets_each_sample_once_or_an_error) {
     CLEANUP(buffer_deinit) struct buffer bytes = {0};
     char cursor[STORE_CURSOR_MAX];
     uint64_t samples = 0;
-    struct reading reading;
+    struct store_contents contents;
     struct error error = {0};
 
     define(store, 1);
     for (uint64_t round = 0; round < 20; round++) {
         for (uint64_t i = 0; i < 2 * round + 1; i++)
             append(store, 1, i);
-        reading = read_from(store, round ? cursor : NULL);
-        samples += reading.samples;
-        store_cursor_format(store, &reading.cursor, cursor);
-        ck_assert_int_eq(store_release(store, &reading.cursor, NULL), 0);
+        contents = read_from(store, round ? cursor : NULL);
+        samples += contents.samples;
+        store_cursor_format(store, &contents.cursor, cursor);
+        ck_assert_int_eq(store_release(store, &contents.cursor, NULL), 0);
     }
     ck_assert_uint_eq(samples, 400 * BLOCK_ROWS);
 
     append(store, 1, 0);
-    reading = read_from(store, cursor);
+    contents = read_from(store, cursor);
     for (uint64_t i = 0; i < 2000; i++)
         append(store, 1, i);
-    ck_assert_int_lt(store_read(store, &reading.cursor, &bytes, &error), 0);
+    ck_assert_int_lt(store_read(store, &contents.cursor, &bytes, &error), 0);
     ck_assert_int_eq(error.kind, ERROR_INVALID_STATE);
-    ck_assert_int_lt(store_release(store, &reading.cursor, NULL), 0);
+    ck_assert_int_lt(store_release(store, &contents.cursor, NULL), 0);
     ck_assert_uint_eq(read_from(store, NULL).samples, 2001 * BLOCK_ROWS);
 }
 
@@ -249,7 +249,7 @@ START_TEST(a_cursor_that_was_not_given_out_is_refused) {
     store_cursor_format(other, &(struct store_cursor){0}, texts[0]);
     store_free(other);
     store_cursor_format(store, &(struct store_cursor){.generation = 1}, texts[1]);
-    store_cursor_format(store, &(struct store_cursor){.definitions = 1}, texts[2]);
+    store_cursor_format(store, &(struct store_cursor){.entries = 1}, texts[2]);
     store_cursor_format(store, &(struct store_cursor){.rows = 1}, texts[3]);
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         ck_assert_msg(store_cursor_parse(store, texts[i], &cursor, NULL) == -EINVAL, "%s",

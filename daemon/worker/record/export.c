@@ -11,7 +11,7 @@
 /* A block can grow fiftyfold on its way into JSON, and a reply must stay under 4 MiB. */
 #define BATCH_BYTES_ENOUGH (512 * KIB)
 
-struct export {
+struct sample_export {
     const struct sampling *sampling;
     unsigned rights;
     struct samples_reply reply;
@@ -21,18 +21,18 @@ struct export {
     bool has_content;
 };
 
-static void export_deinit(struct export *export) {
+static void export_deinit(struct sample_export *export) {
     samples_reply_deinit(&export->reply);
     buffer_deinit(&export->block);
     free(export->raw);
     array_deinit(&export->elements);
 }
 
-static uint64_t export_address(const struct export *export, uint64_t address) {
+static uint64_t export_address(const struct sample_export *export, uint64_t address) {
     return address_is_kernel(address) && !(export->rights & RIGHT_ADDRESSES) ? 0 : address;
 }
 
-static void export_frame(struct export *export, uint32_t id, struct frame *frame) {
+static void export_frame(struct sample_export *export, uint32_t id, struct frame *frame) {
     bool in_kernel = frame->kind == KPERF_FRAME_KERNEL;
 
     if (in_kernel && !(export->rights & RIGHT_KERNEL))
@@ -44,7 +44,7 @@ static void export_frame(struct export *export, uint32_t id, struct frame *frame
     batch_add_frame(&export->reply.batch, id, frame);
 }
 
-static int export_definitions(struct export *export) {
+static int export_entries(struct sample_export *export) {
     struct cursor in = cursor_over(export->block.data, export->block.size);
 
     for (struct table_entry item; table_entry_read(&in, &item);) {
@@ -69,12 +69,12 @@ static int export_definitions(struct export *export) {
     return in.failed ? -EBADMSG : 0;
 }
 
-static bool export_hides(const struct export *export, const struct trace_field *field,
+static bool export_hides(const struct sample_export *export, const struct trace_field *field,
                          uint64_t number) {
     return !(export->rights & RIGHT_ADDRESSES) && trace_number_is_address(field, number);
 }
 
-static int export_array(struct export *export, const struct trace_field *field,
+static int export_array(struct sample_export *export, const struct trace_field *field,
                         struct trace_value value) {
     bool hidden = false;
 
@@ -91,7 +91,8 @@ static int export_array(struct export *export, const struct trace_field *field,
     return 0;
 }
 
-static int export_fields(struct export *export, const struct trace_format *format, size_t size) {
+static int export_fields(struct sample_export *export, const struct trace_format *format,
+                         size_t size) {
     for (size_t i = 0; i < format->field_count; i++) {
         const struct trace_field *field = &format->fields[i];
         struct trace_value value = trace_field_value(field, export->raw, size);
@@ -111,7 +112,7 @@ static int export_fields(struct export *export, const struct trace_format *forma
     return 0;
 }
 
-static void export_branch(struct export *export, struct cursor *in) {
+static void export_branch(struct sample_export *export, struct cursor *in) {
     struct branch branch;
 
     detail_read_branch(in, &branch);
@@ -120,7 +121,7 @@ static void export_branch(struct export *export, struct cursor *in) {
     batch_add_branch(&export->reply.batch, &branch);
 }
 
-static void export_spe(struct export *export, struct cursor *in) {
+static void export_spe(struct sample_export *export, struct cursor *in) {
     struct kperf_spe spe;
 
     detail_read_spe(in, &spe);
@@ -131,7 +132,7 @@ static void export_spe(struct export *export, struct cursor *in) {
     batch_add_spe(&export->reply.batch, &spe);
 }
 
-static int export_detail(struct export *export, uint32_t event, struct cursor *in) {
+static int export_detail(struct sample_export *export, uint32_t event, struct cursor *in) {
     switch (cursor_varint(in)) {
     case DETAIL_RAW:
         return export_fields(export, &export->sampling->events.items[event].format,
@@ -147,7 +148,7 @@ static int export_detail(struct export *export, uint32_t event, struct cursor *i
     }
 }
 
-static int export_rows(struct export *export) {
+static int export_rows(struct sample_export *export) {
     struct cursor in = cursor_over(export->block.data, export->block.size);
     struct cursor detail;
 
@@ -166,7 +167,8 @@ static int export_rows(struct export *export) {
 }
 
 /* Adds blocks of one generation. Returns whether it came to the end of the store. */
-static int export_blocks(struct export *export, struct store_cursor *cursor, struct error *error) {
+static int export_blocks(struct sample_export *export, struct store_cursor *cursor,
+                         struct error *error) {
     struct store *store = export->sampling->store;
 
     while (samples_reply_size(&export->reply) < BATCH_BYTES_ENOUGH) {
@@ -176,8 +178,8 @@ static int export_blocks(struct export *export, struct store_cursor *cursor, str
 
         if (step == STORE_NEW_GENERATION && export->has_content)
             return false;
-        if (step == STORE_DEFINITIONS)
-            r = export_definitions(export);
+        if (step == STORE_ENTRIES)
+            r = export_entries(export);
         else if (step == STORE_ROWS)
             r = export_rows(export);
         if (r < 0)
@@ -193,7 +195,7 @@ static int export_blocks(struct export *export, struct store_cursor *cursor, str
 int sampling_export(struct sampling *sampling, struct store_cursor cursor,
                     struct samples_call *call, struct error *error) {
     CLEANUP(export_deinit)
-    struct export export = {
+    struct sample_export export = {
         .sampling = sampling,
         .rights = call->rights,
         .raw = malloc(ROW_RAW_MAX),

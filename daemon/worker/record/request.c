@@ -120,7 +120,7 @@ static int request_check_sizes(const struct open_request *request, struct quota 
     return charge_set(&trial, request->keep_bytes, error);
 }
 
-static bool scope_can_sample(const struct session_ctx *ctx, const struct event *event) {
+static bool can_sample(const struct session_ctx *ctx, const struct event *event) {
     struct cpus cpus = ctx->target.cpus;
 
     cpus_intersect(&cpus, &ctx->topology.online);
@@ -138,15 +138,17 @@ static bool scope_can_sample(const struct session_ctx *ctx, const struct event *
     return false;
 }
 
-static int scope_add_default_event(struct session_ctx *ctx, const struct open_request *request,
-                                   struct error *error) {
+static int add_default_event(struct session_ctx *ctx, const struct open_request *request,
+                             struct error *error) {
     /* Beside off-CPU time, the time on the CPU has to be time too. */
     int r = request->off_cpu && !request->branch_filter
                 ? 0
                 : event_list_parse(&ctx->events, "cycles", SYSFS_ROOT, 0, error);
 
-    if (r >= 0 && !request->branch_filter &&
-        (request->off_cpu || !scope_can_sample(ctx, ctx->events.events.items))) {
+    if (r < 0)
+        return r;
+    if (!request->branch_filter &&
+        (request->off_cpu || !can_sample(ctx, ctx->events.events.items))) {
         ctx->events.events.count = 0;
         r = event_list_parse(&ctx->events, "cpu-clock", SYSFS_ROOT, 0, error);
     }
@@ -156,9 +158,8 @@ static int scope_add_default_event(struct session_ctx *ctx, const struct open_re
                                error);
 }
 
-/* It has to see kernel mode, where every switch is, but shows no more of it than the rights allow.
- */
-static int scope_add_wait_event(struct session_ctx *ctx, struct error *error) {
+/* Context switches happen in kernel mode. Kernel frames are still kept only with the right. */
+static int add_off_cpu_event(struct session_ctx *ctx, struct error *error) {
     int r = event_list_parse(&ctx->events, "context-switches", SYSFS_ROOT, 0, error);
 
     if (r < 0)
@@ -173,8 +174,8 @@ static int scope_add_wait_event(struct session_ctx *ctx, struct error *error) {
     return 0;
 }
 
-static int event_settle_rate(struct event *event, const struct open_request *request,
-                             struct error *error) {
+static int event_set_rate(struct event *event, const struct open_request *request,
+                          struct error *error) {
     uint64_t limit = kernel_max_sample_rate();
 
     if (event_traits(event)->system_only)
@@ -205,21 +206,24 @@ static int event_settle_rate(struct event *event, const struct open_request *req
     return 0;
 }
 
-static int scope_complete_events(struct session_ctx *ctx, const struct open_request *request,
-                                 struct error *error) {
-    int r = 0;
-
+static int complete_events(struct session_ctx *ctx, const struct open_request *request,
+                           struct error *error) {
     if (request->kind == KPERF_KIND_SPE)
         return spe_event_add(ctx, request, SYSFS_ROOT, error);
-    if (!ctx->events.events.count)
-        r = scope_add_default_event(ctx, request, error);
-    ARRAY_FOREACH (event, &ctx->events.events)
-        if (r >= 0)
-            r = event_settle_rate(event, request, error);
-    return r >= 0 && request->off_cpu ? scope_add_wait_event(ctx, error) : r;
+
+    int r = ctx->events.events.count ? 0 : add_default_event(ctx, request, error);
+
+    if (r < 0)
+        return r;
+    ARRAY_FOREACH (event, &ctx->events.events) {
+        r = event_set_rate(event, request, error);
+        if (r < 0)
+            return r;
+    }
+    return request->off_cpu ? add_off_cpu_event(ctx, error) : 0;
 }
 
-static bool scope_sees_kernel(const struct session_ctx *ctx, uint64_t branch_type) {
+static bool samples_kernel(const struct session_ctx *ctx, uint64_t branch_type) {
     ARRAY_FOREACH (event, &ctx->events.events)
         if (!event->parts[0].attr.exclude_kernel)
             return true;
@@ -248,18 +252,22 @@ int sampling_options_parse(struct sampling_options *options, struct session_ctx 
 
     int r = request_check_conflicts(request, error);
 
-    if (r >= 0)
-        r = request_check_sizes(request, ctx->user->engine.stored_bytes, error);
-    if (r >= 0 && request->branch_filter)
+    if (r < 0)
+        return r;
+    r = request_check_sizes(request, ctx->user->engine.stored_bytes, error);
+    if (r < 0)
+        return r;
+    if (request->branch_filter)
         r = branch_filter_parse(request->branch_filter, &ctx->access, &options->branch_type, error);
-    if (r >= 0)
-        r = scope_complete_events(ctx, request, error);
+    if (r < 0)
+        return r;
+    r = complete_events(ctx, request, error);
     if (r < 0)
         return r;
     if (options->call_graph == KPERF_CALL_GRAPH_DWARF && !unwind_register_mask())
         return error_set(error, ERROR_UNSUPPORTED, "Use frame-pointer call graphs.",
                          "DWARF unwinding is not available on this architecture.");
     options->kernel =
-        scope_sees_kernel(ctx, options->branch_type) && access_try(&ctx->access, RIGHT_KERNEL);
+        samples_kernel(ctx, options->branch_type) && access_try(&ctx->access, RIGHT_KERNEL);
     return 0;
 }

@@ -126,6 +126,23 @@ static int sampling_attach(struct sampling *sampling, const struct open_request 
     return sampling_describe_events(sampling);
 }
 
+static int sampling_setup(struct sampling *sampling, const struct open_request *request,
+                          struct error *error) {
+    struct session_ctx *ctx = sampling->ctx;
+    int r = sampling_options_parse(&sampling->options, ctx, request, error);
+
+    if (r < 0)
+        return r;
+    r = sampling_load_formats(sampling, error);
+    if (r < 0)
+        return r;
+    r = store_new(sampling->options.retention, &ctx->user->engine, &sampling->store, error);
+    if (r < 0)
+        return r;
+    r = sampling_add_resolver(sampling);
+    return r < 0 ? r : sampling_attach(sampling, request, error);
+}
+
 static int sampling_open(struct session_ctx *ctx, const struct open_request *request, void **state,
                          struct error *error) {
     CLEANUP(sampling_freep) struct sampling *sampling = calloc(1, sizeof(*sampling));
@@ -134,16 +151,8 @@ static int sampling_open(struct session_ctx *ctx, const struct open_request *req
         return -ENOMEM;
     sampling->ctx = ctx;
 
-    int r = sampling_options_parse(&sampling->options, ctx, request, error);
+    int r = sampling_setup(sampling, request, error);
 
-    if (r >= 0)
-        r = sampling_load_formats(sampling, error);
-    if (r >= 0)
-        r = store_new(sampling->options.retention, &ctx->user->engine, &sampling->store, error);
-    if (r >= 0)
-        r = sampling_add_resolver(sampling);
-    if (r >= 0)
-        r = sampling_attach(sampling, request, error);
     if (r < 0)
         return error_from_errno(error, r, "open the session");
     *state = TAKE_PTR(sampling);
@@ -207,7 +216,7 @@ static void sampling_flush(struct sampling *sampling) {
 static int sampling_read_counts(void *state, struct count_table *rows, struct error *error) {
     sampling_flush(state);
     sampling_summarize(state);
-    return sampling_tally(state, rows, error);
+    return sampling_count_samples(state, rows, error);
 }
 
 static int sampling_read_samples(void *state, struct samples_call *call, struct error *error) {
@@ -221,7 +230,9 @@ static int sampling_read_samples(void *state, struct samples_call *call, struct 
 
     int r = store_cursor_parse(sampling->store, request->cursor, &cursor, error);
 
-    if (r >= 0 && request->release)
+    if (r < 0)
+        return r;
+    if (request->release)
         r = store_release(sampling->store, &cursor, error);
     if (r < 0)
         return r;
@@ -323,9 +334,12 @@ static int sampling_restore(struct session_ctx *ctx, struct snapshot_reader *in,
 
     int r = sampling_restore_events(sampling, in);
 
-    if (r >= 0)
-        r = store_reopen(snapshot_take_fd(in), &ctx->user->engine, &sampling->store);
-    if (r >= 0 && cursor_varint(&in->bytes))
+    if (r < 0)
+        return r;
+    r = store_reopen(snapshot_take_fd(in), &ctx->user->engine, &sampling->store);
+    if (r < 0)
+        return r;
+    if (cursor_varint(&in->bytes))
         r = sampling_restore_sampler(sampling, in, running);
     if (r < 0 || in->bytes.failed)
         return r < 0 ? r : -EBADMSG;

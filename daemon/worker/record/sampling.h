@@ -1,4 +1,4 @@
-/* The state of a sampling or SPE session, and the parts that sampling_kind is made of. */
+/* The state of a sampling or SPE session, and the parts that sampling_ops is made of. */
 #pragma once
 
 #include "daemon/worker/session/session_ops.h"
@@ -23,18 +23,18 @@ struct sampling {
     struct sampler *sampler;
 };
 
-/* request.c: checks a request, and completes the scope's events with defaults and rates. */
+/* request.c: checks a request, and completes the session's events with defaults and rates. */
 MUST_CHECK int sampling_options_parse(struct sampling_options *options, struct session_ctx *ctx,
                                       const struct open_request *request, struct error *error);
-/* spe.c: makes the SPE PMU, set up as the request says, the scope's event. */
+/* spe.c: makes the SPE PMU, set up as the request says, the session's event. */
 MUST_CHECK int spe_event_add(struct session_ctx *ctx, const struct open_request *request,
                              const char *sysfs, struct error *error);
 
-/* summary.c: the totals so far. It also brings the notes about them up to date. Never blocks. */
+/* summary.c: the totals so far. It also updates the warnings about them. Never blocks. */
 struct kperf_summary sampling_summarize(struct sampling *sampling);
 /* export.c: the next batch, with what the reader may not see left out. */
 MUST_CHECK int sampling_export(struct sampling *sampling, struct store_cursor cursor,
                                struct samples_call *call, struct error *error);
-/* tally.c: adds the samples held to `rows`. */
-MUST_CHECK int sampling_tally(struct sampling *sampling, struct count_table *rows,
-                              struct error *error);
+/* sample_counts.c: adds the samples held to `rows`. */
+MUST_CHECK int sampling_count_samples(struct sampling *sampling, struct count_table *rows,
+                                      struct error *error);

@@ -64,7 +64,7 @@ static int spe_choice_parse(struct spe_choice *choice, struct session_ctx *ctx,
             return r;
         choice->has[index] = true;
     }
-    /* On a whole CPU, only its time can tell whose a record is if it has no context. */
+    /* On a whole CPU, a record without a context packet is matched to its task by its timestamp. */
     if (ctx->target.kind != TARGET_TASKS || choice->has[spe_flag_index("physical-timestamps")])
         choice->has[spe_flag_index("timestamps")] = true;
     return 0;
@@ -87,7 +87,9 @@ static int spe_configure(const struct pmu *pmu, const struct spe_choice *choice,
                          uint64_t min_latency, struct perf_event_attr *attr, struct error *error) {
     int r = spe_set_term(pmu, "min_latency", min_latency, attr, error);
 
-    for (size_t i = 0; r >= 0 && i < COUNT_OF(spe_flags); i++) {
+    if (r < 0)
+        return r;
+    for (size_t i = 0; i < COUNT_OF(spe_flags); i++) {
         uint64_t value = 0;
 
         for (size_t j = 0; spe_flags[i].term && j < COUNT_OF(spe_flags); j++)
@@ -95,8 +97,10 @@ static int spe_configure(const struct pmu *pmu, const struct spe_choice *choice,
                 strcmp(spe_flags[j].term, spe_flags[i].term) == 0)
                 value |= spe_flags[j].bits;
         r = spe_set_term(pmu, spe_flags[i].term, value, attr, error);
+        if (r < 0)
+            return r;
     }
-    return r;
+    return 0;
 }
 
 static int spe_add_part(struct event_list *list, struct event *event, const struct pmu *pmu,
@@ -141,8 +145,9 @@ static int spe_add_parts(struct session_ctx *ctx, const struct open_request *req
 
         int r = spe_configure(pmu, choice, request->spe_min_latency, &attr, error);
 
-        if (r >= 0)
-            r = spe_add_part(&ctx->events, event, pmu, attr);
+        if (r < 0)
+            return r;
+        r = spe_add_part(&ctx->events, event, pmu, attr);
         if (r < 0)
             return r;
     }
@@ -169,8 +174,9 @@ int spe_event_add(struct session_ctx *ctx, const struct open_request *request, c
     struct event event = {.name = "arm_spe", .class = EVENT_HARDWARE, .group = -1, .scale = 1};
     int r = spe_choice_parse(&choice, ctx, &request->spe_flags, error);
 
-    if (r >= 0)
-        r = pmus_init(&pmus, sysfs);
+    if (r < 0)
+        return r;
+    r = pmus_init(&pmus, sysfs);
     if (r < 0)
         return r;
     event.parts = arena_alloc(&ctx->events.arena, pmus.list.count + 1, sizeof(*event.parts));

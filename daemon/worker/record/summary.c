@@ -3,13 +3,13 @@
 
 #include <inttypes.h>
 
-/* Shares are only remarked on when there is enough to go by. */
+/* No warning about a percentage is given for fewer samples. */
 #define SHARE_SAMPLES_MIN 20
-#define WHOLE_PERCENT_LOW 80
+#define COMPLETE_PERCENT_LOW 80
 #define NAMED_PERCENT_LOW 70
 
-/* `format` takes the figure. The note goes when its cause does, as after a reset. */
-static void note_if(struct warnings *warnings, bool found, const char *code, const char *format,
+/* `format` takes the figure. The warning goes when its cause does, as after a reset. */
+static void warn_if(struct warnings *warnings, bool found, const char *code, const char *format,
                     uint64_t figure) {
     if (found)
         warnings_add(warnings, code, format, figure);
@@ -17,47 +17,49 @@ static void note_if(struct warnings *warnings, bool found, const char *code, con
         warnings_remove(warnings, code);
 }
 
-static void note_losses(struct warnings *warnings, const struct kperf_summary *totals) {
+static void warn_of_losses(struct warnings *warnings, const struct kperf_summary *totals) {
     uint64_t dropped = totals->dropped - totals->overwritten;
 
-    note_if(warnings, totals->lost, "lost",
+    warn_if(warnings, totals->lost, "lost",
             "%" PRIu64 " samples were lost because a ring was full. Sample at a lower rate, or ask "
             "for larger rings.",
             totals->lost);
-    note_if(warnings, dropped, "dropped",
+    warn_if(warnings, dropped, "dropped",
             "%" PRIu64 " samples were dropped. If no other warning says why, the quota "
             "'stored-bytes' was used up: consume samples as they come, aggregate them, or keep "
             "only the last.",
             dropped);
-    note_if(warnings, totals->throttled, "throttled",
+    warn_if(warnings, totals->throttled, "throttled",
             "The kernel paused sampling %" PRIu64 " times because it took too long, so busy "
             "stretches are under-represented. Sample at a lower rate.",
             totals->throttled);
-    note_if(warnings, totals->gap_ns, "gap",
+    warn_if(warnings, totals->gap_ns, "gap",
             "Nothing was recorded for about %" PRIu64 " ms while the daemon restarted; the samples "
             "of that time are in none of the totals.",
             totals->gap_ns / NS_PER_MS + 1);
-    note_if(warnings, totals->spe_truncations, "speTruncated",
+    warn_if(warnings, totals->spe_truncations, "speTruncated",
             "The SPE buffer filled %" PRIu64 " times, and an unknown number of records was missed. "
             "Ask for a longer period, filters or a larger ring.",
             totals->spe_truncations);
-    note_if(warnings, totals->spe_collisions, "speCollisions",
+    warn_if(warnings, totals->spe_collisions, "speCollisions",
             "In %" PRIu64 " stretches SPE skipped operations because it was still following "
             "another. Ask for a longer period.",
             totals->spe_collisions);
 }
 
-static void note_shares(struct warnings *warnings, const struct kperf_summary *totals, bool dwarf) {
-    uint64_t whole = totals->whole_stacks * 100 / MAX(totals->stacks, 1);
+static void warn_of_stack_quality(struct warnings *warnings, const struct kperf_summary *totals,
+                                  bool dwarf) {
+    uint64_t complete = totals->whole_stacks * 100 / MAX(totals->stacks, 1);
     uint64_t named = totals->named_frames * 100 / MAX(totals->frames, 1);
 
-    note_if(warnings, totals->stacks >= SHARE_SAMPLES_MIN && whole < WHOLE_PERCENT_LOW, "cutStacks",
+    warn_if(warnings, totals->stacks >= SHARE_SAMPLES_MIN && complete < COMPLETE_PERCENT_LOW,
+            "cutStacks",
             dwarf ? "Only %" PRIu64 "%% of the stacks are whole. If they are deep, copy more of "
                     "each with --call-graph dwarf,65528."
                   : "Only %" PRIu64 "%% of the stacks are whole. Use --call-graph dwarf, or build "
                     "the program and its libraries with -fno-omit-frame-pointer.",
-            whole);
-    note_if(warnings,
+            complete);
+    warn_if(warnings,
             totals->samples >= SHARE_SAMPLES_MIN && totals->frames && named < NAMED_PERCENT_LOW,
             "unnamedFrames",
             "Only %" PRIu64 "%% of the frames have names. Install the debug symbols (the -dbgsym "
@@ -69,8 +71,8 @@ struct kperf_summary sampling_summarize(struct sampling *sampling) {
     struct store_status status = store_status(sampling->store);
     const struct kperf_summary *totals = &status.totals;
 
-    note_losses(&sampling->ctx->warnings, totals);
-    note_shares(&sampling->ctx->warnings, totals,
-                sampling->options.call_graph == KPERF_CALL_GRAPH_DWARF);
+    warn_of_losses(&sampling->ctx->warnings, totals);
+    warn_of_stack_quality(&sampling->ctx->warnings, totals,
+                          sampling->options.call_graph == KPERF_CALL_GRAPH_DWARF);
     return status.totals;
 }
