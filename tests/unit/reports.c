@@ -163,6 +163,27 @@ START_TEST(ids_mean_nothing_in_the_next_generation) {
 }
 END_TEST
 
+START_TEST(a_profile_does_not_grow_with_the_generations) {
+    begin_samples(&format_folded);
+    for (uint32_t generation = 1; generation <= 5; generation++)
+        add((struct kperf_sample){.generation = generation, .stack = &in_second});
+    ck_assert_uint_eq(report.profile.nodes.count, 2);
+    ck_assert_uint_eq(report.profile.entries.count, 1);
+    ck_assert_str_eq(end_samples(), "app;first;second 5\n");
+}
+END_TEST
+
+START_TEST(equal_stacks_with_different_ids_are_reported_as_one) {
+    begin_samples(_i ? &format_pprof : &format_folded);
+    add((struct kperf_sample){.stack = &in_first});
+    add((struct kperf_sample){.stack = &(struct kperf_stack){2, 1, &first, NULL}});
+    if (_i)
+        ck_assert_uint_eq(report.profile.entries.count, 1);
+    else
+        ck_assert_str_eq(end_samples(), "app;first 2\n");
+}
+END_TEST
+
 START_TEST(recursion_counts_once_in_a_total) {
     begin_samples(&format_json);
     add((struct kperf_sample){
@@ -309,6 +330,8 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, an_uncounted_event_is_never_shown_as_zero);
     tcase_add_loop_test(tests, an_interval_has_a_status_of_its_own, 0, 5);
     tcase_add_loop_test(tests, ids_mean_nothing_in_the_next_generation, 0, 2);
+    tcase_add_test(tests, a_profile_does_not_grow_with_the_generations);
+    tcase_add_loop_test(tests, equal_stacks_with_different_ids_are_reported_as_one, 0, 2);
     tcase_add_test(tests, recursion_counts_once_in_a_total);
     tcase_add_test(tests, cycles_become_time_beside_off_cpu_time);
     tcase_add_test(tests, text_lists_the_hottest_and_the_most_mispredicted_branches);

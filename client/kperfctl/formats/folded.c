@@ -63,7 +63,7 @@ static int folder_gather(struct folder *folder) {
     return 0;
 }
 
-static int folder_write(struct folder *folder, const struct branch *line, bool several,
+static int folder_write(struct folder *folder, const struct tree_node *line, bool several,
                         struct buffer *out) {
     static const char *const leaves[] = {"", ";[blocked]", ";[preempted]"};
     const struct profile *profile = folder->profile;

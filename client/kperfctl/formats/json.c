@@ -154,13 +154,12 @@ static int json_ranking(struct report *report, uint32_t index) {
 
 static void json_place(struct buffer *out, const char *key, const struct profile *profile,
                        uint32_t id) {
-    const struct place *place = profile_place(profile, id);
+    const struct frame *frame = profile_frame(profile, id);
 
     json_begin(out, key, '{');
-    json_string(out, "function", profile_function_name(profile, place->function));
-    json_string(out, "module",
-                profile_string(profile, profile_function(profile, place->function)->module));
-    json_hex(out, "offset", place->offset);
+    json_string(out, "function", profile_string(profile, frame->name));
+    json_string(out, "module", profile_string(profile, frame->module));
+    json_hex(out, "offset", frame->offset);
     json_end(out, "}");
 }
 
@@ -202,7 +201,7 @@ static void json_operations(struct report *report, const char *key, struct opera
             json_hex(out, "address", row->address);
             json_signed(out, "pid", row->pid);
         }
-        json_place(out, "code", &report->profile, row->place);
+        json_place(out, "code", &report->profile, row->frame);
         json_unsigned(out, "count", row->count);
         json_unsigned(out, "latency", row->latency);
         json_unsigned(out, "l1dMisses", row->l1d_misses);

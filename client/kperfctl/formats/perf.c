@@ -108,20 +108,23 @@ static int announce_kernel_function(struct report *report, uint32_t function, ui
 
 static const struct spot *find_spot(struct report *report, const struct kperf_frame *frame) {
     struct writer *writer = report->state;
-    uint32_t id = profile_frame(&report->profile, frame);
+    uint32_t id = profile_add_frame(&report->profile, frame);
 
     if (!id || array_reach(&writer->spots, id) < 0)
         return NULL;
 
-    const struct place *place = profile_place(&report->profile, id);
+    const struct frame *place = profile_frame(&report->profile, id);
     struct spot *spot = &writer->spots.items[id];
 
     if (spot->known)
         return spot;
     spot->known = true;
     if (frame->kind == KPERF_FRAME_KERNEL)
-        return announce_kernel_function(report, place->function, &spot->address) < 0 ? NULL : spot;
-    spot->module = layout_add(&writer->layout, &report->profile, place);
+        return announce_kernel_function(report, profile_frame_function(&report->profile, id),
+                                        &spot->address) < 0
+                   ? NULL
+                   : spot;
+    spot->module = layout_add(&writer->layout, place);
     spot->address = module_address(spot->module, place->offset);
     return spot->module ? spot : NULL;
 }

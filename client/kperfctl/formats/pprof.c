@@ -1,6 +1,6 @@
 /*
  * pprof's profile.proto, gzipped. A message's fields may come in any order, so each sample and
- * location is compressed as soon as it is made. The profile's ids serve as pprof's: a place is a
+ * location is compressed as soon as it is made. The profile's ids serve as pprof's: a frame is a
  * location, and a string keeps its number.
  */
 #include "client/kperfctl/formats/report.h"
@@ -175,12 +175,12 @@ static void write_sample(struct pprof *pprof, const struct entry *entry) {
     bool inlined = false;
 
     for (uint32_t node = entry->node; node; node = profile_node(profile, node)->caller) {
-        uint32_t place = profile_node(profile, node)->place;
+        uint32_t frame = profile_node(profile, node)->frame;
 
         /* A location lists the functions that it was inlined into. */
         if (!inlined)
-            buffer_varint(&pprof->part, place);
-        inlined = profile_place(profile, place)->inlined_in;
+            buffer_varint(&pprof->part, frame);
+        inlined = profile_frame(profile, frame)->inlined_in;
     }
     put_bytes(&pprof->message, SAMPLE_LOCATIONS, &pprof->part);
     ARRAY_FOREACH (series, &profile->series) {
@@ -200,35 +200,34 @@ static void write_sample(struct pprof *pprof, const struct entry *entry) {
     pprof_emit(pprof, PROFILE_SAMPLE);
 }
 
-static uint32_t write_function(struct pprof *pprof, const struct place *place) {
-    uint32_t key[] = {place->function, place->file};
+static uint32_t write_function(struct pprof *pprof, const struct frame *frame) {
+    uint32_t key[] = {frame->name, frame->module, frame->kind, frame->file};
     size_t known = pprof->functions.entries.count;
     uint32_t id = intern_add(&pprof->functions, key, sizeof(key));
-    uint32_t name = profile_function(pprof->profile, place->function)->name;
 
     pprof->plain.failed |= !id;
     if (id > known) {
         put_number(&pprof->part, FUNCTION_ID, id);
-        put_number(&pprof->part, FUNCTION_NAME, name);
-        put_number(&pprof->part, FUNCTION_SYMBOL, place->symbol ?: name);
-        put_number(&pprof->part, FUNCTION_FILE, place->file);
+        put_number(&pprof->part, FUNCTION_NAME, frame->name);
+        put_number(&pprof->part, FUNCTION_SYMBOL, frame->symbol ?: frame->name);
+        put_number(&pprof->part, FUNCTION_FILE, frame->file);
         put_bytes(&pprof->plain, PROFILE_FUNCTION, &pprof->part);
     }
     return id;
 }
 
 static void write_location(struct pprof *pprof, uint32_t id) {
-    const struct place *place = profile_place(pprof->profile, id);
-    uint32_t module = layout_add(&pprof->layout, pprof->profile, place);
+    const struct frame *frame = profile_frame(pprof->profile, id);
+    uint32_t module = layout_add(&pprof->layout, frame);
 
     pprof->plain.failed |= !module;
-    pprof->has_lines |= place->line > 0;
+    pprof->has_lines |= frame->line > 0;
     put_number(&pprof->message, LOCATION_ID, id);
     put_number(&pprof->message, LOCATION_MAPPING, module);
-    put_number(&pprof->message, LOCATION_ADDRESS, module_address(module, place->offset));
-    for (; id; id = place->inlined_in) {
-        place = profile_place(pprof->profile, id);
-        put_pair(pprof, &pprof->message, LOCATION_LINE, write_function(pprof, place), place->line);
+    put_number(&pprof->message, LOCATION_ADDRESS, module_address(module, frame->offset));
+    for (; id; id = frame->inlined_in) {
+        frame = profile_frame(pprof->profile, id);
+        put_pair(pprof, &pprof->message, LOCATION_LINE, write_function(pprof, frame), frame->line);
     }
     pprof_emit(pprof, PROFILE_LOCATION);
 }
@@ -280,8 +279,8 @@ static int pprof_end(struct report *report) {
     write_types(&pprof);
     ARRAY_FOREACH (entry, &report->profile.entries)
         write_sample(&pprof, entry);
-    for (uint32_t place = 1; place <= report->profile.places.entries.count; place++)
-        write_location(&pprof, place);
+    for (uint32_t frame = 1; frame <= report->profile.frames.entries.count; frame++)
+        write_location(&pprof, frame);
     write_mappings(&pprof, true);
     write_mappings(&pprof, false);
     write_trailer(&pprof);
@@ -289,9 +288,15 @@ static int pprof_end(struct report *report) {
     return 0;
 }
 
+/* Each entry becomes a sample, and equal stacks would make the file larger. */
+static int pprof_begin(struct report *report) {
+    return profile_merge_stacks(&report->profile);
+}
+
 const struct format format_pprof = {
     .name = "pprof",
     .extensions = ".pprof .pb.gz .pprof.gz ",
     .flags = FORMAT_BINARY | FORMAT_PROFILE,
+    .begin = pprof_begin,
     .end = pprof_end,
 };

@@ -137,8 +137,8 @@ int report_sample(struct report *report, const struct kperf_sample *sample) {
 }
 
 static bool profile_has_lines(const struct profile *profile) {
-    for (uint32_t id = 1; id <= profile->places.entries.count; id++)
-        if (profile_place(profile, id)->file)
+    for (uint32_t id = 1; id <= profile->frames.entries.count; id++)
+        if (profile_frame(profile, id)->file)
             return true;
     return false;
 }

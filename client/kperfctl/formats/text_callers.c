@@ -30,7 +30,7 @@ static bool drawing_shows(const struct drawing *drawing, uint32_t branch) {
                          drawing->least_percent;
 }
 
-static void draw_line(struct drawing *drawing, const struct branch *branch, const char *stroke,
+static void draw_line(struct drawing *drawing, const struct tree_node *branch, const char *stroke,
                       bool more) {
     struct output *out = drawing->out;
     bool same =
@@ -53,11 +53,11 @@ static void draw_line(struct drawing *drawing, const struct branch *branch, cons
     buffer_byte(&out->buffer, '\n');
 }
 
-static void draw_callers(struct drawing *drawing, const struct branch *callee, size_t depth) {
+static void draw_callers(struct drawing *drawing, const struct tree_node *callee, size_t depth) {
     size_t margin = drawing->margin.size;
 
     for (uint32_t id = callee->first_child; drawing_shows(drawing, id);) {
-        const struct branch *caller = tree_branch(&drawing->tree, id);
+        const struct tree_node *caller = tree_branch(&drawing->tree, id);
         bool last = !drawing_shows(drawing, caller->next_sibling);
         bool chain = last && id == callee->first_child && callee->parent;
         const char *stroke = last ? drawing->strokes.last : drawing->strokes.fork;

@@ -8,14 +8,14 @@
 #define DEFAULT_ROWS 10
 
 static void add_place(struct grid *grid, const struct profile *profile, uint32_t id) {
-    const struct place *place = profile_place(profile, id);
-    const char *name = profile_function_name(profile, place->function);
+    const struct frame *frame = profile_frame(profile, id);
+    const char *name = profile_string(profile, frame->name);
 
-    if (place->file)
-        grid_printf(grid, "%s (%s:%u)", name, path_leaf(profile_string(profile, place->file)),
-                    place->line);
-    else if (place->offset && !strstr(name, "+0x"))
-        grid_printf(grid, "%s (0x%" PRIx64 ")", name, place->offset);
+    if (frame->file)
+        grid_printf(grid, "%s (%s:%u)", name, path_leaf(profile_string(profile, frame->file)),
+                    frame->line);
+    else if (frame->offset && !strstr(name, "+0x"))
+        grid_printf(grid, "%s (0x%" PRIx64 ")", name, frame->offset);
     else
         grid_text(grid, name);
 }
@@ -83,7 +83,7 @@ static void print_operations(struct report *report, const char *heading,
             grid_printf(&grid, "%d", row->pid);
             grid_printf(&grid, "0x%" PRIx64, row->address);
         }
-        add_place(&grid, &report->profile, row->place);
+        add_place(&grid, &report->profile, row->frame);
     }
     print_table(report, heading, &grid);
 }

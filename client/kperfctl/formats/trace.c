@@ -108,7 +108,7 @@ static int track_open(struct track *track, struct report *report, uint32_t label
 /* Leaves the labels in trace->stack, innermost first. */
 static int gather_stack(struct trace *trace, struct profile *profile,
                         const struct kperf_sample *sample) {
-    uint32_t node = profile_stack(profile, sample->stack);
+    uint32_t node = profile_add_stack(profile, sample->stack);
 
     trace->stack.count = 0;
     if (!node ||

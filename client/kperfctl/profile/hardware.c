@@ -20,7 +20,8 @@ void hardware_deinit(struct hardware *hardware) {
 
 static int hardware_add_branch(struct hardware *hardware, struct profile *profile,
                                const struct kperf_branch *branch) {
-    uint32_t from = profile_frame(profile, branch->from), to = profile_frame(profile, branch->to);
+    uint32_t from = profile_add_frame(profile, branch->from),
+             to = profile_add_frame(profile, branch->to);
     uint64_t key = id_pair(from, to), id = table_get(&hardware->jump_index, key);
 
     if (!from || !to)
@@ -44,7 +45,7 @@ static int hardware_add_branch(struct hardware *hardware, struct profile *profil
 
 /* -ENOSPC if the list is full. */
 static int operations_add(struct operations_list *list, uint64_t address, int32_t pid,
-                          uint32_t place, const struct kperf_spe *spe) {
+                          uint32_t frame, const struct kperf_spe *spe) {
     uint64_t key[] = {address, (uint32_t)pid};
     bool full = list->rows.count >= CACHE_LINES_MAX;
     uint32_t id = full ? intern_find(&list->index, key, sizeof(key))
@@ -56,7 +57,7 @@ static int operations_add(struct operations_list *list, uint64_t address, int32_
     struct operations *row = &list->rows.items[id - 1];
 
     if (!row->count++ || spe->total_latency > row->worst_latency) {
-        row->place = place;
+        row->frame = frame;
         row->worst_latency = spe->total_latency;
     }
     row->address = address;
@@ -72,19 +73,19 @@ static int operations_add(struct operations_list *list, uint64_t address, int32_
 static int hardware_add_spe(struct hardware *hardware, struct profile *profile,
                             const struct kperf_sample *sample) {
     const struct kperf_spe *spe = sample->spe;
-    uint32_t node = profile_stack(profile, sample->stack);
+    uint32_t node = profile_add_stack(profile, sample->stack);
 
     if (!node)
         return -ENOMEM;
 
-    uint32_t place = profile_node(profile, node)->place;
-    int r = operations_add(&hardware->code, place, 0, place, spe);
+    uint32_t frame = profile_node(profile, node)->frame;
+    int r = operations_add(&hardware->code, frame, 0, frame, spe);
 
     hardware->latency += spe->total_latency;
     if (r < 0 || !spe->virtual_address)
         return r;
     r = operations_add(&hardware->lines, spe->virtual_address / CACHE_LINE_BYTES * CACHE_LINE_BYTES,
-                       sample->pid, place, spe);
+                       sample->pid, frame, spe);
     hardware->beyond_lines += r == -ENOSPC;
     return r == -ENOSPC ? 0 : r;
 }

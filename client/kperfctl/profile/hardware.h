@@ -7,7 +7,7 @@
 #define CACHE_LINES_MAX (1U << 20)
 
 struct jump {
-    uint32_t from; /* places */
+    uint32_t from; /* frames */
     uint32_t to;
     uint64_t count;
     uint64_t mispredicted;
@@ -17,7 +17,7 @@ struct jump {
 
 /* The SPE records of one instruction, or of one cache line. */
 struct operations {
-    uint32_t place; /* for a cache line: the slowest instruction that touched it */
+    uint32_t frame; /* for a cache line: the slowest instruction that touched it */
     int32_t pid;    /* only for a cache line */
     uint64_t address;
     uint64_t count;

@@ -23,10 +23,9 @@ static inline void layout_deinit(struct layout *layout) {
     intern_deinit(&layout->modules);
 }
 
-/* The module of a place; 0 if out of memory. */
-static inline uint32_t layout_add(struct layout *layout, const struct profile *profile,
-                                  const struct place *place) {
-    struct module module = {profile_function(profile, place->function)->module, place->build_id};
+/* The module of a frame; 0 if out of memory. */
+static inline uint32_t layout_add(struct layout *layout, const struct frame *frame) {
+    struct module module = {frame->module, frame->build_id};
 
     return intern_add(&layout->modules, &module, sizeof(module));
 }

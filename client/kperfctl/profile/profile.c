@@ -51,59 +51,89 @@ int profile_init(struct profile *profile, const struct kperf_session_info *info,
 void profile_deinit(struct profile *profile) {
     intern_deinit(&profile->strings);
     intern_deinit(&profile->functions);
-    intern_deinit(&profile->places);
+    intern_deinit(&profile->frames);
     intern_deinit(&profile->contexts);
+    array_deinit(&profile->function_of_frame);
     array_deinit(&profile->nodes);
     array_deinit(&profile->entries);
     array_deinit(&profile->series);
     table_deinit(&profile->node_index);
     table_deinit(&profile->entry_index);
-    array_deinit(&profile->place_of_frame);
+    array_deinit(&profile->frame_ids);
     array_deinit(&profile->known_stacks);
     array_deinit(&profile->path);
     table_deinit(&profile->string_of_pointer);
     *profile = (struct profile){0};
 }
 
-static uint32_t profile_add_place(struct profile *profile, const struct kperf_frame *frame,
-                                  uint32_t inlined_in) {
-    struct function function = {.kind = frame->kind};
-    struct place place = {.line = frame->line, .inlined_in = inlined_in, .offset = frame->offset};
+int profile_merge_stacks(struct profile *profile) {
+    for (uint32_t id = 1; !profile->merges_stacks && id <= profile->nodes.count; id++) {
+        uint64_t key = id_pair(profile_node(profile, id)->caller, profile_node(profile, id)->frame);
 
-    if (!profile_intern(profile, frame->name, &function.name) ||
-        !profile_intern(profile, frame->module ?: UNKNOWN, &function.module) ||
-        !profile_intern(profile, frame->symbol, &place.symbol) ||
-        !profile_intern(profile, frame->build_id, &place.build_id) ||
-        !profile_intern(profile, frame->file, &place.file))
-        return 0;
-    place.function = intern_add(&profile->functions, &function, sizeof(function));
-    return place.function ? intern_add(&profile->places, &place, sizeof(place)) : 0;
+        if (!table_get(&profile->node_index, key) && table_add(&profile->node_index, key, id) < 0)
+            return -ENOMEM;
+    }
+    profile->merges_stacks = true;
+    return 0;
 }
 
-uint32_t profile_frame(struct profile *profile, const struct kperf_frame *frame) {
+static uint32_t profile_intern_frame(struct profile *profile, const struct kperf_frame *frame,
+                                     uint32_t inlined_in) {
+    struct frame copy;
+
+    memset(&copy, 0, sizeof(copy)); /* the padding is hashed too */
+    copy.kind = frame->kind;
+    copy.line = frame->line;
+    copy.inlined_in = inlined_in;
+    copy.offset = frame->offset;
+    if (!profile_intern(profile, frame->name, &copy.name) ||
+        !profile_intern(profile, frame->module ?: UNKNOWN, &copy.module) ||
+        !profile_intern(profile, frame->symbol, &copy.symbol) ||
+        !profile_intern(profile, frame->build_id, &copy.build_id) ||
+        !profile_intern(profile, frame->file, &copy.file))
+        return 0;
+    if (frame->kind == KPERF_FRAME_KERNEL && frame->named && !frame->address &&
+        profile_merge_stacks(profile) < 0)
+        return 0;
+
+    struct function function = {.name = copy.name, .module = copy.module, .kind = copy.kind};
+    uint32_t function_id = intern_add(&profile->functions, &function, sizeof(function));
+
+    if (!function_id ||
+        array_reach(&profile->function_of_frame, profile->frames.entries.count + 1) < 0)
+        return 0;
+
+    uint32_t id = intern_add(&profile->frames, &copy, sizeof(copy));
+
+    profile->function_of_frame.items[id] = function_id;
+    return id;
+}
+
+uint32_t profile_add_frame(struct profile *profile, const struct kperf_frame *frame) {
     const struct kperf_frame *chain[INLINE_DEPTH_MAX];
-    uint32_t place = 0;
+    uint32_t id = 0;
     size_t depth = 0;
 
-    if (array_reach(&profile->place_of_frame, frame->id) < 0)
+    if (array_reach(&profile->frame_ids, frame->id) < 0)
         return 0;
-    if (profile->place_of_frame.items[frame->id])
-        return profile->place_of_frame.items[frame->id];
+    if (profile->frame_ids.items[frame->id])
+        return profile->frame_ids.items[frame->id];
     for (const struct kperf_frame *at = frame; at && depth < COUNT_OF(chain); at = at->inlined_in)
         chain[depth++] = at;
     while (depth--)
-        if (!(place = profile_add_place(profile, chain[depth], place)))
+        if (!(id = profile_intern_frame(profile, chain[depth], id)))
             return 0;
-    return profile->place_of_frame.items[frame->id] = place;
+    return profile->frame_ids.items[frame->id] = id;
 }
 
-static uint32_t profile_add_node(struct profile *profile, uint32_t caller, uint32_t place) {
-    uint64_t key = id_pair(caller, place), known = table_get(&profile->node_index, key);
+static uint32_t profile_add_node(struct profile *profile, uint32_t caller, uint32_t frame) {
+    uint64_t key = id_pair(caller, frame);
+    uint64_t known = profile->merges_stacks ? table_get(&profile->node_index, key) : 0;
 
     if (known)
         return (uint32_t)known;
-    if (array_push(&profile->nodes, (struct node){.place = place, .caller = caller}) < 0 ||
-        table_add(&profile->node_index, key, profile->nodes.count) < 0)
+    if (array_push(&profile->nodes, (struct stack_node){.frame = frame, .caller = caller}) < 0 ||
+        (profile->merges_stacks && table_add(&profile->node_index, key, profile->nodes.count) < 0))
         return 0;
     return (uint32_t)profile->nodes.count;
 }
@@ -114,8 +144,8 @@ static uint32_t profile_descend(struct profile *profile, uint32_t caller,
     uint32_t chain[INLINE_DEPTH_MAX];
     size_t depth = 0;
 
-    for (uint32_t at = profile_frame(profile, frame); at;
-         at = profile_place(profile, at)->inlined_in)
+    for (uint32_t at = profile_add_frame(profile, frame); at;
+         at = profile_frame(profile, at)->inlined_in)
         chain[depth++] = at;
     if (!depth)
         return 0;
@@ -125,7 +155,7 @@ static uint32_t profile_descend(struct profile *profile, uint32_t caller,
     return caller;
 }
 
-uint32_t profile_stack(struct profile *profile, const struct kperf_stack *stack) {
+uint32_t profile_add_stack(struct profile *profile, const struct kperf_stack *stack) {
     static const struct kperf_frame unknown_frame = {.kind = KPERF_FRAME_UNKNOWN, .name = UNKNOWN};
     static const struct kperf_stack unknown_stack = {.depth = 1, .frame = &unknown_frame};
     uint32_t node = 0;
@@ -186,7 +216,7 @@ static struct entry *profile_entry(struct profile *profile, const struct kperf_s
     if (id < profile->known_stacks.count && profile->known_stacks.items[id].context == context)
         return &profile->entries.items[profile->known_stacks.items[id].entry];
 
-    uint32_t node = profile_stack(profile, stack);
+    uint32_t node = profile_add_stack(profile, stack);
     uint64_t key = id_pair(node, context), entry = table_get(&profile->entry_index, key);
 
     if (!node)
@@ -202,20 +232,22 @@ static struct entry *profile_entry(struct profile *profile, const struct kperf_s
     return &profile->entries.items[entry - 1];
 }
 
-static void profile_enter_generation(struct profile *profile, uint32_t generation) {
+static int profile_enter_generation(struct profile *profile, uint32_t generation) {
     profile->generation = generation;
-    profile->place_of_frame.count = 0;
+    profile->frame_ids.count = 0;
     profile->known_stacks.count = 0;
     profile->last_context_id = 0;
     table_clear(&profile->string_of_pointer);
+    return profile->nodes.count ? profile_merge_stacks(profile) : 0;
 }
 
 int profile_add(struct profile *profile, const struct kperf_sample *sample) {
     struct context context = {.series = sample->event_index};
     struct amount amount = {.samples = sample->count, .weight = sample->period};
 
-    if (UNLIKELY(sample->generation != profile->generation))
-        profile_enter_generation(profile, sample->generation);
+    if (UNLIKELY(sample->generation != profile->generation) &&
+        profile_enter_generation(profile, sample->generation) < 0)
+        return -ENOMEM;
     if (sample_is_switch(sample))
         return 0;
     if (sample->kind != KPERF_SAMPLE_EVENT) {

@@ -2,13 +2,15 @@
  * Samples, added up by call stack. Memory follows the number of distinct stacks, and a sample whose
  * stack has been seen before costs a few comparisons and two additions.
  *
- * Strings, functions, places, nodes and contexts have ids from 1 that hold for the life of the
- * profile, whatever the reader's generation; 0 is none.
+ * It holds the model of lib/profile/model.h, with ids that last for the life of the profile,
+ * whatever the reader's generation. Frames leave out their addresses but for the offset, so that
+ * the same code is one frame in every process. An inlined function has a stack node of its own.
  */
 #pragma once
 
 #include "lib/base/clock.h"
 #include "lib/base/intern.h"
+#include "lib/profile/model.h"
 
 #include <kperf/client.h>
 #include <linux/perf_event.h>
@@ -43,23 +45,6 @@ struct function {
     uint32_t kind; /* enum kperf_frame_kind */
 };
 
-/* A kperf_frame that outlasts its generation. */
-struct place {
-    uint32_t function;
-    uint32_t symbol;
-    uint32_t build_id;
-    uint32_t file;
-    uint32_t line;
-    uint32_t inlined_in; /* a place */
-    uint64_t offset;
-};
-
-/* A stack: its innermost place, and the rest. An inlined function has a node of its own. */
-struct node {
-    uint32_t place;
-    uint32_t caller;
-};
-
 /* All that tells samples apart, besides their stack. What was not asked for is 0. */
 struct context {
     uint32_t series; /* an index */
@@ -82,8 +67,7 @@ struct entry {
     struct amount amount;
 };
 
-/* Samples that may be added together: one event's, or off-CPU time with the on-CPU time beside it.
- */
+/* Samples that may be summed: one event's, or off-CPU time together with on-CPU time. */
 struct series {
     const char *name;
     bool timed;
@@ -94,19 +78,21 @@ struct series {
 
 struct profile {
     unsigned keys;
-    struct intern strings, functions, places, contexts;
-    ARRAY(struct node) nodes; /* a caller comes before its callees */
+    struct intern strings, functions, frames, contexts;
+    ARRAY(uint32_t) function_of_frame; /* by frame id */
+    ARRAY(struct stack_node) nodes;    /* a caller comes before its callees */
     ARRAY(struct entry) entries;
     ARRAY(struct series) series; /* one per event; some stay empty */
     uint64_t samples;
 
+    bool merges_stacks; /* node_index is in use: see profile_merge_stacks */
     struct table node_index, entry_index;
     uint32_t off_cpu_series; /* an index */
     bool has_wall_event;     /* the first event's samples go there too */
 
     /* What the reader's ids and pointers stand for, in this generation. */
     uint32_t generation;
-    ARRAY(uint32_t) place_of_frame;
+    ARRAY(uint32_t) frame_ids;
     ARRAY(struct known_stack) known_stacks;
     ARRAY(const struct kperf_stack *) path;
     struct table string_of_pointer;
@@ -119,17 +105,23 @@ struct profile {
 MUST_CHECK int profile_init(struct profile *profile, const struct kperf_session_info *info,
                             unsigned keys);
 void profile_deinit(struct profile *profile);
+/*
+ * At first the reader's stacks become nodes with no lookup, so a few nodes may be equal. After this
+ * call a new stack shares the node of an equal one. The profile makes the call itself when equal
+ * stacks become common: in a second generation, or with kernel addresses hidden.
+ */
+MUST_CHECK int profile_merge_stacks(struct profile *profile);
 /* Ignores switch records. */
 MUST_CHECK int profile_add(struct profile *profile, const struct kperf_sample *sample);
-/* The place of a frame of the latest sample added; 0 if out of memory. */
-uint32_t profile_frame(struct profile *profile, const struct kperf_frame *frame);
+/* The profile's id for a frame of the latest sample added; 0 if out of memory. */
+uint32_t profile_add_frame(struct profile *profile, const struct kperf_frame *frame);
 /* The node of the stack of the latest sample added; 0 if out of memory. */
-uint32_t profile_stack(struct profile *profile, const struct kperf_stack *stack);
+uint32_t profile_add_stack(struct profile *profile, const struct kperf_stack *stack);
 /* How many series have samples. */
 size_t profile_series_in_use(const struct profile *profile);
 
 static inline bool sample_is_switch(const struct kperf_sample *sample) {
-    return sample->kind >= KPERF_SAMPLE_SWITCH_IN;
+    return sample_kind_is_switch(sample->kind);
 }
 
 static inline bool event_is_clock(const struct kperf_event_info *event) {
@@ -162,20 +154,24 @@ static inline const struct function *profile_function(const struct profile *prof
     return (const void *)intern_get(&profile->functions, id)->bytes;
 }
 
-static inline const struct place *profile_place(const struct profile *profile, uint32_t id) {
-    return (const void *)intern_get(&profile->places, id)->bytes;
+static inline const struct frame *profile_frame(const struct profile *profile, uint32_t id) {
+    return (const void *)intern_get(&profile->frames, id)->bytes;
 }
 
 static inline const struct context *profile_context(const struct profile *profile, uint32_t id) {
     return (const void *)intern_get(&profile->contexts, id)->bytes;
 }
 
-static inline const struct node *profile_node(const struct profile *profile, uint32_t id) {
+static inline const struct stack_node *profile_node(const struct profile *profile, uint32_t id) {
     return &profile->nodes.items[id - 1];
 }
 
+static inline uint32_t profile_frame_function(const struct profile *profile, uint32_t frame) {
+    return profile->function_of_frame.items[frame];
+}
+
 static inline uint32_t profile_node_function(const struct profile *profile, uint32_t node) {
-    return profile_place(profile, profile_node(profile, node)->place)->function;
+    return profile_frame_function(profile, profile_node(profile, node)->frame);
 }
 
 static inline const char *profile_function_name(const struct profile *profile, uint32_t id) {

@@ -5,33 +5,34 @@ struct builder {
     struct ranking *ranking;
     unsigned keys;
     struct intern codes, contexts;
-    uint32_t *code_of_place;
+    uint32_t *code_of_frame;
     struct table row_index;
 };
 
 static void builder_deinit(struct builder *builder) {
     intern_deinit(&builder->codes);
     intern_deinit(&builder->contexts);
-    free(builder->code_of_place);
+    free(builder->code_of_frame);
     table_deinit(&builder->row_index);
 }
 
-static uint32_t builder_code(struct builder *builder, uint32_t place_id) {
-    if (builder->code_of_place[place_id])
-        return builder->code_of_place[place_id];
+static uint32_t builder_code(struct builder *builder, uint32_t frame_id) {
+    if (builder->code_of_frame[frame_id])
+        return builder->code_of_frame[frame_id];
 
-    const struct place *place = profile_place(builder->profile, place_id);
-    const struct function *function = profile_function(builder->profile, place->function);
+    const struct frame *frame = profile_frame(builder->profile, frame_id);
     unsigned keys = builder->keys;
     struct rank_code code = {
         /* A line with no function beside it is hard to recognize. */
-        .function = keys & (KEY_FUNCTION | KEY_LINE) ? place->function : 0,
-        .module = keys & KEYS_OF_CODE ? function->module : 0,
-        .file = keys & (KEY_FILE | KEY_LINE) ? place->file : 0,
-        .line = keys & KEY_LINE ? place->line : 0,
+        .function = keys & (KEY_FUNCTION | KEY_LINE)
+                        ? profile_frame_function(builder->profile, frame_id)
+                        : 0,
+        .module = keys & KEYS_OF_CODE ? frame->module : 0,
+        .file = keys & (KEY_FILE | KEY_LINE) ? frame->file : 0,
+        .line = keys & KEY_LINE ? frame->line : 0,
     };
 
-    return builder->code_of_place[place_id] = intern_add(&builder->codes, &code, sizeof(code));
+    return builder->code_of_frame[frame_id] = intern_add(&builder->codes, &code, sizeof(code));
 }
 
 static uint32_t builder_context(struct builder *builder, struct context context) {
@@ -79,7 +80,7 @@ static int builder_add(struct builder *builder, size_t index) {
     uint32_t context_id = builder_context(builder, *context);
 
     for (uint32_t node = entry->node; node; node = profile_node(profile, node)->caller) {
-        uint32_t code = builder_code(builder, profile_node(profile, node)->place);
+        uint32_t code = builder_code(builder, profile_node(profile, node)->frame);
         struct rank *row = builder_row(builder, code, context_id);
 
         if (!row)
@@ -115,10 +116,10 @@ int ranking_build(struct ranking *ranking, const struct profile *profile, uint32
         .profile = profile,
         .ranking = ranking,
         .keys = sort.keys,
-        .code_of_place = calloc(profile->places.entries.count + 1, sizeof(uint32_t)),
+        .code_of_frame = calloc(profile->frames.entries.count + 1, sizeof(uint32_t)),
     };
 
-    if (!builder.code_of_place)
+    if (!builder.code_of_frame)
         return -ENOMEM;
     for (size_t i = 0; i < profile->entries.count; i++)
         if (profile_context(profile, profile->entries.items[i].context)->series == series &&

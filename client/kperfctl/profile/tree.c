@@ -10,7 +10,7 @@ uint32_t tree_add(struct tree *tree, uint32_t parent, uint32_t label, uint64_t w
 
     if (!id) {
         id = tree->branches.count + 1;
-        if (array_push(&tree->branches, (struct branch){.label = label, .parent = parent}) < 0 ||
+        if (array_push(&tree->branches, (struct tree_node){.label = label, .parent = parent}) < 0 ||
             table_add(&tree->index, key, id) < 0)
             return 0;
     }
@@ -35,7 +35,7 @@ int tree_order(struct tree *tree) {
         ids[i] = i + 1;
     qsort_r(ids, count, sizeof(*ids), compare_lightest_first, tree);
     for (size_t i = 0; i < count; i++) {
-        struct branch *branch = tree_branch(tree, ids[i]);
+        struct tree_node *branch = tree_branch(tree, ids[i]);
 
         if (branch->parent) {
             branch->next_sibling = tree_branch(tree, branch->parent)->first_child;

@@ -4,7 +4,7 @@
 #include "client/kperfctl/profile/profile.h"
 
 /* Branches have ids from 1, and a parent comes before its children. */
-struct branch {
+struct tree_node {
     uint32_t label;
     uint32_t parent; /* 0 at the top */
     uint64_t weight;
@@ -13,7 +13,7 @@ struct branch {
 };
 
 struct tree {
-    ARRAY(struct branch) branches;
+    ARRAY(struct tree_node) branches;
     struct table index;
 };
 
@@ -32,6 +32,6 @@ MUST_CHECK int tree_of_callers(struct tree *tree, const struct profile *profile,
 MUST_CHECK int tree_of_functions(struct tree *tree, const struct profile *profile,
                                  uint32_t **branch_of_node);
 
-static inline struct branch *tree_branch(const struct tree *tree, uint32_t id) {
+static inline struct tree_node *tree_branch(const struct tree *tree, uint32_t id) {
     return &tree->branches.items[id - 1];
 }

@@ -80,7 +80,7 @@ static int write_graph(struct report *report, uint32_t index) {
     json_unsigned(out, "samples", series->total.samples);
     json_begin(out, "nodes", '[');
     for (uint32_t id = 1; id <= graph.tree.branches.count; id++) {
-        const struct branch *branch = tree_branch(&graph.tree, id);
+        const struct tree_node *branch = tree_branch(&graph.tree, id);
 
         json_unsigned(out, NULL, id - branch->parent);
         json_unsigned(out, NULL, branch->label - 1);
