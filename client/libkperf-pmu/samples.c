@@ -6,21 +6,21 @@
 #include <string.h>
 
 /* What has been copied of the current generation. */
-struct copies {
+struct sample_copies {
     uint32_t generation;
     struct table symbols; /* by frame id */
     struct table stacks;  /* by stack id */
     struct table infos;   /* by the original's address */
 };
 
-static void copies_deinit(struct copies *copies) {
+static void copies_deinit(struct sample_copies *copies) {
     table_deinit(&copies->symbols);
     table_deinit(&copies->stacks);
     table_deinit(&copies->infos);
 }
 
 /* libkperf has one entry a frame: the function that the symbol table knows, and the line in it. */
-static struct Symbol *copy_symbol(struct reading *reading, struct copies *copies,
+static struct Symbol *copy_symbol(struct reading *reading, struct sample_copies *copies,
                                   const struct kperf_frame *frame) {
     struct Symbol *symbol = table_pointer(table_get(&copies->symbols, frame->id));
     const struct kperf_frame *function = frame;
@@ -44,7 +44,7 @@ static struct Symbol *copy_symbol(struct reading *reading, struct copies *copies
     return symbol;
 }
 
-static struct Stack *copy_stack(struct reading *reading, struct copies *copies,
+static struct Stack *copy_stack(struct reading *reading, struct sample_copies *copies,
                                 const struct kperf_stack *stack) {
     struct Stack *entries = table_pointer(table_get(&copies->stacks, stack->id));
 
@@ -66,7 +66,8 @@ static const void *copy_bytes(struct reading *reading, const void *bytes, size_t
     return copy ? memcpy(copy, bytes, size) : NULL;
 }
 
-static const struct kperf_field_info *copy_info(struct reading *reading, struct copies *copies,
+static const struct kperf_field_info *copy_info(struct reading *reading,
+                                                struct sample_copies *copies,
                                                 const struct kperf_field_info *info) {
     struct kperf_field_info *copy = table_pointer(table_get(&copies->infos, (uintptr_t)info));
 
@@ -77,7 +78,7 @@ static const struct kperf_field_info *copy_info(struct reading *reading, struct 
     return copy;
 }
 
-static struct SampleRawData *copy_fields(struct reading *reading, struct copies *copies,
+static struct SampleRawData *copy_fields(struct reading *reading, struct sample_copies *copies,
                                          const struct kperf_sample *sample) {
     struct SampleRawData *raw = reading_alloc(reading, 1, sizeof(*raw));
     struct kperf_field *fields = reading_alloc(reading, sample->field_count, sizeof(*fields));
@@ -131,7 +132,7 @@ static struct PmuDataExt *copy_extras(struct reading *reading, const struct kper
     return ext;
 }
 
-static void add_sample(struct reading *reading, struct copies *copies,
+static void add_sample(struct reading *reading, struct sample_copies *copies,
                        const struct kperf_sample *sample) {
     if (sample->generation != copies->generation) {
         copies->generation = sample->generation;
@@ -176,7 +177,7 @@ static void warn_of_losses(struct task *task, const struct kperf_summary *summar
 }
 
 int samples_read(struct task *task, struct reading *reading) {
-    CLEANUP(copies_deinit) struct copies copies = {0};
+    CLEANUP(copies_deinit) struct sample_copies copies = {0};
     const struct kperf_sample *sample;
     int r = task->reader ? 0 : kperf_reader_new(task->session, KPERF_READ_CONSUME, &task->reader);
 

@@ -25,6 +25,7 @@ struct batch_decoder {
     bool malformed;
     struct table_reader tables[TABLE_COUNT];
     uint64_t steady_run, steady_left; /* see read_steady_columns */
+    bool has_details;                 /* those samples have fields, branches or an SPE record */
 
     struct arena arena; /* this generation's table entries */
     ARRAY(const void *) entries[TABLE_SAMPLES];
@@ -372,6 +373,8 @@ static int read_steady_columns(struct batch_decoder *decoder, struct kperf_sampl
         .field_count = columns[SAMPLE_FIELD_COUNT].last,
         .branch_count = columns[SAMPLE_BRANCH_COUNT].last,
     };
+    decoder->has_details =
+        sample->field_count || sample->branch_count || columns[SAMPLE_HAS_SPE].last;
     failed |= kind < KPERF_SAMPLE_SWITCH_IN && !info;
     return failed || sample->field_count > (info ? info->field_count : 0) ? -EBADMSG : 0;
 }
@@ -396,10 +399,20 @@ static inline bool read_changing_columns(struct batch_decoder *decoder,
              columns[SAMPLE_PERIOD].bytes.failed || columns[SAMPLE_STACK].bytes.failed);
 }
 
+static int read_details(struct batch_decoder *decoder, struct kperf_sample *sample) {
+    int r = sample->field_count ? read_fields(decoder, sample) : 0;
+
+    if (r < 0)
+        return r;
+    r = sample->branch_count ? read_branches(decoder, sample) : 0;
+    if (r < 0)
+        return r;
+    return decoder->tables[TABLE_SAMPLES].columns[SAMPLE_HAS_SPE].last ? read_spe(decoder, sample)
+                                                                       : 0;
+}
+
 /* 1; or 0 for a kind of sample that a later release has added. */
 static inline int read_sample(struct batch_decoder *decoder, struct kperf_sample *sample) {
-    struct column_reader *columns = decoder->tables[TABLE_SAMPLES].columns;
-
     if (decoder->steady_left)
         decoder->steady_left--;
     else if (read_steady_columns(decoder, sample) < 0)
@@ -407,15 +420,9 @@ static inline int read_sample(struct batch_decoder *decoder, struct kperf_sample
     if (!read_changing_columns(decoder, sample))
         return -EBADMSG;
 
-    int r = sample->field_count ? read_fields(decoder, sample) : 0;
-    if (r < 0)
-        return r;
-    r = sample->branch_count ? read_branches(decoder, sample) : 0;
-    if (r < 0)
-        return r;
-    if (columns[SAMPLE_HAS_SPE].last && read_spe(decoder, sample) < 0)
-        return -EBADMSG;
-    return sample->kind != KIND_UNKNOWN;
+    int r = decoder->has_details ? read_details(decoder, sample) : 0;
+
+    return r < 0 ? r : sample->kind != KIND_UNKNOWN;
 }
 
 int batch_decoder_next(struct batch_decoder *decoder, const struct kperf_sample **sample) {

@@ -1,6 +1,6 @@
 #include "client/kperfctl/profile/ranking.h"
 
-struct builder {
+struct ranking_builder {
     const struct profile *profile;
     struct ranking *ranking;
     unsigned keys;
@@ -9,14 +9,14 @@ struct builder {
     struct table row_index;
 };
 
-static void builder_deinit(struct builder *builder) {
+static void builder_deinit(struct ranking_builder *builder) {
     intern_deinit(&builder->codes);
     intern_deinit(&builder->contexts);
     free(builder->code_of_frame);
     table_deinit(&builder->row_index);
 }
 
-static uint32_t builder_code(struct builder *builder, uint32_t frame_id) {
+static uint32_t builder_code(struct ranking_builder *builder, uint32_t frame_id) {
     if (builder->code_of_frame[frame_id])
         return builder->code_of_frame[frame_id];
 
@@ -35,7 +35,7 @@ static uint32_t builder_code(struct builder *builder, uint32_t frame_id) {
     return builder->code_of_frame[frame_id] = intern_add(&builder->codes, &code, sizeof(code));
 }
 
-static uint32_t builder_context(struct builder *builder, struct context context) {
+static uint32_t builder_context(struct ranking_builder *builder, struct context context) {
     unsigned keys = builder->keys;
 
     context.activity = 0;
@@ -47,7 +47,7 @@ static uint32_t builder_context(struct builder *builder, struct context context)
     return intern_add(&builder->contexts, &context, sizeof(context));
 }
 
-static struct rank *builder_row(struct builder *builder, uint32_t code, uint32_t context) {
+static struct rank *builder_row(struct ranking_builder *builder, uint32_t code, uint32_t context) {
     struct ranking *ranking = builder->ranking;
 
     if (!code || !context)
@@ -73,7 +73,7 @@ static struct rank *builder_row(struct builder *builder, uint32_t code, uint32_t
     return &ranking->rows.items[row - 1];
 }
 
-static int builder_add(struct builder *builder, size_t index) {
+static int builder_add(struct ranking_builder *builder, size_t index) {
     const struct profile *profile = builder->profile;
     const struct entry *entry = &profile->entries.items[index];
     const struct context *context = profile_context(profile, entry->context);
@@ -112,7 +112,7 @@ static int compare_by_total(const void *left, const void *right) {
 int ranking_build(struct ranking *ranking, const struct profile *profile, uint32_t series,
                   struct sort sort) {
     CLEANUP(builder_deinit)
-    struct builder builder = {
+    struct ranking_builder builder = {
         .profile = profile,
         .ranking = ranking,
         .keys = sort.keys,
