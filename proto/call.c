@@ -67,7 +67,15 @@ static const char *read_envelope(struct json_object *root, struct varlink_call *
     return json_object_object_get(root, "method") ? NULL : "names no method";
 }
 
-static int decode_parsed(struct parsed *parsed, struct arena *arena, struct varlink_call *call) {
+static int decode_message(struct decoder *decoder, const char *text, size_t size,
+                          struct parsed *parsed, struct arena *arena, struct varlink_call *call) {
+    if (size > PROTO_REQUEST_MAX)
+        return -EBADMSG;
+
+    int r = decoder_parse(decoder, text, size, CALL_CONTAINERS_MAX, parsed);
+    if (r < 0)
+        return r;
+
     struct json_object *parameters = json_object_object_get(parsed->root, "parameters");
     struct decoding decoding = {.arena = arena, .request = true};
 
@@ -76,7 +84,7 @@ static int decode_parsed(struct parsed *parsed, struct arena *arena, struct varl
         return -EBADMSG;
 
     const char *name = json_object_get_string(json_object_object_get(parsed->root, "method"));
-    int r = find_method(name, arena, call);
+    r = find_method(name, arena, call);
     if (r < 0 || call->fault)
         return r;
 
@@ -102,11 +110,8 @@ int varlink_decode_call(struct decoder *decoder, const char *text, size_t size, 
 
     memset(call, 0, sizeof(*call));
 
-    int r = size > PROTO_REQUEST_MAX
-                ? -EBADMSG
-                : decoder_parse(decoder, text, size, CALL_CONTAINERS_MAX, &parsed);
-    if (r == 0)
-        r = decode_parsed(&parsed, arena, call);
+    int r = decode_message(decoder, text, size, &parsed, arena, call);
+
     if (r == -EBADMSG)
         error_set(
             error, ERROR_INVALID_ARGUMENT,

@@ -55,9 +55,10 @@ static int decode_value(struct decoding *decoding, const struct field *field,
                         struct json_object *json, void *at) {
     if (field_is_number(field)) {
         uint64_t value = 0;
-        int r = decode_number(decoding, field, json, &value);
 
-        return r == 0 && field_store(field, at, value) ? 0 : -EINVAL;
+        if (decode_number(decoding, field, json, &value) < 0)
+            return -EINVAL;
+        return field_store(field, at, value) ? 0 : -EINVAL;
     }
     if (field->type == FIELD_STRING)
         return decode_string(decoding, json, at);
@@ -86,12 +87,15 @@ static int decode_list(struct decoding *decoding, const struct field *field,
         return -EINVAL;
 
     char *items = field_make_list(field, object, count, decoding->arena);
-    int r = items ? 0 : -ENOMEM;
-
-    for (size_t i = 0; r == 0 && i < count; i++)
-        r = decode_value(decoding, field, json_object_array_get_idx(json, i),
-                         items + i * field_size(field));
-    return r;
+    if (!items)
+        return -ENOMEM;
+    for (size_t i = 0; i < count; i++) {
+        int r = decode_value(decoding, field, json_object_array_get_idx(json, i),
+                             items + i * field_size(field));
+        if (r < 0)
+            return r;
+    }
+    return 0;
 }
 
 static int decode_field(struct decoding *decoding, const struct field *field,
@@ -128,15 +132,19 @@ int schema_decode(struct decoding *decoding, const struct schema *schema, struct
 
     int r = json && decoding->request ? refuse_unknown(decoding, schema, json) : 0;
 
+    if (r < 0)
+        return r;
     schema_set_defaults(schema, object);
-    for (size_t i = 0; r == 0 && i < schema->count; i++) {
+    for (size_t i = 0; i < schema->count; i++) {
         const struct field *field = &schema->fields[i];
 
         if (field->flags & FIELD_FOREIGN)
             continue;
         r = decode_field(decoding, field, json_object_object_get(json, field->name), object);
-        if (r < 0 && !decoding->bad_field)
-            decoding->bad_field = field->name;
+        if (r < 0) {
+            decoding->bad_field = decoding->bad_field ?: field->name;
+            return r;
+        }
     }
-    return r;
+    return 0;
 }

@@ -28,7 +28,7 @@ void decoder_free(struct decoder *decoder) {
 }
 
 /* Moves `*at` from a string's opening quote to its closing one. */
-static const char *screen_string(const uint8_t **at, const uint8_t *end) {
+static const char *precheck_string(const uint8_t **at, const uint8_t *end) {
     const uint8_t *next = *at + 1;
 
     while (next < end && *next != '"') {
@@ -51,12 +51,12 @@ static const char *screen_string(const uint8_t **at, const uint8_t *end) {
  * Even when strict, json-c takes single quotes, control characters and bad UTF-8, and cuts a key at
  * a NUL. It also spends most of a kilobyte on "{}", so containers are counted before it runs.
  */
-static const char *screen(const uint8_t *at, const uint8_t *end, size_t containers,
-                          size_t *members) {
+static const char *precheck(const uint8_t *at, const uint8_t *end, size_t containers,
+                            size_t *members) {
     int depth = 0;
 
     for (; at < end; at++) {
-        const char *problem = *at == '"' ? screen_string(&at, end) : NULL;
+        const char *problem = *at == '"' ? precheck_string(&at, end) : NULL;
 
         if (problem)
             return problem;
@@ -86,7 +86,7 @@ static size_t piece_length(const char *text, size_t size) {
 
 /*
  * json-c carries on after some failed allocations: with a part of the message missing, or into a
- * crash if it was a key's. So it is stopped after each key, and errno is asked. Returns how much
+ * crash if it was a key's. So it is stopped after each key, and errno is checked. Returns how much
  * it parsed.
  */
 static ssize_t tokenize(struct json_tokener *tokener, const char *text, size_t size,
@@ -123,7 +123,7 @@ int decoder_parse(struct decoder *decoder, const char *text, size_t size, size_t
 
     parsed->problem = size > PROTO_REPLY_MAX
                           ? "is too long"
-                          : screen(bytes, bytes + size, containers, &parsed->members);
+                          : precheck(bytes, bytes + size, containers, &parsed->members);
     if (parsed->problem)
         return -EBADMSG;
 

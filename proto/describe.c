@@ -9,7 +9,7 @@ static const char service_errors[] = "\nerror InterfaceNotFound (interface: stri
                                      "\nerror InvalidParameter (parameter: string)\n"
                                      "\nerror ExpectedMore ()\n";
 
-struct description {
+struct idl_writer {
     struct buffer *out;
     ARRAY(const void *) declared;
 };
@@ -58,46 +58,46 @@ static void put_fields(struct buffer *out, const struct schema *schema) {
 }
 
 /* Begins the declaration of a type; false if there is one already. */
-static bool declare(struct description *description, const void *type, const char *name,
+static bool declare(struct idl_writer *writer, const void *type, const char *name,
                     const char *doc) {
-    ARRAY_FOREACH (declared, &description->declared)
+    ARRAY_FOREACH (declared, &writer->declared)
         if (*declared == type)
             return false;
-    if (array_push(&description->declared, type) < 0)
-        description->out->failed = true;
-    buffer_byte(description->out, '\n');
-    put_doc(description->out, "", doc);
-    buffer_printf(description->out, "type %s ", name);
+    if (array_push(&writer->declared, type) < 0)
+        writer->out->failed = true;
+    buffer_byte(writer->out, '\n');
+    put_doc(writer->out, "", doc);
+    buffer_printf(writer->out, "type %s ", name);
     return true;
 }
 
-static void declare_types_of(struct description *description, const struct schema *schema) {
-    struct buffer *out = description->out;
+static void declare_types_of(struct idl_writer *writer, const struct schema *schema) {
+    struct buffer *out = writer->out;
 
     for (size_t i = 0; i < schema->count; i++) {
         const struct enum_names *names = schema->fields[i].names;
         const struct schema *inner = schema->fields[i].schema;
 
-        if (names && declare(description, names, names->name, names->doc)) {
-            for (size_t word = 0; word < names->count; word++)
-                buffer_printf(out, "%s%s", word ? ", " : "(", names->values[word]);
+        if (names && declare(writer, names, names->name, names->doc)) {
+            for (size_t value = 0; value < names->count; value++)
+                buffer_printf(out, "%s%s", value ? ", " : "(", names->values[value]);
             buffer_text(out, ")\n");
         }
         if (!inner)
             continue;
-        declare_types_of(description, inner);
-        if (declare(description, inner, inner->name, inner->doc)) {
+        declare_types_of(writer, inner);
+        if (declare(writer, inner, inner->name, inner->doc)) {
             put_fields(out, inner);
             buffer_byte(out, '\n');
         }
     }
 }
 
-static void put_method(struct description *description, const struct method_info *method) {
-    struct buffer *out = description->out;
+static void put_method(struct idl_writer *writer, const struct method_info *method) {
+    struct buffer *out = writer->out;
 
-    declare_types_of(description, method->request);
-    declare_types_of(description, method->reply);
+    declare_types_of(writer, method->request);
+    declare_types_of(writer, method->reply);
     buffer_byte(out, '\n');
     put_doc(out, "", method->doc);
     buffer_printf(out, "method %s", method->name);
@@ -108,7 +108,7 @@ static void put_method(struct description *description, const struct method_info
 }
 
 int varlink_describe(struct buffer *out, const char *interface) {
-    struct description description = {.out = out};
+    struct idl_writer writer = {.out = out};
     bool ours = strcmp(interface, INTERFACE) == 0;
 
     if (!ours && strcmp(interface, SERVICE_INTERFACE) != 0)
@@ -120,8 +120,8 @@ int varlink_describe(struct buffer *out, const char *interface) {
     buffer_printf(out, "interface %s\n", interface);
     for (size_t i = 0; i < METHOD_COUNT; i++)
         if (strcmp(method_table[i].interface, interface) == 0)
-            put_method(&description, &method_table[i]);
-    array_deinit(&description.declared);
+            put_method(&writer, &method_table[i]);
+    array_deinit(&writer.declared);
 
     if (!ours)
         buffer_text(out, service_errors);

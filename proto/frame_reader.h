@@ -1,4 +1,4 @@
-/* Cuts a socket's byte stream into NUL-terminated messages. All zeros is an empty inbox. */
+/* Splits a socket's byte stream into NUL-terminated messages. All zeros is an empty reader. */
 #pragma once
 
 #include "lib/base/buffer.h"
@@ -11,17 +11,17 @@ struct frame_reader {
 
 void frame_reader_deinit(struct frame_reader *reader);
 /*
- * One recv, which blocks only if `fd` does. Gives the bytes read, 0 at the end of the stream, or a
- * negative errno; -ENOBUFS if more than `limit` bytes are already waiting for inbox_next.
+ * One recv, which blocks only if `fd` does. Returns the bytes read, 0 at the end of the stream, or
+ * a negative errno; -ENOBUFS if more than `limit` bytes already wait for frame_reader_next.
  */
 MUST_CHECK ssize_t frame_reader_fill(struct frame_reader *reader, int fd, size_t limit);
 /*
  * 1 with a message, which the caller may overwrite, and which lasts until the next fill or trim.
- * 0 if none is whole yet. -EMSGSIZE if the next one is longer than `limit`.
+ * 0 if none is complete yet. -EMSGSIZE if the next one is longer than `limit`.
  */
 MUST_CHECK int frame_reader_next(struct frame_reader *reader, size_t limit, char **text,
                                  size_t *size);
-/* Gives back the memory of an inbox that has grown and is now empty. */
+/* Frees the buffer if it has grown and is empty. */
 void frame_reader_trim(struct frame_reader *reader);
 
 static inline size_t frame_reader_pending(const struct frame_reader *reader) {

@@ -101,16 +101,17 @@ static int unpack_field(struct cursor *in, const struct schema *schema, struct a
 
 int schema_unpack(struct cursor in, const struct schema *schema, struct arena *arena,
                   void *object) {
-    int r = 0;
-
     schema_set_defaults(schema, object);
-    while (r == 0 && in.left)
-        r = unpack_field(&in, schema, arena, object);
-    for (size_t i = 0; r == 0 && i < schema->count; i++) {
+    while (in.left) {
+        int r = unpack_field(&in, schema, arena, object);
+        if (r < 0)
+            return r;
+    }
+    for (size_t i = 0; i < schema->count; i++) {
         const struct field *field = &schema->fields[i];
 
         if (field->type == FIELD_STRING && !field->flags && !field_pointer(field, object))
-            r = -EINVAL;
+            return -EINVAL;
     }
-    return r;
+    return 0;
 }

@@ -10,7 +10,7 @@
 static const struct {
     const char *name;
     const char *key;
-    const char *cause; /* for the client to show, with the culprit */
+    const char *cause; /* for the client to show, with the bad field */
 } faults[] = {
     [FAULT_INTERFACE_NOT_FOUND] = {SERVICE_INTERFACE ".InterfaceNotFound", "interface",
                                    "The service on this socket does not offer %s."},
@@ -150,7 +150,9 @@ static int decode_packed(struct decoder *decoder, char *payload, char *end, enum
     char *rest = memchr(payload, '"', (size_t)(end - payload));
     int r = rest ? decode_payload(payload, (size_t)(rest - payload), &reply->packed) : -EBADMSG;
 
-    if (r == 0 && !(counts && end - rest == 3 && memcmp(rest, "\"}}", 3) == 0)) {
+    if (r < 0)
+        return r;
+    if (!(counts && end - rest == 3 && memcmp(rest, "\"}}", 3) == 0)) {
         CLEANUP(buffer_deinit) struct buffer json = {0};
 
         buffer_text(&json, PACKED_PREFIX);
@@ -158,8 +160,10 @@ static int decode_packed(struct decoder *decoder, char *payload, char *end, enum
         r = buffer_cstring(&json) ? decode_json(decoder, (char *)json.data, json.size,
                                                 counts ? NULL : schema, arena, result, reply)
                                   : -ENOMEM;
+        if (r < 0)
+            return r;
     }
-    return r == 0 && counts ? schema_unpack(reply->packed, schema, arena, result) : r;
+    return counts ? schema_unpack(reply->packed, schema, arena, result) : 0;
 }
 
 int varlink_decode_reply(struct decoder *decoder, char *text, size_t size, enum method method,

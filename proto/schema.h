@@ -2,7 +2,7 @@
  * How a C struct appears on the wire. One table of fields gives its JSON encoder and decoder, its
  * packed form, and its part of the interface description.
  *
- * A field's place in its table and a word's place in its enum are their numbers in the packed
+ * A field's index in its table and a name's index in its enum are their numbers in the packed
  * forms, so both only ever grow at the end.
  */
 #pragma once
@@ -146,7 +146,7 @@ void schema_encode(struct buffer *out, const struct schema *schema, const void *
 
 struct decoding {
     struct arena *arena;
-    bool request;          /* apply the limits of requests, and refuse unknown fields and words */
+    bool request; /* apply the limits of requests, and refuse unknown fields and enum names */
     const char *bad_field; /* after -EINVAL: the field */
 };
 

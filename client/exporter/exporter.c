@@ -5,14 +5,19 @@
 
 #define PROFILE_HZ 99
 #define RENEW_NS (60 * NS_PER_S)
-#define NAP_NS (100 * NS_PER_MS) /* how long a profile can hold up our exit */
+#define POLL_NS (100 * NS_PER_MS) /* how long a profile can hold up our exit */
 
 static int open_counters(struct run *run) {
     int r = run_open_session(run, KPERF_KIND_COUNTING);
 
-    if (r == 0)
-        run_print_warnings(run);
-    return r;
+    if (r < 0)
+        return r;
+    run_print_warnings(run);
+    return 0;
+}
+
+void exporter_init(struct exporter *exporter, struct run *run) {
+    *exporter = (struct exporter){.lock = PTHREAD_MUTEX_INITIALIZER, .run = run};
 }
 
 int exporter_start(struct exporter *exporter) {
@@ -39,21 +44,23 @@ int exporter_start(struct exporter *exporter) {
     return open_counters(exporter->run);
 }
 
-static void reading_deinit(struct reading *reading) {
-    tallies_deinit(&reading->tallies);
-    kperf_result_free(TAKE_PTR(reading->counts));
+static void totals_deinit(struct exporter_counts *totals) {
+    tallies_deinit(&totals->tallies);
+    kperf_result_free(TAKE_PTR(totals->counts));
 }
 
 void exporter_deinit(struct exporter *exporter) {
-    reading_deinit(&exporter->carried);
+    totals_deinit(&exporter->carried);
 }
 
-static int take_reading(struct exporter *exporter, struct reading *reading) {
+static int read_totals(struct exporter *exporter, struct exporter_counts *totals) {
     struct run *run = exporter->run;
-    int r = run_check(run, kperf_session_counts(run->session, run->options.per, &reading->counts));
+    int r = run_check(run, kperf_session_counts(run->session, run->options.per, &totals->counts));
 
-    r = r ?: tallies_build(&reading->tallies, reading->counts, NULL);
-    return r ?: tallies_carry(&reading->tallies, &exporter->carried.tallies);
+    if (r < 0)
+        return r;
+    r = tallies_build(&totals->tallies, totals->counts, NULL);
+    return r < 0 ? r : tallies_carry(&totals->tallies, &exporter->carried.tallies);
 }
 
 /*
@@ -61,56 +68,57 @@ static int take_reading(struct exporter *exporter, struct reading *reading) {
  * opened on. So a new session takes over from time to time. If it cannot, the old one goes on.
  */
 static void renew_session(struct exporter *exporter) {
-    CLEANUP(reading_deinit) struct reading last = {0};
+    CLEANUP(totals_deinit) struct exporter_counts last = {0};
     struct run *run = exporter->run;
     struct kperf_session *next = NULL;
 
     exporter->renew_at_ns = clock_now_ns() + RENEW_NS;
     if (kperf_session_open(run->client, run->options.config, &next) < 0)
         return;
-    if (take_reading(exporter, &last) < 0 || kperf_session_reset(next) < 0) {
+    if (read_totals(exporter, &last) < 0 || kperf_session_reset(next) < 0) {
         kperf_session_close(next);
         return;
     }
     kperf_session_close(run->session);
     run->session = next;
-    reading_deinit(&exporter->carried);
+    totals_deinit(&exporter->carried);
     exporter->carried = last;
-    last = (struct reading){0};
+    last = (struct exporter_counts){0};
 }
 
-static int read_counters(struct exporter *exporter, struct reading *reading) {
+static int read_counters(struct exporter *exporter, struct exporter_counts *totals) {
     struct run *run = exporter->run;
 
     if (run->session && run->options.has_cgroups && clock_now_ns() >= exporter->renew_at_ns)
         renew_session(exporter);
-    if (run->session && take_reading(exporter, reading) == 0 &&
-        reading->counts->state == KPERF_STATE_RUNNING)
+    if (run->session && read_totals(exporter, totals) == 0 &&
+        totals->counts->state == KPERF_STATE_RUNNING)
         return 0;
     /* The counts then start from zero, which Prometheus's rate() expects of a counter. */
-    reading_deinit(reading);
-    reading_deinit(&exporter->carried);
+    totals_deinit(totals);
+    totals_deinit(&exporter->carried);
     kperf_session_close(TAKE_PTR(run->session));
     run->error = (struct error){0};
-    return open_counters(run) ?: take_reading(exporter, reading);
+
+    int r = open_counters(run);
+
+    return r < 0 ? r : read_totals(exporter, totals);
 }
 
 int exporter_metrics(struct exporter *exporter, struct output *out, struct error *error) {
-    CLEANUP(report_deinit) struct report report = {REPORT_INIT};
-    CLEANUP(reading_deinit) struct reading reading = {0};
+    CLEANUP(report_deinit) struct report report = REPORT_INIT;
+    CLEANUP(totals_deinit) struct exporter_counts totals = {0};
 
-    report.format = &format_prometheus;
-    report.out = out;
-    report.error = error;
+    report_set_format(&report, &format_prometheus, out, error);
     pthread_mutex_lock(&exporter->lock);
 
-    int r = read_counters(exporter, &reading);
+    int r = read_counters(exporter, &totals);
 
     if (r < 0) {
         *error = exporter->run->error;
     } else {
         report.info = kperf_session_info(exporter->run->session);
-        r = report_tallies(&report, &reading.tallies);
+        r = report_tallies(&report, &totals.tallies);
     }
     pthread_mutex_unlock(&exporter->lock);
     return r;
@@ -122,29 +130,36 @@ static int write_profile(struct run *run, struct output *out) {
     const struct kperf_sample *sample;
     int r = run_check(run, kperf_reader_new(run->session, 0, &reader));
 
-    report->format = &format_pprof;
-    report->out = out;
-    report->error = &run->error;
-    report->sort.keys = KEY_CGROUP;
-    r = r ?: report_begin(report);
-    while (r == 0 && (r = run_check(run, kperf_reader_next(reader, -1, &sample))) > 0)
+    if (r < 0)
+        return r;
+    report_set_format(report, &format_pprof, out, &run->error);
+    r = report_begin(report);
+    if (r < 0)
+        return r;
+    while ((r = kperf_reader_next(reader, -1, &sample)) > 0) {
         r = report_sample(report, sample);
-    return r ?: report_end(report);
+        if (r < 0)
+            return r;
+    }
+    return r < 0 ? run_check(run, r) : report_end(report);
 }
 
 static int take_profile(struct run *run, const struct options *options, uint64_t duration_ns,
                         struct output *out) {
     run->options.socket = options->socket;
 
-    int r = run_connect(run)
-                ?: run_check(run, kperf_session_open(run->client, options->profile, &run->session));
+    int r = run_connect(run);
 
+    if (r < 0)
+        return r;
+    r = run_check(run, kperf_session_open(run->client, options->profile, &run->session));
     if (r < 0)
         return r;
     for (uint64_t now, end = clock_now_ns() + duration_ns;
          (now = clock_now_ns()) < end && !signals_stop_request();)
-        clock_sleep_ns(MIN(end - now, NAP_NS));
-    return run_stop(run) ?: write_profile(run, out);
+        clock_sleep_ns(MIN(end - now, POLL_NS));
+    r = run_stop(run);
+    return r < 0 ? r : write_profile(run, out);
 }
 
 int exporter_profile(struct exporter *exporter, uint64_t duration_ns, struct output *out,

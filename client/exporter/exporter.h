@@ -8,20 +8,21 @@
 #define PROFILES_AT_ONCE 2
 
 /* Tallies, and the counts that they point into. */
-struct reading {
+struct exporter_counts {
     const struct kperf_counts *counts;
     struct tallies tallies;
 };
 
 struct exporter {
     pthread_mutex_t lock;
-    struct run *run;        /* under `lock`, but for its options; holds the counting session */
-    struct reading carried; /* under `lock`: what the sessions before this one counted */
-    uint64_t renew_at_ns;   /* under `lock` */
+    struct run *run; /* under `lock`, but for its options; holds the counting session */
+    struct exporter_counts carried; /* under `lock`: what the sessions before this one counted */
+    uint64_t renew_at_ns;           /* under `lock` */
     atomic_int profiles;
 };
 
-/* Opens the counting session. `exporter` has `lock` and `run` set. */
+void exporter_init(struct exporter *exporter, struct run *run);
+/* Opens the counting session. */
 MUST_CHECK int exporter_start(struct exporter *exporter);
 void exporter_deinit(struct exporter *exporter);
 /* Opens a new session if the daemon has restarted or the target has gone. */

@@ -22,7 +22,7 @@
 
 #define TYPE_TEXT "text/plain; charset=utf-8"
 
-struct reply {
+struct http_reply {
     struct MHD_Connection *connection;
     unsigned status;
     const char *type;
@@ -30,18 +30,18 @@ struct reply {
     struct error error;
 };
 
-static int page_index(struct exporter *exporter, struct reply *reply) {
+static int page_index(struct exporter *exporter, struct http_reply *reply) {
     buffer_printf(&reply->body.buffer, "kperfctl " KPERF_VERSION "\n\n/metrics\n%s",
                   exporter->run->options.profiles ? "/debug/pprof/profile?seconds=N\n" : "");
     return 0;
 }
 
-static int page_metrics(struct exporter *exporter, struct reply *reply) {
+static int page_metrics(struct exporter *exporter, struct http_reply *reply) {
     reply->type = "text/plain; version=0.0.4; charset=utf-8";
     return exporter_metrics(exporter, &reply->body, &reply->error);
 }
 
-static int page_profile(struct exporter *exporter, struct reply *reply) {
+static int page_profile(struct exporter *exporter, struct http_reply *reply) {
     const char *asked =
         MHD_lookup_connection_value(reply->connection, MHD_GET_ARGUMENT_KIND, "seconds");
     int64_t seconds = PROFILE_SECONDS;
@@ -62,10 +62,10 @@ static int page_profile(struct exporter *exporter, struct reply *reply) {
 }
 
 static int route(struct exporter *exporter, const char *method, const char *path,
-                 struct reply *reply) {
+                 struct http_reply *reply) {
     static const struct {
         const char *path;
-        int (*write)(struct exporter *, struct reply *);
+        int (*write)(struct exporter *, struct http_reply *);
     } pages[] = {
         {"/", page_index}, {"/metrics", page_metrics}, {"/debug/pprof/profile", page_profile}};
 
@@ -85,16 +85,12 @@ static int route(struct exporter *exporter, const char *method, const char *path
 static enum MHD_Result on_request(void *exporter, struct MHD_Connection *connection,
                                   const char *path, const char *method, const char *version,
                                   const char *upload, size_t *upload_size, void **request) {
-    struct reply reply = {.connection = connection,
-                          .status = MHD_HTTP_OK,
-                          .type = TYPE_TEXT,
-                          .body = OUTPUT_IN_MEMORY};
+    struct http_reply reply = {.connection = connection,
+                               .status = MHD_HTTP_OK,
+                               .type = TYPE_TEXT,
+                               .body = OUTPUT_IN_MEMORY};
     int r = route(exporter, method, path, &reply);
 
-    (void)version;
-    (void)upload;
-    (void)upload_size;
-    (void)request;
     if (r < 0) {
         error_from_errno(&reply.error, r, "answer");
         reply.status = reply.status == MHD_HTTP_OK ? MHD_HTTP_SERVICE_UNAVAILABLE : reply.status;
@@ -147,7 +143,7 @@ static int open_listener(const char *text, struct error *error) {
     int on = 1, r = resolve(text, &address, error);
 
     if (r < 0 || !address)
-        return r ?: -EINVAL;
+        return r < 0 ? r : -EINVAL;
 
     CLEANUP(closep)
     int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
@@ -159,7 +155,7 @@ static int open_listener(const char *text, struct error *error) {
     return TAKE_FD(fd);
 }
 
-static void announce(int listener) {
+static void print_address(int listener) {
     struct sockaddr_storage address = {0};
     socklen_t size = sizeof(address);
     char host[NI_MAXHOST], port[NI_MAXSERV];
@@ -174,17 +170,20 @@ static void announce(int listener) {
 }
 
 static int serve(struct run *run) {
-    CLEANUP(exporter_deinit)
-    struct exporter exporter = {.lock = PTHREAD_MUTEX_INITIALIZER, .run = run};
+    CLEANUP(exporter_deinit) struct exporter exporter;
 
+    exporter_init(&exporter, run);
     if (run->options.sampling && !run->options.profiles)
         return error_set(&run->error, ERROR_INVALID_ARGUMENT,
                          "Add --profiles, or leave those flags out.",
                          "The sampling flags are for profiles, which are off.");
 
     CLEANUP(closep) int listener = open_listener(run->options.listen ?: DEFAULT_PORT, &run->error);
-    int r = listener < 0 ? listener : signals_catch() ?: exporter_start(&exporter);
+    int r = listener < 0 ? listener : signals_catch();
 
+    if (r < 0)
+        return r;
+    r = exporter_start(&exporter);
     if (r < 0)
         return r;
     signal(SIGPIPE, SIG_IGN);
@@ -196,7 +195,7 @@ static int serve(struct run *run) {
 
     if (!server)
         return error_from_errno(&run->error, negative_errno(), "start the HTTP server");
-    announce(TAKE_FD(listener));
+    print_address(TAKE_FD(listener));
     while (!signals_stop_request())
         signals_wait(-1, -1, NO_DEADLINE);
     MHD_stop_daemon(server);

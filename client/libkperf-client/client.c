@@ -30,11 +30,12 @@ int kperf_new(struct kperf **client) {
     made->link = LINK_INIT;
     made->timeout_ms = DEFAULT_TIMEOUT_MS;
     made->interrupt_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-
-    int r = made->interrupt_fd < 0 ? negative_errno() : decoder_new(&made->decoder);
-    if (r == 0)
-        *client = TAKE_PTR(made);
-    return r;
+    if (made->interrupt_fd < 0)
+        return negative_errno();
+    if (decoder_new(&made->decoder) < 0)
+        return -ENOMEM;
+    *client = TAKE_PTR(made);
+    return 0;
 }
 
 static const char *default_socket(void) {

@@ -25,7 +25,7 @@ struct kperf {
     struct buffer outgoing;
     struct kperf_error error;
     struct arena error_texts;
-    bool keep_error; /* while cleaning up after the failure that it tells of */
+    bool keep_error; /* set while cleaning up after a failure, to keep `error` */
 };
 
 struct kperf_session {
@@ -50,7 +50,9 @@ int client_fail(struct kperf *client, enum failure failure, int r, const char *c
 int client_fail_errno(struct kperf *client, int r);
 int client_fail_reply(struct kperf *client, const struct varlink_reply *reply);
 
-/* link.c. Each records its failure; one that leaves the stream in doubt also closes the link. */
+/*
+ * connection.c. Each records its failure, and closes the connection if the stream is out of step.
+ */
 uint64_t deadline_after(int timeout_ms);
 int link_open(struct kperf *client, struct link *link);
 void link_close(struct link *link);
@@ -65,7 +67,7 @@ struct answer {
     struct varlink_reply reply;
 };
 
-/* A call and its reply on the client's own link, within the client's timeout. */
+/* A call and its reply on the client's own connection, within the client's timeout. */
 int client_call(struct kperf *client, const void *request, struct answer *answer);
 /* A call whose reply holds nothing. */
 int client_command(struct kperf *client, enum method method, const void *request);

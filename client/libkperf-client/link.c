@@ -101,21 +101,23 @@ static int wait_for(int fd, short events, int interrupt_fd, uint64_t deadline) {
 }
 
 static int send_all(int fd, struct cursor bytes, uint64_t deadline) {
-    int r = 0;
-
-    while (r == 0 && bytes.left) {
+    while (bytes.left) {
         ssize_t sent = send(fd, bytes.at, bytes.left, MSG_NOSIGNAL | MSG_DONTWAIT);
 
-        if (sent >= 0)
+        if (sent >= 0) {
             cursor_take(&bytes, (size_t)sent);
-        else if (errno == EPIPE || errno == ECONNRESET)
-            return 0; /* The daemon may have said why before it hung up; reading tells. */
-        else if (errno == EAGAIN || errno == EINTR)
-            r = wait_for(fd, POLLOUT, -1, deadline);
-        else
-            r = negative_errno();
+            continue;
+        }
+        /* The daemon may have sent an error before it closed, which the next read finds. */
+        if (errno == EPIPE || errno == ECONNRESET)
+            return 0;
+
+        int r = errno == EAGAIN || errno == EINTR ? wait_for(fd, POLLOUT, -1, deadline)
+                                                  : negative_errno();
+        if (r < 0)
+            return r;
     }
-    return r;
+    return 0;
 }
 
 static int link_break(struct kperf *client, struct link *link, int r) {
@@ -158,8 +160,9 @@ static int receive(struct kperf *client, struct link *link, int interrupt_fd, ui
 
     while ((r = frame_reader_next(&link->input, PROTO_REPLY_MAX, &text, &size)) == 0) {
         r = wait_for(link->fd, POLLIN, interrupt_fd, deadline);
-        if (r == 0)
-            r = read_more(link);
+        if (r < 0)
+            return r;
+        r = read_more(link);
         if (r < 0)
             return r;
     }
@@ -184,11 +187,10 @@ int client_call(struct kperf *client, const void *request, struct answer *answer
         return r;
     if (!frame_reader_pending(&link->input))
         r = read_more(link);
-    if (r == 0)
-        r = receive(client, link, -1, deadline, answer);
-    if (r == 0 && answer->reply.continues)
-        r = -EBADMSG;
-    return conclude(client, link, r, answer);
+    if (r < 0)
+        return link_break(client, link, r);
+    r = receive(client, link, -1, deadline, answer);
+    return conclude(client, link, r >= 0 && answer->reply.continues ? -EBADMSG : r, answer);
 }
 
 int client_command(struct kperf *client, enum method method, const void *request) {
@@ -200,8 +202,9 @@ int client_command(struct kperf *client, enum method method, const void *request
 int stream_open(struct kperf *client, struct link *link, enum method method, const void *request) {
     int r = link_open(client, link);
 
-    if (r == 0)
-        r = send_call(client, link, method, request, deadline_after(client->timeout_ms));
+    if (r < 0)
+        return r;
+    r = send_call(client, link, method, request, deadline_after(client->timeout_ms));
     if (r < 0)
         link_close(link);
     return r;

@@ -37,11 +37,11 @@ struct paging {
 
 static int gather_page(item_list *all, const struct paging *paging) {
     const void *const *items = *(const void *const **)paging->items;
-    int r = 0;
 
-    for (size_t i = 0; r == 0 && i < *paging->count; i++)
-        r = array_push(all, items[i]);
-    return r;
+    for (size_t i = 0; i < *paging->count; i++)
+        if (array_push(all, items[i]) < 0)
+            return -ENOMEM;
+    return 0;
 }
 
 /* Fetches the pages after the first, and leaves one list of them all. */
@@ -98,12 +98,13 @@ int kperf_session_counts(struct kperf_session *session, enum kperf_per per,
     r = fetch_rest(
         client, METHOD_READ_COUNTS, &request, result,
         (struct paging){&request.page, &reply->counts.counts, &reply->counts.count, &reply->next});
-    for (size_t i = 0; r == 0 && i < reply->counts.count; i++)
+    if (r < 0)
+        return r;
+    for (size_t i = 0; i < reply->counts.count; i++)
         if (reply->counts.counts[i]->event_index >= session->info->event_count)
-            r = client_fail_errno(client, -EBADMSG);
-    if (r == 0)
-        *counts = &TAKE_PTR(result)->as.counts.counts;
-    return r;
+            return client_fail_errno(client, -EBADMSG);
+    *counts = &TAKE_PTR(result)->as.counts.counts;
+    return 0;
 }
 
 int kperf_list_sessions(struct kperf *client, const struct kperf_session_list **list) {
@@ -139,9 +140,10 @@ int kperf_list_events(struct kperf *client, const char *pattern,
     r = fetch_rest(client, METHOD_LIST_EVENTS, &request, result,
                    (struct paging){&request.page, &reply->catalog.events, &reply->catalog.count,
                                    &reply->next});
-    if (r == 0)
-        *catalog = &TAKE_PTR(result)->as.events.catalog;
-    return r;
+    if (r < 0)
+        return r;
+    *catalog = &TAKE_PTR(result)->as.events.catalog;
+    return 0;
 }
 
 int kperf_encode_event(struct kperf *client, const char *event,
@@ -149,16 +151,18 @@ int kperf_encode_event(struct kperf *client, const char *event,
     CLEANUP(result_freep) struct result *result = calloc(1, sizeof(*result));
     int r = fetch_into(client, METHOD_ENCODE_EVENT, &(struct encode_request){event}, result);
 
-    if (r == 0)
-        *encodings = &TAKE_PTR(result)->as.encodings;
-    return r;
+    if (r < 0)
+        return r;
+    *encodings = &TAKE_PTR(result)->as.encodings;
+    return 0;
 }
 
 int kperf_describe_host(struct kperf *client, bool diagnose, const struct kperf_host **host) {
     CLEANUP(result_freep) struct result *result = calloc(1, sizeof(*result));
     int r = fetch_into(client, METHOD_DESCRIBE_HOST, &(struct host_request){diagnose}, result);
 
-    if (r == 0)
-        *host = &TAKE_PTR(result)->as.host;
-    return r;
+    if (r < 0)
+        return r;
+    *host = &TAKE_PTR(result)->as.host;
+    return 0;
 }

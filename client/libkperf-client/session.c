@@ -9,9 +9,10 @@ static int new_handle(struct kperf *client, enum method method, const void *requ
     session->client = client;
 
     int r = fetch_session(client, method, request, &session->info);
-    if (r == 0)
-        *out = TAKE_PTR(session);
-    return r;
+    if (r < 0)
+        return r;
+    *out = TAKE_PTR(session);
+    return 0;
 }
 
 int kperf_session_open(struct kperf *client, const struct kperf_config *config,
@@ -49,9 +50,10 @@ static int update(struct kperf_session *session, enum method method) {
     int r =
         fetch_session(session->client, method, &(struct session_request){old->id}, &session->info);
 
-    if (r == 0)
-        kperf_result_free(old);
-    return r;
+    if (r < 0)
+        return r;
+    kperf_result_free(old);
+    return 0;
 }
 
 int kperf_session_refresh(struct kperf_session *session) {

@@ -31,9 +31,10 @@ int kperf_watch_new(struct kperf_session *const *sessions, size_t count,
         ids[i] = sessions[i]->info->id;
 
     int r = stream_open(client, &made->link, METHOD_WATCH, &(struct watch_request){{ids, count}});
-    if (r == 0)
-        *watch = TAKE_PTR(made);
-    return r;
+    if (r < 0)
+        return r;
+    *watch = TAKE_PTR(made);
+    return 0;
 }
 
 int kperf_watch_fd(struct kperf_watch *watch) {
@@ -53,11 +54,11 @@ static int next_state(struct kperf_watch *watch, uint64_t deadline, size_t *inde
         r = client_fail_errno(watch->client, -EBADMSG);
     if (r < 0 || !answer.reply.continues)
         link_close(&watch->link);
-    if (r == 0) {
-        *index = reply.index;
-        *state = reply.state;
-    }
-    return r;
+    if (r < 0)
+        return r;
+    *index = reply.index;
+    *state = reply.state;
+    return 0;
 }
 
 int kperf_watch_next(struct kperf_watch *watch, int timeout_ms, size_t *index,
@@ -112,12 +113,14 @@ static int stop_all(struct kperf_session *const *sessions, size_t count, int r) 
 
 int kperf_collect(struct kperf_session *const *sessions, size_t count, int timeout_ms) {
     CLEANUP(kperf_watch_freep) struct kperf_watch *watch = NULL;
-    size_t started = 0;
     int r = kperf_watch_new(sessions, count, &watch);
 
-    while (r == 0 && started < count && (r = start_unless_ended(sessions[started])) == 0)
-        started++;
-    if (r == 0)
-        r = wait_for_end(watch, deadline_after(timeout_ms));
-    return stop_all(sessions, started, r);
+    if (r < 0)
+        return r;
+    for (size_t i = 0; i < count; i++) {
+        r = start_unless_ended(sessions[i]);
+        if (r < 0)
+            return stop_all(sessions, i, r);
+    }
+    return stop_all(sessions, count, wait_for_end(watch, deadline_after(timeout_ms)));
 }

@@ -2,12 +2,12 @@
 #include "client/libkperf-pmu/internal.h"
 #include "lib/base/buffer.h"
 
-struct flag_word {
+struct spe_flag_name {
     uint64_t bit;
-    const char *word;
+    const char *name;
 };
 
-static const struct flag_word spe_data_words[] = {
+static const struct spe_flag_name spe_data_names[] = {
     {TS_ENABLE, "timestamps"},
     {PA_ENABLE, "physical-addresses"},
     {PCT_ENABLE, "physical-timestamps"},
@@ -18,7 +18,7 @@ static const struct flag_word spe_data_words[] = {
     {0},
 };
 
-static const struct flag_word spe_event_words[] = {
+static const struct spe_flag_name spe_event_names[] = {
     {SPE_EVENT_RETIRED, "retired"},
     {SPE_EVENT_L1DMISS, "l1d-refill"},
     {SPE_EVENT_TLB_WALK, "tlb-walk"},
@@ -27,32 +27,33 @@ static const struct flag_word spe_event_words[] = {
 };
 
 /* perf's -j names, by bit. */
-static const char *const branch_words[] = {
+static const char *const branch_names[] = {
     "u",        "k",         "hv",        "any",      "any_call", "any_ret", "ind_call",
     "abort_tx", "in_tx",     "no_tx",     "cond",     "stack",    "ind_jmp", "call",
     "no_flags", "no_cycles", "save_type", "hw_index", "priv",
 };
 
 /* A config whose setters need one check at the end. With checked values only memory can fail. */
-struct builder {
+struct config_builder {
     struct kperf_config *config;
     struct buffer text;
     bool failed;
 };
 
-static void builder_deinit(struct builder *builder) {
+static void builder_deinit(struct config_builder *builder) {
     buffer_deinit(&builder->text);
 }
 
-static void set_number(struct builder *builder, enum kperf_option option, int64_t value) {
+static void set_number(struct config_builder *builder, enum kperf_option option, int64_t value) {
     builder->failed |= kperf_config_number(builder->config, option, value) < 0;
 }
 
-static void set_string(struct builder *builder, enum kperf_option option, const char *value) {
+static void set_string(struct config_builder *builder, enum kperf_option option,
+                       const char *value) {
     builder->failed |= !value || kperf_config_string(builder->config, option, value) < 0;
 }
 
-static void set_text(struct builder *builder, enum kperf_option option) {
+static void set_text(struct config_builder *builder, enum kperf_option option) {
     set_string(builder, option, buffer_cstring(&builder->text));
     buffer_clear(&builder->text);
 }
@@ -75,7 +76,7 @@ static int check_names(char *const *list, unsigned count, int code, const char *
     return 0;
 }
 
-static int add_targets(struct builder *builder, const struct PmuAttr *attr, bool counting) {
+static int add_targets(struct config_builder *builder, const struct PmuAttr *attr, bool counting) {
     if (check_numbers(attr->cpuList, attr->numCpu, LIBPERF_ERR_INVALID_CPULIST, "cpuList") < 0 ||
         check_numbers(attr->pidList, attr->numPid, LIBPERF_ERR_INVALID_PIDLIST, "pidList") < 0 ||
         check_names(attr->cgroupNameList, attr->numCgroup, LIBPERF_ERR_DEVICE_INVAL,
@@ -121,7 +122,7 @@ static const char *find_modifiers(const char *name) {
 }
 
 /* "cycles/period=9/u", or "pmu/event=1,period=9/u". */
-static int write_event(struct builder *builder, const struct PmuAttr *attr, unsigned index,
+static int write_event(struct config_builder *builder, const struct PmuAttr *attr, unsigned index,
                        struct task *task) {
     struct buffer *text = &builder->text;
     struct EvtAttr own = event_attr(attr, index);
@@ -144,12 +145,12 @@ static int write_event(struct builder *builder, const struct PmuAttr *attr, unsi
     if (*modifiers || *mode)
         buffer_printf(text, "%s%s%s", has_terms ? "" : ":", modifiers, mode);
 
-    struct task_event event = {arena_strdup(&task->arena, name), MAX(own.groupId, -1)};
+    struct pmu_task_event event = {arena_strdup(&task->arena, name), MAX(own.groupId, -1)};
     return event.name && array_push(&task->events, event) == 0 ? 0 : fail_memory();
 }
 
 /* Writes the group that this event is the first of; nothing for its later members. */
-static int write_group(struct builder *builder, const struct PmuAttr *attr, unsigned first,
+static int write_group(struct config_builder *builder, const struct PmuAttr *attr, unsigned first,
                        struct task *task) {
     int group = event_attr(attr, first).groupId;
 
@@ -166,7 +167,8 @@ static int write_group(struct builder *builder, const struct PmuAttr *attr, unsi
     return 0;
 }
 
-static int add_events(struct builder *builder, const struct PmuAttr *attr, struct task *task) {
+static int add_events(struct config_builder *builder, const struct PmuAttr *attr,
+                      struct task *task) {
     if (attr->numEvt == 0 && !(task->type == SAMPLING && attr->blockedSample))
         return fail(LIBPERF_ERR_INVALID_EVTLIST, "evtList names no event.");
     if (attr->numEvtAttr > attr->numEvt || (attr->numEvtAttr && !attr->evtAttr))
@@ -182,11 +184,12 @@ static int add_events(struct builder *builder, const struct PmuAttr *attr, struc
     return 0;
 }
 
-static int add_spe_flags(struct builder *builder, uint64_t bits, const struct flag_word *words) {
-    for (; words->word; words++) {
-        if (bits & words->bit)
-            set_string(builder, KPERF_OPT_SPE_FLAG, words->word);
-        bits &= ~words->bit;
+static int add_spe_flags(struct config_builder *builder, uint64_t bits,
+                         const struct spe_flag_name *names) {
+    for (; names->name; names++) {
+        if (bits & names->bit)
+            set_string(builder, KPERF_OPT_SPE_FLAG, names->name);
+        bits &= ~names->bit;
     }
     return bits ? fail(LIBPERF_ERR_DEVICE_INVAL, "The SPE filter bits %#llx are unknown.",
                        (unsigned long long)bits)
@@ -200,7 +203,8 @@ static bool has_right(const struct kperf_host *host, const char *right) {
     return false;
 }
 
-static int add_spe(struct builder *builder, const struct PmuAttr *attr, const struct task *task) {
+static int add_spe(struct config_builder *builder, const struct PmuAttr *attr,
+                   const struct task *task) {
     uint64_t data = attr->dataFilter;
 
     /* Most programs say SPE_DATA_ALL, which leaves open what "all" is. */
@@ -214,12 +218,13 @@ static int add_spe(struct builder *builder, const struct PmuAttr *attr, const st
     if (attr->excludeUser || attr->excludeKernel)
         set_string(builder, KPERF_OPT_SPE_FLAG, attr->excludeUser ? "k" : "u");
     set_number(builder, KPERF_OPT_SPE_MIN_LATENCY, (int64_t)MIN(attr->minLatency, INT64_MAX));
-    if (add_spe_flags(builder, data, spe_data_words) < 0)
+    if (add_spe_flags(builder, data, spe_data_names) < 0)
         return -1;
-    return add_spe_flags(builder, attr->evFilter, spe_event_words);
+    return add_spe_flags(builder, attr->evFilter, spe_event_names);
 }
 
-static int add_sampling(struct builder *builder, const struct PmuAttr *attr, struct task *task) {
+static int add_sampling(struct config_builder *builder, const struct PmuAttr *attr,
+                        struct task *task) {
     if ((unsigned)attr->symbolMode > RESOLVE_ELF_DWARF)
         return fail(LIBPERF_ERR_DEVICE_INVAL, "%d is no SymbolMode.", (int)attr->symbolMode);
     task->stacks = attr->symbolMode != NO_SYMBOL_RESOLVE;
@@ -231,11 +236,11 @@ static int add_sampling(struct builder *builder, const struct PmuAttr *attr, str
     if (attr->callStack && task->stacks)
         set_number(builder, KPERF_OPT_CALL_GRAPH, KPERF_CALL_GRAPH_AUTO);
     set_number(builder, KPERF_OPT_OFF_CPU, attr->blockedSample);
-    if (attr->branchSampleFilter >> COUNT_OF(branch_words))
+    if (attr->branchSampleFilter >> COUNT_OF(branch_names))
         return fail(LIBPERF_ERR_DEVICE_INVAL, "branchSampleFilter has unknown bits.");
-    for (size_t bit = 0; bit < COUNT_OF(branch_words); bit++)
+    for (size_t bit = 0; bit < COUNT_OF(branch_names); bit++)
         if (attr->branchSampleFilter >> bit & 1)
-            buffer_printf(&builder->text, "%s%s", builder->text.size ? "," : "", branch_words[bit]);
+            buffer_printf(&builder->text, "%s%s", builder->text.size ? "," : "", branch_names[bit]);
     if (attr->branchSampleFilter)
         set_text(builder, KPERF_OPT_BRANCH_FILTER);
     return 0;
@@ -247,7 +252,7 @@ int attr_translate(const struct PmuAttr *attr, struct task *task, struct kperf_c
         [SAMPLING] = KPERF_KIND_SAMPLING,
         [SPE_SAMPLING] = KPERF_KIND_SPE,
     };
-    CLEANUP(builder_deinit) struct builder builder = {.config = config};
+    CLEANUP(builder_deinit) struct config_builder builder = {.config = config};
 
     task->new_threads = attr->includeNewFork;
     set_number(&builder, KPERF_OPT_KIND, kinds[task->type]);

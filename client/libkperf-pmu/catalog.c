@@ -3,17 +3,17 @@
 
 #include <string.h>
 
-struct names {
+struct event_name_list {
     const struct kperf_catalog *catalog;
     const char **items;
     unsigned count;
 };
 
-static struct names lists[ALL_EVENT + 1]; /* under the registry's lock */
+static struct event_name_list lists[ALL_EVENT + 1]; /* under the registry's lock */
 
 DEFINE_CLEANUP(struct kperf, kperf_free)
 
-static void names_deinit(struct names *names) {
+static void names_deinit(struct event_name_list *names) {
     kperf_result_free(names->catalog);
     free(names->items);
 }
@@ -24,7 +24,7 @@ static enum PmuEventType type_of(const struct kperf_catalog_event *event) {
     return strcmp(event->kind, "uncore") == 0 ? UNCORE_EVENT : CORE_EVENT;
 }
 
-static int fetch_names(enum PmuEventType type, struct names *names) {
+static int fetch_names(enum PmuEventType type, struct event_name_list *names) {
     CLEANUP(kperf_freep) struct kperf *client = NULL;
 
     if (connect_client(&client) < 0)
@@ -46,18 +46,18 @@ static int fetch_names(enum PmuEventType type, struct names *names) {
 }
 
 /* The kept list; if there is none, `fresh` becomes it. */
-static struct names keep(enum PmuEventType type, struct names *fresh) {
+static struct event_name_list keep(enum PmuEventType type, struct event_name_list *fresh) {
     LOCK_SCOPE(registry_lock());
 
     if (!lists[type].items) {
         lists[type] = *fresh;
-        *fresh = (struct names){0};
+        *fresh = (struct event_name_list){0};
     }
     return lists[type];
 }
 
 const char **PmuEventList(enum PmuEventType eventType, unsigned *numEvt) {
-    CLEANUP(names_deinit) struct names fresh = {0};
+    CLEANUP(names_deinit) struct event_name_list fresh = {0};
 
     status_clear();
     if (numEvt)
@@ -70,7 +70,7 @@ const char **PmuEventList(enum PmuEventType eventType, unsigned *numEvt) {
     if (!keep(eventType, &fresh).items && fetch_names(eventType, &fresh) < 0)
         return NULL;
 
-    struct names kept = keep(eventType, &fresh);
+    struct event_name_list kept = keep(eventType, &fresh);
     *numEvt = kept.count;
     return kept.items;
 }

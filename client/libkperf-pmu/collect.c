@@ -7,38 +7,38 @@
 
 #define INTERVAL_MIN_MS 100
 
-struct member {
+struct collect_task {
     struct task *task;
     struct kperf_watch *watch;
-    bool joined, enabled;
+    bool joined;
 };
 
-struct collect {
-    struct member *members;
+struct pmu_collect {
+    struct collect_task *tasks;
     struct pollfd *fds; /* a member's is -1 once its targets have exited; then comes `wake_fd` */
     size_t count;
     int wake_fd;
 };
 
-static void collect_deinit(struct collect *collect) {
-    for (size_t i = 0; collect->members && i < collect->count && collect->members[i].task; i++) {
-        struct member *member = &collect->members[i];
+static void collect_deinit(struct pmu_collect *collect) {
+    for (size_t i = 0; collect->tasks && i < collect->count && collect->tasks[i].task; i++) {
+        struct collect_task *task_ref = &collect->tasks[i];
 
-        pthread_mutex_lock(&member->task->lock);
-        kperf_watch_free(member->watch);
-        if (member->joined)
-            member->task->wake_fd = -1;
-        pthread_mutex_unlock(&member->task->lock);
-        task_unref(member->task);
+        pthread_mutex_lock(&task_ref->task->lock);
+        kperf_watch_free(task_ref->watch);
+        if (task_ref->joined)
+            task_ref->task->wake_fd = -1;
+        pthread_mutex_unlock(&task_ref->task->lock);
+        task_unref(task_ref->task);
     }
     closep(&collect->wake_fd);
-    free(collect->members);
+    free(collect->tasks);
     free(collect->fds);
 }
 
-static int join(struct collect *collect, size_t index, int pd) {
-    struct member *member = &collect->members[index];
-    struct task *task = member->task = registry_find(pd, false);
+static int join(struct pmu_collect *collect, size_t index, int pd) {
+    struct collect_task *task_ref = &collect->tasks[index];
+    struct task *task = task_ref->task = registry_find(pd, false);
 
     if (!task)
         return -1;
@@ -48,41 +48,38 @@ static int join(struct collect *collect, size_t index, int pd) {
         return fail(LIBPERF_ERR_INVALID_PD, "Descriptor %d has just been closed.", pd);
     if (task->wake_fd >= 0)
         return fail(LIBPERF_ERR_DEVICE_BUSY, "Descriptor %d is already in a collect.", pd);
-    member->joined = true;
+    task_ref->joined = true;
     task->wake_fd = collect->wake_fd;
 
-    int r = kperf_watch_new(&task->session, 1, &member->watch);
+    int r = kperf_watch_new(&task->session, 1, &task_ref->watch);
     if (r < 0)
         return fail_client(task->client, r, UNKNOWN_ERROR);
-    collect->fds[index] = (struct pollfd){.fd = kperf_watch_fd(member->watch), .events = POLLIN};
+    collect->fds[index] = (struct pollfd){.fd = kperf_watch_fd(task_ref->watch), .events = POLLIN};
     return 0;
 }
 
-static int set_enabled(struct member *member, bool enabled) {
-    LOCK_SCOPE(&member->task->lock);
-    int r = enabled ? task_enable(member->task) : task_disable(member->task);
-
-    member->enabled = enabled && r == 0;
-    return r;
+static int set_enabled(struct collect_task *task_ref, bool enabled) {
+    LOCK_SCOPE(&task_ref->task->lock);
+    return enabled ? task_enable(task_ref->task) : task_disable(task_ref->task);
 }
 
 /* 1 if the member's targets have exited. */
-static int has_ended(struct member *member) {
-    LOCK_SCOPE(&member->task->lock);
+static int has_ended(struct collect_task *task_ref) {
+    LOCK_SCOPE(&task_ref->task->lock);
 
     for (;;) {
         enum kperf_state state;
         size_t index;
-        int r = kperf_watch_next(member->watch, 0, &index, &state);
+        int r = kperf_watch_next(task_ref->watch, 0, &index, &state);
 
         if (r < 0)
-            return r == -EAGAIN ? 0 : fail_client(member->task->client, r, UNKNOWN_ERROR);
+            return r == -EAGAIN ? 0 : fail_client(task_ref->task->client, r, UNKNOWN_ERROR);
         if (state == KPERF_STATE_FINISHED || state == KPERF_STATE_REVOKED)
             return 1;
     }
 }
 
-static int wait_for_end(struct collect *collect, int milliseconds) {
+static int wait_for_end(struct pmu_collect *collect, int milliseconds) {
     uint64_t deadline = clock_now_ns() + (uint64_t)milliseconds * NS_PER_MS;
 
     for (size_t left = collect->count; left;) {
@@ -95,7 +92,7 @@ static int wait_for_end(struct collect *collect, int milliseconds) {
         if (ready == 0 || (ready > 0 && collect->fds[collect->count].revents))
             break;
         for (size_t i = 0; ready > 0 && i < collect->count; i++) {
-            int ended = collect->fds[i].revents ? has_ended(&collect->members[i]) : 0;
+            int ended = collect->fds[i].revents ? has_ended(&collect->tasks[i]) : 0;
 
             if (ended < 0)
                 return -1;
@@ -116,25 +113,27 @@ int PmuCollectV(int *pd, unsigned len, int milliseconds) {
         return fail(LIBPERF_ERR_INVALID_TIME, "%d ms is no time to collect for; -1 is no limit.",
                     milliseconds);
 
-    CLEANUP(collect_deinit) struct collect collect = {.count = len};
+    CLEANUP(collect_deinit) struct pmu_collect collect = {.count = len};
     collect.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (collect.wake_fd < 0)
         return fail_client(NULL, negative_errno(), UNKNOWN_ERROR);
-    collect.members = calloc(len, sizeof(*collect.members));
+    collect.tasks = calloc(len, sizeof(*collect.tasks));
     collect.fds = calloc((size_t)len + 1, sizeof(*collect.fds));
-    if (!collect.members || !collect.fds)
+    if (!collect.tasks || !collect.fds)
         return fail_memory();
     collect.fds[len] = (struct pollfd){.fd = collect.wake_fd, .events = POLLIN};
 
-    int r = 0;
-    for (size_t i = 0; r == 0 && i < len; i++)
-        r = join(&collect, i, pd[i]);
-    for (size_t i = 0; r == 0 && i < len; i++)
-        r = set_enabled(&collect.members[i], true);
-    if (r == 0)
-        r = wait_for_end(&collect, milliseconds);
     for (size_t i = 0; i < len; i++)
-        if (collect.members[i].enabled && set_enabled(&collect.members[i], false) < 0)
+        if (join(&collect, i, pd[i]) < 0)
+            return -1;
+
+    size_t enabled = 0;
+    while (enabled < len && set_enabled(&collect.tasks[enabled], true) == 0)
+        enabled++;
+
+    int r = enabled < len ? -1 : wait_for_end(&collect, milliseconds);
+    for (size_t i = 0; i < enabled; i++)
+        if (set_enabled(&collect.tasks[i], false) < 0)
             r = -1;
     return r;
 }

@@ -16,7 +16,7 @@ static int fetch(struct task *task, const struct kperf_counts **counts) {
     return r < 0 ? fail_client(task->client, r, UNKNOWN_ERROR) : 0;
 }
 
-int counts_note_threads(struct task *task) {
+int counts_save_threads(struct task *task) {
     CLEANUP(counts_freep) const struct kperf_counts *counts = NULL;
 
     if (fetch(task, &counts) < 0)
@@ -55,7 +55,7 @@ static void add_to_row(struct kperf_count *row, const struct kperf_count *count)
 /* Adds threads born later to the first row of their process, or else of their event. */
 static int fold_threads(const struct task *task, const struct kperf_counts *counts,
                         count_list *rows) {
-    CLEANUP(table_deinit) struct table heirs = {0};
+    CLEANUP(table_deinit) struct table first_rows = {0};
 
     for (size_t i = 0; i < counts->count; i++) {
         const struct kperf_count *count = counts->counts[i];
@@ -67,18 +67,19 @@ static int fold_threads(const struct task *task, const struct kperf_counts *coun
         if (array_push(rows, *count) < 0)
             return -ENOMEM;
         for (size_t k = 0; k < COUNT_OF(keys); k++)
-            if (!table_get(&heirs, keys[k]) && table_put(&heirs, keys[k], rows->count) < 0)
+            if (!table_get(&first_rows, keys[k]) &&
+                table_put(&first_rows, keys[k], rows->count) < 0)
                 return -ENOMEM;
     }
     for (size_t i = 0; i < counts->count; i++) {
         const struct kperf_count *count = counts->counts[i];
-        uint64_t heir = table_get(&heirs, event_key(count->event_index, count->pid))
-                            ?: table_get(&heirs, event_key(count->event_index, -1));
+        uint64_t first_row = table_get(&first_rows, event_key(count->event_index, count->pid))
+                                 ?: table_get(&first_rows, event_key(count->event_index, -1));
 
         if (has_own_row(task, count))
             continue;
-        if (heir)
-            add_to_row(&rows->items[heir - 1], count);
+        if (first_row)
+            add_to_row(&rows->items[first_row - 1], count);
         else if (array_push(rows, *count) < 0)
             return -ENOMEM;
     }
@@ -91,10 +92,10 @@ static uint64_t row_key(const struct kperf_count *count) {
     return count->cgroup ? hash_bytes(key, count->cgroup, strlen(count->cgroup)) : key;
 }
 
-void ledger_deinit(struct ledger *ledger) {
-    table_deinit(&ledger->index);
-    array_deinit(&ledger->rows);
-    free(TAKE_PTR(ledger->surplus));
+void last_counts_deinit(struct last_counts *last_counts) {
+    table_deinit(&last_counts->index);
+    array_deinit(&last_counts->rows);
+    free(TAKE_PTR(last_counts->surplus));
 }
 
 /*
@@ -102,8 +103,9 @@ void ledger_deinit(struct ledger *ledger) {
  * threads as it learns whose they were, so a row can shrink or go. What it loses has been reported
  * already: that is the surplus, which the rows that gain it must not report again.
  */
-static int ledger_carry(const struct task *task, const count_list *rows, struct ledger *next) {
-    const struct ledger *last = &task->ledger;
+static int last_counts_match(const struct task *task, const count_list *rows,
+                             struct last_counts *next) {
+    const struct last_counts *last = &task->last_counts;
 
     next->surplus = calloc(task->events.count, sizeof(*next->surplus));
     if (!next->surplus)
@@ -114,7 +116,7 @@ static int ledger_carry(const struct task *task, const count_list *rows, struct 
         next->surplus[row->event] += row->raw;
     ARRAY_FOREACH (count, rows) {
         uint64_t index = table_get(&last->index, row_key(count));
-        struct reported row = index ? last->rows.items[index - 1] : (struct reported){0};
+        struct last_count row = index ? last->rows.items[index - 1] : (struct last_count){0};
 
         row.event = count->event_index;
         row.raw = MIN(row.raw, count->raw);
@@ -126,7 +128,7 @@ static int ledger_carry(const struct task *task, const count_list *rows, struct 
     return 0;
 }
 
-static void settle(struct reported *reported, uint64_t total, uint64_t *surplus) {
+static void skip_surplus(struct last_count *reported, uint64_t total, uint64_t *surplus) {
     uint64_t amount = MIN(*surplus, total - reported->raw);
 
     reported->raw += amount;
@@ -142,7 +144,7 @@ static uint64_t advance(uint64_t *reported, uint64_t total) {
 
 /* False if the count is not exact. */
 static bool fill_count(struct PmuData *row, const struct kperf_count *count,
-                       struct reported *reported) {
+                       struct last_count *reported) {
     uint64_t raw = advance(&reported->raw, count->raw);
     uint64_t enabled = advance(&reported->enabled_ns, count->enabled_ns);
     uint64_t running = advance(&reported->running_ns, count->running_ns);
@@ -158,16 +160,16 @@ static bool fill_count(struct PmuData *row, const struct kperf_count *count,
 int counts_read(struct task *task, struct reading *reading) {
     CLEANUP(counts_freep) const struct kperf_counts *counts = NULL;
     CLEANUP(array_cleanup) count_list rows = {0};
-    CLEANUP(ledger_deinit) struct ledger next = {0};
+    CLEANUP(last_counts_deinit) struct last_counts next = {0};
     int64_t now = (int64_t)clock_now_ns();
     size_t inexact = 0;
 
     if (fetch(task, &counts) < 0)
         return -1;
-    if (fold_threads(task, counts, &rows) < 0 || ledger_carry(task, &rows, &next) < 0)
+    if (fold_threads(task, counts, &rows) < 0 || last_counts_match(task, &rows, &next) < 0)
         return fail_memory();
     ARRAY_FOREACH (count, &rows) {
-        struct reported *reported = &next.rows.items[count - rows.items];
+        struct last_count *reported = &next.rows.items[count - rows.items];
         struct PmuData *row = reading_add(reading, count->event_index, count->cpu);
 
         if (!row)
@@ -178,12 +180,12 @@ int counts_read(struct task *task, struct reading *reading) {
         row->comm = reading_text(reading, count->comm ? count->comm : "");
         row->cgroupName = reading_text(reading, count->cgroup);
         if (!task->new_threads || is_late(task, count))
-            settle(reported, count->raw, &next.surplus[count->event_index]);
+            skip_surplus(reported, count->raw, &next.surplus[count->event_index]);
         inexact += !fill_count(row, count, reported);
     }
-    ledger_deinit(&task->ledger);
-    task->ledger = next;
-    next = (struct ledger){0};
+    last_counts_deinit(&task->last_counts);
+    task->last_counts = next;
+    next = (struct last_counts){0};
     if (inexact)
         add_warning(
             KPERF_WARN_INEXACT,

@@ -4,7 +4,7 @@
 #include <limits.h>
 #include <string.h>
 
-struct dataset {
+struct pmu_dataset {
     ARRAY(struct PmuData) rows;
     ARRAY(struct backing *) backings;
 };
@@ -86,7 +86,7 @@ static void backing_unref(struct backing *backing) {
     free(backing);
 }
 
-static void dataset_free(struct dataset *dataset) {
+static void dataset_free(struct pmu_dataset *dataset) {
     table_remove(&datasets, (uintptr_t)dataset->rows.items, 0);
     ARRAY_FOREACH (backing, &dataset->backings)
         backing_unref(*backing);
@@ -95,14 +95,14 @@ static void dataset_free(struct dataset *dataset) {
     free(dataset);
 }
 
-DEFINE_CLEANUP(struct dataset, dataset_free)
+DEFINE_CLEANUP(struct pmu_dataset, dataset_free)
 
 int reading_publish(struct reading *reading, struct PmuData **data) {
     if (reading->failed || reading->rows.count == 0)
         return reading->failed ? fail_memory() : 0;
 
     LOCK_SCOPE(registry_lock());
-    CLEANUP(dataset_freep) struct dataset *dataset = calloc(1, sizeof(*dataset));
+    CLEANUP(dataset_freep) struct pmu_dataset *dataset = calloc(1, sizeof(*dataset));
     struct backing *backing = malloc(sizeof(*backing));
 
     if (!dataset || !backing || array_push(&dataset->backings, backing) < 0) {
@@ -125,7 +125,7 @@ int reading_publish(struct reading *reading, struct PmuData **data) {
     return (int)TAKE_PTR(dataset)->rows.count;
 }
 
-static int find_dataset(const struct PmuData *data, struct dataset **dataset) {
+static int find_dataset(const struct PmuData *data, struct pmu_dataset **dataset) {
     *dataset = table_pointer(table_get(&datasets, (uintptr_t)data));
     if (data && !*dataset)
         return fail(LIBPERF_ERR_INVALID_PMU_DATA,
@@ -134,7 +134,7 @@ static int find_dataset(const struct PmuData *data, struct dataset **dataset) {
 }
 
 /* Moves the rows only once the new place is registered, so a failure changes nothing. */
-static int make_room(struct dataset *dataset, size_t more) {
+static int make_room(struct pmu_dataset *dataset, size_t more) {
     size_t count = dataset->rows.count;
     size_t capacity = MAX(count + more, count * 2);
 
@@ -154,7 +154,7 @@ static int make_room(struct dataset *dataset, size_t more) {
 }
 
 /* The two may be the same. */
-static int append(struct dataset *to, const struct dataset *from) {
+static int append(struct pmu_dataset *to, const struct pmu_dataset *from) {
     size_t rows = from->rows.count;
     size_t backings = from->backings.count;
 
@@ -172,8 +172,8 @@ static int append(struct dataset *to, const struct dataset *from) {
 
 int PmuAppendData(struct PmuData *fromData, struct PmuData **toData) {
     LOCK_SCOPE(registry_lock());
-    CLEANUP(dataset_freep) struct dataset *made = NULL;
-    struct dataset *from, *to;
+    CLEANUP(dataset_freep) struct pmu_dataset *made = NULL;
+    struct pmu_dataset *from, *to;
 
     status_clear();
     if (!toData)
@@ -193,7 +193,7 @@ int PmuAppendData(struct PmuData *fromData, struct PmuData **toData) {
 
 void PmuDataFree(struct PmuData *pmuData) {
     LOCK_SCOPE(registry_lock());
-    struct dataset *dataset;
+    struct pmu_dataset *dataset;
 
     status_clear();
     if (find_dataset(pmuData, &dataset) == 0 && dataset)

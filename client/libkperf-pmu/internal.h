@@ -27,25 +27,25 @@ pthread_mutex_t *registry_lock(void);
 /* A connected client. */
 int connect_client(struct kperf **client);
 
-struct task_event {
+struct pmu_task_event {
     const char *name;
     int group;
 };
 
 /* What a counting task has reported of one row. */
-struct reported {
+struct last_count {
     uint32_t event;
     uint64_t raw, enabled_ns, running_ns;
 };
 
 /* All zeros is a task that has reported nothing. */
-struct ledger {
-    ARRAY(struct reported) rows;
+struct last_counts {
+    ARRAY(struct last_count) rows;
     struct table index; /* into `rows`, from 1 */
     uint64_t *surplus;  /* by event: reported in a row that no longer holds it */
 };
 
-void ledger_deinit(struct ledger *ledger);
+void last_counts_deinit(struct last_counts *last_counts);
 
 struct task {
     unsigned references;  /* under the registry's lock */
@@ -57,10 +57,10 @@ struct task {
     bool stacks, new_threads, closed;
     int wake_fd; /* of the collect that it is in; or -1 */
     struct arena arena;
-    ARRAY(struct task_event) events; /* in the session's order */
+    ARRAY(struct pmu_task_event) events; /* in the session's order */
 
     struct table first_threads; /* the set of tids that were there at the start */
-    struct ledger ledger;
+    struct last_counts last_counts;
 
     struct kperf_reader *reader;
     uint64_t missed, throttled; /* as of the previous read */
@@ -73,8 +73,7 @@ struct task *registry_find(int pd, bool remove);
 void task_unref(struct task *task);
 DEFINE_CLEANUP(struct task, task_unref)
 
-/* task.c. Freeing drops the connection, and with it the session. The others need the task's lock.
- */
+/* task.c. Freeing drops the connection, and so the session. The others need the task's lock. */
 void task_free(struct task *task);
 int task_enable(struct task *task);
 int task_disable(struct task *task);
@@ -94,7 +93,7 @@ struct SampleRawData {
     size_t count;
 };
 
-/* Rows being made. Failure to allocate is remembered until reading_publish. */
+/* The PmuData of one PmuRead. Failure to allocate is remembered until row_builder_publish. */
 struct reading {
     const struct task *task;
     struct backing backing;
@@ -115,6 +114,6 @@ struct PmuData *reading_add(struct reading *reading, uint32_t event, int32_t cpu
 int reading_publish(struct reading *reading, struct PmuData **data);
 
 /* counts.c, samples.c */
-int counts_note_threads(struct task *task);
+int counts_save_threads(struct task *task);
 int counts_read(struct task *task, struct reading *reading);
 int samples_read(struct task *task, struct reading *reading);

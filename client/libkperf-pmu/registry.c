@@ -83,7 +83,7 @@ void task_unref(struct task *task) {
     pthread_mutex_unlock(&lock);
 
     if (last) {
-        /* Closing it outright, the quota is free again by the time that we return. */
+        /* An explicit Close, so that the quota is free again when PmuClose returns. */
         kperf_reader_free(TAKE_PTR(task->reader));
         kperf_session_close(TAKE_PTR(task->session));
         task_free(task);

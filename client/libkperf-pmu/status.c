@@ -4,12 +4,12 @@
 #include <stdio.h>
 #include <string.h>
 
-struct status {
+struct pmu_status {
     int code;
     char message[1024];
 };
 
-static _Thread_local struct status error, warning;
+static _Thread_local struct pmu_status error, warning;
 
 static const struct {
     const char *name;

@@ -12,7 +12,7 @@ void task_free(struct task *task) {
     arena_deinit(&task->arena);
     array_deinit(&task->events);
     table_deinit(&task->first_threads);
-    ledger_deinit(&task->ledger);
+    last_counts_deinit(&task->last_counts);
     pthread_mutex_destroy(&task->lock);
     free(task);
 }
@@ -31,8 +31,8 @@ static int adopt_events(struct task *task, const struct PmuAttr *attr) {
     if (info->event_count != task->events.count + (task->type == SAMPLING && attr->blockedSample))
         task->events.count = 0;
     for (size_t i = task->events.count; i < info->event_count; i++) {
-        struct task_event event = {arena_strdup(&task->arena, info->events[i]->name),
-                                   info->events[i]->group};
+        struct pmu_task_event event = {arena_strdup(&task->arena, info->events[i]->name),
+                                       info->events[i]->group};
 
         if (!event.name || array_push(&task->events, event) < 0)
             return fail_memory();
@@ -69,7 +69,7 @@ static int task_open(struct task *task, const struct PmuAttr *attr) {
     add_warnings(info->warnings, info->warning_count);
     if (adopt_events(task, attr) < 0)
         return -1;
-    return task->type == COUNTING && attr->numPid ? counts_note_threads(task) : 0;
+    return task->type == COUNTING && attr->numPid ? counts_save_threads(task) : 0;
 }
 
 int PmuOpen(enum PmuTaskType collectType, struct PmuAttr *attr) {
@@ -96,18 +96,20 @@ int task_enable(struct task *task) {
     int r = kperf_session_refresh(task->session);
     enum kperf_state state = kperf_session_info(task->session)->state;
 
-    if (r == 0 && state == KPERF_STATE_REVOKED)
+    if (r < 0)
+        return fail_client(task->client, r, LIBPERF_ERR_FAILED_PMU_ENABLE);
+    if (state == KPERF_STATE_REVOKED)
         return fail(LIBPERF_ERR_FAILED_PMU_ENABLE,
                     "This task has ended, as you may no longer observe its target.");
-    if (r == 0 && state == KPERF_STATE_STOPPED) {
-        kperf_reader_free(TAKE_PTR(task->reader));
-        r = kperf_session_reset(task->session);
-        if (r == 0) {
-            ledger_deinit(&task->ledger);
-            task->missed = task->throttled = 0;
-            r = kperf_session_start(task->session);
-        }
-    }
+    if (state != KPERF_STATE_STOPPED)
+        return 0;
+    kperf_reader_free(TAKE_PTR(task->reader));
+    r = kperf_session_reset(task->session);
+    if (r < 0)
+        return fail_client(task->client, r, LIBPERF_ERR_FAILED_PMU_ENABLE);
+    last_counts_deinit(&task->last_counts);
+    task->missed = task->throttled = 0;
+    r = kperf_session_start(task->session);
     return r < 0 ? fail_client(task->client, r, LIBPERF_ERR_FAILED_PMU_ENABLE) : 0;
 }
 

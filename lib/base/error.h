@@ -48,6 +48,5 @@ int error_set(struct error *error, enum error_kind kind, const char *remedy, con
     PRINTF_LIKE(4, 5);
 /* Replaces the remedy with a formatted one. */
 void error_remedy(struct error *error, const char *remedy, ...) PRINTF_LIKE(2, 3);
-/* Explains negative errno `r` as "Could not ACTION: ...", unless `error` is already set. Returns
- * `r`. */
+/* Unless `error` is set, explains negative errno `r` as "Could not ACTION: ...". Returns `r`. */
 int error_from_errno(struct error *error, int r, const char *action);

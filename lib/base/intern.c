@@ -2,24 +2,24 @@
 
 #include <string.h>
 
-struct search {
+struct intern_key {
     const struct intern *intern;
     struct interned wanted;
 };
 
-static bool search_matches(uint64_t id, const void *context) {
-    const struct search *search = context;
-    const struct interned *entry = intern_get(search->intern, (uint32_t)id);
+static bool key_matches(uint64_t id, const void *context) {
+    const struct intern_key *key = context;
+    const struct interned *entry = intern_get(key->intern, (uint32_t)id);
 
-    return entry->size == search->wanted.size &&
-           (!entry->size || memcmp(entry->bytes, search->wanted.bytes, entry->size) == 0);
+    return entry->size == key->wanted.size &&
+           (!entry->size || memcmp(entry->bytes, key->wanted.bytes, entry->size) == 0);
 }
 
 static uint32_t intern_lookup(const struct intern *intern, uint64_t hash, const void *bytes,
                               size_t size) {
-    struct search search = {intern, {bytes, size}};
+    struct intern_key key = {intern, {bytes, size}};
 
-    return (uint32_t)table_find(&intern->index, hash, search_matches, &search);
+    return (uint32_t)table_find(&intern->index, hash, key_matches, &key);
 }
 
 void intern_deinit(struct intern *intern) {

@@ -18,8 +18,7 @@ struct intern {
 };
 
 void intern_deinit(struct intern *intern);
-/* The id of these bytes, which is new if it exceeds the earlier entries.count; 0 if out of memory.
- */
+/* The id of these bytes, which is new if above the earlier entries.count; 0 if out of memory. */
 uint32_t intern_add(struct intern *intern, const void *bytes, size_t size);
 /* The id of these bytes, or 0. */
 uint32_t intern_find(const struct intern *intern, const void *bytes, size_t size);

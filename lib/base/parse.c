@@ -7,7 +7,7 @@
 
 #define DIGITS "0123456789"
 
-struct unit {
+struct parse_unit {
     const char *spellings; /* each ends with a space */
     uint64_t factor;
 };
@@ -43,7 +43,7 @@ int parse_int(const char *text, int64_t min, int64_t max, int64_t *out) {
     return 0;
 }
 
-static uint64_t unit_factor(const struct unit *units, const char *name) {
+static uint64_t unit_factor(const struct parse_unit *units, const char *name) {
     size_t length = strlen(name);
 
     for (; units->spellings; units++)
@@ -54,7 +54,7 @@ static uint64_t unit_factor(const struct unit *units, const char *name) {
 }
 
 /* Works in integers, so that neither the locale nor rounding changes the result. */
-static int parse_scaled(const char *text, const struct unit *units, uint64_t *out) {
+static int parse_scaled(const char *text, const struct parse_unit *units, uint64_t *out) {
     __uint128_t digits = 0;
     uint64_t divisor = 1;
     unsigned count = 0;
@@ -82,7 +82,7 @@ static int parse_scaled(const char *text, const struct unit *units, uint64_t *ou
 }
 
 int parse_size(const char *text, uint64_t *out) {
-    static const struct unit units[] = {
+    static const struct parse_unit units[] = {
         {" b ", 1},         {"k kb kib ", KIB},        {"m mb mib ", MIB},
         {"g gb gib ", GIB}, {"t tb tib ", 1024 * GIB}, {0},
     };
@@ -91,7 +91,7 @@ int parse_size(const char *text, uint64_t *out) {
 }
 
 int parse_duration(const char *text, uint64_t *out) {
-    static const struct unit units[] = {
+    static const struct parse_unit units[] = {
         {"ns ", 1},
         {"us ", NS_PER_US},
         {"ms msec ", NS_PER_MS},

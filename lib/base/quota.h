@@ -1,7 +1,7 @@
 /*
- * Quota accounting. A meter counts one resource against a limit, and passes what it takes on to
- * its parent. A charge is the part that one object holds: it lives in the object, so that freeing
- * the object gives the resource back. Meters are safe from any thread; a charge has one owner.
+ * Quota accounting. A quota counts one resource against a limit, and also charges its parent. A
+ * charge is the part that one object holds: it lives in the object, so that freeing the object
+ * gives the resource back. Quotas are safe from any thread; a charge has one owner.
  */
 #pragma once
 
@@ -12,7 +12,7 @@
 struct quota {
     const char *name; /* the quota's key in the policy file */
     struct quota *parent;
-    _Atomic bool may_overdraw; /* the parent's limit does not bind this meter */
+    _Atomic bool may_overdraw; /* the parent's limit does not bind this quota */
     _Atomic uint64_t used;
     _Atomic uint64_t limit;
 };
@@ -37,7 +37,7 @@ static inline void charge_deinit(struct charge *charge) {
     charge_force(charge, 0);
 }
 
-/* What the engine charges on behalf of one user. The meters outlive everything charged to them. */
+/* What the engine charges on behalf of one user. The quotas outlive everything charged to them. */
 struct quotas {
     struct quota *fds;
     struct quota *ring_bytes;

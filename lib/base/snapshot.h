@@ -1,6 +1,6 @@
 /*
- * What a session leaves behind to outlast the server: bytes, and the fds that they refer to.
- * Each object appends its own part, and reads it back in the same order.
+ * A session as saved across a restart of the daemon: bytes, and the fds that they refer to. Each
+ * object appends its own part, and reads it back in the same order.
  */
 #pragma once
 

@@ -1,5 +1,7 @@
 #include "lib/base/warnings.h"
 
+#include "lib/base/thread.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -26,31 +28,28 @@ void warnings_add(struct warnings *warnings, const char *code, const char *forma
     vsnprintf(warning.message, sizeof(warning.message), format, arguments);
     va_end(arguments);
 
-    pthread_mutex_lock(&warnings->lock);
+    LOCK_SCOPE(&warnings->lock);
     size_t i = warnings_index(warnings, warning.code);
     if (i < warnings->list.count)
         warnings->list.items[i] = warning;
     else if (i < WARNINGS_MAX)
         (void)array_push(&warnings->list, warning);
-    pthread_mutex_unlock(&warnings->lock);
 }
 
 void warnings_remove(struct warnings *warnings, const char *code) {
-    pthread_mutex_lock(&warnings->lock);
+    LOCK_SCOPE(&warnings->lock);
     size_t i = warnings_index(warnings, code);
     if (i < warnings->list.count)
         array_swap_remove(&warnings->list, i);
-    pthread_mutex_unlock(&warnings->lock);
 }
 
 void warnings_save(struct warnings *warnings, struct buffer *out) {
-    pthread_mutex_lock(&warnings->lock);
+    LOCK_SCOPE(&warnings->lock);
     buffer_varint(out, warnings->list.count);
     ARRAY_FOREACH (warning, &warnings->list) {
         buffer_string(out, warning->code);
         buffer_string(out, warning->message);
     }
-    pthread_mutex_unlock(&warnings->lock);
 }
 
 void warnings_restore(struct warnings *warnings, struct cursor *in) {

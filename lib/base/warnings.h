@@ -1,6 +1,6 @@
 /*
  * Warnings that travel with a result: what was narrowed, lost or left out. Safe from any thread.
- * There is one note per code, and the latest text wins.
+ * There is one warning per code, and the latest text wins.
  */
 #pragma once
 
@@ -26,7 +26,7 @@ struct warnings {
 #define WARNINGS_INIT ((struct warnings){.lock = PTHREAD_MUTEX_INITIALIZER})
 
 void warnings_deinit(struct warnings *warnings);
-/* NULL `notes` discards the note. */
+/* NULL `warnings` discards the warning. */
 void warnings_add(struct warnings *warnings, const char *code, const char *format, ...)
     PRINTF_LIKE(3, 4);
 void warnings_remove(struct warnings *warnings, const char *code);

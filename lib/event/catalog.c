@@ -1,6 +1,6 @@
 #include "lib/event/catalog.h"
 
-#include "lib/event/nearest.h"
+#include "lib/event/suggestions.h"
 
 #include <stdio.h>
 
@@ -17,7 +17,7 @@ int catalog_add(struct catalog *catalog, enum catalog_kind kind, const char *nam
 }
 
 void catalog_suggest(const struct catalog *catalog, const char *name, struct error *error) {
-    struct nearest nearest = {.wanted = name};
+    struct suggestions suggestions = suggestions_for(name);
 
     ARRAY_FOREACH (entry, &catalog->entries) {
         /* People leave out the "pmu/", "model::" or "subsystem:". */
@@ -26,11 +26,11 @@ void catalog_suggest(const struct catalog *catalog, const char *name, struct err
 
         rest += strspn(rest, "/:");
         snprintf(bare, sizeof(bare), "%.*s", (int)strcspn(rest, "/"), rest);
-        nearest_offer(&nearest, entry->name, entry->name);
+        suggestions_offer(&suggestions, entry->name, entry->name);
         if (*bare)
-            nearest_offer(&nearest, entry->name, bare);
+            suggestions_offer(&suggestions, entry->name, bare);
         if (entry->alias)
-            nearest_offer(&nearest, entry->alias, entry->alias);
+            suggestions_offer(&suggestions, entry->alias, entry->alias);
     }
-    nearest_suggest(&nearest, error);
+    suggestions_to_remedy(&suggestions, error);
 }

@@ -32,7 +32,7 @@ void catalog_deinit(struct catalog *catalog);
 MUST_CHECK int catalog_add(struct catalog *catalog, enum catalog_kind kind, const char *name,
                            const char *description);
 
-/* Each adds one family, always in the same order. */
+/* Each adds the events of one source, always in the same order. */
 MUST_CHECK int catalog_add_generic(struct catalog *catalog);
 /* The instances of an uncore PMU are listed once, under their common name. */
 MUST_CHECK int catalog_add_sysfs(struct catalog *catalog, const struct pmus *pmus);

@@ -9,7 +9,7 @@
 #define HARDWARE(id) PERF_TYPE_HARDWARE, PERF_COUNT_HW_##id
 #define SOFTWARE(id) PERF_TYPE_SOFTWARE, PERF_COUNT_SW_##id
 
-static const struct generic {
+static const struct generic_event {
     uint32_t type;
     uint64_t config;
     const char *name;
@@ -124,7 +124,7 @@ static bool find_cache(const char *name, struct perf_event_attr *attr) {
 }
 
 bool generic_find(const char *name, struct perf_event_attr *attr) {
-    for (const struct generic *row = generics; row < generics + COUNT_OF(generics); row++) {
+    for (const struct generic_event *row = generics; row < generics + COUNT_OF(generics); row++) {
         if (strcasecmp(name, row->name) == 0 || (row->alias && strcasecmp(name, row->alias) == 0)) {
             attr->type = row->type;
             attr->config = row->config;
@@ -138,8 +138,8 @@ bool generic_find(const char *name, struct perf_event_attr *attr) {
  * Arm's driver takes a PMU's type in the config's upper half only from Linux 6.6 on, but its own
  * number for the event in every version.
  */
-static bool aim_by_arm_name(struct perf_event_attr *attr, const struct pmu *pmu) {
-    for (const struct generic *row = generics; row < generics + COUNT_OF(generics); row++) {
+static bool set_pmu_by_arm_name(struct perf_event_attr *attr, const struct pmu *pmu) {
+    for (const struct generic_event *row = generics; row < generics + COUNT_OF(generics); row++) {
         char text[PMU_TEXT_MAX];
         uint64_t config;
 
@@ -155,38 +155,34 @@ static bool aim_by_arm_name(struct perf_event_attr *attr, const struct pmu *pmu)
     return false;
 }
 
-void generic_aim(struct perf_event_attr *attr, const struct pmu *pmu) {
-    if (!aim_by_arm_name(attr, pmu))
+void generic_set_pmu(struct perf_event_attr *attr, const struct pmu *pmu) {
+    if (!set_pmu_by_arm_name(attr, pmu))
         attr->config |= (uint64_t)pmu->type << PERF_PMU_TYPE_SHIFT;
 }
 
 /* "cycles:x" would otherwise be taken for a tracepoint. */
-static int refuse_bad_modifier(struct parser *parser, const struct spec *spec) {
+static int refuse_bad_modifier(struct event_parser *parser, const struct parsed_event *parsed) {
     struct perf_event_attr attr;
     char name[EVENT_NAME_MAX + 1];
-    const char *colon = strchr(spec->head, ':');
+    const char *colon = strchr(parsed->head, ':');
 
     if (!colon)
         return 0;
-    snprintf(name, sizeof(name), "%.*s", (int)(colon - spec->head), spec->head);
+    snprintf(name, sizeof(name), "%.*s", (int)(colon - parsed->head), parsed->head);
     if (!generic_find(name, &attr))
         return 0;
-    return spec_refuse(spec, parser->error, MODIFIERS_REMEDY, "has the unknown modifier '%s'.",
-                       colon + 1);
+    return event_refuse(parsed, parser->error, MODIFIERS_REMEDY, "has the unknown modifier '%s'.",
+                        colon + 1);
 }
 
-int resolve_generic(struct parser *parser, const struct spec *spec) {
+int resolve_generic(struct event_parser *parser, const struct parsed_event *parsed) {
     struct perf_event_attr attr = {0};
-    struct event *event;
 
-    if (!generic_find(spec->head, &attr))
-        return refuse_bad_modifier(parser, spec);
+    if (!generic_find(parsed->head, &attr))
+        return refuse_bad_modifier(parser, parsed);
     if (attr.type != PERF_TYPE_SOFTWARE)
-        return parser_add_core(parser, spec, attr);
-
-    int r = parser_add_event(parser, spec, EVENT_SOFTWARE, 1, &event);
-
-    return r < 0 ? r : parser_add_part(parser, spec, event, NULL, attr);
+        return parser_add_core(parser, parsed, attr);
+    return parser_add_single(parser, parsed, EVENT_SOFTWARE, NULL, attr);
 }
 
 bool raw_find(const char *name, uint64_t *config) {
@@ -198,12 +194,12 @@ bool raw_find(const char *name, uint64_t *config) {
     return parse_u64(text, config) >= 0;
 }
 
-int resolve_raw(struct parser *parser, const struct spec *spec) {
+int resolve_raw(struct event_parser *parser, const struct parsed_event *parsed) {
     uint64_t config;
 
-    if (!raw_find(spec->head, &config))
+    if (!raw_find(parsed->head, &config))
         return 0;
-    return parser_add_core(parser, spec,
+    return parser_add_core(parser, parsed,
                            (struct perf_event_attr){.type = PERF_TYPE_RAW, .config = config});
 }
 
@@ -224,7 +220,7 @@ static int list_cache(struct catalog *catalog, size_t cache, size_t operation) {
 int catalog_add_generic(struct catalog *catalog) {
     int r = 0;
 
-    for (const struct generic *row = generics; row < generics + COUNT_OF(generics); row++) {
+    for (const struct generic_event *row = generics; row < generics + COUNT_OF(generics); row++) {
         r = catalog_add(catalog,
                         row->type == PERF_TYPE_SOFTWARE ? CATALOG_SOFTWARE : CATALOG_HARDWARE,
                         row->name, row->description);
@@ -232,9 +228,13 @@ int catalog_add_generic(struct catalog *catalog) {
             return r;
         catalog->entries.items[catalog->entries.count - 1].alias = row->alias;
     }
-    for (size_t cache = 0; cache < COUNT_OF(caches); cache++)
-        for (size_t operation = 0; r >= 0 && operation < COUNT_OF(operations); operation++)
-            if (caches[cache].operations >> operation & 1)
-                r = list_cache(catalog, cache, operation);
-    return r;
+    for (size_t cache = 0; cache < COUNT_OF(caches); cache++) {
+        for (size_t operation = 0; operation < COUNT_OF(operations); operation++) {
+            r = caches[cache].operations >> operation & 1 ? list_cache(catalog, cache, operation)
+                                                          : 0;
+            if (r < 0)
+                return r;
+        }
+    }
+    return 0;
 }

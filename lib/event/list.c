@@ -1,4 +1,4 @@
-/* What happens to events once they are parsed. */
+/* Parsed events: narrowing to user mode, saving and restoring. */
 #include "lib/event/parser.h"
 
 void event_list_deinit(struct event_list *list) {
@@ -101,14 +101,10 @@ static int restore_part(struct event_list *list, struct cursor *in, struct event
 
 static int restore_event(struct event_list *list, struct cursor *in) {
     struct event event = {0};
-    int r = restore_string(list, in, &event.name);
 
-    if (r >= 0)
-        r = restore_string(list, in, &event.unit);
-    if (r >= 0)
-        r = restore_string(list, in, &event.tracepoint);
-    if (r < 0)
-        return r;
+    if (restore_string(list, in, &event.name) < 0 || restore_string(list, in, &event.unit) < 0 ||
+        restore_string(list, in, &event.tracepoint) < 0)
+        return -ENOMEM;
     event.class = (enum event_class)cursor_varint(in);
     event.group = (int32_t)unzigzag(cursor_varint(in));
     event.modes_given = cursor_varint(in);
@@ -124,18 +120,28 @@ static int restore_event(struct event_list *list, struct cursor *in) {
         event.part_count > PMUS_MAX)
         return -EBADMSG;
     event.parts = arena_alloc(&list->arena, event.part_count, sizeof(*event.parts));
-    r = event.parts ? 0 : -ENOMEM;
-    for (size_t i = 0; r >= 0 && i < event.part_count; i++)
-        r = restore_part(list, in, &event.parts[i]);
-    return r < 0 ? r : array_push(&list->events, event);
+    if (!event.parts)
+        return -ENOMEM;
+    for (size_t i = 0; i < event.part_count; i++) {
+        int r = restore_part(list, in, &event.parts[i]);
+
+        if (r < 0)
+            return r;
+    }
+    return array_push(&list->events, event);
 }
 
 int event_list_restore(struct event_list *list, struct snapshot_reader *in) {
     uint64_t count = cursor_varint(&in->bytes);
-    /* A session can add events of its own to a full list. */
-    int r = in->bytes.failed || count > 2 * (uint64_t)EVENTS_MAX ? -EBADMSG : 0;
 
-    for (; r >= 0 && count > 0; count--)
-        r = restore_event(list, &in->bytes);
-    return r;
+    /* A session can add events of its own to a full list. */
+    if (in->bytes.failed || count > 2 * (uint64_t)EVENTS_MAX)
+        return -EBADMSG;
+    for (; count > 0; count--) {
+        int r = restore_event(list, &in->bytes);
+
+        if (r < 0)
+            return r;
+    }
+    return 0;
 }

@@ -1,4 +1,4 @@
-/* Splits a list into groups and names, and finds the family of each name. */
+/* Splits a list into groups and names, and finds the resolver of each name. */
 #include "lib/event/catalog.h"
 #include "lib/event/parser.h"
 #include "lib/privileged.h"
@@ -11,56 +11,56 @@
 
 /* In order of precedence. EVENT:UMASK looks like a tracepoint, so vendors are asked first. */
 static const struct {
-    int (*resolve)(struct parser *parser, const struct spec *spec);
+    int (*resolve)(struct event_parser *parser, const struct parsed_event *parsed);
     bool takes_terms; /* besides period, freq and name */
-} families[] = {
+} resolvers[] = {
     {resolve_breakpoint, false}, {resolve_generic, false}, {resolve_raw, false},
     {resolve_pmu, true},         {resolve_alias, true},    {resolve_vendor, false},
     {resolve_tracepoint, false},
 };
 
 /* Failing to gather the names only leaves the remedy as it is. */
-static void suggest(struct parser *parser, const struct spec *spec) {
+static void suggest(struct event_parser *parser, const struct parsed_event *parsed) {
     CLEANUP(catalog_deinit) struct catalog catalog = {0};
-    int r = parser_need_pmus(parser);
 
-    if (r >= 0)
-        r = catalog_add_generic(&catalog);
-    if (r >= 0)
-        r = catalog_add_sysfs(&catalog, &parser->pmus);
-    if (r >= 0)
-        r = catalog_add_vendor(&catalog, spec->head);
-    if (r >= 0 && !(parser->flags & EVENT_PARSE_NO_TRACEPOINTS))
-        r = catalog_add_tracepoints(&catalog);
-    if (r >= 0)
-        catalog_suggest(&catalog, spec->term_count ? spec->text : spec->head, parser->error);
+    if (parser_need_pmus(parser) < 0 || catalog_add_generic(&catalog) < 0 ||
+        catalog_add_sysfs(&catalog, &parser->pmus) < 0 ||
+        catalog_add_vendor(&catalog, parsed->head) < 0)
+        return;
+    if (!(parser->flags & EVENT_PARSE_NO_TRACEPOINTS) && catalog_add_tracepoints(&catalog) < 0)
+        return;
+    catalog_suggest(&catalog, parsed->term_count ? parsed->text : parsed->head, parser->error);
 }
 
-static int refuse_unknown(struct parser *parser, const struct spec *spec) {
-    int r = spec->term_count
-                ? spec_refuse(spec, parser->error, LIST_REMEDY,
-                              "names the PMU '%s', which this machine lacks.", spec->head)
+static int refuse_unknown(struct event_parser *parser, const struct parsed_event *parsed) {
+    int r = parsed->term_count
+                ? event_refuse(parsed, parser->error, LIST_REMEDY,
+                               "names the PMU '%s', which this machine lacks.", parsed->head)
                 : error_set(parser->error, ERROR_INVALID_EVENT, LIST_REMEDY,
-                            "There is no event '%s'.", spec->head);
+                            "There is no event '%s'.", parsed->head);
 
-    suggest(parser, spec);
+    suggest(parser, parsed);
     return r;
 }
 
-static int parse_name(struct parser *parser, const char *text) {
-    struct spec spec;
-    int r = spec_parse(&spec, text, parser->error);
+static int parse_name(struct event_parser *parser, const char *text) {
+    struct parsed_event parsed;
+    int r = event_parse_name(&parsed, text, parser->error);
 
-    for (size_t i = 0; r == 0 && i < COUNT_OF(families); i++) {
-        r = families[i].resolve(parser, &spec);
-        if (r > 0 && spec.term_count && !families[i].takes_terms)
-            return spec_refuse(&spec, parser->error, "It takes period=, freq= and name=.",
-                               "has no term '%s'.", spec.terms[0].name);
+    if (r < 0)
+        return r;
+    for (size_t i = 0; i < COUNT_OF(resolvers); i++) {
+        r = resolvers[i].resolve(parser, &parsed);
+        if (r > 0 && parsed.term_count && !resolvers[i].takes_terms)
+            return event_refuse(&parsed, parser->error, "It takes period=, freq= and name=.",
+                                "has no term '%s'.", parsed.terms[0].name);
         /* What could not be looked up as a tracepoint may be a misspelt EVENT:UMASK. */
-        if (families[i].resolve == resolve_tracepoint && (r == -EACCES || r == -EOPNOTSUPP))
-            suggest(parser, &spec);
+        if (resolvers[i].resolve == resolve_tracepoint && (r == -EACCES || r == -EOPNOTSUPP))
+            suggest(parser, &parsed);
+        if (r != 0)
+            return r;
     }
-    return r == 0 ? refuse_unknown(parser, &spec) : r;
+    return refuse_unknown(parser, &parsed);
 }
 
 /* Up to the next comma or brace that is not among a name's terms. */
@@ -79,13 +79,13 @@ static size_t name_length(const char *text) {
     return length;
 }
 
-static int refuse_list(struct parser *parser, const char *problem) {
+static int refuse_list(struct event_parser *parser, const char *problem) {
     return error_set(parser->error, ERROR_INVALID_EVENT, SYNTAX_REMEDY, "The list of events %s.",
                      problem);
 }
 
 /* Copies the next name without the spaces around it, and moves past it. */
-static int take_name(struct parser *parser, const char **at, char name[EVENT_NAME_MAX + 1]) {
+static int take_name(struct event_parser *parser, const char **at, char name[EVENT_NAME_MAX + 1]) {
     const char *start = *at + strspn(*at, SPACES);
     size_t length = name_length(start);
 
@@ -104,7 +104,7 @@ static int take_name(struct parser *parser, const char **at, char name[EVENT_NAM
     return 0;
 }
 
-static int parse_member(struct parser *parser, const char **at, const char *modifiers) {
+static int parse_member(struct event_parser *parser, const char **at, const char *modifiers) {
     char name[EVENT_NAME_MAX + 1];
     int r = take_name(parser, at, name);
 
@@ -123,7 +123,7 @@ static int parse_member(struct parser *parser, const char **at, const char *modi
     return parse_name(parser, name);
 }
 
-static int number_group(struct parser *parser, size_t first) {
+static int number_group(struct event_parser *parser, size_t first) {
     struct event_list *list = parser->list;
     int32_t group = 0;
 
@@ -138,7 +138,7 @@ static int number_group(struct parser *parser, size_t first) {
 }
 
 /* *at is on the opening brace. The modifiers come last, but the members need them. */
-static int parse_group(struct parser *parser, const char **at) {
+static int parse_group(struct event_parser *parser, const char **at) {
     size_t first = parser->list->events.count;
     const char *member = *at;
     char suffix[EVENT_NAME_MAX + 1];
@@ -153,17 +153,21 @@ static int parse_group(struct parser *parser, const char **at) {
     const char *end = (*at)++;
     int r = take_name(parser, at, suffix);
 
-    if (r >= 0 && *suffix && (*suffix != ':' || !is_modifiers(suffix + 1)))
+    if (r < 0)
+        return r;
+    if (*suffix && (*suffix != ':' || !is_modifiers(suffix + 1)))
         return error_set(parser->error, ERROR_INVALID_EVENT, MODIFIERS_REMEDY,
                          "A group is followed by '%s', which is no modifier.", suffix);
-    while (r >= 0 && member < end) {
+    while (member < end) {
         member++;
         r = parse_member(parser, &member, *suffix ? suffix + 1 : "");
+        if (r < 0)
+            return r;
     }
-    return r < 0 ? r : number_group(parser, first);
+    return number_group(parser, first);
 }
 
-static int parse_list(struct parser *parser, const char *at) {
+static int parse_list(struct event_parser *parser, const char *at) {
     for (;; at++) {
         at += strspn(at, SPACES);
 
@@ -180,7 +184,7 @@ static int parse_list(struct parser *parser, const char *at) {
 
 int event_list_parse(struct event_list *list, const char *text, const char *sysfs, unsigned flags,
                      struct error *error) {
-    struct parser parser = {.list = list, .sysfs = sysfs, .flags = flags, .error = error};
+    struct event_parser parser = {.list = list, .sysfs = sysfs, .flags = flags, .error = error};
     size_t count = list->events.count;
     int r = parse_list(&parser, text);
 

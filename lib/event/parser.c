@@ -3,44 +3,44 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-int spec_refuse(const struct spec *spec, struct error *error, const char *remedy, const char *cause,
-                ...) {
+int event_refuse(const struct parsed_event *parsed, struct error *error, const char *remedy,
+                 const char *cause, ...) {
     char text[sizeof(error->cause)];
     va_list arguments;
 
     va_start(arguments, cause);
     vsnprintf(text, sizeof(text), cause, arguments);
     va_end(arguments);
-    return error_set(error, ERROR_INVALID_EVENT, remedy, "The event '%s' %s", spec->text, text);
+    return error_set(error, ERROR_INVALID_EVENT, remedy, "The event '%s' %s", parsed->text, text);
 }
 
-int parser_need_pmus(struct parser *parser) {
+int parser_need_pmus(struct event_parser *parser) {
     int r = parser->pmus_read ? 0 : pmus_init(&parser->pmus, parser->sysfs);
 
     parser->pmus_read = r >= 0;
     return r < 0 ? error_from_errno(parser->error, r, "read the PMUs in sysfs") : 0;
 }
 
-int parser_add_event(struct parser *parser, const struct spec *spec, enum event_class class,
-                     size_t parts, struct event **out) {
+int parser_add_event(struct event_parser *parser, const struct parsed_event *parsed,
+                     enum event_class class, size_t parts, struct event **out) {
     struct event_list *list = parser->list;
-    const struct modifiers *modifiers = &spec->modifiers;
+    const struct event_modifiers *modifiers = &parsed->modifiers;
     size_t all_parts = parts;
 
     ARRAY_FOREACH (event, &list->events)
         all_parts += event->part_count;
     if (list->events.count >= EVENTS_MAX || all_parts > EVENT_PARTS_MAX)
-        return spec_refuse(spec, parser->error, "Name fewer events, or use a narrower pattern.",
-                           "takes the list beyond %d events, or %d over all their PMUs.",
-                           EVENTS_MAX, EVENT_PARTS_MAX);
+        return event_refuse(parsed, parser->error, "Name fewer events, or use a narrower pattern.",
+                            "takes the list beyond %d events, or %d over all their PMUs.",
+                            EVENTS_MAX, EVENT_PARTS_MAX);
 
     struct event event = {
-        .name = arena_strdup(&list->arena, spec->label ? spec->label : spec->text),
+        .name = arena_strdup(&list->arena, parsed->label ? parsed->label : parsed->text),
         .class = class,
         .group = -1,
         .modes_given = modifiers->user || modifiers->kernel || modifiers->hypervisor,
-        .period = spec->period,
-        .frequency = spec->frequency,
+        .period = parsed->period,
+        .frequency = parsed->frequency,
         .scale = 1,
         .parts = arena_alloc(&list->arena, parts, sizeof(struct event_part)),
     };
@@ -51,7 +51,7 @@ int parser_add_event(struct parser *parser, const struct spec *spec, enum event_
     return 0;
 }
 
-static void apply_modifiers(struct perf_event_attr *attr, const struct modifiers *modifiers) {
+static void apply_modifiers(struct perf_event_attr *attr, const struct event_modifiers *modifiers) {
     if (modifiers->user || modifiers->kernel || modifiers->hypervisor) {
         attr->exclude_user = !modifiers->user;
         attr->exclude_kernel = !modifiers->kernel;
@@ -77,13 +77,13 @@ static bool counts_siblings(const struct pmu *pmu, const struct perf_event_attr 
     return r < 0 ? r != -ENOENT : (attr->config & any.mask) != 0;
 }
 
-int parser_add_part(struct parser *parser, const struct spec *spec, struct event *event,
-                    const struct pmu *pmu, struct perf_event_attr attr) {
+int parser_add_part(struct event_parser *parser, const struct parsed_event *parsed,
+                    struct event *event, const struct pmu *pmu, struct perf_event_attr attr) {
     struct event_part *part = &event->parts[event->part_count++];
 
     part->attr = attr;
     part->attr.size = sizeof(attr);
-    apply_modifiers(&part->attr, &spec->modifiers);
+    apply_modifiers(&part->attr, &parsed->modifiers);
     if (!pmu)
         return 1;
 
@@ -96,33 +96,45 @@ int parser_add_part(struct parser *parser, const struct spec *spec, struct event
     return part->pmu && (anywhere || part->cpus) ? 1 : -ENOMEM;
 }
 
-int parser_add_core(struct parser *parser, const struct spec *spec, struct perf_event_attr attr) {
+int parser_add_single(struct event_parser *parser, const struct parsed_event *parsed,
+                      enum event_class class, const struct pmu *pmu, struct perf_event_attr attr) {
+    struct event *event;
+    int r = parser_add_event(parser, parsed, class, 1, &event);
+
+    return r < 0 ? r : parser_add_part(parser, parsed, event, pmu, attr);
+}
+
+int parser_add_core(struct event_parser *parser, const struct parsed_event *parsed,
+                    struct perf_event_attr attr) {
     struct event *event;
     int r = parser_need_pmus(parser);
     size_t count = parser->pmus.core_count;
 
-    if (r >= 0)
-        r = parser_add_event(parser, spec, EVENT_HARDWARE, MAX(count, 1), &event);
     if (r < 0)
         return r;
     if (count == 0)
-        return parser_add_part(parser, spec, event, NULL, attr);
+        return parser_add_single(parser, parsed, EVENT_HARDWARE, NULL, attr);
+    r = parser_add_event(parser, parsed, EVENT_HARDWARE, count, &event);
+    if (r < 0)
+        return r;
     ARRAY_FOREACH (pmu, &parser->pmus.list) {
-        struct perf_event_attr aimed = attr;
+        struct perf_event_attr on_pmu = attr;
 
-        if (r < 0 || pmu->kind != PMU_CORE)
+        if (pmu->kind != PMU_CORE)
             continue;
         if (count > 1 && attr.type == PERF_TYPE_RAW)
-            aimed.type = pmu->type;
+            on_pmu.type = pmu->type;
         else if (count > 1)
-            generic_aim(&aimed, pmu);
-        r = parser_add_part(parser, spec, event, pmu, aimed);
+            generic_set_pmu(&on_pmu, pmu);
+        r = parser_add_part(parser, parsed, event, pmu, on_pmu);
+        if (r < 0)
+            return r;
     }
-    return r;
+    return 1;
 }
 
-int parser_classify(struct parser *parser, const struct spec *spec, const struct pmu *pmu,
-                    enum event_class *out) {
+int parser_classify(struct event_parser *parser, const struct parsed_event *parsed,
+                    const struct pmu *pmu, enum event_class *out) {
     static const struct {
         enum event_class class;
         const char *cause; /* of the refusal; or NULL */
@@ -145,8 +157,8 @@ int parser_classify(struct parser *parser, const struct spec *spec, const struct
     };
 
     if (kinds[pmu->kind].cause)
-        return spec_refuse(spec, parser->error, kinds[pmu->kind].remedy, "%s.",
-                           kinds[pmu->kind].cause);
+        return event_refuse(parsed, parser->error, kinds[pmu->kind].remedy, "%s.",
+                            kinds[pmu->kind].cause);
     *out = kinds[pmu->kind].class;
     return 0;
 }

@@ -1,8 +1,8 @@
 /*
- * Shared by the files that parse event names. parse.c splits a list and a name; each other file
- * resolves one family of names.
+ * Shared by the files that parse event names. parse.c splits a list, syntax.c splits a name, and
+ * each other file resolves one form of name.
  *
- * A resolver gives 1 when it has added the event, 0 when the name is not of its family, and a
+ * A resolver returns 1 when it has added the event, 0 when the name is not of its form, and a
  * negative errno, with the error set, when it is but cannot be used.
  */
 #pragma once
@@ -13,7 +13,7 @@
 #define LIST_REMEDY "See 'kperfctl events' for the names that this machine knows."
 #define MODIFIERS_REMEDY "The modifiers are u, k, h, G, H and up to three p."
 
-struct parser {
+struct event_parser {
     struct event_list *list;
     const char *sysfs;
     unsigned flags;
@@ -22,72 +22,77 @@ struct parser {
     bool pmus_read;
 };
 
-struct modifiers {
+struct event_modifiers {
     bool user, kernel, hypervisor, guest, host;
     unsigned precise;
 };
 
 #define TERMS_MAX 32
 
-struct term {
+struct event_term {
     const char *name;
     const char *value; /* NULL if there was no '=' */
 };
 
 /* One name, taken apart: HEAD[/TERMS/][:MODIFIERS]. */
-struct spec {
+struct parsed_event {
     const char *text; /* all of it */
     const char *head;
     const char *tail; /* what follows the head in `text` */
     bool has_slashes;
-    struct term terms[TERMS_MAX]; /* without period, freq and name */
+    struct event_term terms[TERMS_MAX]; /* without period, freq and name */
     size_t term_count;
-    struct modifiers modifiers;
+    struct event_modifiers modifiers;
     uint64_t period;
     uint64_t frequency;
     const char *label; /* from name=; or NULL */
     char storage[EVENT_NAME_MAX + 1];
 };
 
-/* spec.c. `text` has at most EVENT_NAME_MAX bytes, and must outlive the spec. */
-MUST_CHECK int spec_parse(struct spec *spec, const char *text, struct error *error);
+/* syntax.c. `text` has at most EVENT_NAME_MAX bytes, and must outlive `parsed`. */
+MUST_CHECK int event_parse_name(struct parsed_event *parsed, const char *text, struct error *error);
 /* Splits "a=1,b" in place. Returns how many there are, -EINVAL or -E2BIG. */
-MUST_CHECK int terms_split(char *text, struct term terms[TERMS_MAX]);
+MUST_CHECK int terms_split(char *text, struct event_term terms[TERMS_MAX]);
 bool is_modifiers(const char *text);
 /* What goes between a name and more modifiers: ":" or nothing. */
 const char *modifier_separator(const char *name);
 
 /* parser.c. Sets an InvalidEvent error whose cause begins with the name. */
-int spec_refuse(const struct spec *spec, struct error *error, const char *remedy, const char *cause,
-                ...) PRINTF_LIKE(4, 5);
-MUST_CHECK int parser_need_pmus(struct parser *parser);
+int event_refuse(const struct parsed_event *parsed, struct error *error, const char *remedy,
+                 const char *cause, ...) PRINTF_LIKE(4, 5);
+MUST_CHECK int parser_need_pmus(struct event_parser *parser);
 /* The class of the events on a PMU; refuses the PMUs that cannot be named directly. */
-MUST_CHECK int parser_classify(struct parser *parser, const struct spec *spec,
+MUST_CHECK int parser_classify(struct event_parser *parser, const struct parsed_event *parsed,
                                const struct pmu *pmu, enum event_class *out);
 /* Appends an event with room for `parts` parts. The pointer holds until the next is added. */
-MUST_CHECK int parser_add_event(struct parser *parser, const struct spec *spec,
+MUST_CHECK int parser_add_event(struct event_parser *parser, const struct parsed_event *parsed,
                                 enum event_class class, size_t parts, struct event **out);
-/* Appends a part with the spec's modifiers. `pmu` may be NULL. Returns 1. */
-MUST_CHECK int parser_add_part(struct parser *parser, const struct spec *spec, struct event *event,
-                               const struct pmu *pmu, struct perf_event_attr attr);
+/* Appends a part with the name's modifiers. `pmu` may be NULL. Returns 1. */
+MUST_CHECK int parser_add_part(struct event_parser *parser, const struct parsed_event *parsed,
+                               struct event *event, const struct pmu *pmu,
+                               struct perf_event_attr attr);
+/* Both of those, for an event with one part. */
+MUST_CHECK int parser_add_single(struct event_parser *parser, const struct parsed_event *parsed,
+                                 enum event_class class, const struct pmu *pmu,
+                                 struct perf_event_attr attr);
 /* Adds a generic or raw event, with a part on each core PMU. */
-MUST_CHECK int parser_add_core(struct parser *parser, const struct spec *spec,
+MUST_CHECK int parser_add_core(struct event_parser *parser, const struct parsed_event *parsed,
                                struct perf_event_attr attr);
 
 /* list.c: the list's own copy of a set, shared by all parts that have it; NULL without memory. */
 const struct cpus *event_list_keep_cpus(struct event_list *list, const struct cpus *cpus);
 
-MUST_CHECK int resolve_generic(struct parser *parser, const struct spec *spec);
-MUST_CHECK int resolve_raw(struct parser *parser, const struct spec *spec);
-MUST_CHECK int resolve_breakpoint(struct parser *parser, const struct spec *spec);
-MUST_CHECK int resolve_pmu(struct parser *parser, const struct spec *spec);
-MUST_CHECK int resolve_alias(struct parser *parser, const struct spec *spec);
-MUST_CHECK int resolve_tracepoint(struct parser *parser, const struct spec *spec);
-MUST_CHECK int resolve_vendor(struct parser *parser, const struct spec *spec);
+MUST_CHECK int resolve_generic(struct event_parser *parser, const struct parsed_event *parsed);
+MUST_CHECK int resolve_raw(struct event_parser *parser, const struct parsed_event *parsed);
+MUST_CHECK int resolve_breakpoint(struct event_parser *parser, const struct parsed_event *parsed);
+MUST_CHECK int resolve_pmu(struct event_parser *parser, const struct parsed_event *parsed);
+MUST_CHECK int resolve_alias(struct event_parser *parser, const struct parsed_event *parsed);
+MUST_CHECK int resolve_tracepoint(struct event_parser *parser, const struct parsed_event *parsed);
+MUST_CHECK int resolve_vendor(struct event_parser *parser, const struct parsed_event *parsed);
 
 /* generic.c: the attr of a software, hardware or cache name, for no PMU in particular. */
 bool generic_find(const char *name, struct perf_event_attr *attr);
-/* Aims such an attr at one core PMU of several. */
-void generic_aim(struct perf_event_attr *attr, const struct pmu *pmu);
+/* Makes such an attr select one core PMU of a hybrid CPU. */
+void generic_set_pmu(struct perf_event_attr *attr, const struct pmu *pmu);
 /* Whether this is "r" and a hexadecimal config. */
 bool raw_find(const char *name, uint64_t *config);

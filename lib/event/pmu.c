@@ -43,8 +43,9 @@ static int read_cpus(struct pmu *pmu, const char *file, struct arena *arena) {
     struct cpus cpus;
     int r = path_of(pmu, file, "", path);
 
-    if (r >= 0)
-        r = cpus_read(AT_FDCWD, path, &cpus);
+    if (r < 0)
+        return r;
+    r = cpus_read(AT_FDCWD, path, &cpus);
     if (r < 0)
         return r == -ENOENT ? 0 : r;
 
@@ -68,8 +69,9 @@ static int add_pmu(struct pmus *pmus, const char *devices, const char *name) {
 
     int r = path_of(&pmu, "type", "", path);
 
-    if (r >= 0)
-        r = file_read_int(AT_FDCWD, path, &type);
+    if (r < 0)
+        return r;
+    r = file_read_int(AT_FDCWD, path, &type);
     if (r < 0)
         return r;
     pmu.type = (uint32_t)type;
@@ -84,16 +86,16 @@ static int add_pmu(struct pmus *pmus, const char *devices, const char *name) {
     return array_push(&pmus->list, pmu);
 }
 
-static int list_directory(const char *path, struct names *out) {
+static int list_directory(const char *path, struct dir_names *out) {
     int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
     if (fd < 0)
         return errno == ENOENT ? 0 : negative_errno();
-    return names_read_directory(out, fd, false);
+    return dir_names_read(out, fd, false);
 }
 
 int pmus_init(struct pmus *pmus, const char *sysfs) {
-    CLEANUP(names_deinit) struct names names = {0};
+    CLEANUP(dir_names_deinit) struct dir_names names = {0};
     char devices[PATH_MAX];
 
     *pmus = (struct pmus){0};
@@ -128,7 +130,7 @@ int pmu_read(const struct pmu *pmu, const char *folder, const char *name, char o
     return file_read_line(AT_FDCWD, path, out, PMU_TEXT_MAX);
 }
 
-int pmu_list(const struct pmu *pmu, const char *folder, struct names *out) {
+int pmu_list(const struct pmu *pmu, const char *folder, struct dir_names *out) {
     char path[PATH_MAX];
     int r = path_of(pmu, folder, "", path);
 
@@ -192,7 +194,7 @@ int pmu_set_term(const struct pmu *pmu, const char *name, uint64_t value,
     return 0;
 }
 
-size_t pmu_family_length(const char *name) {
+size_t pmu_prefix_length(const char *name) {
     const char *underscore = strrchr(name, '_');
     size_t length = strlen(name);
 

@@ -1,7 +1,7 @@
 /* The PMUs that sysfs describes. Nothing is cached or held open; safe from any thread. */
 #pragma once
 
-#include "lib/event/names.h"
+#include "lib/event/dir_names.h"
 #include "lib/proc/cpus.h"
 
 #include <linux/perf_event.h>
@@ -43,7 +43,7 @@ void pmus_deinit(struct pmus *pmus);
 MUST_CHECK int pmu_read(const struct pmu *pmu, const char *folder, const char *name,
                         char out[PMU_TEXT_MAX]);
 /* The files in "events" or "format"; none if the PMU lacks that folder. */
-MUST_CHECK int pmu_list(const struct pmu *pmu, const char *folder, struct names *out);
+MUST_CHECK int pmu_list(const struct pmu *pmu, const char *folder, struct dir_names *out);
 /* A number in caps/, as "min_interval" or "branches"; 0 if there is none. */
 uint64_t pmu_capability(const struct pmu *pmu, const char *name);
 
@@ -60,4 +60,4 @@ MUST_CHECK int pmu_set_term(const struct pmu *pmu, const char *name, uint64_t va
                             struct perf_event_attr *attr);
 
 /* The length of a PMU's name without its instance number: 10 for "uncore_imc_3". */
-size_t pmu_family_length(const char *name);
+size_t pmu_prefix_length(const char *name);

@@ -29,7 +29,7 @@ static bool is_integer_size(uint64_t size) {
     return size == 1 || size == 2 || size == 4 || size == 8;
 }
 
-static enum trace_place place_of(const struct tep_format_field *field) {
+static enum trace_location place_of(const struct tep_format_field *field) {
     /* An old libtraceevent has no flag for __rel_loc. */
     if (strstr(field->type, "__rel_loc") && field->size == 4)
         return TRACE_REL_LOC;
@@ -122,7 +122,7 @@ int trace_format_parse(struct trace_format *format, const char *tracepoint, cons
     struct tep_event *event = NULL;
     const char *print_format = strstr(text, "\nprint fmt:");
 
-    /* Only the fields are needed, and the library stumbles over newer kernels' print formats. */
+    /* Only the fields are needed, and libtraceevent rejects newer kernels' print formats. */
     *format = (struct trace_format){0};
     buffer_append(&fields, text, print_format ? (size_t)(print_format - text) : strlen(text));
     buffer_text(&fields, "\nprint fmt: \"\"\n");
@@ -177,7 +177,7 @@ void trace_format_save(const struct trace_format *format, struct snapshot *out) 
 }
 
 /* What trace_field_value relies on to stay in bounds. */
-static bool field_is_sound(const struct trace_field *field) {
+static bool field_is_valid(const struct trace_field *field) {
     if (field->type > KPERF_FIELD_UNSIGNED_ARRAY || field->place > TRACE_TO_END ||
         !is_integer_size(field->element_size))
         return false;
@@ -192,13 +192,13 @@ static int restore_field(struct trace_field *field, struct arena *arena, struct 
     const char *name = cursor_string(in);
 
     field->type = (enum kperf_field_type)cursor_varint(in);
-    field->place = (enum trace_place)cursor_varint(in);
+    field->place = (enum trace_location)cursor_varint(in);
     field->offset = (uint32_t)cursor_varint(in);
     field->size = (uint32_t)cursor_varint(in);
     field->element_size = (uint32_t)cursor_varint(in);
     field->may_be_address = cursor_varint(in);
     field->physical = cursor_varint(in);
-    if (in->failed || !name || !field_is_sound(field))
+    if (in->failed || !name || !field_is_valid(field))
         return -EBADMSG;
     field->name = arena_strdup(arena, name);
     return field->name ? 0 : -ENOMEM;
@@ -211,14 +211,17 @@ int trace_format_restore(struct trace_format *format, struct snapshot_reader *in
     if (in->bytes.failed || count > TRACE_FIELDS_MAX)
         return -EBADMSG;
     format->fields = arena_alloc(&format->arena, count + 1, sizeof(*format->fields));
+    if (!format->fields)
+        return -ENOMEM;
+    while (format->field_count < count) {
+        int r = restore_field(&format->fields[format->field_count++], &format->arena, &in->bytes);
 
-    int r = format->fields ? 0 : -ENOMEM;
-
-    while (r >= 0 && format->field_count < count)
-        r = restore_field(&format->fields[format->field_count++], &format->arena, &in->bytes);
-    if (r < 0)
-        trace_format_deinit(format);
-    return r;
+        if (r < 0) {
+            trace_format_deinit(format);
+            return r;
+        }
+    }
+    return 0;
 }
 
 /*

@@ -10,7 +10,7 @@
 /* In the order of enum kperf_field_type. */
 #include <kperf/types.h>
 
-enum trace_place {
+enum trace_location {
     TRACE_IN_PLACE,
     TRACE_DATA_LOC, /* the field holds the length and the offset of its data */
     TRACE_REL_LOC,  /* the same, with the offset counted from the field's end */
@@ -20,7 +20,7 @@ enum trace_place {
 struct trace_field {
     const char *name;
     enum kperf_field_type type;
-    enum trace_place place;
+    enum trace_location place;
     uint32_t offset;
     uint32_t size;         /* in the fixed part of the record */
     uint32_t element_size; /* of the integer, or of one element: 1, 2, 4 or 8 */
@@ -51,8 +51,7 @@ bool trace_filter_reveals_addresses(const struct trace_format *format, const cha
 /* A field's bytes, inside the raw data. */
 struct trace_value {
     const uint8_t *bytes;
-    size_t
-        count; /* characters of a string, without its NUL; elements of an array; 1 for a number */
+    size_t count; /* a string's bytes without its NUL; an array's elements; 1 for a number */
 };
 
 /* A field that reaches beyond the raw data has a count of 0. */
@@ -110,8 +109,8 @@ static inline uint64_t trace_value_number(const struct trace_field *field, struc
 }
 
 /*
- * Whether a number from this field is only for those with the right 'addresses'. The top 4,095
- * values are negative errnos, not addresses.
+ * Whether a number from this field is a kernel or physical address. The top 4,095 values are
+ * negative errnos, not addresses.
  */
 static inline bool trace_number_is_address(const struct trace_field *field, uint64_t number) {
     return field->physical || (field->may_be_address && (int64_t)number < -4095);

@@ -7,10 +7,10 @@
 
 #define TRACEFS_FILE_MAX (256 * KIB)
 
-int tracefs_list(const char *subsystem, struct names *out) {
+int tracefs_list(const char *subsystem, struct dir_names *out) {
     int fd = privileged_tracefs_open(subsystem ? subsystem : ".");
 
-    return fd < 0 ? fd : names_read_directory(out, fd, true);
+    return fd < 0 ? fd : dir_names_read(out, fd, true);
 }
 
 int tracefs_read(const char *tracepoint, const char *file, struct buffer *out) {

@@ -10,7 +10,7 @@
  * From <perfmon/pfmlib_perf_event.h>, which cannot be included: it brings its own, older copy of
  * <linux/perf_event.h>.
  */
-struct encode_argument {
+struct libpfm_encode_arg {
     struct perf_event_attr *attr;
     char **full_name;
     size_t size;
@@ -20,10 +20,10 @@ struct encode_argument {
     int padding;
 };
 
-_Static_assert(sizeof(struct encode_argument) == 40, "PFM_PERF_ENCODE_ABI0");
+_Static_assert(sizeof(struct libpfm_encode_arg) == 40, "PFM_PERF_ENCODE_ABI0");
 
 /* What libpfm4 made of a name. */
-struct encoding {
+struct libpfm_encoding {
     struct perf_event_attr attr;
     pfm_pmu_info_t model;
     int cpu;
@@ -57,12 +57,12 @@ static bool read_event(int index, pfm_event_info_t *event) {
 }
 
 /* Returns a PFM_ code. */
-static int encode(const char *name, struct encoding *out) {
-    struct encode_argument argument = {.attr = &out->attr, .size = sizeof(argument), .cpu = -1};
+static int encode(const char *name, struct libpfm_encoding *out) {
+    struct libpfm_encode_arg argument = {.attr = &out->attr, .size = sizeof(argument), .cpu = -1};
     pfm_event_info_t event;
 
     LOCK_SCOPE(&library_lock);
-    *out = (struct encoding){.attr.size = sizeof(out->attr)};
+    *out = (struct libpfm_encoding){.attr.size = sizeof(out->attr)};
     if (!library_is_ready())
         return PFM_ERR_NOTFOUND;
 
@@ -77,13 +77,13 @@ static int encode(const char *name, struct encoding *out) {
 }
 
 /* libpfm4 gets the modifiers too, as it knows which of them a model has. */
-static void name_for_library(const struct spec *spec, char *out, size_t size) {
-    const struct modifiers *modifiers = &spec->modifiers;
+static void name_for_library(const struct parsed_event *parsed, char *out, size_t size) {
+    const struct event_modifiers *modifiers = &parsed->modifiers;
     char precise[32] = "";
 
     if (modifiers->precise)
         snprintf(precise, sizeof(precise), ":precise=%u", modifiers->precise);
-    snprintf(out, size, "%s%s%s%s%s", spec->head, modifiers->user ? ":u" : "",
+    snprintf(out, size, "%s%s%s%s%s", parsed->head, modifiers->user ? ":u" : "",
              modifiers->kernel ? ":k" : "", modifiers->hypervisor ? ":h" : "", precise);
 }
 
@@ -97,31 +97,31 @@ static bool has_attribute(const char *name, const char *attribute) {
     return false;
 }
 
-/* Takes from the library's attr what a name may decide. It sets more of its own accord. */
-static int adopt_settings(struct spec *spec, const struct perf_event_attr *attr,
+/* Takes from libpfm4's attr only what the name asked for: libpfm4 also sets defaults. */
+static int adopt_settings(struct parsed_event *parsed, const struct perf_event_attr *attr,
                           struct error *error) {
-    struct modifiers *modifiers = &spec->modifiers;
-    const char *name = spec->head;
+    struct event_modifiers *modifiers = &parsed->modifiers;
+    const char *name = parsed->head;
 
     if (has_attribute(name, "u") || has_attribute(name, "k") || has_attribute(name, "h")) {
         modifiers->user = !attr->exclude_user;
         modifiers->kernel = !attr->exclude_kernel;
         modifiers->hypervisor |= has_attribute(name, "h") && !attr->exclude_hv;
         if (!modifiers->user && !modifiers->kernel && !modifiers->hypervisor)
-            return spec_refuse(spec, error, MODIFIERS_REMEDY, "excludes every mode.");
+            return event_refuse(parsed, error, MODIFIERS_REMEDY, "excludes every mode.");
     }
     if (has_attribute(name, "mg") || has_attribute(name, "mh")) {
         modifiers->guest = !attr->exclude_guest;
         modifiers->host = !attr->exclude_host;
     }
     modifiers->precise = attr->precise_ip;
-    if (!spec->period && !spec->frequency)
-        *(attr->freq ? &spec->frequency : &spec->period) = attr->sample_period;
+    if (!parsed->period && !parsed->frequency)
+        *(attr->freq ? &parsed->frequency : &parsed->period) = attr->sample_period;
     return 0;
 }
 
-static int add_encoding(struct parser *parser, const struct spec *spec,
-                        const struct encoding *encoding) {
+static int add_encoding(struct event_parser *parser, const struct parsed_event *parsed,
+                        const struct libpfm_encoding *encoding) {
     struct perf_event_attr attr = {
         .type = encoding->attr.type,
         .config = encoding->attr.config,
@@ -129,9 +129,8 @@ static int add_encoding(struct parser *parser, const struct spec *spec,
         .config2 = encoding->attr.config2,
     };
     bool uncore = encoding->model.type == PFM_PMU_TYPE_UNCORE;
-    const struct pmu *home = NULL;
+    const struct pmu *owner = NULL;
     enum event_class class = uncore ? EVENT_UNCORE : EVENT_HARDWARE;
-    struct event *event;
     int r = parser_need_pmus(parser);
 
     if (r < 0)
@@ -139,20 +138,20 @@ static int add_encoding(struct parser *parser, const struct spec *spec,
     if (encoding->model.is_present) {
         ARRAY_FOREACH (pmu, &parser->pmus.list)
             if (pmu->type == attr.type && (!uncore || pmu->kind == PMU_UNCORE))
-                home = pmu;
-        if (!home && (uncore || attr.type != PERF_TYPE_RAW))
+                owner = pmu;
+        if (!owner && (uncore || attr.type != PERF_TYPE_RAW))
             return error_set(parser->error, ERROR_UNSUPPORTED, LIST_REMEDY,
-                             "The kernel has no PMU for the event '%s'.", spec->text);
-        if (!home)
-            return parser_add_core(parser, spec, attr);
-        r = parser_classify(parser, spec, home, &class);
+                             "The kernel has no PMU for the event '%s'.", parsed->text);
+        if (!owner)
+            return parser_add_core(parser, parsed, attr);
+        r = parser_classify(parser, parsed, owner, &class);
+        if (r < 0)
+            return r;
     }
-    if (r >= 0)
-        r = parser_add_event(parser, spec, class, 1, &event);
-    return r < 0 ? r : parser_add_part(parser, spec, event, home, attr);
+    return parser_add_single(parser, parsed, class, owner, attr);
 }
 
-static int refuse(struct parser *parser, const struct spec *spec, int code) {
+static int refuse(struct event_parser *parser, const struct parsed_event *parsed, int code) {
     CLEANUP(catalog_deinit) struct catalog catalog = {0};
     const char *remedy = "See 'kperfctl events' with the event's name for its unit masks.";
 
@@ -161,63 +160,64 @@ static int refuse(struct parser *parser, const struct spec *spec, int code) {
         return -ENOMEM;
     case PFM_ERR_NOTSUPP:
         return error_set(parser->error, ERROR_UNSUPPORTED, LIST_REMEDY,
-                         "The kernel has no PMU for the event '%s'.", spec->text);
+                         "The kernel has no PMU for the event '%s'.", parsed->text);
     case PFM_ERR_UMASK:
-        return spec_refuse(spec, parser->error, remedy, "needs a unit mask, as in EVENT:UMASK.");
+        return event_refuse(parsed, parser->error, remedy, "needs a unit mask, as in EVENT:UMASK.");
     case PFM_ERR_ATTR:
-        code = spec_refuse(spec, parser->error, remedy,
-                           "has a unit mask or a modifier that its PMU lacks.");
-        if (!*spec->tail && !strchr(spec->head, '=') &&
-            catalog_add_vendor(&catalog, spec->head) >= 0)
-            catalog_suggest(&catalog, spec->head, parser->error);
+        code = event_refuse(parsed, parser->error, remedy,
+                            "has a unit mask or a modifier that its PMU lacks.");
+        if (!*parsed->tail && !strchr(parsed->head, '=') &&
+            catalog_add_vendor(&catalog, parsed->head) >= 0)
+            catalog_suggest(&catalog, parsed->head, parser->error);
         return code;
     default:
-        return spec_refuse(spec, parser->error, remedy, "is refused by libpfm4: %s.",
-                           pfm_strerror(code));
+        return event_refuse(parsed, parser->error, remedy, "is refused by libpfm4: %s.",
+                            pfm_strerror(code));
     }
 }
 
-int resolve_vendor(struct parser *parser, const struct spec *spec) {
+int resolve_vendor(struct event_parser *parser, const struct parsed_event *parsed) {
     char name[EVENT_NAME_MAX + 64];
-    struct encoding encoding;
+    struct libpfm_encoding encoding;
 
-    name_for_library(spec, name, sizeof(name));
+    name_for_library(parsed, name, sizeof(name));
 
-    int code = *spec->head ? encode(name, &encoding) : PFM_ERR_NOTFOUND;
+    int code = *parsed->head ? encode(name, &encoding) : PFM_ERR_NOTFOUND;
 
     if (code != PFM_SUCCESS)
-        return code == PFM_ERR_NOTFOUND ? 0 : refuse(parser, spec, code);
+        return code == PFM_ERR_NOTFOUND ? 0 : refuse(parser, parsed, code);
     if (!encoding.model.is_present && !(parser->flags & EVENT_PARSE_FOREIGN))
         return error_set(parser->error, ERROR_UNSUPPORTED, LIST_REMEDY,
-                         "The event '%s' belongs to another CPU than this one: %s.", spec->text,
+                         "The event '%s' belongs to another CPU than this one: %s.", parsed->text,
                          encoding.model.desc);
     if (encoding.attr.pinned || encoding.attr.exclusive || encoding.cpu >= 0)
-        return spec_refuse(spec, parser->error, "Leave that out; give the session a list of CPUs.",
-                           "sets pinned, excl or cpu, which are the daemon's to decide.");
+        return event_refuse(parsed, parser->error,
+                            "Leave that out; give the session a list of CPUs.",
+                            "sets pinned, excl or cpu, which are the daemon's to decide.");
 
-    struct spec settled = *spec;
-    int r = adopt_settings(&settled, &encoding.attr, parser->error);
+    struct parsed_event merged = *parsed;
+    int r = adopt_settings(&merged, &encoding.attr, parser->error);
 
-    return r < 0 ? r : add_encoding(parser, &settled, &encoding);
+    return r < 0 ? r : add_encoding(parser, &merged, &encoding);
 }
 
 /* An event that has unit masks is listed once for each. */
 static int list_event(struct catalog *catalog, const char *model, const pfm_event_info_t *event) {
     struct arena *arena = &catalog->arena;
     size_t before = catalog->entries.count;
-    int r = 0;
 
-    for (int i = 0; r >= 0 && i < event->nattrs; i++) {
+    for (int i = 0; i < event->nattrs; i++) {
         pfm_event_attr_info_t mask = {.size = sizeof(mask)};
 
         if (pfm_get_event_attr_info(event->idx, i, PFM_OS_NONE, &mask) == PFM_SUCCESS &&
-            mask.type == PFM_ATTR_UMASK)
-            r = catalog_add(catalog, CATALOG_VENDOR,
-                            arena_printf(arena, "%s::%s:%s", model, event->name, mask.name),
-                            mask.desc ? mask.desc : "");
+            mask.type == PFM_ATTR_UMASK &&
+            catalog_add(catalog, CATALOG_VENDOR,
+                        arena_printf(arena, "%s::%s:%s", model, event->name, mask.name),
+                        mask.desc ? mask.desc : "") < 0)
+            return -ENOMEM;
     }
-    if (r < 0 || catalog->entries.count > before)
-        return r;
+    if (catalog->entries.count > before)
+        return 0;
     return catalog_add(catalog, CATALOG_VENDOR, arena_printf(arena, "%s::%s", model, event->name),
                        event->desc ? event->desc : "");
 }
@@ -227,7 +227,6 @@ int catalog_add_vendor(struct catalog *catalog, const char *hint) {
     size_t length = end ? (size_t)(end - hint) : 0;
     pfm_event_info_t event;
     pfm_pmu_info_t model;
-    int r = 0;
 
     LOCK_SCOPE(&library_lock);
     for (pfm_pmu_t number = PFM_PMU_NONE; library_is_ready() && number < PFM_PMU_MAX; number++) {
@@ -236,9 +235,9 @@ int catalog_add_vendor(struct catalog *catalog, const char *hint) {
         if (length ? strncasecmp(model.name, hint, length) != 0 || model.name[length]
                    : !model.is_present)
             continue;
-        for (int i = model.first_event; r >= 0 && i != -1; i = pfm_get_event_next(i))
-            if (read_event(i, &event))
-                r = list_event(catalog, model.name, &event);
+        for (int i = model.first_event; i != -1; i = pfm_get_event_next(i))
+            if (read_event(i, &event) && list_event(catalog, model.name, &event) < 0)
+                return -ENOMEM;
     }
-    return r;
+    return 0;
 }

@@ -34,8 +34,11 @@ static void begin(const struct format *format, enum kperf_kind kind) {
                                        .event_count = COUNT_OF(events),
                                        .summary = kind == KPERF_KIND_COUNTING ? NULL : &summary};
     out = OUTPUT_IN_MEMORY;
-    report = (struct report){REPORT_INIT, .format = format, .out = &out, .info = &info,
-                             .sort = {.keys = KEY_FUNCTION}};
+    report = REPORT_INIT;
+    report.format = format;
+    report.out = &out;
+    report.info = &info;
+    report.sort.keys = KEY_FUNCTION;
 }
 
 static void begin_samples(const struct format *format) {
@@ -51,7 +54,7 @@ static const char *end_samples(void) {
 static void clean_up(void) {
     report_deinit(&report);
     output_deinit(&out);
-    report = (struct report){REPORT_INIT};
+    report = REPORT_INIT;
 }
 
 static void add(struct kperf_sample sample) {

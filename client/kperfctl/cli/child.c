@@ -11,16 +11,16 @@
 #define STATUS_NOT_FOUND 127
 #define STATUS_SIGNALLED 128
 
-__attribute__((noreturn)) static void child_main(int gate, char **argv) {
+__attribute__((noreturn)) static void child_main(int go_fd, char **argv) {
     char go;
 
-    if (TEMP_FAILURE_RETRY(read(gate, &go, 1)) != 1)
+    if (TEMP_FAILURE_RETRY(read(go_fd, &go, 1)) != 1)
         _exit(EXIT_FAILURE);
     execvp(argv[0], argv);
 
     int failure = errno;
 
-    send(gate, &failure, sizeof(failure), MSG_NOSIGNAL);
+    send(go_fd, &failure, sizeof(failure), MSG_NOSIGNAL);
     _exit(failure == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_RUN);
 }
 
@@ -39,18 +39,19 @@ int child_fork(struct child *child, char **argv, struct error *error) {
         closep(&ours);
         child_main(theirs, argv);
     }
-    *child = (struct child){.pid = pid, .gate = TAKE_FD(ours), .waiting = true, .program = argv[0]};
+    *child =
+        (struct child){.pid = pid, .go_fd = TAKE_FD(ours), .waiting = true, .program = argv[0]};
     return 0;
 }
 
 int child_release(struct child *child, struct error *error) {
-    CLEANUP(closep) int gate = TAKE_FD(child->gate);
+    CLEANUP(closep) int go_fd = TAKE_FD(child->go_fd);
     int failure = 0;
 
     child->waiting = false;
     /* A successful exec closes the other end. So does a death, which the exit status will tell. */
-    if (send(gate, "", 1, MSG_NOSIGNAL) < 0 ||
-        TEMP_FAILURE_RETRY(recv(gate, &failure, sizeof(failure), MSG_WAITALL)) <= 0)
+    if (send(go_fd, "", 1, MSG_NOSIGNAL) < 0 ||
+        TEMP_FAILURE_RETRY(recv(go_fd, &failure, sizeof(failure), MSG_WAITALL)) <= 0)
         return 0;
     error_set(error, ERROR_FAILED,
               failure == ENOENT ? "Check its name and $PATH."
@@ -62,13 +63,13 @@ int child_release(struct child *child, struct error *error) {
 bool child_has_exited(struct child *child) {
     siginfo_t info = {0};
 
-    if (child->pid && !child->exited && signals_take_child_news() &&
+    if (child->pid && !child->exited && signals_take_sigchld() &&
         waitid(P_PID, (id_t)child->pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0)
         child->exited = info.si_pid != 0;
     return child->exited;
 }
 
-void child_dismiss(struct child *child) {
+void child_terminate(struct child *child) {
     if (!child->pid || child->waiting || child_has_exited(child))
         return;
     if (signals_from_terminal() && getpgid(child->pid) == getpgrp())
@@ -81,7 +82,7 @@ int child_reap(struct child *child) {
     int status = 0;
 
     if (child->waiting)
-        closep(&child->gate);
+        closep(&child->go_fd);
     child->waiting = false;
     if (!child->pid)
         return 0;

@@ -10,7 +10,7 @@
 
 struct child {
     pid_t pid; /* 0 if there is none */
-    int gate;  /* valid while `waiting` */
+    int go_fd; /* valid while `waiting` */
     bool waiting;
     bool exited;
     bool timed_out; /* we sent SIGTERM because the duration was over */
@@ -23,7 +23,7 @@ MUST_CHECK int child_fork(struct child *child, char **argv, struct error *error)
 MUST_CHECK int child_release(struct child *child, struct error *error);
 /* Does not reap it. */
 bool child_has_exited(struct child *child);
-/* Tells it to end, unless it has: by passing on our stop request, else by SIGTERM. */
-void child_dismiss(struct child *child);
+/* Unless it has exited, passes on the signal that stopped us, or else sends SIGTERM. */
+void child_terminate(struct child *child);
 /* Waits, and gives the exit status that a shell would; 0 if there is no child or it timed out. */
 int child_reap(struct child *child);

@@ -110,7 +110,7 @@ static void print_help(struct output *out, const struct verb *verb) {
 }
 
 /* Prints a verb's help, the overview or the version. */
-static int explain(struct run *run, const struct verb *verb, bool version) {
+static int print_usage(struct run *run, const struct verb *verb, bool version) {
     int r = output_open(&run->out, NULL, 0, &run->error);
 
     if (version)
@@ -119,7 +119,7 @@ static int explain(struct run *run, const struct verb *verb, bool version) {
         print_help(&run->out, verb);
     else
         print_overview(&run->out.buffer);
-    return r ?: output_flush(&run->out, &run->error);
+    return r < 0 ? r : output_flush(&run->out, &run->error);
 }
 
 static int check_arguments(struct run *run, const struct verb *verb) {
@@ -154,13 +154,16 @@ static char **take_socket(struct options *options, char **word) {
     return word;
 }
 
-static int run_words(struct run *run, char **words, char **end, int (*serve)(struct run *run)) {
-    if (!*words)
-        return explain(run, NULL, false) ?: STATUS_USAGE;
+static int run_arguments(struct run *run, char **words, char **end, int (*serve)(struct run *run)) {
+    if (!*words) {
+        int r = print_usage(run, NULL, false);
+
+        return r < 0 ? r : STATUS_USAGE;
+    }
     if (strcmp(*words, "--version") == 0)
-        return explain(run, NULL, true);
+        return print_usage(run, NULL, true);
     if (strcmp(*words, "--help") == 0 || strcmp(*words, "-h") == 0 || strcmp(*words, "help") == 0)
-        return explain(run, words[1] ? verb_named(words[1]) : NULL, false);
+        return print_usage(run, words[1] ? verb_named(words[1]) : NULL, false);
 
     const struct verb *verb = verb_named(*words);
 
@@ -173,9 +176,12 @@ static int run_words(struct run *run, char **words, char **end, int (*serve)(str
     int r = options_parse(&run->options, verb->groups, verb->most == ANY_NUMBER, (int)(end - words),
                           words, &run->error);
 
-    if (r < 0 || run->options.help)
-        return r ?: explain(run, verb, false);
-    return check_arguments(run, verb) ?: (verb->run ?: serve)(run);
+    if (r < 0)
+        return r;
+    if (run->options.help)
+        return print_usage(run, verb, false);
+    r = check_arguments(run, verb);
+    return r < 0 ? r : (verb->run ?: serve)(run);
 }
 
 static int report_failure(struct run *run, int r) {
@@ -199,7 +205,7 @@ static int report_failure(struct run *run, int r) {
 }
 
 /* Else a socket or a file would take a closed stream's number, and get what is meant for it. */
-static void plug_closed_streams(void) {
+static void reserve_standard_fds(void) {
     int fd;
 
     while ((fd = open("/dev/null", O_RDONLY | O_CLOEXEC)) >= 0 && fd <= STDERR_FILENO) {
@@ -212,10 +218,10 @@ int dispatch(int argc, char **argv, int (*serve)(struct run *run)) {
 
     run_init(&run);
     run.argv = argv;
-    plug_closed_streams();
+    reserve_standard_fds();
     setlocale(LC_CTYPE, "");
 
-    int r = run_words(&run, take_socket(&run.options, argv + (argc > 0)), argv + argc, serve);
+    int r = run_arguments(&run, take_socket(&run.options, argv + (argc > 0)), argv + argc, serve);
 
     return r < 0 ? report_failure(&run, r) : r;
 }

@@ -1,8 +1,7 @@
-/* From argv to an exit status: finds the verb, parses its flags, runs it and reports its failure.
- */
+/* From argv to an exit status: finds the verb, parses its flags, runs it, reports failure. */
 #pragma once
 
 #include "client/kperfctl/cli/run.h"
 
-/* `serve` is the verb's code: the exporter itself in its own program, and elsewhere a way there. */
+/* `serve` runs that verb: the exporter in kperfctl-serve, and an exec of it in kperfctl. */
 int dispatch(int argc, char **argv, int (*serve)(struct run *run));

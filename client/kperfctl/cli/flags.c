@@ -1,5 +1,5 @@
-#include "client/kperfctl/cli/flags.h"
-
+/* The table of flags, and what each does with its value. */
+#include "client/kperfctl/cli/options.h"
 #include "lib/base/clock.h"
 #include "lib/base/parse.h"
 #include "proto/enum_names.h"
@@ -22,8 +22,15 @@ static int set_number(struct options *options, const struct flag *flag, size_t o
     return kperf_config_number(options->profile, (enum kperf_option)option, value);
 }
 
+static int set_parsed(struct options *options, const struct flag *flag, size_t option,
+                      const char *text, int64_t min, int64_t max) {
+    int64_t value;
+    int r = parse_int(text, min, max, &value);
+
+    return r < 0 ? r : set_number(options, flag, option, value);
+}
+
 static int apply_switch(struct options *options, const struct flag *flag, const char *value) {
-    (void)value;
     options->keeps |= flag->where == KPERF_OPT_AGGREGATE;
     return set_number(options, flag, flag->where, 1);
 }
@@ -40,11 +47,16 @@ static int apply_string(struct options *options, const struct flag *flag, const 
 static int for_each_item(struct options *options, const struct flag *flag, const char *list,
                          int (*apply)(struct options *, const struct flag *, const char *)) {
     CLEANUP(freep) char *copy = strdup(list);
-    int r = copy ? 0 : -ENOMEM;
 
-    for (char *rest = copy, *item; r == 0 && (item = strsep(&rest, ","));)
-        r = apply(options, flag, item);
-    return r;
+    if (!copy)
+        return -ENOMEM;
+    for (char *rest = copy, *item; (item = strsep(&rest, ","));) {
+        int r = apply(options, flag, item);
+
+        if (r < 0)
+            return r;
+    }
+    return 0;
 }
 
 static int apply_cgroups(struct options *options, const struct flag *flag, const char *value) {
@@ -53,9 +65,7 @@ static int apply_cgroups(struct options *options, const struct flag *flag, const
 }
 
 static int apply_id(struct options *options, const struct flag *flag, const char *value) {
-    int64_t id;
-
-    return parse_int(value, 1, INT32_MAX, &id) ?: set_number(options, flag, flag->where, id);
+    return set_parsed(options, flag, flag->where, value, 1, INT32_MAX);
 }
 
 /* Spaces and newlines separate too, for -p "$(pidof nginx)". */
@@ -70,10 +80,8 @@ static int apply_ids(struct options *options, const struct flag *flag, const cha
 }
 
 static int apply_rate(struct options *options, const struct flag *flag, const char *value) {
-    int64_t rate;
-
     options->has_rate = true;
-    return parse_int(value, 1, INT64_MAX, &rate) ?: set_number(options, flag, flag->where, rate);
+    return set_parsed(options, flag, flag->where, value, 1, INT64_MAX);
 }
 
 static int apply_call_graph(struct options *options, const struct flag *flag, const char *value) {
@@ -89,12 +97,13 @@ static int apply_call_graph(struct options *options, const struct flag *flag, co
     if (strncmp(value, sized, strlen(sized)) != 0 ||
         parse_size(value + strlen(sized), &bytes) < 0 || !bytes || bytes > INT32_MAX)
         return -EINVAL;
-    return set_number(options, flag, flag->where, KPERF_CALL_GRAPH_DWARF)
-               ?: set_number(options, flag, KPERF_OPT_STACK_BYTES, (int64_t)bytes);
+
+    int r = set_number(options, flag, flag->where, KPERF_CALL_GRAPH_DWARF);
+
+    return r < 0 ? r : set_number(options, flag, KPERF_OPT_STACK_BYTES, (int64_t)bytes);
 }
 
 static int apply_any_branch(struct options *options, const struct flag *flag, const char *value) {
-    (void)value;
     return apply_string(options, flag, "any");
 }
 
@@ -111,12 +120,11 @@ static int apply_ring_size(struct options *options, const struct flag *flag, con
 
 static int apply_spe_option(struct options *options, const struct flag *flag, const char *value) {
     static const char latency[] = "min-latency=";
-    int64_t cycles;
 
     if (strncmp(value, latency, strlen(latency)) != 0)
         return apply_string(options, flag, value);
-    return parse_int(value + strlen(latency), 0, INT32_MAX, &cycles)
-               ?: set_number(options, flag, KPERF_OPT_SPE_MIN_LATENCY, cycles);
+    return set_parsed(options, flag, KPERF_OPT_SPE_MIN_LATENCY, value + strlen(latency), 0,
+                      INT32_MAX);
 }
 
 static int apply_spe(struct options *options, const struct flag *flag, const char *value) {
@@ -170,7 +178,6 @@ static int apply_sort_key(struct options *options, const struct flag *flag, cons
         {"cgroup", "cgroup", KEY_CGROUP},
     };
 
-    (void)flag;
     if (strcasecmp(value, "total") == 0) {
         options->sort.by_total = true;
         return 0;
@@ -191,7 +198,6 @@ static int apply_sort(struct options *options, const struct flag *flag, const ch
 static int apply_limit(struct options *options, const struct flag *flag, const char *value) {
     int64_t rows;
 
-    (void)flag;
     if (parse_int(value, 0, INT32_MAX, &rows) < 0)
         return -EINVAL;
     options->limit = rows ? (size_t)rows : SIZE_MAX;
@@ -216,12 +222,11 @@ static int store_text(struct options *options, const struct flag *flag, const ch
 }
 
 static int store_true(struct options *options, const struct flag *flag, const char *value) {
-    (void)value;
     *((bool *)options + flag->where) = true;
     return 0;
 }
 
-const struct flag flags[] = {
+const struct flag flag_table[] = {
     {"event", 'e', "EVENT,...", GROUP_EVENTS, apply_string, KPERF_OPT_EVENT,
      "Events, in perf's syntax; 'kperfctl events' lists them",
      "event names, as task-clock,page-faults"},
@@ -308,6 +313,6 @@ const struct flag flags[] = {
     {"help", 'h', NULL, GROUP_COMMON, store_true, FIELD(help), "Show this help", NULL},
 };
 
-const size_t flag_count = COUNT_OF(flags);
+const size_t flag_count = COUNT_OF(flag_table);
 
-_Static_assert(COUNT_OF(flags) <= FLAGS_MAX, "FLAGS_MAX is too small");
+_Static_assert(COUNT_OF(flag_table) <= FLAGS_MAX, "FLAGS_MAX is too small");

@@ -1,6 +1,5 @@
 #include "client/kperfctl/cli/options.h"
 
-#include "client/kperfctl/cli/flags.h"
 #include "client/kperfctl/output/text.h"
 
 #include <getopt.h>
@@ -10,17 +9,17 @@
 #define HELP_COLUMN 30
 
 /* Every flag is known to getopt, so that one of another verb gets a better answer than a typo. */
-struct syntax {
+struct getopt_tables {
     char letters[2 * FLAGS_MAX + 3];
     struct option names[FLAGS_MAX + 1];
 };
 
-static void syntax_init(struct syntax *syntax, bool stop_early) {
-    char *letter = stpcpy(syntax->letters, stop_early ? "+:" : ":");
-    struct option *name = syntax->names;
+static void getopt_tables_init(struct getopt_tables *tables, bool stop_early) {
+    char *letter = stpcpy(tables->letters, stop_early ? "+:" : ":");
+    struct option *name = tables->names;
 
     for (size_t i = 0; i < flag_count; i++) {
-        const struct flag *flag = &flags[i];
+        const struct flag *flag = &flag_table[i];
         int takes = !flag->value            ? no_argument
                     : flag->value[1] == '=' ? optional_argument
                                             : required_argument;
@@ -36,10 +35,10 @@ static void syntax_init(struct syntax *syntax, bool stop_early) {
 
 static const struct flag *flag_of(int code) {
     if (code >= FIRST_LONG)
-        return &flags[code - FIRST_LONG];
+        return &flag_table[code - FIRST_LONG];
     for (size_t i = 0; code && i < flag_count; i++)
-        if (flags[i].letter == code)
-            return &flags[i];
+        if (flag_table[i].letter == code)
+            return &flag_table[i];
     return NULL;
 }
 
@@ -93,26 +92,30 @@ static int options_apply(struct options *options, int code, const char *value,
 
 int options_parse(struct options *options, unsigned groups, bool stop_early, int argc, char **argv,
                   struct error *error) {
-    struct syntax syntax = {0};
-    int r = kperf_config_new(&options->config), code;
+    struct getopt_tables tables = {0};
+    int code;
 
-    if (r == 0 && (groups & GROUP_SERVE))
-        r = kperf_config_new(&options->profile);
-
-    syntax_init(&syntax, stop_early);
+    if (kperf_config_new(&options->config) < 0 ||
+        ((groups & GROUP_SERVE) && kperf_config_new(&options->profile) < 0))
+        return -ENOMEM;
+    getopt_tables_init(&tables, stop_early);
     optind = 0;
-    while (r == 0 && (code = getopt_long(argc, argv, syntax.letters, syntax.names, NULL)) >= 0) {
+    while ((code = getopt_long(argc, argv, tables.letters, tables.names, NULL)) >= 0) {
         const struct flag *flag = flag_of(code);
 
         if (!flag || !(flag->group & (groups | GROUP_COMMON)))
             return refuse_flag(code, argv, error);
-        r = options_apply(options, code, optarg, error);
+
+        int r = options_apply(options, code, optarg, error);
+
+        if (r < 0)
+            return r;
     }
     options->arguments = argv + optind;
     options->argument_count = (size_t)(argc - optind);
     if (!options->sort.keys)
         options->sort.keys = KEY_FUNCTION;
-    return r;
+    return 0;
 }
 
 void options_deinit(struct options *options) {
@@ -144,6 +147,6 @@ static void flag_print_help(struct output *out, const struct flag *flag) {
 
 void options_print_help(struct output *out, unsigned groups) {
     for (size_t i = 0; i < flag_count; i++)
-        if (flags[i].group & (groups | GROUP_COMMON))
-            flag_print_help(out, &flags[i]);
+        if (flag_table[i].group & (groups | GROUP_COMMON))
+            flag_print_help(out, &flag_table[i]);
 }

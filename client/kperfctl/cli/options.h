@@ -22,10 +22,9 @@ enum flag_group {
 };
 
 struct options {
-    struct kperf_config *config; /* WHAT and TARGET, and --name and --per */
-    struct kperf_config
-        *profile;  /* for serve, else NULL: TARGET too, and it takes the sampling flags */
-    bool sampling; /* a flag asked for samples */
+    struct kperf_config *config;  /* WHAT and TARGET, and --name and --per */
+    struct kperf_config *profile; /* only for serve: TARGET again, and the sampling flags */
+    bool sampling;                /* a flag asked for samples */
     bool spe;
     bool has_target;
     bool has_cgroups; /* -G or --unit */
@@ -51,6 +50,24 @@ struct options {
     char **arguments; /* what is left; NULL follows the last */
     size_t argument_count;
 };
+
+/* A row of the table in flags.c. */
+struct flag {
+    const char *name;  /* or NULL */
+    char letter;       /* or 0 */
+    const char *value; /* its name in --help; NULL if there is none, and "[=...]" if optional */
+    enum flag_group group;
+    /* -EINVAL or -ERANGE means that the value is not what `expects` describes. */
+    int (*apply)(struct options *options, const struct flag *flag, const char *value);
+    size_t where; /* an enum kperf_option, or an offset in struct options */
+    const char *help;
+    const char *expects;
+};
+
+#define FLAGS_MAX 64
+
+extern const struct flag flag_table[];
+extern const size_t flag_count;
 
 /*
  * Parses argv[1..] into zeroed options; argv[0] is the verb. With `stop_early`, the first word that

@@ -10,8 +10,7 @@
 #define COMMAND_COLUMNS_MAX 120
 
 void run_init(struct run *run) {
-    *run =
-        (struct run){.out = OUTPUT_IN_MEMORY, .report = {REPORT_INIT}, .deadline_ns = NO_DEADLINE};
+    *run = (struct run){.out = OUTPUT_IN_MEMORY, .report = REPORT_INIT, .deadline_ns = NO_DEADLINE};
 }
 
 void run_deinit(struct run *run) {
@@ -61,21 +60,26 @@ int run_need_target(struct run *run) {
 static int run_complete_config(struct run *run, enum kperf_kind kind) {
     struct kperf_config *config = run->options.config;
     bool on_exec = run->child.pid && !run->options.has_target;
-    int r = kperf_config_number(config, KPERF_OPT_KIND, kind);
+    bool lines = run->options.sort.keys & (KEY_FILE | KEY_LINE);
 
-    if (r == 0)
-        r = kperf_config_number(config, on_exec ? KPERF_OPT_ON_EXEC : KPERF_OPT_START, 1);
-    if (r == 0 && on_exec)
-        r = kperf_config_number(config, KPERF_OPT_PID, run->child.pid);
-    if (r == 0 && (run->options.sort.keys & (KEY_FILE | KEY_LINE)))
-        r = kperf_config_number(config, KPERF_OPT_LINES, 1);
-    return r;
+    /* With these values only memory can fail. */
+    if (kperf_config_number(config, KPERF_OPT_KIND, kind) < 0 ||
+        kperf_config_number(config, on_exec ? KPERF_OPT_ON_EXEC : KPERF_OPT_START, 1) < 0 ||
+        (on_exec && kperf_config_number(config, KPERF_OPT_PID, run->child.pid) < 0) ||
+        (lines && kperf_config_number(config, KPERF_OPT_LINES, 1) < 0))
+        return -ENOMEM;
+    return 0;
 }
 
 int run_open_session(struct run *run, enum kperf_kind kind) {
-    int r = run_complete_config(run, kind) ?: run_connect(run);
+    int r = run_complete_config(run, kind);
 
-    return r ?: run_check(run, kperf_session_open(run->client, run->options.config, &run->session));
+    if (r < 0)
+        return r;
+    r = run_connect(run);
+    if (r < 0)
+        return r;
+    return run_check(run, kperf_session_open(run->client, run->options.config, &run->session));
 }
 
 /* NULL if --format names none. */
@@ -83,27 +87,6 @@ static const struct format *options_format(const struct options *options) {
     if (options->format)
         return format_named(options->format);
     return format_of_path(options->output ?: "") ?: &format_text;
-}
-
-static int run_pick_format(struct run *run, enum kperf_kind kind) {
-    CLEANUP(buffer_deinit) struct buffer names = {0};
-    const struct options *options = &run->options;
-    const struct format *format = options_format(options);
-    const char *subject = kind == KPERF_KIND_COUNTING ? "counts" : "samples";
-
-    if (format && format_shows(format, kind)) {
-        run->report.format = format;
-        return 0;
-    }
-    if (format)
-        error_set(&run->error, ERROR_INVALID_ARGUMENT, "", "The format %s cannot show %s.",
-                  format->name, subject);
-    else
-        error_set(&run->error, ERROR_INVALID_ARGUMENT, "", "There is no format '%s'.",
-                  options->format);
-    format_list(&names, kind);
-    error_remedy(&run->error, "For %s, --format takes %s.", subject, buffer_cstring(&names) ?: "");
-    return -EINVAL;
 }
 
 static int run_check_format(struct run *run, enum kperf_kind kind) {
@@ -120,10 +103,31 @@ static int run_check_format(struct run *run, enum kperf_kind kind) {
     return 0;
 }
 
+static int run_pick_format(struct run *run, enum kperf_kind kind) {
+    CLEANUP(buffer_deinit) struct buffer names = {0};
+    const struct options *options = &run->options;
+    const struct format *format = options_format(options);
+    const char *subject = kind == KPERF_KIND_COUNTING ? "counts" : "samples";
+
+    if (format && format_shows(format, kind)) {
+        run->report.format = format;
+        return run_check_format(run, kind);
+    }
+    if (format)
+        error_set(&run->error, ERROR_INVALID_ARGUMENT, "", "The format %s cannot show %s.",
+                  format->name, subject);
+    else
+        error_set(&run->error, ERROR_INVALID_ARGUMENT, "", "There is no format '%s'.",
+                  options->format);
+    format_list(&names, kind);
+    error_remedy(&run->error, "For %s, --format takes %s.", subject, buffer_cstring(&names) ?: "");
+    return -EINVAL;
+}
+
 int run_open_report(struct run *run, enum kperf_kind kind) {
     const struct options *options = &run->options;
     struct report *report = &run->report;
-    int r = run_pick_format(run, kind) ?: run_check_format(run, kind);
+    int r = run_pick_format(run, kind);
 
     if (r < 0)
         return r;
@@ -142,13 +146,10 @@ int run_open_report(struct run *run, enum kperf_kind kind) {
     if (run->out.terminal && (report->format->flags & FORMAT_BINARY))
         return error_set(&run->error, ERROR_INVALID_ARGUMENT, "Name a file with -o.",
                          "The format %s is not for a terminal.", report->format->name);
-    report->out = &run->out;
-    report->error = &run->error;
     report->sort = options->sort;
     report->limit = options->limit;
     report->intervals = options->interval_ns > 0;
-    if (!(report->format->flags & FORMAT_ROWS))
-        report->sort.keys = report->format == &format_pprof ? KEY_CGROUP : 0;
+    report_set_format(report, report->format, &run->out, &run->error);
     return 0;
 }
 
@@ -160,16 +161,19 @@ int run_open_listing(struct run *run) {
         return error_set(&run->error, ERROR_INVALID_ARGUMENT, "Use --format text or --format json.",
                          "%s has no format '%s'.", run->verb,
                          format ? format->name : options->format);
-    return output_open(&run->out, options->output, 0, &run->error) ?: format == &format_json;
+
+    int r = output_open(&run->out, options->output, 0, &run->error);
+
+    return r < 0 ? r : format == &format_json;
 }
 
 void run_print_warnings(struct run *run) {
-    CLEANUP(output_deinit) struct output aside = OUTPUT_IN_MEMORY;
+    CLEANUP(output_deinit) struct output stderr_out = OUTPUT_IN_MEMORY;
 
     warnings_gather(&run->report.warnings, kperf_session_info(run->session), NULL);
-    if (output_open(&aside, NULL, OUTPUT_STDERR, NULL) == 0 &&
-        report_print_warnings(&run->report, &aside))
-        (void)!output_flush(&aside, NULL);
+    if (output_open(&stderr_out, NULL, OUTPUT_STDERR, NULL) == 0 &&
+        report_print_warnings(&run->report, &stderr_out))
+        (void)!output_flush(&stderr_out, NULL);
 }
 
 static void run_describe_command(struct run *run) {
@@ -190,7 +194,15 @@ int run_launch(struct run *run, enum kperf_kind kind) {
     int r = options->argument_count ? child_fork(&run->child, options->arguments, &run->error)
                                     : run_need_target(run);
 
-    r = r ?: run_open_report(run, kind) ?: signals_catch() ?: run_open_session(run, kind);
+    if (r < 0)
+        return r;
+    r = run_open_report(run, kind);
+    if (r < 0)
+        return r;
+    r = signals_catch();
+    if (r < 0)
+        return r;
+    r = run_open_session(run, kind);
     if (r < 0)
         return r;
     run->report.info = kperf_session_info(run->session);
@@ -229,9 +241,10 @@ int run_stop(struct run *run) {
     int r = run_check(run, kperf_session_stop(run->session));
 
     run->report.info = kperf_session_info(run->session);
-    if (r == 0)
-        child_dismiss(&run->child);
-    return r;
+    if (r < 0)
+        return r;
+    child_terminate(&run->child);
+    return 0;
 }
 
 int run_finish(struct run *run) {

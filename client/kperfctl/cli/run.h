@@ -50,7 +50,7 @@ enum kperf_kind run_sampling_kind(const struct run *run);
 MUST_CHECK int run_need_target(struct run *run);
 /* Picks the format, opens the output, and readies run->report. */
 MUST_CHECK int run_open_report(struct run *run, enum kperf_kind kind);
-/* Opens the output of a verb that has only text and JSON. Gives 1 for JSON. */
+/* Opens the output of a verb that has only text and JSON. Returns 1 for JSON. */
 MUST_CHECK int run_open_listing(struct run *run);
 /* Shows the session's warnings on standard error. */
 void run_print_warnings(struct run *run);

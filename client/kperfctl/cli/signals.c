@@ -7,15 +7,14 @@
 #include <sys/eventfd.h>
 
 static int wake_fd = -1;
-static atomic_int stop_request, from_terminal, child_news;
+static atomic_int stop_request, from_terminal, sigchld;
 static _Atomic uint64_t stop_requested_at;
 
 static void on_signal(int number, siginfo_t *info, void *context) {
     int saved = errno;
 
-    (void)context;
     if (number == SIGCHLD) {
-        child_news = true;
+        sigchld = true;
     } else if (!stop_request) {
         stop_requested_at = clock_now_ns();
         from_terminal = info->si_code == SI_KERNEL && number == SIGINT;
@@ -38,7 +37,7 @@ int signals_catch(void) {
         return negative_errno();
     sigemptyset(&set);
     for (size_t i = 0; i < COUNT_OF(caught); i++) {
-        /* Under nohup, a hang-up stays ignored. */
+        /* Under nohup, SIGHUP stays ignored. */
         if (caught[i] == SIGHUP && sigaction(SIGHUP, NULL, &old) == 0 && old.sa_handler == SIG_IGN)
             continue;
         sigaction(caught[i], &action, NULL);
@@ -57,8 +56,8 @@ bool signals_from_terminal(void) {
     return from_terminal;
 }
 
-bool signals_take_child_news(void) {
-    return atomic_exchange(&child_news, false);
+bool signals_take_sigchld(void) {
+    return atomic_exchange(&sigchld, false);
 }
 
 void signals_wait(int fd, int other_fd, uint64_t deadline_ns) {

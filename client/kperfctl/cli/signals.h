@@ -16,6 +16,6 @@ int signals_stop_request(void);
 /* Whether it came from the terminal, which has then sent it to the COMMAND too. */
 bool signals_from_terminal(void);
 /* Whether a child has changed state since the last call. */
-bool signals_take_child_news(void);
+bool signals_take_sigchld(void);
 /* Waits for a signal, for either fd (-1 for none) to be readable, or for the deadline. */
 void signals_wait(int fd, int other_fd, uint64_t deadline_ns);

@@ -6,7 +6,7 @@
 
 #include <inttypes.h>
 
-struct folder {
+struct folded_writer {
     const struct profile *profile;
     struct tree functions;
     uint32_t *branch_of_node;
@@ -16,13 +16,13 @@ struct folder {
     struct buffer names;
 };
 
-static void folder_deinit(struct folder *folder) {
-    tree_deinit(&folder->functions);
-    free(folder->branch_of_node);
-    tree_deinit(&folder->lines);
-    array_deinit(&folder->path);
-    array_deinit(&folder->name_at);
-    buffer_deinit(&folder->names);
+static void folded_deinit(struct folded_writer *writer) {
+    tree_deinit(&writer->functions);
+    free(writer->branch_of_node);
+    tree_deinit(&writer->lines);
+    array_deinit(&writer->path);
+    array_deinit(&writer->name_at);
+    buffer_deinit(&writer->names);
 }
 
 /* The format has no escapes, so a semicolon becomes a colon. */
@@ -35,70 +35,70 @@ static void fold_text(struct buffer *out, const char *text) {
             out->data[i] = ':';
 }
 
-static const char *folder_name(struct folder *folder, uint32_t string) {
-    if (!folder->name_at.items[string]) {
-        folder->name_at.items[string] = folder->names.size;
-        fold_text(&folder->names, profile_string(folder->profile, string));
-        buffer_byte(&folder->names, 0);
+static const char *folded_name(struct folded_writer *writer, uint32_t string) {
+    if (!writer->name_at.items[string]) {
+        writer->name_at.items[string] = writer->names.size;
+        fold_text(&writer->names, profile_string(writer->profile, string));
+        buffer_byte(&writer->names, 0);
     }
-    return folder->names.failed ? ""
-                                : (const char *)folder->names.data + folder->name_at.items[string];
+    return writer->names.failed ? ""
+                                : (const char *)writer->names.data + writer->name_at.items[string];
 }
 
-static int folder_gather(struct folder *folder) {
-    const struct profile *profile = folder->profile;
+static int folded_gather(struct folded_writer *writer) {
+    const struct profile *profile = writer->profile;
 
-    buffer_byte(&folder->names, 0);
-    if (array_reach(&folder->name_at, profile->strings.entries.count) < 0 ||
-        tree_of_functions(&folder->functions, profile, &folder->branch_of_node) < 0)
+    buffer_byte(&writer->names, 0);
+    if (array_reach(&writer->name_at, profile->strings.entries.count) < 0 ||
+        tree_of_functions(&writer->functions, profile, &writer->branch_of_node) < 0)
         return -ENOMEM;
     ARRAY_FOREACH (entry, &profile->entries) {
         bool timed =
             profile->series.items[profile_context(profile, entry->context)->series].off_cpu;
 
-        if (!tree_add(&folder->lines, entry->context, folder->branch_of_node[entry->node],
+        if (!tree_add(&writer->lines, entry->context, writer->branch_of_node[entry->node],
                       timed ? entry->amount.weight : entry->amount.samples))
             return -ENOMEM;
     }
     return 0;
 }
 
-static int folder_write(struct folder *folder, const struct tree_node *line, bool several,
+static int folded_write(struct folded_writer *writer, const struct tree_node *line, bool several,
                         struct buffer *out) {
     static const char *const leaves[] = {"", ";[blocked]", ";[preempted]"};
-    const struct profile *profile = folder->profile;
+    const struct profile *profile = writer->profile;
     const struct context *context = profile_context(profile, line->parent);
     const struct series *series = &profile->series.items[context->series];
     uint64_t value = series->off_cpu ? (line->weight + NS_PER_US / 2) / NS_PER_US : line->weight;
 
     if (!value)
         return 0;
-    for (uint32_t id = line->label; id; id = tree_branch(&folder->functions, id)->parent)
-        if (array_push(&folder->path, tree_branch(&folder->functions, id)->label) < 0)
+    for (uint32_t id = line->label; id; id = tree_branch(&writer->functions, id)->parent)
+        if (array_push(&writer->path, tree_branch(&writer->functions, id)->label) < 0)
             return -ENOMEM;
     if (several) {
         fold_text(out, series->name);
         buffer_byte(out, ';');
     }
-    buffer_text(out, folder_name(folder, context->comm));
-    while (folder->path.count) {
-        uint32_t function = folder->path.items[--folder->path.count];
+    buffer_text(out, folded_name(writer, context->comm));
+    while (writer->path.count) {
+        uint32_t function = writer->path.items[--writer->path.count];
 
         buffer_byte(out, ';');
-        buffer_text(out, folder_name(folder, profile_function(profile, function)->name));
+        buffer_text(out, folded_name(writer, profile_function(profile, function)->name));
     }
     buffer_printf(out, "%s %" PRIu64 "\n", leaves[context->activity], value);
-    return buffer_status(&folder->names);
+    return buffer_status(&writer->names);
 }
 
 static int folded_end(struct report *report) {
-    CLEANUP(folder_deinit) struct folder folder = {.profile = &report->profile};
+    CLEANUP(folded_deinit) struct folded_writer writer = {.profile = &report->profile};
     bool several = profile_series_in_use(&report->profile) > 1;
 
-    if (folder_gather(&folder) < 0)
+    if (folded_gather(&writer) < 0)
         return -ENOMEM;
-    ARRAY_FOREACH (line, &folder.lines.branches) {
-        if (folder_write(&folder, line, several, &report->out->buffer) < 0)
+    ARRAY_FOREACH (line, &writer.lines.branches) {
+        if (folded_write(&writer, line, several, &report->out->buffer) < 0)
             return -ENOMEM;
         output_spill(report->out);
     }

@@ -3,13 +3,13 @@
 #include "proto/enum_names.h"
 
 /* Where a frame's JSON is in `texts`: its names, then its details, with inlined ones expanded. */
-struct rendered {
+struct jsonl_frame {
     size_t names, details, end;
 };
 
 struct jsonl {
     uint32_t generation;
-    ARRAY(struct rendered) frames; /* by id */
+    ARRAY(struct jsonl_frame) frames; /* by id */
     struct buffer texts;
 };
 
@@ -46,7 +46,7 @@ static int jsonl_render(struct jsonl *jsonl, const struct kperf_frame *frame) {
     if (array_reach(&jsonl->frames, frame->id) < 0)
         return -ENOMEM;
 
-    struct rendered *rendered = &jsonl->frames.items[frame->id];
+    struct jsonl_frame *rendered = &jsonl->frames.items[frame->id];
 
     if (rendered->end)
         return 0;
@@ -69,14 +69,14 @@ static int jsonl_stack(struct jsonl *jsonl, struct buffer *out, const struct kpe
         if (jsonl_render(jsonl, at->frame) < 0)
             return -ENOMEM;
 
-        const struct rendered *frame = &jsonl->frames.items[at->frame->id];
+        const struct jsonl_frame *frame = &jsonl->frames.items[at->frame->id];
 
         json_splice(out, jsonl->texts.data + frame->names, frame->details - frame->names - 1);
     }
     json_end(out, "]");
     json_begin(out, "frames", '[');
     for (const struct kperf_stack *at = stack; at; at = at->caller) {
-        const struct rendered *frame = &jsonl->frames.items[at->frame->id];
+        const struct jsonl_frame *frame = &jsonl->frames.items[at->frame->id];
 
         json_splice(out, jsonl->texts.data + frame->details, frame->end - frame->details - 1);
     }

@@ -1,8 +1,8 @@
 /*
  * The records of a perf.data. perf names frames itself, so each sample is preceded by whatever perf
  * does not know yet: the thread's name, and mappings in the made-up address space of layout.h.
- * Kernel functions are announced by name at made-up addresses, as BPF programs are. That needs no
- * real kernel address, and no kallsyms where the file is read.
+ * Kernel functions get a PERF_RECORD_KSYMBOL at a made-up address, as BPF programs do. That needs
+ * no real kernel address, and no kallsyms where the file is read.
  */
 #include "client/kperfctl/formats/perf_file.h"
 #include "lib/base/compat.h"
@@ -16,29 +16,29 @@
 #define CALLCHAIN_MAX 4096
 #define BRANCHES_MAX 1024
 
-struct spot {
+struct perf_address {
     uint64_t address;
     uint32_t module; /* 0 for a frame that is in no file */
     bool known;
 };
 
-struct writer {
+struct perf_writer {
     struct perf_file file;
     struct layout layout;
-    ARRAY(struct spot) spots;    /* by place */
-    ARRAY(bool) announced;       /* by kernel function */
-    struct table mapped;         /* pid and module */
-    struct table jit_mapped;     /* pid and span */
-    struct table comm_of_thread; /* a hash of it */
+    ARRAY(struct perf_address) addresses; /* by place */
+    ARRAY(bool) has_ksymbol;              /* by kernel function */
+    struct table mapped;                  /* pid and module */
+    struct table jit_mapped;              /* pid and span */
+    struct table comm_of_thread;          /* a hash of it */
     ARRAY(uint64_t) chain, branches;
 };
 
 static void writer_deinit(void *state) {
-    struct writer *writer = state;
+    struct perf_writer *writer = state;
 
     layout_deinit(&writer->layout);
-    array_deinit(&writer->spots);
-    array_deinit(&writer->announced);
+    array_deinit(&writer->addresses);
+    array_deinit(&writer->has_ksymbol);
     table_deinit(&writer->mapped);
     table_deinit(&writer->jit_mapped);
     table_deinit(&writer->comm_of_thread);
@@ -67,8 +67,8 @@ static void put_mapping(struct buffer *out, int32_t pid, uint64_t start, uint64_
     perf_record_end(out, record, path);
 }
 
-static int announce_thread(struct report *report, const struct kperf_sample *sample) {
-    struct writer *writer = report->state;
+static int synthesize_thread(struct report *report, const struct kperf_sample *sample) {
+    struct perf_writer *writer = report->state;
     struct buffer *out = &report->out->buffer;
     const char *comm = sample->comm ?: "";
     uint64_t thread = id_pair((uint32_t)sample->pid, (uint32_t)sample->tid);
@@ -85,17 +85,17 @@ static int announce_thread(struct report *report, const struct kperf_sample *sam
     return table_put(&writer->comm_of_thread, thread, hash);
 }
 
-static int announce_kernel_function(struct report *report, uint32_t function, uint64_t *address) {
-    struct writer *writer = report->state;
+static int synthesize_kernel_function(struct report *report, uint32_t function, uint64_t *address) {
+    struct perf_writer *writer = report->state;
     struct buffer *out = &report->out->buffer;
     uint16_t type_and_flags[] = {PERF_RECORD_KSYMBOL_TYPE_UNKNOWN, 0};
 
     *address = KERNEL_BASE + (uint64_t)function * KERNEL_FUNCTION_SPAN;
-    if (array_reach(&writer->announced, function) < 0)
+    if (array_reach(&writer->has_ksymbol, function) < 0)
         return -ENOMEM;
-    if (writer->announced.items[function])
+    if (writer->has_ksymbol.items[function])
         return 0;
-    writer->announced.items[function] = true;
+    writer->has_ksymbol.items[function] = true;
 
     size_t record = perf_record_begin(out, PERF_RECORD_KSYMBOL, 0);
 
@@ -106,32 +106,33 @@ static int announce_kernel_function(struct report *report, uint32_t function, ui
     return 0;
 }
 
-static const struct spot *find_spot(struct report *report, const struct kperf_frame *frame) {
-    struct writer *writer = report->state;
+static const struct perf_address *find_address(struct report *report,
+                                               const struct kperf_frame *frame) {
+    struct perf_writer *writer = report->state;
     uint32_t id = profile_add_frame(&report->profile, frame);
 
-    if (!id || array_reach(&writer->spots, id) < 0)
+    if (!id || array_reach(&writer->addresses, id) < 0)
         return NULL;
 
     const struct frame *place = profile_frame(&report->profile, id);
-    struct spot *spot = &writer->spots.items[id];
+    struct perf_address *mapped_at = &writer->addresses.items[id];
 
-    if (spot->known)
-        return spot;
-    spot->known = true;
+    if (mapped_at->known)
+        return mapped_at;
+    mapped_at->known = true;
     if (frame->kind == KPERF_FRAME_KERNEL)
-        return announce_kernel_function(report, profile_frame_function(&report->profile, id),
-                                        &spot->address) < 0
+        return synthesize_kernel_function(report, profile_frame_function(&report->profile, id),
+                                          &mapped_at->address) < 0
                    ? NULL
-                   : spot;
-    spot->module = layout_add(&writer->layout, place);
-    spot->address = module_address(spot->module, place->offset);
-    return spot->module ? spot : NULL;
+                   : mapped_at;
+    mapped_at->module = layout_add(&writer->layout, place);
+    mapped_at->address = module_address(mapped_at->module, place->offset);
+    return mapped_at->module ? mapped_at : NULL;
 }
 
 /* JIT code keeps its real address, which perf looks up in /tmp/perf-PID.map. */
-static int announce_jit(struct report *report, int32_t pid, uint64_t address) {
-    struct writer *writer = report->state;
+static int synthesize_jit(struct report *report, int32_t pid, uint64_t address) {
+    struct perf_writer *writer = report->state;
     uint64_t key = id_pair((uint32_t)pid, (uint32_t)(address / JIT_SPAN));
 
     if (table_get(&writer->jit_mapped, key))
@@ -141,30 +142,30 @@ static int announce_jit(struct report *report, int32_t pid, uint64_t address) {
 }
 
 /* Gives the address by which perf will know a frame of this process. */
-static int announce_frame(struct report *report, int32_t pid, const struct kperf_frame *frame,
-                          uint64_t *address) {
-    struct writer *writer = report->state;
+static int synthesize_frame(struct report *report, int32_t pid, const struct kperf_frame *frame,
+                            uint64_t *address) {
+    struct perf_writer *writer = report->state;
 
     *address = frame ? frame->address : 0;
     if (!frame || frame->kind == KPERF_FRAME_UNKNOWN)
         return 0;
     if (frame->kind == KPERF_FRAME_JIT)
-        return announce_jit(report, pid, *address);
+        return synthesize_jit(report, pid, *address);
 
-    const struct spot *spot = find_spot(report, frame);
+    const struct perf_address *mapped_at = find_address(report, frame);
 
-    if (!spot)
+    if (!mapped_at)
         return -ENOMEM;
-    *address = spot->address;
-    if (!spot->module || table_get(&writer->mapped, id_pair((uint32_t)pid, spot->module)))
+    *address = mapped_at->address;
+    if (!mapped_at->module || table_get(&writer->mapped, id_pair((uint32_t)pid, mapped_at->module)))
         return 0;
-    put_mapping(&report->out->buffer, pid, module_address(spot->module, 0), MODULE_SPAN,
+    put_mapping(&report->out->buffer, pid, module_address(mapped_at->module, 0), MODULE_SPAN,
                 frame->module ?: "", frame->build_id);
-    return table_add(&writer->mapped, id_pair((uint32_t)pid, spot->module), 1);
+    return table_add(&writer->mapped, id_pair((uint32_t)pid, mapped_at->module), 1);
 }
 
 static int gather_chain(struct report *report, const struct kperf_sample *sample) {
-    struct writer *writer = report->state;
+    struct perf_writer *writer = report->state;
     uint64_t mode = 0, address;
 
     writer->chain.count = 0;
@@ -174,7 +175,7 @@ static int gather_chain(struct report *report, const struct kperf_sample *sample
                                                                            : PERF_CONTEXT_USER);
 
         if ((wanted != mode && array_push(&writer->chain, mode = wanted) < 0) ||
-            announce_frame(report, sample->pid, at->frame, &address) < 0 ||
+            synthesize_frame(report, sample->pid, at->frame, &address) < 0 ||
             array_push(&writer->chain, address) < 0)
             return -ENOMEM;
     }
@@ -182,7 +183,7 @@ static int gather_chain(struct report *report, const struct kperf_sample *sample
 }
 
 static int gather_branches(struct report *report, const struct kperf_sample *sample) {
-    struct writer *writer = report->state;
+    struct perf_writer *writer = report->state;
 
     writer->branches.count = 0;
     writer->file.has_branches |= sample->branch_count > 0;
@@ -192,8 +193,8 @@ static int gather_branches(struct report *report, const struct kperf_sample *sam
         uint64_t flags = branch->mispredicted | (uint64_t)branch->predicted << 1 |
                          (uint64_t)MIN(branch->cycles, UINT16_MAX) << 4;
 
-        if (announce_frame(report, sample->pid, branch->from, &from) < 0 ||
-            announce_frame(report, sample->pid, branch->to, &to) < 0 ||
+        if (synthesize_frame(report, sample->pid, branch->from, &from) < 0 ||
+            synthesize_frame(report, sample->pid, branch->to, &to) < 0 ||
             array_push(&writer->branches, from) < 0 || array_push(&writer->branches, to) < 0 ||
             array_push(&writer->branches, flags) < 0)
             return -ENOMEM;
@@ -202,7 +203,7 @@ static int gather_branches(struct report *report, const struct kperf_sample *sam
 }
 
 static void put_sample(struct report *report, const struct kperf_sample *sample, uint64_t period) {
-    const struct writer *writer = report->state;
+    const struct perf_writer *writer = report->state;
     struct buffer *out = &report->out->buffer;
     bool in_kernel = sample->stack && sample->stack->frame->kind == KPERF_FRAME_KERNEL;
     size_t record = perf_record_begin(out, PERF_RECORD_SAMPLE,
@@ -229,20 +230,19 @@ static int perf_sample(struct report *report, const struct kperf_sample *sample)
     if (sample_is_switch(sample))
         return 0;
 
-    int r = announce_thread(report, sample);
-
-    r = r ?: gather_chain(report, sample);
-    r = r ?: gather_branches(report, sample);
+    if (synthesize_thread(report, sample) < 0 || gather_chain(report, sample) < 0 ||
+        gather_branches(report, sample) < 0)
+        return -ENOMEM;
 
     /* perf has no count in a sample, so an aggregated one is written that many times. */
-    for (uint64_t i = 0; r == 0 && i < sample->count && output_spill(report->out) == 0; i++)
+    for (uint64_t i = 0; i < sample->count && output_spill(report->out) == 0; i++)
         put_sample(report, sample,
                    sample->period / sample->count + (i < sample->period % sample->count));
-    return r;
+    return 0;
 }
 
 static int perf_begin(struct report *report) {
-    struct writer *writer = report->state;
+    struct perf_writer *writer = report->state;
     struct buffer *out = &report->out->buffer;
     int r = perf_file_begin(&writer->file, report);
 
@@ -263,7 +263,7 @@ static int perf_begin(struct report *report) {
 
 static int perf_end(struct report *report) {
     const struct kperf_summary *summary = report->info->summary;
-    struct writer *writer = report->state;
+    struct perf_writer *writer = report->state;
     struct buffer *out = &report->out->buffer;
     uint64_t missing = summary->lost + summary->dropped - summary->overwritten;
 
@@ -280,7 +280,7 @@ const struct format format_perf = {
     .name = "perf",
     .extensions = ".data .perf ",
     .flags = FORMAT_BINARY | FORMAT_PROFILE,
-    .state_size = sizeof(struct writer),
+    .state_size = sizeof(struct perf_writer),
     .begin = perf_begin,
     .sample = perf_sample,
     .end = perf_end,

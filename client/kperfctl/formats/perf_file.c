@@ -11,17 +11,17 @@
 #define NAME_BYTES_MAX 4000
 #define MISC_BUILD_ID_SIZE (1U << 15)
 
-struct section {
+struct perf_file_section {
     uint64_t offset, size;
 };
 
-struct header {
+struct perf_file_header {
     uint64_t magic, size, attr_size;
-    struct section attrs, records, unused;
+    struct perf_file_section attrs, records, unused;
     uint64_t features[4];
 };
 
-enum feature {
+enum perf_file_feature {
     FEATURE_BUILD_IDS = 2,
     FEATURE_ARCHITECTURE = 6,
     FEATURE_EVENT_NAMES = 12,
@@ -88,7 +88,7 @@ static void put_attr(struct buffer *out, const struct kperf_session_info *info, 
 int perf_file_begin(struct perf_file *file, struct report *report) {
     const struct kperf_session_info *info = report->info;
     struct buffer *out = &report->out->buffer;
-    struct header blank = {0};
+    struct perf_file_header blank = {0};
 
     if (lseek(report->out->fd, 0, SEEK_CUR) != 0 || (fcntl(report->out->fd, F_GETFL) & O_APPEND))
         return error_set(report->error, ERROR_INVALID_ARGUMENT, "Name a file with -o.",
@@ -149,12 +149,13 @@ static void put_event_names(struct buffer *out, const struct kperf_session_info 
 /* An index of the sections follows the records, and the sections follow it. */
 static uint64_t put_features(struct perf_file *file, struct report *report,
                              const struct layout *layout) {
-    static const enum feature features[] = {FEATURE_BUILD_IDS, FEATURE_ARCHITECTURE,
-                                            FEATURE_EVENT_NAMES, FEATURE_BRANCHES};
+    static const enum perf_file_feature features[] = {FEATURE_BUILD_IDS, FEATURE_ARCHITECTURE,
+                                                      FEATURE_EVENT_NAMES, FEATURE_BRANCHES};
     CLEANUP(buffer_deinit) struct buffer sections = {0};
     struct buffer *out = &report->out->buffer;
     size_t count = COUNT_OF(features) - !file->has_branches;
-    uint64_t sections_at = output_position(report->out) + count * sizeof(struct section), bits = 0;
+    uint64_t sections_at = output_position(report->out) + count * sizeof(struct perf_file_section),
+             bits = 0;
     struct utsname host = {0};
 
     uname(&host);
@@ -178,10 +179,10 @@ static uint64_t put_features(struct perf_file *file, struct report *report,
 
 int perf_file_end(struct perf_file *file, struct report *report, const struct layout *layout) {
     struct output *out = report->out;
-    struct header header = {
+    struct perf_file_header header = {
         .magic = MAGIC,
         .size = sizeof(header),
-        .attr_size = ATTR_BYTES + sizeof(struct section),
+        .attr_size = ATTR_BYTES + sizeof(struct perf_file_section),
         .attrs = {file->attrs_at, file->records_at - file->attrs_at},
         .records = {file->records_at, output_position(out) - file->records_at},
     };
@@ -190,7 +191,8 @@ int perf_file_end(struct perf_file *file, struct report *report, const struct la
 
     int r = output_flush(out, report->error);
 
-    if (r == 0)
-        out->failure = file_pwrite_all(out->fd, &header, sizeof(header), 0);
-    return r;
+    if (r < 0)
+        return r;
+    out->failure = file_pwrite_all(out->fd, &header, sizeof(header), 0);
+    return 0;
 }

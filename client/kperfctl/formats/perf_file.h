@@ -1,5 +1,4 @@
-/* The container of a perf.data: header, attrs, records, and then the sections that describe them.
- */
+/* The container of a perf.data: header, attrs, records, and then the feature sections. */
 #pragma once
 
 #include "client/kperfctl/formats/report.h"

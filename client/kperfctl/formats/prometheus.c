@@ -6,29 +6,29 @@
 
 #include <inttypes.h>
 
-enum family {
-    FAMILY_EVENTS,
-    FAMILY_SECONDS,
-    FAMILY_ENABLED,
-    FAMILY_RUNNING,
-    FAMILY_RATIO,
-    FAMILY_EXACT,
+enum prometheus_metric {
+    METRIC_EVENTS,
+    METRIC_SECONDS,
+    METRIC_ENABLED,
+    METRIC_RUNNING,
+    METRIC_RATIO,
+    METRIC_EXACT,
 };
 
 static const struct {
     const char *name, *type, *help;
-} families[] = {
-    [FAMILY_EVENTS] = {"kperf_events_total", "counter",
+} metrics[] = {
+    [METRIC_EVENTS] = {"kperf_events_total", "counter",
                        "Events counted, scaled up for the time that the counter did not run."},
-    [FAMILY_SECONDS] = {"kperf_clock_seconds_total", "counter",
+    [METRIC_SECONDS] = {"kperf_clock_seconds_total", "counter",
                         "Time counted by task-clock or cpu-clock."},
-    [FAMILY_ENABLED] = {"kperf_enabled_seconds_total", "counter",
+    [METRIC_ENABLED] = {"kperf_enabled_seconds_total", "counter",
                         "Time for which the event was to be counted."},
-    [FAMILY_RUNNING] = {"kperf_running_seconds_total", "counter",
+    [METRIC_RUNNING] = {"kperf_running_seconds_total", "counter",
                         "Time for which the event had a counter."},
-    [FAMILY_RATIO] = {"kperf_running_ratio", "gauge",
+    [METRIC_RATIO] = {"kperf_running_ratio", "gauge",
                       "Running time over enabled time; below 1 the count is an estimate."},
-    [FAMILY_EXACT] =
+    [METRIC_EXACT] =
         {"kperf_exact", "gauge",
          "1 if the count is exact; 0 if it is scaled, partial, not counted or unsupported."},
 };
@@ -65,25 +65,25 @@ static void prometheus_labels(struct buffer *out, enum kperf_per per, const stru
     buffer_text(out, "} ");
 }
 
-static bool family_has(enum family family, const struct kperf_event_info *event,
+static bool metric_has(enum prometheus_metric metric, const struct kperf_event_info *event,
                        const struct tally *tally) {
-    if (family == FAMILY_EVENTS || family == FAMILY_SECONDS)
-        return tally_has_value(tally) && event_is_clock(event) == (family == FAMILY_SECONDS);
-    return family == FAMILY_EXACT || tally->status != KPERF_STATUS_UNSUPPORTED;
+    if (metric == METRIC_EVENTS || metric == METRIC_SECONDS)
+        return tally_has_value(tally) && event_is_clock(event) == (metric == METRIC_SECONDS);
+    return metric == METRIC_EXACT || tally->status != KPERF_STATUS_UNSUPPORTED;
 }
 
-static double family_value(enum family family, const struct kperf_event_info *event,
+static double metric_value(enum prometheus_metric metric, const struct kperf_event_info *event,
                            const struct tally *tally) {
-    switch (family) {
-    case FAMILY_EVENTS:
+    switch (metric) {
+    case METRIC_EVENTS:
         return (double)tally->value * (event->scale > 0 ? event->scale : 1);
-    case FAMILY_SECONDS:
+    case METRIC_SECONDS:
         return (double)tally->value / NS_PER_S;
-    case FAMILY_ENABLED:
+    case METRIC_ENABLED:
         return (double)tally->enabled_ns / NS_PER_S;
-    case FAMILY_RUNNING:
+    case METRIC_RUNNING:
         return (double)tally->running_ns / NS_PER_S;
-    case FAMILY_RATIO:
+    case METRIC_RATIO:
         return tally->status == KPERF_STATUS_EXACT
                    ? 1
                    : percent_of(tally->running_ns, tally->enabled_ns) / 100;
@@ -100,23 +100,23 @@ static bool is_repeated(const struct report *report, uint32_t index) {
     return false;
 }
 
-static void prometheus_family(struct report *report, const struct tallies *tallies,
-                              enum family family) {
+static void prometheus_metric(struct report *report, const struct tallies *tallies,
+                              enum prometheus_metric metric) {
     struct buffer *out = &report->out->buffer;
-    const char *name = families[family].name;
+    const char *name = metrics[metric].name;
 
-    buffer_printf(out, "# HELP %s %s\n# TYPE %s %s\n", name, families[family].help, name,
-                  families[family].type);
+    buffer_printf(out, "# HELP %s %s\n# TYPE %s %s\n", name, metrics[metric].help, name,
+                  metrics[metric].type);
     ARRAY_FOREACH (tally, &tallies->rows) {
         const struct kperf_event_info *event = report_event(report, tally->row->event_index);
 
-        if (!event || !family_has(family, event, tally) ||
+        if (!event || !metric_has(metric, event, tally) ||
             is_repeated(report, tally->row->event_index))
             continue;
         buffer_text(out, name);
         prometheus_labels(out, tallies->counts->per, tally->row,
-                          family == FAMILY_EVENTS ? event->unit : NULL);
-        buffer_double(out, family_value(family, event, tally));
+                          metric == METRIC_EVENTS ? event->unit : NULL);
+        buffer_double(out, metric_value(metric, event, tally));
         buffer_byte(out, '\n');
         output_spill(report->out);
     }
@@ -125,8 +125,8 @@ static void prometheus_family(struct report *report, const struct tallies *talli
 static int prometheus_counts(struct report *report, const struct tallies *tallies) {
     struct buffer *out = &report->out->buffer;
 
-    for (size_t family = 0; family < COUNT_OF(families); family++)
-        prometheus_family(report, tallies, (enum family)family);
+    for (size_t metric = 0; metric < COUNT_OF(metrics); metric++)
+        prometheus_metric(report, tallies, (enum prometheus_metric)metric);
     buffer_text(out, "# HELP kperf_warning Something was narrowed, lost or left out.\n"
                      "# TYPE kperf_warning gauge\n");
     ARRAY_FOREACH (warning, &report->warnings.list) {

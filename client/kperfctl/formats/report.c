@@ -51,6 +51,15 @@ void format_list(struct buffer *out, enum kperf_kind kind) {
     }
 }
 
+void report_set_format(struct report *report, const struct format *format, struct output *out,
+                       struct error *error) {
+    report->format = format;
+    report->out = out;
+    report->error = error;
+    if (!(format->flags & FORMAT_ROWS))
+        report->sort.keys = format == &format_pprof ? KEY_CGROUP : 0;
+}
+
 void report_deinit(struct report *report) {
     if (report->state && report->format->deinit)
         report->format->deinit(report->state);
@@ -58,7 +67,7 @@ void report_deinit(struct report *report) {
     profile_deinit(&report->profile);
     hardware_deinit(&report->hardware);
     warnings_deinit(&report->warnings);
-    intern_deinit(&report->told);
+    intern_deinit(&report->printed);
 }
 
 const char *report_subject(const struct report *report) {
@@ -73,9 +82,9 @@ size_t report_print_warnings(struct report *report, struct output *out) {
     size_t count = 0;
 
     ARRAY_FOREACH (warning, &report->warnings.list) {
-        if (intern_find(&report->told, warning->message, strlen(warning->message)))
+        if (intern_find(&report->printed, warning->message, strlen(warning->message)))
             continue;
-        intern_add(&report->told, warning->message, strlen(warning->message));
+        intern_add(&report->printed, warning->message, strlen(warning->message));
         text_notice(out, STYLE_YELLOW, "Warning", warning->message);
         count++;
     }
@@ -83,15 +92,15 @@ size_t report_print_warnings(struct report *report, struct output *out) {
 }
 
 static int report_finish(struct report *report) {
-    CLEANUP(output_deinit) struct output aside = OUTPUT_IN_MEMORY;
+    CLEANUP(output_deinit) struct output stderr_out = OUTPUT_IN_MEMORY;
     int r = output_flush(report->out, report->error);
 
     if (r < 0 || (report->format->flags & FORMAT_HAS_WARNINGS) || report->out->fd < 0)
         return r;
-    r = output_open(&aside, NULL, OUTPUT_STDERR, report->error);
-    report_print_warnings(report, &aside);
+    r = output_open(&stderr_out, NULL, OUTPUT_STDERR, report->error);
+    report_print_warnings(report, &stderr_out);
     /* Having nowhere to warn is no reason to withhold the result. */
-    (void)!output_flush(&aside, NULL);
+    (void)!output_flush(&stderr_out, NULL);
     return r;
 }
 
@@ -101,14 +110,15 @@ int report_tallies(struct report *report, const struct tallies *tallies) {
     int r = report->format->counts(report, tallies);
 
     report->readings++;
-    return r ?: report_finish(report);
+    return r < 0 ? r : report_finish(report);
 }
 
 int report_counts(struct report *report, const struct kperf_counts *counts,
                   const struct kperf_counts *earlier) {
     CLEANUP(tallies_deinit) struct tallies tallies = {0};
+    int r = tallies_build(&tallies, counts, earlier);
 
-    return tallies_build(&tallies, counts, earlier) ?: report_tallies(report, &tallies);
+    return r < 0 ? r : report_tallies(report, &tallies);
 }
 
 int report_begin(struct report *report) {
@@ -126,14 +136,16 @@ int report_sample(struct report *report, const struct kperf_sample *sample) {
     const struct format *format = report->format;
     int r = format->flags & FORMAT_PROFILE ? profile_add(&report->profile, sample) : 0;
 
-    if (r == 0 && (sample->branch_count || sample->spe) && (format->flags & FORMAT_HARDWARE))
+    if (r < 0)
+        return r;
+    if ((sample->branch_count || sample->spe) && (format->flags & FORMAT_HARDWARE))
         r = hardware_add(&report->hardware, &report->profile, sample);
     if (r < 0 || !format->sample)
         return r;
     r = format->sample(report, sample);
-    if (r == 0 && output_spill(report->out) < 0)
-        r = output_flush(report->out, report->error);
-    return r;
+    if (r < 0)
+        return r;
+    return output_spill(report->out) < 0 ? output_flush(report->out, report->error) : 0;
 }
 
 static bool profile_has_lines(const struct profile *profile) {

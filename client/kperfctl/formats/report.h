@@ -1,5 +1,8 @@
 /*
- * A result on its way to an output, in one of the formats. For counts, call report_counts once per
+ * Writes a result in one of the formats. A new format is a file with a `struct format`, declared
+ * here and listed in report.c.
+ *
+ * For counts, call report_counts once per
  * reading. For samples, call report_begin, report_sample for each, and report_end.
  */
 #pragma once
@@ -46,9 +49,11 @@ bool format_shows(const struct format *format, enum kperf_kind kind);
 void format_list(struct buffer *out, enum kperf_kind kind);
 
 struct report {
-    /* Set by the caller, who also renews `info` whenever the library does. */
     const struct format *format;
     struct output *out;
+    struct error *error;
+
+    /* Set by the caller, who also renews `info` whenever the library does. */
     const struct kperf_session_info *info;
     const char *subject; /* what was measured, for people; NULL for the session's target */
     struct sort sort;
@@ -56,18 +61,20 @@ struct report {
     bool intervals;
     bool cut_short;             /* the daemon went away, so `info` is out of date */
     const struct tallies *rows; /* of a sampling session under --per; or NULL */
-    struct error *error;
 
     struct profile profile;
     struct hardware hardware;
     struct warnings warnings;
-    struct intern told; /* warnings that were shown with an earlier reading */
-    uint64_t readings;  /* of counts, before this one */
+    struct intern printed; /* warnings that were shown with an earlier reading */
+    uint64_t readings;     /* of counts, before this one */
     void *state;
 };
 
-#define REPORT_INIT .warnings = {.lock = PTHREAD_MUTEX_INITIALIZER}
+#define REPORT_INIT ((struct report){.warnings = WARNINGS_INIT})
 
+/* Chooses the format and the output of a REPORT_INIT report, after `sort` is set. */
+void report_set_format(struct report *report, const struct format *format, struct output *out,
+                       struct error *error);
 void report_deinit(struct report *report);
 /* `earlier` is the reading before, if `intervals` is set and there was one. */
 MUST_CHECK int report_counts(struct report *report, const struct kperf_counts *counts,

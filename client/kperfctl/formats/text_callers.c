@@ -5,33 +5,33 @@
 
 #define PERCENT_COLUMNS 8
 
-struct strokes {
+struct tree_glyphs {
     const char *fork, *last, *line;
 };
 
-struct drawing {
+struct caller_tree {
     struct output *out;
     const struct profile *profile;
     struct tree tree;
     uint64_t whole;
     double least_percent;
-    struct strokes strokes;
+    struct tree_glyphs strokes;
     struct buffer margin, line;
 };
 
-static void drawing_deinit(struct drawing *drawing) {
+static void drawing_deinit(struct caller_tree *drawing) {
     tree_deinit(&drawing->tree);
     buffer_deinit(&drawing->margin);
     buffer_deinit(&drawing->line);
 }
 
-static bool drawing_shows(const struct drawing *drawing, uint32_t branch) {
+static bool drawing_shows(const struct caller_tree *drawing, uint32_t branch) {
     return branch && percent_of(tree_branch(&drawing->tree, branch)->weight, drawing->whole) >=
                          drawing->least_percent;
 }
 
-static void draw_line(struct drawing *drawing, const struct tree_node *branch, const char *stroke,
-                      bool more) {
+static void draw_line(struct caller_tree *drawing, const struct tree_node *branch,
+                      const char *stroke, bool more) {
     struct output *out = drawing->out;
     bool same =
         branch->parent && tree_branch(&drawing->tree, branch->parent)->weight == branch->weight;
@@ -53,7 +53,8 @@ static void draw_line(struct drawing *drawing, const struct tree_node *branch, c
     buffer_byte(&out->buffer, '\n');
 }
 
-static void draw_callers(struct drawing *drawing, const struct tree_node *callee, size_t depth) {
+static void draw_callers(struct caller_tree *drawing, const struct tree_node *callee,
+                         size_t depth) {
     size_t margin = drawing->margin.size;
 
     for (uint32_t id = callee->first_child; drawing_shows(drawing, id);) {
@@ -77,13 +78,13 @@ static void draw_callers(struct drawing *drawing, const struct tree_node *callee
 int text_callers(struct output *out, const struct profile *profile, uint32_t series,
                  uint32_t function, double least_percent, size_t depth) {
     CLEANUP(drawing_deinit)
-    struct drawing drawing = {
+    struct caller_tree drawing = {
         .out = out,
         .profile = profile,
         .whole = profile->series.items[series].total.weight,
         .least_percent = least_percent,
-        .strokes = text_unicode() ? (struct strokes){"├─ ", "└─ ", "│  "}
-                                  : (struct strokes){"|- ", "`- ", "|  "},
+        .strokes = text_unicode() ? (struct tree_glyphs){"├─ ", "└─ ", "│  "}
+                                  : (struct tree_glyphs){"|- ", "`- ", "|  "},
     };
 
     if (tree_of_callers(&drawing.tree, profile, series, function) < 0)

@@ -14,7 +14,7 @@
 #define HARDWARE_RATIO(event, base, factor, words) \
     { PERF_TYPE_HARDWARE, PERF_COUNT_HW_##event, PERF_COUNT_HW_##base, factor, words }
 
-static const struct ratio {
+static const struct derived_metric {
     uint32_t type;
     uint32_t config;
     uint32_t base;
@@ -34,15 +34,15 @@ static const struct ratio {
 };
 
 /* The tallies that share a key. */
-struct peers {
+struct count_group {
     const struct report *report;
     const struct tally *first, *end;
     uint64_t span_ns;
 };
 
-static const struct kperf_event_info *peer_event(const struct peers *peers,
-                                                 const struct tally *tally) {
-    return report_event(peers->report, tally->row->event_index);
+static const struct kperf_event_info *group_event(const struct count_group *group,
+                                                  const struct tally *tally) {
+    return report_event(group->report, tally->row->event_index);
 }
 
 /* "u" of "cycles:u" or of "cpu/cycles/u". */
@@ -53,10 +53,10 @@ static const char *modifiers(const char *name) {
 }
 
 /* The upper half of a generic config names a hybrid CPU's PMU, which must be the same too. */
-static const struct tally *find_base(const struct peers *peers, const struct kperf_event_info *of,
-                                     uint32_t config) {
-    for (const struct tally *tally = peers->first; tally < peers->end; tally++) {
-        const struct kperf_event_info *event = peer_event(peers, tally);
+static const struct tally *find_base(const struct count_group *group,
+                                     const struct kperf_event_info *of, uint32_t config) {
+    for (const struct tally *tally = group->first; tally < group->end; tally++) {
+        const struct kperf_event_info *event = group_event(group, tally);
 
         if (event && tally_has_value(tally) && tally->value && event->type == of->type &&
             event->config == id_pair((uint32_t)(of->config >> 32), config) &&
@@ -66,9 +66,9 @@ static const struct tally *find_base(const struct peers *peers, const struct kpe
     return NULL;
 }
 
-static const struct tally *find_clock(const struct peers *peers) {
-    for (const struct tally *tally = peers->first; tally < peers->end; tally++)
-        if (peer_event(peers, tally) && event_is_clock(peer_event(peers, tally)) &&
+static const struct tally *find_clock(const struct count_group *group) {
+    for (const struct tally *tally = group->first; tally < group->end; tally++)
+        if (group_event(group, tally) && event_is_clock(group_event(group, tally)) &&
             tally_has_value(tally) && tally->value)
             return tally;
     return NULL;
@@ -78,14 +78,15 @@ static const char *about(const struct tally *a, const struct tally *b) {
     return a->status == KPERF_STATUS_SCALED || b->status == KPERF_STATUS_SCALED ? "~" : "";
 }
 
-static bool add_ratio(struct grid *grid, const struct peers *peers, const struct tally *tally) {
-    const struct kperf_event_info *event = peer_event(peers, tally);
+static bool add_ratio(struct grid *grid, const struct count_group *group,
+                      const struct tally *tally) {
+    const struct kperf_event_info *event = group_event(group, tally);
 
-    for (const struct ratio *ratio = ratios; ratio < ratios + COUNT_OF(ratios); ratio++) {
+    for (const struct derived_metric *ratio = ratios; ratio < ratios + COUNT_OF(ratios); ratio++) {
         if (event->type != ratio->type || (uint32_t)event->config != ratio->config)
             continue;
 
-        const struct tally *base = find_base(peers, event, ratio->base);
+        const struct tally *base = find_base(group, event, ratio->base);
 
         if (base)
             grid_printf(grid, "%s%.2f%s", about(tally, base),
@@ -95,9 +96,10 @@ static bool add_ratio(struct grid *grid, const struct peers *peers, const struct
     return false;
 }
 
-static void add_rate(struct grid *grid, const struct peers *peers, const struct tally *tally) {
-    const struct kperf_event_info *event = peer_event(peers, tally);
-    const struct tally *clock = find_clock(peers);
+static void add_rate(struct grid *grid, const struct count_group *group,
+                     const struct tally *tally) {
+    const struct kperf_event_info *event = group_event(group, tally);
+    const struct tally *clock = find_clock(group);
     const char *prefix = " KMG";
 
     if (!clock || event->unit) {
@@ -117,16 +119,17 @@ static void add_rate(struct grid *grid, const struct peers *peers, const struct 
                 prefix);
 }
 
-static void add_derived(struct grid *grid, const struct peers *peers, const struct tally *tally) {
-    const struct kperf_event_info *event = peer_event(peers, tally);
+static void add_derived(struct grid *grid, const struct count_group *group,
+                        const struct tally *tally) {
+    const struct kperf_event_info *event = group_event(group, tally);
 
-    if (!event || !tally_has_value(tally) || !peers->span_ns)
+    if (!event || !tally_has_value(tally) || !group->span_ns)
         grid_text(grid, NULL);
     else if (event_is_clock(event))
         grid_printf(grid, "%s%.3f CPUs used", about(tally, tally),
-                    (double)tally->value / (double)peers->span_ns);
-    else if (!add_ratio(grid, peers, tally))
-        add_rate(grid, peers, tally);
+                    (double)tally->value / (double)group->span_ns);
+    else if (!add_ratio(grid, group, tally))
+        add_rate(grid, group, tally);
     grid_style(grid, STYLE_DIM);
 }
 
@@ -164,13 +167,13 @@ static void add_status(struct grid *grid, const struct tally *tally) {
     grid_style(grid, STYLE_YELLOW);
 }
 
-static void add_row(struct grid *grid, const struct tallies *tallies, const struct peers *peers,
-                    const struct tally *tally) {
-    bool counting = peers->report->info->kind == KPERF_KIND_COUNTING;
+static void add_row(struct grid *grid, const struct tallies *tallies,
+                    const struct count_group *group, const struct tally *tally) {
+    bool counting = group->report->info->kind == KPERF_KIND_COUNTING;
     struct row_key keys[ROW_KEYS_MAX];
     size_t key_count = row_keys(tallies->counts->per, tally->row, keys);
 
-    if (peers->report->intervals)
+    if (group->report->intervals)
         grid_printf(grid, "%9.3f", (double)tallies->counts->elapsed_ns / NS_PER_S);
     for (size_t i = 0; i < key_count; i++) {
         if (keys[i].text)
@@ -178,16 +181,16 @@ static void add_row(struct grid *grid, const struct tallies *tallies, const stru
         else
             grid_printf(grid, "%d", keys[i].number);
     }
-    add_value(grid, counting ? peer_event(peers, tally) : NULL, tally);
+    add_value(grid, counting ? group_event(group, tally) : NULL, tally);
     grid_text(grid, tally->row->event);
     add_status(grid, tally);
     if (counting)
-        add_derived(grid, peers, tally);
+        add_derived(grid, group, tally);
 }
 
 static void print_table(struct report *report, const struct tallies *tallies) {
     CLEANUP(grid_deinit) struct grid grid = {0};
-    struct peers peers = {.report = report, .span_ns = tallies->span_ns};
+    struct count_group group = {.report = report, .span_ns = tallies->span_ns};
     bool counting = report->info->kind == KPERF_KIND_COUNTING;
     struct row_key keys[ROW_KEYS_MAX];
     size_t key_count = row_keys(tallies->counts->per, NULL, keys);
@@ -209,13 +212,13 @@ static void print_table(struct report *report, const struct tallies *tallies) {
         grid_column(&grid, "", GRID_SHRINKS);
     grid.untitled = report->readings > 0;
     ARRAY_FOREACH (tally, &tallies->rows) {
-        if (!peers.end || tally == peers.end) {
-            peers.first = peers.end = tally;
-            while (peers.end < tallies->rows.items + tallies->rows.count &&
-                   rows_share_key(peers.end->row, tally->row))
-                peers.end++;
+        if (!group.end || tally == group.end) {
+            group.first = group.end = tally;
+            while (group.end < tallies->rows.items + tallies->rows.count &&
+                   rows_share_key(group.end->row, tally->row))
+                group.end++;
         }
-        add_row(&grid, tallies, &peers, tally);
+        add_row(&grid, tallies, &group, tally);
     }
     grid_print(&grid, report->out);
 }

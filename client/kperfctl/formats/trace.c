@@ -15,7 +15,7 @@
 
 typedef ARRAY(uint32_t) labels; /* functions, outermost first */
 
-struct track {
+struct trace_track {
     int32_t pid, tid;
     uint64_t comm; /* a hash of it */
     labels open;
@@ -24,14 +24,14 @@ struct track {
     bool switched_out;
 };
 
-struct trace {
-    ARRAY(struct track) tracks;
+struct trace_writer {
+    ARRAY(struct trace_track) tracks;
     struct table index;
     labels stack;
 };
 
 static void trace_deinit(void *state) {
-    struct trace *trace = state;
+    struct trace_writer *trace = state;
 
     ARRAY_FOREACH (track, &trace->tracks)
         array_deinit(&track->open);
@@ -40,7 +40,7 @@ static void trace_deinit(void *state) {
     array_deinit(&trace->stack);
 }
 
-static void event_begin(struct buffer *out, const struct track *track, const char *phase,
+static void event_begin(struct buffer *out, const struct trace_track *track, const char *phase,
                         const char *name, uint64_t ns) {
     json_begin(out, NULL, '{');
     json_string(out, "ph", phase);
@@ -50,7 +50,7 @@ static void event_begin(struct buffer *out, const struct track *track, const cha
     json_printf(out, "ts", "%" PRIu64 ".%03" PRIu64, ns / NS_PER_US, ns % NS_PER_US);
 }
 
-static void put_name(struct buffer *out, const struct track *track, const char *what,
+static void put_name(struct buffer *out, const struct trace_track *track, const char *what,
                      const char *name) {
     event_begin(out, track, "M", what, 0);
     json_begin(out, "args", '{');
@@ -58,19 +58,19 @@ static void put_name(struct buffer *out, const struct track *track, const char *
     json_end(out, "}}");
 }
 
-static struct track *find_track(struct trace *trace, struct buffer *out,
-                                const struct kperf_sample *sample) {
+static struct trace_track *find_track(struct trace_writer *trace, struct buffer *out,
+                                      const struct kperf_sample *sample) {
     uint64_t key = id_pair((uint32_t)sample->pid, (uint32_t)sample->tid),
              id = table_get(&trace->index, key);
     const char *comm = sample->comm ?: "";
     uint64_t hash = hash_bytes(0, comm, strlen(comm)) | 1;
 
-    if (!id &&
-        (array_push(&trace->tracks, (struct track){.pid = sample->pid, .tid = sample->tid}) < 0 ||
-         table_add(&trace->index, key, id = trace->tracks.count) < 0))
+    if (!id && (array_push(&trace->tracks,
+                           (struct trace_track){.pid = sample->pid, .tid = sample->tid}) < 0 ||
+                table_add(&trace->index, key, id = trace->tracks.count) < 0))
         return NULL;
 
-    struct track *track = &trace->tracks.items[id - 1];
+    struct trace_track *track = &trace->tracks.items[id - 1];
 
     if (track->comm != hash)
         put_name(out, track, "thread_name", comm);
@@ -80,7 +80,7 @@ static struct track *find_track(struct trace *trace, struct buffer *out,
     return track;
 }
 
-static void track_close(struct track *track, struct buffer *out, size_t depth, uint64_t ns) {
+static void track_close(struct trace_track *track, struct buffer *out, size_t depth, uint64_t ns) {
     track->written_ns = MAX(track->written_ns, ns);
     for (; track->open.count > depth; track->open.count--) {
         event_begin(out, track, "E", NULL, track->written_ns);
@@ -88,7 +88,7 @@ static void track_close(struct track *track, struct buffer *out, size_t depth, u
     }
 }
 
-static int track_open(struct track *track, struct report *report, uint32_t label) {
+static int track_open(struct trace_track *track, struct report *report, uint32_t label) {
     struct buffer *out = &report->out->buffer;
     bool waits = label >= LABEL_PREEMPTED;
 
@@ -106,7 +106,7 @@ static int track_open(struct track *track, struct report *report, uint32_t label
 }
 
 /* Leaves the labels in trace->stack, innermost first. */
-static int gather_stack(struct trace *trace, struct profile *profile,
+static int gather_stack(struct trace_writer *trace, struct profile *profile,
                         const struct kperf_sample *sample) {
     uint32_t node = profile_add_stack(profile, sample->stack);
 
@@ -122,9 +122,9 @@ static int gather_stack(struct trace *trace, struct profile *profile,
     return 0;
 }
 
-static int put_slices(struct report *report, struct track *track, const struct kperf_sample *sample,
-                      uint64_t length) {
-    struct trace *trace = report->state;
+static int put_slices(struct report *report, struct trace_track *track,
+                      const struct kperf_sample *sample, uint64_t length) {
+    struct trace_writer *trace = report->state;
     const labels *stack = &trace->stack;
     size_t shared = 0;
 
@@ -144,7 +144,7 @@ static int put_slices(struct report *report, struct track *track, const struct k
     return 0;
 }
 
-static void put_instant(struct buffer *out, const struct track *track,
+static void put_instant(struct buffer *out, const struct trace_track *track,
                         const struct kperf_sample *sample) {
     event_begin(out, track, "i", sample->event->name, sample->time);
     json_string(out, "s", "t");
@@ -157,7 +157,7 @@ static void put_instant(struct buffer *out, const struct track *track,
     json_end(out, "]}}");
 }
 
-static void put_switch(struct buffer *out, struct track *track, enum kperf_sample_kind kind,
+static void put_switch(struct buffer *out, struct trace_track *track, enum kperf_sample_kind kind,
                        uint64_t ns) {
     bool leaves = kind != KPERF_SAMPLE_SWITCH_IN;
     char name[32];
@@ -179,7 +179,7 @@ static void put_switch(struct buffer *out, struct track *track, enum kperf_sampl
 
 static int trace_sample(struct report *report, const struct kperf_sample *sample) {
     struct buffer *out = &report->out->buffer;
-    struct track *track = find_track(report->state, out, sample);
+    struct trace_track *track = find_track(report->state, out, sample);
 
     if (!track)
         return -ENOMEM;
@@ -207,7 +207,7 @@ static int trace_begin(struct report *report) {
 
 static int trace_end(struct report *report) {
     struct buffer *out = &report->out->buffer;
-    struct trace *trace = report->state;
+    struct trace_writer *trace = report->state;
 
     ARRAY_FOREACH (track, &trace->tracks) {
         track_close(track, out, 0, track->until_ns);
@@ -225,7 +225,7 @@ const struct format format_trace = {
     .name = "trace",
     .extensions = ".trace .trace.json ",
     .flags = FORMAT_PROFILE,
-    .state_size = sizeof(struct trace),
+    .state_size = sizeof(struct trace_writer),
     .begin = trace_begin,
     .sample = trace_sample,
     .end = trace_end,

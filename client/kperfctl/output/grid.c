@@ -89,7 +89,7 @@ static bool grid_shrink(struct grid *grid) {
 }
 
 static void grid_print_row(const struct grid *grid, size_t first, struct output *out) {
-    size_t owed = 0; /* spaces, written only if something follows them */
+    size_t pending = 0; /* spaces, written only if something follows them */
 
     for (size_t i = 0; i < grid->column_count; i++) {
         const char *text = grid_cell_text(grid, first + i);
@@ -101,16 +101,16 @@ static void grid_print_row(const struct grid *grid, size_t first, struct output 
 
         if (!grid->columns[i].used)
             continue;
-        owed += right ? slack : 0;
+        pending += right ? slack : 0;
         if (*text) {
-            text_pad(&out->buffer, owed);
+            text_pad(&out->buffer, pending);
             if (style)
                 output_style(out, style);
-            owed = width - text_fit(&out->buffer, text, width);
+            pending = width - text_fit(&out->buffer, text, width);
             if (style)
                 output_style(out, STYLE_PLAIN);
         }
-        owed += (right ? 0 : slack) + GAP;
+        pending += (right ? 0 : slack) + GAP;
     }
     buffer_byte(&out->buffer, '\n');
 }

@@ -43,18 +43,18 @@ static bool names_an_fd(const char *path) {
     return false;
 }
 
-static int output_name_draft(struct output *out) {
+static int output_name_temp(struct output *out) {
     CLEANUP(freep) char *copy = strdup(out->final_path);
     char *path;
 
     if (!copy || asprintf(&path, "%s/.kperfctl-%016" PRIx64, dirname(copy), random_u64()) < 0)
         return -ENOMEM;
-    out->draft_path = path;
+    out->temp_path = path;
     return 0;
 }
 
-/* A draft with no name is best: not even SIGKILL leaves it behind. */
-static int output_open_draft(struct output *out, const char *path) {
+/* Prefers O_TMPFILE, which not even SIGKILL leaves behind. */
+static int output_open_temp(struct output *out, const char *path) {
     out->final_path = realpath(path, NULL) ?: strdup(path);
 
     CLEANUP(freep) char *copy = out->final_path ? strdup(out->final_path) : NULL;
@@ -65,9 +65,9 @@ static int output_open_draft(struct output *out, const char *path) {
         out->fd = open(dirname(copy), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
     if (out->fd >= 0)
         return 0;
-    if (output_name_draft(out) < 0)
+    if (output_name_temp(out) < 0)
         return -ENOMEM;
-    out->fd = open(out->draft_path, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
+    out->fd = open(out->temp_path, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
     return out->fd < 0 ? negative_errno() : 0;
 }
 
@@ -85,11 +85,11 @@ static int output_open_file(struct output *out, const char *path, bool in_place)
     if (exists ? access(path, W_OK) < 0 : errno != ENOENT)
         return negative_errno();
 
-    int r = output_open_draft(out, path);
+    int r = output_open_temp(out, path);
 
-    if (r == 0 && exists && fchmod(out->fd, old.st_mode & ACCESSPERMS) < 0)
-        return negative_errno();
-    return r;
+    if (r < 0)
+        return r;
+    return exists && fchmod(out->fd, old.st_mode & ACCESSPERMS) < 0 ? negative_errno() : 0;
 }
 
 int output_open(struct output *out, const char *path, unsigned flags, struct error *error) {
@@ -110,11 +110,11 @@ int output_open(struct output *out, const char *path, unsigned flags, struct err
 }
 
 void output_deinit(struct output *out) {
-    if (out->draft_path)
-        unlink(out->draft_path);
+    if (out->temp_path)
+        unlink(out->temp_path);
     if (out->owns_fd)
         closep(&out->fd);
-    free(out->draft_path);
+    free(out->temp_path);
     free(out->final_path);
     buffer_deinit(&out->buffer);
     *out = OUTPUT_IN_MEMORY;
@@ -143,30 +143,31 @@ int output_flush(struct output *out, struct error *error) {
 }
 
 static int output_publish(struct output *out) {
-    if (!out->draft_path) {
+    if (!out->temp_path) {
         char link[sizeof(OWN_FDS) + 16];
 
-        if (output_name_draft(out) < 0)
+        if (output_name_temp(out) < 0)
             return -ENOMEM;
         snprintf(link, sizeof(link), OWN_FDS "/%d", out->fd);
-        if (linkat(AT_FDCWD, link, AT_FDCWD, out->draft_path, AT_SYMLINK_FOLLOW) < 0)
+        if (linkat(AT_FDCWD, link, AT_FDCWD, out->temp_path, AT_SYMLINK_FOLLOW) < 0)
             return negative_errno();
     }
     /* A network file system may report a full disk only now. */
-    if (close(TAKE_FD(out->fd)) < 0 || rename(out->draft_path, out->final_path) < 0)
+    if (close(TAKE_FD(out->fd)) < 0 || rename(out->temp_path, out->final_path) < 0)
         return negative_errno();
-    free(TAKE_PTR(out->draft_path));
+    free(TAKE_PTR(out->temp_path));
     return 0;
 }
 
 int output_commit(struct output *out, bool durable, struct error *error) {
-    int r = output_write(out, out->buffer.size);
+    int r = output_flush(out, error);
 
+    if (r < 0)
+        return r;
     /* Pipes and terminals cannot be synced, and say EINVAL. */
-    if (r == 0 && durable && fdatasync(out->fd) < 0 && errno != EINVAL && errno != EROFS)
-        r = negative_errno();
-    if (r == 0 && out->final_path)
-        r = output_publish(out);
+    if (durable && fdatasync(out->fd) < 0 && errno != EINVAL && errno != EROFS)
+        return output_explain(out, negative_errno(), error);
+    r = out->final_path ? output_publish(out) : 0;
     return r < 0 ? output_explain(out, r, error) : 0;
 }
 

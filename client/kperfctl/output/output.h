@@ -13,7 +13,7 @@ struct output {
     bool owns_fd;
     const char *name; /* for messages */
     char *final_path; /* set if the file appears only at output_commit */
-    char *draft_path; /* the name that it has meanwhile, if any */
+    char *temp_path;  /* the name that it has meanwhile, if any */
     uint64_t written; /* bytes that have left `buffer` */
     int failure;      /* negative errno */
     bool terminal;

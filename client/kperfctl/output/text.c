@@ -122,13 +122,13 @@ struct figure figure_decimal(double value) {
     return figure_grouped(number);
 }
 
-struct scale {
+struct figure_scale {
     uint64_t factor;
     const char *unit;
 };
 
 /* `scales` ends with a factor of 1. */
-static struct figure figure_scaled(uint64_t value, const struct scale *scales) {
+static struct figure figure_scaled(uint64_t value, const struct figure_scale *scales) {
     struct figure figure;
 
     while (scales->factor > MAX(value, 1))
@@ -142,7 +142,7 @@ static struct figure figure_scaled(uint64_t value, const struct scale *scales) {
 }
 
 struct figure figure_duration(uint64_t ns) {
-    static const struct scale scales[] = {
+    static const struct figure_scale scales[] = {
         {86400 * NS_PER_S, "d"}, {3600 * NS_PER_S, "h"}, {NS_PER_S, "s"},
         {NS_PER_MS, "ms"},       {NS_PER_US, "us"},      {1, "ns"},
     };
@@ -151,7 +151,8 @@ struct figure figure_duration(uint64_t ns) {
 }
 
 struct figure figure_size(uint64_t bytes) {
-    static const struct scale scales[] = {{GIB, "GiB"}, {MIB, "MiB"}, {KIB, "KiB"}, {1, "B"}};
+    static const struct figure_scale scales[] = {
+        {GIB, "GiB"}, {MIB, "MiB"}, {KIB, "KiB"}, {1, "B"}};
 
     return figure_scaled(bytes, scales);
 }

@@ -51,7 +51,7 @@ static void draw_line(int y, const char *text, attr_t look) {
     mvchgat(y, 0, -1, look, 0, NULL);
 }
 
-void screen_draw(struct screen *screen, const struct page *page) {
+void screen_draw(struct screen *screen, const struct screen_page *page) {
     const char *text = page->heading;
     int y = 0;
 

@@ -1,5 +1,4 @@
-/* The terminal under `top`: a heading, a body that scrolls, and a line of keys. All ncurses is
- * here. */
+/* `top`'s terminal: a heading, a body that scrolls, and a line of keys. All ncurses is here. */
 #pragma once
 
 #include "lib/base/error.h"
@@ -22,7 +21,7 @@ struct screen {
 };
 
 /* Each is safe text, in lines. The body's first line is its title, and does not scroll. */
-struct page {
+struct screen_page {
     const char *heading;
     const char *body;
     const char *keys;
@@ -33,6 +32,6 @@ MUST_CHECK int screen_init(struct screen *screen, struct error *error);
 void screen_deinit(struct screen *screen);
 size_t screen_width(void);
 size_t screen_height(void);
-void screen_draw(struct screen *screen, const struct page *page);
+void screen_draw(struct screen *screen, const struct screen_page *page);
 /* Does not wait. */
 int screen_key(void);

@@ -13,7 +13,7 @@
 #define CALLER_DEPTH 64
 #define CALLER_LEAST_PERCENT 0.5
 
-static const struct order {
+static const struct top_order {
     const char *name;
     struct sort sort;
 } orders[] = {
@@ -31,10 +31,9 @@ struct top {
     uint32_t series;
     size_t row, caller_row;
     bool paused, ended, quit;
-    bool in_callers; /* of `function` in `module` */
-    char *function,
-        *module;      /* of the selected row; by name, as ids do not outlast the window's turn */
-    uint64_t last_ns; /* of sampling into the window */
+    bool in_callers;         /* of `function` in `module` */
+    char *function, *module; /* of the selected row; by name, as window_advance changes ids */
+    uint64_t last_ns;        /* of sampling into the window */
 };
 
 static void top_deinit(struct top *top) {
@@ -136,7 +135,7 @@ static int top_draw(struct top *top) {
     write_heading(top, &heading);
 
     int r = (top->in_callers ? write_callers : write_ranking)(top, &body);
-    struct page page = {
+    struct screen_page page = {
         .heading = buffer_cstring(&heading.buffer),
         .body = buffer_cstring(&body.buffer),
         .keys = top->in_callers ? " q quit  Esc back  p pause  r reset"
@@ -216,61 +215,78 @@ static int top_refresh(struct top *top) {
     struct run *run = top->run;
     int r = run_check(run, kperf_session_refresh(run->session));
 
-    if (r == 0 && !top->paused) {
+    if (r < 0)
+        return r;
+    if (!top->paused) {
         top->last_ns = clock_now_ns();
-        if (!top->ended)
-            r = window_advance(&top->window, kperf_session_info(run->session), top->last_ns);
+        r = top->ended
+                ? 0
+                : window_advance(&top->window, kperf_session_info(run->session), top->last_ns);
     }
-    return r ?: top_draw(top);
+    return r < 0 ? r : top_draw(top);
 }
 
-/* The keyboard is a terminal, so it ends only by hanging up; and that must not make us spin. */
+/* stdin is a terminal, so it ends only with POLLHUP, on which the loop must not spin. */
 static int top_take_keys(struct top *top) {
-    int r = 0;
-
-    for (int key; r == 0 && (key = screen_key()) != SCREEN_NO_KEY;)
-        r = top_press(top, key) ?: top_draw(top);
+    for (int key; (key = screen_key()) != SCREEN_NO_KEY;)
+        if (top_press(top, key) < 0 || top_draw(top) < 0)
+            return -ENOMEM;
     top->quit |= !isatty(STDIN_FILENO);
-    return r;
+    return 0;
 }
 
 static int top_loop(struct top *top) {
     uint64_t next_ns = clock_now_ns() + REFRESH_NS / 4;
     int r = top_draw(top);
 
-    while (r == 0 && !top->quit && !signals_stop_request()) {
+    if (r < 0)
+        return r;
+    while (!top->quit && !signals_stop_request()) {
         int more = top_read(top);
 
         if (more < 0)
             return more;
         if (next_ns != NO_DEADLINE && (top->ended || clock_now_ns() >= next_ns)) {
             r = top_refresh(top);
+            if (r < 0)
+                return r;
             next_ns = top->ended ? NO_DEADLINE : clock_now_ns() + REFRESH_NS;
         }
-        r = r ?: top_take_keys(top);
-        if (r == 0 && !more && !top->quit)
+        r = top_take_keys(top);
+        if (r < 0)
+            return r;
+        if (!more && !top->quit)
             signals_wait(STDIN_FILENO, top->ended ? -1 : kperf_reader_fd(top->reader), next_ns);
     }
-    return r;
+    return 0;
 }
 
 int verb_top(struct run *run) {
     CLEANUP(top_deinit) struct top top = {.run = run};
     struct kperf_config *config = run->options.config;
-    int r = 0;
 
     if (!isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO))
         return error_set(&run->error, ERROR_INVALID_ARGUMENT,
                          "In a script or a pipe, use 'kperfctl record --duration 5s'.",
                          "top needs a terminal.");
-    if (!run->options.has_target)
-        r = kperf_config_number(config, KPERF_OPT_ALL_CPUS, 1);
-    if (r == 0 && !run->options.has_call_graph)
-        r = kperf_config_number(config, KPERF_OPT_CALL_GRAPH, KPERF_CALL_GRAPH_AUTO);
-    r = r ?: signals_catch() ?: run_open_session(run, KPERF_KIND_SAMPLING);
+    if ((!run->options.has_target && kperf_config_number(config, KPERF_OPT_ALL_CPUS, 1) < 0) ||
+        (!run->options.has_call_graph &&
+         kperf_config_number(config, KPERF_OPT_CALL_GRAPH, KPERF_CALL_GRAPH_AUTO) < 0))
+        return -ENOMEM;
+
+    int r = signals_catch();
+
     if (r < 0)
         return r;
-    r = run_check(
-        run, kperf_reader_new(run->session, KPERF_READ_FOLLOW | KPERF_READ_CONSUME, &top.reader));
-    return r ?: top_reset(&top) ?: screen_init(&top.screen, &run->error) ?: top_loop(&top);
+    r = run_open_session(run, KPERF_KIND_SAMPLING);
+    if (r < 0)
+        return r;
+    r = kperf_reader_new(run->session, KPERF_READ_FOLLOW | KPERF_READ_CONSUME, &top.reader);
+    if (r < 0)
+        return run_check(run, r);
+    r = top_reset(&top);
+    if (r < 0)
+        return r;
+    r = screen_init(&top.screen, &run->error);
+    return r < 0 ? r : top_loop(&top);
 }

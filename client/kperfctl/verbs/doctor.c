@@ -104,8 +104,9 @@ int verb_doctor(struct run *run) {
     int json = run_open_listing(run);
     int r = json < 0 ? json : run_connect(run);
 
-    if (r >= 0)
-        r = run_check(run, kperf_describe_host(run->client, true, &host));
+    if (r < 0)
+        return r;
+    r = run_check(run, kperf_describe_host(run->client, true, &host));
     if (r < 0)
         return r;
     if (json)

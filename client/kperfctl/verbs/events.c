@@ -127,15 +127,16 @@ static int events_encode(struct run *run, bool json) {
 
     int r = run_connect(run);
 
-    if (r >= 0)
-        r = run_check(run, kperf_encode_event(run->client, event, &list));
+    if (r < 0)
+        return r;
+    r = run_check(run, kperf_encode_event(run->client, event, &list));
     if (r < 0)
         return r;
     if (json)
         encodings_json(&run->out.buffer, list);
     for (size_t i = 0; !json && i < list->count; i++)
         encoding_text(&run->out, list->encodings[i]);
-    return 0;
+    return run_finish(run);
 }
 
 static int events_list(struct run *run, bool json) {
@@ -143,8 +144,9 @@ static int events_list(struct run *run, bool json) {
     const char *pattern = run->options.arguments[0];
     int r = run_connect(run);
 
-    if (r >= 0)
-        r = run_check(run, kperf_list_events(run->client, pattern, &catalog));
+    if (r < 0)
+        return r;
+    r = run_check(run, kperf_list_events(run->client, pattern, &catalog));
     if (r < 0)
         return r;
     if (json)
@@ -156,7 +158,7 @@ static int events_list(struct run *run, bool json) {
             &run->error, ERROR_FAILED,
             "'kperfctl events' lists them all, and 'kperfctl doctor' says what this host lacks.",
             "No event matches '%s'.", pattern ?: "");
-    return 0;
+    return run_finish(run);
 }
 
 int verb_events(struct run *run) {
@@ -164,5 +166,5 @@ int verb_events(struct run *run) {
 
     if (json < 0)
         return json;
-    return (run->options.encode ? events_encode : events_list)(run, json) ?: run_finish(run);
+    return (run->options.encode ? events_encode : events_list)(run, json);
 }

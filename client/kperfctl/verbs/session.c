@@ -5,12 +5,17 @@
 
 int verb_start(struct run *run) {
     enum kperf_kind kind = run->options.sampling ? run_sampling_kind(run) : KPERF_KIND_COUNTING;
-    int r = run_need_target(run) ?: output_open(&run->out, NULL, 0, &run->error);
+    int r = run_need_target(run);
 
-    if (r == 0)
-        r = kperf_config_number(run->options.config, KPERF_OPT_DETACHED, 1);
-    if (r == 0)
-        r = run_open_session(run, kind);
+    if (r < 0)
+        return r;
+    r = output_open(&run->out, NULL, 0, &run->error);
+    if (r < 0)
+        return r;
+    r = kperf_config_number(run->options.config, KPERF_OPT_DETACHED, 1);
+    if (r < 0)
+        return r;
+    r = run_open_session(run, kind);
     if (r < 0)
         return r;
     signal(SIGPIPE, SIG_IGN);
@@ -23,18 +28,26 @@ int verb_start(struct run *run) {
     return r;
 }
 
+static int change_session(struct run *run, int (*change)(struct kperf_session *session)) {
+    int r = run_find_session(run);
+
+    return r < 0 ? r : run_check(run, change(run->session));
+}
+
 int verb_stop(struct run *run) {
-    return run_find_session(run) ?: run_check(run, kperf_session_stop(run->session));
+    return change_session(run, kperf_session_stop);
 }
 
 int verb_resume(struct run *run) {
-    return run_find_session(run) ?: run_check(run, kperf_session_start(run->session));
+    return change_session(run, kperf_session_start);
 }
 
 int verb_reset(struct run *run) {
-    return run_find_session(run) ?: run_check(run, kperf_session_reset(run->session));
+    return change_session(run, kperf_session_reset);
 }
 
 int verb_close(struct run *run) {
-    return run_find_session(run) ?: run_check(run, kperf_session_close(TAKE_PTR(run->session)));
+    int r = run_find_session(run);
+
+    return r < 0 ? r : run_check(run, kperf_session_close(TAKE_PTR(run->session)));
 }

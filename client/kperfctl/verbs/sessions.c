@@ -81,8 +81,9 @@ int verb_sessions(struct run *run) {
     int json = run_open_listing(run);
     int r = json < 0 ? json : run_connect(run);
 
-    if (r >= 0)
-        r = run_check(run, kperf_list_sessions(run->client, &list));
+    if (r < 0)
+        return r;
+    r = run_check(run, kperf_list_sessions(run->client, &list));
     if (r < 0)
         return r;
     if (json) {

@@ -21,14 +21,18 @@ static int stat_wait(struct run *run, struct kperf_watch *watch,
     CLEANUP(progress_clear) struct progress progress;
     uint64_t interval = run->options.interval_ns, started = clock_now_ns();
     uint64_t tick = interval ? started + interval : NO_DEADLINE;
-    int r = 0;
 
     progress_init(&progress, interval ? &run->out : NULL);
-    while (r == 0 && !run_is_over(run) && (r = run_has_ended(run, watch)) == 0) {
+    while (!run_is_over(run)) {
+        int r = run_has_ended(run, watch);
         uint64_t now = clock_now_ns();
 
+        if (r != 0)
+            return MIN(r, 0);
         if (interval && now >= tick) {
             r = stat_report(run, previous);
+            if (r < 0)
+                return r;
             /* Ticks stay on the grid that began at the start, however late this one was. */
             tick = started + ((clock_now_ns() - started) / interval + 1) * interval;
         } else if (now >= progress.next_ns) {
@@ -38,14 +42,25 @@ static int stat_wait(struct run *run, struct kperf_watch *watch,
                          MIN(MIN(tick, progress.next_ns), run->deadline_ns));
         }
     }
-    return MIN(r, 0);
+    return 0;
 }
 
 int verb_stat(struct run *run) {
     CLEANUP(kperf_watch_freep) struct kperf_watch *watch = NULL;
     CLEANUP(resultp) const struct kperf_counts *previous = NULL;
-    int r = run_launch(run, KPERF_KIND_COUNTING) ?: run_watch(run, &watch);
+    int r = run_launch(run, KPERF_KIND_COUNTING);
 
-    r = r ?: stat_wait(run, watch, &previous) ?: run_stop(run);
-    return r ?: stat_report(run, &previous) ?: run_finish(run);
+    if (r < 0)
+        return r;
+    r = run_watch(run, &watch);
+    if (r < 0)
+        return r;
+    r = stat_wait(run, watch, &previous);
+    if (r < 0)
+        return r;
+    r = run_stop(run);
+    if (r < 0)
+        return r;
+    r = stat_report(run, &previous);
+    return r < 0 ? r : run_finish(run);
 }

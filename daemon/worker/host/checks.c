@@ -18,13 +18,13 @@
 #define DEFAULT_RATE_HZ 999
 #define THREADS_TO_ALLOW_FOR 1000
 
-struct subject {
+struct check_ctx {
     const struct topology *topology;
     struct pmus pmus;
 };
 
 /* With a remedy, the check has failed. */
-struct finding {
+struct check_result {
     char detail[512];
     const char *remedy;
 };
@@ -39,14 +39,15 @@ static const struct perf_event_attr cpu_clock = {
     .config = PERF_COUNT_SW_CPU_CLOCK,
 };
 
-PRINTF_LIKE(2, 3) static struct finding conclude(const char *remedy, const char *detail, ...) {
-    struct finding finding = {.remedy = remedy};
+PRINTF_LIKE(2, 3)
+static struct check_result check_result(const char *remedy, const char *detail, ...) {
+    struct check_result result = {.remedy = remedy};
     va_list arguments;
 
     va_start(arguments, detail);
-    vsnprintf(finding.detail, sizeof(finding.detail), detail, arguments);
+    vsnprintf(result.detail, sizeof(result.detail), detail, arguments);
     va_end(arguments);
-    return finding;
+    return result;
 }
 
 static const struct pmu *first_of_kind(const struct pmus *pmus, enum pmu_kind kind) {
@@ -56,158 +57,161 @@ static const struct pmu *first_of_kind(const struct pmus *pmus, enum pmu_kind ki
     return NULL;
 }
 
-static struct finding check_paranoid(const struct subject *subject) {
+static struct check_result check_paranoid(const struct check_ctx *ctx) {
     struct perf_event_attr user_clock = cpu_clock;
     int64_t level;
 
     if (file_read_int(AT_FDCWD, "/proc/sys/kernel/perf_event_paranoid", &level) < 0)
-        return conclude("Boot a kernel that was built with CONFIG_PERF_EVENTS.",
-                        "The kernel has no perf_event_paranoid setting.");
-    if (trial_open(cpu_clock, cpus_next(&subject->topology->online, 0), -1) == 0)
-        return conclude(NULL, "perf_event_paranoid is %" PRId64 ", which does not bind the daemon.",
-                        level);
+        return check_result("Boot a kernel that was built with CONFIG_PERF_EVENTS.",
+                            "The kernel has no perf_event_paranoid setting.");
+    if (trial_open(cpu_clock, cpus_next(&ctx->topology->online, 0), -1) == 0)
+        return check_result(
+            NULL, "perf_event_paranoid is %" PRId64 ", which does not bind the daemon.", level);
     user_clock.exclude_kernel = 1;
-    return conclude("Run kperfd as root or as its service; in a container, allow it CAP_SYS_ADMIN "
-                    "and perf_event_open.",
-                    "perf_event_paranoid is %" PRId64 ", and the daemon can open %s.", level,
-                    trial_open(user_clock, -1, -1) == 0 ? "events only on its own user's processes"
-                                                        : "no event");
+    return check_result(
+        "Run kperfd as root or as its service; in a container, allow it CAP_SYS_ADMIN "
+        "and perf_event_open.",
+        "perf_event_paranoid is %" PRId64 ", and the daemon can open %s.", level,
+        trial_open(user_clock, -1, -1) == 0 ? "events only on its own user's processes"
+                                            : "no event");
 }
 
-static struct finding check_pmu(const struct subject *subject) {
-    const struct pmu *core = first_of_kind(&subject->pmus, PMU_CORE);
+static struct check_result check_pmu(const struct check_ctx *ctx) {
+    const struct pmu *core = first_of_kind(&ctx->pmus, PMU_CORE);
     struct perf_event_attr sampled = user_cycles;
 
     if (!core)
-        return conclude("Use software events such as cpu-clock; in a virtual machine, have its "
-                        "host turn on the virtual PMU.",
-                        "There is no hardware PMU, so no cycles, instructions or cache events.");
+        return check_result(
+            "Use software events such as cpu-clock; in a virtual machine, have its "
+            "host turn on the virtual PMU.",
+            "There is no hardware PMU, so no cycles, instructions or cache events.");
 
     int r = trial_open(user_cycles, -1, -1);
 
     if (r < 0)
-        return conclude("Use software events such as cpu-clock, and see the kernel's log.",
-                        "The PMU %s does not count cycles: %s.", core->name, strerror(-r));
+        return check_result("Use software events such as cpu-clock, and see the kernel's log.",
+                            "The PMU %s does not count cycles: %s.", core->name, strerror(-r));
     sampled.sample_period = 1000000;
     if (trial_open(sampled, -1, -1) < 0)
-        return conclude("Sample cpu-clock instead.",
-                        "The PMU %s counts, but has no interrupt to sample with.", core->name);
-    if (subject->pmus.core_count > 1)
-        return conclude(NULL, "The PMUs of %zu kinds of core count and sample.",
-                        subject->pmus.core_count);
-    return conclude(NULL, "The PMU %s counts and samples.", core->name);
+        return check_result("Sample cpu-clock instead.",
+                            "The PMU %s counts, but has no interrupt to sample with.", core->name);
+    if (ctx->pmus.core_count > 1)
+        return check_result(NULL, "The PMUs of %zu kinds of core count and sample.",
+                            ctx->pmus.core_count);
+    return check_result(NULL, "The PMU %s counts and samples.", core->name);
 }
 
-static struct finding check_branch_stacks(const struct subject *subject) {
+static struct check_result check_branch_stacks(const struct check_ctx *ctx) {
     struct perf_event_attr attr = user_cycles;
 
     attr.sample_period = 1000000;
     attr.sample_type = PERF_SAMPLE_BRANCH_STACK;
     attr.branch_sample_type = PERF_SAMPLE_BRANCH_ANY | PERF_SAMPLE_BRANCH_USER;
-    if (subject->pmus.core_count && trial_open(attr, -1, -1) == 0)
-        return conclude(NULL, "The CPU records its last branches.");
-    return conclude("Use -g for call stacks; -b needs Intel LBR, AMD LbrExtV2 or Arm BRBE, which "
-                    "most virtual machines hide.",
-                    "The CPU does not record its last branches.");
+    if (ctx->pmus.core_count && trial_open(attr, -1, -1) == 0)
+        return check_result(NULL, "The CPU records its last branches.");
+    return check_result(
+        "Use -g for call stacks; -b needs Intel LBR, AMD LbrExtV2 or Arm BRBE, which "
+        "most virtual machines hide.",
+        "The CPU does not record its last branches.");
 }
 
-static struct finding check_spe(const struct subject *subject) {
-    const struct pmu *spe = first_of_kind(&subject->pmus, PMU_SPE);
+static struct check_result check_spe(const struct check_ctx *ctx) {
+    const struct pmu *spe = first_of_kind(&ctx->pmus, PMU_SPE);
 
     if (spe)
-        return conclude(NULL, "Arm SPE is there, as %s.", spe->name);
+        return check_result(NULL, "Arm SPE is there, as %s.", spe->name);
 #if defined(__aarch64__)
-    return conclude("If the CPU has it, load the module arm_spe_pmu and boot with kpti=off; the "
-                    "firmware must describe it too.",
-                    "The kernel has found no Arm SPE.");
+    return check_result(
+        "If the CPU has it, load the module arm_spe_pmu and boot with kpti=off; the "
+        "firmware must describe it too.",
+        "The kernel has found no Arm SPE.");
 #else
-    return conclude("Use ordinary sampling; --spe needs an Arm server CPU.",
-                    "Only arm64 CPUs have SPE.");
+    return check_result("Use ordinary sampling; --spe needs an Arm server CPU.",
+                        "Only arm64 CPUs have SPE.");
 #endif
 }
 
-static struct finding check_tracefs(const struct subject *subject) {
+static struct check_result check_tracefs(const struct check_ctx *ctx) {
     CLEANUP(closep) int fd = privileged_tracefs_open(".");
 
-    (void)subject;
     if (fd == -ENODEV)
-        return conclude(TRACEFS_REMEDY, "tracefs is not mounted, so there are no tracepoints.");
+        return check_result(TRACEFS_REMEDY, "tracefs is not mounted, so there are no tracepoints.");
     if (fd < 0)
-        return conclude("Run kperfd as root or as its service.",
-                        "The daemon cannot read tracefs: %s.", strerror(-fd));
-    return conclude(NULL, "tracefs is mounted, and the daemon can read it.");
+        return check_result("Run kperfd as root or as its service.",
+                            "The daemon cannot read tracefs: %s.", strerror(-fd));
+    return check_result(NULL, "tracefs is mounted, and the daemon can read it.");
 }
 
-static struct finding check_cgroups(const struct subject *subject) {
+static struct check_result check_cgroups(const struct check_ctx *ctx) {
     CLEANUP(target_deinit) struct target target = {0};
 
     if (target_add_cgroups(&target, "/", NULL) < 0)
-        return conclude("As root, mount cgroup2, or the v1 controller perf_event.",
-                        "No mounted cgroup hierarchy has the perf_event controller.");
+        return check_result("As root, mount cgroup2, or the v1 controller perf_event.",
+                            "No mounted cgroup hierarchy has the perf_event controller.");
 
-    int cpu = cpus_next(&subject->topology->online, 0);
+    int cpu = cpus_next(&ctx->topology->online, 0);
     int r = trial_open(cpu_clock, cpu, target.cgroups.items[0].fd);
 
     if (r < 0)
-        return conclude(
+        return check_result(
             "Run kperfd as root or as its service, on a kernel with CONFIG_CGROUP_PERF.",
             "The kernel does not count on cgroups: %s.", strerror(-r));
-    return conclude(NULL, "Cgroups and systemd units can be targets.");
+    return check_result(NULL, "Cgroups and systemd units can be targets.");
 }
 
 /* The first few symbols can really be at address 0. */
-static struct finding check_kallsyms(const struct subject *subject) {
+static struct check_result check_kallsyms(const struct check_ctx *ctx) {
     CLEANUP(closep) int fd = opener_kallsyms();
     char text[2048] = "";
     char *rest = text;
 
-    (void)subject;
     if (fd < 0 || file_pread_all(fd, text, sizeof(text) - 1, 0) < 0)
-        return conclude(
+        return check_result(
             "Boot a kernel that was built with CONFIG_KALLSYMS, and don't mask the file.",
             "/proc/kallsyms cannot be read, so kernel frames have no names.");
     for (const char *line; (line = strsep(&rest, "\n"));)
         if (strtoull(line, NULL, 16) != 0)
-            return conclude(NULL, "Kernel frames can be named.");
-    return conclude("Give kperfd CAP_SYSLOG, as its service does, and keep kernel.kptr_restrict "
-                    "below 2.",
-                    "/proc/kallsyms hides its addresses, so kernel frames have no names.");
+            return check_result(NULL, "Kernel frames can be named.");
+    return check_result(
+        "Give kperfd CAP_SYSLOG, as its service does, and keep kernel.kptr_restrict "
+        "below 2.",
+        "/proc/kallsyms hides its addresses, so kernel frames have no names.");
 }
 
-static struct finding check_sample_rate(const struct subject *subject) {
+static struct check_result check_sample_rate(const struct check_ctx *ctx) {
     int64_t rate = 0;
 
-    (void)subject;
     if (file_read_int(AT_FDCWD, "/proc/sys/kernel/perf_event_max_sample_rate", &rate) < 0)
-        return conclude("Let the daemon read /proc/sys/kernel.",
-                        "The kernel's limit on the sample rate cannot be read.");
-    return conclude(rate >= DEFAULT_RATE_HZ
-                        ? NULL
-                        : "Sample at a lower rate with -F, or as root raise "
-                          "kernel.perf_event_max_sample_rate, which the kernel lowers by itself.",
-                    "The kernel allows %" PRId64 " samples a second for each event.", rate);
+        return check_result("Let the daemon read /proc/sys/kernel.",
+                            "The kernel's limit on the sample rate cannot be read.");
+    return check_result(
+        rate >= DEFAULT_RATE_HZ
+            ? NULL
+            : "Sample at a lower rate with -F, or as root raise "
+              "kernel.perf_event_max_sample_rate, which the kernel lowers by itself.",
+        "The kernel allows %" PRId64 " samples a second for each event.", rate);
 }
 
 /* Sampling takes an fd for each thread on each CPU. */
-static struct finding check_open_files(const struct subject *subject) {
-    size_t cpus = MAX(cpus_count(&subject->topology->online), 1);
+static struct check_result check_open_files(const struct check_ctx *ctx) {
+    size_t cpus = MAX(cpus_count(&ctx->topology->online), 1);
     struct rlimit limit = {0};
 
     getrlimit(RLIMIT_NOFILE, &limit);
 
     uint64_t threads = limit.rlim_cur / cpus;
 
-    return conclude(threads >= THREADS_TO_ALLOW_FOR
-                        ? NULL
-                        : "Raise the daemon's hard limit, with LimitNOFILE= in its unit.",
-                    "The daemon may hold %" PRIu64 " files: at most %" PRIu64
-                    " sampled threads on %zu CPUs.",
-                    (uint64_t)limit.rlim_cur, threads, cpus);
+    return check_result(threads >= THREADS_TO_ALLOW_FOR
+                            ? NULL
+                            : "Raise the daemon's hard limit, with LimitNOFILE= in its unit.",
+                        "The daemon may hold %" PRIu64 " files: at most %" PRIu64
+                        " sampled threads on %zu CPUs.",
+                        (uint64_t)limit.rlim_cur, threads, cpus);
 }
 
 static const struct {
     const char *name;
-    struct finding (*run)(const struct subject *subject);
+    struct check_result (*run)(const struct check_ctx *ctx);
 } host_checks[] = {
     {"paranoid", check_paranoid},
     {"pmu", check_pmu},
@@ -263,23 +267,27 @@ int host_run_checks(const struct caller *caller, const struct topology *topology
                     struct arena *arena, struct kperf_host *host) {
     size_t count = COUNT_OF(host_checks) + RIGHT_COUNT;
     const struct kperf_check **checks = arena_alloc(arena, count, sizeof(void *));
-    struct subject subject = {.topology = topology};
-    int r = checks ? pmus_init(&subject.pmus, SYSFS_ROOT) : -ENOMEM;
+    struct check_ctx ctx = {.topology = topology};
 
-    for (size_t i = 0; r >= 0 && i < count; i++) {
-        if (i < COUNT_OF(host_checks)) {
-            struct finding finding = host_checks[i].run(&subject);
+    if (!checks)
+        return -ENOMEM;
 
-            checks[i] = check_new(arena, host_checks[i].name, arena_strdup(arena, finding.detail),
-                                  finding.remedy);
-        } else {
-            checks[i] = check_right(caller, i - COUNT_OF(host_checks), arena);
-        }
-        r = checks[i] ? 0 : -ENOMEM;
-    }
-    pmus_deinit(&subject.pmus);
+    int r = pmus_init(&ctx.pmus, SYSFS_ROOT);
+
     if (r < 0)
         return r;
+    for (size_t i = 0; i < COUNT_OF(host_checks); i++) {
+        struct check_result result = host_checks[i].run(&ctx);
+
+        checks[i] = check_new(arena, host_checks[i].name, arena_strdup(arena, result.detail),
+                              result.remedy);
+    }
+    pmus_deinit(&ctx.pmus);
+    for (size_t i = 0; i < RIGHT_COUNT; i++)
+        checks[COUNT_OF(host_checks) + i] = check_right(caller, i, arena);
+    for (size_t i = 0; i < count; i++)
+        if (!checks[i])
+            return -ENOMEM;
     host->checks = checks;
     host->check_count = count;
     return 0;

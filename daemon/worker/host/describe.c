@@ -58,14 +58,13 @@ int host_describe(const struct caller *caller, const union request *request, str
     struct kperf_host host = {.version = KPERF_VERSION, .architecture = system.machine};
     int r = uname(&system) < 0 ? negative_errno() : topology_init(&topology, SYSFS_ROOT);
 
-    if (r >= 0)
-        r = describe_rights(caller->access.held, &arena, &host);
-    if (r >= 0)
-        r = describe_quotas(caller->user, &arena, &host);
-    if (r >= 0)
-        r = describe_cpus(&topology, &arena, &host);
-    if (r >= 0 && request->host.diagnose)
-        r = host_run_checks(caller, &topology, &arena, &host);
+    if (r < 0)
+        return error_from_errno(error, r, "describe the host");
+    if (describe_rights(caller->access.held, &arena, &host) < 0 ||
+        describe_quotas(caller->user, &arena, &host) < 0 ||
+        describe_cpus(&topology, &arena, &host) < 0)
+        return error_from_errno(error, -ENOMEM, "describe the host");
+    r = request->host.diagnose ? host_run_checks(caller, &topology, &arena, &host) : 0;
     if (r < 0)
         return error_from_errno(error, r, "describe the host");
     varlink_encode_reply(out, METHOD_DESCRIBE_HOST, &host, false);

@@ -1,5 +1,4 @@
-/* ListEvents. The catalogue is built anew for each page, so that an idle daemon holds none of it.
- */
+/* ListEvents. The catalogue is rebuilt for each page, so that an idle daemon holds none of it. */
 #include "daemon/worker/host/host.h"
 #include "daemon/worker/host/trial.h"
 #include "lib/event/catalog.h"
@@ -22,19 +21,19 @@ static const struct {
     [CATALOG_TRACEPOINT] = {"tracepoint", "tracepoints", false},
 };
 
-struct listing {
+struct event_listing {
     const struct caller *caller;
     const char *pattern; /* or NULL */
     int kind;            /* that the pattern names; or -1 */
     struct pmus pmus;
     struct catalog catalog;
-    /* Tracepoints, and the events of one vendor's model, are too many to judge one by one. */
-    const struct catalog_entry *precedent;
-    const char *precedent_reason;
+    /* Tracepoints, and one vendor model's events, are too many to try: one stands for all. */
+    const struct catalog_entry *last_tried;
+    const char *last_reason;
     ARRAY(const struct kperf_catalog_event *) page;
 };
 
-static void listing_deinit(struct listing *listing) {
+static void listing_deinit(struct event_listing *listing) {
     pmus_deinit(&listing->pmus);
     catalog_deinit(&listing->catalog);
     array_deinit(&listing->page);
@@ -48,7 +47,8 @@ static int kind_named(const char *pattern) {
     return -1;
 }
 
-static bool listing_matches(const struct listing *listing, const struct catalog_entry *entry) {
+static bool listing_matches(const struct event_listing *listing,
+                            const struct catalog_entry *entry) {
     const char *pattern = listing->pattern;
     const char *model_end = strstr(entry->name, "::");
 
@@ -63,24 +63,29 @@ static bool listing_matches(const struct listing *listing, const struct catalog_
            (entry->kind != CATALOG_TRACEPOINT && strcasestr(entry->description, pattern));
 }
 
-static int listing_gather(struct listing *listing) {
+static int listing_gather(struct event_listing *listing) {
     bool any = listing->kind < 0;
     int r = pmus_init(&listing->pmus, SYSFS_ROOT);
 
-    if (r >= 0)
-        r = catalog_add_generic(&listing->catalog);
-    if (r >= 0)
-        r = catalog_add_sysfs(&listing->catalog, &listing->pmus);
-    if (r >= 0 && (any || listing->kind == CATALOG_VENDOR))
-        r = catalog_add_vendor(&listing->catalog, listing->pattern);
-    if (r >= 0 && (any || listing->kind == CATALOG_TRACEPOINT) &&
+    if (r < 0)
+        return r;
+    r = catalog_add_generic(&listing->catalog);
+    if (r < 0)
+        return r;
+    r = catalog_add_sysfs(&listing->catalog, &listing->pmus);
+    if (r < 0)
+        return r;
+    if ((any || listing->kind == CATALOG_VENDOR) &&
+        catalog_add_vendor(&listing->catalog, listing->pattern) < 0)
+        return -ENOMEM;
+    if ((any || listing->kind == CATALOG_TRACEPOINT) &&
         (listing->caller->access.held & RIGHT_TRACEPOINTS))
-        r = catalog_add_tracepoints(&listing->catalog);
-    return r;
+        return catalog_add_tracepoints(&listing->catalog);
+    return 0;
 }
 
-/* Goes the way of a counting session, as far as the open. */
-static int try_entry(const struct listing *listing, const struct catalog_entry *entry,
+/* Makes a counting session's checks, up to perf_event_open. */
+static int try_entry(const struct event_listing *listing, const struct catalog_entry *entry,
                      struct error *error) {
     CLEANUP(event_list_deinit) struct event_list list = {0};
     struct access access = listing->caller->access;
@@ -97,8 +102,9 @@ static int try_entry(const struct listing *listing, const struct catalog_entry *
         r = access_require(&access, RIGHT_SYSTEM_COUNT, "Counting on an uncore unit", error);
     else if (!(access.held & RIGHT_SYSTEM_COUNT))
         r = access_require(&access, RIGHT_OWN, "Counting", error);
-    if (r >= 0)
-        r = access_check_events(&access, &list, false, NULL, NULL, error);
+    if (r < 0)
+        return r;
+    r = access_check_events(&access, &list, false, NULL, NULL, error);
     if (r < 0 || event_traits(event)->no_trial_open)
         return r;
     r = trial_open_event(event);
@@ -110,7 +116,7 @@ static int try_entry(const struct listing *listing, const struct catalog_entry *
     return r < 0 ? error_from_errno(error, r, "open it") : 0;
 }
 
-static bool shares_fate(const struct catalog_entry *a, const struct catalog_entry *b) {
+static bool shares_result(const struct catalog_entry *a, const struct catalog_entry *b) {
     if (!a || a->kind != b->kind)
         return false;
     return a->kind == CATALOG_TRACEPOINT ||
@@ -118,12 +124,12 @@ static bool shares_fate(const struct catalog_entry *a, const struct catalog_entr
 }
 
 /* Leaves NULL in `reason` if the event is usable. */
-static int listing_judge(struct listing *listing, const struct catalog_entry *entry,
-                         const char **reason) {
+static int listing_find_reason(struct event_listing *listing, const struct catalog_entry *entry,
+                               const char **reason) {
     struct error error = {0};
 
-    if (shares_fate(listing->precedent, entry)) {
-        *reason = listing->precedent_reason;
+    if (shares_result(listing->last_tried, entry)) {
+        *reason = listing->last_reason;
         return 0;
     }
 
@@ -132,22 +138,22 @@ static int listing_judge(struct listing *listing, const struct catalog_entry *en
     if (error.kind == ERROR_OUT_OF_RESOURCES)
         return r;
 
-    /* The causes name their event, and a precedent's reason must suit the others too. */
+    /* The causes name their event, and a cached reason must suit the others too. */
     const char *cause = error.cause;
 
     if (entry->kind == CATALOG_VENDOR && error.kind == ERROR_UNSUPPORTED)
         cause = "This machine has no PMU for it.";
     *reason = r < 0 ? arena_strdup(&listing->catalog.arena, cause) : NULL;
     if (error.kind != ERROR_INVALID_EVENT) {
-        listing->precedent = entry;
-        listing->precedent_reason = *reason;
+        listing->last_tried = entry;
+        listing->last_reason = *reason;
     }
     return r < 0 && !*reason ? -ENOMEM : 0;
 }
 
-static int listing_add(struct listing *listing, const struct catalog_entry *entry) {
+static int listing_add(struct event_listing *listing, const struct catalog_entry *entry) {
     struct kperf_catalog_event *event = arena_alloc(&listing->catalog.arena, 1, sizeof(*event));
-    int r = event ? listing_judge(listing, entry, &event->reason) : -ENOMEM;
+    int r = event ? listing_find_reason(listing, entry, &event->reason) : -ENOMEM;
 
     if (r < 0)
         return r;
@@ -159,12 +165,12 @@ static int listing_add(struct listing *listing, const struct catalog_entry *entr
     return array_push(&listing->page, event);
 }
 
-/* A page is named by the place in the catalogue where it starts. */
+/* A page's number is the index in the catalogue at which it starts. */
 int host_list_events(const struct caller *caller, const union request *request, struct buffer *out,
                      struct error *error) {
     const char *pattern = request->events.pattern;
     CLEANUP(listing_deinit)
-    struct listing listing = {
+    struct event_listing listing = {
         .caller = caller,
         .pattern = pattern && *pattern ? pattern : NULL,
         .kind = kind_named(pattern),
@@ -177,7 +183,9 @@ int host_list_events(const struct caller *caller, const union request *request, 
 
     int r = listing_gather(&listing);
 
-    for (size_t i = request->events.page; r >= 0 && i < listing.catalog.entries.count; i++) {
+    if (r < 0)
+        return error_from_errno(error, r, "list the events");
+    for (size_t i = request->events.page; i < listing.catalog.entries.count; i++) {
         const struct catalog_entry *entry = &listing.catalog.entries.items[i];
 
         if (!listing_matches(&listing, entry))
@@ -187,9 +195,9 @@ int host_list_events(const struct caller *caller, const union request *request, 
             break;
         }
         r = listing_add(&listing, entry);
+        if (r < 0)
+            return error_from_errno(error, r, "list the events");
     }
-    if (r < 0)
-        return error_from_errno(error, r, "list the events");
     reply.catalog = (struct kperf_catalog){listing.page.items, listing.page.count};
     varlink_encode_reply(out, METHOD_LIST_EVENTS, &reply, false);
     return 0;

@@ -19,12 +19,12 @@ static const char script[] =
 #include "client/kperfctl/formats/flamegraph/page.js.h"
     ;
 
-struct graph {
+struct flamegraph {
     struct tree tree; /* labels are functions, and weights are their own alone */
     ARRAY(uint32_t) path;
 };
 
-static void graph_deinit(struct graph *graph) {
+static void graph_deinit(struct flamegraph *graph) {
     tree_deinit(&graph->tree);
     array_deinit(&graph->path);
 }
@@ -37,25 +37,26 @@ static uint32_t add_label(struct profile *profile, const char *name, uint32_t ki
     return function.name ? intern_add(&profile->functions, &function, sizeof(function)) : 0;
 }
 
-static int graph_push(struct graph *graph, uint32_t label) {
+static int graph_push(struct flamegraph *graph, uint32_t label) {
     return label ? array_push(&graph->path, label) : -ENOMEM;
 }
 
-static int graph_add(struct graph *graph, struct profile *profile, const struct entry *entry,
+static int graph_add(struct flamegraph *graph, struct profile *profile, const struct entry *entry,
                      bool timed) {
     const struct context *context = profile_context(profile, entry->context);
     uint32_t branch = 0;
-    int r = 0;
 
-    if (context->activity != ACTIVITY_ON_CPU)
-        r = graph_push(
-            graph,
-            add_label(profile, context->activity == ACTIVITY_BLOCKED ? "[blocked]" : "[preempted]",
-                      KIND_OFF_CPU));
-    for (uint32_t node = entry->node; node && r == 0; node = profile_node(profile, node)->caller)
-        r = graph_push(graph, profile_node_function(profile, node));
-    if (r < 0 || graph_push(graph, add_label(profile, profile_string(profile, context->comm),
-                                             KIND_COMMAND)) < 0)
+    if (context->activity != ACTIVITY_ON_CPU &&
+        graph_push(graph,
+                   add_label(profile,
+                             context->activity == ACTIVITY_BLOCKED ? "[blocked]" : "[preempted]",
+                             KIND_OFF_CPU)) < 0)
+        return -ENOMEM;
+    for (uint32_t node = entry->node; node; node = profile_node(profile, node)->caller)
+        if (graph_push(graph, profile_node_function(profile, node)) < 0)
+            return -ENOMEM;
+    if (graph_push(graph,
+                   add_label(profile, profile_string(profile, context->comm), KIND_COMMAND)) < 0)
         return -ENOMEM;
     while (graph->path.count)
         if (!(branch = tree_add(&graph->tree, branch, graph->path.items[--graph->path.count], 0)))
@@ -66,7 +67,7 @@ static int graph_add(struct graph *graph, struct profile *profile, const struct 
 }
 
 static int write_graph(struct report *report, uint32_t index) {
-    CLEANUP(graph_deinit) struct graph graph = {0};
+    CLEANUP(graph_deinit) struct flamegraph graph = {0};
     const struct series *series = &report->profile.series.items[index];
     struct buffer *out = &report->out->buffer;
 

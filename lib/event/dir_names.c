@@ -1,4 +1,4 @@
-#include "lib/event/names.h"
+#include "lib/event/dir_names.h"
 
 #include <dirent.h>
 #include <string.h>
@@ -9,7 +9,7 @@ static int compare_names(const void *a, const void *b) {
     return strverscmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-int names_read_directory(struct names *names, int fd, bool only_directories) {
+int dir_names_read(struct dir_names *names, int fd, bool only_directories) {
     CLEANUP(closedirp) DIR *directory = fdopendir(fd);
 
     if (!directory) {
@@ -25,7 +25,7 @@ int names_read_directory(struct names *names, int fd, bool only_directories) {
             break;
         if (entry->d_name[0] == '.' || (only_directories && entry->d_type == DT_REG))
             continue;
-        if (names->list.count == NAMES_MAX)
+        if (names->list.count == DIR_NAMES_MAX)
             return -E2BIG;
 
         const char *name = arena_strdup(&names->arena, entry->d_name);
@@ -39,7 +39,7 @@ int names_read_directory(struct names *names, int fd, bool only_directories) {
     return 0;
 }
 
-const char *names_find(const struct names *names, const char *name) {
+const char *dir_names_find(const struct dir_names *names, const char *name) {
     const char *found = NULL;
 
     ARRAY_FOREACH (candidate, &names->list)
@@ -48,7 +48,7 @@ const char *names_find(const struct names *names, const char *name) {
     return found;
 }
 
-void names_deinit(struct names *names) {
+void dir_names_deinit(struct dir_names *names) {
     array_deinit(&names->list);
     arena_deinit(&names->arena);
 }

@@ -1,4 +1,4 @@
-#include "lib/event/nearest.h"
+#include "lib/event/suggestions.h"
 
 #include "lib/base/buffer.h"
 
@@ -51,35 +51,35 @@ static size_t distance_of(const char *wanted, const char *spelling) {
     return wanted_length >= 4 && strcasestr(spelling, wanted) ? limit + length : SIZE_MAX;
 }
 
-void nearest_offer(struct nearest *nearest, const char *name, const char *spelling) {
-    size_t distance = distance_of(nearest->wanted, spelling);
-    size_t place = nearest->count;
+void suggestions_offer(struct suggestions *suggestions, const char *name, const char *spelling) {
+    size_t distance = distance_of(suggestions->wanted, spelling);
+    size_t place = suggestions->count;
 
-    for (size_t i = 0; i < nearest->count; i++)
-        if (strcmp(nearest->names[i], name) == 0)
+    for (size_t i = 0; i < suggestions->count; i++)
+        if (strcmp(suggestions->names[i], name) == 0)
             return;
-    while (place > 0 && nearest->distances[place - 1] > distance)
+    while (place > 0 && suggestions->distances[place - 1] > distance)
         place--;
-    if (distance == SIZE_MAX || place == NEAREST_MAX)
+    if (distance == SIZE_MAX || place == SUGGESTIONS_MAX)
         return;
-    nearest->count = MIN(nearest->count + 1, NEAREST_MAX);
-    for (size_t i = nearest->count - 1; i > place; i--) {
-        nearest->names[i] = nearest->names[i - 1];
-        nearest->distances[i] = nearest->distances[i - 1];
+    suggestions->count = MIN(suggestions->count + 1, SUGGESTIONS_MAX);
+    for (size_t i = suggestions->count - 1; i > place; i--) {
+        suggestions->names[i] = suggestions->names[i - 1];
+        suggestions->distances[i] = suggestions->distances[i - 1];
     }
-    nearest->names[place] = name;
-    nearest->distances[place] = distance;
+    suggestions->names[place] = name;
+    suggestions->distances[place] = distance;
 }
 
-void nearest_suggest(const struct nearest *nearest, struct error *error) {
+void suggestions_to_remedy(const struct suggestions *suggestions, struct error *error) {
     CLEANUP(buffer_deinit) struct buffer list = {0};
 
-    for (size_t i = 0; i < nearest->count; i++)
+    for (size_t i = 0; i < suggestions->count; i++)
         buffer_printf(&list, "%s'%s'",
-                      i == 0                   ? ""
-                      : i + 1 < nearest->count ? ", "
-                                               : " or ",
-                      nearest->names[i]);
-    if (nearest->count && buffer_cstring(&list))
+                      i == 0                       ? ""
+                      : i + 1 < suggestions->count ? ", "
+                                                   : " or ",
+                      suggestions->names[i]);
+    if (suggestions->count && buffer_cstring(&list))
         error_remedy(error, "Did you mean %s?", (const char *)list.data);
 }
