@@ -68,7 +68,8 @@ static const char *read_envelope(struct json_object *root, struct varlink_call *
 }
 
 static int decode_message(struct decoder *decoder, const char *text, size_t size,
-                          struct parsed *parsed, struct arena *arena, struct varlink_call *call) {
+                          struct parsed_message *parsed, struct arena *arena,
+                          struct varlink_call *call) {
     if (size > PROTO_REQUEST_MAX)
         return -EBADMSG;
 
@@ -77,7 +78,7 @@ static int decode_message(struct decoder *decoder, const char *text, size_t size
         return r;
 
     struct json_object *parameters = json_object_object_get(parsed->root, "parameters");
-    struct decoding decoding = {.arena = arena, .request = true};
+    struct decode_ctx ctx = {.arena = arena, .request = true};
 
     parsed->problem = read_envelope(parsed->root, call);
     if (parsed->problem)
@@ -89,9 +90,9 @@ static int decode_message(struct decoder *decoder, const char *text, size_t size
         return r;
 
     const struct method_info *info = &method_table[call->method];
-    r = schema_decode(&decoding, info->request, parameters, &call->request);
+    r = schema_decode(&ctx, info->request, parameters, &call->request);
     if (r < 0)
-        return r == -EINVAL ? call_set_fault(call, FAULT_INVALID_PARAMETER, decoding.bad_field) : r;
+        return r == -EINVAL ? call_set_fault(call, FAULT_INVALID_PARAMETER, ctx.bad_field) : r;
 
     /* No valid call has a deeper object, and json-c keeps only the last of a repeated key. */
     int kept = json_object_object_length(parsed->root) +
@@ -106,7 +107,7 @@ static int decode_message(struct decoder *decoder, const char *text, size_t size
 
 int varlink_decode_call(struct decoder *decoder, const char *text, size_t size, struct arena *arena,
                         struct varlink_call *call, struct error *error) {
-    CLEANUP(parsed_deinit) struct parsed parsed = {.problem = "is too long"};
+    CLEANUP(parsed_deinit) struct parsed_message parsed = {.problem = "is too long"};
 
     memset(call, 0, sizeof(*call));
 

@@ -6,7 +6,7 @@
 
 #include <json.h>
 
-static int decode_integer(const struct decoding *decoding, const struct field *field,
+static int decode_integer(const struct decode_ctx *ctx, const struct field *field,
                           struct json_object *json, uint64_t *value) {
     if (!json_object_is_type(json, json_type_int))
         return -EINVAL;
@@ -18,17 +18,17 @@ static int decode_integer(const struct decoding *decoding, const struct field *f
     }
     /* json-c clamps what overflows, so the top of the range cannot be trusted in a request. */
     *value = json_object_get_uint64(json);
-    return *value > INT64_MAX && (decoding->request || field_is_signed(field)) ? -EINVAL : 0;
+    return *value > INT64_MAX && (ctx->request || field_is_signed(field)) ? -EINVAL : 0;
 }
 
-static int decode_number(const struct decoding *decoding, const struct field *field,
+static int decode_number(const struct decode_ctx *ctx, const struct field *field,
                          struct json_object *json, uint64_t *value) {
     if (field->type == FIELD_BOOL) {
         *value = json_object_get_boolean(json) != 0;
         return json_object_is_type(json, json_type_boolean) ? 0 : -EINVAL;
     }
     if (field->type != FIELD_HEX && field->type != FIELD_ENUM)
-        return decode_integer(decoding, field, json, value);
+        return decode_integer(ctx, field, json, value);
     if (!json_object_is_type(json, json_type_string))
         return -EINVAL;
 
@@ -38,30 +38,29 @@ static int decode_number(const struct decoding *decoding, const struct field *fi
     for (*value = 0; *value < field->names->count; ++*value)
         if (strcmp(text, field->names->values[*value]) == 0)
             return 0;
-    return decoding->request ? -EINVAL : 0;
+    return ctx->request ? -EINVAL : 0;
 }
 
-static int decode_string(struct decoding *decoding, struct json_object *json, const char **text) {
+static int decode_string(struct decode_ctx *ctx, struct json_object *json, const char **text) {
     size_t size = (size_t)json_object_get_string_len(json);
 
-    if (!json_object_is_type(json, json_type_string) ||
-        (decoding->request && size > PROTO_STRING_MAX))
+    if (!json_object_is_type(json, json_type_string) || (ctx->request && size > PROTO_STRING_MAX))
         return -EINVAL;
-    *text = utf8_copy(decoding->arena, json_object_get_string(json), size);
+    *text = utf8_copy(ctx->arena, json_object_get_string(json), size);
     return *text ? 0 : -ENOMEM;
 }
 
-static int decode_value(struct decoding *decoding, const struct field *field,
-                        struct json_object *json, void *at) {
+static int decode_value(struct decode_ctx *ctx, const struct field *field, struct json_object *json,
+                        void *at) {
     if (field_is_number(field)) {
         uint64_t value = 0;
 
-        if (decode_number(decoding, field, json, &value) < 0)
+        if (decode_number(ctx, field, json, &value) < 0)
             return -EINVAL;
         return field_store(field, at, value) ? 0 : -EINVAL;
     }
     if (field->type == FIELD_STRING)
-        return decode_string(decoding, json, at);
+        return decode_string(ctx, json, at);
     if (field->type == FIELD_DOUBLE) {
         if (!json_object_is_type(json, json_type_double) &&
             !json_object_is_type(json, json_type_int))
@@ -72,25 +71,25 @@ static int decode_value(struct decoding *decoding, const struct field *field,
     if (!json)
         return -EINVAL;
 
-    void *object = arena_alloc(decoding->arena, 1, field->schema->size);
+    void *object = arena_alloc(ctx->arena, 1, field->schema->size);
     *(void **)at = object;
-    return object ? schema_decode(decoding, field->schema, json, object) : -ENOMEM;
+    return object ? schema_decode(ctx, field->schema, json, object) : -ENOMEM;
 }
 
-static int decode_list(struct decoding *decoding, const struct field *field,
-                       struct json_object *json, void *object) {
+static int decode_list(struct decode_ctx *ctx, const struct field *field, struct json_object *json,
+                       void *object) {
     if (!json_object_is_type(json, json_type_array))
         return -EINVAL;
 
     size_t count = json_object_array_length(json);
-    if (decoding->request && count > PROTO_LIST_MAX)
+    if (ctx->request && count > PROTO_LIST_MAX)
         return -EINVAL;
 
-    char *items = field_make_list(field, object, count, decoding->arena);
+    char *items = field_make_list(field, object, count, ctx->arena);
     if (!items)
         return -ENOMEM;
     for (size_t i = 0; i < count; i++) {
-        int r = decode_value(decoding, field, json_object_array_get_idx(json, i),
+        int r = decode_value(ctx, field, json_object_array_get_idx(json, i),
                              items + i * field_size(field));
         if (r < 0)
             return r;
@@ -98,16 +97,16 @@ static int decode_list(struct decoding *decoding, const struct field *field,
     return 0;
 }
 
-static int decode_field(struct decoding *decoding, const struct field *field,
-                        struct json_object *json, void *object) {
+static int decode_field(struct decode_ctx *ctx, const struct field *field, struct json_object *json,
+                        void *object) {
     if (!json)
         return field->flags & FIELD_OPTIONAL || field->is_null ? 0 : -EINVAL;
     if (field->flags & FIELD_LIST)
-        return decode_list(decoding, field, json, object);
-    return decode_value(decoding, field, json, (char *)object + field->offset);
+        return decode_list(ctx, field, json, object);
+    return decode_value(ctx, field, json, (char *)object + field->offset);
 }
 
-static int refuse_unknown(struct decoding *decoding, const struct schema *schema,
+static int refuse_unknown(struct decode_ctx *ctx, const struct schema *schema,
                           struct json_object *json) {
     struct json_object_iter member;
 
@@ -117,20 +116,20 @@ static int refuse_unknown(struct decoding *decoding, const struct schema *schema
         while (i < schema->count && strcmp(member.key, schema->fields[i].name) != 0)
             i++;
         if (i == schema->count) {
-            decoding->bad_field =
-                arena_copy(decoding->arena, member.key, strnlen(member.key, PROTO_STRING_MAX));
-            return decoding->bad_field ? -EINVAL : -ENOMEM;
+            ctx->bad_field =
+                arena_copy(ctx->arena, member.key, strnlen(member.key, PROTO_STRING_MAX));
+            return ctx->bad_field ? -EINVAL : -ENOMEM;
         }
     }
     return 0;
 }
 
-int schema_decode(struct decoding *decoding, const struct schema *schema, struct json_object *json,
+int schema_decode(struct decode_ctx *ctx, const struct schema *schema, struct json_object *json,
                   void *object) {
     if (json && !json_object_is_type(json, json_type_object))
         return -EINVAL;
 
-    int r = json && decoding->request ? refuse_unknown(decoding, schema, json) : 0;
+    int r = json && ctx->request ? refuse_unknown(ctx, schema, json) : 0;
 
     if (r < 0)
         return r;
@@ -140,9 +139,9 @@ int schema_decode(struct decoding *decoding, const struct schema *schema, struct
 
         if (field->flags & FIELD_FOREIGN)
             continue;
-        r = decode_field(decoding, field, json_object_object_get(json, field->name), object);
+        r = decode_field(ctx, field, json_object_object_get(json, field->name), object);
         if (r < 0) {
-            decoding->bad_field = decoding->bad_field ?: field->name;
+            ctx->bad_field = ctx->bad_field ?: field->name;
             return r;
         }
     }

@@ -118,7 +118,7 @@ static ssize_t tokenize(struct json_tokener *tokener, const char *text, size_t s
 }
 
 int decoder_parse(struct decoder *decoder, const char *text, size_t size, size_t containers,
-                  struct parsed *parsed) {
+                  struct parsed_message *parsed) {
     const uint8_t *bytes = (const uint8_t *)text;
 
     parsed->problem = size > PROTO_REPLY_MAX

@@ -5,7 +5,7 @@
 
 #include <json.h>
 
-struct parsed {
+struct parsed_message {
     struct json_object *root; /* an object */
     size_t members;           /* of all objects, as the text has them */
     const char *problem;      /* after -EBADMSG: what is wrong, to follow "The message" */
@@ -13,9 +13,9 @@ struct parsed {
 
 /* Parses one object, with at most `containers` objects and arrays. -EBADMSG or -ENOMEM. */
 MUST_CHECK int decoder_parse(struct decoder *decoder, const char *text, size_t size,
-                             size_t containers, struct parsed *parsed);
+                             size_t containers, struct parsed_message *parsed);
 
-static inline void parsed_deinit(struct parsed *parsed) {
+static inline void parsed_deinit(struct parsed_message *parsed) {
     json_object_put(parsed->root);
 }
 

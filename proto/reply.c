@@ -127,8 +127,8 @@ static int decode_payload(char *text, size_t size, struct cursor *payload) {
 static int decode_json(struct decoder *decoder, const char *text, size_t size,
                        const struct schema *schema, struct arena *arena, void *result,
                        struct varlink_reply *reply) {
-    CLEANUP(parsed_deinit) struct parsed parsed = {0};
-    struct decoding decoding = {.arena = arena};
+    CLEANUP(parsed_deinit) struct parsed_message parsed = {0};
+    struct decode_ctx ctx = {.arena = arena};
     int r = decoder_parse(decoder, text, size, REPLY_CONTAINERS_MAX, &parsed);
 
     if (r < 0)
@@ -138,8 +138,7 @@ static int decode_json(struct decoder *decoder, const char *text, size_t size,
     reply->continues = json_object_get_boolean(json_object_object_get(parsed.root, "continues"));
     if (!schema)
         return 0;
-    return schema_decode(&decoding, schema, json_object_object_get(parsed.root, "parameters"),
-                         result);
+    return schema_decode(&ctx, schema, json_object_object_get(parsed.root, "parameters"), result);
 }
 
 /* The payload is decoded where it lies, and json-c sees only what follows it. */

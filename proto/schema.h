@@ -144,14 +144,14 @@ void field_encode_number(struct buffer *out, const struct field *field, uint64_t
 /* The members of a JSON object, without its braces. */
 void schema_encode(struct buffer *out, const struct schema *schema, const void *object);
 
-struct decoding {
+struct decode_ctx {
     struct arena *arena;
     bool request; /* apply the limits of requests, and refuse unknown fields and enum names */
     const char *bad_field; /* after -EINVAL: the field */
 };
 
 /* Fills a zeroed struct from a JSON object, or from NULL as from {}. -EINVAL or -ENOMEM. */
-MUST_CHECK int schema_decode(struct decoding *decoding, const struct schema *schema,
+MUST_CHECK int schema_decode(struct decode_ctx *ctx, const struct schema *schema,
                              struct json_object *json, void *object);
 
 /* The packed form, which is Protocol Buffers' encoding. Lists in it hold objects. */

@@ -11,7 +11,7 @@ const char *kperf_version(void) {
 void kperf_free(struct kperf *client) {
     if (!client)
         return;
-    link_deinit(&client->link);
+    conn_deinit(&client->conn);
     closep(&client->interrupt_fd);
     decoder_free(client->decoder);
     buffer_deinit(&client->outgoing);
@@ -27,7 +27,7 @@ int kperf_new(struct kperf **client) {
 
     if (!made)
         return -ENOMEM;
-    made->link = LINK_INIT;
+    made->conn = CONN_INIT;
     made->timeout_ms = DEFAULT_TIMEOUT_MS;
     made->interrupt_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (made->interrupt_fd < 0)
@@ -52,14 +52,14 @@ int kperf_connect(struct kperf *client, const char *socket_path) {
     free(client->path);
     client->path = path;
 
-    int r = link_open(client, &client->link);
-    link_apply_timeout(client, &client->link);
+    int r = conn_open(client, &client->conn);
+    conn_apply_timeout(client, &client->conn);
     return r;
 }
 
 void kperf_set_timeout(struct kperf *client, int timeout_ms) {
     client->timeout_ms = timeout_ms;
-    link_apply_timeout(client, &client->link);
+    conn_apply_timeout(client, &client->conn);
 }
 
 void kperf_interrupt(struct kperf *client) {

@@ -37,7 +37,7 @@ static void replace_error(struct kperf *client, const struct kperf_error *error)
     client->error_texts = texts;
 }
 
-int client_fail(struct kperf *client, enum failure failure, int r, const char *cause, ...) {
+int client_fail(struct kperf *client, enum client_failure failure, int r, const char *cause, ...) {
     char text[512];
     va_list arguments;
 

@@ -9,15 +9,15 @@
 #define NEVER UINT64_MAX
 
 /* One connection to the daemon. */
-struct link {
+struct client_connection {
     int fd;
     struct frame_reader input;
 };
 
-#define LINK_INIT ((struct link){.fd = -1})
+#define CONN_INIT ((struct client_connection){.fd = -1})
 
 struct kperf {
-    struct link link; /* for calls with one reply; each stream has its own */
+    struct client_connection conn; /* for calls with one reply; each stream has its own */
     char *path;
     int timeout_ms;
     int interrupt_fd;
@@ -34,7 +34,7 @@ struct kperf_session {
 };
 
 /* error.c. Each records the client's latest failure and returns its negative errno. */
-enum failure {
+enum client_failure {
     FAILURE_ARGUMENT,
     FAILURE_NO_DAEMON,
     FAILURE_DISCONNECTED,
@@ -44,7 +44,7 @@ enum failure {
     FAILURE_RESOURCES,
 };
 
-int client_fail(struct kperf *client, enum failure failure, int r, const char *cause, ...)
+int client_fail(struct kperf *client, enum client_failure failure, int r, const char *cause, ...)
     PRINTF_LIKE(4, 5);
 /* For the errno of a decoder, an allocation or a connection. */
 int client_fail_errno(struct kperf *client, int r);
@@ -54,13 +54,13 @@ int client_fail_reply(struct kperf *client, const struct varlink_reply *reply);
  * connection.c. Each records its failure, and closes the connection if the stream is out of step.
  */
 uint64_t deadline_after(int timeout_ms);
-int link_open(struct kperf *client, struct link *link);
-void link_close(struct link *link);
-void link_deinit(struct link *link);
-void link_apply_timeout(const struct kperf *client, const struct link *link);
+int conn_open(struct kperf *client, struct client_connection *conn);
+void conn_close(struct client_connection *conn);
+void conn_deinit(struct client_connection *conn);
+void conn_apply_timeout(const struct kperf *client, const struct client_connection *conn);
 
 /* Where a reply goes: see varlink_decode_reply. */
-struct answer {
+struct call_reply {
     enum method method;
     struct arena *arena;
     void *result;
@@ -68,16 +68,18 @@ struct answer {
 };
 
 /* A call and its reply on the client's own connection, within the client's timeout. */
-int client_call(struct kperf *client, const void *request, struct answer *answer);
+int client_call(struct kperf *client, const void *request, struct call_reply *answer);
 /* A call whose reply holds nothing. */
 int client_command(struct kperf *client, enum method method, const void *request);
 /* Begins a stream on a new connection. */
-int stream_open(struct kperf *client, struct link *link, enum method method, const void *request);
+int stream_open(struct kperf *client, struct client_connection *conn, enum method method,
+                const void *request);
 /* Its next reply; -EAGAIN at the deadline, or -EINTR at kperf_interrupt. */
-int stream_next(struct kperf *client, struct link *link, uint64_t deadline, struct answer *answer);
+int stream_next(struct kperf *client, struct client_connection *conn, uint64_t deadline,
+                struct call_reply *answer);
 
 /* result.c. What the library hands out for kperf_result_free: a struct, and an arena behind it. */
-struct result {
+struct client_result {
     struct arena arena;
     union {
         struct session_reply session;
@@ -91,8 +93,8 @@ struct result {
     } as;
 };
 
-void result_free(struct result *result);
-DEFINE_CLEANUP(struct result, result_free)
+void result_free(struct client_result *result);
+DEFINE_CLEANUP(struct client_result, result_free)
 
 /* A new result from a method that replies with a session. */
 int fetch_session(struct kperf *client, enum method method, const void *request,

@@ -6,7 +6,7 @@ struct kperf_reader {
     struct kperf *client;
     const struct kperf_session_info *info; /* its own, as samples point into it */
     bool follow, consume;
-    struct link stream;
+    struct client_connection stream;
     struct batch_decoder *batch_decoder;
     struct buffer payload; /* a copy, as other calls reuse the client's receive buffer */
     char *begin, *end;     /* cursors around the current batch */
@@ -17,7 +17,7 @@ struct kperf_reader {
 void kperf_reader_free(struct kperf_reader *reader) {
     if (!reader)
         return;
-    link_deinit(&reader->stream);
+    conn_deinit(&reader->stream);
     batch_decoder_free(reader->batch_decoder);
     buffer_deinit(&reader->payload);
     kperf_result_free(reader->info);
@@ -41,7 +41,7 @@ int kperf_reader_new(struct kperf_session *session, unsigned flags, struct kperf
         .client = client,
         .follow = flags & KPERF_READ_FOLLOW,
         .consume = flags & KPERF_READ_CONSUME,
-        .stream = LINK_INIT,
+        .stream = CONN_INIT,
     };
 
     int r = fetch_session(client, METHOD_DESCRIBE, &(struct session_request){session->info->id},
@@ -85,7 +85,8 @@ int kperf_reader_fd(struct kperf_reader *reader) {
     return r < 0 ? r : reader->stream.fd;
 }
 
-static int receive_batch(struct kperf_reader *reader, uint64_t deadline, struct answer *answer) {
+static int receive_batch(struct kperf_reader *reader, uint64_t deadline,
+                         struct call_reply *answer) {
     if (!reader->follow) {
         struct samples_request request = next_request(reader);
 
@@ -97,14 +98,15 @@ static int receive_batch(struct kperf_reader *reader, uint64_t deadline, struct 
         return r;
     r = stream_next(reader->client, &reader->stream, deadline, answer);
     if (r != -EAGAIN && r != -EINTR && (r < 0 || !answer->reply.continues))
-        link_close(&reader->stream);
+        conn_close(&reader->stream);
     return r;
 }
 
 static int fetch_batch(struct kperf_reader *reader, uint64_t deadline) {
     CLEANUP(arena_deinit) struct arena arena = {0};
     struct batch_envelope envelope = {0};
-    struct answer answer = {.method = METHOD_READ_SAMPLES, .arena = &arena, .result = &envelope};
+    struct call_reply answer = {
+        .method = METHOD_READ_SAMPLES, .arena = &arena, .result = &envelope};
     struct buffer *payload = &reader->payload;
     int r = receive_batch(reader, deadline, &answer);
 
@@ -122,7 +124,7 @@ static int fetch_batch(struct kperf_reader *reader, uint64_t deadline) {
         r = batch_decoder_load(reader->batch_decoder, envelope.generation,
                                cursor_over(payload->data, payload->size));
     if (r < 0) {
-        link_close(&reader->stream);
+        conn_close(&reader->stream);
         return client_fail_errno(reader->client, r);
     }
     free(reader->begin);
@@ -167,7 +169,7 @@ int kperf_reader_next(struct kperf_reader *reader, int timeout_ms,
             free(reader->end);
             reader->end = TAKE_PTR(reader->begin);
             reader->last = false;
-            link_close(&reader->stream);
+            conn_close(&reader->stream);
             return client_fail_errno(reader->client, r);
         }
         r = advance(reader, timeout_ms);

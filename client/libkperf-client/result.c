@@ -7,7 +7,7 @@
 
 typedef ARRAY(const void *) item_list;
 
-void result_free(struct result *result) {
+void result_free(struct client_result *result) {
     if (result)
         arena_deinit(&result->arena);
     free(result);
@@ -15,16 +15,17 @@ void result_free(struct result *result) {
 
 void kperf_result_free(const void *result) {
     if (result)
-        result_free((struct result *)((const char *)result - offsetof(struct result, as)));
+        result_free(
+            (struct client_result *)((const char *)result - offsetof(struct client_result, as)));
 }
 
 static int fetch_into(struct kperf *client, enum method method, const void *request,
-                      struct result *result) {
+                      struct client_result *result) {
     if (!result)
         return client_fail_errno(client, -ENOMEM);
     return client_call(
         client, request,
-        &(struct answer){.method = method, .arena = &result->arena, .result = &result->as});
+        &(struct call_reply){.method = method, .arena = &result->arena, .result = &result->as});
 }
 
 /* Where a paged method keeps the page to ask for, and the list and `next` of its reply. */
@@ -46,7 +47,7 @@ static int gather_page(item_list *all, const struct paging *paging) {
 
 /* Fetches the pages after the first, and leaves one list of them all. */
 static int fetch_rest(struct kperf *client, enum method method, const void *request,
-                      struct result *result, struct paging paging) {
+                      struct client_result *result, struct paging paging) {
     CLEANUP(array_cleanup) item_list all = {0};
 
     if (!*paging.next)
@@ -71,7 +72,7 @@ static int fetch_rest(struct kperf *client, enum method method, const void *requ
 
 int fetch_session(struct kperf *client, enum method method, const void *request,
                   const struct kperf_session_info **info) {
-    CLEANUP(result_freep) struct result *result = calloc(1, sizeof(*result));
+    CLEANUP(result_freep) struct client_result *result = calloc(1, sizeof(*result));
     int r = fetch_into(client, method, request, result);
 
     if (r < 0)
@@ -89,7 +90,7 @@ int kperf_session_counts(struct kperf_session *session, enum kperf_per per,
     if ((unsigned)per > KPERF_PER_CGROUP)
         return client_fail(client, FAILURE_ARGUMENT, -EINVAL, "%d is no kperf_per.", (int)per);
 
-    CLEANUP(result_freep) struct result *result = calloc(1, sizeof(*result));
+    CLEANUP(result_freep) struct client_result *result = calloc(1, sizeof(*result));
     int r = fetch_into(client, METHOD_READ_COUNTS, &request, result);
     if (r < 0)
         return r;
@@ -108,7 +109,7 @@ int kperf_session_counts(struct kperf_session *session, enum kperf_per per,
 }
 
 int kperf_list_sessions(struct kperf *client, const struct kperf_session_list **list) {
-    CLEANUP(result_freep) struct result *result = calloc(1, sizeof(*result));
+    CLEANUP(result_freep) struct client_result *result = calloc(1, sizeof(*result));
     struct sessions_request request = {0};
     int r = fetch_into(client, METHOD_LIST_SESSIONS, &request, result);
 
@@ -129,7 +130,7 @@ int kperf_list_sessions(struct kperf *client, const struct kperf_session_list **
 
 int kperf_list_events(struct kperf *client, const char *pattern,
                       const struct kperf_catalog **catalog) {
-    CLEANUP(result_freep) struct result *result = calloc(1, sizeof(*result));
+    CLEANUP(result_freep) struct client_result *result = calloc(1, sizeof(*result));
     struct events_request request = {.pattern = pattern};
     int r = fetch_into(client, METHOD_LIST_EVENTS, &request, result);
 
@@ -148,7 +149,7 @@ int kperf_list_events(struct kperf *client, const char *pattern,
 
 int kperf_encode_event(struct kperf *client, const char *event,
                        const struct kperf_encodings **encodings) {
-    CLEANUP(result_freep) struct result *result = calloc(1, sizeof(*result));
+    CLEANUP(result_freep) struct client_result *result = calloc(1, sizeof(*result));
     int r = fetch_into(client, METHOD_ENCODE_EVENT, &(struct encode_request){event}, result);
 
     if (r < 0)
@@ -158,7 +159,7 @@ int kperf_encode_event(struct kperf *client, const char *event,
 }
 
 int kperf_describe_host(struct kperf *client, bool diagnose, const struct kperf_host **host) {
-    CLEANUP(result_freep) struct result *result = calloc(1, sizeof(*result));
+    CLEANUP(result_freep) struct client_result *result = calloc(1, sizeof(*result));
     int r = fetch_into(client, METHOD_DESCRIBE_HOST, &(struct host_request){diagnose}, result);
 
     if (r < 0)

@@ -3,13 +3,13 @@
 
 struct kperf_watch {
     struct kperf *client;
-    struct link link;
+    struct client_connection conn;
     size_t count;
 };
 
 void kperf_watch_free(struct kperf_watch *watch) {
     if (watch)
-        link_deinit(&watch->link);
+        conn_deinit(&watch->conn);
     free(watch);
 }
 
@@ -26,11 +26,11 @@ int kperf_watch_new(struct kperf_session *const *sessions, size_t count,
 
     if (!made)
         return client_fail_errno(client, -ENOMEM);
-    *made = (struct kperf_watch){.client = client, .link = LINK_INIT, .count = count};
+    *made = (struct kperf_watch){.client = client, .conn = CONN_INIT, .count = count};
     for (size_t i = 0; i < count; i++)
         ids[i] = sessions[i]->info->id;
 
-    int r = stream_open(client, &made->link, METHOD_WATCH, &(struct watch_request){{ids, count}});
+    int r = stream_open(client, &made->conn, METHOD_WATCH, &(struct watch_request){{ids, count}});
     if (r < 0)
         return r;
     *watch = TAKE_PTR(made);
@@ -38,22 +38,22 @@ int kperf_watch_new(struct kperf_session *const *sessions, size_t count,
 }
 
 int kperf_watch_fd(struct kperf_watch *watch) {
-    return watch->link.fd >= 0 ? watch->link.fd : client_fail_errno(watch->client, -ECONNRESET);
+    return watch->conn.fd >= 0 ? watch->conn.fd : client_fail_errno(watch->client, -ECONNRESET);
 }
 
 static int next_state(struct kperf_watch *watch, uint64_t deadline, size_t *index,
                       enum kperf_state *state) {
     CLEANUP(arena_deinit) struct arena arena = {0};
     struct watch_reply reply;
-    struct answer answer = {.method = METHOD_WATCH, .arena = &arena, .result = &reply};
-    int r = stream_next(watch->client, &watch->link, deadline, &answer);
+    struct call_reply answer = {.method = METHOD_WATCH, .arena = &arena, .result = &reply};
+    int r = stream_next(watch->client, &watch->conn, deadline, &answer);
 
     if (r == -EAGAIN || r == -EINTR)
         return r;
     if (r == 0 && reply.index >= watch->count)
         r = client_fail_errno(watch->client, -EBADMSG);
     if (r < 0 || !answer.reply.continues)
-        link_close(&watch->link);
+        conn_close(&watch->conn);
     if (r < 0)
         return r;
     *index = reply.index;

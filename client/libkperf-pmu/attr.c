@@ -123,7 +123,7 @@ static const char *find_modifiers(const char *name) {
 
 /* "cycles/period=9/u", or "pmu/event=1,period=9/u". */
 static int write_event(struct config_builder *builder, const struct PmuAttr *attr, unsigned index,
-                       struct task *task) {
+                       struct pmu_task *task) {
     struct buffer *text = &builder->text;
     struct EvtAttr own = event_attr(attr, index);
     const char *name = attr->evtList[index];
@@ -151,7 +151,7 @@ static int write_event(struct config_builder *builder, const struct PmuAttr *att
 
 /* Writes the group that this event is the first of; nothing for its later members. */
 static int write_group(struct config_builder *builder, const struct PmuAttr *attr, unsigned first,
-                       struct task *task) {
+                       struct pmu_task *task) {
     int group = event_attr(attr, first).groupId;
 
     for (unsigned i = 0; i < attr->numEvt; i++) {
@@ -168,7 +168,7 @@ static int write_group(struct config_builder *builder, const struct PmuAttr *att
 }
 
 static int add_events(struct config_builder *builder, const struct PmuAttr *attr,
-                      struct task *task) {
+                      struct pmu_task *task) {
     if (attr->numEvt == 0 && !(task->type == SAMPLING && attr->blockedSample))
         return fail(LIBPERF_ERR_INVALID_EVTLIST, "evtList names no event.");
     if (attr->numEvtAttr > attr->numEvt || (attr->numEvtAttr && !attr->evtAttr))
@@ -204,7 +204,7 @@ static bool has_right(const struct kperf_host *host, const char *right) {
 }
 
 static int add_spe(struct config_builder *builder, const struct PmuAttr *attr,
-                   const struct task *task) {
+                   const struct pmu_task *task) {
     uint64_t data = attr->dataFilter;
 
     /* Most programs say SPE_DATA_ALL, which leaves open what "all" is. */
@@ -224,7 +224,7 @@ static int add_spe(struct config_builder *builder, const struct PmuAttr *attr,
 }
 
 static int add_sampling(struct config_builder *builder, const struct PmuAttr *attr,
-                        struct task *task) {
+                        struct pmu_task *task) {
     if ((unsigned)attr->symbolMode > RESOLVE_ELF_DWARF)
         return fail(LIBPERF_ERR_DEVICE_INVAL, "%d is no SymbolMode.", (int)attr->symbolMode);
     task->stacks = attr->symbolMode != NO_SYMBOL_RESOLVE;
@@ -246,7 +246,7 @@ static int add_sampling(struct config_builder *builder, const struct PmuAttr *at
     return 0;
 }
 
-int attr_translate(const struct PmuAttr *attr, struct task *task, struct kperf_config *config) {
+int attr_translate(const struct PmuAttr *attr, struct pmu_task *task, struct kperf_config *config) {
     static const enum kperf_kind kinds[] = {
         [COUNTING] = KPERF_KIND_COUNTING,
         [SAMPLING] = KPERF_KIND_SAMPLING,

@@ -8,7 +8,7 @@
 #define INTERVAL_MIN_MS 100
 
 struct collect_task {
-    struct task *task;
+    struct pmu_task *task;
     struct kperf_watch *watch;
     bool joined;
 };
@@ -38,7 +38,7 @@ static void collect_deinit(struct pmu_collect *collect) {
 
 static int join(struct pmu_collect *collect, size_t index, int pd) {
     struct collect_task *task_ref = &collect->tasks[index];
-    struct task *task = task_ref->task = registry_find(pd, false);
+    struct pmu_task *task = task_ref->task = registry_find(pd, false);
 
     if (!task)
         return -1;

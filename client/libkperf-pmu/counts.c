@@ -10,13 +10,13 @@ static void counts_freep(const struct kperf_counts **counts) {
     kperf_result_free(*counts);
 }
 
-static int fetch(struct task *task, const struct kperf_counts **counts) {
+static int fetch(struct pmu_task *task, const struct kperf_counts **counts) {
     int r = kperf_session_counts(task->session, KPERF_PER_DEFAULT, counts);
 
     return r < 0 ? fail_client(task->client, r, UNKNOWN_ERROR) : 0;
 }
 
-int counts_save_threads(struct task *task) {
+int counts_save_threads(struct pmu_task *task) {
     CLEANUP(counts_freep) const struct kperf_counts *counts = NULL;
 
     if (fetch(task, &counts) < 0)
@@ -34,11 +34,11 @@ static uint64_t event_key(uint32_t event, int32_t id) {
     return (uint64_t)event << 32 | (uint32_t)id;
 }
 
-static bool is_late(const struct task *task, const struct kperf_count *count) {
+static bool is_late(const struct pmu_task *task, const struct kperf_count *count) {
     return task->first_threads.count && !table_get(&task->first_threads, (uint64_t)count->tid);
 }
 
-static bool has_own_row(const struct task *task, const struct kperf_count *count) {
+static bool has_own_row(const struct pmu_task *task, const struct kperf_count *count) {
     return task->new_threads || !is_late(task, count);
 }
 
@@ -53,7 +53,7 @@ static void add_to_row(struct kperf_count *row, const struct kperf_count *count)
 }
 
 /* Adds threads born later to the first row of their process, or else of their event. */
-static int fold_threads(const struct task *task, const struct kperf_counts *counts,
+static int fold_threads(const struct pmu_task *task, const struct kperf_counts *counts,
                         count_list *rows) {
     CLEANUP(table_deinit) struct table first_rows = {0};
 
@@ -103,7 +103,7 @@ void last_counts_deinit(struct last_counts *last_counts) {
  * threads as it learns whose they were, so a row can shrink or go. What it loses has been reported
  * already: that is the surplus, which the rows that gain it must not report again.
  */
-static int last_counts_match(const struct task *task, const count_list *rows,
+static int last_counts_match(const struct pmu_task *task, const count_list *rows,
                              struct last_counts *next) {
     const struct last_counts *last = &task->last_counts;
 
@@ -157,7 +157,7 @@ static bool fill_count(struct PmuData *row, const struct kperf_count *count,
     return !missed && !count->partial;
 }
 
-int counts_read(struct task *task, struct reading *reading) {
+int counts_read(struct pmu_task *task, struct row_builder *builder) {
     CLEANUP(counts_freep) const struct kperf_counts *counts = NULL;
     CLEANUP(array_cleanup) count_list rows = {0};
     CLEANUP(last_counts_deinit) struct last_counts next = {0};
@@ -170,15 +170,15 @@ int counts_read(struct task *task, struct reading *reading) {
         return fail_memory();
     ARRAY_FOREACH (count, &rows) {
         struct last_count *reported = &next.rows.items[count - rows.items];
-        struct PmuData *row = reading_add(reading, count->event_index, count->cpu);
+        struct PmuData *row = row_builder_add(builder, count->event_index, count->cpu);
 
         if (!row)
             return fail_memory();
         row->ts = now;
         row->pid = count->pid;
         row->tid = count->tid;
-        row->comm = reading_text(reading, count->comm ? count->comm : "");
-        row->cgroupName = reading_text(reading, count->cgroup);
+        row->comm = row_builder_text(builder, count->comm ? count->comm : "");
+        row->cgroupName = row_builder_text(builder, count->cgroup);
         if (!task->new_threads || is_late(task, count))
             skip_surplus(reported, count->raw, &next.surplus[count->event_index]);
         inexact += !fill_count(row, count, reported);

@@ -6,117 +6,118 @@
 
 struct pmu_dataset {
     ARRAY(struct PmuData) rows;
-    ARRAY(struct backing *) backings;
+    ARRAY(struct row_storage *) storages;
 };
 
 /* Both are under the registry's lock. */
 static struct table datasets; /* by the address of the first row */
 static struct table raws;     /* the set of live SampleRawData */
 
-static void backing_deinit(struct backing *backing) {
-    arena_deinit(&backing->arena);
-    array_deinit(&backing->raws);
+static void row_storage_deinit(struct row_storage *storage) {
+    arena_deinit(&storage->arena);
+    array_deinit(&storage->raws);
 }
 
-void reading_deinit(struct reading *reading) {
-    backing_deinit(&reading->backing);
-    array_deinit(&reading->rows);
-    table_deinit(&reading->topologies);
-    table_deinit(&reading->texts);
+void row_builder_deinit(struct row_builder *builder) {
+    row_storage_deinit(&builder->storage);
+    array_deinit(&builder->rows);
+    table_deinit(&builder->topologies);
+    table_deinit(&builder->texts);
 }
 
-void *reading_alloc(struct reading *reading, size_t count, size_t size) {
-    void *memory = arena_alloc(&reading->backing.arena, count, size);
+void *row_builder_alloc(struct row_builder *builder, size_t count, size_t size) {
+    void *memory = arena_alloc(&builder->storage.arena, count, size);
 
-    reading->failed |= !memory;
+    builder->failed |= !memory;
     return memory;
 }
 
-void reading_remember(struct reading *reading, struct table *table, uint64_t key, void *object) {
-    reading->failed |= !object || table_put(table, key, (uintptr_t)object) < 0;
+void row_builder_cache(struct row_builder *builder, struct table *table, uint64_t key,
+                       void *object) {
+    builder->failed |= !object || table_put(table, key, (uintptr_t)object) < 0;
 }
 
-char *reading_text(struct reading *reading, const char *text) {
-    char *copy = table_pointer(table_get(&reading->texts, (uintptr_t)text));
+char *row_builder_text(struct row_builder *builder, const char *text) {
+    char *copy = table_pointer(table_get(&builder->texts, (uintptr_t)text));
 
     if (text && !copy) {
-        copy = arena_strdup(&reading->backing.arena, text);
-        reading_remember(reading, &reading->texts, (uintptr_t)text, copy);
+        copy = arena_strdup(&builder->storage.arena, text);
+        row_builder_cache(builder, &builder->texts, (uintptr_t)text, copy);
     }
     return copy;
 }
 
-static struct CpuTopology *find_topology(struct reading *reading, int32_t cpu) {
-    struct CpuTopology *topology = table_pointer(table_get(&reading->topologies, (uint32_t)cpu));
-    const struct kperf_host *host = reading->task->host;
+static struct CpuTopology *find_topology(struct row_builder *builder, int32_t cpu) {
+    struct CpuTopology *topology = table_pointer(table_get(&builder->topologies, (uint32_t)cpu));
+    const struct kperf_host *host = builder->task->host;
 
-    if (topology || !(topology = reading_alloc(reading, 1, sizeof(*topology))))
+    if (topology || !(topology = row_builder_alloc(builder, 1, sizeof(*topology))))
         return topology;
     *topology = (struct CpuTopology){cpu, -1, -1};
     for (size_t i = 0; i < host->cpu_count; i++)
         if (host->cpus[i]->cpu == cpu)
             *topology = (struct CpuTopology){cpu, host->cpus[i]->numa, host->cpus[i]->socket};
-    reading_remember(reading, &reading->topologies, (uint32_t)cpu, topology);
+    row_builder_cache(builder, &builder->topologies, (uint32_t)cpu, topology);
     return topology;
 }
 
-struct PmuData *reading_add(struct reading *reading, uint32_t event, int32_t cpu) {
-    if (event >= reading->task->events.count || array_reserve(&reading->rows, 1) < 0) {
-        reading->failed = true;
+struct PmuData *row_builder_add(struct row_builder *builder, uint32_t event, int32_t cpu) {
+    if (event >= builder->task->events.count || array_reserve(&builder->rows, 1) < 0) {
+        builder->failed = true;
         return NULL;
     }
 
-    struct PmuData *row = &reading->rows.items[reading->rows.count++];
+    struct PmuData *row = &builder->rows.items[builder->rows.count++];
     *row = (struct PmuData){
-        .evt = reading_text(reading, reading->task->events.items[event].name),
-        .groupId = reading->task->events.items[event].group,
+        .evt = row_builder_text(builder, builder->task->events.items[event].name),
+        .groupId = builder->task->events.items[event].group,
         .cpu = cpu,
-        .cpuTopo = find_topology(reading, cpu),
+        .cpuTopo = find_topology(builder, cpu),
         .countPercent = -1,
     };
     return row;
 }
 
-static void backing_unref(struct backing *backing) {
-    if (--backing->references)
+static void row_storage_unref(struct row_storage *storage) {
+    if (--storage->references)
         return;
-    ARRAY_FOREACH (raw, &backing->raws)
+    ARRAY_FOREACH (raw, &storage->raws)
         table_remove(&raws, (uintptr_t)*raw, 0);
-    backing_deinit(backing);
-    free(backing);
+    row_storage_deinit(storage);
+    free(storage);
 }
 
 static void dataset_free(struct pmu_dataset *dataset) {
     table_remove(&datasets, (uintptr_t)dataset->rows.items, 0);
-    ARRAY_FOREACH (backing, &dataset->backings)
-        backing_unref(*backing);
-    array_deinit(&dataset->backings);
+    ARRAY_FOREACH (storage, &dataset->storages)
+        row_storage_unref(*storage);
+    array_deinit(&dataset->storages);
     array_deinit(&dataset->rows);
     free(dataset);
 }
 
 DEFINE_CLEANUP(struct pmu_dataset, dataset_free)
 
-int reading_publish(struct reading *reading, struct PmuData **data) {
-    if (reading->failed || reading->rows.count == 0)
-        return reading->failed ? fail_memory() : 0;
+int row_builder_publish(struct row_builder *builder, struct PmuData **data) {
+    if (builder->failed || builder->rows.count == 0)
+        return builder->failed ? fail_memory() : 0;
 
     LOCK_SCOPE(registry_lock());
     CLEANUP(dataset_freep) struct pmu_dataset *dataset = calloc(1, sizeof(*dataset));
-    struct backing *backing = malloc(sizeof(*backing));
+    struct row_storage *storage = malloc(sizeof(*storage));
 
-    if (!dataset || !backing || array_push(&dataset->backings, backing) < 0) {
-        free(backing);
+    if (!dataset || !storage || array_push(&dataset->storages, storage) < 0) {
+        free(storage);
         return fail_memory();
     }
-    *backing = reading->backing;
-    backing->references = 1;
-    reading->backing = (struct backing){0};
-    dataset->rows.count = reading->rows.count;
-    dataset->rows.capacity = reading->rows.capacity;
-    dataset->rows.items = TAKE_PTR(reading->rows.items);
+    *storage = builder->storage;
+    storage->references = 1;
+    builder->storage = (struct row_storage){0};
+    dataset->rows.count = builder->rows.count;
+    dataset->rows.capacity = builder->rows.capacity;
+    dataset->rows.items = TAKE_PTR(builder->rows.items);
 
-    ARRAY_FOREACH (raw, &backing->raws)
+    ARRAY_FOREACH (raw, &storage->raws)
         if (table_put(&raws, (uintptr_t)*raw, 1) < 0)
             return fail_memory();
     if (table_put(&datasets, (uintptr_t)dataset->rows.items, (uintptr_t)dataset) < 0)
@@ -156,16 +157,16 @@ static int make_room(struct pmu_dataset *dataset, size_t more) {
 /* The two may be the same. */
 static int append(struct pmu_dataset *to, const struct pmu_dataset *from) {
     size_t rows = from->rows.count;
-    size_t backings = from->backings.count;
+    size_t storages = from->storages.count;
 
-    if (to->rows.count + rows > INT_MAX || array_reserve(&to->backings, backings) < 0 ||
+    if (to->rows.count + rows > INT_MAX || array_reserve(&to->storages, storages) < 0 ||
         make_room(to, rows) < 0)
         return fail_memory();
     memcpy(to->rows.items + to->rows.count, from->rows.items, rows * sizeof(struct PmuData));
     to->rows.count += rows;
-    for (size_t i = 0; i < backings; i++) {
-        from->backings.items[i]->references++;
-        to->backings.items[to->backings.count++] = from->backings.items[i];
+    for (size_t i = 0; i < storages; i++) {
+        from->storages.items[i]->references++;
+        to->storages.items[to->storages.count++] = from->storages.items[i];
     }
     return 0;
 }

@@ -47,7 +47,7 @@ struct last_counts {
 
 void last_counts_deinit(struct last_counts *last_counts);
 
-struct task {
+struct pmu_task {
     unsigned references;  /* under the registry's lock */
     pthread_mutex_t lock; /* of the rest */
     struct kperf *client;
@@ -67,22 +67,22 @@ struct task {
 };
 
 /* A descriptor, which takes over the caller's reference. */
-int registry_add(struct task *task);
+int registry_add(struct pmu_task *task);
 /* A reference to a descriptor's task, or NULL. With `remove`, the descriptor's own. */
-struct task *registry_find(int pd, bool remove);
-void task_unref(struct task *task);
-DEFINE_CLEANUP(struct task, task_unref)
+struct pmu_task *registry_find(int pd, bool remove);
+void task_unref(struct pmu_task *task);
+DEFINE_CLEANUP(struct pmu_task, task_unref)
 
 /* task.c. Freeing drops the connection, and so the session. The others need the task's lock. */
-void task_free(struct task *task);
-int task_enable(struct task *task);
-int task_disable(struct task *task);
+void task_free(struct pmu_task *task);
+int task_enable(struct pmu_task *task);
+int task_disable(struct pmu_task *task);
 
 /* attr.c: checks `attr`, and fills in `config` and the task's events. */
-int attr_translate(const struct PmuAttr *attr, struct task *task, struct kperf_config *config);
+int attr_translate(const struct PmuAttr *attr, struct pmu_task *task, struct kperf_config *config);
 
 /* data.c. What the rows of one read point to; every PmuData that has some of them holds it. */
-struct backing {
+struct row_storage {
     unsigned references; /* under the registry's lock */
     struct arena arena;
     ARRAY(struct SampleRawData *) raws;
@@ -94,26 +94,27 @@ struct SampleRawData {
 };
 
 /* The PmuData of one PmuRead. Failure to allocate is remembered until row_builder_publish. */
-struct reading {
-    const struct task *task;
-    struct backing backing;
+struct row_builder {
+    const struct pmu_task *task;
+    struct row_storage storage;
     ARRAY(struct PmuData) rows;
     struct table topologies; /* by CPU */
     struct table texts;      /* copies, by the original's address */
     bool failed;
 };
 
-void reading_deinit(struct reading *reading);
-void *reading_alloc(struct reading *reading, size_t count, size_t size);
+void row_builder_deinit(struct row_builder *builder);
+void *row_builder_alloc(struct row_builder *builder, size_t count, size_t size);
 /* Shares one copy of each text. Clear `texts` before an address can come to hold another. */
-char *reading_text(struct reading *reading, const char *text);
-void reading_remember(struct reading *reading, struct table *table, uint64_t key, void *object);
+char *row_builder_text(struct row_builder *builder, const char *text);
+void row_builder_cache(struct row_builder *builder, struct table *table, uint64_t key,
+                       void *object);
 /* A new row, valid until the next, with its event and CPU filled in; or NULL. */
-struct PmuData *reading_add(struct reading *reading, uint32_t event, int32_t cpu);
+struct PmuData *row_builder_add(struct row_builder *builder, uint32_t event, int32_t cpu);
 /* Hands the rows over to the caller, and gives their number. */
-int reading_publish(struct reading *reading, struct PmuData **data);
+int row_builder_publish(struct row_builder *builder, struct PmuData **data);
 
 /* counts.c, samples.c */
-int counts_save_threads(struct task *task);
-int counts_read(struct task *task, struct reading *reading);
-int samples_read(struct task *task, struct reading *reading);
+int counts_save_threads(struct pmu_task *task);
+int counts_read(struct pmu_task *task, struct row_builder *builder);
+int samples_read(struct pmu_task *task, struct row_builder *builder);

@@ -25,7 +25,7 @@ static void after_fork(void) {
  */
 static void after_fork_in_child(void) {
     TABLE_FOREACH (slot, &tasks) {
-        struct task *task = table_pointer(slot->value);
+        struct pmu_task *task = table_pointer(slot->value);
 
         if (slot->key > (uint64_t)last_inherited && task->references == 1)
             task_free(task);
@@ -54,7 +54,7 @@ int connect_client(struct kperf **client) {
     return r < 0 ? fail_client(*client, r, UNKNOWN_ERROR) : 0;
 }
 
-int registry_add(struct task *task) {
+int registry_add(struct pmu_task *task) {
     LOCK_SCOPE(registry_lock());
 
     if (last_descriptor == INT_MAX)
@@ -64,9 +64,10 @@ int registry_add(struct task *task) {
     return ++last_descriptor;
 }
 
-struct task *registry_find(int pd, bool remove) {
+struct pmu_task *registry_find(int pd, bool remove) {
     LOCK_SCOPE(registry_lock());
-    struct task *task = pd > last_inherited ? table_pointer(table_get(&tasks, (uint64_t)pd)) : NULL;
+    struct pmu_task *task =
+        pd > last_inherited ? table_pointer(table_get(&tasks, (uint64_t)pd)) : NULL;
 
     if (!task)
         fail(LIBPERF_ERR_INVALID_PD, "%d is not a descriptor that this process has open.", pd);
@@ -77,7 +78,7 @@ struct task *registry_find(int pd, bool remove) {
     return task;
 }
 
-void task_unref(struct task *task) {
+void task_unref(struct pmu_task *task) {
     pthread_mutex_lock(registry_lock());
     bool last = --task->references == 0;
     pthread_mutex_unlock(&lock);

@@ -20,82 +20,84 @@ static void copies_deinit(struct sample_copies *copies) {
 }
 
 /* libkperf has one entry a frame: the function that the symbol table knows, and the line in it. */
-static struct Symbol *copy_symbol(struct reading *reading, struct sample_copies *copies,
+static struct Symbol *copy_symbol(struct row_builder *builder, struct sample_copies *copies,
                                   const struct kperf_frame *frame) {
     struct Symbol *symbol = table_pointer(table_get(&copies->symbols, frame->id));
     const struct kperf_frame *function = frame;
 
-    if (symbol || !(symbol = reading_alloc(reading, 1, sizeof(*symbol))))
+    if (symbol || !(symbol = row_builder_alloc(builder, 1, sizeof(*symbol))))
         return symbol;
     while (function->inlined_in)
         function = function->inlined_in;
     *symbol = (struct Symbol){
         .addr = frame->address,
-        .module = reading_text(reading, frame->module),
-        .symbolName = reading_text(reading, function->name),
-        .mangleName = reading_text(reading, function->symbol ? function->symbol : function->name),
-        .fileName = reading_text(reading, frame->file ? frame->file : "UNKNOWN"),
+        .module = row_builder_text(builder, frame->module),
+        .symbolName = row_builder_text(builder, function->name),
+        .mangleName =
+            row_builder_text(builder, function->symbol ? function->symbol : function->name),
+        .fileName = row_builder_text(builder, frame->file ? frame->file : "UNKNOWN"),
         .lineNum = frame->line,
         .offset = function->named ? frame->file_address - function->symbol_start : 0,
         .codeMapEndAddr = function->symbol_start + function->symbol_size,
         .codeMapAddr = frame->file_address,
     };
-    reading_remember(reading, &copies->symbols, frame->id, symbol);
+    row_builder_cache(builder, &copies->symbols, frame->id, symbol);
     return symbol;
 }
 
-static struct Stack *copy_stack(struct reading *reading, struct sample_copies *copies,
+static struct Stack *copy_stack(struct row_builder *builder, struct sample_copies *copies,
                                 const struct kperf_stack *stack) {
     struct Stack *entries = table_pointer(table_get(&copies->stacks, stack->id));
 
-    if (entries || !(entries = reading_alloc(reading, stack->depth, sizeof(*entries))))
+    if (entries || !(entries = row_builder_alloc(builder, stack->depth, sizeof(*entries))))
         return entries;
-    reading_remember(reading, &copies->stacks, stack->id, entries);
+    row_builder_cache(builder, &copies->stacks, stack->id, entries);
     for (struct Stack *entry = entries; stack; stack = stack->caller, entry++)
         *entry = (struct Stack){
-            .symbol = copy_symbol(reading, copies, stack->frame),
+            .symbol = copy_symbol(builder, copies, stack->frame),
             .next = stack->caller ? entry + 1 : NULL,
             .prev = entry > entries ? entry - 1 : NULL,
         };
     return entries;
 }
 
-static const void *copy_bytes(struct reading *reading, const void *bytes, size_t size) {
-    void *copy = bytes ? reading_alloc(reading, 1, size) : NULL;
+static const void *copy_bytes(struct row_builder *builder, const void *bytes, size_t size) {
+    void *copy = bytes ? row_builder_alloc(builder, 1, size) : NULL;
 
     return copy ? memcpy(copy, bytes, size) : NULL;
 }
 
-static const struct kperf_field_info *copy_info(struct reading *reading,
+static const struct kperf_field_info *copy_info(struct row_builder *builder,
                                                 struct sample_copies *copies,
                                                 const struct kperf_field_info *info) {
     struct kperf_field_info *copy = table_pointer(table_get(&copies->infos, (uintptr_t)info));
 
-    if (copy || !(copy = reading_alloc(reading, 1, sizeof(*copy))))
+    if (copy || !(copy = row_builder_alloc(builder, 1, sizeof(*copy))))
         return copy;
-    *copy = (struct kperf_field_info){reading_text(reading, info->name), info->type, info->size};
-    reading_remember(reading, &copies->infos, (uintptr_t)info, copy);
+    *copy =
+        (struct kperf_field_info){row_builder_text(builder, info->name), info->type, info->size};
+    row_builder_cache(builder, &copies->infos, (uintptr_t)info, copy);
     return copy;
 }
 
-static struct SampleRawData *copy_fields(struct reading *reading, struct sample_copies *copies,
+static struct SampleRawData *copy_fields(struct row_builder *builder, struct sample_copies *copies,
                                          const struct kperf_sample *sample) {
-    struct SampleRawData *raw = reading_alloc(reading, 1, sizeof(*raw));
-    struct kperf_field *fields = reading_alloc(reading, sample->field_count, sizeof(*fields));
+    struct SampleRawData *raw = row_builder_alloc(builder, 1, sizeof(*raw));
+    struct kperf_field *fields = row_builder_alloc(builder, sample->field_count, sizeof(*fields));
 
-    if (!raw || !fields || array_push(&reading->backing.raws, raw) < 0) {
-        reading->failed = true;
+    if (!raw || !fields || array_push(&builder->storage.raws, raw) < 0) {
+        builder->failed = true;
         return NULL;
     }
     for (size_t i = 0; i < sample->field_count; i++) {
         const struct kperf_field *field = sample->fields[i];
 
         fields[i] = (struct kperf_field){
-            .info = copy_info(reading, copies, field->info),
+            .info = copy_info(builder, copies, field->info),
             .hidden = field->hidden,
             .number = field->number,
-            .string = copy_bytes(reading, field->string, field->length + 1),
-            .elements = copy_bytes(reading, field->elements, field->length * sizeof(uint64_t)),
+            .string = copy_bytes(builder, field->string, field->length + 1),
+            .elements = copy_bytes(builder, field->elements, field->length * sizeof(uint64_t)),
             .length = field->length,
         };
     }
@@ -103,10 +105,11 @@ static struct SampleRawData *copy_fields(struct reading *reading, struct sample_
     return raw;
 }
 
-static struct PmuDataExt *copy_extras(struct reading *reading, const struct kperf_sample *sample) {
-    struct PmuDataExt *ext = reading_alloc(reading, 1, sizeof(*ext));
+static struct PmuDataExt *copy_extras(struct row_builder *builder,
+                                      const struct kperf_sample *sample) {
+    struct PmuDataExt *ext = row_builder_alloc(builder, 1, sizeof(*ext));
     struct BranchSampleRecord *records =
-        reading_alloc(reading, sample->branch_count, sizeof(*records));
+        row_builder_alloc(builder, sample->branch_count, sizeof(*records));
     const struct kperf_spe *spe = sample->spe;
 
     if (!ext || !records)
@@ -132,16 +135,16 @@ static struct PmuDataExt *copy_extras(struct reading *reading, const struct kper
     return ext;
 }
 
-static void add_sample(struct reading *reading, struct sample_copies *copies,
+static void add_sample(struct row_builder *builder, struct sample_copies *copies,
                        const struct kperf_sample *sample) {
     if (sample->generation != copies->generation) {
         copies->generation = sample->generation;
         table_clear(&copies->symbols);
         table_clear(&copies->stacks);
-        table_clear(&reading->texts);
+        table_clear(&builder->texts);
     }
 
-    struct PmuData *row = reading_add(reading, sample->event_index, sample->cpu);
+    struct PmuData *row = row_builder_add(builder, sample->event_index, sample->cpu);
     if (!row)
         return;
     if (sample->kind != KPERF_SAMPLE_EVENT)
@@ -149,18 +152,18 @@ static void add_sample(struct reading *reading, struct sample_copies *copies,
     row->ts = (int64_t)sample->time;
     row->pid = sample->pid;
     row->tid = sample->tid;
-    row->comm = reading_text(reading, sample->comm);
-    row->cgroupName = reading_text(reading, sample->cgroup);
+    row->comm = row_builder_text(builder, sample->comm);
+    row->cgroupName = row_builder_text(builder, sample->cgroup);
     row->period = sample->period;
-    if (sample->stack && reading->task->stacks)
-        row->stack = copy_stack(reading, copies, sample->stack);
+    if (sample->stack && builder->task->stacks)
+        row->stack = copy_stack(builder, copies, sample->stack);
     if (sample->field_count)
-        row->rawData = copy_fields(reading, copies, sample);
+        row->rawData = copy_fields(builder, copies, sample);
     if (sample->spe || sample->branch_count)
-        row->ext = copy_extras(reading, sample);
+        row->ext = copy_extras(builder, sample);
 }
 
-static void warn_of_losses(struct task *task, const struct kperf_summary *summary) {
+static void warn_of_losses(struct pmu_task *task, const struct kperf_summary *summary) {
     uint64_t missed = summary->lost + summary->dropped;
 
     if (missed > task->missed)
@@ -176,15 +179,15 @@ static void warn_of_losses(struct task *task, const struct kperf_summary *summar
     task->throttled = summary->throttled;
 }
 
-int samples_read(struct task *task, struct reading *reading) {
+int samples_read(struct pmu_task *task, struct row_builder *builder) {
     CLEANUP(copies_deinit) struct sample_copies copies = {0};
     const struct kperf_sample *sample;
     int r = task->reader ? 0 : kperf_reader_new(task->session, KPERF_READ_CONSUME, &task->reader);
 
-    while (r >= 0 && !reading->failed && reading->rows.count < INT_MAX &&
+    while (r >= 0 && !builder->failed && builder->rows.count < INT_MAX &&
            (r = kperf_reader_next(task->reader, 0, &sample)) > 0)
         if (sample->event)
-            add_sample(reading, &copies, sample);
+            add_sample(builder, &copies, sample);
     if (r >= 0)
         r = kperf_session_refresh(task->session);
     if (r < 0)

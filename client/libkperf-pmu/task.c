@@ -4,7 +4,7 @@
 
 DEFINE_CLEANUP(struct kperf_config, kperf_config_free)
 
-void task_free(struct task *task) {
+void task_free(struct pmu_task *task) {
     kperf_reader_free(task->reader);
     kperf_session_free(task->session);
     kperf_result_free(task->host);
@@ -18,7 +18,7 @@ void task_free(struct task *task) {
 }
 
 /* Where globs or defaults made other events than were listed, rows get the daemon's names. */
-static int adopt_events(struct task *task, const struct PmuAttr *attr) {
+static int adopt_events(struct pmu_task *task, const struct PmuAttr *attr) {
     const struct kperf_session_info *info = kperf_session_info(task->session);
 
     for (size_t i = 0; i < info->event_count; i++)
@@ -40,14 +40,14 @@ static int adopt_events(struct task *task, const struct PmuAttr *attr) {
     return 0;
 }
 
-static int unsupported_code(const struct task *task, const struct PmuAttr *attr) {
+static int unsupported_code(const struct pmu_task *task, const struct PmuAttr *attr) {
     if (task->type == SPE_SAMPLING)
         return LIBPERF_ERR_SPE_UNAVAIL;
     return task->type == SAMPLING && attr->branchSampleFilter ? LIBPERF_ERR_KERNEL_NOT_SUPPORT
                                                               : LIBPERF_ERR_INVALID_EVENT;
 }
 
-static int task_open(struct task *task, const struct PmuAttr *attr) {
+static int task_open(struct pmu_task *task, const struct PmuAttr *attr) {
     CLEANUP(kperf_config_freep) struct kperf_config *config = NULL;
 
     if (kperf_config_new(&config) < 0)
@@ -80,10 +80,10 @@ int PmuOpen(enum PmuTaskType collectType, struct PmuAttr *attr) {
     if (!attr)
         return fail(LIBPERF_ERR_INVALID_EVTLIST, "The PmuAttr is NULL.");
 
-    struct task *task = malloc(sizeof(*task));
+    struct pmu_task *task = malloc(sizeof(*task));
     if (!task)
         return fail_memory();
-    *task = (struct task){
+    *task = (struct pmu_task){
         .references = 1, .lock = PTHREAD_MUTEX_INITIALIZER, .type = collectType, .wake_fd = -1};
 
     int pd = task_open(task, attr) < 0 ? -1 : registry_add(task);
@@ -92,7 +92,7 @@ int PmuOpen(enum PmuTaskType collectType, struct PmuAttr *attr) {
     return pd;
 }
 
-int task_enable(struct task *task) {
+int task_enable(struct pmu_task *task) {
     int r = kperf_session_refresh(task->session);
     enum kperf_state state = kperf_session_info(task->session)->state;
 
@@ -113,20 +113,20 @@ int task_enable(struct task *task) {
     return r < 0 ? fail_client(task->client, r, LIBPERF_ERR_FAILED_PMU_ENABLE) : 0;
 }
 
-int task_disable(struct task *task) {
+int task_disable(struct pmu_task *task) {
     int r = kperf_session_stop(task->session);
 
     return r < 0 ? fail_client(task->client, r, LIBPERF_ERR_FAILED_PMU_DISABLE) : 0;
 }
 
-static int task_wake(struct task *task) {
+static int task_wake(struct pmu_task *task) {
     return task->wake_fd >= 0 ? eventfd_write(task->wake_fd, 1) : 0;
 }
 
-static int with_task(int pd, bool remove, int (*action)(struct task *)) {
+static int with_task(int pd, bool remove, int (*action)(struct pmu_task *)) {
     status_clear();
 
-    CLEANUP(task_unrefp) struct task *task = registry_find(pd, remove);
+    CLEANUP(task_unrefp) struct pmu_task *task = registry_find(pd, remove);
     if (!task)
         return -1;
 
@@ -158,13 +158,13 @@ int PmuRead(int pd, struct PmuData **pmuData) {
         return fail(LIBPERF_ERR_INVALID_PMU_DATA, "PmuRead was given nowhere to put the data.");
     *pmuData = NULL;
 
-    CLEANUP(task_unrefp) struct task *task = registry_find(pd, false);
+    CLEANUP(task_unrefp) struct pmu_task *task = registry_find(pd, false);
     if (!task)
         return -1;
 
     LOCK_SCOPE(&task->lock);
-    CLEANUP(reading_deinit) struct reading reading = {.task = task};
-    if ((task->type == COUNTING ? counts_read : samples_read)(task, &reading) < 0)
+    CLEANUP(row_builder_deinit) struct row_builder builder = {.task = task};
+    if ((task->type == COUNTING ? counts_read : samples_read)(task, &builder) < 0)
         return -1;
-    return reading_publish(&reading, pmuData);
+    return row_builder_publish(&builder, pmuData);
 }

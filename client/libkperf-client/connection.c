@@ -27,18 +27,18 @@ static void set_socket_timeout(int fd, int option, uint64_t deadline) {
     (void)setsockopt(fd, SOL_SOCKET, option, &span, sizeof(span));
 }
 
-void link_apply_timeout(const struct kperf *client, const struct link *link) {
-    if (link->fd >= 0)
-        set_socket_timeout(link->fd, SO_RCVTIMEO, deadline_after(client->timeout_ms));
+void conn_apply_timeout(const struct kperf *client, const struct client_connection *conn) {
+    if (conn->fd >= 0)
+        set_socket_timeout(conn->fd, SO_RCVTIMEO, deadline_after(client->timeout_ms));
 }
 
-void link_close(struct link *link) {
-    closep(&link->fd);
+void conn_close(struct client_connection *conn) {
+    closep(&conn->fd);
 }
 
-void link_deinit(struct link *link) {
-    link_close(link);
-    frame_reader_deinit(&link->input);
+void conn_deinit(struct client_connection *conn) {
+    conn_close(conn);
+    frame_reader_deinit(&conn->input);
 }
 
 static int connect_to(int fd, const char *path, uint64_t deadline) {
@@ -59,10 +59,10 @@ static int connect_to(int fd, const char *path, uint64_t deadline) {
     }
 }
 
-int link_open(struct kperf *client, struct link *link) {
+int conn_open(struct kperf *client, struct client_connection *conn) {
     char text[128];
 
-    link_deinit(link);
+    conn_deinit(conn);
     if (!client->path)
         return client_fail_errno(client, -ENOTCONN);
 
@@ -76,7 +76,7 @@ int link_open(struct kperf *client, struct link *link) {
     if (r < 0)
         return client_fail(client, FAILURE_NO_DAEMON, r, "Could not reach kperfd at %s: %s.",
                            client->path, strerror_r(-r, text, sizeof(text)));
-    link->fd = TAKE_FD(fd);
+    conn->fd = TAKE_FD(fd);
     return 0;
 }
 
@@ -120,19 +120,19 @@ static int send_all(int fd, struct cursor bytes, uint64_t deadline) {
     return 0;
 }
 
-static int link_break(struct kperf *client, struct link *link, int r) {
-    link_close(link);
+static int conn_break(struct kperf *client, struct client_connection *conn, int r) {
+    conn_close(conn);
     return client_fail_errno(client, r);
 }
 
-static int send_call(struct kperf *client, struct link *link, enum method method,
+static int send_call(struct kperf *client, struct client_connection *conn, enum method method,
                      const void *request, uint64_t deadline) {
     struct buffer *out = &client->outgoing;
 
-    if (link->fd < 0)
+    if (conn->fd < 0)
         return client_fail_errno(client, client->path ? -ECONNRESET : -ENOTCONN);
     buffer_clear(out);
-    varlink_encode_call(out, method, request, link != &client->link);
+    varlink_encode_call(out, method, request, conn != &client->conn);
     if (out->failed)
         return client_fail_errno(client, -ENOMEM);
     if (out->size > PROTO_REQUEST_MAX)
@@ -140,29 +140,29 @@ static int send_call(struct kperf *client, struct link *link, enum method method
                            "The request takes %zu bytes, and the limit is %zu.", out->size,
                            (size_t)PROTO_REQUEST_MAX);
 
-    int r = send_all(link->fd, cursor_over(out->data, out->size), deadline);
-    return r < 0 ? link_break(client, link, r) : 0;
+    int r = send_all(conn->fd, cursor_over(out->data, out->size), deadline);
+    return r < 0 ? conn_break(client, conn, r) : 0;
 }
 
-static int read_more(struct link *link) {
-    ssize_t got = frame_reader_fill(&link->input, link->fd, PROTO_REPLY_MAX);
+static int read_more(struct client_connection *conn) {
+    ssize_t got = frame_reader_fill(&conn->input, conn->fd, PROTO_REPLY_MAX);
 
     if (got > 0 || got == -EINTR)
         return 0;
     return got == -EAGAIN ? -ETIMEDOUT : got == -ENOMEM ? -ENOMEM : -ECONNRESET;
 }
 
-static int receive(struct kperf *client, struct link *link, int interrupt_fd, uint64_t deadline,
-                   struct answer *answer) {
+static int receive(struct kperf *client, struct client_connection *conn, int interrupt_fd,
+                   uint64_t deadline, struct call_reply *answer) {
     char *text;
     size_t size;
     int r;
 
-    while ((r = frame_reader_next(&link->input, PROTO_REPLY_MAX, &text, &size)) == 0) {
-        r = wait_for(link->fd, POLLIN, interrupt_fd, deadline);
+    while ((r = frame_reader_next(&conn->input, PROTO_REPLY_MAX, &text, &size)) == 0) {
+        r = wait_for(conn->fd, POLLIN, interrupt_fd, deadline);
         if (r < 0)
             return r;
-        r = read_more(link);
+        r = read_more(conn);
         if (r < 0)
             return r;
     }
@@ -172,51 +172,54 @@ static int receive(struct kperf *client, struct link *link, int interrupt_fd, ui
                                 answer->result, &answer->reply);
 }
 
-static int conclude(struct kperf *client, struct link *link, int r, const struct answer *answer) {
+static int finish_call(struct kperf *client, struct client_connection *conn, int r,
+                       const struct call_reply *answer) {
     if (r < 0)
-        return link_break(client, link, r);
+        return conn_break(client, conn, r);
     return answer->reply.result < 0 ? client_fail_reply(client, &answer->reply) : 0;
 }
 
-int client_call(struct kperf *client, const void *request, struct answer *answer) {
-    struct link *link = &client->link;
+int client_call(struct kperf *client, const void *request, struct call_reply *answer) {
+    struct client_connection *conn = &client->conn;
     uint64_t deadline = deadline_after(client->timeout_ms);
-    int r = send_call(client, link, answer->method, request, deadline);
+    int r = send_call(client, conn, answer->method, request, deadline);
 
     if (r < 0)
         return r;
-    if (!frame_reader_pending(&link->input))
-        r = read_more(link);
+    if (!frame_reader_pending(&conn->input))
+        r = read_more(conn);
     if (r < 0)
-        return link_break(client, link, r);
-    r = receive(client, link, -1, deadline, answer);
-    return conclude(client, link, r >= 0 && answer->reply.continues ? -EBADMSG : r, answer);
+        return conn_break(client, conn, r);
+    r = receive(client, conn, -1, deadline, answer);
+    return finish_call(client, conn, r >= 0 && answer->reply.continues ? -EBADMSG : r, answer);
 }
 
 int client_command(struct kperf *client, enum method method, const void *request) {
     CLEANUP(arena_deinit) struct arena arena = {0};
 
-    return client_call(client, request, &(struct answer){.method = method, .arena = &arena});
+    return client_call(client, request, &(struct call_reply){.method = method, .arena = &arena});
 }
 
-int stream_open(struct kperf *client, struct link *link, enum method method, const void *request) {
-    int r = link_open(client, link);
+int stream_open(struct kperf *client, struct client_connection *conn, enum method method,
+                const void *request) {
+    int r = conn_open(client, conn);
 
     if (r < 0)
         return r;
-    r = send_call(client, link, method, request, deadline_after(client->timeout_ms));
+    r = send_call(client, conn, method, request, deadline_after(client->timeout_ms));
     if (r < 0)
-        link_close(link);
+        conn_close(conn);
     return r;
 }
 
-int stream_next(struct kperf *client, struct link *link, uint64_t deadline, struct answer *answer) {
+int stream_next(struct kperf *client, struct client_connection *conn, uint64_t deadline,
+                struct call_reply *answer) {
     int r =
-        link->fd < 0 ? -ECONNRESET : receive(client, link, client->interrupt_fd, deadline, answer);
+        conn->fd < 0 ? -ECONNRESET : receive(client, conn, client->interrupt_fd, deadline, answer);
 
     if (r == -ETIMEDOUT)
         return -EAGAIN;
     if (r == -EINTR)
         return client_fail_errno(client, r);
-    return conclude(client, link, r, answer);
+    return finish_call(client, conn, r, answer);
 }
