@@ -45,7 +45,7 @@ int exporter_start(struct exporter *exporter) {
 }
 
 static void totals_deinit(struct exporter_counts *totals) {
-    tallies_deinit(&totals->tallies);
+    interval_counts_deinit(&totals->interval);
     kperf_result_free(TAKE_PTR(totals->counts));
 }
 
@@ -59,8 +59,8 @@ static int read_totals(struct exporter *exporter, struct exporter_counts *totals
 
     if (r < 0)
         return r;
-    r = tallies_build(&totals->tallies, totals->counts, NULL);
-    return r < 0 ? r : tallies_carry(&totals->tallies, &exporter->carried.tallies);
+    r = interval_counts_build(&totals->interval, totals->counts, NULL);
+    return r < 0 ? r : interval_counts_carry(&totals->interval, &exporter->carried.interval);
 }
 
 /*
@@ -118,7 +118,7 @@ int exporter_metrics(struct exporter *exporter, struct output *out, struct error
         *error = exporter->run->error;
     } else {
         report.info = kperf_session_info(exporter->run->session);
-        r = report_tallies(&report, &totals.tallies);
+        r = report_interval_counts(&report, &totals.interval);
     }
     pthread_mutex_unlock(&exporter->lock);
     return r;

@@ -7,10 +7,10 @@
 
 #define PROFILES_AT_ONCE 2
 
-/* Tallies, and the counts that they point into. */
+/* An interval, and the counts that they point into. */
 struct exporter_counts {
     const struct kperf_counts *counts;
-    struct tallies tallies;
+    struct interval_counts interval;
 };
 
 struct exporter {

@@ -132,13 +132,13 @@ START_TEST(an_interval_has_a_status_of_its_own) {
     struct kperf_counts earlier = {.counts = (const struct kperf_count *[]){&before}, .count = 1};
     struct kperf_counts later = {.counts = (const struct kperf_count *[]){&newcomer, &now},
                                  .count = 2};
-    CLEANUP(tallies_deinit) struct tallies tallies = {0};
+    CLEANUP(interval_counts_deinit) struct interval_counts interval = {0};
 
     newcomer.tid = 7;
-    ck_assert_int_eq(tallies_build(&tallies, &later, &earlier), 0);
-    ck_assert_uint_eq(tallies.rows.items[0].value, 5);
-    ck_assert_int_eq(tallies.rows.items[1].status, cases[_i].status);
-    ck_assert_uint_eq(tallies.rows.items[1].value, cases[_i].value);
+    ck_assert_int_eq(interval_counts_build(&interval, &later, &earlier), 0);
+    ck_assert_uint_eq(interval.rows.items[0].value, 5);
+    ck_assert_int_eq(interval.rows.items[1].status, cases[_i].status);
+    ck_assert_uint_eq(interval.rows.items[1].value, cases[_i].value);
 }
 END_TEST
 

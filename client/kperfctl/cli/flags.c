@@ -164,7 +164,7 @@ static int apply_per(struct options *options, const struct flag *flag, const cha
 static int apply_sort_key(struct options *options, const struct flag *flag, const char *value) {
     static const struct {
         const char *name, *in_perf;
-        enum key key;
+        enum sort_key key;
     } keys[] = {
         {"function", "symbol", KEY_FUNCTION},
         {"function", "sym", KEY_FUNCTION},

@@ -36,7 +36,7 @@ struct options {
     const char *socket;
     const char *output;
     const char *format;
-    struct sort sort;
+    struct sort_order sort;
     size_t limit;
     uint64_t duration_ns;
     uint64_t interval_ns;

@@ -23,12 +23,12 @@ static void csv_text(struct buffer *out, const char *text) {
     buffer_text(out, "\",");
 }
 
-static void csv_tally(struct report *report, const struct tallies *tallies,
-                      const struct tally *tally) {
-    const struct kperf_event_info *event = report_event(report, tally->row->event_index);
+static void csv_count_row(struct report *report, const struct interval_counts *interval,
+                          const struct interval_count *counted) {
+    const struct kperf_event_info *event = report_event(report, counted->row->event_index);
     struct buffer *out = &report->out->buffer;
     struct row_key keys[ROW_KEYS_MAX];
-    size_t key_count = row_keys(tallies->counts->per, tally->row, keys);
+    size_t key_count = row_keys(interval->counts->per, counted->row, keys);
 
     if (report->info->kind != KPERF_KIND_COUNTING)
         event = NULL;
@@ -38,20 +38,21 @@ static void csv_tally(struct report *report, const struct tallies *tallies,
         else
             buffer_printf(out, "%d,", keys[i].number);
     }
-    csv_text(out, tally->row->event);
-    if (tally_has_value(tally))
-        buffer_printf(out, "%" PRIu64, tally->value);
+    csv_text(out, counted->row->event);
+    if (interval_count_has_value(counted))
+        buffer_printf(out, "%" PRIu64, counted->value);
     buffer_byte(out, ',');
     csv_text(out, event ? event->unit : NULL);
     buffer_double(out, event && event->scale > 0 ? event->scale : 1);
-    buffer_printf(out, ",%" PRIu64 ",%" PRIu64 ",%" PRIu64 ",%s,%s,%" PRIu64 "\r\n", tally->raw,
-                  tally->enabled_ns, tally->running_ns, enum_name(&status_names, tally->status),
-                  tally->partial ? "true" : "false", tallies->counts->elapsed_ns);
+    buffer_printf(out, ",%" PRIu64 ",%" PRIu64 ",%" PRIu64 ",%s,%s,%" PRIu64 "\r\n", counted->raw,
+                  counted->enabled_ns, counted->running_ns,
+                  enum_name(&status_names, counted->status), counted->partial ? "true" : "false",
+                  interval->counts->elapsed_ns);
 }
 
-static int csv_counts(struct report *report, const struct tallies *tallies) {
+static int csv_counts(struct report *report, const struct interval_counts *interval) {
     struct row_key keys[ROW_KEYS_MAX];
-    size_t key_count = row_keys(tallies->counts->per, NULL, keys);
+    size_t key_count = row_keys(interval->counts->per, NULL, keys);
 
     if (!report->readings) {
         for (size_t i = 0; i < key_count; i++)
@@ -59,8 +60,8 @@ static int csv_counts(struct report *report, const struct tallies *tallies) {
         buffer_text(&report->out->buffer,
                     "event,value,unit,scale,raw,enabledNs,runningNs,status,partial,elapsedNs\r\n");
     }
-    ARRAY_FOREACH (tally, &tallies->rows) {
-        csv_tally(report, tallies, tally);
+    ARRAY_FOREACH (counted, &interval->rows) {
+        csv_count_row(report, interval, counted);
         output_spill(report->out);
     }
     return 0;
@@ -73,7 +74,8 @@ static void csv_number(struct buffer *out, bool present, int64_t number) {
     buffer_byte(out, ',');
 }
 
-static void csv_rank(struct report *report, const struct series *series, const struct rank *row) {
+static void csv_rank(struct report *report, const struct profile_series *series,
+                     const struct rank *row) {
     const struct profile *profile = &report->profile;
     struct buffer *out = &report->out->buffer;
     unsigned keys = report->sort.keys;

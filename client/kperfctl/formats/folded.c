@@ -9,8 +9,8 @@
 struct folded_writer {
     const struct profile *profile;
     struct tree functions;
-    uint32_t *branch_of_node;
-    struct tree lines; /* a context as the parent, a branch of `functions` as the label */
+    uint32_t *tree_node_of_stack;
+    struct tree lines; /* a context as the parent, a node of `functions` as the label */
     ARRAY(uint32_t) path;
     ARRAY(size_t) name_at; /* by string: where in `names` it is, made safe; or 0 */
     struct buffer names;
@@ -18,7 +18,7 @@ struct folded_writer {
 
 static void folded_deinit(struct folded_writer *writer) {
     tree_deinit(&writer->functions);
-    free(writer->branch_of_node);
+    free(writer->tree_node_of_stack);
     tree_deinit(&writer->lines);
     array_deinit(&writer->path);
     array_deinit(&writer->name_at);
@@ -50,13 +50,13 @@ static int folded_gather(struct folded_writer *writer) {
 
     buffer_byte(&writer->names, 0);
     if (array_reach(&writer->name_at, profile->strings.entries.count) < 0 ||
-        tree_of_functions(&writer->functions, profile, &writer->branch_of_node) < 0)
+        tree_of_functions(&writer->functions, profile, &writer->tree_node_of_stack) < 0)
         return -ENOMEM;
     ARRAY_FOREACH (entry, &profile->entries) {
         bool timed =
             profile->series.items[profile_context(profile, entry->context)->series].off_cpu;
 
-        if (!tree_add(&writer->lines, entry->context, writer->branch_of_node[entry->node],
+        if (!tree_add(&writer->lines, entry->context, writer->tree_node_of_stack[entry->node],
                       timed ? entry->amount.weight : entry->amount.samples))
             return -ENOMEM;
     }
@@ -67,14 +67,14 @@ static int folded_write(struct folded_writer *writer, const struct tree_node *li
                         struct buffer *out) {
     static const char *const leaves[] = {"", ";[blocked]", ";[preempted]"};
     const struct profile *profile = writer->profile;
-    const struct context *context = profile_context(profile, line->parent);
-    const struct series *series = &profile->series.items[context->series];
+    const struct sample_context *context = profile_context(profile, line->parent);
+    const struct profile_series *series = &profile->series.items[context->series];
     uint64_t value = series->off_cpu ? (line->weight + NS_PER_US / 2) / NS_PER_US : line->weight;
 
     if (!value)
         return 0;
-    for (uint32_t id = line->label; id; id = tree_branch(&writer->functions, id)->parent)
-        if (array_push(&writer->path, tree_branch(&writer->functions, id)->label) < 0)
+    for (uint32_t id = line->label; id; id = tree_node(&writer->functions, id)->parent)
+        if (array_push(&writer->path, tree_node(&writer->functions, id)->label) < 0)
             return -ENOMEM;
     if (several) {
         fold_text(out, series->name);
@@ -97,7 +97,7 @@ static int folded_end(struct report *report) {
 
     if (folded_gather(&writer) < 0)
         return -ENOMEM;
-    ARRAY_FOREACH (line, &writer.lines.branches) {
+    ARRAY_FOREACH (line, &writer.lines.nodes) {
         if (folded_write(&writer, line, several, &report->out->buffer) < 0)
             return -ENOMEM;
         output_spill(report->out);

@@ -44,31 +44,31 @@ void json_event_names(struct buffer *out, const struct kperf_session_info *info)
     json_end(out, "]");
 }
 
-void json_tally(struct buffer *out, const struct report *report, const struct tallies *tallies,
-                const struct tally *tally) {
-    const struct kperf_event_info *event = report_event(report, tally->row->event_index);
+void json_count_row(struct buffer *out, const struct report *report,
+                    const struct interval_counts *interval, const struct interval_count *counted) {
+    const struct kperf_event_info *event = report_event(report, counted->row->event_index);
     struct row_key keys[ROW_KEYS_MAX];
-    size_t key_count = row_keys(tallies->counts->per, tally->row, keys);
+    size_t key_count = row_keys(interval->counts->per, counted->row, keys);
 
-    json_string(out, "event", tally->row->event);
+    json_string(out, "event", counted->row->event);
     for (size_t i = 0; i < key_count; i++) {
         if (keys[i].text)
             json_string(out, keys[i].name, keys[i].text);
         else
             json_signed(out, keys[i].name, keys[i].number);
     }
-    if (tally_has_value(tally))
-        json_unsigned(out, "value", tally->value);
+    if (interval_count_has_value(counted))
+        json_unsigned(out, "value", counted->value);
     else
         json_string(out, "value", NULL);
-    json_unsigned(out, "raw", tally->raw);
-    json_unsigned(out, "enabledNs", tally->enabled_ns);
-    json_unsigned(out, "runningNs", tally->running_ns);
-    json_string(out, "status", enum_name(&status_names, tally->status));
-    if (tally->partial)
+    json_unsigned(out, "raw", counted->raw);
+    json_unsigned(out, "enabledNs", counted->enabled_ns);
+    json_unsigned(out, "runningNs", counted->running_ns);
+    json_string(out, "status", enum_name(&status_names, counted->status));
+    if (counted->partial)
         json_boolean(out, "partial", true);
     if (report->info->kind != KPERF_KIND_COUNTING) {
-        json_unsigned(out, "period", tally->row->period);
+        json_unsigned(out, "period", counted->row->period);
     } else if (event) {
         json_optional(out, "unit", event->unit);
         if (event->scale > 0 && event->scale != 1)
@@ -76,28 +76,28 @@ void json_tally(struct buffer *out, const struct report *report, const struct ta
     }
 }
 
-static void json_tallies(struct report *report, const struct tallies *tallies) {
+static void json_count_rows(struct report *report, const struct interval_counts *interval) {
     struct buffer *out = &report->out->buffer;
 
     json_begin(out, "counts", '[');
-    ARRAY_FOREACH (tally, &tallies->rows) {
+    ARRAY_FOREACH (counted, &interval->rows) {
         json_begin(out, NULL, '{');
-        json_tally(out, report, tallies, tally);
+        json_count_row(out, report, interval, counted);
         json_end(out, "}");
         output_spill(report->out);
     }
     json_end(out, "]");
 }
 
-static int json_counts(struct report *report, const struct tallies *tallies) {
+static int json_counts(struct report *report, const struct interval_counts *interval) {
     struct buffer *out = &report->out->buffer;
 
     json_begin(out, NULL, '{');
-    json_tallies(report, tallies);
-    json_unsigned(out, "elapsedNs", tallies->counts->elapsed_ns);
+    json_count_rows(report, interval);
+    json_unsigned(out, "elapsedNs", interval->counts->elapsed_ns);
     if (report->intervals)
-        json_unsigned(out, "intervalNs", tallies->span_ns);
-    json_string(out, "state", enum_name(&state_names, tallies->counts->state));
+        json_unsigned(out, "intervalNs", interval->span_ns);
+    json_string(out, "state", enum_name(&state_names, interval->counts->state));
     json_warnings(out, &report->warnings);
     json_end(out, "}\n");
     return 0;
@@ -124,7 +124,7 @@ static void json_rank_keys(struct buffer *out, const struct profile *profile,
 
 static int json_ranking(struct report *report, uint32_t index) {
     CLEANUP(ranking_deinit) struct ranking ranking = {0};
-    const struct series *series = &report->profile.series.items[index];
+    const struct profile_series *series = &report->profile.series.items[index];
     struct buffer *out = &report->out->buffer;
 
     if (ranking_build(&ranking, &report->profile, index, report->sort) < 0)
@@ -164,15 +164,15 @@ static void json_place(struct buffer *out, const char *key, const struct profile
 }
 
 static void json_jumps(struct report *report) {
-    struct hardware *hardware = &report->hardware;
+    struct hardware_stats *hardware = &report->hardware;
     struct buffer *out = &report->out->buffer;
 
-    if (!hardware->jumps.count)
+    if (!hardware->branches.count)
         return;
-    hardware_sort_jumps(hardware, false);
+    hardware_sort_branches(hardware, false);
     json_begin(out, "branches", '[');
-    for (size_t i = 0; i < MIN(report->limit ?: HARDWARE_ROWS, hardware->jumps.count); i++) {
-        const struct jump *jump = &hardware->jumps.items[i];
+    for (size_t i = 0; i < MIN(report->limit ?: HARDWARE_ROWS, hardware->branches.count); i++) {
+        const struct branch_stats *jump = &hardware->branches.items[i];
 
         json_begin(out, NULL, '{');
         json_place(out, "from", &report->profile, jump->from);
@@ -186,15 +186,15 @@ static void json_jumps(struct report *report) {
     json_end(out, "]");
 }
 
-static void json_operations(struct report *report, const char *key, struct operations_list *list) {
+static void json_operations(struct report *report, const char *key, struct spe_stats_list *list) {
     struct buffer *out = &report->out->buffer;
 
     if (!list->rows.count)
         return;
-    operations_sort(list, false);
+    spe_stats_sort(list, false);
     json_begin(out, key, '[');
     for (size_t i = 0; i < MIN(report->limit ?: HARDWARE_ROWS, list->rows.count); i++) {
-        const struct operations *row = &list->rows.items[i];
+        const struct spe_stats *row = &list->rows.items[i];
 
         json_begin(out, NULL, '{');
         if (list == &report->hardware.lines) {
@@ -226,7 +226,7 @@ static int json_profile(struct report *report) {
     json_unsigned(out, "elapsedNs", info->elapsed_ns);
     json_string(out, "state", enum_name(&state_names, info->state));
     if (report->rows)
-        json_tallies(report, report->rows);
+        json_count_rows(report, report->rows);
     json_begin(out, "top", '[');
     for (uint32_t i = 0; i < report->profile.series.count; i++)
         if (report->profile.series.items[i].total.samples && json_ranking(report, i) < 0)

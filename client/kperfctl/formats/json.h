@@ -5,8 +5,8 @@
 #include "lib/base/json.h"
 
 /* The members of one count, within an open object. */
-void json_tally(struct buffer *out, const struct report *report, const struct tallies *tallies,
-                const struct tally *tally);
+void json_count_row(struct buffer *out, const struct report *report,
+                    const struct interval_counts *interval, const struct interval_count *counted);
 /* The members "events", "summary" and "warnings". */
 void json_event_names(struct buffer *out, const struct kperf_session_info *info);
 void json_summary(struct buffer *out, const struct kperf_summary *summary);

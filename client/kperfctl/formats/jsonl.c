@@ -187,15 +187,15 @@ static int jsonl_sample(struct report *report, const struct kperf_sample *sample
     return 0;
 }
 
-static int jsonl_counts(struct report *report, const struct tallies *tallies) {
+static int jsonl_counts(struct report *report, const struct interval_counts *interval) {
     struct buffer *out = &report->out->buffer;
 
-    ARRAY_FOREACH (tally, &tallies->rows) {
+    ARRAY_FOREACH (counted, &interval->rows) {
         json_begin(out, NULL, '{');
-        json_tally(out, report, tallies, tally);
-        json_unsigned(out, "elapsedNs", tallies->counts->elapsed_ns);
+        json_count_row(out, report, interval, counted);
+        json_unsigned(out, "elapsedNs", interval->counts->elapsed_ns);
         if (report->intervals)
-            json_unsigned(out, "intervalNs", tallies->span_ns);
+            json_unsigned(out, "intervalNs", interval->span_ns);
         json_end(out, "}\n");
         output_spill(report->out);
     }

@@ -24,7 +24,7 @@ struct perf_address {
 
 struct perf_writer {
     struct perf_file file;
-    struct layout layout;
+    struct address_layout layout;
     ARRAY(struct perf_address) addresses; /* by place */
     ARRAY(bool) has_ksymbol;              /* by kernel function */
     struct table mapped;                  /* pid and module */

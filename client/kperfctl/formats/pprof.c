@@ -5,7 +5,7 @@
  */
 #include "client/kperfctl/formats/report.h"
 #include "client/kperfctl/output/text.h"
-#include "client/kperfctl/profile/layout.h"
+#include "client/kperfctl/profile/address_layout.h"
 #include "lib/base/clock.h"
 
 #include <time.h>
@@ -62,7 +62,7 @@ enum {
 struct pprof {
     struct report *report;
     struct profile *profile;
-    struct layout layout;
+    struct address_layout layout;
     struct intern functions; /* a function in pprof has one source file */
     struct buffer plain;     /* not yet compressed */
     struct buffer message, part;
@@ -134,7 +134,7 @@ static uint32_t pprof_string(struct pprof *pprof, const char *text) {
 }
 
 /* With no samples at all, the first event still gives the profile its types. */
-static bool has_columns(const struct profile *profile, const struct series *series) {
+static bool has_columns(const struct profile *profile, const struct profile_series *series) {
     return series->total.samples || (!profile->samples && series == profile->series.items);
 }
 
@@ -167,11 +167,11 @@ static void write_types(struct pprof *pprof) {
     }
 }
 
-static void write_sample(struct pprof *pprof, const struct entry *entry) {
+static void write_sample(struct pprof *pprof, const struct profile_entry *entry) {
     static const char *const activities[] = {"running", "blocked", "preempted"};
     const struct profile *profile = pprof->profile;
-    const struct context *context = profile_context(profile, entry->context);
-    const struct series *own = &profile->series.items[context->series];
+    const struct sample_context *context = profile_context(profile, entry->context);
+    const struct profile_series *own = &profile->series.items[context->series];
     bool inlined = false;
 
     for (uint32_t node = entry->node; node; node = profile_node(profile, node)->caller) {
@@ -235,7 +235,7 @@ static void write_location(struct pprof *pprof, uint32_t id) {
 /* pprof takes the first mapping for the program, so libraries come in a second round. */
 static void write_mappings(struct pprof *pprof, bool programs) {
     for (uint32_t id = 1; id <= pprof->layout.modules.entries.count; id++) {
-        const struct module *module = layout_module(&pprof->layout, id);
+        const struct layout_module *module = layout_module(&pprof->layout, id);
         const char *path = profile_string(pprof->profile, module->path);
 
         if (programs != (path[0] == '/' && !strstr(path_leaf(path), ".so")))

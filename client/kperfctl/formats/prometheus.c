@@ -66,29 +66,30 @@ static void prometheus_labels(struct buffer *out, enum kperf_per per, const stru
 }
 
 static bool metric_has(enum prometheus_metric metric, const struct kperf_event_info *event,
-                       const struct tally *tally) {
+                       const struct interval_count *counted) {
     if (metric == METRIC_EVENTS || metric == METRIC_SECONDS)
-        return tally_has_value(tally) && event_is_clock(event) == (metric == METRIC_SECONDS);
-    return metric == METRIC_EXACT || tally->status != KPERF_STATUS_UNSUPPORTED;
+        return interval_count_has_value(counted) &&
+               event_is_clock(event) == (metric == METRIC_SECONDS);
+    return metric == METRIC_EXACT || counted->status != KPERF_STATUS_UNSUPPORTED;
 }
 
 static double metric_value(enum prometheus_metric metric, const struct kperf_event_info *event,
-                           const struct tally *tally) {
+                           const struct interval_count *counted) {
     switch (metric) {
     case METRIC_EVENTS:
-        return (double)tally->value * (event->scale > 0 ? event->scale : 1);
+        return (double)counted->value * (event->scale > 0 ? event->scale : 1);
     case METRIC_SECONDS:
-        return (double)tally->value / NS_PER_S;
+        return (double)counted->value / NS_PER_S;
     case METRIC_ENABLED:
-        return (double)tally->enabled_ns / NS_PER_S;
+        return (double)counted->enabled_ns / NS_PER_S;
     case METRIC_RUNNING:
-        return (double)tally->running_ns / NS_PER_S;
+        return (double)counted->running_ns / NS_PER_S;
     case METRIC_RATIO:
-        return tally->status == KPERF_STATUS_EXACT
+        return counted->status == KPERF_STATUS_EXACT
                    ? 1
-                   : percent_of(tally->running_ns, tally->enabled_ns) / 100;
+                   : percent_of(counted->running_ns, counted->enabled_ns) / 100;
     default:
-        return tally->status == KPERF_STATUS_EXACT;
+        return counted->status == KPERF_STATUS_EXACT;
     }
 }
 
@@ -100,33 +101,33 @@ static bool is_repeated(const struct report *report, uint32_t index) {
     return false;
 }
 
-static void prometheus_metric(struct report *report, const struct tallies *tallies,
+static void prometheus_metric(struct report *report, const struct interval_counts *interval,
                               enum prometheus_metric metric) {
     struct buffer *out = &report->out->buffer;
     const char *name = metrics[metric].name;
 
     buffer_printf(out, "# HELP %s %s\n# TYPE %s %s\n", name, metrics[metric].help, name,
                   metrics[metric].type);
-    ARRAY_FOREACH (tally, &tallies->rows) {
-        const struct kperf_event_info *event = report_event(report, tally->row->event_index);
+    ARRAY_FOREACH (counted, &interval->rows) {
+        const struct kperf_event_info *event = report_event(report, counted->row->event_index);
 
-        if (!event || !metric_has(metric, event, tally) ||
-            is_repeated(report, tally->row->event_index))
+        if (!event || !metric_has(metric, event, counted) ||
+            is_repeated(report, counted->row->event_index))
             continue;
         buffer_text(out, name);
-        prometheus_labels(out, tallies->counts->per, tally->row,
+        prometheus_labels(out, interval->counts->per, counted->row,
                           metric == METRIC_EVENTS ? event->unit : NULL);
-        buffer_double(out, metric_value(metric, event, tally));
+        buffer_double(out, metric_value(metric, event, counted));
         buffer_byte(out, '\n');
         output_spill(report->out);
     }
 }
 
-static int prometheus_counts(struct report *report, const struct tallies *tallies) {
+static int prometheus_counts(struct report *report, const struct interval_counts *interval) {
     struct buffer *out = &report->out->buffer;
 
     for (size_t metric = 0; metric < COUNT_OF(metrics); metric++)
-        prometheus_metric(report, tallies, (enum prometheus_metric)metric);
+        prometheus_metric(report, interval, (enum prometheus_metric)metric);
     buffer_text(out, "# HELP kperf_warning Something was narrowed, lost or left out.\n"
                      "# TYPE kperf_warning gauge\n");
     ARRAY_FOREACH (warning, &report->warnings.list) {

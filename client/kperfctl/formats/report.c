@@ -104,10 +104,10 @@ static int report_finish(struct report *report) {
     return r;
 }
 
-int report_tallies(struct report *report, const struct tallies *tallies) {
-    warnings_gather(&report->warnings, report->info, tallies);
+int report_interval_counts(struct report *report, const struct interval_counts *interval) {
+    warnings_gather(&report->warnings, report->info, interval);
 
-    int r = report->format->counts(report, tallies);
+    int r = report->format->counts(report, interval);
 
     report->readings++;
     return r < 0 ? r : report_finish(report);
@@ -115,10 +115,10 @@ int report_tallies(struct report *report, const struct tallies *tallies) {
 
 int report_counts(struct report *report, const struct kperf_counts *counts,
                   const struct kperf_counts *earlier) {
-    CLEANUP(tallies_deinit) struct tallies tallies = {0};
-    int r = tallies_build(&tallies, counts, earlier);
+    CLEANUP(interval_counts_deinit) struct interval_counts interval = {0};
+    int r = interval_counts_build(&interval, counts, earlier);
 
-    return r < 0 ? r : report_tallies(report, &tallies);
+    return r < 0 ? r : report_interval_counts(report, &interval);
 }
 
 int report_begin(struct report *report) {
@@ -174,11 +174,11 @@ static void report_add_own_warnings(struct report *report) {
             &report->warnings, "aggregated",
             "An aggregating session does not keep a sample's process, thread or CPU. Leave out "
             "--aggregate to sort by them.");
-    if (report->hardware.beyond_lines)
+    if (report->hardware.records_omitted)
         warnings_add(&report->warnings, "cacheLines",
                      "%s records are left out of the cache lines, of which only the first %s are "
                      "kept. Narrow the session with --spe=min-latency=CYCLES.",
-                     figure_count(report->hardware.beyond_lines).text,
+                     figure_count(report->hardware.records_omitted).text,
                      figure_count(CACHE_LINES_MAX).text);
 }
 

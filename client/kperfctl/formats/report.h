@@ -8,9 +8,9 @@
 #pragma once
 
 #include "client/kperfctl/output/output.h"
-#include "client/kperfctl/profile/hardware.h"
+#include "client/kperfctl/profile/hardware_stats.h"
+#include "client/kperfctl/profile/interval_counts.h"
 #include "client/kperfctl/profile/ranking.h"
-#include "client/kperfctl/profile/tally.h"
 #include "lib/base/warnings.h"
 
 struct report;
@@ -30,7 +30,7 @@ struct format {
     const char *name;
     const char *extensions; /* each followed by a space */
     unsigned flags;
-    int (*counts)(struct report *report, const struct tallies *tallies);
+    int (*counts)(struct report *report, const struct interval_counts *interval);
     size_t state_size; /* of report->state, which starts as zeros */
     int (*begin)(struct report *report);
     int (*sample)(struct report *report, const struct kperf_sample *sample);
@@ -56,14 +56,14 @@ struct report {
     /* Set by the caller, who also renews `info` whenever the library does. */
     const struct kperf_session_info *info;
     const char *subject; /* what was measured, for people; NULL for the session's target */
-    struct sort sort;
+    struct sort_order sort;
     size_t limit; /* of rows in a ranking; 0 for the format's own default */
     bool intervals;
-    bool cut_short;             /* the daemon went away, so `info` is out of date */
-    const struct tallies *rows; /* of a sampling session under --per; or NULL */
+    bool cut_short;                     /* the daemon went away, so `info` is out of date */
+    const struct interval_counts *rows; /* of a sampling session under --per; or NULL */
 
     struct profile profile;
-    struct hardware hardware;
+    struct hardware_stats hardware;
     struct warnings warnings;
     struct intern printed; /* warnings that were shown with an earlier reading */
     uint64_t readings;     /* of counts, before this one */
@@ -79,7 +79,8 @@ void report_deinit(struct report *report);
 /* `earlier` is the reading before, if `intervals` is set and there was one. */
 MUST_CHECK int report_counts(struct report *report, const struct kperf_counts *counts,
                              const struct kperf_counts *earlier);
-MUST_CHECK int report_tallies(struct report *report, const struct tallies *tallies);
+MUST_CHECK int report_interval_counts(struct report *report,
+                                      const struct interval_counts *interval);
 MUST_CHECK int report_begin(struct report *report);
 MUST_CHECK int report_sample(struct report *report, const struct kperf_sample *sample);
 MUST_CHECK int report_end(struct report *report);

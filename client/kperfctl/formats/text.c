@@ -17,7 +17,7 @@ void text_heading(struct output *out, const char *heading) {
     output_style(out, STYLE_PLAIN);
 }
 
-static void add_columns(struct grid *grid, const struct series *series, unsigned keys) {
+static void add_columns(struct grid *grid, const struct profile_series *series, unsigned keys) {
     grid_column(grid, "Self", GRID_RIGHT);
     if (keys & KEYS_OF_CODE)
         grid_column(grid, "Total", GRID_RIGHT);
@@ -41,8 +41,8 @@ static void add_columns(struct grid *grid, const struct series *series, unsigned
     grid_column(grid, "Module", GRID_SHRINKS);
 }
 
-static void add_costs(struct grid *grid, const struct series *series, const struct rank *row,
-                      unsigned keys) {
+static void add_costs(struct grid *grid, const struct profile_series *series,
+                      const struct rank *row, unsigned keys) {
     double percent = percent_of(row->self.weight, series->total.weight);
 
     grid_text(grid, figure_percent(row->self.weight, series->total.weight).text);
@@ -90,7 +90,7 @@ void text_ranking(struct output *out, const struct profile *profile, uint32_t se
     grid_print(&grid, out);
 }
 
-static void print_series_heading(struct report *report, const struct series *series) {
+static void print_series_heading(struct report *report, const struct profile_series *series) {
     CLEANUP(buffer_deinit) struct buffer line = {0};
 
     if (series->off_cpu)

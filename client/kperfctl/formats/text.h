@@ -3,7 +3,7 @@
 
 #include "client/kperfctl/formats/report.h"
 
-int text_counts(struct report *report, const struct tallies *tallies);
+int text_counts(struct report *report, const struct interval_counts *interval);
 /* A line of titles, and a line for each of the first `limit` rows. */
 void text_ranking(struct output *out, const struct profile *profile, uint32_t series,
                   const struct ranking *ranking, unsigned keys, size_t limit);

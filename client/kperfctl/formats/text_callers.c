@@ -26,7 +26,7 @@ static void drawing_deinit(struct caller_tree *drawing) {
 }
 
 static bool drawing_shows(const struct caller_tree *drawing, uint32_t branch) {
-    return branch && percent_of(tree_branch(&drawing->tree, branch)->weight, drawing->whole) >=
+    return branch && percent_of(tree_node(&drawing->tree, branch)->weight, drawing->whole) >=
                          drawing->least_percent;
 }
 
@@ -34,7 +34,7 @@ static void draw_line(struct caller_tree *drawing, const struct tree_node *branc
                       const char *stroke, bool more) {
     struct output *out = drawing->out;
     bool same =
-        branch->parent && tree_branch(&drawing->tree, branch->parent)->weight == branch->weight;
+        branch->parent && tree_node(&drawing->tree, branch->parent)->weight == branch->weight;
 
     buffer_clear(&drawing->line);
     buffer_append(&drawing->line, drawing->margin.data, drawing->margin.size);
@@ -58,7 +58,7 @@ static void draw_callers(struct caller_tree *drawing, const struct tree_node *ca
     size_t margin = drawing->margin.size;
 
     for (uint32_t id = callee->first_child; drawing_shows(drawing, id);) {
-        const struct tree_node *caller = tree_branch(&drawing->tree, id);
+        const struct tree_node *caller = tree_node(&drawing->tree, id);
         bool last = !drawing_shows(drawing, caller->next_sibling);
         bool chain = last && id == callee->first_child && callee->parent;
         const char *stroke = last ? drawing->strokes.last : drawing->strokes.fork;
@@ -89,9 +89,9 @@ int text_callers(struct output *out, const struct profile *profile, uint32_t ser
 
     if (tree_of_callers(&drawing.tree, profile, series, function) < 0)
         return -ENOMEM;
-    if (drawing.tree.branches.count) {
-        draw_line(&drawing, tree_branch(&drawing.tree, 1), "", false);
-        draw_callers(&drawing, tree_branch(&drawing.tree, 1), depth);
+    if (drawing.tree.nodes.count) {
+        draw_line(&drawing, tree_node(&drawing.tree, 1), "", false);
+        draw_callers(&drawing, tree_node(&drawing.tree, 1), depth);
     }
     return buffer_status(&drawing.margin) ?: buffer_status(&drawing.line);
 }

@@ -33,16 +33,16 @@ static const struct derived_metric {
     CACHE_RATIO(ITLB, "iTLB loads"),
 };
 
-/* The tallies that share a key. */
+/* The counts that share a key. */
 struct count_group {
     const struct report *report;
-    const struct tally *first, *end;
+    const struct interval_count *first, *end;
     uint64_t span_ns;
 };
 
 static const struct kperf_event_info *group_event(const struct count_group *group,
-                                                  const struct tally *tally) {
-    return report_event(group->report, tally->row->event_index);
+                                                  const struct interval_count *counted) {
+    return report_event(group->report, counted->row->event_index);
 }
 
 /* "u" of "cycles:u" or of "cpu/cycles/u". */
@@ -53,53 +53,54 @@ static const char *modifiers(const char *name) {
 }
 
 /* The upper half of a generic config names a hybrid CPU's PMU, which must be the same too. */
-static const struct tally *find_base(const struct count_group *group,
-                                     const struct kperf_event_info *of, uint32_t config) {
-    for (const struct tally *tally = group->first; tally < group->end; tally++) {
-        const struct kperf_event_info *event = group_event(group, tally);
+static const struct interval_count *find_base(const struct count_group *group,
+                                              const struct kperf_event_info *of, uint32_t config) {
+    for (const struct interval_count *counted = group->first; counted < group->end; counted++) {
+        const struct kperf_event_info *event = group_event(group, counted);
 
-        if (event && tally_has_value(tally) && tally->value && event->type == of->type &&
+        if (event && interval_count_has_value(counted) && counted->value &&
+            event->type == of->type &&
             event->config == id_pair((uint32_t)(of->config >> 32), config) &&
             strcmp(modifiers(event->name), modifiers(of->name)) == 0)
-            return tally;
+            return counted;
     }
     return NULL;
 }
 
-static const struct tally *find_clock(const struct count_group *group) {
-    for (const struct tally *tally = group->first; tally < group->end; tally++)
-        if (group_event(group, tally) && event_is_clock(group_event(group, tally)) &&
-            tally_has_value(tally) && tally->value)
-            return tally;
+static const struct interval_count *find_clock(const struct count_group *group) {
+    for (const struct interval_count *counted = group->first; counted < group->end; counted++)
+        if (group_event(group, counted) && event_is_clock(group_event(group, counted)) &&
+            interval_count_has_value(counted) && counted->value)
+            return counted;
     return NULL;
 }
 
-static const char *about(const struct tally *a, const struct tally *b) {
+static const char *about(const struct interval_count *a, const struct interval_count *b) {
     return a->status == KPERF_STATUS_SCALED || b->status == KPERF_STATUS_SCALED ? "~" : "";
 }
 
 static bool add_ratio(struct grid *grid, const struct count_group *group,
-                      const struct tally *tally) {
-    const struct kperf_event_info *event = group_event(group, tally);
+                      const struct interval_count *counted) {
+    const struct kperf_event_info *event = group_event(group, counted);
 
     for (const struct derived_metric *ratio = ratios; ratio < ratios + COUNT_OF(ratios); ratio++) {
         if (event->type != ratio->type || (uint32_t)event->config != ratio->config)
             continue;
 
-        const struct tally *base = find_base(group, event, ratio->base);
+        const struct interval_count *base = find_base(group, event, ratio->base);
 
         if (base)
-            grid_printf(grid, "%s%.2f%s", about(tally, base),
-                        ratio->factor * (double)tally->value / (double)base->value, ratio->words);
+            grid_printf(grid, "%s%.2f%s", about(counted, base),
+                        ratio->factor * (double)counted->value / (double)base->value, ratio->words);
         return base;
     }
     return false;
 }
 
 static void add_rate(struct grid *grid, const struct count_group *group,
-                     const struct tally *tally) {
-    const struct kperf_event_info *event = group_event(group, tally);
-    const struct tally *clock = find_clock(group);
+                     const struct interval_count *counted) {
+    const struct kperf_event_info *event = group_event(group, counted);
+    const struct interval_count *clock = find_clock(group);
     const char *prefix = " KMG";
 
     if (!clock || event->unit) {
@@ -107,40 +108,41 @@ static void add_rate(struct grid *grid, const struct count_group *group,
         return;
     }
 
-    double rate = (double)tally->value / (double)clock->value;
+    double rate = (double)counted->value / (double)clock->value;
 
     if (event->type == PERF_TYPE_HARDWARE && (uint32_t)event->config == PERF_COUNT_HW_CPU_CYCLES) {
-        grid_printf(grid, "%s%.2f GHz", about(tally, clock), rate);
+        grid_printf(grid, "%s%.2f GHz", about(counted, clock), rate);
         return;
     }
     for (rate *= 1e9; rate >= 1000 && prefix[1]; prefix++)
         rate /= 1000;
-    grid_printf(grid, "%s%.1f%.*s per CPU second", about(tally, clock), rate, *prefix != ' ',
+    grid_printf(grid, "%s%.1f%.*s per CPU second", about(counted, clock), rate, *prefix != ' ',
                 prefix);
 }
 
 static void add_derived(struct grid *grid, const struct count_group *group,
-                        const struct tally *tally) {
-    const struct kperf_event_info *event = group_event(group, tally);
+                        const struct interval_count *counted) {
+    const struct kperf_event_info *event = group_event(group, counted);
 
-    if (!event || !tally_has_value(tally) || !group->span_ns)
+    if (!event || !interval_count_has_value(counted) || !group->span_ns)
         grid_text(grid, NULL);
     else if (event_is_clock(event))
-        grid_printf(grid, "%s%.3f CPUs used", about(tally, tally),
-                    (double)tally->value / (double)group->span_ns);
-    else if (!add_ratio(grid, group, tally))
-        add_rate(grid, group, tally);
+        grid_printf(grid, "%s%.3f CPUs used", about(counted, counted),
+                    (double)counted->value / (double)group->span_ns);
+    else if (!add_ratio(grid, group, counted))
+        add_rate(grid, group, counted);
     grid_style(grid, STYLE_DIM);
 }
 
 /* The value and its unit. */
 static void add_value(struct grid *grid, const struct kperf_event_info *event,
-                      const struct tally *tally) {
-    const char *mark = tally->partial ? ">=" : about(tally, tally);
-    double value = (double)tally->value;
+                      const struct interval_count *counted) {
+    const char *mark = counted->partial ? ">=" : about(counted, counted);
+    double value = (double)counted->value;
 
-    if (!tally_has_value(tally)) {
-        grid_text(grid, tally->status == KPERF_STATUS_UNSUPPORTED ? "unsupported" : "not counted");
+    if (!interval_count_has_value(counted)) {
+        grid_text(grid,
+                  counted->status == KPERF_STATUS_UNSUPPORTED ? "unsupported" : "not counted");
         grid_style(grid, STYLE_DIM);
         grid_text(grid, NULL);
     } else if (event && event_is_clock(event)) {
@@ -151,49 +153,49 @@ static void add_value(struct grid *grid, const struct kperf_event_info *event,
 
         grid_printf(
             grid, "%s%s", mark,
-            (scales ? figure_decimal(value * event->scale) : figure_count(tally->value)).text);
+            (scales ? figure_decimal(value * event->scale) : figure_count(counted->value)).text);
         grid_text(grid, event ? event->unit : NULL);
     }
 }
 
-static void add_status(struct grid *grid, const struct tally *tally) {
-    if (tally->partial)
+static void add_status(struct grid *grid, const struct interval_count *counted) {
+    if (counted->partial)
         grid_text(grid, "partial");
-    else if (tally->status == KPERF_STATUS_SCALED)
+    else if (counted->status == KPERF_STATUS_SCALED)
         grid_printf(grid, "scaled, ran %s",
-                    figure_percent(tally->running_ns, tally->enabled_ns).text);
+                    figure_percent(counted->running_ns, counted->enabled_ns).text);
     else
         grid_text(grid, NULL);
     grid_style(grid, STYLE_YELLOW);
 }
 
-static void add_row(struct grid *grid, const struct tallies *tallies,
-                    const struct count_group *group, const struct tally *tally) {
+static void add_row(struct grid *grid, const struct interval_counts *interval,
+                    const struct count_group *group, const struct interval_count *counted) {
     bool counting = group->report->info->kind == KPERF_KIND_COUNTING;
     struct row_key keys[ROW_KEYS_MAX];
-    size_t key_count = row_keys(tallies->counts->per, tally->row, keys);
+    size_t key_count = row_keys(interval->counts->per, counted->row, keys);
 
     if (group->report->intervals)
-        grid_printf(grid, "%9.3f", (double)tallies->counts->elapsed_ns / NS_PER_S);
+        grid_printf(grid, "%9.3f", (double)interval->counts->elapsed_ns / NS_PER_S);
     for (size_t i = 0; i < key_count; i++) {
         if (keys[i].text)
             grid_text(grid, keys[i].text);
         else
             grid_printf(grid, "%d", keys[i].number);
     }
-    add_value(grid, counting ? group_event(group, tally) : NULL, tally);
-    grid_text(grid, tally->row->event);
-    add_status(grid, tally);
+    add_value(grid, counting ? group_event(group, counted) : NULL, counted);
+    grid_text(grid, counted->row->event);
+    add_status(grid, counted);
     if (counting)
-        add_derived(grid, group, tally);
+        add_derived(grid, group, counted);
 }
 
-static void print_table(struct report *report, const struct tallies *tallies) {
+static void print_table(struct report *report, const struct interval_counts *interval) {
     CLEANUP(grid_deinit) struct grid grid = {0};
-    struct count_group group = {.report = report, .span_ns = tallies->span_ns};
+    struct count_group group = {.report = report, .span_ns = interval->span_ns};
     bool counting = report->info->kind == KPERF_KIND_COUNTING;
     struct row_key keys[ROW_KEYS_MAX];
-    size_t key_count = row_keys(tallies->counts->per, NULL, keys);
+    size_t key_count = row_keys(interval->counts->per, NULL, keys);
 
     if (report->intervals)
         grid_column(&grid, "Seconds", GRID_RIGHT);
@@ -211,30 +213,30 @@ static void print_table(struct report *report, const struct tallies *tallies) {
     if (counting)
         grid_column(&grid, "", GRID_SHRINKS);
     grid.untitled = report->readings > 0;
-    ARRAY_FOREACH (tally, &tallies->rows) {
-        if (!group.end || tally == group.end) {
-            group.first = group.end = tally;
-            while (group.end < tallies->rows.items + tallies->rows.count &&
-                   rows_share_key(group.end->row, tally->row))
+    ARRAY_FOREACH (counted, &interval->rows) {
+        if (!group.end || counted == group.end) {
+            group.first = group.end = counted;
+            while (group.end < interval->rows.items + interval->rows.count &&
+                   rows_share_key(group.end->row, counted->row))
                 group.end++;
         }
-        add_row(&grid, tallies, &group, tally);
+        add_row(&grid, interval, &group, counted);
     }
     grid_print(&grid, report->out);
 }
 
-int text_counts(struct report *report, const struct tallies *tallies) {
+int text_counts(struct report *report, const struct interval_counts *interval) {
     CLEANUP(buffer_deinit) struct buffer heading = {0};
 
     if (report->info->kind == KPERF_KIND_COUNTING && report_print_warnings(report, report->out))
         buffer_byte(&report->out->buffer, '\n');
     if (report->info->kind == KPERF_KIND_COUNTING && !report->intervals) {
         buffer_printf(&heading, "Counts for %s over %s%s", report_subject(report),
-                      figure_duration(tallies->span_ns).text,
-                      tallies->counts->state == KPERF_STATE_RUNNING ? ", still running" : "");
+                      figure_duration(interval->span_ns).text,
+                      interval->counts->state == KPERF_STATE_RUNNING ? ", still running" : "");
         text_heading(report->out, buffer_cstring(&heading) ?: "");
         buffer_byte(&report->out->buffer, '\n');
     }
-    print_table(report, tallies);
+    print_table(report, interval);
     return 0;
 }

@@ -30,21 +30,21 @@ static void print_table(struct report *report, const char *heading, struct grid 
 
 static void print_jumps(struct report *report, const char *heading, bool by_mispredictions) {
     CLEANUP(grid_deinit) struct grid grid = {0};
-    struct hardware *hardware = &report->hardware;
+    struct hardware_stats *hardware = &report->hardware;
 
-    hardware_sort_jumps(hardware, by_mispredictions);
+    hardware_sort_branches(hardware, by_mispredictions);
     grid_column(&grid, "Share", GRID_RIGHT);
     grid_column(&grid, "Taken", GRID_RIGHT);
     grid_column(&grid, "Mispredicted", GRID_RIGHT);
     grid_column(&grid, "Cycles", GRID_RIGHT);
     grid_column(&grid, "From", GRID_SHRINKS);
     grid_column(&grid, "To", GRID_SHRINKS);
-    for (size_t i = 0; i < MIN(report->limit ?: DEFAULT_ROWS, hardware->jumps.count); i++) {
-        const struct jump *jump = &hardware->jumps.items[i];
+    for (size_t i = 0; i < MIN(report->limit ?: DEFAULT_ROWS, hardware->branches.count); i++) {
+        const struct branch_stats *jump = &hardware->branches.items[i];
 
         if (by_mispredictions && !jump->mispredicted)
             break;
-        grid_text(&grid, figure_percent(jump->count, hardware->jump_count).text);
+        grid_text(&grid, figure_percent(jump->count, hardware->branch_count).text);
         grid_text(&grid, figure_count(jump->count).text);
         grid_text(&grid, figure_count(jump->mispredicted).text);
         grid_text(&grid, jump->timed ? figure_count(jump->cycles / jump->timed).text : NULL);
@@ -55,12 +55,12 @@ static void print_jumps(struct report *report, const char *heading, bool by_misp
 }
 
 static void print_operations(struct report *report, const char *heading,
-                             struct operations_list *list, bool by_misses) {
+                             struct spe_stats_list *list, bool by_misses) {
     static const char *const titles[] = {"Latency", "Records", "Mean", "L1D", "LLC", "TLB"};
     CLEANUP(grid_deinit) struct grid grid = {0};
     bool lines = list == &report->hardware.lines;
 
-    operations_sort(list, by_misses);
+    spe_stats_sort(list, by_misses);
     for (size_t i = 0; i < COUNT_OF(titles); i++)
         grid_column(&grid, titles[i], GRID_RIGHT);
     if (lines) {
@@ -69,9 +69,9 @@ static void print_operations(struct report *report, const char *heading,
     }
     grid_column(&grid, lines ? "Slowest access" : "Code", GRID_SHRINKS);
     for (size_t i = 0; i < MIN(report->limit ?: DEFAULT_ROWS, list->rows.count); i++) {
-        const struct operations *row = &list->rows.items[i];
+        const struct spe_stats *row = &list->rows.items[i];
 
-        if (by_misses && !operations_misses(row))
+        if (by_misses && !spe_stats_misses(row))
             break;
         grid_text(&grid, figure_percent(row->latency, report->hardware.latency).text);
         grid_text(&grid, figure_count(row->count).text);
@@ -89,7 +89,7 @@ static void print_operations(struct report *report, const char *heading,
 }
 
 void text_hardware(struct report *report) {
-    struct hardware *hardware = &report->hardware;
+    struct hardware_stats *hardware = &report->hardware;
 
     print_jumps(report, "Hottest branches", false);
     print_jumps(report, "Most mispredicted branches", true);

@@ -9,16 +9,16 @@ static void add_all(struct warnings *warnings, const struct kperf_warning *const
 }
 
 void warnings_gather(struct warnings *warnings, const struct kperf_session_info *info,
-                     const struct tallies *tallies) {
+                     const struct interval_counts *interval) {
     const struct kperf_summary *summary = info->summary;
 
     warnings->list.count = 0;
-    if ((tallies ? tallies->counts->state : info->state) == KPERF_STATE_REVOKED)
+    if ((interval ? interval->counts->state : info->state) == KPERF_STATE_REVOKED)
         warnings_add(warnings, "revoked",
                      "Collection ended early, because you may no longer observe the target.");
     add_all(warnings, info->warnings, info->warning_count);
-    if (tallies)
-        add_all(warnings, tallies->counts->warnings, tallies->counts->warning_count);
+    if (interval)
+        add_all(warnings, interval->counts->warnings, interval->counts->warning_count);
     if (summary && summary->overwritten)
         warnings_add(warnings, "overwritten",
                      "%s older samples have aged out of the flight recorder.",

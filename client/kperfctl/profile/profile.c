@@ -29,7 +29,7 @@ static bool profile_intern(struct profile *profile, const char *text, uint32_t *
 int profile_init(struct profile *profile, const struct kperf_session_info *info, unsigned keys) {
     *profile = (struct profile){.keys = keys};
     for (size_t i = 0; i < info->event_count; i++) {
-        struct series series = {.timed = event_is_clock(info->events[i])};
+        struct profile_series series = {.timed = event_is_clock(info->events[i])};
         uint32_t name;
 
         if (!profile_intern(profile, info->events[i]->name, &name))
@@ -42,10 +42,11 @@ int profile_init(struct profile *profile, const struct kperf_session_info *info,
         return 0;
     profile->has_wall_event = info->event_count && event_measures_time(info->events[0]);
     profile->off_cpu_series = (uint32_t)profile->series.count;
-    return array_push(&profile->series,
-                      (struct series){.name = profile->has_wall_event ? "wall-time" : "off-cpu",
-                                      .timed = true,
-                                      .off_cpu = true});
+    return array_push(
+        &profile->series,
+        (struct profile_series){.name = profile->has_wall_event ? "wall-time" : "off-cpu",
+                                .timed = true,
+                                .off_cpu = true});
 }
 
 void profile_deinit(struct profile *profile) {
@@ -96,7 +97,8 @@ static uint32_t profile_intern_frame(struct profile *profile, const struct kperf
         profile_merge_stacks(profile) < 0)
         return 0;
 
-    struct function function = {.name = copy.name, .module = copy.module, .kind = copy.kind};
+    struct profile_function function = {
+        .name = copy.name, .module = copy.module, .kind = copy.kind};
     uint32_t function_id = intern_add(&profile->functions, &function, sizeof(function));
 
     if (!function_id ||
@@ -187,7 +189,7 @@ static bool profile_intern_pointer(struct profile *profile, const char *text, ui
 
 /* `context` has its series and activity. 0 if out of memory. */
 static uint32_t profile_add_context(struct profile *profile, const struct kperf_sample *sample,
-                                    struct context context) {
+                                    struct sample_context context) {
     const char *cgroup = profile->keys & KEY_CGROUP ? sample->cgroup : NULL;
 
     context.pid = profile->keys & (KEY_PROCESS | KEY_THREAD) ? sample->pid : 0;
@@ -209,8 +211,8 @@ static uint32_t profile_add_context(struct profile *profile, const struct kperf_
     return profile->last_context_id = intern_add(&profile->contexts, &context, sizeof(context));
 }
 
-static struct entry *profile_entry(struct profile *profile, const struct kperf_stack *stack,
-                                   uint32_t context) {
+static struct profile_entry *profile_entry(struct profile *profile, const struct kperf_stack *stack,
+                                           uint32_t context) {
     uint32_t id = stack ? stack->id : 0;
 
     if (id < profile->known_stacks.count && profile->known_stacks.items[id].context == context)
@@ -223,7 +225,8 @@ static struct entry *profile_entry(struct profile *profile, const struct kperf_s
         return NULL;
     if (!entry) {
         entry = profile->entries.count + 1;
-        if (array_push(&profile->entries, (struct entry){.node = node, .context = context}) < 0 ||
+        if (array_push(&profile->entries,
+                       (struct profile_entry){.node = node, .context = context}) < 0 ||
             table_add(&profile->entry_index, key, entry) < 0)
             return NULL;
     }
@@ -242,8 +245,8 @@ static int profile_enter_generation(struct profile *profile, uint32_t generation
 }
 
 int profile_add(struct profile *profile, const struct kperf_sample *sample) {
-    struct context context = {.series = sample->event_index};
-    struct amount amount = {.samples = sample->count, .weight = sample->period};
+    struct sample_context context = {.series = sample->event_index};
+    struct sample_sum amount = {.samples = sample->count, .weight = sample->period};
 
     if (UNLIKELY(sample->generation != profile->generation) &&
         profile_enter_generation(profile, sample->generation) < 0)
@@ -264,13 +267,14 @@ int profile_add(struct profile *profile, const struct kperf_sample *sample) {
         return -EBADMSG;
 
     uint32_t context_id = profile_add_context(profile, sample, context);
-    struct entry *entry = context_id ? profile_entry(profile, sample->stack, context_id) : NULL;
-    struct series *series = &profile->series.items[context.series];
+    struct profile_entry *entry =
+        context_id ? profile_entry(profile, sample->stack, context_id) : NULL;
+    struct profile_series *series = &profile->series.items[context.series];
 
     if (!entry)
         return -ENOMEM;
-    amount_add(&entry->amount, amount);
-    amount_add(&series->total, amount);
+    sample_sum_add(&entry->amount, amount);
+    sample_sum_add(&series->total, amount);
     series->by_activity[context.activity] += amount.weight;
     profile->samples += amount.samples;
     return 0;

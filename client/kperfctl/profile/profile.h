@@ -17,7 +17,7 @@
 #include <string.h>
 
 /* What a profile can be split or ranked by. */
-enum key {
+enum sort_key {
     KEY_FUNCTION = 1 << 0,
     KEY_MODULE = 1 << 1,
     KEY_FILE = 1 << 2,
@@ -39,14 +39,14 @@ enum activity {
     ACTIVITY_COUNT,
 };
 
-struct function {
+struct profile_function {
     uint32_t name;
     uint32_t module;
     uint32_t kind; /* enum kperf_frame_kind */
 };
 
 /* All that tells samples apart, besides their stack. What was not asked for is 0. */
-struct context {
+struct sample_context {
     uint32_t series; /* an index */
     uint32_t activity;
     uint32_t comm;
@@ -56,23 +56,23 @@ struct context {
     int32_t cpu;
 };
 
-struct amount {
+struct sample_sum {
     uint64_t samples;
     uint64_t weight; /* the sum of periods; nanoseconds in a timed series */
 };
 
-struct entry {
+struct profile_entry {
     uint32_t node; /* never 0: an unknown stack is one "[unknown]" frame */
     uint32_t context;
-    struct amount amount;
+    struct sample_sum amount;
 };
 
 /* Samples that may be summed: one event's, or off-CPU time together with on-CPU time. */
-struct series {
+struct profile_series {
     const char *name;
     bool timed;
     bool off_cpu;
-    struct amount total;
+    struct sample_sum total;
     uint64_t by_activity[ACTIVITY_COUNT];
 };
 
@@ -81,8 +81,8 @@ struct profile {
     struct intern strings, functions, frames, contexts;
     ARRAY(uint32_t) function_of_frame; /* by frame id */
     ARRAY(struct stack_node) nodes;    /* a caller comes before its callees */
-    ARRAY(struct entry) entries;
-    ARRAY(struct series) series; /* one per event; some stay empty */
+    ARRAY(struct profile_entry) entries;
+    ARRAY(struct profile_series) series; /* one per event; some stay empty */
     uint64_t samples;
 
     bool merges_stacks; /* node_index is in use: see profile_merge_stacks */
@@ -97,7 +97,7 @@ struct profile {
     ARRAY(const struct kperf_stack *) path;
     struct table string_of_pointer;
     const char *last_comm, *last_cgroup;
-    struct context last_context;
+    struct sample_context last_context;
     uint32_t last_context_id;
 };
 
@@ -140,7 +140,7 @@ static inline uint64_t sample_cpu_ns(const struct kperf_sample *sample) {
                                          : sample->count * NS_PER_S / sample->event->frequency;
 }
 
-static inline void amount_add(struct amount *sum, struct amount more) {
+static inline void sample_sum_add(struct sample_sum *sum, struct sample_sum more) {
     sum->samples += more.samples;
     sum->weight += more.weight;
 }
@@ -150,7 +150,8 @@ static inline const char *profile_string(const struct profile *profile, uint32_t
     return id ? intern_get(&profile->strings, id)->bytes : NULL;
 }
 
-static inline const struct function *profile_function(const struct profile *profile, uint32_t id) {
+static inline const struct profile_function *profile_function(const struct profile *profile,
+                                                              uint32_t id) {
     return (const void *)intern_get(&profile->functions, id)->bytes;
 }
 
@@ -158,7 +159,8 @@ static inline const struct frame *profile_frame(const struct profile *profile, u
     return (const void *)intern_get(&profile->frames, id)->bytes;
 }
 
-static inline const struct context *profile_context(const struct profile *profile, uint32_t id) {
+static inline const struct sample_context *profile_context(const struct profile *profile,
+                                                           uint32_t id) {
     return (const void *)intern_get(&profile->contexts, id)->bytes;
 }
 

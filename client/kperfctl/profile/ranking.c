@@ -35,7 +35,7 @@ static uint32_t builder_code(struct ranking_builder *builder, uint32_t frame_id)
     return builder->code_of_frame[frame_id] = intern_add(&builder->codes, &code, sizeof(code));
 }
 
-static uint32_t builder_context(struct ranking_builder *builder, struct context context) {
+static uint32_t builder_context(struct ranking_builder *builder, struct sample_context context) {
     unsigned keys = builder->keys;
 
     context.activity = 0;
@@ -59,9 +59,9 @@ static struct rank *builder_row(struct ranking_builder *builder, uint32_t code, 
         struct rank rank = {
             .code =
                 *(const struct rank_code *)(const void *)intern_get(&builder->codes, code)->bytes,
-            .context =
-                *(const struct context *)(const void *)intern_get(&builder->contexts, context)
-                     ->bytes,
+            .context = *(const struct sample_context *)(const void *)intern_get(&builder->contexts,
+                                                                                context)
+                            ->bytes,
             .order = (uint32_t)ranking->rows.count,
             .last_entry = SIZE_MAX,
         };
@@ -75,8 +75,8 @@ static struct rank *builder_row(struct ranking_builder *builder, uint32_t code, 
 
 static int builder_add(struct ranking_builder *builder, size_t index) {
     const struct profile *profile = builder->profile;
-    const struct entry *entry = &profile->entries.items[index];
-    const struct context *context = profile_context(profile, entry->context);
+    const struct profile_entry *entry = &profile->entries.items[index];
+    const struct sample_context *context = profile_context(profile, entry->context);
     uint32_t context_id = builder_context(builder, *context);
 
     for (uint32_t node = entry->node; node; node = profile_node(profile, node)->caller) {
@@ -86,11 +86,11 @@ static int builder_add(struct ranking_builder *builder, size_t index) {
         if (!row)
             return -ENOMEM;
         if (node == entry->node)
-            amount_add(&row->self, entry->amount);
+            sample_sum_add(&row->self, entry->amount);
         if (row->last_entry == index)
             continue;
         row->last_entry = index;
-        amount_add(&row->total, entry->amount);
+        sample_sum_add(&row->total, entry->amount);
         row->total_by_activity[context->activity] += entry->amount.weight;
     }
     return 0;
@@ -110,7 +110,7 @@ static int compare_by_total(const void *left, const void *right) {
 }
 
 int ranking_build(struct ranking *ranking, const struct profile *profile, uint32_t series,
-                  struct sort sort) {
+                  struct sort_order sort) {
     CLEANUP(builder_deinit)
     struct ranking_builder builder = {
         .profile = profile,

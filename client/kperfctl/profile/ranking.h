@@ -3,7 +3,7 @@
 
 #include "client/kperfctl/profile/profile.h"
 
-struct sort {
+struct sort_order {
     unsigned keys; /* enum key */
     bool by_total;
 };
@@ -18,9 +18,9 @@ struct rank_code {
 
 struct rank {
     struct rank_code code;
-    struct context context;
-    struct amount self;
-    struct amount total; /* with callees; recursion counts once */
+    struct sample_context context;
+    struct sample_sum self;
+    struct sample_sum total; /* with callees; recursion counts once */
     uint64_t total_by_activity[ACTIVITY_COUNT];
     uint32_t order; /* of first appearance, which breaks ties */
     size_t last_entry;
@@ -32,5 +32,5 @@ struct ranking {
 
 /* `ranking` is all zeros. The profile must have been split by `sort.keys`. */
 MUST_CHECK int ranking_build(struct ranking *ranking, const struct profile *profile,
-                             uint32_t series, struct sort sort);
+                             uint32_t series, struct sort_order sort);
 void ranking_deinit(struct ranking *ranking);

@@ -1,7 +1,7 @@
 #include "client/kperfctl/profile/tree.h"
 
 void tree_deinit(struct tree *tree) {
-    array_deinit(&tree->branches);
+    array_deinit(&tree->nodes);
     table_deinit(&tree->index);
 }
 
@@ -9,24 +9,23 @@ uint32_t tree_add(struct tree *tree, uint32_t parent, uint32_t label, uint64_t w
     uint64_t key = id_pair(parent, label), id = table_get(&tree->index, key);
 
     if (!id) {
-        id = tree->branches.count + 1;
-        if (array_push(&tree->branches, (struct tree_node){.label = label, .parent = parent}) < 0 ||
+        id = tree->nodes.count + 1;
+        if (array_push(&tree->nodes, (struct tree_node){.label = label, .parent = parent}) < 0 ||
             table_add(&tree->index, key, id) < 0)
             return 0;
     }
-    tree_branch(tree, (uint32_t)id)->weight += weight;
+    tree_node(tree, (uint32_t)id)->weight += weight;
     return (uint32_t)id;
 }
 
 static int compare_lightest_first(const void *left, const void *right, void *tree) {
     uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
 
-    return descending(tree_branch(tree, b)->weight, tree_branch(tree, a)->weight)
-               ?: descending(a, b);
+    return descending(tree_node(tree, b)->weight, tree_node(tree, a)->weight) ?: descending(a, b);
 }
 
 int tree_order(struct tree *tree) {
-    size_t count = tree->branches.count;
+    size_t count = tree->nodes.count;
     CLEANUP(freep) uint32_t *ids = calloc(count + 1, sizeof(*ids));
 
     if (!ids)
@@ -35,11 +34,11 @@ int tree_order(struct tree *tree) {
         ids[i] = i + 1;
     qsort_r(ids, count, sizeof(*ids), compare_lightest_first, tree);
     for (size_t i = 0; i < count; i++) {
-        struct tree_node *branch = tree_branch(tree, ids[i]);
+        struct tree_node *tree_id = tree_node(tree, ids[i]);
 
-        if (branch->parent) {
-            branch->next_sibling = tree_branch(tree, branch->parent)->first_child;
-            tree_branch(tree, branch->parent)->first_child = ids[i];
+        if (tree_id->parent) {
+            tree_id->next_sibling = tree_node(tree, tree_id->parent)->first_child;
+            tree_node(tree, tree_id->parent)->first_child = ids[i];
         }
     }
     return 0;
@@ -48,7 +47,7 @@ int tree_order(struct tree *tree) {
 int tree_of_callers(struct tree *tree, const struct profile *profile, uint32_t series,
                     uint32_t function) {
     ARRAY_FOREACH (entry, &profile->entries) {
-        uint32_t branch = 0, previous = 0;
+        uint32_t tree_id = 0, previous = 0;
 
         if (profile_context(profile, entry->context)->series != series)
             continue;
@@ -56,9 +55,9 @@ int tree_of_callers(struct tree *tree, const struct profile *profile, uint32_t s
             uint32_t label = profile_node_function(profile, node);
 
             /* A function that calls itself is shown once, however deep it went. */
-            if (branch ? label == previous : label != function)
+            if (tree_id ? label == previous : label != function)
                 continue;
-            if (!(branch = tree_add(tree, branch, label, entry->amount.weight)))
+            if (!(tree_id = tree_add(tree, tree_id, label, entry->amount.weight)))
                 return -ENOMEM;
             previous = label;
         }
@@ -66,17 +65,18 @@ int tree_of_callers(struct tree *tree, const struct profile *profile, uint32_t s
     return tree_order(tree);
 }
 
-int tree_of_functions(struct tree *tree, const struct profile *profile, uint32_t **branch_of_node) {
-    CLEANUP(freep) uint32_t *branches = calloc(profile->nodes.count + 1, sizeof(*branches));
+int tree_of_functions(struct tree *tree, const struct profile *profile,
+                      uint32_t **tree_node_of_stack) {
+    CLEANUP(freep) uint32_t *nodes = calloc(profile->nodes.count + 1, sizeof(*nodes));
 
-    if (!branches)
+    if (!nodes)
         return -ENOMEM;
     for (uint32_t node = 1; node <= profile->nodes.count; node++) {
-        branches[node] = tree_add(tree, branches[profile_node(profile, node)->caller],
-                                  profile_node_function(profile, node), 0);
-        if (!branches[node])
+        nodes[node] = tree_add(tree, nodes[profile_node(profile, node)->caller],
+                               profile_node_function(profile, node), 0);
+        if (!nodes[node])
             return -ENOMEM;
     }
-    *branch_of_node = TAKE_PTR(branches);
+    *tree_node_of_stack = TAKE_PTR(nodes);
     return 0;
 }

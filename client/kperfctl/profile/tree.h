@@ -3,7 +3,7 @@
 
 #include "client/kperfctl/profile/profile.h"
 
-/* Branches have ids from 1, and a parent comes before its children. */
+/* Nodes have ids from 1, and a parent comes before its children. */
 struct tree_node {
     uint32_t label;
     uint32_t parent; /* 0 at the top */
@@ -13,25 +13,26 @@ struct tree_node {
 };
 
 struct tree {
-    ARRAY(struct tree_node) branches;
+    ARRAY(struct tree_node) nodes;
     struct table index;
 };
 
 void tree_deinit(struct tree *tree);
 /* Finds or adds a child of `parent`, and adds to its weight. 0 if out of memory. */
 uint32_t tree_add(struct tree *tree, uint32_t parent, uint32_t label, uint64_t weight);
-/* Links each branch's children, heaviest first. */
+/* Links each node's children, heaviest first. */
 MUST_CHECK int tree_order(struct tree *tree);
-/* Fills an empty tree with the ordered ways to `function`, which is branch 1 if it was sampled. */
+/* Fills an empty tree with the ordered call paths to `function`, which is node 1 if it was sampled.
+ */
 MUST_CHECK int tree_of_callers(struct tree *tree, const struct profile *profile, uint32_t series,
                                uint32_t function);
 /*
  * Fills an empty tree with the profile's stacks by function, outermost first and with no weights.
- * (*branch_of_node)[node] is that stack's branch; the caller frees the array.
+ * (*tree_node_of_stack)[node] is that stack's tree node; the caller frees the array.
  */
 MUST_CHECK int tree_of_functions(struct tree *tree, const struct profile *profile,
-                                 uint32_t **branch_of_node);
+                                 uint32_t **tree_node_of_stack);
 
-static inline struct tree_node *tree_branch(const struct tree *tree, uint32_t id) {
-    return &tree->branches.items[id - 1];
+static inline struct tree_node *tree_node(const struct tree *tree, uint32_t id) {
+    return &tree->nodes.items[id - 1];
 }

@@ -15,7 +15,7 @@
 
 static const struct top_order {
     const char *name;
-    struct sort sort;
+    struct sort_order sort;
 } orders[] = {
     {"self", {KEY_FUNCTION, false}}, {"total", {KEY_FUNCTION, true}},
     {"module", {KEY_MODULE, false}}, {"thread", {KEY_THREAD, false}},
@@ -70,7 +70,7 @@ static uint32_t top_selected_function(const struct top *top) {
 static int write_ranking(struct top *top, struct output *body) {
     CLEANUP(ranking_deinit) struct ranking ranking = {0};
     const struct profile *profile = window_profile(&top->window);
-    struct sort sort = orders[top->order].sort;
+    struct sort_order sort = orders[top->order].sort;
 
     if (ranking_build(&ranking, profile, top->series, sort) < 0)
         return -ENOMEM;
@@ -98,7 +98,7 @@ static int write_callers(struct top *top, struct output *body) {
 static void write_heading(struct top *top, struct output *heading) {
     CLEANUP(buffer_deinit) struct buffer line = {0};
     const struct kperf_session_info *info = kperf_session_info(top->run->session);
-    const struct series *series = &window_profile(&top->window)->series.items[top->series];
+    const struct profile_series *series = &window_profile(&top->window)->series.items[top->series];
     const char *end = info->state == KPERF_STATE_FINISHED ? "[target exited] " : "[stopped] ";
 
     buffer_printf(&line, "%s%s: %s sample%s of %s in %s, by %s",

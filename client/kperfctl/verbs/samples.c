@@ -97,7 +97,8 @@ static int read_loop_follow(struct read_loop *loop) {
     return 0;
 }
 
-static int add_rows(struct run *run, const struct kperf_counts **counts, struct tallies *rows) {
+static int add_rows(struct run *run, const struct kperf_counts **counts,
+                    struct interval_counts *rows) {
     bool wanted = run->options.per || run->report.info->per > KPERF_PER_SYSTEM;
 
     if (!wanted || !(run->report.format->flags & FORMAT_ROWS))
@@ -107,7 +108,7 @@ static int add_rows(struct run *run, const struct kperf_counts **counts, struct 
 
     if (r < 0)
         return r;
-    r = tallies_build(rows, *counts, NULL);
+    r = interval_counts_build(rows, *counts, NULL);
     run->report.rows = r < 0 ? NULL : rows;
     return r;
 }
@@ -115,7 +116,7 @@ static int add_rows(struct run *run, const struct kperf_counts **counts, struct 
 /* Ends the report, with the session's latest summary and any rows that --per asks for. */
 static int finish_report(struct run *run) {
     CLEANUP(resultp) const struct kperf_counts *counts = NULL;
-    CLEANUP(tallies_deinit) struct tallies rows = {0};
+    CLEANUP(interval_counts_deinit) struct interval_counts rows = {0};
     int r = run_check(run, kperf_session_refresh(run->session));
 
     if (r < 0)

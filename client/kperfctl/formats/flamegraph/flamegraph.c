@@ -31,8 +31,8 @@ static void graph_deinit(struct flamegraph *graph) {
 
 /* A frame that is no code: the command at the root of a stack, or the waiting at its tip. */
 static uint32_t add_label(struct profile *profile, const char *name, uint32_t kind) {
-    struct function function = {.name = intern_add(&profile->strings, name, strlen(name)),
-                                .kind = kind};
+    struct profile_function function = {.name = intern_add(&profile->strings, name, strlen(name)),
+                                        .kind = kind};
 
     return function.name ? intern_add(&profile->functions, &function, sizeof(function)) : 0;
 }
@@ -41,9 +41,9 @@ static int graph_push(struct flamegraph *graph, uint32_t label) {
     return label ? array_push(&graph->path, label) : -ENOMEM;
 }
 
-static int graph_add(struct flamegraph *graph, struct profile *profile, const struct entry *entry,
-                     bool timed) {
-    const struct context *context = profile_context(profile, entry->context);
+static int graph_add(struct flamegraph *graph, struct profile *profile,
+                     const struct profile_entry *entry, bool timed) {
+    const struct sample_context *context = profile_context(profile, entry->context);
     uint32_t branch = 0;
 
     if (context->activity != ACTIVITY_ON_CPU &&
@@ -61,14 +61,14 @@ static int graph_add(struct flamegraph *graph, struct profile *profile, const st
     while (graph->path.count)
         if (!(branch = tree_add(&graph->tree, branch, graph->path.items[--graph->path.count], 0)))
             return -ENOMEM;
-    tree_branch(&graph->tree, branch)->weight +=
+    tree_node(&graph->tree, branch)->weight +=
         timed ? entry->amount.weight / NS_PER_US : entry->amount.weight;
     return 0;
 }
 
 static int write_graph(struct report *report, uint32_t index) {
     CLEANUP(graph_deinit) struct flamegraph graph = {0};
-    const struct series *series = &report->profile.series.items[index];
+    const struct profile_series *series = &report->profile.series.items[index];
     struct buffer *out = &report->out->buffer;
 
     ARRAY_FOREACH (entry, &report->profile.entries)
@@ -80,8 +80,8 @@ static int write_graph(struct report *report, uint32_t index) {
     json_boolean(out, "timed", series->timed);
     json_unsigned(out, "samples", series->total.samples);
     json_begin(out, "nodes", '[');
-    for (uint32_t id = 1; id <= graph.tree.branches.count; id++) {
-        const struct tree_node *branch = tree_branch(&graph.tree, id);
+    for (uint32_t id = 1; id <= graph.tree.nodes.count; id++) {
+        const struct tree_node *branch = tree_node(&graph.tree, id);
 
         json_unsigned(out, NULL, id - branch->parent);
         json_unsigned(out, NULL, branch->label - 1);
@@ -98,7 +98,7 @@ static void write_functions(struct report *report) {
 
     json_begin(out, "functions", '[');
     for (uint32_t id = 1; id <= profile->functions.entries.count; id++) {
-        const struct function *function = profile_function(profile, id);
+        const struct profile_function *function = profile_function(profile, id);
 
         json_begin(out, NULL, '[');
         json_string(out, NULL, profile_string(profile, function->name));

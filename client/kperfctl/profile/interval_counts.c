@@ -1,4 +1,4 @@
-#include "client/kperfctl/profile/tally.h"
+#include "client/kperfctl/profile/interval_counts.h"
 
 #include "lib/base/table.h"
 
@@ -54,84 +54,86 @@ static uint64_t growth(uint64_t now, uint64_t before) {
 }
 
 /* The status of a total says little about one interval, so it is worked out afresh. */
-static void tally_subtract(struct tally *tally, const struct kperf_count *before) {
-    bool shrank = tally->raw < before->raw;
+static void interval_count_subtract(struct interval_count *counted,
+                                    const struct kperf_count *before) {
+    bool shrank = counted->raw < before->raw;
 
-    tally->value = tally->raw = growth(tally->raw, before->raw);
-    tally->enabled_ns = growth(tally->enabled_ns, before->enabled_ns);
-    tally->running_ns = growth(tally->running_ns, before->running_ns);
-    tally->partial |= shrank;
-    if (!tally_has_value(tally) || (tally->status == KPERF_STATUS_EXACT && !shrank))
+    counted->value = counted->raw = growth(counted->raw, before->raw);
+    counted->enabled_ns = growth(counted->enabled_ns, before->enabled_ns);
+    counted->running_ns = growth(counted->running_ns, before->running_ns);
+    counted->partial |= shrank;
+    if (!interval_count_has_value(counted) || (counted->status == KPERF_STATUS_EXACT && !shrank))
         return;
-    if (tally->running_ns >= tally->enabled_ns) {
-        tally->status = tally->partial ? KPERF_STATUS_SCALED : KPERF_STATUS_EXACT;
-    } else if (!tally->running_ns) {
-        tally->status = KPERF_STATUS_NOT_COUNTED;
-        tally->partial = false;
+    if (counted->running_ns >= counted->enabled_ns) {
+        counted->status = counted->partial ? KPERF_STATUS_SCALED : KPERF_STATUS_EXACT;
+    } else if (!counted->running_ns) {
+        counted->status = KPERF_STATUS_NOT_COUNTED;
+        counted->partial = false;
     } else {
-        __uint128_t scaled = (__uint128_t)tally->raw * tally->enabled_ns / tally->running_ns;
+        __uint128_t scaled = (__uint128_t)counted->raw * counted->enabled_ns / counted->running_ns;
 
-        tally->status = KPERF_STATUS_SCALED;
-        tally->value = (uint64_t)MIN(scaled, UINT64_MAX);
+        counted->status = KPERF_STATUS_SCALED;
+        counted->value = (uint64_t)MIN(scaled, UINT64_MAX);
     }
 }
 
-int tallies_build(struct tallies *tallies, const struct kperf_counts *counts,
-                  const struct kperf_counts *earlier) {
+int interval_counts_build(struct interval_counts *interval, const struct kperf_counts *counts,
+                          const struct kperf_counts *earlier) {
     CLEANUP(table_deinit) struct table index = {0};
 
-    tallies->counts = counts;
-    tallies->span_ns = growth(counts->elapsed_ns, earlier ? earlier->elapsed_ns : 0);
+    interval->counts = counts;
+    interval->span_ns = growth(counts->elapsed_ns, earlier ? earlier->elapsed_ns : 0);
     for (size_t i = 0; earlier && i < earlier->count; i++)
         if (table_add(&index, row_hash(earlier->counts[i]), (uintptr_t)earlier->counts[i]) < 0)
             return -ENOMEM;
     for (size_t i = 0; i < counts->count; i++) {
         const struct kperf_count *row = counts->counts[i];
         uint64_t before = table_find(&index, row_hash(row), row_matches, row);
-        struct tally tally = {row,      row->status,     row->partial,   row->value,
-                              row->raw, row->enabled_ns, row->running_ns};
+        struct interval_count counted = {row,      row->status,     row->partial,   row->value,
+                                         row->raw, row->enabled_ns, row->running_ns};
 
         if (before)
-            tally_subtract(&tally, table_pointer(before));
-        if (array_push(&tallies->rows, tally) < 0)
+            interval_count_subtract(&counted, table_pointer(before));
+        if (array_push(&interval->rows, counted) < 0)
             return -ENOMEM;
     }
     return 0;
 }
 
-static bool tally_matches(uint64_t value, const void *row) {
-    const struct tally *tally = table_pointer(value);
+static bool interval_count_matches(uint64_t value, const void *row) {
+    const struct interval_count *counted = table_pointer(value);
 
-    return row_matches((uintptr_t)tally->row, row);
+    return row_matches((uintptr_t)counted->row, row);
 }
 
-static void tally_add(struct tally *tally, const struct tally *more) {
-    bool one_missed = tally_has_value(tally) != tally_has_value(more);
+static void interval_count_add(struct interval_count *counted, const struct interval_count *more) {
+    bool one_missed = interval_count_has_value(counted) != interval_count_has_value(more);
 
-    tally->value += more->value;
-    tally->raw += more->raw;
-    tally->enabled_ns += more->enabled_ns;
-    tally->running_ns += more->running_ns;
-    tally->partial |= more->partial || one_missed;
+    counted->value += more->value;
+    counted->raw += more->raw;
+    counted->enabled_ns += more->enabled_ns;
+    counted->running_ns += more->running_ns;
+    counted->partial |= more->partial || one_missed;
     if (one_missed || more->status == KPERF_STATUS_SCALED)
-        tally->status = KPERF_STATUS_SCALED;
+        counted->status = KPERF_STATUS_SCALED;
 }
 
-int tallies_carry(struct tallies *tallies, const struct tallies *earlier) {
+int interval_counts_carry(struct interval_counts *interval, const struct interval_counts *earlier) {
     CLEANUP(table_deinit) struct table index = {0};
 
-    ARRAY_FOREACH (tally, &earlier->rows)
-        if (table_add(&index, row_hash(tally->row), (uintptr_t)tally) < 0)
+    ARRAY_FOREACH (counted, &earlier->rows)
+        if (table_add(&index, row_hash(counted->row), (uintptr_t)counted) < 0)
             return -ENOMEM;
-    ARRAY_FOREACH (tally, &tallies->rows) {
-        uint64_t before = table_find(&index, row_hash(tally->row), tally_matches, tally->row);
+    ARRAY_FOREACH (counted, &interval->rows) {
+        uint64_t before =
+            table_find(&index, row_hash(counted->row), interval_count_matches, counted->row);
 
         if (before)
-            tally_add(tally, table_pointer(before));
+            interval_count_add(counted, table_pointer(before));
     }
     return 0;
 }
 
-void tallies_deinit(struct tallies *tallies) {
-    array_deinit(&tallies->rows);
+void interval_counts_deinit(struct interval_counts *interval) {
+    array_deinit(&interval->rows);
 }

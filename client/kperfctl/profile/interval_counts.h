@@ -5,7 +5,7 @@
 
 #include <kperf/client.h>
 
-struct tally {
+struct interval_count {
     const struct kperf_count *row; /* for the event and the key; its numbers are totals */
     enum kperf_status status;
     bool partial;
@@ -15,21 +15,23 @@ struct tally {
     uint64_t running_ns;
 };
 
-struct tallies {
-    ARRAY(struct tally) rows;
+struct interval_counts {
+    ARRAY(struct interval_count) rows;
     const struct kperf_counts *counts; /* borrowed */
     uint64_t span_ns;                  /* the time that the rows cover */
 };
 
-/* `tallies` is all zeros. `earlier` is NULL for totals. */
-MUST_CHECK int tallies_build(struct tallies *tallies, const struct kperf_counts *counts,
-                             const struct kperf_counts *earlier);
+/* `interval` is all zeros. `earlier` is NULL for totals. */
+MUST_CHECK int interval_counts_build(struct interval_counts *interval,
+                                     const struct kperf_counts *counts,
+                                     const struct kperf_counts *earlier);
 /* Adds what an earlier session counted, to the rows that both have. */
-MUST_CHECK int tallies_carry(struct tallies *tallies, const struct tallies *earlier);
-void tallies_deinit(struct tallies *tallies);
+MUST_CHECK int interval_counts_carry(struct interval_counts *interval,
+                                     const struct interval_counts *earlier);
+void interval_counts_deinit(struct interval_counts *interval);
 
-static inline bool tally_has_value(const struct tally *tally) {
-    return tally->status == KPERF_STATUS_EXACT || tally->status == KPERF_STATUS_SCALED;
+static inline bool interval_count_has_value(const struct interval_count *counted) {
+    return counted->status == KPERF_STATUS_EXACT || counted->status == KPERF_STATUS_SCALED;
 }
 
 #define ROW_KEYS_MAX 3

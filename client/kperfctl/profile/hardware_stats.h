@@ -6,7 +6,8 @@
 #define CACHE_LINE_BYTES 64
 #define CACHE_LINES_MAX (1U << 20)
 
-struct jump {
+/* The branch stack entries from one frame to another. */
+struct branch_stats {
     uint32_t from; /* frames */
     uint32_t to;
     uint64_t count;
@@ -16,7 +17,7 @@ struct jump {
 };
 
 /* The SPE records of one instruction, or of one cache line. */
-struct operations {
+struct spe_stats {
     uint32_t frame; /* for a cache line: the slowest instruction that touched it */
     int32_t pid;    /* only for a cache line */
     uint64_t address;
@@ -29,29 +30,29 @@ struct operations {
     uint64_t mispredicted;
 };
 
-struct operations_list {
-    ARRAY(struct operations) rows;
+struct spe_stats_list {
+    ARRAY(struct spe_stats) rows;
     struct intern index;
 };
 
-struct hardware {
-    ARRAY(struct jump) jumps;
-    struct table jump_index;
-    uint64_t jump_count;
-    struct operations_list code, lines;
+struct hardware_stats {
+    ARRAY(struct branch_stats) branches;
+    struct table branch_index;
+    uint64_t branch_count;
+    struct spe_stats_list code, lines;
     uint64_t latency;
-    uint64_t beyond_lines; /* records left out of `lines`, once it had CACHE_LINES_MAX */
+    uint64_t records_omitted; /* records left out of `lines`, once it had CACHE_LINES_MAX */
 };
 
-void hardware_deinit(struct hardware *hardware);
+void hardware_deinit(struct hardware_stats *hardware);
 /* Call it after profile_add, with the same sample. */
-MUST_CHECK int hardware_add(struct hardware *hardware, struct profile *profile,
+MUST_CHECK int hardware_add(struct hardware_stats *hardware, struct profile *profile,
                             const struct kperf_sample *sample);
 
 /* These sort the rows, worst first; nothing may be added afterwards. */
-void hardware_sort_jumps(struct hardware *hardware, bool by_mispredictions);
-void operations_sort(struct operations_list *list, bool by_misses);
+void hardware_sort_branches(struct hardware_stats *hardware, bool by_mispredictions);
+void spe_stats_sort(struct spe_stats_list *list, bool by_misses);
 
-static inline uint64_t operations_misses(const struct operations *row) {
+static inline uint64_t spe_stats_misses(const struct spe_stats *row) {
     return row->l1d_misses + row->llc_misses + row->tlb_misses;
 }

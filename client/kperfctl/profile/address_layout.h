@@ -9,28 +9,29 @@
 
 #define MODULE_SPAN (UINT64_C(1) << 40)
 
-struct module {
+struct layout_module {
     uint32_t path; /* strings of the profile */
     uint32_t build_id;
 };
 
 /* All zeros is empty. Modules have ids from 1. */
-struct layout {
+struct address_layout {
     struct intern modules;
 };
 
-static inline void layout_deinit(struct layout *layout) {
+static inline void layout_deinit(struct address_layout *layout) {
     intern_deinit(&layout->modules);
 }
 
 /* The module of a frame; 0 if out of memory. */
-static inline uint32_t layout_add(struct layout *layout, const struct frame *frame) {
-    struct module module = {frame->module, frame->build_id};
+static inline uint32_t layout_add(struct address_layout *layout, const struct frame *frame) {
+    struct layout_module module = {frame->module, frame->build_id};
 
     return intern_add(&layout->modules, &module, sizeof(module));
 }
 
-static inline const struct module *layout_module(const struct layout *layout, uint32_t id) {
+static inline const struct layout_module *layout_module(const struct address_layout *layout,
+                                                        uint32_t id) {
     return (const void *)intern_get(&layout->modules, id)->bytes;
 }
 
