@@ -179,17 +179,23 @@ static void warn_of_losses(struct pmu_task *task, const struct kperf_summary *su
     task->throttled = summary->throttled;
 }
 
-int samples_read(struct pmu_task *task, struct row_builder *builder) {
+static int add_samples(struct pmu_task *task, struct row_builder *builder) {
     CLEANUP(copies_deinit) struct sample_copies copies = {0};
     const struct kperf_sample *sample;
     int r = task->reader ? 0 : kperf_reader_new(task->session, KPERF_READ_CONSUME, &task->reader);
 
-    while (r >= 0 && !builder->failed && builder->rows.count < INT_MAX &&
+    if (r < 0)
+        return r;
+    while (!builder->failed && builder->rows.count < INT_MAX &&
            (r = kperf_reader_next(task->reader, 0, &sample)) > 0)
         if (sample->event)
             add_sample(builder, &copies, sample);
-    if (r >= 0)
-        r = kperf_session_refresh(task->session);
+    return r < 0 ? r : kperf_session_refresh(task->session);
+}
+
+int samples_read(struct pmu_task *task, struct row_builder *builder) {
+    int r = add_samples(task, builder);
+
     if (r < 0)
         return fail_client(task->client, r, UNKNOWN_ERROR);
 

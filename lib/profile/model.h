@@ -54,7 +54,7 @@ static inline bool sample_kind_is_switch(enum kperf_sample_kind kind) {
     return kind >= KPERF_SAMPLE_SWITCH_IN;
 }
 
-/* An integer member of one of these structs. An encoding lists them in its own order. */
+/* An integer member of a struct. An encoding lists them in its own order. */
 struct model_member {
     uint8_t offset, size;
     bool is_int32;

@@ -227,7 +227,7 @@ static void put_sample(struct report *report, const struct kperf_sample *sample,
 }
 
 static int perf_sample(struct report *report, const struct kperf_sample *sample) {
-    if (sample_is_switch(sample))
+    if (sample_kind_is_switch(sample->kind))
         return 0;
 
     if (synthesize_thread(report, sample) < 0 || gather_chain(report, sample) < 0 ||

@@ -183,7 +183,7 @@ static int trace_sample(struct report *report, const struct kperf_sample *sample
 
     if (!track)
         return -ENOMEM;
-    if (sample_is_switch(sample)) {
+    if (sample_kind_is_switch(sample->kind)) {
         put_switch(out, track, sample->kind, sample->time);
         return 0;
     }

@@ -251,7 +251,7 @@ int profile_add(struct profile *profile, const struct kperf_sample *sample) {
     if (UNLIKELY(sample->generation != profile->generation) &&
         profile_enter_generation(profile, sample->generation) < 0)
         return -ENOMEM;
-    if (sample_is_switch(sample))
+    if (sample_kind_is_switch(sample->kind))
         return 0;
     if (sample->kind != KPERF_SAMPLE_EVENT) {
         context.series = profile->off_cpu_series;

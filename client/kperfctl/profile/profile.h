@@ -120,10 +120,6 @@ uint32_t profile_add_stack(struct profile *profile, const struct kperf_stack *st
 /* How many series have samples. */
 size_t profile_series_in_use(const struct profile *profile);
 
-static inline bool sample_is_switch(const struct kperf_sample *sample) {
-    return sample_kind_is_switch(sample->kind);
-}
-
 static inline bool event_is_clock(const struct kperf_event_info *event) {
     return event->unit && strcmp(event->unit, "ns") == 0;
 }

@@ -38,7 +38,7 @@ static int read_loop_burst(struct read_loop *loop, int timeout_ms) {
         if (r <= 0)
             return r == 0 ? READ_END : r == -EAGAIN ? READ_IDLE : run_check(loop->run, r);
         loop->unreleased = true;
-        loop->samples += sample_is_switch(sample) ? 0 : sample->count;
+        loop->samples += sample_kind_is_switch(sample->kind) ? 0 : sample->count;
         if ((r = report_sample(&loop->run->report, sample)) < 0)
             return r;
     }

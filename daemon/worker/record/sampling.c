@@ -1,5 +1,6 @@
 #include "daemon/worker/record/sampling.h"
 #include "daemon/worker/symclient/symbolizer_client.h"
+#include "lib/profile/model.h"
 
 _Static_assert(sizeof((struct samples_call){0}.cursor) >= STORE_CURSOR_MAX, "room for a cursor");
 
@@ -250,45 +251,29 @@ static int sampling_release(void *state, const char *text, struct error *error) 
     return r < 0 ? r : store_release(sampling->store, &cursor, error);
 }
 
-static void options_save(const struct sampling_options *options, struct buffer *out) {
-    const uint64_t values[] = {
-        options->call_graph,
-        options->stack_bytes,
-        options->branch_type,
-        options->ring_bytes,
-        options->retention.bytes,
-        options->retention.ns,
-        options->retention.aggregate,
-        options->kernel,
-        options->lines,
-        options->switches,
-        options->off_cpu,
-        options->spe,
-    };
+#define OPTION(name) MODEL_MEMBER(struct sampling_options, name)
 
-    for (size_t i = 0; i < COUNT_OF(values); i++)
-        buffer_varint(out, values[i]);
-}
-
-static void options_restore(struct sampling_options *options, struct cursor *in) {
-    options->call_graph = (enum kperf_call_graph)(cursor_varint(in) & 3);
-    options->stack_bytes = (uint32_t)cursor_varint(in);
-    options->branch_type = cursor_varint(in);
-    options->ring_bytes = cursor_varint(in);
-    options->retention.bytes = cursor_varint(in);
-    options->retention.ns = cursor_varint(in);
-    options->retention.aggregate = cursor_varint(in);
-    options->kernel = cursor_varint(in);
-    options->lines = cursor_varint(in);
-    options->switches = cursor_varint(in);
-    options->off_cpu = cursor_varint(in);
-    options->spe = cursor_varint(in);
-}
+/* In a snapshot's order. */
+static const struct model_member saved_options[] = {
+    OPTION(call_graph),
+    OPTION(stack_bytes),
+    OPTION(branch_type),
+    OPTION(ring_bytes),
+    OPTION(retention.bytes),
+    OPTION(retention.ns),
+    OPTION(retention.aggregate),
+    OPTION(kernel),
+    OPTION(lines),
+    OPTION(switches),
+    OPTION(off_cpu),
+    OPTION(spe),
+};
 
 static void sampling_save(void *state, struct snapshot *out) {
     const struct sampling *sampling = state;
 
-    options_save(&sampling->options, &out->bytes);
+    for (size_t i = 0; i < COUNT_OF(saved_options); i++)
+        buffer_varint(&out->bytes, model_load(&sampling->options, saved_options[i]));
     ARRAY_FOREACH (event, &sampling->events) {
         buffer_varint(&out->bytes, event->supported);
         trace_format_save(&event->format, out);
@@ -330,7 +315,11 @@ static int sampling_restore(struct session_ctx *ctx, struct snapshot_reader *in,
     if (!sampling)
         return -ENOMEM;
     sampling->ctx = ctx;
-    options_restore(&sampling->options, &in->bytes);
+    for (size_t i = 0; i < COUNT_OF(saved_options); i++)
+        if (!model_store(&sampling->options, saved_options[i], cursor_varint(&in->bytes)))
+            return -EBADMSG;
+    if (sampling->options.call_graph > KPERF_CALL_GRAPH_DWARF)
+        return -EBADMSG;
 
     int r = sampling_restore_events(sampling, in);
 
