@@ -5,9 +5,9 @@
     { .name = (wire), .type = FIELD_##kind, .flags = FIELD_LIST, __VA_ARGS__ }
 #define COLUMNS(table) .fields = (table), .count = COUNT_OF(table)
 
-static const struct field string_columns[] = {COLUMN("text", STRING)};
+static const struct schema_field string_columns[] = {COLUMN("text", STRING)};
 
-static const struct field frame_columns[] = {
+static const struct schema_field frame_columns[] = {
     COLUMN("kind", ENUM, .names = &frame_kind_names),
     COLUMN("named", BOOL, .doc = "The name is a function's."),
     COLUMN("name", UINT32, .doc = "This and the next four are string ids; 0 is none."),
@@ -24,19 +24,19 @@ static const struct field frame_columns[] = {
     COLUMN("inlinedIn", UINT32, .doc = "A frame id, or 0."),
 };
 
-static const struct field stack_columns[] = {
+static const struct schema_field stack_columns[] = {
     COLUMN("frame", UINT32, .doc = "The leaf."),
     COLUMN("caller", UINT32, .doc = "A stack id, or 0."),
 };
 
-static const struct field task_columns[] = {
+static const struct schema_field task_columns[] = {
     COLUMN("pid", INT32),
     COLUMN("tid", INT32),
     COLUMN("comm", UINT32, .doc = "This and cgroup are string ids."),
     COLUMN("cgroup", UINT32),
 };
 
-static const struct field sample_columns[] = {
+static const struct schema_field sample_columns[] = {
     [SAMPLE_KIND] = COLUMN("kind", ENUM, .names = &sample_kind_names),
     [SAMPLE_TRUNCATED] =
         COLUMN("cut", BOOL, .doc = "The stack does not reach the outermost frame."),
@@ -53,7 +53,7 @@ static const struct field sample_columns[] = {
     [SAMPLE_FIELDS] = COLUMN("fields", OBJECT, .doc = "A tracepoint's, by name; null if hidden."),
 };
 
-static const struct field branch_columns[] = {
+static const struct schema_field branch_columns[] = {
     COLUMN("from", UINT32, .doc = "This and to are frame ids."),
     COLUMN("to", UINT32),
     COLUMN("fromAddress", HEX),
@@ -63,7 +63,7 @@ static const struct field branch_columns[] = {
     COLUMN("predicted", BOOL),
 };
 
-static const struct field spe_columns[] = {
+static const struct schema_field spe_columns[] = {
     COLUMN("operation", ENUM, .names = &operation_names),
     COLUMN("subclass", UINT32),
     COLUMN("events", HEX, .doc = "The architecture's bits."),

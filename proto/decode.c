@@ -6,7 +6,7 @@
 
 #include <json.h>
 
-static int decode_integer(const struct decode_ctx *ctx, const struct field *field,
+static int decode_integer(const struct decode_ctx *ctx, const struct schema_field *field,
                           struct json_object *json, uint64_t *value) {
     if (!json_object_is_type(json, json_type_int))
         return -EINVAL;
@@ -21,7 +21,7 @@ static int decode_integer(const struct decode_ctx *ctx, const struct field *fiel
     return *value > INT64_MAX && (ctx->request || field_is_signed(field)) ? -EINVAL : 0;
 }
 
-static int decode_number(const struct decode_ctx *ctx, const struct field *field,
+static int decode_number(const struct decode_ctx *ctx, const struct schema_field *field,
                          struct json_object *json, uint64_t *value) {
     if (field->type == FIELD_BOOL) {
         *value = json_object_get_boolean(json) != 0;
@@ -50,8 +50,8 @@ static int decode_string(struct decode_ctx *ctx, struct json_object *json, const
     return *text ? 0 : -ENOMEM;
 }
 
-static int decode_value(struct decode_ctx *ctx, const struct field *field, struct json_object *json,
-                        void *at) {
+static int decode_value(struct decode_ctx *ctx, const struct schema_field *field,
+                        struct json_object *json, void *at) {
     if (field_is_number(field)) {
         uint64_t value = 0;
 
@@ -76,8 +76,8 @@ static int decode_value(struct decode_ctx *ctx, const struct field *field, struc
     return object ? schema_decode(ctx, field->schema, json, object) : -ENOMEM;
 }
 
-static int decode_list(struct decode_ctx *ctx, const struct field *field, struct json_object *json,
-                       void *object) {
+static int decode_list(struct decode_ctx *ctx, const struct schema_field *field,
+                       struct json_object *json, void *object) {
     if (!json_object_is_type(json, json_type_array))
         return -EINVAL;
 
@@ -97,8 +97,8 @@ static int decode_list(struct decode_ctx *ctx, const struct field *field, struct
     return 0;
 }
 
-static int decode_field(struct decode_ctx *ctx, const struct field *field, struct json_object *json,
-                        void *object) {
+static int decode_field(struct decode_ctx *ctx, const struct schema_field *field,
+                        struct json_object *json, void *object) {
     if (!json)
         return field->flags & FIELD_OPTIONAL || field->is_null ? 0 : -EINVAL;
     if (field->flags & FIELD_LIST)
@@ -135,7 +135,7 @@ int schema_decode(struct decode_ctx *ctx, const struct schema *schema, struct js
         return r;
     schema_set_defaults(schema, object);
     for (size_t i = 0; i < schema->count; i++) {
-        const struct field *field = &schema->fields[i];
+        const struct schema_field *field = &schema->fields[i];
 
         if (field->flags & FIELD_FOREIGN)
             continue;

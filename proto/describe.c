@@ -23,7 +23,7 @@ static void put_doc(struct buffer *out, const char *indent, const char *doc) {
     }
 }
 
-static const char *type_name(const struct field *field) {
+static const char *type_name(const struct schema_field *field) {
     switch (field->type) {
     case FIELD_BOOL:
         return "bool";
@@ -46,7 +46,7 @@ static void put_fields(struct buffer *out, const struct schema *schema) {
     if (schema->numbered)
         buffer_text(out, "  # The id of the first row; the others follow on.\n  first: int,\n");
     for (size_t i = 0; i < schema->count; i++) {
-        const struct field *field = &schema->fields[i];
+        const struct schema_field *field = &schema->fields[i];
         bool optional = field->flags & (FIELD_OPTIONAL | FIELD_UNLESS_PACKED) || field->is_null;
 
         put_doc(out, "  ", field->doc);

@@ -9,11 +9,11 @@
 #define ASK_PACKED OPTIONAL("packed", packed, BOOL, .doc = "Reply in the packed form.")
 #define FOREIGN(wire, kind, ...) \
     { .name = (wire), .type = FIELD_##kind, .flags = FIELD_FOREIGN | FIELD_OPTIONAL, __VA_ARGS__ }
-#define PARAMETERS(name, ...)                                  \
-    static const struct field name##_fields[] = {__VA_ARGS__}; \
+#define PARAMETERS(name, ...)                                         \
+    static const struct schema_field name##_fields[] = {__VA_ARGS__}; \
     static const struct schema name = {FIELDS(name##_fields)}
 
-static const struct field no_fields[1];
+static const struct schema_field no_fields[1];
 static const struct schema nothing = {.fields = no_fields};
 
 /* clang-format off */

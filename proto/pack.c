@@ -36,7 +36,7 @@ static void pack_object(struct buffer *out, size_t index, const struct schema *s
 
 void schema_pack(struct buffer *out, const struct schema *schema, const void *object) {
     for (size_t i = 0; i < schema->count; i++) {
-        const struct field *field = &schema->fields[i];
+        const struct schema_field *field = &schema->fields[i];
 
         if (field->flags & FIELD_FOREIGN || field_is_default(field, object))
             continue;
@@ -59,7 +59,7 @@ void schema_pack(struct buffer *out, const struct schema *schema, const void *ob
     }
 }
 
-static int unpack_bytes(struct cursor bytes, const struct field *field, struct arena *arena,
+static int unpack_bytes(struct cursor bytes, const struct schema_field *field, struct arena *arena,
                         void *object) {
     if (field->type == FIELD_STRING) {
         char *text = utf8_copy(arena, bytes.at, bytes.left);
@@ -91,7 +91,7 @@ static int unpack_field(struct cursor *in, const struct schema *schema, struct a
     if (index >= schema->count || schema->fields[index].flags & FIELD_FOREIGN)
         return 0;
 
-    const struct field *field = &schema->fields[index];
+    const struct schema_field *field = &schema->fields[index];
     if (type == WIRE_BYTES)
         return unpack_bytes(cursor_over(bytes, value), field, arena, object);
     if (!field_is_number(field) || !field_store(field, (char *)object + field->offset, value))
@@ -108,7 +108,7 @@ int schema_unpack(struct cursor in, const struct schema *schema, struct arena *a
             return r;
     }
     for (size_t i = 0; i < schema->count; i++) {
-        const struct field *field = &schema->fields[i];
+        const struct schema_field *field = &schema->fields[i];
 
         if (field->type == FIELD_STRING && !field->flags && !field_pointer(field, object))
             return -EINVAL;

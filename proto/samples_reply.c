@@ -107,8 +107,8 @@ static void write_fields(struct buffer *out, const struct table_writer *table,
     }
 }
 
-static void write_column(struct buffer *out, const struct field *field, struct column_reader column,
-                         size_t rows) {
+static void write_column(struct buffer *out, const struct schema_field *field,
+                         struct column_reader column, size_t rows) {
     for (size_t row = 0; row < rows; row++) {
         if (field->type == FIELD_STRING)
             write_text(out, &column.bytes);

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <stdio.h>
 
-size_t field_size(const struct field *field) {
+size_t field_size(const struct schema_field *field) {
     static const uint8_t sizes[] = {
         [FIELD_BOOL] = sizeof(bool),       [FIELD_INT32] = sizeof(int32_t),
         [FIELD_INT64] = sizeof(int64_t),   [FIELD_UINT32] = sizeof(uint32_t),
@@ -17,7 +17,8 @@ size_t field_size(const struct field *field) {
     return sizes[field->type];
 }
 
-void *field_make_list(const struct field *field, void *object, size_t count, struct arena *arena) {
+void *field_make_list(const struct schema_field *field, void *object, size_t count,
+                      struct arena *arena) {
     void *items = arena_alloc(arena, count, field_size(field));
 
     *(void **)((char *)object + field->offset) = items;
@@ -26,7 +27,7 @@ void *field_make_list(const struct field *field, void *object, size_t count, str
 }
 
 /* Lists grow to each power of two in turn, so that their capacity need not be kept. */
-void *field_append(const struct field *field, void *object, struct arena *arena) {
+void *field_append(const struct schema_field *field, void *object, struct arena *arena) {
     size_t count = field_count(field, object);
     size_t size = field_size(field);
     char **items = (char **)((char *)object + field->offset);
@@ -43,13 +44,13 @@ void *field_append(const struct field *field, void *object, struct arena *arena)
 }
 
 void schema_set_defaults(const struct schema *schema, void *object) {
-    for (const struct field *field = schema->fields; field < schema->fields + schema->count;
+    for (const struct schema_field *field = schema->fields; field < schema->fields + schema->count;
          field++)
         if (field->flags & FIELD_MINUS_ONE)
             field_store(field, (char *)object + field->offset, UINT64_MAX);
 }
 
-void field_encode_number(struct buffer *out, const struct field *field, uint64_t value) {
+void field_encode_number(struct buffer *out, const struct schema_field *field, uint64_t value) {
     if (field->type == FIELD_BOOL)
         json_boolean(out, NULL, value);
     else if (field->type == FIELD_HEX)
@@ -72,7 +73,7 @@ static void encode_double(struct buffer *out, double value) {
     json_printf(out, NULL, "%.*g", strtod(text, NULL) == value ? 15 : 17, value);
 }
 
-static void encode_value(struct buffer *out, const struct field *field, const void *at) {
+static void encode_value(struct buffer *out, const struct schema_field *field, const void *at) {
     if (field_is_number(field)) {
         field_encode_number(out, field, field_load(field, at));
     } else if (field->type == FIELD_DOUBLE) {
@@ -86,7 +87,7 @@ static void encode_value(struct buffer *out, const struct field *field, const vo
     }
 }
 
-static void encode_list(struct buffer *out, const struct field *field, const void *object) {
+static void encode_list(struct buffer *out, const struct schema_field *field, const void *object) {
     const char *items = field_pointer(field, object);
 
     buffer_byte(out, '[');
@@ -97,7 +98,7 @@ static void encode_list(struct buffer *out, const struct field *field, const voi
 
 void schema_encode(struct buffer *out, const struct schema *schema, const void *object) {
     for (size_t i = 0; object && i < schema->count; i++) {
-        const struct field *field = &schema->fields[i];
+        const struct schema_field *field = &schema->fields[i];
 
         if (field->flags & FIELD_FOREIGN ||
             (field->flags & FIELD_OPTIONAL && field_is_default(field, object)))

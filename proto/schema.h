@@ -35,7 +35,7 @@ enum field_flags {
     FIELD_UNLESS_PACKED = 16, /* always in the plain form, and described as optional */
 };
 
-struct field {
+struct schema_field {
     const char *name;
     enum field_type type;
     unsigned flags;
@@ -51,7 +51,7 @@ struct schema {
     const char *name; /* NULL for a method's parameters */
     const char *doc;
     size_t size;
-    const struct field *fields;
+    const struct schema_field *fields;
     size_t count;
     bool numbered; /* a batch's table of definitions, which has `first` before its columns */
 };
@@ -68,25 +68,25 @@ struct schema {
 #define OPTIONAL_LIST(...) LIST_WITH(FIELD_OPTIONAL, __VA_ARGS__)
 #define FIELDS(table) .size = sizeof(SUBJECT), .fields = (table), .count = COUNT_OF(table)
 
-static inline bool field_is_signed(const struct field *field) {
+static inline bool field_is_signed(const struct schema_field *field) {
     return field->type == FIELD_INT32 || field->type == FIELD_INT64;
 }
 
-static inline bool field_is_number(const struct field *field) {
+static inline bool field_is_number(const struct schema_field *field) {
     return field->type <= FIELD_ENUM;
 }
 
 /* A list's items, a string or an object. */
-static inline const void *field_pointer(const struct field *field, const void *object) {
+static inline const void *field_pointer(const struct schema_field *field, const void *object) {
     return *(const void *const *)((const char *)object + field->offset);
 }
 
-static inline size_t field_count(const struct field *field, const void *object) {
+static inline size_t field_count(const struct schema_field *field, const void *object) {
     return *(const size_t *)((const char *)object + field->count_offset);
 }
 
 /* The number at `at`, sign-extended. */
-static inline uint64_t field_load(const struct field *field, const void *at) {
+static inline uint64_t field_load(const struct schema_field *field, const void *at) {
     switch (field->type) {
     case FIELD_BOOL:
         return *(const bool *)at;
@@ -101,7 +101,7 @@ static inline uint64_t field_load(const struct field *field, const void *at) {
 }
 
 /* False if it does not fit. An enum's unknown value becomes its fallback. */
-static inline bool field_store(const struct field *field, void *at, uint64_t value) {
+static inline bool field_store(const struct schema_field *field, void *at, uint64_t value) {
     switch (field->type) {
     case FIELD_BOOL:
         *(bool *)at = value != 0;
@@ -121,7 +121,7 @@ static inline bool field_store(const struct field *field, void *at, uint64_t val
     }
 }
 
-static inline bool field_is_default(const struct field *field, const void *object) {
+static inline bool field_is_default(const struct schema_field *field, const void *object) {
     if (field->flags & FIELD_LIST)
         return field_count(field, object) == 0;
     if (field_is_number(field))
@@ -131,16 +131,17 @@ static inline bool field_is_default(const struct field *field, const void *objec
 }
 
 /* Of the C value; of one item, for a list. */
-size_t field_size(const struct field *field);
+size_t field_size(const struct schema_field *field);
 /* Gives a list `count` zeroed items, and returns them; NULL when out of memory. */
-void *field_make_list(const struct field *field, void *object, size_t count, struct arena *arena);
+void *field_make_list(const struct schema_field *field, void *object, size_t count,
+                      struct arena *arena);
 /* Adds a zeroed item to a list that only this function has grown; NULL when out of memory. */
-void *field_append(const struct field *field, void *object, struct arena *arena);
+void *field_append(const struct schema_field *field, void *object, struct arena *arena);
 /* Sets every field of a zeroed struct to its default. */
 void schema_set_defaults(const struct schema *schema, void *object);
 
 /* A number as JSON, in the way that the field's type asks for. */
-void field_encode_number(struct buffer *out, const struct field *field, uint64_t value);
+void field_encode_number(struct buffer *out, const struct schema_field *field, uint64_t value);
 /* The members of a JSON object, without its braces. */
 void schema_encode(struct buffer *out, const struct schema *schema, const void *object);
 

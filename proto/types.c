@@ -5,7 +5,7 @@
     MEMBER(wire, member, INT32, .flags = FIELD_OPTIONAL | FIELD_MINUS_ONE, __VA_ARGS__)
 
 #define SUBJECT struct kperf_warning
-static const struct field warning_fields[] = {
+static const struct schema_field warning_fields[] = {
     MEMBER("code", code, STRING, .doc = "Stable, as \"narrowed\"."),
     MEMBER("message", message, STRING),
 };
@@ -15,7 +15,7 @@ const struct schema warning_schema = {
 #undef SUBJECT
 
 #define SUBJECT struct kperf_field_info
-static const struct field field_info_fields[] = {
+static const struct schema_field field_info_fields[] = {
     MEMBER("name", name, STRING),
     MEMBER("type", type, ENUM, .names = &field_type_names),
     MEMBER("size", size, UINT32, .doc = "Bytes in the integer, or in one element of the array."),
@@ -25,7 +25,7 @@ static const struct schema field_info_schema = {"Field", "A field of a tracepoin
 #undef SUBJECT
 
 #define SUBJECT struct kperf_event_info
-static const struct field event_fields[] = {
+static const struct schema_field event_fields[] = {
     MEMBER("name", name, STRING, .doc = "As collected: cycles:u where cycles was narrowed."),
     OPTIONAL("unit", unit, STRING),
     MEMBER("scale", scale, DOUBLE, .doc = "A value times this is in the unit."),
@@ -42,7 +42,7 @@ static const struct schema event_schema = {"Event", "An event of a session.", FI
 #undef SUBJECT
 
 #define SUBJECT struct kperf_summary
-static const struct field summary_fields[] = {
+static const struct schema_field summary_fields[] = {
     MEMBER("samples", samples, UINT64, .doc = "Stored, including those since released."),
     MEMBER("lost", lost, UINT64, .doc = "The ring was full."),
     MEMBER("dropped", dropped, UINT64, .doc = "The store was full, or overwrote or withheld them."),
@@ -64,7 +64,7 @@ const struct schema summary_schema = {
 #undef SUBJECT
 
 #define SUBJECT struct kperf_session_info
-static const struct field session_fields[] = {
+static const struct schema_field session_fields[] = {
     MEMBER("id", id, STRING),
     OPTIONAL("name", name, STRING),
     MEMBER("uid", uid, UINT32),
@@ -93,7 +93,7 @@ static bool count_has_no_value(const void *object) {
 }
 
 #define SUBJECT struct kperf_count
-static const struct field count_fields[] = {
+static const struct schema_field count_fields[] = {
     MEMBER("event", event, STRING),
     MEMBER("eventIndex", event_index, UINT32, .doc = "Among the session's events."),
     MEMBER("status", status, ENUM, .names = &status_names),
@@ -120,7 +120,7 @@ const struct schema count_schema = {
 #undef SUBJECT
 
 #define SUBJECT struct kperf_catalog_event
-static const struct field catalog_event_fields[] = {
+static const struct schema_field catalog_event_fields[] = {
     MEMBER("name", name, STRING),
     MEMBER("kind", kind, STRING,
            .doc = "software, hardware, cache, vendor, pmu, uncore or tracepoint."),
@@ -134,7 +134,7 @@ const struct schema catalog_event_schema = {"CatalogEvent", "An event that can b
 #undef SUBJECT
 
 #define SUBJECT struct kperf_encoding
-static const struct field encoding_fields[] = {
+static const struct schema_field encoding_fields[] = {
     MEMBER("event", event, STRING),
     OPTIONAL("pmu", pmu, STRING),
     OPTIONAL("cpus", cpus, STRING, .doc = "Where it would be opened; absent for anywhere."),
@@ -155,7 +155,7 @@ const struct schema encoding_schema = {"Encoding", "The perf_event_attr that a n
 #undef SUBJECT
 
 #define SUBJECT struct kperf_cpu
-static const struct field cpu_fields[] = {
+static const struct schema_field cpu_fields[] = {
     MEMBER("cpu", cpu, INT32), MEMBER("online", online, BOOL), KEY("core", core),
     KEY("numa", numa),         KEY("socket", socket),
 };
@@ -164,7 +164,7 @@ const struct schema cpu_schema = {"Cpu", "A logical CPU. What is unknown is abse
 #undef SUBJECT
 
 #define SUBJECT struct kperf_quota
-static const struct field quota_fields[] = {
+static const struct schema_field quota_fields[] = {
     MEMBER("name", name, STRING),
     MEMBER("used", used, UINT64),
     MEMBER("limit", limit, INT64, .flags = FIELD_OPTIONAL | FIELD_MINUS_ONE,
@@ -174,7 +174,7 @@ const struct schema quota_schema = {"Quota", "One of the caller's quotas.", FIEL
 #undef SUBJECT
 
 #define SUBJECT struct kperf_check
-static const struct field check_fields[] = {
+static const struct schema_field check_fields[] = {
     MEMBER("name", name, STRING),
     MEMBER("ok", ok, BOOL),
     MEMBER("detail", detail, STRING),

@@ -26,13 +26,14 @@ const struct open_request *config_request(const struct kperf_config *config) {
     return &config->request;
 }
 
-static const struct field *option_field(enum kperf_option option) {
+static const struct schema_field *option_field(enum kperf_option option) {
     const struct schema *schema = method_table[METHOD_OPEN].request;
 
     return (size_t)option < schema->count ? &schema->fields[option] : NULL;
 }
 
-static int set_option(struct kperf_config *config, const struct field *field, const void *value) {
+static int set_option(struct kperf_config *config, const struct schema_field *field,
+                      const void *value) {
     void *at = field->flags & FIELD_LIST ? field_append(field, &config->request, &config->arena)
                                          : (char *)&config->request + field->offset;
 
@@ -43,7 +44,7 @@ static int set_option(struct kperf_config *config, const struct field *field, co
 }
 
 int kperf_config_number(struct kperf_config *config, enum kperf_option option, int64_t value) {
-    const struct field *field = option_field(option);
+    const struct schema_field *field = option_field(option);
     union {
         bool flag;
         uint32_t narrow;
@@ -58,7 +59,7 @@ int kperf_config_number(struct kperf_config *config, enum kperf_option option, i
 }
 
 int kperf_config_string(struct kperf_config *config, enum kperf_option option, const char *value) {
-    const struct field *field = option_field(option);
+    const struct schema_field *field = option_field(option);
 
     if (!field || field->type != FIELD_STRING || (!value && field->flags & FIELD_LIST))
         return -EINVAL;

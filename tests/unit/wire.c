@@ -40,7 +40,7 @@ static int decode_reply(const void *text, enum method method, void *result) {
 
 /* Compares memory, so that a fault which the encoder and the decoder share cannot hide. */
 static void assert_same(const struct schema *schema, const char *a, const char *b) {
-    for (const struct field *f = schema->fields; f < schema->fields + schema->count; f++) {
+    for (const struct schema_field *f = schema->fields; f < schema->fields + schema->count; f++) {
         bool list = f->flags & FIELD_LIST;
         size_t count = f->flags & FIELD_FOREIGN ? 0 : list ? field_count(f, a) : 1;
 

@@ -27,8 +27,8 @@ static uint64_t any_number(uint64_t *seed) {
                       : test_random(seed) >> (choice >> 1) % 64;
 }
 
-static void fill_value(const struct field *field, void *at, bool request, struct arena *arena,
-                       uint64_t *seed) {
+static void fill_value(const struct schema_field *field, void *at, bool request,
+                       struct arena *arena, uint64_t *seed) {
     static const char *const texts[] = {"", "a", "\"\\\n\x01\x7f", "naïve 性能 🔥", "{[':\\u0000"};
     uint64_t number = any_number(seed);
 
@@ -51,7 +51,7 @@ void *example_struct(const struct schema *schema, bool request, struct arena *ar
     char *object = arena_alloc(arena, 1, schema->size);
 
     schema_set_defaults(schema, object);
-    for (const struct field *field = schema->fields; field < schema->fields + schema->count;
+    for (const struct schema_field *field = schema->fields; field < schema->fields + schema->count;
          field++) {
         if (field->flags & FIELD_FOREIGN || (field->is_null && field->is_null(object)) ||
             (field->flags & FIELD_OPTIONAL && test_random(seed) % 3 == 0))
