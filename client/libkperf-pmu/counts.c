@@ -1,6 +1,7 @@
 /* libkperf's counts are differences between reads, and the daemon's are totals. */
 #include "client/libkperf-pmu/internal.h"
 #include "lib/base/clock.h"
+#include "lib/base/scale.h"
 
 #include <string.h>
 
@@ -152,7 +153,7 @@ static bool fill_count(struct PmuData *row, const struct kperf_count *count,
 
     row->count = raw;
     if (missed && running && !count->partial)
-        row->count = (uint64_t)((__uint128_t)raw * enabled / running);
+        row->count = scale_count(raw, enabled, running);
     row->countPercent = !row->count ? -1 : missed ? (double)running / (double)enabled : 1;
     return !missed && !count->partial;
 }

@@ -3,7 +3,7 @@
 #include "daemon/ipc/privileges.h"
 #include "daemon/worker/symclient/symbolizer_client.h"
 #include "lib/base/clock.h"
-#include "lib/target/attach_point.h"
+#include "lib/target/event_spec.h"
 
 #include <sys/resource.h>
 

@@ -27,7 +27,7 @@ static int read_id(int system, int cpu, const char *name, int32_t *out) {
     return r == -ENOENT || r == -ENODEV ? 0 : r;
 }
 
-/* The core of another hardware thread of the same core, or -1 if none is placed yet. */
+/* The core of another hardware thread of the same core, or -1 if none has been read yet. */
 static int32_t sibling_core(const struct topology *topology, int system, int cpu) {
     char path[PATH_BYTES];
     struct cpus siblings;
@@ -41,13 +41,14 @@ static int32_t sibling_core(const struct topology *topology, int system, int cpu
     return -1;
 }
 
-static int place_cpu(struct topology *topology, int system, int cpu, struct table *taken) {
+static int read_core(struct topology *topology, int system, int cpu, struct table *taken) {
     struct cpu_place *place = &topology->places.items[cpu];
     int32_t core;
     int r = read_id(system, cpu, "physical_package_id", &place->socket);
 
-    if (r >= 0)
-        r = read_id(system, cpu, "core_id", &core);
+    if (r < 0)
+        return r;
+    r = read_id(system, cpu, "core_id", &core);
     if (r < 0 || core < 0)
         return r;
 
@@ -61,7 +62,7 @@ static int place_cpu(struct topology *topology, int system, int cpu, struct tabl
     return table_put(taken, core_key(place->socket, core), 1);
 }
 
-static int place_in_nodes(struct topology *topology, int system) {
+static int read_nodes(struct topology *topology, int system) {
     struct cpus left = topology->online;
 
     if (faccessat(system, "node", F_OK, 0) < 0) { /* a kernel without NUMA */
@@ -90,35 +91,56 @@ static int place_in_nodes(struct topology *topology, int system) {
     return 0;
 }
 
-static int place_newcomers(struct topology *topology, int system) {
+static int read_new_cpus(struct topology *topology, int system) {
     CLEANUP(table_deinit) struct table taken = {0};
-    int r = 0;
 
     ARRAY_FOREACH (place, &topology->places)
-        if (r >= 0 && place->core >= 0)
-            r = table_put(&taken, core_key(place->socket, place->core), 1);
-    CPUS_FOREACH (cpu, &topology->online)
-        if (r >= 0 && topology->places.items[cpu].core < 0)
-            r = place_cpu(topology, system, cpu, &taken);
-    return r < 0 ? r : place_in_nodes(topology, system);
+        if (place->core >= 0 && table_put(&taken, core_key(place->socket, place->core), 1) < 0)
+            return -ENOMEM;
+    CPUS_FOREACH (cpu, &topology->online) {
+        int r = topology->places.items[cpu].core < 0 ? read_core(topology, system, cpu, &taken) : 0;
+
+        if (r < 0)
+            return r;
+    }
+    return read_nodes(topology, system);
 }
 
 /* The kernel makes this directory anew, with a new inode, each time that the CPU comes online. */
-static uint64_t read_hotplug_seq(int system, int cpu) {
-    char path[PATH_BYTES];
+static uint64_t read_hotplug_seq(const char *sysfs, int cpu) {
+    char path[PATH_MAX];
     struct stat status;
 
-    snprintf(path, sizeof(path), "cpu/cpu%d/topology", cpu);
-    return fstatat(system, path, &status, 0) < 0 ? 1 : status.st_ino;
+    snprintf(path, sizeof(path), "%s/devices/system/cpu/cpu%d/topology", sysfs, cpu);
+    return stat(path, &status) < 0 ? 1 : status.st_ino;
 }
 
-static int read_sets(struct topology *topology, int system) {
+int cpus_read_online(const char *sysfs, struct cpus *online) {
+    char path[PATH_MAX];
+
+    snprintf(path, sizeof(path), "%s/devices/system/cpu/online", sysfs);
+    return cpus_read(AT_FDCWD, path, online);
+}
+
+uint64_t cpus_hotplug_hash(void) {
+    struct cpus online;
+    uint64_t hash = 0;
+
+    if (cpus_read_online(SYSFS_ROOT, &online) < 0)
+        return 0;
+    CPUS_FOREACH (cpu, &online)
+        hash = hash_bytes(hash, &(uint64_t){read_hotplug_seq(SYSFS_ROOT, cpu)}, sizeof(uint64_t));
+    return hash;
+}
+
+static int read_sets(struct topology *topology, const char *sysfs, int system) {
     struct cpus present;
     struct cpus online;
     int r = cpus_read(system, "cpu/present", &present);
 
-    if (r >= 0)
-        r = cpus_read(system, "cpu/online", &online);
+    if (r < 0)
+        return r;
+    r = cpus_read_online(sysfs, &online);
     if (r < 0)
         return r;
     cpus_intersect(&online, &present);
@@ -133,12 +155,12 @@ static int read_sets(struct topology *topology, int system) {
 
 int topology_refresh(struct topology *topology, const char *sysfs) {
     char path[PATH_MAX];
-    bool newcomers = false;
+    bool has_new_cpus = false;
 
     snprintf(path, sizeof(path), "%s/devices/system", sysfs);
 
     CLEANUP(closep) int system = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    int r = system < 0 ? negative_errno() : read_sets(topology, system);
+    int r = system < 0 ? negative_errno() : read_sets(topology, sysfs, system);
 
     if (r < 0)
         return r;
@@ -146,10 +168,10 @@ int topology_refresh(struct topology *topology, const char *sysfs) {
         struct cpu_place *place = &topology->places.items[cpu];
         bool online = cpus_has(&topology->online, cpu);
 
-        place->hotplug_seq = online ? read_hotplug_seq(system, cpu) : 0;
-        newcomers |= online && (place->core < 0 || place->numa < 0);
+        place->hotplug_seq = online ? read_hotplug_seq(sysfs, cpu) : 0;
+        has_new_cpus |= online && (place->core < 0 || place->numa < 0);
     }
-    return newcomers ? place_newcomers(topology, system) : 0;
+    return has_new_cpus ? read_new_cpus(topology, system) : 0;
 }
 
 int topology_init(struct topology *topology, const char *sysfs) {

@@ -20,9 +20,13 @@ struct topology {
 };
 
 MUST_CHECK int topology_init(struct topology *topology, const char *sysfs);
-/* Reads sysfs again. A CPU that is now offline keeps the place that it was last seen in. */
+/* Reads sysfs again. A CPU that is now offline keeps its last core, node and socket. */
 MUST_CHECK int topology_refresh(struct topology *topology, const char *sysfs);
 void topology_deinit(struct topology *topology);
+
+MUST_CHECK int cpus_read_online(const char *sysfs, struct cpus *online);
+/* Changes whenever a CPU goes offline or comes online. 0 if sysfs cannot be read. */
+uint64_t cpus_hotplug_hash(void);
 
 static inline struct cpu_place topology_place(const struct topology *topology, int cpu) {
     if (cpu < 0 || (size_t)cpu >= topology->places.count)

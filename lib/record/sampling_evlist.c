@@ -2,7 +2,7 @@
 
 #include "lib/base/compat.h"
 #include "lib/base/thread.h"
-#include "lib/target/attach_point.h"
+#include "lib/target/attach.h"
 
 #include <sys/ioctl.h>
 
@@ -196,8 +196,8 @@ int sampling_evlist_init(struct sampling_evlist *sampling, const struct sampler_
     ARRAY_FOREACH (role, &plan.roles)
         if (array_push(&sampling->roles, *role) < 0)
             return -ENOMEM;
-    r = evlist_init(&sampling->evlist, config->target, plan.specs.items, plan.specs.count,
-                    config->quotas, config->warnings, error);
+    r = evlist_attach(&sampling->evlist, config->target, plan.specs.items, plan.specs.count,
+                      config->quotas, config->warnings, error);
     return r < 0 ? r : connect_rings(sampling, config->quotas, error);
 }
 
@@ -252,7 +252,7 @@ static int enable_specs(struct sampling_evlist *sampling, bool dummies, bool ena
     /* Backwards, so that a group is complete when its leader starts. */
     for (size_t i = sampling->roles.count; i-- > 0;)
         if ((sampling->roles.items[i] < 0) == dummies) {
-            int r = evlist_switch(&sampling->evlist, i, enable);
+            int r = evlist_set_enabled(&sampling->evlist, i, enable);
 
             failure = failure < 0 ? failure : r;
         }
@@ -320,7 +320,7 @@ void sampling_evlist_restart_cpu(struct sampling_evlist *sampling, int cpu) {
 
     SPEC_FOREACH (spec, sampling)
         if (sampling->enabled && spec_role(sampling, spec) >= 0 && spec->cpu == cpu &&
-            evlist_switch(&sampling->evlist, spec_index(sampling, spec), false) >= 0 &&
-            evlist_switch(&sampling->evlist, spec_index(sampling, spec), true) < 0)
+            evlist_set_enabled(&sampling->evlist, spec_index(sampling, spec), false) >= 0 &&
+            evlist_set_enabled(&sampling->evlist, spec_index(sampling, spec), true) < 0)
             return;
 }

@@ -10,6 +10,7 @@
 #include "lib/perf/record.h"
 #include "lib/perf/ring_set.h"
 #include "lib/record/sampling_plan.h"
+#include "lib/target/evlist.h"
 
 #include <pthread.h>
 

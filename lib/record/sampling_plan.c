@@ -4,7 +4,7 @@
 #include "lib/base/compat.h"
 #include "lib/base/file.h"
 #include "lib/perf/ring.h"
-#include "lib/target/attach_point.h"
+#include "lib/target/event_spec.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

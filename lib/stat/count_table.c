@@ -4,8 +4,8 @@
 
 #define KEY_PARTS 7
 
-struct search {
-    const struct count_table *rows;
+struct count_row_search {
+    const struct count_table *table;
     const int32_t *key;
 };
 
@@ -17,87 +17,88 @@ static void row_key(const struct count_row *row, int32_t key[KEY_PARTS]) {
 }
 
 static bool search_matches(uint64_t number, const void *context) {
-    const struct search *search = context;
+    const struct count_row_search *search = context;
     int32_t key[KEY_PARTS];
 
-    row_key(&search->rows->list.items[number - 1], key);
+    row_key(&search->table->rows.items[number - 1], key);
     return memcmp(key, search->key, sizeof(key)) == 0;
 }
 
-static struct count_row row_for(const struct count_table *rows, const struct aggr_id *origin) {
+static struct count_row row_for(const struct count_table *table, const struct aggr_id *id) {
     struct count_row row = {-1, -1, -1, -1, -1, -1, -1, NULL, NULL};
 
-    switch (rows->split) {
+    switch (table->mode) {
     case AGGR_GLOBAL:
         break;
     case AGGR_CPU:
-        row.cpu = origin->cpu;
+        row.cpu = id->cpu;
         break;
     case AGGR_CORE:
-        row.core = topology_place(rows->topology, origin->cpu).core;
-        row.socket = topology_place(rows->topology, origin->cpu).socket;
+        row.core = topology_place(table->topology, id->cpu).core;
+        row.socket = topology_place(table->topology, id->cpu).socket;
         break;
     case AGGR_NODE:
-        row.numa = topology_place(rows->topology, origin->cpu).numa;
+        row.numa = topology_place(table->topology, id->cpu).numa;
         break;
     case AGGR_SOCKET:
-        row.socket = topology_place(rows->topology, origin->cpu).socket;
+        row.socket = topology_place(table->topology, id->cpu).socket;
         break;
     case AGGR_THREAD:
-        row.tid = MAX(origin->tid, 0);
-        row.pid = MAX(origin->pid, 0);
+        row.tid = MAX(id->tid, 0);
+        row.pid = MAX(id->pid, 0);
         break;
     case AGGR_PROCESS:
-        row.pid = MAX(origin->pid, 0);
+        row.pid = MAX(id->pid, 0);
         break;
     case AGGR_CGROUP:
-        row.cgroup = origin->cgroup;
+        row.cgroup = id->cgroup;
         break;
     }
     return row;
 }
 
-void count_table_deinit(struct count_table *rows) {
-    array_deinit(&rows->list);
-    table_deinit(&rows->index);
-    arena_deinit(&rows->arena);
+void count_table_deinit(struct count_table *table) {
+    array_deinit(&table->rows);
+    table_deinit(&table->index);
+    arena_deinit(&table->arena);
 }
 
 /* A thread goes by its latest name, and a process by that of its main thread. */
-static int row_name(struct count_table *rows, struct count_row *row, const struct aggr_id *origin) {
-    bool speaks_for_row = rows->split == AGGR_THREAD || origin->tid == origin->pid;
+static int row_name(struct count_table *table, struct count_row *row, const struct aggr_id *id) {
+    bool names_row = table->mode == AGGR_THREAD || id->tid == id->pid;
 
-    if (row->pid < 0 || !origin->comm ||
-        (row->comm && (!speaks_for_row || strcmp(row->comm, origin->comm) == 0)))
+    if (row->pid < 0 || !id->comm ||
+        (row->comm && (!names_row || strcmp(row->comm, id->comm) == 0)))
         return 0;
-    row->comm = arena_strdup(&rows->arena, origin->comm);
+    row->comm = arena_strdup(&table->arena, id->comm);
     return row->comm ? 0 : -ENOMEM;
 }
 
-int count_table_find(struct count_table *rows, const struct aggr_id *origin,
-                     struct scaled_count **tallies) {
-    struct count_row row = row_for(rows, origin);
+int count_table_find(struct count_table *table, const struct aggr_id *id,
+                     struct scaled_count **counts) {
+    struct count_row row = row_for(table, id);
     int32_t key[KEY_PARTS];
 
     row_key(&row, key);
 
     uint64_t hash = hash_bytes(0, key, sizeof(key));
-    uint64_t number = rows->split == AGGR_GLOBAL ? rows->list.count
-                                                 : table_find(&rows->index, hash, search_matches,
-                                                              &(struct search){rows, key});
+    uint64_t number = table->mode == AGGR_GLOBAL
+                          ? table->rows.count
+                          : table_find(&table->index, hash, search_matches,
+                                       &(struct count_row_search){table, key});
 
     if (!number) {
-        if ((rows->list.count + 1) * rows->event_count > COUNT_TABLE_MAX)
+        if ((table->rows.count + 1) * table->event_count > COUNT_TABLE_MAX)
             return -E2BIG;
-        row.tallies = arena_alloc(&rows->arena, rows->event_count, sizeof(*row.tallies));
-        if (!row.tallies || array_push(&rows->list, row) < 0)
+        row.counts = arena_alloc(&table->arena, table->event_count, sizeof(*row.counts));
+        if (!row.counts || array_push(&table->rows, row) < 0)
             return -ENOMEM;
-        number = rows->list.count;
-        if (rows->split != AGGR_GLOBAL && table_add(&rows->index, hash, number) < 0)
+        number = table->rows.count;
+        if (table->mode != AGGR_GLOBAL && table_add(&table->index, hash, number) < 0)
             return -ENOMEM;
     }
-    *tallies = rows->list.items[number - 1].tallies;
-    return row_name(rows, &rows->list.items[number - 1], origin);
+    *counts = table->rows.items[number - 1].counts;
+    return row_name(table, &table->rows.items[number - 1], id);
 }
 
 static int compare_rows(const void *a, const void *b) {
@@ -112,6 +113,6 @@ static int compare_rows(const void *a, const void *b) {
     return 0;
 }
 
-void count_table_sort(struct count_table *rows) {
-    array_sort(&rows->list, compare_rows);
+void count_table_sort(struct count_table *table) {
+    array_sort(&table->rows, compare_rows);
 }

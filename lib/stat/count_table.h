@@ -1,5 +1,4 @@
-/* Sums counts or samples by a key. Every addition goes to one row, so the rows add up to the total.
- */
+/* Sums counts or samples by a key. Each goes to one row, so the rows add up to the total. */
 #pragma once
 
 #include "lib/base/arena.h"
@@ -20,7 +19,7 @@ enum aggr_mode {
     AGGR_CGROUP,
 };
 
-/* Where something was counted. -1 or NULL is unknown; pids are the observer's. */
+/* Where something was counted. -1 or NULL is unknown; pids are the client's. */
 struct aggr_id {
     int32_t cpu;
     int32_t pid, tid;
@@ -43,23 +42,27 @@ struct scaled_count {
 struct count_row {
     int32_t cpu, core, numa, socket, pid, tid, cgroup; /* -1 unless part of the key */
     const char *comm;
-    struct scaled_count *tallies; /* by event */
+    struct scaled_count *counts; /* by event */
 };
 
-/* Set the first three members and zero the rest. */
 struct count_table {
-    enum aggr_mode split;
+    enum aggr_mode mode;
     const struct topology *topology;
     size_t event_count;
-    ARRAY(struct count_row) list;
+    ARRAY(struct count_row) rows;
     struct table index;
     struct arena arena;
 };
 
-void count_table_deinit(struct count_table *rows);
-/* The tallies of the row that `origin` falls in, valid until deinit. -E2BIG beyond ROWS_MAX. */
-MUST_CHECK int count_table_find(struct count_table *rows, const struct aggr_id *origin,
-                                struct scaled_count **tallies);
+static inline struct count_table
+count_table_init(enum aggr_mode mode, const struct topology *topology, size_t event_count) {
+    return (struct count_table){.mode = mode, .topology = topology, .event_count = event_count};
+}
+
+void count_table_deinit(struct count_table *table);
+/* The counts of the row that `id` falls in, valid until deinit. -E2BIG beyond COUNT_TABLE_MAX. */
+MUST_CHECK int count_table_find(struct count_table *table, const struct aggr_id *id,
+                                struct scaled_count **counts);
 
 static inline void scaled_count_add(struct scaled_count *sum, const struct scaled_count *more) {
     sum->value += more->value;
@@ -73,5 +76,5 @@ static inline void scaled_count_add(struct scaled_count *sum, const struct scale
     sum->unsupported |= more->unsupported;
 }
 
-/* Orders the list by key; nothing can be added afterwards. */
-void count_table_sort(struct count_table *rows);
+/* Orders the rows by key; nothing can be added afterwards. */
+void count_table_sort(struct count_table *table);

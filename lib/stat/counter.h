@@ -1,7 +1,7 @@
 /* The counts of one session: its events on its target, with its own start, stop and reset. */
 #pragma once
 
-#include "lib/stat/plan.h"
+#include "lib/stat/open_plan.h"
 
 struct counter;
 
@@ -18,16 +18,16 @@ void counter_abandon(struct counter *counter);
 
 /* Fixed from the start, so safe from any thread. The rest is for one thread at a time. */
 bool counter_supports(const struct counter *counter, size_t event);
-bool counter_can_split(const struct counter *counter, enum aggr_mode split);
+bool counter_can_aggregate(const struct counter *counter, enum aggr_mode mode);
 
 MUST_CHECK int counter_start(struct counter *counter);
 MUST_CHECK int counter_stop(struct counter *counter);
 MUST_CHECK int counter_reset(struct counter *counter);
-/* Gives up the kernel's counters of a stopped counter, and keeps the totals. */
+/* Closes the kernel's counters of a stopped counter, and keeps the totals. */
 void counter_finish(struct counter *counter);
 MUST_CHECK int counter_cpu_returned(struct counter *counter, int cpu);
 
-MUST_CHECK int counter_read(struct counter *counter, struct count_table *rows);
+MUST_CHECK int counter_read(struct counter *counter, struct count_table *table);
 /* The counters that counter_read would read, less inherited ones; SIZE_MAX if it might wait. */
 size_t counter_read_cost(const struct counter *counter);
 

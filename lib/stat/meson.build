@@ -1,10 +1,11 @@
 stat_sources = files(
-  'bank.c',
-  'births.c',
+  'shared_counters.c',
+  'fork_tracker.c',
   'counter.c',
-  'family.c',
-  'plan.c',
+  'thread_counts.c',
+  'per_thread_backend.c',
+  'open_plan.c',
   'count_table.c',
-  'sheet.c',
-  'stake.c',
+  'counts.c',
+  'shared_backend.c',
 )

@@ -1,5 +1,4 @@
-/* Finds cgroups, by path or by systemd unit, in the hierarchy that has the perf_event controller.
- */
+/* Finds cgroups, by path or systemd unit, in the hierarchy with the perf_event controller. */
 #include "lib/target/target.h"
 
 #include <dirent.h>
@@ -13,7 +12,7 @@
 #define WALK_DEPTH_MAX 16
 #define WALK_VISITS_MAX 100000
 
-struct walk {
+struct cgroup_walk {
     struct target *target;
     struct error *error;
     const char *pattern; /* for a path, or for a last component if `by_unit` */
@@ -50,7 +49,7 @@ static int hierarchy_find(char mount[PATH_MAX], struct error *error) {
     return 0;
 }
 
-static int walk_accept(struct walk *walk, int directory) {
+static int walk_accept(struct cgroup_walk *walk, int directory) {
     struct target *target = walk->target;
     struct stat info;
 
@@ -77,7 +76,7 @@ static int walk_accept(struct walk *walk, int directory) {
 }
 
 /* Whether to enter a directory, and how much of the pattern is then left; NULL for no. */
-static const char *walk_step(const struct walk *walk, const char *rest, const char *name) {
+static const char *walk_step(const struct cgroup_walk *walk, const char *rest, const char *name) {
     char component[NAME_MAX + 1];
     size_t length = strcspn(rest, "/");
 
@@ -93,7 +92,7 @@ static const char *walk_step(const struct walk *walk, const char *rest, const ch
 }
 
 /* Takes over `fd`. NOLINTNEXTLINE(misc-no-recursion): WALK_DEPTH_MAX bounds it. */
-static int walk_directory(struct walk *walk, int fd, const char *rest, unsigned depth) {
+static int walk_directory(struct cgroup_walk *walk, int fd, const char *rest, unsigned depth) {
     CLEANUP(closedirp) DIR *directory = fdopendir(fd);
     size_t length = strlen(walk->path);
 
@@ -136,7 +135,7 @@ static int compare_names(const void *a, const void *b) {
 }
 
 /* The number of matches. */
-static int walk_hierarchy(struct walk *walk) {
+static int walk_hierarchy(struct cgroup_walk *walk) {
     char mount[PATH_MAX];
     const char *rest = walk->pattern;
     int r = hierarchy_find(mount, walk->error);
@@ -159,7 +158,7 @@ static int walk_hierarchy(struct walk *walk) {
 }
 
 int target_add_cgroups(struct target *target, const char *pattern, struct error *error) {
-    struct walk walk = {.target = target, .error = error, .pattern = pattern};
+    struct cgroup_walk walk = {.target = target, .error = error, .pattern = pattern};
     int r = *pattern ? walk_hierarchy(&walk) : 0;
 
     if (r == 0)
@@ -181,13 +180,13 @@ int target_add_unit(struct target *target, const char *unit, struct error *error
             suffix = "";
     snprintf(name, sizeof(name), "%s%s", unit, suffix);
 
-    struct walk walk = {.target = target, .error = error, .pattern = name, .by_unit = true};
+    struct cgroup_walk walk = {.target = target, .error = error, .pattern = name, .by_unit = true};
     int r = strchr(name, '/') ? 0 : walk_hierarchy(&walk);
 
     if (r == 0)
         return error_set(
             error, ERROR_NO_SUCH_CGROUP,
-            "See 'systemctl status'; name a unit of a user's manager by its cgroup, with -G.",
+            "See 'systemctl status'; name a unit of a user's manager by its cgroup path.",
             "The unit '%s' is not running.", name);
     return MIN(r, 0);
 }

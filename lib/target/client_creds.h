@@ -1,6 +1,8 @@
 /*
- * Someone who looks at processes: which of them they can see, by which numbers, and which the
- * kernel would let them inspect. Immutable and counted, so safe from any thread. Calls read /proc.
+ * A client's credentials and namespaces: which tasks it can see, by which pids, and which it may
+ * access. Immutable and reference-counted, so safe from any thread. Calls read /proc.
+ *
+ * This only declares what the program that links lib/ must provide. The access rule is its own.
  */
 #pragma once
 
@@ -36,16 +38,16 @@ void client_creds_save(const struct client_creds *creds, struct snapshot *out);
 MUST_CHECK int client_creds_restore(struct snapshot_reader *in, struct quota *fds,
                                     struct client_creds **creds);
 
-/* The daemon's number for the observer's task `number`, or -ESRCH. */
+/* The daemon's pid for the client's `number`, or -ESRCH. */
 int32_t pid_from_client(const struct client_creds *creds, int32_t number);
-/* The observer's number for a task; 0 if it is gone or out of sight. Free when pid_level is 0. */
+/* The client's pid for a task; 0 if gone or outside its namespace. Free when pid_level is 0. */
 int32_t pid_to_client(const struct client_creds *creds, int32_t tid);
 
-/* One system call that is true only of a process that is still the observer's own and dumpable. */
+/* One system call that is true only of a process that is still the client's own and dumpable. */
 bool client_still_owns(const struct client_creds *creds, int32_t pid);
 /*
- * 0 if the observer may watch this task now, -ESRCH if it is gone, -EACCES if not. With
- * `any_process` it need only be within the observer's namespaces. A zombie is judged by its ids.
+ * 0 if the client may access this task now, -ESRCH if it is gone, -EACCES if not. With
+ * `any_process` it need only be within the client's namespaces. A zombie is judged by its ids.
  */
 MUST_CHECK int may_access_task(const struct client_creds *creds, int32_t tid, bool any_process,
                                struct error *error);

@@ -1,9 +1,8 @@
-#include "lib/target/attach_point.h"
-#include "lib/target/attach_threads.h"
+#include "lib/target/evlist.h"
 
 #include <sys/ioctl.h>
 
-static int evlist_add_spec(struct evlist *evlist, struct event_spec spec) {
+int evlist_add_spec(struct evlist *evlist, struct event_spec spec) {
     const struct event_spec *previous =
         evlist->specs.count ? &evlist->specs.items[evlist->specs.count - 1] : NULL;
     const char *name = spec.name ?: "dummy";
@@ -20,7 +19,7 @@ static int evlist_add_spec(struct evlist *evlist, struct event_spec spec) {
     return array_push(&evlist->specs, spec);
 }
 
-/* Appends a site with no fd open. */
+/* Appends an attach point with no fd open. */
 static int evlist_push_point(struct evlist *evlist, struct attach_point point) {
     point.fds = calloc(evlist->specs.count + 1, sizeof(*point.fds));
     if (!point.fds || array_push(&evlist->points, point) < 0) {
@@ -31,23 +30,23 @@ static int evlist_push_point(struct evlist *evlist, struct attach_point point) {
     return 0;
 }
 
-static uint64_t evlist_fd_count(const struct evlist *evlist) {
-    return evlist->points.count * evlist->specs.count;
+static int point_cgroup_fd(const struct target *target, int32_t cgroup) {
+    return cgroup < 0 ? -1 : target->cgroups.items[cgroup].fd;
 }
 
-int evlist_add_point(struct evlist *evlist, struct attach_point point, int cgroup_fd,
+int evlist_add_point(struct evlist *evlist, const struct target *target, struct attach_point point,
                      struct error *error) {
-    int r = evlist_push_point(evlist, point);
+    size_t last = evlist->points.count;
+    int r = charge_set(&evlist->fd_charge, (last + 1) * evlist->specs.count, error);
 
     if (r < 0)
         return r;
-
-    size_t last = evlist->points.count - 1;
-
-    r = charge_set(&evlist->fd_charge, evlist_fd_count(evlist), error);
-    if (r == 0)
-        r = event_specs_open(evlist->specs.items, evlist->specs.count, point.tid, cgroup_fd,
-                             evlist->points.items[last].fds, error);
+    r = evlist_push_point(evlist, point);
+    if (r < 0)
+        return r;
+    r = event_specs_open(evlist->specs.items, evlist->specs.count, point.tid,
+                         point_cgroup_fd(target, point.cgroup), evlist->points.items[last].fds,
+                         error);
     if (r < 0)
         evlist_drop_point(evlist, last);
     return r;
@@ -60,43 +59,13 @@ void evlist_drop_point(struct evlist *evlist, size_t index) {
     charge_force(&evlist->fd_charge, evlist_fd_count(evlist));
 }
 
-static int point_cgroup_fd(const struct target *target, int32_t cgroup) {
-    return cgroup < 0 ? -1 : target->cgroups.items[cgroup].fd;
-}
-
-static int attach_cpus(struct evlist *evlist, const struct target *target, struct error *error) {
-    int r = 0;
-
-    evlist->attach_complete = true;
-    for (int32_t cgroup = target->kind == TARGET_CGROUPS ? 0 : -1;
-         r == 0 && cgroup < (int32_t)target->cgroups.count; cgroup++)
-        r = evlist_add_point(evlist, (struct attach_point){.pid = -1, .tid = -1, .cgroup = cgroup},
-                             point_cgroup_fd(target, cgroup), error);
-    return r;
-}
-
-int evlist_init(struct evlist *evlist, const struct target *target, const struct event_spec *specs,
-                size_t count, const struct quotas *quotas, struct warnings *warnings,
-                struct error *error) {
-    int r = 0;
-
-    *evlist = (struct evlist){.fd_charge.quota = quotas->fds};
-    for (size_t i = 0; i < count && r == 0; i++)
-        r = evlist_add_spec(evlist, specs[i]);
-    if (r == 0)
-        r = target->kind == TARGET_TASKS ? attach_threads(evlist, target, quotas, warnings, error)
-                                         : attach_cpus(evlist, target, error);
-    if (r < 0)
-        evlist_deinit(evlist);
-    return r;
-}
-
 void evlist_deinit(struct evlist *evlist) {
     while (evlist->points.count)
         evlist_drop_point(evlist, evlist->points.count - 1);
     array_deinit(&evlist->points);
     array_deinit(&evlist->specs);
     arena_deinit(&evlist->arena);
+    charge_deinit(&evlist->fd_charge);
 }
 
 int evlist_reopen_cpu(struct evlist *evlist, const struct target *target, int cpu) {
@@ -121,8 +90,8 @@ int evlist_reopen_cpu(struct evlist *evlist, const struct target *target, int cp
     return failure;
 }
 
-int evlist_switch(struct evlist *evlist, size_t spec, bool enable) {
-    /* A thread born during the first pass can copy its creator's old state; the second finds it. */
+int evlist_set_enabled(struct evlist *evlist, size_t spec, bool enable) {
+    /* A child forked during the first pass can inherit the old state; the second finds it. */
     for (int pass = 0; pass < 2; pass++)
         ARRAY_FOREACH (point, &evlist->points)
             if (point->fds[spec] >= 0 && (pass == 0 || point->tid >= 0) &&
@@ -186,25 +155,34 @@ static int point_restore(struct evlist *evlist, struct snapshot_reader *in) {
 
     int r = evlist_push_point(evlist, point);
 
-    for (size_t i = 0; i < evlist->specs.count && r == 0; i++)
+    if (r < 0)
+        return r;
+    for (size_t i = 0; i < evlist->specs.count; i++)
         evlist->points.items[evlist->points.count - 1].fds[i] = snapshot_take_fd(in);
-    return in->bytes.failed ? -EBADMSG : r;
+    return in->bytes.failed ? -EBADMSG : 0;
 }
 
 int evlist_restore(struct evlist *evlist, struct snapshot_reader *in, const struct quotas *quotas) {
-    int r = 0;
+    CLEANUP(evlist_deinit) struct evlist made = {.fd_charge.quota = quotas->fds};
 
-    *evlist = (struct evlist){.fd_charge.quota = quotas->fds};
-    evlist->attach_complete = cursor_varint(&in->bytes);
-    evlist->has_left_out = cursor_varint(&in->bytes);
-    for (uint64_t left = cursor_varint(&in->bytes); left && r == 0; left--)
-        r = spec_restore(evlist, &in->bytes);
-    for (uint64_t left = cursor_varint(&in->bytes); left && r == 0; left--)
-        r = point_restore(evlist, in);
-    if (r < 0 || in->bytes.failed) {
-        evlist_deinit(evlist);
-        return r < 0 ? r : -EBADMSG;
+    made.attach_complete = cursor_varint(&in->bytes);
+    made.has_left_out = cursor_varint(&in->bytes);
+    for (uint64_t left = cursor_varint(&in->bytes); left; left--) {
+        int r = spec_restore(&made, &in->bytes);
+
+        if (r < 0)
+            return r;
     }
-    charge_force(&evlist->fd_charge, evlist_fd_count(evlist));
+    for (uint64_t left = cursor_varint(&in->bytes); left; left--) {
+        int r = point_restore(&made, in);
+
+        if (r < 0)
+            return r;
+    }
+    if (in->bytes.failed)
+        return -EBADMSG;
+    charge_force(&made.fd_charge, evlist_fd_count(&made));
+    *evlist = made;
+    made = (struct evlist){0};
     return 0;
 }

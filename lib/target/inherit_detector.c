@@ -1,111 +1,120 @@
 #include "lib/target/inherit_detector.h"
 
-#include "lib/target/attach_point.h"
+#include "lib/perf/record.h"
+#include "lib/target/event_spec.h"
 
 #include <sys/ioctl.h>
 
 #define RINGS_BYTES (8 * MIB)
 
-struct switch_record {
-    struct perf_event_header header;
-    uint32_t pid, tid;
-    uint64_t id;
-};
+static const struct record_layout switch_layout = {
+    .sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_IDENTIFIER, .sample_id_all = true};
 
-int marks_init(struct marks *marks, const struct quotas *quotas, struct error *error) {
-    marks->fd_charge.quota = quotas->fds;
-    return sideband_init(&marks->sideband, RINGS_BYTES, quotas, error);
+int inherit_detector_init(struct inherit_detector *detector, const struct quotas *quotas,
+                          struct error *error) {
+    detector->fd_charge.quota = quotas->fds;
+    return sideband_init(&detector->sideband, RINGS_BYTES, quotas, error);
 }
 
-static void marker_close(struct marks *marks, struct marker *marker) {
-    if (!marker->point)
+static void dummy_close(struct inherit_detector *detector, struct inherit_dummy *dummy) {
+    if (!dummy->tid)
         return;
-    event_specs_close(marker->fds, marks->sideband.rings.count);
-    charge_force(&marks->fd_charge, marks->fd_charge.amount - marks->sideband.rings.count);
-    free(marker->fds);
-    *marker = (struct marker){0};
+    event_specs_close(dummy->fds, detector->sideband.rings.count);
+    charge_force(&detector->fd_charge, detector->fd_charge.amount - detector->sideband.rings.count);
+    free(dummy->fds);
+    *dummy = (struct inherit_dummy){0};
 }
 
-void marks_deinit(struct marks *marks) {
-    ARRAY_FOREACH (marker, &marks->markers)
-        marker_close(marks, marker);
-    array_deinit(&marks->markers);
-    ring_set_deinit(&marks->sideband);
-    table_deinit(&marks->by_id);
-    table_deinit(&marks->shown[MARK_BEFORE]);
-    table_deinit(&marks->shown[MARK_AFTER]);
-    charge_deinit(&marks->fd_charge);
+void inherit_detector_deinit(struct inherit_detector *detector) {
+    ARRAY_FOREACH (dummy, &detector->dummies)
+        dummy_close(detector, dummy);
+    array_deinit(&detector->dummies);
+    ring_set_deinit(&detector->sideband);
+    table_deinit(&detector->by_id);
+    table_deinit(&detector->seen[OPENED_BEFORE]);
+    table_deinit(&detector->seen[OPENED_AFTER]);
+    charge_deinit(&detector->fd_charge);
 }
 
-int marks_place(struct marks *marks, int32_t point, enum mark mark, struct error *error) {
-    size_t count = marks->sideband.rings.count;
+int inherit_detector_open(struct inherit_detector *detector, int32_t tid,
+                          enum inherit_position position, struct error *error) {
+    size_t count = detector->sideband.rings.count;
     CLEANUP(freep) struct event_spec *specs = calloc(count, sizeof(*specs));
     CLEANUP(freep) int *owned = calloc(count, sizeof(*owned));
     int *fds = owned;
 
-    if (!specs || !fds || array_reserve(&marks->markers, 1) < 0)
+    if (!specs || !fds || array_reserve(&detector->dummies, 1) < 0)
         return -ENOMEM;
 
-    int r = charge_add(&marks->fd_charge, count, error);
+    int r = charge_add(&detector->fd_charge, count, error);
 
     if (r < 0)
         return r;
-    marks->markers.items[marks->markers.count++] = (struct marker){point, mark, TAKE_PTR(owned)};
+    detector->dummies.items[detector->dummies.count++] =
+        (struct inherit_dummy){tid, position, TAKE_PTR(owned)};
     for (size_t i = 0; i < count; i++) {
         specs[i] =
-            (struct event_spec){.attr = dummy_attr(), .cpu = marks->sideband.rings.items[i].cpu};
+            (struct event_spec){.attr = dummy_attr(), .cpu = detector->sideband.rings.items[i].cpu};
         specs[i].attr.context_switch = 1;
         specs[i].attr.sample_id_all = 1;
-        specs[i].attr.sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_IDENTIFIER;
+        specs[i].attr.sample_type = switch_layout.sample_type;
     }
-    r = event_specs_open(specs, count, point, -1, fds, error);
-    for (size_t i = 0; i < count && r == 0; i++) {
+    r = event_specs_open(specs, count, tid, -1, fds, error);
+    if (r < 0)
+        return r;
+    for (size_t i = 0; i < count; i++) {
         uint64_t id = 0;
 
-        r = ioctl(fds[i], PERF_EVENT_IOC_ID, &id) < 0
-                ? negative_errno()
-                : table_put(&marks->by_id, id, marks->markers.count);
-        if (r == 0)
-            r = ring_set_redirect(&marks->sideband, fds[i], specs[i].cpu);
+        if (ioctl(fds[i], PERF_EVENT_IOC_ID, &id) < 0)
+            return negative_errno();
+        if (table_put(&detector->by_id, id, detector->dummies.count) < 0)
+            return -ENOMEM;
+        r = ring_set_redirect(&detector->sideband, fds[i], specs[i].cpu);
+        if (r < 0)
+            return r;
     }
-    return r;
+    return 0;
 }
 
-void marks_withdraw(struct marks *marks, int32_t point) {
-    ARRAY_FOREACH (marker, &marks->markers)
-        if (marker->point == point)
-            marker_close(marks, marker);
+void inherit_detector_close(struct inherit_detector *detector, int32_t tid) {
+    ARRAY_FOREACH (dummy, &detector->dummies)
+        if (dummy->tid == tid)
+            dummy_close(detector, dummy);
 }
 
-static void marks_take_record(const struct perf_event_header *header, void *context) {
-    const struct switch_record *record = (const void *)header;
-    struct marks *marks = context;
+static void process_switch_record(const struct perf_event_header *header, void *context) {
+    struct record_sideband record;
+    struct inherit_detector *detector = context;
 
-    if (header->type != PERF_RECORD_SWITCH || header->size < sizeof(*record))
+    if (header->type != PERF_RECORD_SWITCH ||
+        record_decode_sideband(&switch_layout, header, &record) < 0)
         return;
 
-    uint64_t number = table_get(&marks->by_id, record->id);
-    const struct marker *marker = number ? &marks->markers.items[number - 1] : NULL;
+    uint64_t number = table_get(&detector->by_id, record.id);
+    const struct inherit_dummy *dummy = number ? &detector->dummies.items[number - 1] : NULL;
 
-    if (marker && marker->point && table_put(&marks->shown[marker->mark], record->tid, number) < 0)
-        marks->unreliable = true;
+    if (dummy && dummy->tid &&
+        table_put(&detector->seen[dummy->position], (uint32_t)record.tid, number) < 0)
+        detector->records_lost = true;
 }
 
-void marks_collect(struct marks *marks) {
-    if (!ring_set_drain(&marks->sideband, marks_take_record, marks))
-        marks->unreliable = true;
+void inherit_detector_drain(struct inherit_detector *detector) {
+    if (!ring_set_drain(&detector->sideband, process_switch_record, detector))
+        detector->records_lost = true;
 }
 
-static int32_t marks_origin(const struct marks *marks, enum mark mark, int32_t tid) {
-    uint64_t number = table_get(&marks->shown[mark], (uint32_t)tid);
+static int32_t find_origin(const struct inherit_detector *detector, enum inherit_position position,
+                           int32_t tid) {
+    uint64_t number = table_get(&detector->seen[position], (uint32_t)tid);
 
-    return number ? marks->markers.items[number - 1].point : 0;
+    return number ? detector->dummies.items[number - 1].tid : 0;
 }
 
-enum inheritance marks_judge(const struct marks *marks, int32_t tid, int32_t *point) {
-    *point = marks_origin(marks, MARK_AFTER, tid);
-    if (*point)
+enum inheritance inherit_detector_query(const struct inherit_detector *detector, int32_t tid,
+                                        int32_t *origin) {
+    *origin = find_origin(detector, OPENED_AFTER, tid);
+    if (*origin)
         return INHERITED_ALL;
-    *point = marks_origin(marks, MARK_BEFORE, tid);
-    return *point ? INHERITED_SOME : INHERITED_NOTHING;
+    *origin = find_origin(detector, OPENED_BEFORE, tid);
+    return *origin ? INHERITED_SOME : INHERITED_NOTHING;
 }

@@ -1,48 +1,51 @@
 /*
- * Tells which new threads have inherited a site's probes.
+ * Tells which new threads have inherited the events of an attach point.
  *
- * The kernel cannot be asked, so each site's probes are opened between two sets of inherited dummy
- * events that record context switches. A thread gets a copy of whatever its creator had at that
- * instant, and shows the marks that it carries when it first runs: with the later mark it has every
- * probe; with neither it has none; with only the earlier, it may have some.
+ * The kernel cannot be asked, so those events are opened between two sets of inherited dummy events
+ * with attr.context_switch. A child inherits whatever its parent has at the fork, and each dummy
+ * writes a PERF_RECORD_SWITCH when the child first runs. With the later dummy the child has every
+ * event; with neither it has none; with only the earlier, it may have some.
  */
 #pragma once
 
 #include "lib/base/table.h"
 #include "lib/target/sideband.h"
 
-enum mark {
-    MARK_BEFORE,
-    MARK_AFTER,
+enum inherit_position {
+    OPENED_BEFORE,
+    OPENED_AFTER,
 };
 
 enum inheritance {
-    INHERITED_NOTHING, /* certain only of a thread that had run before the latest marks_collect */
+    INHERITED_NOTHING, /* certain only of a thread that had run before the latest drain */
     INHERITED_SOME,
     INHERITED_ALL,
 };
 
-struct marker {
-    int32_t point; /* the thread that it was placed on; 0 once withdrawn */
-    enum mark mark;
+struct inherit_dummy {
+    int32_t tid; /* the thread that it was opened on; 0 once closed */
+    enum inherit_position position;
     int *fds;
 };
 
 /* All zeros is empty. */
-struct marks {
+struct inherit_detector {
     struct ring_set sideband;
-    ARRAY(struct marker) markers;
-    struct table by_id;    /* the kernel's event id to an index into `markers`, plus 1 */
-    struct table shown[2]; /* by mark: a tid to the same */
+    ARRAY(struct inherit_dummy) dummies;
+    struct table by_id;   /* the kernel's event id to an index into `dummies`, plus 1 */
+    struct table seen[2]; /* by position: a tid to the same */
     struct charge fd_charge;
-    bool unreliable; /* records were lost */
+    bool records_lost;
 };
 
-MUST_CHECK int marks_init(struct marks *marks, const struct quotas *quotas, struct error *error);
-void marks_deinit(struct marks *marks);
-MUST_CHECK int marks_place(struct marks *marks, int32_t point, enum mark mark, struct error *error);
-void marks_withdraw(struct marks *marks, int32_t point);
-/* Takes in what threads have shown. Call it every few milliseconds. */
-void marks_collect(struct marks *marks);
-/* Unless it is nothing, `site` is the thread from which `tid` inherited. */
-enum inheritance marks_judge(const struct marks *marks, int32_t tid, int32_t *point);
+MUST_CHECK int inherit_detector_init(struct inherit_detector *detector, const struct quotas *quotas,
+                                     struct error *error);
+void inherit_detector_deinit(struct inherit_detector *detector);
+MUST_CHECK int inherit_detector_open(struct inherit_detector *detector, int32_t tid,
+                                     enum inherit_position position, struct error *error);
+void inherit_detector_close(struct inherit_detector *detector, int32_t tid);
+/* Reads the rings. Call it every few milliseconds. */
+void inherit_detector_drain(struct inherit_detector *detector);
+/* Unless it is nothing, `origin` is the thread from which `tid` inherited. */
+enum inheritance inherit_detector_query(const struct inherit_detector *detector, int32_t tid,
+                                        int32_t *origin);

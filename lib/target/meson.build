@@ -7,7 +7,7 @@ target_sources = files(
   'process_tree_hash.c',
   'task_exit_event.c',
   'sideband.c',
-  'attach_point.c',
+  'event_spec.c',
   'target.c',
-  'attach_threads.c',
+  'attach.c',
 )

@@ -4,8 +4,8 @@
 
 #include <signal.h>
 
-/* Adds a process to the digest. False if it may have left an orphan. */
-static bool pedigree_add(uint64_t *digest, const struct target *target, int32_t pid) {
+/* Adds a process to the hash. False if it may have left an orphan. */
+static bool hash_process(uint64_t *hash, const struct target *target, int32_t pid) {
     struct proc_status status;
     struct proc_stat stat;
 
@@ -17,17 +17,17 @@ static bool pedigree_add(uint64_t *digest, const struct target *target, int32_t 
     const uint64_t facts[] = {(uint64_t)pid,  stat.start_time, stat.reaped_faults,
                               status.uids[1], status.gids[1],  status.capabilities};
 
-    *digest += hash_bytes(0, facts, sizeof(facts));
+    *hash += hash_bytes(0, facts, sizeof(facts));
 
     return true;
 }
 
-bool process_tree_hash(uint64_t *digest, const struct target *target) {
+bool process_tree_hash(uint64_t *hash, const struct target *target) {
     CLEANUP(target_deinit) struct target whole = {.kind = TARGET_TASKS, .parents = target->parents};
-    CLEANUP(thread_map_deinit) struct thread_map thread_map = {.target = &whole};
+    CLEANUP(thread_map_deinit) struct thread_map thread_map = {0};
     bool has_threads = false;
 
-    *digest = 0;
+    *hash = 0;
     ARRAY_FOREACH (task, &target->tasks) {
         struct proc_stat process;
 
@@ -36,13 +36,13 @@ bool process_tree_hash(uint64_t *digest, const struct target *target) {
             array_push(&whole.tasks, (struct target_task){task->pid, 0, process.start_time}) < 0)
             return false;
     }
-    if (thread_map_take(&thread_map) < 0)
+    if (thread_map_take(&thread_map, &whole) < 0)
         return false;
     ARRAY_FOREACH (pid, &thread_map.processes)
-        if (!pedigree_add(digest, target, *pid))
+        if (!hash_process(hash, target, *pid))
             return false;
-    /* A thread's heirs are covered by old events and not by new ones, so there must be none. */
+    /* Old events cover a thread's children and new ones would not, so there must be none. */
     ARRAY_FOREACH (thread, &thread_map.threads)
-        *digest += has_threads ? hash_bytes(0, &thread->tid, sizeof(thread->tid)) : 0;
+        *hash += has_threads ? hash_bytes(0, &thread->tid, sizeof(thread->tid)) : 0;
     return true;
 }

@@ -10,7 +10,7 @@
 #include "lib/target/target.h"
 
 /*
- * A digest that stays the same for as long as nothing has changed. False if a change could go
- * unnoticed, or the target is not all the observer's.
+ * A hash that stays the same for as long as nothing has changed. False if a change could go
+ * unnoticed, or the client may not access all of the target.
  */
-bool process_tree_hash(uint64_t *digest, const struct target *target);
+bool process_tree_hash(uint64_t *hash, const struct target *target);

@@ -1,8 +1,7 @@
 #include "lib/target/sideband.h"
 
-#include "lib/target/attach_point.h"
-
-#include <fcntl.h>
+#include "lib/proc/topology.h"
+#include "lib/target/event_spec.h"
 
 #define RING_MIN (32 * KIB)
 
@@ -10,7 +9,7 @@ int sideband_init(struct ring_set *set, uint64_t bytes, const struct quotas *quo
                   struct error *error) {
     struct perf_event_attr attr = dummy_attr();
     struct cpus online;
-    int r = cpus_read(AT_FDCWD, SYSFS_ROOT "/devices/system/cpu/online", &online);
+    int r = cpus_read_online(SYSFS_ROOT, &online);
 
     if (r < 0)
         return r;

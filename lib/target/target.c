@@ -1,10 +1,9 @@
 #include "lib/target/target.h"
 
 #include "lib/proc/proc.h"
+#include "lib/target/event_spec.h"
 
 #include <string.h>
-
-#define LIST_YOURS "Check the number with ps; in a container, use the container's own pids."
 
 void target_deinit(struct target *target) {
     ARRAY_FOREACH (cgroup, &target->cgroups) {
@@ -35,7 +34,7 @@ static int task_identify(const struct target *target, int32_t number, bool threa
         return r;
     if (!thread && status.pid != tid)
         return error_set(
-            error, ERROR_NO_SUCH_PROCESS, "Name the process, or ask for the thread with -t.",
+            error, ERROR_NO_SUCH_PROCESS, "Name the process, or give the number as a thread id.",
             "%d is a thread of process %d.", number, pid_to_client(target->creds, status.pid));
     *task = (struct target_task){status.pid, thread ? tid : 0, stat.start_time};
     return 0;
@@ -54,14 +53,14 @@ int target_add_task(struct target *target, int32_t number, bool thread, struct e
     struct target_task task = {0};
 
     if (number <= 0)
-        return error_set(error, ERROR_NO_SUCH_PROCESS, LIST_YOURS,
+        return error_set(error, ERROR_NO_SUCH_PROCESS, NO_SUCH_PROCESS_REMEDY,
                          "%d cannot be the number of a %s.", number, noun);
 
     int r = task_identify(target, number, thread, &task, error);
 
     if (r == -ESRCH && error->kind == ERROR_NONE)
-        return error_set(error, ERROR_NO_SUCH_PROCESS, LIST_YOURS, "There is no %s %d.", noun,
-                         number);
+        return error_set(error, ERROR_NO_SUCH_PROCESS, NO_SUCH_PROCESS_REMEDY, "There is no %s %d.",
+                         noun, number);
     if (r < 0)
         return r;
     return has_task(target, &task) ? 0 : array_push(&target->tasks, task);
@@ -138,7 +137,7 @@ int target_restore(struct target *target, struct snapshot_reader *in) {
 }
 
 int target_try(const struct target *target, const struct perf_event_attr *attr, int cpu) {
-    /* For tasks, one of the daemon's own stands in: it cannot exit, and needs no checking. */
+    /* For tasks, try the calling thread: it cannot exit, and needs no access check. */
     struct perf_request request = {
         .attr = *attr, .pid = target->kind == TARGET_TASKS ? 0 : -1, .cpu = cpu};
 
@@ -154,39 +153,4 @@ int target_try(const struct target *target, const struct perf_event_attr *attr, 
     r = MIN(request.result, 0);
     closep(&request.result);
     return r;
-}
-
-bool open_errno_is_unsupported(int r) {
-    return r == -ENOENT || r == -EOPNOTSUPP || r == -ENODEV || r == -EINVAL || r == -ENXIO ||
-           r == -ENOSYS;
-}
-
-int open_errno_explain(int r, const char *name, struct error *error) {
-    if (open_errno_is_unsupported(r))
-        return error_set(error, ERROR_UNSUPPORTED,
-                         "Check its terms and modifiers; 'kperfctl events' lists what works here.",
-                         "The kernel does not accept the event '%s' here (%s).", name,
-                         strerror(-r));
-    switch (r) {
-    case -EACCES:
-    case -EPERM:
-        return error_set(
-            error, ERROR_PERMISSION_DENIED,
-            "The daemon may lack privileges, or the kernel be locked down: see 'kperfctl doctor'.",
-            "The kernel does not let the daemon open the event '%s'.", name);
-    case -ENOSPC:
-        return error_set(error, ERROR_BUSY, "Use fewer breakpoints at once: most CPUs have four.",
-                         "No hardware slot is free for the event '%s'.", name);
-    case -EBUSY:
-        return error_set(error, ERROR_BUSY,
-                         "Try again when the other user of that PMU has finished.",
-                         "The PMU of the event '%s' is in exclusive use.", name);
-    case -E2BIG:
-        return error_set(error, ERROR_UNSUPPORTED, "Leave out the option, or use a newer kernel.",
-                         "This kernel is too old for what the event '%s' asks.", name);
-    case -ESRCH:
-        return error_set(error, ERROR_NO_SUCH_PROCESS, LIST_YOURS, "The target has exited.");
-    default:
-        return error_from_errno(error, r, "open an event");
-    }
 }

@@ -2,12 +2,12 @@
 
 #include "lib/base/table.h"
 #include "lib/proc/proc.h"
-#include "lib/target/attach_point.h"
-#include "lib/target/attach_threads.h"
+
+#include "lib/target/attach.h"
 
 #include <sys/epoll.h>
 
-static uint64_t credentials_digest(const struct proc_status *status) {
+static uint64_t credentials_hash(const struct proc_status *status) {
     const uint64_t parts[] = {status->uids[1], status->gids[1], status->capabilities};
 
     return snapshot_v1_hash(parts, COUNT_OF(parts));
@@ -24,48 +24,52 @@ static void target_monitor_unwatch(struct target_monitor *monitor, int fd) {
     epoll_ctl(monitor->fd, EPOLL_CTL_DEL, fd, NULL);
 }
 
-static int last_lifeline(const struct target_monitor *monitor) {
+static int last_tree_exit_fd(const struct target_monitor *monitor) {
     return monitor->tree_exit_events.points.items[monitor->tree_exit_events.points.count - 1]
         .fds[0];
 }
 
-static int target_monitor_watch_lifeline(struct target_monitor *monitor) {
+static int target_monitor_watch_tree_exit(struct target_monitor *monitor) {
     if (!monitor->tree_exit_events.points.count)
         return 0;
 
     /* One page, and no way to go on without it, so it is not refused for a quota. */
-    int r = ring_init(&monitor->watched, last_lifeline(monitor), 0, NULL, NULL);
+    int r = ring_init(&monitor->tree_exit_ring, last_tree_exit_fd(monitor), 0, NULL, NULL);
 
-    return r < 0 ? r : target_monitor_watch(monitor, last_lifeline(monitor));
+    return r < 0 ? r : target_monitor_watch(monitor, last_tree_exit_fd(monitor));
 }
 
-static int target_monitor_add_member(struct target_monitor *monitor,
-                                     const struct attach_point *point, struct error *error) {
-    struct target_process member = {
+static int target_monitor_add_process(struct target_monitor *monitor,
+                                      const struct attach_point *point, struct error *error) {
+    struct target_process process = {
         .pid = point->pid, .tid = point->tid, .exit_event = TASK_EXIT_EVENT_NONE};
     struct proc_status status;
     struct proc_stat stat = {0};
 
-    for (size_t i = monitor->members.count; i-- > 0;)
-        if (monitor->members.items[i].pid == point->pid)
+    for (size_t i = monitor->processes.count; i-- > 0;)
+        if (monitor->processes.items[i].pid == point->pid)
             return 0;
 
-    int r = array_reserve(&monitor->members, 1);
+    if (array_reserve(&monitor->processes, 1) < 0)
+        return -ENOMEM;
 
-    if (r == 0)
-        r = charge_set(&monitor->fd_charge, monitor->members.count + 2, error);
-    if (r == 0)
-        r = proc_read_stat(point->pid, &stat);
-    if (r == 0)
-        r = proc_read_status(point->tid, &status);
-    if (r == 0)
-        r = task_exit_event_init(&member.exit_event, point->tid, monitor->quotas, error);
+    int r = charge_set(&monitor->fd_charge, monitor->processes.count + 2, error);
+
     if (r < 0)
-        return r == -ESRCH ? 0 : r;
-    member.start_time = stat.start_time;
-    member.credentials = credentials_digest(&status);
-    monitor->members.items[monitor->members.count++] = member;
-    return target_monitor_watch(monitor, member.exit_event.fd);
+        return r;
+    r = proc_read_stat(point->pid, &stat);
+    if (r < 0)
+        return r;
+    r = proc_read_status(point->tid, &status);
+    if (r < 0)
+        return r;
+    r = task_exit_event_init(&process.exit_event, point->tid, monitor->quotas, error);
+    if (r < 0)
+        return r;
+    process.start_time = stat.start_time;
+    process.credentials = credentials_hash(&status);
+    monitor->processes.items[monitor->processes.count++] = process;
+    return target_monitor_watch(monitor, process.exit_event.fd);
 }
 
 static int target_monitor_begin(struct target_monitor *monitor, const struct quotas *quotas) {
@@ -77,25 +81,30 @@ static int target_monitor_begin(struct target_monitor *monitor, const struct quo
 
 int target_monitor_init(struct target_monitor *monitor, const struct target *target,
                         const struct quotas *quotas, struct error *error) {
-    /* An inherited event can be mapped only if it is bound to a CPU; which one is of no account. */
-    struct event_spec lifeline = {.attr = dummy_attr(), .cpu = cpus_next(&target->cpus, 0)};
+    /* An inherited event can be mapped only if it is bound to a CPU; any CPU will do. */
+    struct event_spec tree_exit = {.attr = dummy_attr(), .cpu = cpus_next(&target->cpus, 0)};
     int r = target_monitor_begin(monitor, quotas);
 
-    lifeline.attr.disabled = 1;
-    if (r == 0)
-        r = evlist_init(&monitor->tree_exit_events, target, &lifeline, 1, quotas, NULL, error);
-    ARRAY_FOREACH (point, &monitor->tree_exit_events.points)
-        if (r == 0)
-            r = target_monitor_add_member(monitor, point, error);
-    return r < 0 ? r : target_monitor_watch_lifeline(monitor);
+    if (r < 0)
+        return r;
+    tree_exit.attr.disabled = 1;
+    r = evlist_attach(&monitor->tree_exit_events, target, &tree_exit, 1, quotas, NULL, error);
+    if (r < 0)
+        return r;
+    ARRAY_FOREACH (point, &monitor->tree_exit_events.points) {
+        r = target_monitor_add_process(monitor, point, error);
+        if (r < 0 && r != -ESRCH)
+            return r;
+    }
+    return target_monitor_watch_tree_exit(monitor);
 }
 
 void target_monitor_end(struct target_monitor *monitor) {
-    ring_deinit(&monitor->watched);
+    ring_deinit(&monitor->tree_exit_ring);
     evlist_deinit(&monitor->tree_exit_events);
-    ARRAY_FOREACH (member, &monitor->members)
-        task_exit_event_deinit(&member->exit_event);
-    array_deinit(&monitor->members);
+    ARRAY_FOREACH (process, &monitor->processes)
+        task_exit_event_deinit(&process->exit_event);
+    array_deinit(&monitor->processes);
     charge_force(&monitor->fd_charge, monitor->fd >= 0);
 }
 
@@ -104,99 +113,97 @@ void target_monitor_deinit(struct target_monitor *monitor) {
     target_monitor_end(monitor);
 }
 
-static bool member_status(const struct target_process *member, struct proc_status *status) {
+static bool process_read_status(const struct target_process *process, struct proc_status *status) {
     struct proc_stat stat = {0};
 
-    return proc_read_stat(member->pid, &stat) == 0 && stat.start_time == member->start_time &&
-           proc_read_status(member->pid, status) == 0;
+    return proc_read_stat(process->pid, &stat) == 0 && stat.start_time == process->start_time &&
+           proc_read_status(process->pid, status) == 0;
 }
 
-/* For a member whose sentinel has hung up. */
-static bool member_was_detached(const struct target_process *member) {
+/* For a process whose exit event has polled POLLHUP. */
+static bool process_was_detached(const struct target_process *process) {
     struct proc_status status;
     struct proc_stat thread;
 
-    if (!member_status(member, &status))
+    if (!process_read_status(process, &status))
         return false;
     /* A thread that lives on without its events has execed; in a zombie, only the ids tell. */
-    return credentials_digest(&status) != member->credentials ||
-           (proc_read_stat(member->tid, &thread) == 0 && !thread.exiting && status.has_memory &&
+    return credentials_hash(&status) != process->credentials ||
+           (proc_read_stat(process->tid, &thread) == 0 && !thread.exiting && status.has_memory &&
             status.file_owner != status.uids[1]);
 }
 
-/* Whether the process has more to it than the thread that its sentinel was on. */
-static bool member_outlives_task_exit_event(struct target_monitor *monitor,
-                                            struct target_process *member) {
+/* Moves the exit event to another thread of the process. False if it has none left. */
+static bool process_move_exit_event(struct target_monitor *monitor,
+                                    struct target_process *process) {
     CLEANUP(array_cleanup) struct pid_list tids = {0};
     struct proc_status status;
 
-    if (!member_status(member, &status) || proc_list_threads(member->pid, &tids) < 0)
+    if (!process_read_status(process, &status) || proc_list_threads(process->pid, &tids) < 0)
         return false;
     ARRAY_FOREACH (tid, &tids) {
-        if (task_exit_event_init(&member->exit_event, *tid, monitor->quotas, NULL) < 0)
+        if (task_exit_event_init(&process->exit_event, *tid, monitor->quotas, NULL) < 0)
             continue;
-        member->tid = *tid;
-        (void)target_monitor_watch(monitor, member->exit_event.fd);
+        process->tid = *tid;
+        (void)target_monitor_watch(monitor, process->exit_event.fd);
         return true;
     }
     return false;
 }
 
-static void target_monitor_update_members(struct target_monitor *monitor) {
-    for (size_t i = monitor->members.count; i-- > 0;) {
-        struct target_process *member = &monitor->members.items[i];
+static void target_monitor_update_processes(struct target_monitor *monitor) {
+    for (size_t i = monitor->processes.count; i-- > 0;) {
+        struct target_process *process = &monitor->processes.items[i];
 
-        if (!event_has_hung_up(member->exit_event.fd))
+        if (!event_has_pollhup(process->exit_event.fd))
             continue;
 
-        bool detached = member_was_detached(member);
+        bool detached = process_was_detached(process);
 
-        target_monitor_unwatch(monitor, member->exit_event.fd);
-        task_exit_event_deinit(&member->exit_event);
+        target_monitor_unwatch(monitor, process->exit_event.fd);
+        task_exit_event_deinit(&process->exit_event);
         monitor->detached |= detached;
-        if (detached || !member_outlives_task_exit_event(monitor, member))
-            array_swap_remove(&monitor->members, i);
+        if (detached || !process_move_exit_event(monitor, process))
+            array_swap_remove(&monitor->processes, i);
     }
 }
 
 bool target_monitor_update(struct target_monitor *monitor) {
-    target_monitor_update_members(monitor);
+    target_monitor_update_processes(monitor);
     while (monitor->tree_exit_events.points.count) {
-        /* A lifeline that could not be mapped says nothing; better to wait on than to end early. */
-        if (!monitor->watched.page && target_monitor_watch_lifeline(monitor) < 0)
+        /* An unmapped event always polls POLLHUP; better to wait on than to end early. */
+        if (!monitor->tree_exit_ring.page && target_monitor_watch_tree_exit(monitor) < 0)
             return true;
-        if (!event_has_hung_up(last_lifeline(monitor)))
+        if (!event_has_pollhup(last_tree_exit_fd(monitor)))
             return true;
-        target_monitor_unwatch(monitor, last_lifeline(monitor));
-        ring_deinit(&monitor->watched);
+        target_monitor_unwatch(monitor, last_tree_exit_fd(monitor));
+        ring_deinit(&monitor->tree_exit_ring);
         evlist_drop_point(&monitor->tree_exit_events, monitor->tree_exit_events.points.count - 1);
     }
-    /* The sentinel hangs up in the same breath as the lifeline, perhaps just after the first look.
-     */
-    target_monitor_update_members(monitor);
-    return !monitor->tree_exit_events.attach_complete && monitor->members.count;
+    /* Both kinds of event get POLLHUP at exit; poll again to close the race. */
+    target_monitor_update_processes(monitor);
+    return !monitor->tree_exit_events.attach_complete && monitor->processes.count;
 }
 
-bool target_monitor_plainly_owned(const struct target_monitor *monitor,
+bool target_monitor_check_quickly(const struct target_monitor *monitor,
                                   const struct client_creds *creds) {
-    ARRAY_FOREACH (member, &monitor->members)
-        if (!client_still_owns(creds, member->tid))
+    ARRAY_FOREACH (process, &monitor->processes)
+        if (!client_still_owns(creds, process->tid))
             return false;
     return true;
 }
 
 int target_monitor_check(struct target_monitor *monitor, const struct client_creds *creds,
                          struct error *error) {
-    ARRAY_FOREACH (member, &monitor->members) {
-        struct error objection = {0};
-        int r = may_access_task(creds, member->tid, false, &objection);
+    ARRAY_FOREACH (process, &monitor->processes) {
+        struct error denial = {0};
+        int r = may_access_task(creds, process->tid, false, &denial);
 
-        /* Once the sentinel has hung up, the events are off that task and its number means nothing.
-         */
-        if (r == 0 || r == -ESRCH || event_has_hung_up(member->exit_event.fd))
+        /* After POLLHUP the events are off that task, and its tid may have been reused. */
+        if (r == 0 || r == -ESRCH || event_has_pollhup(process->exit_event.fd))
             continue;
         if (error)
-            *error = objection;
+            *error = denial;
         return r;
     }
     return 0;
@@ -208,35 +215,35 @@ void target_monitor_save(const struct target_monitor *monitor, struct snapshot *
     if (monitor->fd < 0)
         return;
     evlist_save(&monitor->tree_exit_events, out);
-    buffer_varint(&out->bytes, monitor->members.count);
-    ARRAY_FOREACH (member, &monitor->members) {
-        buffer_varint(&out->bytes, (uint32_t)member->pid);
-        buffer_varint(&out->bytes, (uint32_t)member->tid);
-        buffer_varint(&out->bytes, member->start_time);
-        buffer_varint(&out->bytes, member->credentials);
-        snapshot_put_fd(out, member->exit_event.fd);
+    buffer_varint(&out->bytes, monitor->processes.count);
+    ARRAY_FOREACH (process, &monitor->processes) {
+        buffer_varint(&out->bytes, (uint32_t)process->pid);
+        buffer_varint(&out->bytes, (uint32_t)process->tid);
+        buffer_varint(&out->bytes, process->start_time);
+        buffer_varint(&out->bytes, process->credentials);
+        snapshot_put_fd(out, process->exit_event.fd);
     }
 }
 
-static int member_restore(struct target_monitor *monitor, struct snapshot_reader *in) {
-    if (array_push(&monitor->members, (struct target_process){.exit_event = TASK_EXIT_EVENT_NONE}) <
-        0)
+static int process_restore(struct target_monitor *monitor, struct snapshot_reader *in) {
+    if (array_push(&monitor->processes,
+                   (struct target_process){.exit_event = TASK_EXIT_EVENT_NONE}) < 0)
         return -ENOMEM;
 
-    struct target_process *member = &monitor->members.items[monitor->members.count - 1];
+    struct target_process *process = &monitor->processes.items[monitor->processes.count - 1];
 
-    member->pid = (int32_t)cursor_varint(&in->bytes);
-    member->tid = (int32_t)cursor_varint(&in->bytes);
-    member->start_time = cursor_varint(&in->bytes);
-    member->credentials = cursor_varint(&in->bytes);
-    member->exit_event.fd = snapshot_take_fd(in);
+    process->pid = (int32_t)cursor_varint(&in->bytes);
+    process->tid = (int32_t)cursor_varint(&in->bytes);
+    process->start_time = cursor_varint(&in->bytes);
+    process->credentials = cursor_varint(&in->bytes);
+    process->exit_event.fd = snapshot_take_fd(in);
     if (in->bytes.failed)
         return -EBADMSG;
 
-    int r = ring_init(&member->exit_event.ring, member->exit_event.fd, 0,
+    int r = ring_init(&process->exit_event.ring, process->exit_event.fd, 0,
                       monitor->quotas->ring_bytes, NULL);
 
-    return r < 0 ? r : target_monitor_watch(monitor, member->exit_event.fd);
+    return r < 0 ? r : target_monitor_watch(monitor, process->exit_event.fd);
 }
 
 int target_monitor_restore(struct target_monitor *monitor, struct snapshot_reader *in,
@@ -247,10 +254,16 @@ int target_monitor_restore(struct target_monitor *monitor, struct snapshot_reade
 
     int r = target_monitor_begin(monitor, quotas);
 
-    if (r == 0)
-        r = evlist_restore(&monitor->tree_exit_events, in, quotas);
-    for (uint64_t left = cursor_varint(&in->bytes); left && r == 0; left--)
-        r = member_restore(monitor, in);
-    charge_force(&monitor->fd_charge, monitor->members.count + 1);
-    return r < 0 ? r : target_monitor_watch_lifeline(monitor);
+    if (r < 0)
+        return r;
+    r = evlist_restore(&monitor->tree_exit_events, in, quotas);
+    if (r < 0)
+        return r;
+    for (uint64_t left = cursor_varint(&in->bytes); left; left--) {
+        r = process_restore(monitor, in);
+        if (r < 0)
+            return r;
+    }
+    charge_force(&monitor->fd_charge, monitor->processes.count + 1);
+    return target_monitor_watch_tree_exit(monitor);
 }

@@ -1,27 +1,27 @@
 /*
- * Watches over a target of tasks: when the last of them has exited, and whether its processes are
- * still the observer's to watch. For one thread at a time.
+ * Watches a target of tasks: for the exit of the last of them, and for whether the client may still
+ * access its processes. For one thread at a time.
  */
 #pragma once
 
-#include "lib/target/target.h"
+#include "lib/target/evlist.h"
 #include "lib/target/task_exit_event.h"
 
-/* A process that existed at the attach. Those born later have only what they inherited. */
+/* A process that existed at the attach. Those forked later have only what they inherited. */
 struct target_process {
     int32_t pid;
-    int32_t tid; /* the thread that the sentinel is on */
+    int32_t tid; /* the thread that `exit_event` is on */
     uint64_t start_time;
-    uint64_t credentials; /* a digest, to tell a privileged exec from an exit */
+    uint64_t credentials; /* a hash, to tell a privileged exec from an exit */
     struct task_exit_event exit_event;
 };
 
 struct target_monitor {
-    int fd; /* polls readable when liveness_update has something to do; -1 if there is no watch */
-    /* One inherited event per thread, which hangs up when the thread and its heirs are all gone. */
+    int fd; /* readable when target_monitor_update has something to do; -1 if unused */
+    /* An inherited dummy event per thread: POLLHUP once it and all its children have exited. */
     struct evlist tree_exit_events;
-    struct ring watched; /* of the last lifeline: they are waited for one at a time */
-    ARRAY(struct target_process) members;
+    struct ring tree_exit_ring; /* of the last of those: they are polled one at a time */
+    ARRAY(struct target_process) processes;
     struct charge fd_charge;
     const struct quotas *quotas;
     bool detached; /* the kernel took the events off a process that execed a privileged program */
@@ -36,10 +36,10 @@ void target_monitor_end(struct target_monitor *monitor);
 void target_monitor_deinit(struct target_monitor *monitor);
 /* Whether anything of the target is left. */
 bool target_monitor_update(struct target_monitor *monitor);
-/* True at once if the members are plainly the observer's own; if false, ask liveness_check. */
-bool target_monitor_plainly_owned(const struct target_monitor *monitor,
+/* One system call per process. True if all are the client's own; if false, do the full check. */
+bool target_monitor_check_quickly(const struct target_monitor *monitor,
                                   const struct client_creds *creds);
-/* -EACCES if a member is not the observer's own. */
+/* -EACCES if a process is not the client's own. */
 MUST_CHECK int target_monitor_check(struct target_monitor *monitor,
                                     const struct client_creds *creds, struct error *error);
 

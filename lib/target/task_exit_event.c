@@ -1,6 +1,6 @@
 #include "lib/target/task_exit_event.h"
 
-#include "lib/target/attach_point.h"
+#include "lib/target/event_spec.h"
 
 #include <poll.h>
 
@@ -28,7 +28,7 @@ void task_exit_event_deinit(struct task_exit_event *exit_event) {
     closep(&exit_event->fd);
 }
 
-bool event_has_hung_up(int fd) {
+bool event_has_pollhup(int fd) {
     struct pollfd watch = {.fd = fd};
 
     return poll(&watch, 1, 0) > 0;

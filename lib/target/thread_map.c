@@ -7,38 +7,36 @@ void thread_map_deinit(struct thread_map *thread_map) {
     table_deinit(&thread_map->left_out);
 }
 
-static struct table *thread_map_parents(struct thread_map *thread_map) {
-    return thread_map->target->parents ?: &thread_map->parents;
-}
-
-static int thread_map_learn_parents(struct thread_map *thread_map, struct pid_list *everyone) {
-    int r = proc_list_processes(everyone);
+/* Lists all processes, and adds the parent of each to the cache. */
+static int read_parents(struct table *parents, struct pid_list *all_pids) {
+    int r = proc_list_processes(all_pids);
 
     if (r < 0)
         return r;
-    ARRAY_FOREACH (pid, everyone) {
+    ARRAY_FOREACH (pid, all_pids) {
         struct proc_stat stat;
 
-        if (table_get(thread_map_parents(thread_map), (uint32_t)*pid))
+        if (table_get(parents, (uint32_t)*pid))
             continue;
         r = proc_read_stat(*pid, &stat);
-        if (r == 0)
-            r = table_put(thread_map_parents(thread_map), (uint32_t)*pid,
-                          (uint64_t)stat.parent + 1);
-        if (r < 0 && r != -ESRCH && r != -EACCES && r != -EPERM)
+        if (r == -ESRCH || r == -EACCES || r == -EPERM)
+            continue;
+        if (r < 0)
             return r;
+        if (table_put(parents, (uint32_t)*pid, (uint64_t)stat.parent + 1) < 0)
+            return -ENOMEM;
     }
     return 0;
 }
 
-static int thread_map_add_process(struct thread_map *thread_map, struct table *members, int32_t pid,
-                                  bool named) {
+static int thread_map_add_process(struct thread_map *thread_map, struct table *added_pids,
+                                  int32_t pid, bool named) {
     CLEANUP(array_cleanup) struct pid_list tids = {0};
     int r = proc_list_threads(pid, &tids);
 
     if (r < 0 && r != -ESRCH)
         return r;
-    if (table_put(members, (uint32_t)pid, 1) < 0 || array_push(&thread_map->processes, pid) < 0)
+    if (table_put(added_pids, (uint32_t)pid, 1) < 0 || array_push(&thread_map->processes, pid) < 0)
         return -ENOMEM;
     ARRAY_FOREACH (tid, &tids)
         if (array_push(&thread_map->threads, (struct thread_map_thread){pid, *tid, named}) < 0)
@@ -46,27 +44,33 @@ static int thread_map_add_process(struct thread_map *thread_map, struct table *m
     return 0;
 }
 
-static int thread_map_add_descendants(struct thread_map *thread_map, struct table *members) {
-    CLEANUP(array_cleanup) struct pid_list everyone = {0};
-    int r = thread_map_learn_parents(thread_map, &everyone);
+static int thread_map_add_descendants(struct thread_map *thread_map, struct table *added_pids,
+                                      struct table *parents) {
+    CLEANUP(array_cleanup) struct pid_list all_pids = {0};
+    int r = read_parents(parents, &all_pids);
 
+    if (r < 0)
+        return r;
     /* A child's pid is mostly above its parent's, so this seldom takes more than two passes. */
-    for (size_t known = 0; r == 0 && known < members->count;) {
-        known = members->count;
-        ARRAY_FOREACH (pid, &everyone) {
-            uint64_t parent = table_get(thread_map_parents(thread_map), (uint32_t)*pid);
+    for (size_t known = 0; known < added_pids->count;) {
+        known = added_pids->count;
+        ARRAY_FOREACH (pid, &all_pids) {
+            uint64_t parent = table_get(parents, (uint32_t)*pid);
 
-            if (r == 0 && parent && table_get(members, parent - 1) &&
-                !table_get(members, (uint32_t)*pid) &&
-                !table_get(&thread_map->left_out, (uint32_t)*pid))
-                r = thread_map_add_process(thread_map, members, *pid, false);
+            if (!parent || !table_get(added_pids, parent - 1) ||
+                table_get(added_pids, (uint32_t)*pid) ||
+                table_get(&thread_map->left_out, (uint32_t)*pid))
+                continue;
+            r = thread_map_add_process(thread_map, added_pids, *pid, false);
+            if (r < 0)
+                return r;
         }
     }
-    return r;
+    return 0;
 }
 
 /* 1 if the task is still the one that was named, and not another with its number. */
-static int task_lives(const struct target_task *task) {
+static int task_exists(const struct target_task *task) {
     struct proc_stat stat;
     int r = proc_read_stat(task->tid ?: task->pid, &stat);
 
@@ -75,23 +79,24 @@ static int task_lives(const struct target_task *task) {
     return stat.start_time == task->start_time;
 }
 
-int thread_map_take(struct thread_map *thread_map) {
-    CLEANUP(table_deinit) struct table members = {0};
-    const struct target *target = thread_map->target;
+int thread_map_take(struct thread_map *thread_map, const struct target *target) {
+    CLEANUP(table_deinit) struct table added_pids = {0};
 
     thread_map->threads.count = 0;
     thread_map->processes.count = 0;
     ARRAY_FOREACH (task, &target->tasks) {
-        int r = task_lives(task);
+        int r = task_exists(task);
 
         if (r > 0 && task->tid)
             r = array_push(&thread_map->threads,
                            (struct thread_map_thread){task->pid, task->tid, true});
         else if (r > 0)
-            r = thread_map_add_process(thread_map, &members, task->pid, true);
+            r = thread_map_add_process(thread_map, &added_pids, task->pid, true);
         if (r < 0)
             return r;
     }
-    return members.count && !target->awaits_exec ? thread_map_add_descendants(thread_map, &members)
-                                                 : 0;
+    if (!added_pids.count || target->awaits_exec)
+        return 0;
+    return thread_map_add_descendants(thread_map, &added_pids,
+                                      target->parents ?: &thread_map->parents);
 }

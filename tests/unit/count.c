@@ -1,6 +1,6 @@
-/* Which counters are opened where, and how their readings add up, on machines that we lack. */
+/* Which counters are opened where, and how their values add up, on machines that we lack. */
 #include "lib/privileged.h"
-#include "lib/stat/plan.h"
+#include "lib/stat/open_plan.h"
 #include "tests/unit/suite.h"
 #include "tests/unit/tree.h"
 
@@ -25,44 +25,41 @@ int privileged_proc_open(int32_t tid, enum proc_file file) {
     return -ENOSYS;
 }
 
-struct machine {
+struct planned_machine {
     struct topology topology;
     struct target target;
     struct event_list events;
-    struct layout layout;
+    struct open_plan plan;
     struct buffer text;
 };
 
-static void machine_deinit(struct machine *machine) {
+static void machine_deinit(struct planned_machine *machine) {
     topology_deinit(&machine->topology);
     event_list_deinit(&machine->events);
-    layout_deinit(&machine->layout);
+    open_plan_deinit(&machine->plan);
     buffer_deinit(&machine->text);
 }
 
-/* The probes as TYPE:CONFIG@CPU, with a + before each that is in the group of the one before. */
-static const char *plan(struct machine *machine, const char *sysfs, const char *events,
-                        enum target_kind kind, const char *cpus) {
-    struct count_request request = {
-        .target = &machine->target, .topology = &machine->topology, .events = &machine->events};
-    struct bundle bundles[8];
+/* The specs as TYPE:CONFIG@CPU, with a + before each that is in the group of the one before. */
+static const char *plan_events(struct planned_machine *machine, const char *sysfs,
+                               const char *events, enum target_kind kind, const char *cpus) {
+    struct count_request request = {.target = &machine->target,
+                                    .topology = &machine->topology,
+                                    .events = &machine->events,
+                                    .quotas = &(struct quotas){0}};
+    CLEANUP(event_groups_deinit) struct event_groups groups = {0};
     struct error error = {0};
-    size_t count = 0;
 
     machine_deinit(machine);
-    *machine = (struct machine){.target = {.kind = kind, .cpus_given = cpus}};
+    *machine = (struct planned_machine){.target = {.kind = kind, .cpus_given = cpus}};
     ck_assert_int_eq(topology_init(&machine->topology, sysfs), 0);
     machine->target.cpus = machine->topology.present;
     ck_assert_int_eq(cpus ? cpus_parse(cpus, &machine->target.cpus) : 0, 0);
     ck_assert_msg(event_list_parse(&machine->events, events, sysfs, 0, &error) == 0, "%s",
                   error.cause);
-    for (size_t first = 0; first < machine->events.events.count;
-         first += bundles[count++].event_count)
-        ck_assert_int_eq(bundle_init(&bundles[count], &request, first, NULL), 0);
-    ck_assert_int_eq(layout_init(&machine->layout, &request, bundles, count), 0);
-    while (count)
-        bundle_deinit(&bundles[--count]);
-    ARRAY_FOREACH (planned, &machine->layout.list)
+    ck_assert_int_eq(event_groups_plan(&groups, &request, NULL), 0);
+    ck_assert_int_eq(open_plan_init(&machine->plan, &request, &groups), 0);
+    ARRAY_FOREACH (planned, &machine->plan.list)
         buffer_printf(&machine->text, "%s%u:%" PRIx64 "@%d",
                       planned->spec.leader ? "+"
                       : machine->text.size ? " "
@@ -72,10 +69,10 @@ static const char *plan(struct machine *machine, const char *sysfs, const char *
     return buffer_cstring(&machine->text);
 }
 
-#define EXPECT_PLAN(expected, ...)                          \
-    do {                                                    \
-        const char *planned_ = plan(&machine, __VA_ARGS__); \
-        ck_assert_str_eq(planned_, expected);               \
+#define EXPECT_PLAN(expected, ...)                                 \
+    do {                                                           \
+        const char *planned_ = plan_events(&machine, __VA_ARGS__); \
+        ck_assert_str_eq(planned_, expected);                      \
     } while (0)
 
 static const char *hybrid(void) {
@@ -87,23 +84,24 @@ static const char *hybrid(void) {
     return sysfs;
 }
 
-static struct scaled_count total_of(const struct machine *machine, const struct reading *readings) {
-    size_t width = machine->layout.list.count;
+static struct scaled_count total_of(const struct planned_machine *machine,
+                                    const struct counter_value *values) {
+    size_t spec_count = machine->plan.list.count;
     struct scaled_count total = {0};
-    struct reading sheet[8];
+    struct counter_value counts[8];
 
-    memcpy(sheet, readings, width * sizeof(*sheet));
-    ck_assert_int_eq(sheets_settle(sheet, 1, width, &machine->layout.tap), 0);
-    ARRAY_FOREACH (feed, &machine->layout.tap.feeds) {
-        struct scaled_count tally = sheet_tally(sheet, &feed->source);
+    memcpy(counts, values, spec_count * sizeof(*counts));
+    ck_assert_int_eq(counts_fix_time_enabled(counts, 1, spec_count, &machine->plan.map), 0);
+    ARRAY_FOREACH (entry, &machine->plan.map.entries) {
+        struct scaled_count count = counts_scale(counts, entry);
 
-        scaled_count_add(&total, &tally);
+        scaled_count_add(&total, &count);
     }
     return total;
 }
 
 START_TEST(software_events_are_read_as_one_group_and_hardware_events_are_not) {
-    CLEANUP(machine_deinit) struct machine machine = {0};
+    CLEANUP(machine_deinit) struct planned_machine machine = {0};
     const char *sysfs = tree_new();
 
     tree_add_cpus(1, 1, 2, 1);
@@ -115,7 +113,7 @@ START_TEST(software_events_are_read_as_one_group_and_hardware_events_are_not) {
 }
 
 START_TEST(a_hybrid_cpu_gets_each_kinds_event_on_its_own_cores) {
-    CLEANUP(machine_deinit) struct machine machine = {0};
+    CLEANUP(machine_deinit) struct planned_machine machine = {0};
     const char *sysfs = hybrid();
 
     EXPECT_PLAN(
@@ -126,59 +124,59 @@ START_TEST(a_hybrid_cpu_gets_each_kinds_event_on_its_own_cores) {
 }
 
 START_TEST(a_task_that_moves_between_kinds_of_core_is_exact_unless_multiplexed) {
-    CLEANUP(machine_deinit) struct machine machine = {0};
+    CLEANUP(machine_deinit) struct planned_machine machine = {0};
 
     EXPECT_PLAN("1:9@0 1:9@1 1:9@2 0:400000000@0 0:400000000@1 0:a00000000@2", hybrid(), "cycles",
                 TARGET_TASKS, NULL);
 
     /* It ran for 100 ns: 60 on CPU 0, none on CPU 1 and 40 on CPU 2. */
-    struct reading sheet[] = {{0, 100, 60},   {0, 100, 0}, {0, 100, 40},
-                              {600, 100, 60}, {0, 100, 0}, {200, 100, 40}};
-    struct scaled_count total = total_of(&machine, sheet);
+    struct counter_value counts[] = {{0, 100, 60},   {0, 100, 0}, {0, 100, 40},
+                                     {600, 100, 60}, {0, 100, 0}, {200, 100, 40}};
+    struct scaled_count total = total_of(&machine, counts);
 
     ck_assert_uint_eq(total.value, 800);
     ck_assert_uint_eq(total.enabled_ns, 100);
     ck_assert(!total.scaled && !total.partial);
 
-    /* The references' clock need not agree with the events'. */
-    struct reading skewed[] = {{0, 10003, 6002},   {0, 10003, 0}, {0, 10003, 4001},
-                               {600, 10000, 6000}, {0, 10000, 0}, {200, 10000, 4000}};
+    /* The time bases' clock need not agree with the events'. */
+    struct counter_value skewed[] = {{0, 10003, 6002},   {0, 10003, 0}, {0, 10003, 4001},
+                                     {600, 10000, 6000}, {0, 10000, 0}, {200, 10000, 4000}};
 
     total = total_of(&machine, skewed);
     ck_assert_uint_eq(total.value, 800);
     ck_assert(!total.scaled);
 
-    sheet[5] = (struct reading){50, 100, 10};
-    total = total_of(&machine, sheet);
+    counts[5] = (struct counter_value){50, 100, 10};
+    total = total_of(&machine, counts);
     ck_assert_uint_eq(total.value, 800);
     ck_assert_uint_eq(total.raw, 650);
     ck_assert(total.scaled && !total.partial);
 
-    sheet[5] = (struct reading){0, 100, 0};
-    total = total_of(&machine, sheet);
+    counts[5] = (struct counter_value){0, 100, 0};
+    total = total_of(&machine, counts);
     ck_assert_uint_eq(total.value, 600);
     ck_assert(total.partial);
 }
 
 START_TEST(a_multiplexed_count_is_never_exact_however_short_its_enabled_time) {
-    CLEANUP(machine_deinit) struct machine machine = {0};
+    CLEANUP(machine_deinit) struct planned_machine machine = {0};
     uint64_t seed = 1;
 
-    plan(&machine, hybrid(), "cycles", TARGET_TASKS, NULL);
+    plan_events(&machine, hybrid(), "cycles", TARGET_TASKS, NULL);
     for (int round = 0; round < 1000; round++) {
-        struct reading sheet[6];
+        struct counter_value counts[6];
         uint64_t truth = 0;
 
         /* Each counter ran for half of its CPU's time, and may know of no more than that. */
         for (size_t cpu = 0; cpu < 3; cpu++) {
             uint64_t half = UINT64_C(1) << test_random(&seed) % 30;
 
-            sheet[cpu] = (struct reading){0, 2 * half, 2 * half};
-            sheet[3 + cpu] = (struct reading){half, half << test_random(&seed) % 3, half};
+            counts[cpu] = (struct counter_value){0, 2 * half, 2 * half};
+            counts[3 + cpu] = (struct counter_value){half, half << test_random(&seed) % 3, half};
             truth += 2 * half;
         }
 
-        struct scaled_count total = total_of(&machine, sheet);
+        struct scaled_count total = total_of(&machine, counts);
 
         ck_assert(total.scaled);
         ck_assert_uint_eq(total.value, truth);
@@ -186,7 +184,7 @@ START_TEST(a_multiplexed_count_is_never_exact_however_short_its_enabled_time) {
 }
 
 START_TEST(the_xeons_uncore_units_are_opened_on_their_cpumask_and_never_on_tasks) {
-    CLEANUP(machine_deinit) struct machine machine = {0};
+    CLEANUP(machine_deinit) struct planned_machine machine = {0};
     const char *sysfs = tree_new();
 
     tree_add_xeon();
@@ -199,34 +197,37 @@ START_TEST(the_xeons_uncore_units_are_opened_on_their_cpumask_and_never_on_tasks
 START_TEST(rows_of_512_cpus_add_up_by_every_key) {
     static const size_t expected[] = {
         [AGGR_GLOBAL] = 1, [AGGR_CPU] = 512, [AGGR_CORE] = 256, [AGGR_NODE] = 8, [AGGR_SOCKET] = 4};
-    CLEANUP(machine_deinit) struct machine machine = {0};
+    CLEANUP(machine_deinit) struct planned_machine machine = {0};
     const char *sysfs = tree_new();
 
     tree_add_cpus(4, 2, 32, 2);
-    plan(&machine, sysfs, "cycles", TARGET_SYSTEM, NULL);
-    for (enum aggr_mode split = AGGR_GLOBAL; split <= AGGR_SOCKET; split++) {
+    plan_events(&machine, sysfs, "cycles", TARGET_SYSTEM, NULL);
+    for (enum aggr_mode mode = AGGR_GLOBAL; mode <= AGGR_SOCKET; mode++) {
         CLEANUP(count_table_deinit)
-        struct count_table rows = {split, &machine.topology, .event_count = 1};
+        struct count_table table = count_table_init(mode, &machine.topology, 1);
 
-        ARRAY_FOREACH (feed, &machine.layout.tap.feeds) {
-            struct scaled_count *tallies;
+        ARRAY_FOREACH (entry, &machine.plan.map.entries) {
+            struct scaled_count *counts;
 
             ck_assert_int_eq(
-                count_table_find(&rows, &(struct aggr_id){feed->cpu, -1, -1, NULL, -1}, &tallies),
+                count_table_find(&table, &(struct aggr_id){entry->cpu, -1, -1, NULL, -1}, &counts),
                 0);
-            scaled_count_add(tallies, &(struct scaled_count){.value = 1});
+            scaled_count_add(counts, &(struct scaled_count){.value = 1});
         }
-        ck_assert_uint_eq(rows.list.count, expected[split]);
-        ARRAY_FOREACH (row, &rows.list)
-            ck_assert_uint_eq(row->tallies->value, 512 / expected[split]);
+        ck_assert_uint_eq(table.rows.count, expected[mode]);
+        ARRAY_FOREACH (row, &table.rows)
+            ck_assert_uint_eq(row->counts->value, 512 / expected[mode]);
     }
 }
 
 START_TEST(scaling_a_year_of_cycles_does_not_overflow) {
-    struct reading year = {UINT64_C(50000000000000000), UINT64_C(31536000000000000),
-                           UINT64_C(15768000000000000)};
+    struct counter_value year = {UINT64_C(50000000000000000), UINT64_C(31536000000000000),
+                                 UINT64_C(15768000000000000)};
 
-    ck_assert_uint_eq(sheet_tally(&year, &(struct source){0, NO_SPEC, true}).value, 2 * year.value);
+    ck_assert_uint_eq(
+        counts_scale(&year, &(struct event_map_entry){.time_base = NO_SPEC, .multiplexable = true})
+            .value,
+        2 * year.value);
 }
 
 void add_tests(TCase *tests) {

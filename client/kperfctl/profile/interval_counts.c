@@ -1,5 +1,6 @@
 #include "client/kperfctl/profile/interval_counts.h"
 
+#include "lib/base/scale.h"
 #include "lib/base/table.h"
 
 #include <string.h>
@@ -70,10 +71,8 @@ static void interval_count_subtract(struct interval_count *counted,
         counted->status = KPERF_STATUS_NOT_COUNTED;
         counted->partial = false;
     } else {
-        __uint128_t scaled = (__uint128_t)counted->raw * counted->enabled_ns / counted->running_ns;
-
         counted->status = KPERF_STATUS_SCALED;
-        counted->value = (uint64_t)MIN(scaled, UINT64_MAX);
+        counted->value = scale_count(counted->raw, counted->enabled_ns, counted->running_ns);
     }
 }
 

@@ -81,14 +81,14 @@ int sampling_count_samples(struct sampling *sampling, struct count_table *rows,
     struct sample_counter counter = {.sampling = sampling, .rows = rows};
     struct store_cursor cursor = {0};
     struct scaled_count *total;
-    int r = sampling_check_split(sampling, rows->split, error);
+    int r = sampling_check_split(sampling, rows->mode, error);
 
     if (r < 0)
         return r;
     r = store_cursor_parse(sampling->store, NULL, &cursor, error);
     if (r < 0)
         return r;
-    r = rows->split == AGGR_GLOBAL
+    r = rows->mode == AGGR_GLOBAL
             ? sample_counter_find(&counter, &(struct aggr_id){-1, -1, -1, NULL, -1}, &total)
             : 0;
     if (r < 0)

@@ -5,8 +5,6 @@
 #include "proto/varlink.h"
 
 #include <fcntl.h>
-#include <stdio.h>
-#include <sys/stat.h>
 
 #define TICK_US 200000
 #define CHECKS_PER_TICK 128
@@ -214,25 +212,6 @@ void maintenance_stop(struct maintenance *maintenance) {
     }
 }
 
-/* A CPU's topology directory is made anew each time that it comes online. */
-static uint64_t cpus_digest(void) {
-    char text[4096];
-    struct cpus online;
-    uint64_t digest = 0;
-
-    if (file_read_line(AT_FDCWD, SYSFS_ROOT "/devices/system/cpu/online", text, sizeof(text)) < 0 ||
-        cpus_parse(text, &online) < 0)
-        return 0;
-    CPUS_FOREACH (cpu, &online) {
-        struct stat info = {0};
-
-        snprintf(text, sizeof(text), SYSFS_ROOT "/devices/system/cpu/cpu%d/topology", cpu);
-        (void)stat(text, &info);
-        digest = hash_bytes(digest, &info.st_ino, sizeof(info.st_ino));
-    }
-    return digest;
-}
-
 /* Uevents would need a netlink socket, which the sandbox denies; their count tells when to look. */
 static bool maintenance_cpus_changed(struct maintenance *maintenance) {
     int64_t uevents = -1;
@@ -244,7 +223,7 @@ static bool maintenance_cpus_changed(struct maintenance *maintenance) {
 
     uint64_t before = maintenance->cpus_seen;
 
-    maintenance->cpus_seen = cpus_digest();
+    maintenance->cpus_seen = cpus_hotplug_hash();
     return maintenance->cpus_seen != before;
 }
 

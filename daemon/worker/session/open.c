@@ -1,7 +1,7 @@
 /* From a request to an open session: its target and events, held against the caller's rights. */
 #include "daemon/worker/session/session.h"
 
-#include "lib/target/attach_point.h"
+#include "lib/target/event_spec.h"
 
 #include <stdio.h>
 

@@ -159,8 +159,8 @@ static bool session_needs_checking(const struct session *session) {
 
 bool session_quick_access_check(const struct session *session) {
     return !session_needs_checking(session) ||
-           (session->monitor.members.count <= QUICK_PROCESSES_MAX &&
-            target_monitor_plainly_owned(&session->monitor, session->creds));
+           (session->monitor.processes.count <= QUICK_PROCESSES_MAX &&
+            target_monitor_check_quickly(&session->monitor, session->creds));
 }
 
 static int session_check_access(struct session *session) {
@@ -186,7 +186,7 @@ static void session_check_exit(struct session *session) {
 
     if (monitor->fd < 0 || state_has_ended(session->state))
         return;
-    if (monitor->tree_exit_events.points.count && monitor->watched.page &&
+    if (monitor->tree_exit_events.points.count && monitor->tree_exit_ring.page &&
         poll(&(struct pollfd){.fd = monitor->fd, .events = POLLIN}, 1, 0) == 0)
         return;
 
@@ -294,8 +294,8 @@ int session_read_counts(struct session *session, enum kperf_per per, bool quickl
 
     enum kperf_per key = per == KPERF_PER_DEFAULT ? session->ctx.per : per;
     CLEANUP(count_table_deinit)
-    struct count_table rows = {aggr_mode_for(key), &session->ctx.topology,
-                               .event_count = session->ctx.events.events.count};
+    struct count_table rows = count_table_init(aggr_mode_for(key), &session->ctx.topology,
+                                               session->ctx.events.events.count);
     int r = session->withheld ? 0 : ops->read_counts(session->priv, &rows, error);
 
     /* A read visits every inherited event, and only the time it takes tells how many. */

@@ -10,7 +10,7 @@
 #include "daemon/worker/peer.h"
 #include "daemon/worker/session/fdstore.h"
 #include "daemon/worker/session/session_ops.h"
-#include "daemon/worker/stat/counts.h"
+#include "daemon/worker/stat/counts_pages.h"
 #include "lib/target/target_monitor.h"
 
 struct maintenance;

@@ -1,5 +1,5 @@
-/* The kind of session that counts. */
-#include "daemon/worker/stat/counts.h"
+/* The session_ops of a counting session. */
+#include "daemon/worker/stat/counts_pages.h"
 #include "lib/stat/counter.h"
 
 #define DEFAULT_EVENTS                                                                            \
@@ -7,58 +7,56 @@
     "misses"
 #define QUICK_READS_MAX 32
 
-struct counting {
+struct counting_session {
     struct session_ctx *ctx;
     struct counter *counter;
 };
 
-static void counting_close(void *state) {
-    struct counting *counting = state;
+static void counting_close(void *priv) {
+    struct counting_session *counting = priv;
 
     counter_free(counting->counter);
     free(counting);
 }
 
-DEFINE_CLEANUP(struct counting, counting_close)
+DEFINE_CLEANUP(struct counting_session, counting_close)
 
 static struct count_request request_for(struct session_ctx *ctx, const char *filter) {
-    enum aggr_mode split = aggr_mode_for(ctx->per);
-    bool by_task = split == AGGR_THREAD || split == AGGR_PROCESS;
+    enum aggr_mode mode = aggr_mode_for(ctx->per);
+    bool by_task = mode == AGGR_THREAD || mode == AGGR_PROCESS;
 
     return (struct count_request){
         .target = &ctx->target,
         .topology = &ctx->topology,
         .events = &ctx->events,
         .filter = filter,
-        .per_cpu = split != AGGR_GLOBAL && split != AGGR_CGROUP && !by_task,
+        .per_cpu = mode != AGGR_GLOBAL && mode != AGGR_CGROUP && !by_task,
         .per_thread = by_task && ctx->target.kind == TARGET_TASKS,
         .quotas = &ctx->user->engine,
         .warnings = &ctx->warnings,
     };
 }
 
-static int check_split(const struct counting *counting, enum aggr_mode split, struct error *error) {
-    static const char *const keys[] = {"system", "cpu",    "core",    "numa",
-                                       "socket", "thread", "process", "cgroup"};
-    bool by_task = split == AGGR_THREAD || split == AGGR_PROCESS;
+static int check_aggr_mode(const struct counting_session *counting, enum aggr_mode mode,
+                           struct error *error) {
+    const char *key = aggr_mode_name(mode);
+    bool by_task = mode == AGGR_THREAD || mode == AGGR_PROCESS;
 
-    if (counter_can_split(counting->counter, split))
+    if (counter_can_aggregate(counting->counter, mode))
         return 0;
 
     int r = error_set(error, ERROR_CANNOT_SPLIT, "",
-                      "These counts cannot be split by %s: the kernel keeps them together.",
-                      keys[split]);
+                      "These counts cannot be split by %s: the kernel keeps them together.", key);
 
-    if (split == AGGR_CGROUP)
+    if (mode == AGGR_CGROUP)
         error_remedy(
             error,
             "Start a session on the cgroups themselves, as in -G 'system.slice/*' --per cgroup.");
     else if (by_task && counting->ctx->target.kind != TARGET_TASKS)
-        error_remedy(error,
-                     "Start a session on processes, as in -p PID --per %s; or sample instead.",
-                     keys[split]);
+        error_remedy(
+            error, "Start a session on processes, as in -p PID --per %s; or sample instead.", key);
     else
-        error_remedy(error, "Start the session with --per %s.", keys[split]);
+        error_remedy(error, "Start the session with --per %s.", key);
     return r;
 }
 
@@ -75,7 +73,7 @@ static int check_request(const struct open_request *request, struct error *error
                    : 0;
 }
 
-static int check_support(const struct counting *counting, struct error *error) {
+static int check_support(const struct counting_session *counting, struct error *error) {
     struct session_ctx *ctx = counting->ctx;
     bool supported = false;
     bool narrowed = false;
@@ -101,58 +99,69 @@ static int check_support(const struct counting *counting, struct error *error) {
                      ctx->events.events.count > 1 ? " or any of the other events" : "");
 }
 
-static int counting_open(struct session_ctx *ctx, const struct open_request *request, void **state,
+static int add_default_events(struct session_ctx *ctx, struct error *error) {
+    int r = event_list_parse(&ctx->events, DEFAULT_EVENTS, SYSFS_ROOT, 0, error);
+
+    if (r < 0)
+        return r;
+    return access_check_events(&ctx->access, &ctx->events, false, NULL, &ctx->warnings, error);
+}
+
+static int counting_open(struct session_ctx *ctx, const struct open_request *request, void **priv,
                          struct error *error) {
-    CLEANUP(counting_closep) struct counting *counting = calloc(1, sizeof(*counting));
+    CLEANUP(counting_closep) struct counting_session *counting = calloc(1, sizeof(*counting));
     struct count_request wanted = request_for(ctx, request->filter);
     int r = counting ? check_request(request, error) : -ENOMEM;
 
-    if (r == 0 && !ctx->events.events.count) {
-        r = event_list_parse(&ctx->events, DEFAULT_EVENTS, SYSFS_ROOT, 0, error);
-        if (r == 0)
-            r = access_check_events(&ctx->access, &ctx->events, false, NULL, &ctx->warnings, error);
-    }
+    if (r < 0)
+        return r;
+    r = ctx->events.events.count ? 0 : add_default_events(ctx, error);
     if (r < 0)
         return r;
     counting->ctx = ctx;
     r = counter_new(&wanted, &counting->counter, error);
-    r = r ?: check_support(counting, error);
-    r = r ?: check_split(counting, aggr_mode_for(ctx->per), error);
-    if (r == 0)
-        *state = TAKE_PTR(counting);
-    return r;
+    if (r < 0)
+        return r;
+    r = check_support(counting, error);
+    if (r < 0)
+        return r;
+    r = check_aggr_mode(counting, aggr_mode_for(ctx->per), error);
+    if (r < 0)
+        return r;
+    *priv = TAKE_PTR(counting);
+    return 0;
 }
 
-static struct counter *counter_of(void *state) {
-    return ((struct counting *)state)->counter;
+static struct counter *counter_of(void *priv) {
+    return ((struct counting_session *)priv)->counter;
 }
 
 static int explain(int r, const char *action, struct error *error) {
     return r < 0 ? error_from_errno(error, r, action) : 0;
 }
 
-static int counting_start(void *state, struct error *error) {
-    return explain(counter_start(counter_of(state)), "start the counters", error);
+static int counting_start(void *priv, struct error *error) {
+    return explain(counter_start(counter_of(priv)), "start the counters", error);
 }
 
-static int counting_stop(void *state, struct error *error) {
-    return explain(counter_stop(counter_of(state)), "stop the counters", error);
+static int counting_stop(void *priv, struct error *error) {
+    return explain(counter_stop(counter_of(priv)), "stop the counters", error);
 }
 
-static int counting_reset(void *state, struct error *error) {
-    return explain(counter_reset(counter_of(state)), "reset the counters", error);
+static int counting_reset(void *priv, struct error *error) {
+    return explain(counter_reset(counter_of(priv)), "reset the counters", error);
 }
 
-static void counting_finish(void *state) {
-    counter_finish(counter_of(state));
+static void counting_finish(void *priv) {
+    counter_finish(counter_of(priv));
 }
 
-static int counting_cpu_returned(void *state, int cpu) {
-    return counter_cpu_returned(counter_of(state), cpu);
+static int counting_cpu_returned(void *priv, int cpu) {
+    return counter_cpu_returned(counter_of(priv), cpu);
 }
 
-static int counting_describe(void *state, struct kperf_session_info *info, struct arena *arena) {
-    const struct event_list *events = &((struct counting *)state)->ctx->events;
+static int counting_describe(void *priv, struct kperf_session_info *info, struct arena *arena) {
+    const struct event_list *events = &((struct counting_session *)priv)->ctx->events;
     const struct kperf_event_info **list =
         arena_alloc(arena, events->events.count, sizeof(const struct kperf_event_info *));
     struct kperf_event_info *infos = arena_alloc(arena, events->events.count, sizeof(*infos));
@@ -162,7 +171,7 @@ static int counting_describe(void *state, struct kperf_session_info *info, struc
     for (size_t i = 0; i < events->events.count; i++) {
         if (event_describe(&events->events.items[i], &infos[i], arena) < 0)
             return -ENOMEM;
-        infos[i].supported = counter_supports(counter_of(state), i);
+        infos[i].supported = counter_supports(counter_of(priv), i);
         list[i] = &infos[i];
     }
     info->events = list;
@@ -170,21 +179,23 @@ static int counting_describe(void *state, struct kperf_session_info *info, struc
     return 0;
 }
 
-static int counting_read(void *state, struct count_table *rows, struct error *error) {
-    return check_split(state, rows->split, error) ?: counter_read(counter_of(state), rows);
+static int counting_read(void *priv, struct count_table *table, struct error *error) {
+    int r = check_aggr_mode(priv, table->mode, error);
+
+    return r < 0 ? r : counter_read(counter_of(priv), table);
 }
 
-static bool counting_reads_quickly(void *state) {
-    return counter_read_cost(counter_of(state)) <= QUICK_READS_MAX;
+static bool counting_reads_quickly(void *priv) {
+    return counter_read_cost(counter_of(priv)) <= QUICK_READS_MAX;
 }
 
-static void counting_save(void *state, struct snapshot *out) {
-    counter_save(counter_of(state), out);
+static void counting_save(void *priv, struct snapshot *out) {
+    counter_save(counter_of(priv), out);
 }
 
 static int counting_restore(struct session_ctx *ctx, struct snapshot_reader *in, bool running,
-                            void **state) {
-    CLEANUP(counting_closep) struct counting *counting = calloc(1, sizeof(*counting));
+                            void **priv) {
+    CLEANUP(counting_closep) struct counting_session *counting = calloc(1, sizeof(*counting));
     struct count_request wanted = request_for(ctx, NULL);
 
     if (!counting)
@@ -193,14 +204,15 @@ static int counting_restore(struct session_ctx *ctx, struct snapshot_reader *in,
 
     int r = counter_restore(&wanted, in, &counting->counter);
 
-    if (r == 0)
-        *state = TAKE_PTR(counting);
-    return r;
+    if (r < 0)
+        return r;
+    *priv = TAKE_PTR(counting);
+    return 0;
 }
 
-static void counting_suspend(void *state) {
-    counter_abandon(counter_of(state));
-    free(state);
+static void counting_suspend(void *priv) {
+    counter_abandon(counter_of(priv));
+    free(priv);
 }
 
 const struct session_ops counting_ops = {

@@ -1,4 +1,4 @@
 counting_sources = files(
   'counting.c',
-  'counts.c',
+  'counts_pages.c',
 )

@@ -1,4 +1,4 @@
-#include "daemon/worker/stat/counts.h"
+#include "daemon/worker/stat/counts_pages.h"
 
 #include "proto/varlink.h"
 
@@ -6,16 +6,22 @@
 #define COUNT_FIXED_BYTES 400
 #define ESCAPED_BYTE_MAX 6
 
-enum aggr_mode aggr_mode_for(enum kperf_per per) {
-    static const enum aggr_mode splits[] = {
-        [KPERF_PER_DEFAULT] = AGGR_GLOBAL, [KPERF_PER_SYSTEM] = AGGR_GLOBAL,
-        [KPERF_PER_CPU] = AGGR_CPU,        [KPERF_PER_CORE] = AGGR_CORE,
-        [KPERF_PER_NUMA] = AGGR_NODE,      [KPERF_PER_SOCKET] = AGGR_SOCKET,
-        [KPERF_PER_THREAD] = AGGR_THREAD,  [KPERF_PER_PROCESS] = AGGR_PROCESS,
-        [KPERF_PER_CGROUP] = AGGR_CGROUP,
-    };
+static const enum kperf_per per_by_mode[] = {
+    [AGGR_GLOBAL] = KPERF_PER_SYSTEM,   [AGGR_CPU] = KPERF_PER_CPU,
+    [AGGR_CORE] = KPERF_PER_CORE,       [AGGR_NODE] = KPERF_PER_NUMA,
+    [AGGR_SOCKET] = KPERF_PER_SOCKET,   [AGGR_THREAD] = KPERF_PER_THREAD,
+    [AGGR_PROCESS] = KPERF_PER_PROCESS, [AGGR_CGROUP] = KPERF_PER_CGROUP,
+};
 
-    return (size_t)per < COUNT_OF(splits) ? splits[per] : AGGR_GLOBAL;
+enum aggr_mode aggr_mode_for(enum kperf_per per) {
+    for (enum aggr_mode mode = 0; mode < COUNT_OF(per_by_mode); mode++)
+        if (per_by_mode[mode] == per)
+            return mode;
+    return AGGR_GLOBAL;
+}
+
+const char *aggr_mode_name(enum aggr_mode mode) {
+    return enum_name(&per_names, per_by_mode[mode]);
 }
 
 void counts_pages_deinit(struct counts_pages *pages) {
@@ -24,52 +30,52 @@ void counts_pages_deinit(struct counts_pages *pages) {
     pages->counts = (struct kperf_counts){0};
 }
 
-static void count_take_tally(struct kperf_count *count, const struct scaled_count *tally,
-                             bool cut_short) {
-    count->raw = tally->raw;
-    count->enabled_ns = tally->enabled_ns;
-    count->running_ns = tally->running_ns;
-    count->period = tally->period;
-    if (tally->unsupported) {
+static void count_from_scaled(struct kperf_count *count, const struct scaled_count *scaled,
+                              bool partial) {
+    count->raw = scaled->raw;
+    count->enabled_ns = scaled->enabled_ns;
+    count->running_ns = scaled->running_ns;
+    count->period = scaled->period;
+    if (scaled->unsupported) {
         count->status = KPERF_STATUS_UNSUPPORTED;
-    } else if (tally->enabled_ns && !tally->running_ns) {
+    } else if (scaled->enabled_ns && !scaled->running_ns) {
         count->status = KPERF_STATUS_NOT_COUNTED;
     } else {
-        count->value = tally->value;
-        count->partial = tally->partial || cut_short;
-        count->status = tally->scaled || count->partial ? KPERF_STATUS_SCALED : KPERF_STATUS_EXACT;
+        count->value = scaled->value;
+        count->partial = scaled->partial || partial;
+        count->status = scaled->scaled || count->partial ? KPERF_STATUS_SCALED : KPERF_STATUS_EXACT;
     }
 }
 
-/* The pages outlive the session's turn, so they copy every name. False if out of memory. */
+/* The pages outlive the job that read them, so they copy every name. False if out of memory. */
 static bool copy_name(struct arena *arena, const char *name, const char **copy) {
     *copy = name ? arena_strdup(arena, name) : NULL;
     return *copy || !name;
 }
 
 int counts_pages_fill(struct counts_pages *pages, const struct session_ctx *ctx,
-                      struct count_table *rows, bool cut_short, struct error *error) {
-    size_t most = rows->list.count * rows->event_count;
-    int r = most > PROTO_COUNTS_PAGE
-                ? charge_set(&pages->charge, most * sizeof(struct kperf_count), error)
+                      struct count_table *table, bool partial, struct error *error) {
+    size_t max_count = table->rows.count * table->event_count;
+    int r = max_count > PROTO_COUNTS_PAGE
+                ? charge_set(&pages->charge, max_count * sizeof(struct kperf_count), error)
                 : 0;
 
     if (r < 0)
         return r;
 
     const struct kperf_count **list =
-        arena_alloc(&pages->arena, most, sizeof(const struct kperf_count *));
-    struct kperf_count *counts = arena_alloc(&pages->arena, most, sizeof(*counts));
-    const char **names = arena_alloc(&pages->arena, rows->event_count, sizeof(*names));
+        arena_alloc(&pages->arena, max_count, sizeof(const struct kperf_count *));
+    struct kperf_count *counts = arena_alloc(&pages->arena, max_count, sizeof(*counts));
+    const char **names = arena_alloc(&pages->arena, table->event_count, sizeof(*names));
     size_t used = 0;
 
     if (!list || !counts || !names)
         return -ENOMEM;
-    for (size_t i = 0; i < rows->event_count; i++)
+    for (size_t i = 0; i < table->event_count; i++)
         if (!copy_name(&pages->arena, ctx->events.events.items[i].name, &names[i]))
             return -ENOMEM;
-    count_table_sort(rows);
-    ARRAY_FOREACH (row, &rows->list) {
+    count_table_sort(table);
+    ARRAY_FOREACH (row, &table->rows) {
         struct kperf_count key = {.cpu = row->cpu,
                                   .core = row->core,
                                   .numa = row->numa,
@@ -82,13 +88,13 @@ int counts_pages_fill(struct counts_pages *pages, const struct session_ctx *ctx,
                        row->cgroup < 0 ? NULL : ctx->target.cgroups.items[row->cgroup].name,
                        &key.cgroup))
             return -ENOMEM;
-        for (uint32_t i = 0; i < rows->event_count; i++) {
-            if (!row->tallies[i].present)
+        for (uint32_t i = 0; i < table->event_count; i++) {
+            if (!row->counts[i].present)
                 continue;
             counts[used] = key;
             counts[used].event = names[i];
             counts[used].event_index = i;
-            count_take_tally(&counts[used], &row->tallies[i], cut_short);
+            count_from_scaled(&counts[used], &row->counts[i], partial);
             list[used] = &counts[used];
             used++;
         }
