@@ -69,9 +69,8 @@ void varlink_encode_error(struct buffer *out, const struct error *error) {
 
 void varlink_encode_fault(struct buffer *out, enum call_fault fault, const char *bad_field) {
     buffer_printf(out, "{\"error\":\"%s\",\"parameters\":{", faults[fault].name);
-    if (faults[fault].key) {
+    if (faults[fault].key)
         json_text(out, faults[fault].key, bad_field);
-    }
     end_reply(out, false);
 }
 

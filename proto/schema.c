@@ -3,7 +3,6 @@
 #include "lib/base/json.h"
 
 #include <math.h>
-#include <stdio.h>
 
 size_t field_size(const struct schema_field *field) {
     static const uint8_t sizes[] = {
@@ -63,21 +62,12 @@ void field_encode_number(struct buffer *out, const struct schema_field *field, u
         json_integer(out, NULL, value, field_is_signed(field));
 }
 
-/* A float on the wire is never null. */
-static void encode_double(struct buffer *out, double value) {
-    char text[32];
-
-    if (!isfinite(value))
-        value = 0;
-    snprintf(text, sizeof(text), "%.15g", value);
-    json_printf(out, NULL, "%.*g", strtod(text, NULL) == value ? 15 : 17, value);
-}
-
 static void encode_value(struct buffer *out, const struct schema_field *field, const void *at) {
     if (field_is_number(field)) {
         field_encode_number(out, field, field_load(field, at));
     } else if (field->type == FIELD_DOUBLE) {
-        encode_double(out, *(const double *)at);
+        /* A float on the wire is never null. */
+        json_double(out, NULL, isfinite(*(const double *)at) ? *(const double *)at : 0);
     } else if (field->type == FIELD_STRING) {
         json_text(out, NULL, *(const char *const *)at);
     } else {

@@ -3,29 +3,27 @@
 
 #define KEY(wire, member, ...) \
     MEMBER(wire, member, INT32, .flags = FIELD_OPTIONAL | FIELD_MINUS_ONE, __VA_ARGS__)
+#define TYPE(symbol, name, doc, ...)                                    \
+    static const struct schema_field symbol##_fields[] = {__VA_ARGS__}; \
+    const struct schema symbol = {name, doc, FIELDS(symbol##_fields)}
 
+/* clang-format off */
 #define SUBJECT struct kperf_warning
-static const struct schema_field warning_fields[] = {
+TYPE(warning_schema, "Warning",
+    "Something was narrowed, lost or left out. Show it beside the result.",
     MEMBER("code", code, STRING, .doc = "Stable, as \"narrowed\"."),
-    MEMBER("message", message, STRING),
-};
-const struct schema warning_schema = {
-    "Warning", "Something was narrowed, lost or left out. Show it beside the result.",
-    FIELDS(warning_fields)};
+    MEMBER("message", message, STRING));
 #undef SUBJECT
 
 #define SUBJECT struct kperf_field_info
-static const struct schema_field field_info_fields[] = {
+TYPE(field_info_schema, "Field", "A field of a tracepoint.",
     MEMBER("name", name, STRING),
     MEMBER("type", type, ENUM, .names = &field_type_names),
-    MEMBER("size", size, UINT32, .doc = "Bytes in the integer, or in one element of the array."),
-};
-static const struct schema field_info_schema = {"Field", "A field of a tracepoint.",
-                                                FIELDS(field_info_fields)};
+    MEMBER("size", size, UINT32, .doc = "Bytes in the integer, or in one element of the array."));
 #undef SUBJECT
 
 #define SUBJECT struct kperf_event_info
-static const struct schema_field event_fields[] = {
+TYPE(event_schema, "Event", "An event of a session.",
     MEMBER("name", name, STRING, .doc = "As collected: cycles:u where cycles was narrowed."),
     OPTIONAL("unit", unit, STRING),
     MEMBER("scale", scale, DOUBLE, .doc = "A value times this is in the unit."),
@@ -36,13 +34,11 @@ static const struct schema_field event_fields[] = {
     MEMBER("config", config, HEX),
     OPTIONAL("frequency", frequency, UINT64),
     OPTIONAL("period", period, UINT64),
-    OPTIONAL_LIST("fields", fields, field_count, OBJECT, .schema = &field_info_schema),
-};
-static const struct schema event_schema = {"Event", "An event of a session.", FIELDS(event_fields)};
+    OPTIONAL_LIST("fields", fields, field_count, OBJECT, .schema = &field_info_schema));
 #undef SUBJECT
 
 #define SUBJECT struct kperf_summary
-static const struct schema_field summary_fields[] = {
+TYPE(summary_schema, "Summary", "samples + lost + dropped is what the kernel produced.",
     MEMBER("samples", samples, UINT64, .doc = "Stored, including those since released."),
     MEMBER("lost", lost, UINT64, .doc = "The ring was full."),
     MEMBER("dropped", dropped, UINT64, .doc = "The store was full, or overwrote or withheld them."),
@@ -57,14 +53,11 @@ static const struct schema_field summary_fields[] = {
     OPTIONAL("speBadPackets", spe_bad_packets, UINT64),
     OPTIONAL("speTruncations", spe_truncations, UINT64),
     OPTIONAL("speCollisions", spe_collisions, UINT64),
-    OPTIONAL("switches", switches, UINT64, .doc = "Switch records, which are not samples."),
-};
-const struct schema summary_schema = {
-    "Summary", "samples + lost + dropped is what the kernel produced.", FIELDS(summary_fields)};
+    OPTIONAL("switches", switches, UINT64, .doc = "Switch records, which are not samples."));
 #undef SUBJECT
 
 #define SUBJECT struct kperf_session_info
-static const struct schema_field session_fields[] = {
+TYPE(session_schema, "Session", "Events being collected on a target.",
     MEMBER("id", id, STRING),
     OPTIONAL("name", name, STRING),
     MEMBER("uid", uid, UINT32),
@@ -80,10 +73,7 @@ static const struct schema_field session_fields[] = {
     OPTIONAL("expiresInNs", expires_in_ns, UINT64, .doc = "Until it is discarded, if left unread."),
     LIST("events", events, event_count, OBJECT, .schema = &event_schema),
     LIST("warnings", warnings, warning_count, OBJECT, .schema = &warning_schema),
-    OPTIONAL("summary", summary, OBJECT, .schema = &summary_schema, .doc = "Unless counting."),
-};
-const struct schema session_schema = {"Session", "Events being collected on a target.",
-                                      FIELDS(session_fields)};
+    OPTIONAL("summary", summary, OBJECT, .schema = &summary_schema, .doc = "Unless counting."));
 #undef SUBJECT
 
 static bool count_has_no_value(const void *object) {
@@ -93,7 +83,7 @@ static bool count_has_no_value(const void *object) {
 }
 
 #define SUBJECT struct kperf_count
-static const struct schema_field count_fields[] = {
+TYPE(count_schema, "Count", "One event in one row. When sampling, it counts the samples held.",
     MEMBER("event", event, STRING),
     MEMBER("eventIndex", event_index, UINT32, .doc = "Among the session's events."),
     MEMBER("status", status, ENUM, .names = &status_names),
@@ -112,29 +102,22 @@ static const struct schema_field count_fields[] = {
     KEY("pid", pid),
     KEY("tid", tid),
     OPTIONAL("comm", comm, STRING),
-    OPTIONAL("cgroup", cgroup, STRING),
-};
-const struct schema count_schema = {
-    "Count", "One event in one row. When sampling, it counts the samples held.",
-    FIELDS(count_fields)};
+    OPTIONAL("cgroup", cgroup, STRING));
 #undef SUBJECT
 
 #define SUBJECT struct kperf_catalog_event
-static const struct schema_field catalog_event_fields[] = {
+TYPE(catalog_event_schema, "CatalogEvent", "An event that can be named here.",
     MEMBER("name", name, STRING),
     MEMBER("kind", kind, STRING,
            .doc = "software, hardware, cache, vendor, pmu, uncore or tracepoint."),
     MEMBER("description", description, STRING),
     OPTIONAL("aliases", aliases, STRING, .doc = "Separated by commas."),
     MEMBER("usable", usable, BOOL, .doc = "By this caller, on this host."),
-    OPTIONAL("reason", reason, STRING, .doc = "Why not."),
-};
-const struct schema catalog_event_schema = {"CatalogEvent", "An event that can be named here.",
-                                            FIELDS(catalog_event_fields)};
+    OPTIONAL("reason", reason, STRING, .doc = "Why not."));
 #undef SUBJECT
 
 #define SUBJECT struct kperf_encoding
-static const struct schema_field encoding_fields[] = {
+TYPE(encoding_schema, "Encoding", "The perf_event_attr that a name stands for.",
     MEMBER("event", event, STRING),
     OPTIONAL("pmu", pmu, STRING),
     OPTIONAL("cpus", cpus, STRING, .doc = "Where it would be opened; absent for anywhere."),
@@ -148,38 +131,28 @@ static const struct schema_field encoding_fields[] = {
     MEMBER("excludeHost", exclude_host, BOOL),
     MEMBER("excludeGuest", exclude_guest, BOOL),
     MEMBER("precise", precise, UINT32),
-    OPTIONAL("period", period, UINT64),
-};
-const struct schema encoding_schema = {"Encoding", "The perf_event_attr that a name stands for.",
-                                       FIELDS(encoding_fields)};
+    OPTIONAL("period", period, UINT64));
 #undef SUBJECT
 
 #define SUBJECT struct kperf_cpu
-static const struct schema_field cpu_fields[] = {
+TYPE(cpu_schema, "Cpu", "A logical CPU. What is unknown is absent.",
     MEMBER("cpu", cpu, INT32), MEMBER("online", online, BOOL), KEY("core", core),
-    KEY("numa", numa),         KEY("socket", socket),
-};
-const struct schema cpu_schema = {"Cpu", "A logical CPU. What is unknown is absent.",
-                                  FIELDS(cpu_fields)};
+    KEY("numa", numa),         KEY("socket", socket));
 #undef SUBJECT
 
 #define SUBJECT struct kperf_quota
-static const struct schema_field quota_fields[] = {
+TYPE(quota_schema, "Quota", "One of the caller's quotas.",
     MEMBER("name", name, STRING),
     MEMBER("used", used, UINT64),
     MEMBER("limit", limit, INT64, .flags = FIELD_OPTIONAL | FIELD_MINUS_ONE,
-           .doc = "Absent if there is none."),
-};
-const struct schema quota_schema = {"Quota", "One of the caller's quotas.", FIELDS(quota_fields)};
+           .doc = "Absent if there is none."));
 #undef SUBJECT
 
 #define SUBJECT struct kperf_check
-static const struct schema_field check_fields[] = {
+TYPE(check_schema, "Check", "One thing that this caller can or cannot do here.",
     MEMBER("name", name, STRING),
     MEMBER("ok", ok, BOOL),
     MEMBER("detail", detail, STRING),
-    OPTIONAL("remedy", remedy, STRING),
-};
-const struct schema check_schema = {"Check", "One thing that this caller can or cannot do here.",
-                                    FIELDS(check_fields)};
+    OPTIONAL("remedy", remedy, STRING));
 #undef SUBJECT
+/* clang-format on */

@@ -1,6 +1,7 @@
 #include "client/exporter/exporter.h"
 
 #include "client/kperfctl/cli/signals.h"
+#include "client/kperfctl/verbs/verbs.h"
 #include "lib/base/clock.h"
 
 #define PROFILE_HZ 99
@@ -124,26 +125,6 @@ int exporter_metrics(struct exporter *exporter, struct output *out, struct error
     return r;
 }
 
-static int write_profile(struct run *run, struct output *out) {
-    CLEANUP(kperf_reader_freep) struct kperf_reader *reader = NULL;
-    struct report *report = &run->report;
-    const struct kperf_sample *sample;
-    int r = run_check(run, kperf_reader_new(run->session, 0, &reader));
-
-    if (r < 0)
-        return r;
-    report_set_format(report, &format_pprof, out, &run->error);
-    r = report_begin(report);
-    if (r < 0)
-        return r;
-    while ((r = kperf_reader_next(reader, -1, &sample)) > 0) {
-        r = report_sample(report, sample);
-        if (r < 0)
-            return r;
-    }
-    return r < 0 ? run_check(run, r) : report_end(report);
-}
-
 static int take_profile(struct run *run, const struct options *options, uint64_t duration_ns,
                         struct output *out) {
     run->options.socket = options->socket;
@@ -159,7 +140,14 @@ static int take_profile(struct run *run, const struct options *options, uint64_t
          (now = clock_now_ns()) < end && !signals_stop_request();)
         clock_sleep_ns(MIN(end - now, POLL_NS));
     r = run_stop(run);
-    return r < 0 ? r : write_profile(run, out);
+    if (r < 0)
+        return r;
+    report_set_format(&run->report, &format_pprof, out, &run->error);
+    r = report_begin(&run->report);
+    if (r < 0)
+        return r;
+    r = read_to_end(run);
+    return r < 0 ? r : report_end(&run->report);
 }
 
 int exporter_profile(struct exporter *exporter, uint64_t duration_ns, struct output *out,

@@ -7,7 +7,7 @@
 
 #define PROFILES_AT_ONCE 2
 
-/* An interval, and the counts that they point into. */
+/* A reading, and the rows that point into it. */
 struct exporter_counts {
     const struct kperf_counts *counts;
     struct interval_counts interval;

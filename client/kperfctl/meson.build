@@ -28,7 +28,6 @@ kperfctl_lib = static_library(
     'formats/text_counts.c',
     'formats/text_hardware.c',
     'formats/trace.c',
-    'formats/warnings.c',
     'output/grid.c',
     'output/output.c',
     'output/text.c',

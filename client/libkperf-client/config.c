@@ -2,11 +2,6 @@
 #include "client/libkperf-client/internal.h"
 #include "proto/interface.h"
 
-struct kperf_config {
-    struct open_request request;
-    struct arena arena;
-};
-
 int kperf_config_new(struct kperf_config **config) {
     struct kperf_config *made = calloc(1, sizeof(*made));
 
@@ -20,10 +15,6 @@ void kperf_config_free(struct kperf_config *config) {
     if (config)
         arena_deinit(&config->arena);
     free(config);
-}
-
-const struct open_request *config_request(const struct kperf_config *config) {
-    return &config->request;
 }
 
 static const struct schema_field *option_field(enum kperf_option option) {

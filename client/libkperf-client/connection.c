@@ -176,7 +176,9 @@ static int finish_call(struct kperf *client, struct client_connection *conn, int
                        const struct call_reply *answer) {
     if (r < 0)
         return conn_break(client, conn, r);
-    return answer->reply.result < 0 ? client_fail_reply(client, &answer->reply) : 0;
+    if (answer->reply.result < 0)
+        client_set_error(client, &answer->reply.error);
+    return answer->reply.result;
 }
 
 int client_call(struct kperf *client, const void *request, struct call_reply *answer) {

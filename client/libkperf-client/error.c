@@ -23,7 +23,7 @@ static const struct {
                            "Free some memory or file descriptors, and try again."},
 };
 
-static void replace_error(struct kperf *client, const struct kperf_error *error) {
+void client_set_error(struct kperf *client, const struct kperf_error *error) {
     struct arena texts = {0};
 
     if (client->keep_error)
@@ -44,8 +44,8 @@ int client_fail(struct kperf *client, enum client_failure failure, int r, const 
     va_start(arguments, cause);
     vsnprintf(text, sizeof(text), cause, arguments);
     va_end(arguments);
-    replace_error(client,
-                  &(struct kperf_error){failures[failure].name, text, failures[failure].remedy});
+    client_set_error(client,
+                     &(struct kperf_error){failures[failure].name, text, failures[failure].remedy});
     return r;
 }
 
@@ -69,11 +69,6 @@ int client_fail_errno(struct kperf *client, int r) {
         return client_fail(client, FAILURE_RESOURCES, r, "This program could not go on: %s.",
                            strerror_r(-r, text, sizeof(text)));
     }
-}
-
-int client_fail_reply(struct kperf *client, const struct varlink_reply *reply) {
-    replace_error(client, &reply->error);
-    return reply->result;
 }
 
 const struct kperf_error *kperf_last_error(const struct kperf *client) {

@@ -28,6 +28,11 @@ struct kperf {
     bool keep_error; /* set while cleaning up after a failure, to keep `error` */
 };
 
+struct kperf_config {
+    struct open_request request;
+    struct arena arena;
+};
+
 struct kperf_session {
     struct kperf *client;
     const struct kperf_session_info *info; /* a result */
@@ -48,11 +53,10 @@ int client_fail(struct kperf *client, enum client_failure failure, int r, const 
     PRINTF_LIKE(4, 5);
 /* For the errno of a decoder, an allocation or a connection. */
 int client_fail_errno(struct kperf *client, int r);
-int client_fail_reply(struct kperf *client, const struct varlink_reply *reply);
+/* Records a copy of the daemon's error. */
+void client_set_error(struct kperf *client, const struct kperf_error *error);
 
-/*
- * connection.c. Each records its failure, and closes the connection if the stream is out of step.
- */
+/* connection.c. Each records its failure, and closes a connection that is out of step. */
 uint64_t deadline_after(int timeout_ms);
 int conn_open(struct kperf *client, struct client_connection *conn);
 void conn_close(struct client_connection *conn);
@@ -78,27 +82,6 @@ int stream_open(struct kperf *client, struct client_connection *conn, enum metho
 int stream_next(struct kperf *client, struct client_connection *conn, uint64_t deadline,
                 struct call_reply *answer);
 
-/* result.c. What the library hands out for kperf_result_free: a struct, and an arena behind it. */
-struct client_result {
-    struct arena arena;
-    union {
-        struct session_reply session;
-        struct kperf_session_info info;
-        struct kperf_session_list list;
-        struct counts_reply counts;
-        struct sessions_reply sessions;
-        struct events_reply events;
-        struct kperf_encodings encodings;
-        struct kperf_host host;
-    } as;
-};
-
-void result_free(struct client_result *result);
-DEFINE_CLEANUP(struct client_result, result_free)
-
-/* A new result from a method that replies with a session. */
+/* result.c: a new result from a method that replies with a session. */
 int fetch_session(struct kperf *client, enum method method, const void *request,
                   const struct kperf_session_info **info);
-
-/* config.c */
-const struct open_request *config_request(const struct kperf_config *config);

@@ -1,22 +1,36 @@
 /* The calls that give the caller something to free with kperf_result_free. */
 #include "client/libkperf-client/internal.h"
 #include "lib/base/array.h"
+#include "proto/interface.h"
 
 /* More than any host has: a daemon that pages on for ever must not take all memory. */
 #define RESULT_BYTES_MAX (2 * GIB)
 
-typedef ARRAY(const void *) item_list;
+/* What the library hands out for kperf_result_free: a struct, and an arena behind it. */
+struct client_result {
+    struct arena arena;
+    union {
+        struct session_reply session;
+        struct kperf_session_info info;
+        struct kperf_session_list list;
+        struct counts_reply counts;
+        struct sessions_reply sessions;
+        struct events_reply events;
+        struct kperf_encodings encodings;
+        struct kperf_host host;
+    } as;
+};
 
-void result_free(struct client_result *result) {
-    if (result)
-        arena_deinit(&result->arena);
+static void result_free(struct client_result *result) {
+    arena_deinit(&result->arena);
     free(result);
 }
 
+DEFINE_CLEANUP(struct client_result, result_free)
+
 void kperf_result_free(const void *result) {
     if (result)
-        result_free(
-            (struct client_result *)((const char *)result - offsetof(struct client_result, as)));
+        result_free(CONTAINER_OF(result, struct client_result, as));
 }
 
 static int fetch_into(struct kperf *client, enum method method, const void *request,
@@ -28,46 +42,41 @@ static int fetch_into(struct kperf *client, enum method method, const void *requ
         &(struct call_reply){.method = method, .arena = &result->arena, .result = &result->as});
 }
 
-/* Where a paged method keeps the page to ask for, and the list and `next` of its reply. */
-struct paging {
-    uint64_t *page;
-    void *items;
-    size_t *count;
-    const uint64_t *next;
-};
+/*
+ * Fetches every page, and leaves one list of them all. The list is the reply's first field. `page`
+ * is a member of `request`, and `next_offset` is where the reply has its `next`.
+ */
+static int fetch_pages(struct kperf *client, enum method method, const void *request,
+                       uint64_t *page, size_t next_offset, struct client_result *result) {
+    CLEANUP(array_cleanup) ARRAY(const void *) all = {0};
+    const struct schema_field *list = &method_table[method].reply->fields[0];
 
-static int gather_page(item_list *all, const struct paging *paging) {
-    const void *const *items = *(const void *const **)paging->items;
-
-    for (size_t i = 0; i < *paging->count; i++)
-        if (array_push(all, items[i]) < 0)
-            return -ENOMEM;
-    return 0;
-}
-
-/* Fetches the pages after the first, and leaves one list of them all. */
-static int fetch_rest(struct kperf *client, enum method method, const void *request,
-                      struct client_result *result, struct paging paging) {
-    CLEANUP(array_cleanup) item_list all = {0};
-
-    if (!*paging.next)
-        return 0;
-    for (;;) {
-        if (gather_page(&all, &paging) < 0 || result->arena.bytes > RESULT_BYTES_MAX)
-            return client_fail_errno(client, -ENOMEM);
-        if (!*paging.next)
-            break;
-        if (*paging.next == *paging.page)
-            return client_fail_errno(client, -EBADMSG);
-        *paging.page = *paging.next;
-
+    do {
         int r = fetch_into(client, method, request, result);
+
         if (r < 0)
             return r;
-    }
-    *(void **)paging.items = arena_copy(&result->arena, all.items, all.count * sizeof(void *));
-    *paging.count = all.count;
-    return *(void **)paging.items ? 0 : client_fail_errno(client, -ENOMEM);
+
+        const void *const *items = field_pointer(list, &result->as);
+        uint64_t next = *(const uint64_t *)((const char *)&result->as + next_offset);
+
+        if (result->arena.bytes > RESULT_BYTES_MAX)
+            return client_fail_errno(client, -ENOMEM);
+        if (next == *page)
+            return next ? client_fail_errno(client, -EBADMSG) : 0;
+        for (size_t i = 0; i < field_count(list, &result->as); i++)
+            if (array_push(&all, items[i]) < 0)
+                return client_fail_errno(client, -ENOMEM);
+        *page = next;
+    } while (*page);
+
+    void *items = field_make_list(list, &result->as, all.count, &result->arena);
+
+    if (!items)
+        return client_fail_errno(client, -ENOMEM);
+    if (all.count)
+        memcpy(items, all.items, all.count * sizeof(void *));
+    return 0;
 }
 
 int fetch_session(struct kperf *client, enum method method, const void *request,
@@ -91,18 +100,13 @@ int kperf_session_counts(struct kperf_session *session, enum kperf_per per,
         return client_fail(client, FAILURE_ARGUMENT, -EINVAL, "%d is no kperf_per.", (int)per);
 
     CLEANUP(result_freep) struct client_result *result = calloc(1, sizeof(*result));
-    int r = fetch_into(client, METHOD_READ_COUNTS, &request, result);
-    if (r < 0)
-        return r;
+    int r = fetch_pages(client, METHOD_READ_COUNTS, &request, &request.page,
+                        offsetof(struct counts_reply, next), result);
 
-    struct counts_reply *reply = &result->as.counts;
-    r = fetch_rest(
-        client, METHOD_READ_COUNTS, &request, result,
-        (struct paging){&request.page, &reply->counts.counts, &reply->counts.count, &reply->next});
     if (r < 0)
         return r;
-    for (size_t i = 0; i < reply->counts.count; i++)
-        if (reply->counts.counts[i]->event_index >= session->info->event_count)
+    for (size_t i = 0; i < result->as.counts.counts.count; i++)
+        if (result->as.counts.counts.counts[i]->event_index >= session->info->event_count)
             return client_fail_errno(client, -EBADMSG);
     *counts = &TAKE_PTR(result)->as.counts.counts;
     return 0;
@@ -111,18 +115,13 @@ int kperf_session_counts(struct kperf_session *session, enum kperf_per per,
 int kperf_list_sessions(struct kperf *client, const struct kperf_session_list **list) {
     CLEANUP(result_freep) struct client_result *result = calloc(1, sizeof(*result));
     struct sessions_request request = {0};
-    int r = fetch_into(client, METHOD_LIST_SESSIONS, &request, result);
+    int r = fetch_pages(client, METHOD_LIST_SESSIONS, &request, &request.page,
+                        offsetof(struct sessions_reply, next), result);
 
     if (r < 0)
         return r;
 
-    struct sessions_reply *reply = &result->as.sessions;
-    r = fetch_rest(client, METHOD_LIST_SESSIONS, &request, result,
-                   (struct paging){&request.page, &reply->sessions, &reply->count, &reply->next});
-    if (r < 0)
-        return r;
-
-    struct kperf_session_list whole = {reply->sessions, reply->count};
+    struct kperf_session_list whole = {result->as.sessions.sessions, result->as.sessions.count};
     result->as.list = whole;
     *list = &TAKE_PTR(result)->as.list;
     return 0;
@@ -132,15 +131,9 @@ int kperf_list_events(struct kperf *client, const char *pattern,
                       const struct kperf_catalog **catalog) {
     CLEANUP(result_freep) struct client_result *result = calloc(1, sizeof(*result));
     struct events_request request = {.pattern = pattern};
-    int r = fetch_into(client, METHOD_LIST_EVENTS, &request, result);
+    int r = fetch_pages(client, METHOD_LIST_EVENTS, &request, &request.page,
+                        offsetof(struct events_reply, next), result);
 
-    if (r < 0)
-        return r;
-
-    struct events_reply *reply = &result->as.events;
-    r = fetch_rest(client, METHOD_LIST_EVENTS, &request, result,
-                   (struct paging){&request.page, &reply->catalog.events, &reply->catalog.count,
-                                   &reply->next});
     if (r < 0)
         return r;
     *catalog = &TAKE_PTR(result)->as.events.catalog;

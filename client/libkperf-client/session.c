@@ -17,7 +17,7 @@ static int new_handle(struct kperf *client, enum method method, const void *requ
 
 int kperf_session_open(struct kperf *client, const struct kperf_config *config,
                        struct kperf_session **session) {
-    return new_handle(client, METHOD_OPEN, config_request(config), session);
+    return new_handle(client, METHOD_OPEN, &config->request, session);
 }
 
 int kperf_session_find(struct kperf *client, const char *id_or_name,

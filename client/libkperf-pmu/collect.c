@@ -15,7 +15,7 @@ struct collect_task {
 
 struct pmu_collect {
     struct collect_task *tasks;
-    struct pollfd *fds; /* a member's is -1 once its targets have exited; then comes `wake_fd` */
+    struct pollfd *fds; /* a task's is -1 once its targets have exited; then comes `wake_fd` */
     size_t count;
     int wake_fd;
 };
@@ -63,7 +63,7 @@ static int set_enabled(struct collect_task *task_ref, bool enabled) {
     return enabled ? task_enable(task_ref->task) : task_disable(task_ref->task);
 }
 
-/* 1 if the member's targets have exited. */
+/* 1 if the task's targets have exited. */
 static int has_ended(struct collect_task *task_ref) {
     LOCK_SCOPE(&task_ref->task->lock);
 

@@ -4,7 +4,6 @@
  * Makes CALLS calls, down COUNT distinct paths in turn; 1,024 paths are 22 frames deep. Each ends
  * in STEPS of arithmetic, or if that is 0 in one getppid. Prints its wall and CPU nanoseconds.
  */
-#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/syscall.h>

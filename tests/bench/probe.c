@@ -1,5 +1,4 @@
-/* The benchmarks that go through the library, each beside its bare counterpart. Prints NAME VALUE.
- */
+/* The library's benchmarks, each beside its bare counterpart. Prints NAME VALUE. */
 #include "lib/base/clock.h"
 #include "lib/base/macro.h"
 

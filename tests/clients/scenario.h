@@ -1,7 +1,7 @@
 /*
  * What the programs that test the libraries share. Each runs the one scenario that its first
- * argument names. They measure themselves, through a breakpoint
- * on `watched`, so the right answers are exact.
+ * argument names. They measure themselves, through a breakpoint on `watched`, so the right answers
+ * are exact.
  */
 #pragma once
 

@@ -24,7 +24,7 @@ static struct shared {
     volatile uint64_t watched __attribute__((aligned(64)));
     _Atomic bool writing __attribute__((aligned(64)));
     _Atomic long in_flight, writes;
-    _Atomic unsigned births;
+    _Atomic unsigned tasks_started;
 } * shared;
 
 static void write_if_asked(void) {
@@ -36,9 +36,9 @@ static void write_if_asked(void) {
     shared->in_flight--;
 }
 
-/* Most live for an instant, and some for long enough to be born in an attach and write after it. */
+/* Most live for an instant, and some for long enough to start in an attach and write after it. */
 static void *live(void *unused) {
-    for (unsigned naps = shared->births++ % 16 ? 0 : 150; write_if_asked(), naps; naps--)
+    for (unsigned naps = shared->tasks_started++ % 16 ? 0 : 150; write_if_asked(), naps; naps--)
         usleep(NAP_US);
     return NULL;
 }
@@ -56,13 +56,13 @@ static void *pass_on(void *unused) {
     return live(NULL);
 }
 
-static void *breed_threads(void *unused) {
+static void *spawn_threads(void *unused) {
     for (;; usleep(500))
         start(live);
     return NULL;
 }
 
-static void *breed_processes(void *unused) {
+static void *spawn_processes(void *unused) {
     for (;; usleep(5 * NAP_US)) {
         if (fork() == 0)
             _exit(live(NULL) != NULL);
@@ -80,8 +80,8 @@ int main(void) {
         err(EXIT_FAILURE, "mmap");
     for (int i = 0; i < CHAINS; i++)
         start(pass_on);
-    start(breed_threads);
-    start(breed_processes);
+    start(spawn_threads);
+    start(spawn_processes);
     dprintf(STDOUT_FILENO, "ready %p\n", (void *)&shared->watched);
     while (fgets(line, sizeof(line), stdin)) {
         shared->writes = 0;

@@ -93,10 +93,10 @@ static void *serve_headless(void *main_thread) {
 
 static void behead(void) {
     static pthread_t main_thread;
-    pthread_t heir;
+    pthread_t successor;
 
     main_thread = pthread_self();
-    if (pthread_create(&heir, NULL, serve_headless, &main_thread) == 0)
+    if (pthread_create(&successor, NULL, serve_headless, &main_thread) == 0)
         pthread_exit(NULL);
 }
 

@@ -45,12 +45,13 @@ static int apply_string(struct options *options, const struct flag *flag, const 
 }
 
 static int for_each_item(struct options *options, const struct flag *flag, const char *list,
+                         const char *separators,
                          int (*apply)(struct options *, const struct flag *, const char *)) {
     CLEANUP(freep) char *copy = strdup(list);
 
     if (!copy)
         return -ENOMEM;
-    for (char *rest = copy, *item; (item = strsep(&rest, ","));) {
+    for (char *rest = copy, *item; (item = strsep(&rest, separators));) {
         int r = apply(options, flag, item);
 
         if (r < 0)
@@ -61,7 +62,7 @@ static int for_each_item(struct options *options, const struct flag *flag, const
 
 static int apply_cgroups(struct options *options, const struct flag *flag, const char *value) {
     options->has_cgroups = true;
-    return for_each_item(options, flag, value, apply_string);
+    return for_each_item(options, flag, value, ",", apply_string);
 }
 
 static int apply_id(struct options *options, const struct flag *flag, const char *value) {
@@ -70,13 +71,7 @@ static int apply_id(struct options *options, const struct flag *flag, const char
 
 /* Spaces and newlines separate too, for -p "$(pidof nginx)". */
 static int apply_ids(struct options *options, const struct flag *flag, const char *value) {
-    CLEANUP(freep) char *copy = strdup(value);
-
-    if (!copy)
-        return -ENOMEM;
-    for (char *at = copy; (at = strpbrk(at, " \n"));)
-        *at = ',';
-    return for_each_item(options, flag, copy, apply_id);
+    return for_each_item(options, flag, value, ", \n", apply_id);
 }
 
 static int apply_rate(struct options *options, const struct flag *flag, const char *value) {
@@ -129,7 +124,7 @@ static int apply_spe_option(struct options *options, const struct flag *flag, co
 
 static int apply_spe(struct options *options, const struct flag *flag, const char *value) {
     options->spe = true;
-    return value ? for_each_item(options, flag, value, apply_spe_option) : 0;
+    return value ? for_each_item(options, flag, value, ",", apply_spe_option) : 0;
 }
 
 /* "5m" is minutes and "5M" is mebibytes. A bare number could be either, and is refused. */
@@ -192,7 +187,7 @@ static int apply_sort_key(struct options *options, const struct flag *flag, cons
 }
 
 static int apply_sort(struct options *options, const struct flag *flag, const char *value) {
-    return for_each_item(options, flag, value, apply_sort_key);
+    return for_each_item(options, flag, value, ",", apply_sort_key);
 }
 
 static int apply_limit(struct options *options, const struct flag *flag, const char *value) {

@@ -1,7 +1,6 @@
 #include "client/kperfctl/cli/progress.h"
 
 #include "client/kperfctl/cli/signals.h"
-#include "client/kperfctl/output/text.h"
 #include "lib/base/clock.h"
 
 #include <stdio.h>

@@ -1,7 +1,7 @@
 #include "client/kperfctl/cli/run.h"
 
+#include "client/kperfctl/cli/progress.h"
 #include "client/kperfctl/cli/signals.h"
-#include "client/kperfctl/formats/warnings.h"
 #include "client/kperfctl/output/text.h"
 #include "lib/base/clock.h"
 
@@ -16,6 +16,9 @@ void run_init(struct run *run) {
 void run_deinit(struct run *run) {
     report_deinit(&run->report);
     output_deinit(&run->out);
+    kperf_result_free(run->counts);
+    kperf_reader_free(run->reader);
+    kperf_watch_free(run->watch);
     kperf_session_free(run->session);
     kperf_free(run->client);
     options_deinit(&run->options);
@@ -164,16 +167,15 @@ int run_open_listing(struct run *run) {
 
     int r = output_open(&run->out, options->output, 0, &run->error);
 
+    if (r < 0)
+        return r;
+    r = run_connect(run);
     return r < 0 ? r : format == &format_json;
 }
 
 void run_print_warnings(struct run *run) {
-    CLEANUP(output_deinit) struct output stderr_out = OUTPUT_IN_MEMORY;
-
     warnings_gather(&run->report.warnings, kperf_session_info(run->session), NULL);
-    if (output_open(&stderr_out, NULL, OUTPUT_STDERR, NULL) == 0 &&
-        report_print_warnings(&run->report, &stderr_out))
-        (void)!output_flush(&stderr_out, NULL);
+    report_warn_on_stderr(&run->report);
 }
 
 static void run_describe_command(struct run *run) {
@@ -222,19 +224,57 @@ bool run_is_over(struct run *run) {
            (run->deadline_ns != NO_DEADLINE && clock_now_ns() >= run->deadline_ns);
 }
 
-int run_watch(struct run *run, struct kperf_watch **watch) {
-    return run->child.pid ? 0 : run_check(run, kperf_watch_new(&run->session, 1, watch));
+int run_report_counts(struct run *run) {
+    CLEANUP(resultp) const struct kperf_counts *previous = TAKE_PTR(run->counts);
+    int r = run_check(run, kperf_session_counts(run->session, run->options.per, &run->counts));
+
+    return r < 0 ? r : report_counts(&run->report, run->counts, previous);
 }
 
-int run_has_ended(struct run *run, struct kperf_watch *watch) {
+/* 1 once the watched session has ended by itself, as when its targets have exited. */
+static int run_has_ended(struct run *run) {
     enum kperf_state state;
     size_t index;
     int r = -EAGAIN;
 
-    while (watch && (r = kperf_watch_next(watch, 0, &index, &state)) >= 0)
+    while (run->watch && (r = kperf_watch_next(run->watch, 0, &index, &state)) >= 0)
         if (state != KPERF_STATE_RUNNING)
             return 1;
     return r == -EAGAIN ? 0 : run_check(run, r);
+}
+
+int run_wait(struct run *run, const char *progress_text) {
+    /* A COMMAND's exit is the end, so its session needs no watch. */
+    int r = run->child.pid ? 0 : kperf_watch_new(&run->session, 1, &run->watch);
+
+    if (r < 0)
+        return run_check(run, r);
+
+    CLEANUP(progress_clear) struct progress progress;
+    uint64_t interval = run->options.interval_ns, started = clock_now_ns();
+    uint64_t tick = interval ? started + interval : NO_DEADLINE;
+
+    progress_init(&progress, interval ? &run->out : NULL);
+    while (!run_is_over(run)) {
+        uint64_t now = clock_now_ns();
+
+        r = run_has_ended(run);
+        if (r != 0)
+            return MIN(r, 0);
+        if (interval && now >= tick) {
+            r = run_report_counts(run);
+            if (r < 0)
+                return r;
+            /* Ticks stay on the grid that began at the start, however late this one was. */
+            tick = started + ((clock_now_ns() - started) / interval + 1) * interval;
+        } else if (now >= progress.next_ns) {
+            progress_show(&progress, progress_text);
+        } else {
+            signals_wait(run->watch ? kperf_watch_fd(run->watch) : -1, -1,
+                         MIN(MIN(tick, progress.next_ns), run->deadline_ns));
+        }
+    }
+    return 0;
 }
 
 int run_stop(struct run *run) {

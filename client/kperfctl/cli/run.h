@@ -6,9 +6,6 @@
 
 #define STATUS_USAGE 2
 
-DEFINE_CLEANUP(struct kperf_reader, kperf_reader_free)
-DEFINE_CLEANUP(struct kperf_watch, kperf_watch_free)
-
 /* For CLEANUP on a pointer to what kperf_result_free frees. */
 static inline void resultp(const void *pointer) {
     kperf_result_free(*(const void *const *)pointer);
@@ -20,6 +17,11 @@ struct run {
     struct options options;
     struct kperf *client;
     struct kperf_session *session;
+    struct kperf_watch *watch;
+    struct kperf_reader *reader;
+    uint64_t samples;                  /* that `reader` has given */
+    bool unreleased;                   /* something has been read since the latest release */
+    const struct kperf_counts *counts; /* the latest reading */
     struct output out;
     struct report report;
     struct child child;
@@ -50,7 +52,7 @@ enum kperf_kind run_sampling_kind(const struct run *run);
 MUST_CHECK int run_need_target(struct run *run);
 /* Picks the format, opens the output, and readies run->report. */
 MUST_CHECK int run_open_report(struct run *run, enum kperf_kind kind);
-/* Opens the output of a verb that has only text and JSON. Returns 1 for JSON. */
+/* Connects, and opens the output of a verb that has only text and JSON. Returns 1 for JSON. */
 MUST_CHECK int run_open_listing(struct run *run);
 /* Shows the session's warnings on standard error. */
 void run_print_warnings(struct run *run);
@@ -59,10 +61,10 @@ void run_print_warnings(struct run *run);
 MUST_CHECK int run_launch(struct run *run, enum kperf_kind kind);
 /* Whether the COMMAND has exited, the duration is over, or a signal has asked us to finish. */
 bool run_is_over(struct run *run);
-/* Watches the session for its end. With a COMMAND, whose exit is the end, *watch stays NULL. */
-MUST_CHECK int run_watch(struct run *run, struct kperf_watch **watch);
-/* 1 once the watched session has ended by itself, as when its targets have exited. */
-MUST_CHECK int run_has_ended(struct run *run, struct kperf_watch *watch);
+/* Waits until the run is over or the session ends, with a report at each -I. */
+MUST_CHECK int run_wait(struct run *run, const char *progress_text);
+/* Reports the counts, or their growth since the previous call. */
+MUST_CHECK int run_report_counts(struct run *run);
 /* Stops the session, and then tells any COMMAND that still runs to end. */
 MUST_CHECK int run_stop(struct run *run);
 /* Commits the output and waits for any COMMAND. Gives the exit status. */

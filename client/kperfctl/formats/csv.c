@@ -102,12 +102,12 @@ static int csv_profile(struct report *report) {
     buffer_text(&report->out->buffer, "event,function,module,file,line,comm,cgroup,pid,tid,cpu,"
                                       "samples,total,period,percent,totalPercent\r\n");
     for (uint32_t series = 0; series < report->profile.series.count; series++) {
-        CLEANUP(ranking_deinit) struct ranking ranking = {0};
+        CLEANUP(array_cleanup) rank_list ranking = {0};
 
         if (ranking_build(&ranking, &report->profile, series, report->sort) < 0)
             return -ENOMEM;
-        for (size_t i = 0; i < MIN(report->limit ?: SIZE_MAX, ranking.rows.count); i++) {
-            csv_rank(report, &report->profile.series.items[series], &ranking.rows.items[i]);
+        for (size_t i = 0; i < MIN(report->limit ?: SIZE_MAX, ranking.count); i++) {
+            csv_rank(report, &report->profile.series.items[series], &ranking.items[i]);
             output_spill(report->out);
         }
     }

@@ -8,9 +8,8 @@
 
 struct folded_writer {
     const struct profile *profile;
-    struct tree functions;
-    uint32_t *tree_node_of_stack;
-    struct tree lines; /* a context as the parent, a node of `functions` as the label */
+    struct tree functions; /* the stacks by function, outermost first and with no weights */
+    struct tree lines;     /* a context as the parent, a node of `functions` as the label */
     ARRAY(uint32_t) path;
     ARRAY(size_t) name_at; /* by string: where in `names` it is, made safe; or 0 */
     struct buffer names;
@@ -18,7 +17,6 @@ struct folded_writer {
 
 static void folded_deinit(struct folded_writer *writer) {
     tree_deinit(&writer->functions);
-    free(writer->tree_node_of_stack);
     tree_deinit(&writer->lines);
     array_deinit(&writer->path);
     array_deinit(&writer->name_at);
@@ -47,16 +45,25 @@ static const char *folded_name(struct folded_writer *writer, uint32_t string) {
 
 static int folded_gather(struct folded_writer *writer) {
     const struct profile *profile = writer->profile;
+    CLEANUP(freep)
+    uint32_t *tree_node_of_stack = calloc(profile->nodes.count + 1, sizeof(uint32_t));
 
     buffer_byte(&writer->names, 0);
-    if (array_reach(&writer->name_at, profile->strings.entries.count) < 0 ||
-        tree_of_functions(&writer->functions, profile, &writer->tree_node_of_stack) < 0)
+    if (!tree_node_of_stack || array_reach(&writer->name_at, profile->strings.entries.count) < 0)
         return -ENOMEM;
+    for (uint32_t node = 1; node <= profile->nodes.count; node++) {
+        uint32_t caller = tree_node_of_stack[profile_node(profile, node)->caller];
+
+        tree_node_of_stack[node] =
+            tree_add(&writer->functions, caller, profile_node_function(profile, node), 0);
+        if (!tree_node_of_stack[node])
+            return -ENOMEM;
+    }
     ARRAY_FOREACH (entry, &profile->entries) {
         bool timed =
             profile->series.items[profile_context(profile, entry->context)->series].off_cpu;
 
-        if (!tree_add(&writer->lines, entry->context, writer->tree_node_of_stack[entry->node],
+        if (!tree_add(&writer->lines, entry->context, tree_node_of_stack[entry->node],
                       timed ? entry->amount.weight : entry->amount.samples))
             return -ENOMEM;
     }

@@ -123,14 +123,14 @@ static void json_rank_keys(struct buffer *out, const struct profile *profile,
 }
 
 static int json_ranking(struct report *report, uint32_t index) {
-    CLEANUP(ranking_deinit) struct ranking ranking = {0};
+    CLEANUP(array_cleanup) rank_list ranking = {0};
     const struct profile_series *series = &report->profile.series.items[index];
     struct buffer *out = &report->out->buffer;
 
     if (ranking_build(&ranking, &report->profile, index, report->sort) < 0)
         return -ENOMEM;
-    for (size_t i = 0; i < MIN(report->limit ?: SIZE_MAX, ranking.rows.count); i++) {
-        const struct rank *row = &ranking.rows.items[i];
+    for (size_t i = 0; i < MIN(report->limit ?: SIZE_MAX, ranking.count); i++) {
+        const struct rank *row = &ranking.items[i];
 
         json_begin(out, NULL, '{');
         json_rank_keys(out, &report->profile, row, report->sort.keys);
@@ -152,8 +152,8 @@ static int json_ranking(struct report *report, uint32_t index) {
     return 0;
 }
 
-static void json_place(struct buffer *out, const char *key, const struct profile *profile,
-                       uint32_t id) {
+static void json_code(struct buffer *out, const char *key, const struct profile *profile,
+                      uint32_t id) {
     const struct frame *frame = profile_frame(profile, id);
 
     json_begin(out, key, '{');
@@ -163,7 +163,7 @@ static void json_place(struct buffer *out, const char *key, const struct profile
     json_end(out, "}");
 }
 
-static void json_jumps(struct report *report) {
+static void json_branch_stats(struct report *report) {
     struct hardware_stats *hardware = &report->hardware;
     struct buffer *out = &report->out->buffer;
 
@@ -172,21 +172,21 @@ static void json_jumps(struct report *report) {
     hardware_sort_branches(hardware, false);
     json_begin(out, "branches", '[');
     for (size_t i = 0; i < MIN(report->limit ?: HARDWARE_ROWS, hardware->branches.count); i++) {
-        const struct branch_stats *jump = &hardware->branches.items[i];
+        const struct branch_stats *branch = &hardware->branches.items[i];
 
         json_begin(out, NULL, '{');
-        json_place(out, "from", &report->profile, jump->from);
-        json_place(out, "to", &report->profile, jump->to);
-        json_unsigned(out, "count", jump->count);
-        json_unsigned(out, "mispredicted", jump->mispredicted);
-        json_unsigned(out, "cycles", jump->cycles);
+        json_code(out, "from", &report->profile, branch->from);
+        json_code(out, "to", &report->profile, branch->to);
+        json_unsigned(out, "count", branch->count);
+        json_unsigned(out, "mispredicted", branch->mispredicted);
+        json_unsigned(out, "cycles", branch->cycles);
         json_end(out, "}");
         output_spill(report->out);
     }
     json_end(out, "]");
 }
 
-static void json_operations(struct report *report, const char *key, struct spe_stats_list *list) {
+static void json_spe_stats(struct report *report, const char *key, struct spe_stats_list *list) {
     struct buffer *out = &report->out->buffer;
 
     if (!list->rows.count)
@@ -201,7 +201,7 @@ static void json_operations(struct report *report, const char *key, struct spe_s
             json_hex(out, "address", row->address);
             json_signed(out, "pid", row->pid);
         }
-        json_place(out, "code", &report->profile, row->frame);
+        json_code(out, "code", &report->profile, row->frame);
         json_unsigned(out, "count", row->count);
         json_unsigned(out, "latency", row->latency);
         json_unsigned(out, "l1dMisses", row->l1d_misses);
@@ -232,9 +232,9 @@ static int json_profile(struct report *report) {
         if (report->profile.series.items[i].total.samples && json_ranking(report, i) < 0)
             return -ENOMEM;
     json_end(out, "]");
-    json_jumps(report);
-    json_operations(report, "instructions", &report->hardware.code);
-    json_operations(report, "cacheLines", &report->hardware.lines);
+    json_branch_stats(report);
+    json_spe_stats(report, "instructions", &report->hardware.code);
+    json_spe_stats(report, "cacheLines", &report->hardware.lines);
     json_end(out, "}\n");
     return 0;
 }

@@ -1,6 +1,6 @@
 /*
  * The records of a perf.data. perf names frames itself, so each sample is preceded by whatever perf
- * does not know yet: the thread's name, and mappings in the made-up address space of layout.h.
+ * does not know yet: the thread's name, and mappings in the made-up space of address_layout.h.
  * Kernel functions get a PERF_RECORD_KSYMBOL at a made-up address, as BPF programs do. That needs
  * no real kernel address, and no kallsyms where the file is read.
  */
@@ -24,8 +24,8 @@ struct perf_address {
 
 struct perf_writer {
     struct perf_file file;
-    struct address_layout layout;
-    ARRAY(struct perf_address) addresses; /* by place */
+    struct intern layout;
+    ARRAY(struct perf_address) addresses; /* by frame id */
     ARRAY(bool) has_ksymbol;              /* by kernel function */
     struct table mapped;                  /* pid and module */
     struct table jit_mapped;              /* pid and span */
@@ -36,7 +36,7 @@ struct perf_writer {
 static void writer_deinit(void *state) {
     struct perf_writer *writer = state;
 
-    layout_deinit(&writer->layout);
+    intern_deinit(&writer->layout);
     array_deinit(&writer->addresses);
     array_deinit(&writer->has_ksymbol);
     table_deinit(&writer->mapped);
@@ -114,7 +114,6 @@ static const struct perf_address *find_address(struct report *report,
     if (!id || array_reach(&writer->addresses, id) < 0)
         return NULL;
 
-    const struct frame *place = profile_frame(&report->profile, id);
     struct perf_address *mapped_at = &writer->addresses.items[id];
 
     if (mapped_at->known)
@@ -125,8 +124,8 @@ static const struct perf_address *find_address(struct report *report,
                                           &mapped_at->address) < 0
                    ? NULL
                    : mapped_at;
-    mapped_at->module = layout_add(&writer->layout, place);
-    mapped_at->address = module_address(mapped_at->module, place->offset);
+    mapped_at->module = layout_add(&writer->layout, profile_frame(&report->profile, id));
+    mapped_at->address = module_address(mapped_at->module, frame->offset);
     return mapped_at->module ? mapped_at : NULL;
 }
 

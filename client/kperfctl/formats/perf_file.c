@@ -117,8 +117,8 @@ static void put_string(struct buffer *out, const char *text) {
 }
 
 static void put_build_ids(struct buffer *out, const struct profile *profile,
-                          const struct address_layout *layout) {
-    for (uint32_t id = 1; id <= layout->modules.entries.count; id++) {
+                          const struct intern *layout) {
+    for (uint32_t id = 1; id <= layout->entries.count; id++) {
         const struct layout_module *module = layout_module(layout, id);
         uint8_t field[PERF_FILE_BUILD_ID_MAX + 4] = {0};
 
@@ -148,7 +148,7 @@ static void put_event_names(struct buffer *out, const struct kperf_session_info 
 
 /* An index of the sections follows the records, and the sections follow it. */
 static uint64_t put_features(struct perf_file *file, struct report *report,
-                             const struct address_layout *layout) {
+                             const struct intern *layout) {
     static const enum perf_file_feature features[] = {FEATURE_BUILD_IDS, FEATURE_ARCHITECTURE,
                                                       FEATURE_EVENT_NAMES, FEATURE_BRANCHES};
     CLEANUP(buffer_deinit) struct buffer sections = {0};
@@ -177,8 +177,7 @@ static uint64_t put_features(struct perf_file *file, struct report *report,
     return bits;
 }
 
-int perf_file_end(struct perf_file *file, struct report *report,
-                  const struct address_layout *layout) {
+int perf_file_end(struct perf_file *file, struct report *report, const struct intern *layout) {
     struct output *out = report->out;
     struct perf_file_header header = {
         .magic = MAGIC,

@@ -20,7 +20,7 @@ struct perf_file {
 /* Event `i` of the session has the id `i + 1`. At least one record must follow in the output. */
 MUST_CHECK int perf_file_begin(struct perf_file *file, struct report *report);
 MUST_CHECK int perf_file_end(struct perf_file *file, struct report *report,
-                             const struct address_layout *layout);
+                             const struct intern *layout);
 
 /* Starts a record, and gives its position for perf_record_end. */
 size_t perf_record_begin(struct buffer *out, uint32_t type, uint16_t misc);

@@ -62,7 +62,7 @@ enum {
 struct pprof {
     struct report *report;
     struct profile *profile;
-    struct address_layout layout;
+    struct intern layout;
     struct intern functions; /* a function in pprof has one source file */
     struct buffer plain;     /* not yet compressed */
     struct buffer message, part;
@@ -71,7 +71,7 @@ struct pprof {
 };
 
 static void pprof_deinit(struct pprof *pprof) {
-    layout_deinit(&pprof->layout);
+    intern_deinit(&pprof->layout);
     intern_deinit(&pprof->functions);
     buffer_deinit(&pprof->plain);
     buffer_deinit(&pprof->message);
@@ -234,7 +234,7 @@ static void write_location(struct pprof *pprof, uint32_t id) {
 
 /* pprof takes the first mapping for the program, so libraries come in a second round. */
 static void write_mappings(struct pprof *pprof, bool programs) {
-    for (uint32_t id = 1; id <= pprof->layout.modules.entries.count; id++) {
+    for (uint32_t id = 1; id <= pprof->layout.entries.count; id++) {
         const struct layout_module *module = layout_module(&pprof->layout, id);
         const char *path = profile_string(pprof->profile, module->path);
 

@@ -4,8 +4,6 @@
 #include "lib/base/clock.h"
 #include "lib/base/json.h"
 
-#include <inttypes.h>
-
 enum prometheus_metric {
     METRIC_EVENTS,
     METRIC_SECONDS,

@@ -1,6 +1,5 @@
 #include "client/kperfctl/formats/report.h"
 
-#include "client/kperfctl/formats/warnings.h"
 #include "client/kperfctl/output/text.h"
 
 #include <strings.h>
@@ -78,6 +77,33 @@ const struct kperf_event_info *report_event(const struct report *report, uint32_
     return index < report->info->event_count ? report->info->events[index] : NULL;
 }
 
+static void warnings_add_all(struct warnings *warnings, const struct kperf_warning *const *list,
+                             size_t count) {
+    for (size_t i = 0; i < count; i++)
+        warnings_add(warnings, list[i]->code, "%s", list[i]->message);
+}
+
+void warnings_gather(struct warnings *warnings, const struct kperf_session_info *info,
+                     const struct interval_counts *interval) {
+    const struct kperf_summary *summary = info->summary;
+
+    warnings->list.count = 0;
+    if ((interval ? interval->counts->state : info->state) == KPERF_STATE_REVOKED)
+        warnings_add(warnings, "revoked",
+                     "Collection ended early, because you may no longer observe the target.");
+    warnings_add_all(warnings, info->warnings, info->warning_count);
+    if (interval)
+        warnings_add_all(warnings, interval->counts->warnings, interval->counts->warning_count);
+    if (summary && summary->overwritten)
+        warnings_add(warnings, "overwritten",
+                     "%s older samples have aged out of the flight recorder.",
+                     figure_count(summary->overwritten).text);
+    if (summary && summary->spe_bad_packets)
+        warnings_add(warnings, "speBadPackets",
+                     "%s SPE packets could not be decoded, and were skipped.",
+                     figure_count(summary->spe_bad_packets).text);
+}
+
 size_t report_print_warnings(struct report *report, struct output *out) {
     size_t count = 0;
 
@@ -91,16 +117,19 @@ size_t report_print_warnings(struct report *report, struct output *out) {
     return count;
 }
 
+void report_warn_on_stderr(struct report *report) {
+    CLEANUP(output_deinit) struct output out = OUTPUT_IN_MEMORY;
+
+    /* Having nowhere to warn is no reason to withhold the result. */
+    if (output_open(&out, NULL, OUTPUT_STDERR, NULL) == 0 && report_print_warnings(report, &out))
+        (void)!output_flush(&out, NULL);
+}
+
 static int report_finish(struct report *report) {
-    CLEANUP(output_deinit) struct output stderr_out = OUTPUT_IN_MEMORY;
     int r = output_flush(report->out, report->error);
 
-    if (r < 0 || (report->format->flags & FORMAT_HAS_WARNINGS) || report->out->fd < 0)
-        return r;
-    r = output_open(&stderr_out, NULL, OUTPUT_STDERR, report->error);
-    report_print_warnings(report, &stderr_out);
-    /* Having nowhere to warn is no reason to withhold the result. */
-    (void)!output_flush(&stderr_out, NULL);
+    if (r == 0 && !(report->format->flags & FORMAT_HAS_WARNINGS) && report->out->fd >= 0)
+        report_warn_on_stderr(report);
     return r;
 }
 

@@ -2,8 +2,8 @@
  * Writes a result in one of the formats. A new format is a file with a `struct format`, declared
  * here and listed in report.c.
  *
- * For counts, call report_counts once per
- * reading. For samples, call report_begin, report_sample for each, and report_end.
+ * For counts, call report_counts once per reading. For samples, call report_begin, report_sample
+ * for each, and report_end.
  */
 #pragma once
 
@@ -91,3 +91,10 @@ const char *report_subject(const struct report *report);
 const struct kperf_event_info *report_event(const struct report *report, uint32_t index);
 /* Appends the warnings that have not been shown yet, for people. Returns how many. */
 size_t report_print_warnings(struct report *report, struct output *out);
+void report_warn_on_stderr(struct report *report);
+/*
+ * Replaces `warnings` with the daemon's own, and with what the session's summary and state imply
+ * that those leave unsaid. `interval` may be NULL.
+ */
+void warnings_gather(struct warnings *warnings, const struct kperf_session_info *info,
+                     const struct interval_counts *interval);

@@ -79,13 +79,13 @@ static void add_keys(struct grid *grid, const struct profile *profile, const str
 }
 
 void text_ranking(struct output *out, const struct profile *profile, uint32_t series,
-                  const struct ranking *ranking, unsigned keys, size_t limit) {
+                  const rank_list *ranking, unsigned keys, size_t limit) {
     CLEANUP(grid_deinit) struct grid grid = {0};
 
     add_columns(&grid, &profile->series.items[series], keys);
-    for (size_t i = 0; i < MIN(limit, ranking->rows.count); i++) {
-        add_costs(&grid, &profile->series.items[series], &ranking->rows.items[i], keys);
-        add_keys(&grid, profile, &ranking->rows.items[i], keys);
+    for (size_t i = 0; i < MIN(limit, ranking->count); i++) {
+        add_costs(&grid, &profile->series.items[series], &ranking->items[i], keys);
+        add_keys(&grid, profile, &ranking->items[i], keys);
     }
     grid_print(&grid, out);
 }
@@ -108,12 +108,11 @@ static void print_series_heading(struct report *report, const struct profile_ser
     text_heading(report->out, buffer_cstring(&line) ?: "");
 }
 
-static int print_caller_trees(struct report *report, uint32_t series,
-                              const struct ranking *ranking) {
+static int print_caller_trees(struct report *report, uint32_t series, const rank_list *ranking) {
     const struct profile *profile = &report->profile;
 
-    for (size_t i = 0; i < MIN(CALLER_TREES, ranking->rows.count); i++) {
-        const struct rank *row = &ranking->rows.items[i];
+    for (size_t i = 0; i < MIN(CALLER_TREES, ranking->count); i++) {
+        const struct rank *row = &ranking->items[i];
 
         if (percent_of(row->self.weight, profile->series.items[series].total.weight) <
             CALLER_LEAST_PERCENT)
@@ -129,17 +128,17 @@ static int print_caller_trees(struct report *report, uint32_t series,
 }
 
 static int print_series(struct report *report, uint32_t series) {
-    CLEANUP(ranking_deinit) struct ranking ranking = {0};
+    CLEANUP(array_cleanup) rank_list ranking = {0};
     size_t limit = report->limit ?: report->info->off_cpu ? DEFAULT_ROWS_OFF_CPU : DEFAULT_ROWS;
 
     if (ranking_build(&ranking, &report->profile, series, report->sort) < 0)
         return -ENOMEM;
     print_series_heading(report, &report->profile.series.items[series]);
     text_ranking(report->out, &report->profile, series, &ranking, report->sort.keys, limit);
-    if (ranking.rows.count > limit) {
+    if (ranking.count > limit) {
         output_style(report->out, STYLE_DIM);
         buffer_printf(&report->out->buffer, "and %s more; --limit 0 shows them all\n",
-                      figure_count(ranking.rows.count - limit).text);
+                      figure_count(ranking.count - limit).text);
         output_style(report->out, STYLE_PLAIN);
     }
     if (report->info->call_graph == KPERF_CALL_GRAPH_NONE ||

@@ -6,7 +6,7 @@
 int text_counts(struct report *report, const struct interval_counts *interval);
 /* A line of titles, and a line for each of the first `limit` rows. */
 void text_ranking(struct output *out, const struct profile *profile, uint32_t series,
-                  const struct ranking *ranking, unsigned keys, size_t limit);
+                  const rank_list *ranking, unsigned keys, size_t limit);
 /*
  * The ways to a function that have at least `least_percent` of the series, `depth` callers up.
  * Kernel frames do not count towards that, so the tree reaches the program's own code.

@@ -15,83 +15,82 @@ struct caller_tree {
     struct tree tree;
     uint64_t whole;
     double least_percent;
-    struct tree_glyphs strokes;
+    struct tree_glyphs glyphs;
     struct buffer margin, line;
 };
 
-static void drawing_deinit(struct caller_tree *drawing) {
-    tree_deinit(&drawing->tree);
-    buffer_deinit(&drawing->margin);
-    buffer_deinit(&drawing->line);
+static void caller_tree_deinit(struct caller_tree *callers) {
+    tree_deinit(&callers->tree);
+    buffer_deinit(&callers->margin);
+    buffer_deinit(&callers->line);
 }
 
-static bool drawing_shows(const struct caller_tree *drawing, uint32_t branch) {
-    return branch && percent_of(tree_node(&drawing->tree, branch)->weight, drawing->whole) >=
-                         drawing->least_percent;
+static bool is_shown(const struct caller_tree *callers, uint32_t node) {
+    return node && percent_of(tree_node(&callers->tree, node)->weight, callers->whole) >=
+                       callers->least_percent;
 }
 
-static void draw_line(struct caller_tree *drawing, const struct tree_node *branch,
-                      const char *stroke, bool more) {
-    struct output *out = drawing->out;
-    bool same =
-        branch->parent && tree_node(&drawing->tree, branch->parent)->weight == branch->weight;
+static void draw_line(struct caller_tree *callers, const struct tree_node *node, const char *glyph,
+                      bool more) {
+    struct output *out = callers->out;
+    bool same = node->parent && tree_node(&callers->tree, node->parent)->weight == node->weight;
 
-    buffer_clear(&drawing->line);
-    buffer_append(&drawing->line, drawing->margin.data, drawing->margin.size);
-    buffer_text(&drawing->line, stroke);
-    text_safe(&drawing->line, profile_function_name(drawing->profile, branch->label));
+    buffer_clear(&callers->line);
+    buffer_append(&callers->line, callers->margin.data, callers->margin.size);
+    buffer_text(&callers->line, glyph);
+    text_safe(&callers->line, profile_function_name(callers->profile, node->label));
     if (more)
-        buffer_text(&drawing->line, " ...");
+        buffer_text(&callers->line, " ...");
     buffer_printf(&out->buffer, "%6s  ",
-                  same ? "" : figure_percent(branch->weight, drawing->whole).text);
-    if (!branch->parent)
+                  same ? "" : figure_percent(node->weight, callers->whole).text);
+    if (!node->parent)
         output_style(out, STYLE_BOLD);
-    text_fit(&out->buffer, buffer_cstring(&drawing->line) ?: "",
+    text_fit(&out->buffer, buffer_cstring(&callers->line) ?: "",
              out->width > PERCENT_COLUMNS ? out->width - PERCENT_COLUMNS : SIZE_MAX);
-    if (!branch->parent)
+    if (!node->parent)
         output_style(out, STYLE_PLAIN);
     buffer_byte(&out->buffer, '\n');
 }
 
-static void draw_callers(struct caller_tree *drawing, const struct tree_node *callee,
+static void draw_callers(struct caller_tree *callers, const struct tree_node *callee,
                          size_t depth) {
-    size_t margin = drawing->margin.size;
+    size_t margin = callers->margin.size;
 
-    for (uint32_t id = callee->first_child; drawing_shows(drawing, id);) {
-        const struct tree_node *caller = tree_node(&drawing->tree, id);
-        bool last = !drawing_shows(drawing, caller->next_sibling);
+    for (uint32_t id = callee->first_child; is_shown(callers, id);) {
+        const struct tree_node *caller = tree_node(&callers->tree, id);
+        bool last = !is_shown(callers, caller->next_sibling);
         bool chain = last && id == callee->first_child && callee->parent;
-        const char *stroke = last ? drawing->strokes.last : drawing->strokes.fork;
+        const char *glyph = last ? callers->glyphs.last : callers->glyphs.fork;
         size_t left =
-            depth - (profile_function(drawing->profile, caller->label)->kind != KPERF_FRAME_KERNEL);
+            depth - (profile_function(callers->profile, caller->label)->kind != KPERF_FRAME_KERNEL);
 
-        draw_line(drawing, caller, chain ? "" : stroke, !left && caller->first_child);
+        draw_line(callers, caller, chain ? "" : glyph, !left && caller->first_child);
         if (!chain)
-            buffer_text(&drawing->margin, last ? "   " : drawing->strokes.line);
+            buffer_text(&callers->margin, last ? "   " : callers->glyphs.line);
         if (left)
-            draw_callers(drawing, caller, left);
-        drawing->margin.size = margin;
+            draw_callers(callers, caller, left);
+        callers->margin.size = margin;
         id = caller->next_sibling;
     }
 }
 
 int text_callers(struct output *out, const struct profile *profile, uint32_t series,
                  uint32_t function, double least_percent, size_t depth) {
-    CLEANUP(drawing_deinit)
-    struct caller_tree drawing = {
+    CLEANUP(caller_tree_deinit)
+    struct caller_tree callers = {
         .out = out,
         .profile = profile,
         .whole = profile->series.items[series].total.weight,
         .least_percent = least_percent,
-        .strokes = text_unicode() ? (struct tree_glyphs){"├─ ", "└─ ", "│  "}
-                                  : (struct tree_glyphs){"|- ", "`- ", "|  "},
+        .glyphs = text_unicode() ? (struct tree_glyphs){"├─ ", "└─ ", "│  "}
+                                 : (struct tree_glyphs){"|- ", "`- ", "|  "},
     };
 
-    if (tree_of_callers(&drawing.tree, profile, series, function) < 0)
+    if (tree_of_callers(&callers.tree, profile, series, function) < 0)
         return -ENOMEM;
-    if (drawing.tree.nodes.count) {
-        draw_line(&drawing, tree_node(&drawing.tree, 1), "", false);
-        draw_callers(&drawing, tree_node(&drawing.tree, 1), depth);
+    if (callers.tree.nodes.count) {
+        draw_line(&callers, tree_node(&callers.tree, 1), "", false);
+        draw_callers(&callers, tree_node(&callers.tree, 1), depth);
     }
-    return buffer_status(&drawing.margin) ?: buffer_status(&drawing.line);
+    return buffer_status(&callers.margin) ?: buffer_status(&callers.line);
 }

@@ -9,17 +9,20 @@
 #define CACHE_READS(cache, result)                                    \
     (PERF_COUNT_HW_CACHE_##cache | PERF_COUNT_HW_CACHE_OP_READ << 8 | \
      PERF_COUNT_HW_CACHE_RESULT_##result << 16)
-#define CACHE_RATIO(cache, words) \
-    { PERF_TYPE_HW_CACHE, CACHE_READS(cache, MISS), CACHE_READS(cache, ACCESS), 100, "% of " words }
-#define HARDWARE_RATIO(event, base, factor, words) \
-    { PERF_TYPE_HARDWARE, PERF_COUNT_HW_##event, PERF_COUNT_HW_##base, factor, words }
+#define CACHE_RATIO(cache, suffix)                                                     \
+    {                                                                                  \
+        PERF_TYPE_HW_CACHE, CACHE_READS(cache, MISS), CACHE_READS(cache, ACCESS), 100, \
+            "% of " suffix                                                             \
+    }
+#define HARDWARE_RATIO(event, base, factor, suffix) \
+    { PERF_TYPE_HARDWARE, PERF_COUNT_HW_##event, PERF_COUNT_HW_##base, factor, suffix }
 
 static const struct derived_metric {
     uint32_t type;
     uint32_t config;
     uint32_t base;
     uint32_t factor;
-    const char *words;
+    const char *suffix;
 } ratios[] = {
     HARDWARE_RATIO(INSTRUCTIONS, CPU_CYCLES, 1, " instructions per cycle (IPC)"),
     HARDWARE_RATIO(BRANCH_MISSES, BRANCH_INSTRUCTIONS, 100, "% of branches"),
@@ -75,7 +78,7 @@ static const struct interval_count *find_clock(const struct count_group *group) 
     return NULL;
 }
 
-static const char *about(const struct interval_count *a, const struct interval_count *b) {
+static const char *estimate_mark(const struct interval_count *a, const struct interval_count *b) {
     return a->status == KPERF_STATUS_SCALED || b->status == KPERF_STATUS_SCALED ? "~" : "";
 }
 
@@ -90,8 +93,9 @@ static bool add_ratio(struct grid *grid, const struct count_group *group,
         const struct interval_count *base = find_base(group, event, ratio->base);
 
         if (base)
-            grid_printf(grid, "%s%.2f%s", about(counted, base),
-                        ratio->factor * (double)counted->value / (double)base->value, ratio->words);
+            grid_printf(grid, "%s%.2f%s", estimate_mark(counted, base),
+                        ratio->factor * (double)counted->value / (double)base->value,
+                        ratio->suffix);
         return base;
     }
     return false;
@@ -111,13 +115,13 @@ static void add_rate(struct grid *grid, const struct count_group *group,
     double rate = (double)counted->value / (double)clock->value;
 
     if (event->type == PERF_TYPE_HARDWARE && (uint32_t)event->config == PERF_COUNT_HW_CPU_CYCLES) {
-        grid_printf(grid, "%s%.2f GHz", about(counted, clock), rate);
+        grid_printf(grid, "%s%.2f GHz", estimate_mark(counted, clock), rate);
         return;
     }
     for (rate *= 1e9; rate >= 1000 && prefix[1]; prefix++)
         rate /= 1000;
-    grid_printf(grid, "%s%.1f%.*s per CPU second", about(counted, clock), rate, *prefix != ' ',
-                prefix);
+    grid_printf(grid, "%s%.1f%.*s per CPU second", estimate_mark(counted, clock), rate,
+                *prefix != ' ', prefix);
 }
 
 static void add_derived(struct grid *grid, const struct count_group *group,
@@ -127,7 +131,7 @@ static void add_derived(struct grid *grid, const struct count_group *group,
     if (!event || !interval_count_has_value(counted) || !group->span_ns)
         grid_text(grid, NULL);
     else if (event_is_clock(event))
-        grid_printf(grid, "%s%.3f CPUs used", about(counted, counted),
+        grid_printf(grid, "%s%.3f CPUs used", estimate_mark(counted, counted),
                     (double)counted->value / (double)group->span_ns);
     else if (!add_ratio(grid, group, counted))
         add_rate(grid, group, counted);
@@ -137,7 +141,7 @@ static void add_derived(struct grid *grid, const struct count_group *group,
 /* The value and its unit. */
 static void add_value(struct grid *grid, const struct kperf_event_info *event,
                       const struct interval_count *counted) {
-    const char *mark = counted->partial ? ">=" : about(counted, counted);
+    const char *mark = counted->partial ? ">=" : estimate_mark(counted, counted);
     double value = (double)counted->value;
 
     if (!interval_count_has_value(counted)) {

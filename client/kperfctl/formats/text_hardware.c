@@ -7,7 +7,7 @@
 
 #define DEFAULT_ROWS 10
 
-static void add_place(struct grid *grid, const struct profile *profile, uint32_t id) {
+static void add_code(struct grid *grid, const struct profile *profile, uint32_t id) {
     const struct frame *frame = profile_frame(profile, id);
     const char *name = profile_string(profile, frame->name);
 
@@ -28,7 +28,7 @@ static void print_table(struct report *report, const char *heading, struct grid 
     grid_print(grid, report->out);
 }
 
-static void print_jumps(struct report *report, const char *heading, bool by_mispredictions) {
+static void print_branches(struct report *report, const char *heading, bool by_mispredictions) {
     CLEANUP(grid_deinit) struct grid grid = {0};
     struct hardware_stats *hardware = &report->hardware;
 
@@ -40,22 +40,22 @@ static void print_jumps(struct report *report, const char *heading, bool by_misp
     grid_column(&grid, "From", GRID_SHRINKS);
     grid_column(&grid, "To", GRID_SHRINKS);
     for (size_t i = 0; i < MIN(report->limit ?: DEFAULT_ROWS, hardware->branches.count); i++) {
-        const struct branch_stats *jump = &hardware->branches.items[i];
+        const struct branch_stats *branch = &hardware->branches.items[i];
 
-        if (by_mispredictions && !jump->mispredicted)
+        if (by_mispredictions && !branch->mispredicted)
             break;
-        grid_text(&grid, figure_percent(jump->count, hardware->branch_count).text);
-        grid_text(&grid, figure_count(jump->count).text);
-        grid_text(&grid, figure_count(jump->mispredicted).text);
-        grid_text(&grid, jump->timed ? figure_count(jump->cycles / jump->timed).text : NULL);
-        add_place(&grid, &report->profile, jump->from);
-        add_place(&grid, &report->profile, jump->to);
+        grid_text(&grid, figure_percent(branch->count, hardware->branch_count).text);
+        grid_text(&grid, figure_count(branch->count).text);
+        grid_text(&grid, figure_count(branch->mispredicted).text);
+        grid_text(&grid, branch->timed ? figure_count(branch->cycles / branch->timed).text : NULL);
+        add_code(&grid, &report->profile, branch->from);
+        add_code(&grid, &report->profile, branch->to);
     }
     print_table(report, heading, &grid);
 }
 
-static void print_operations(struct report *report, const char *heading,
-                             struct spe_stats_list *list, bool by_misses) {
+static void print_spe_stats(struct report *report, const char *heading, struct spe_stats_list *list,
+                            bool by_misses) {
     static const char *const titles[] = {"Latency", "Records", "Mean", "L1D", "LLC", "TLB"};
     CLEANUP(grid_deinit) struct grid grid = {0};
     bool lines = list == &report->hardware.lines;
@@ -83,7 +83,7 @@ static void print_operations(struct report *report, const char *heading,
             grid_printf(&grid, "%d", row->pid);
             grid_printf(&grid, "0x%" PRIx64, row->address);
         }
-        add_place(&grid, &report->profile, row->frame);
+        add_code(&grid, &report->profile, row->frame);
     }
     print_table(report, heading, &grid);
 }
@@ -91,11 +91,11 @@ static void print_operations(struct report *report, const char *heading,
 void text_hardware(struct report *report) {
     struct hardware_stats *hardware = &report->hardware;
 
-    print_jumps(report, "Hottest branches", false);
-    print_jumps(report, "Most mispredicted branches", true);
-    print_operations(report, "Code by latency (mean in cycles, then misses)", &hardware->code,
-                     false);
-    print_operations(report, "Code by misses", &hardware->code, true);
-    print_operations(report, "Cache lines by latency", &hardware->lines, false);
-    print_operations(report, "Cache lines by misses", &hardware->lines, true);
+    print_branches(report, "Hottest branches", false);
+    print_branches(report, "Most mispredicted branches", true);
+    print_spe_stats(report, "Code by latency (mean in cycles, then misses)", &hardware->code,
+                    false);
+    print_spe_stats(report, "Code by misses", &hardware->code, true);
+    print_spe_stats(report, "Cache lines by latency", &hardware->lines, false);
+    print_spe_stats(report, "Cache lines by misses", &hardware->lines, true);
 }

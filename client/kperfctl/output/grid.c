@@ -23,11 +23,6 @@ void grid_column(struct grid *grid, const char *title, unsigned flags) {
     grid_style(grid, STYLE_BOLD);
 }
 
-void grid_columns(struct grid *grid, const struct grid_title *titles, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        grid_column(grid, titles[i].text, titles[i].flags);
-}
-
 void grid_text(struct grid *grid, const char *text) {
     if (array_push(&grid->cells, (struct grid_cell){.start = grid->texts.size}) < 0)
         grid->texts.failed = true;

@@ -11,11 +11,6 @@ enum grid_flags {
     GRID_SHRINKS = 2, /* cut, when the terminal is too narrow */
 };
 
-struct grid_title {
-    const char *text;
-    unsigned flags;
-};
-
 struct grid_cell {
     size_t start; /* in `texts` */
     const char *style;
@@ -36,7 +31,6 @@ struct grid {
 void grid_deinit(struct grid *grid);
 /* Add every column before any cell. */
 void grid_column(struct grid *grid, const char *title, unsigned flags);
-void grid_columns(struct grid *grid, const struct grid_title *titles, size_t count);
 /* Adds the next cell, making its text safe. NULL is an empty cell. */
 void grid_text(struct grid *grid, const char *text);
 void grid_printf(struct grid *grid, const char *format, ...) PRINTF_LIKE(2, 3);

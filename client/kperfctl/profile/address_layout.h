@@ -9,30 +9,21 @@
 
 #define MODULE_SPAN (UINT64_C(1) << 40)
 
+/* A layout is an intern table of these, so modules have ids from 1. */
 struct layout_module {
     uint32_t path; /* strings of the profile */
     uint32_t build_id;
 };
 
-/* All zeros is empty. Modules have ids from 1. */
-struct address_layout {
-    struct intern modules;
-};
-
-static inline void layout_deinit(struct address_layout *layout) {
-    intern_deinit(&layout->modules);
-}
-
 /* The module of a frame; 0 if out of memory. */
-static inline uint32_t layout_add(struct address_layout *layout, const struct frame *frame) {
+static inline uint32_t layout_add(struct intern *layout, const struct frame *frame) {
     struct layout_module module = {frame->module, frame->build_id};
 
-    return intern_add(&layout->modules, &module, sizeof(module));
+    return intern_add(layout, &module, sizeof(module));
 }
 
-static inline const struct layout_module *layout_module(const struct address_layout *layout,
-                                                        uint32_t id) {
-    return (const void *)intern_get(&layout->modules, id)->bytes;
+static inline const struct layout_module *layout_module(const struct intern *layout, uint32_t id) {
+    return (const void *)intern_get(layout, id)->bytes;
 }
 
 static inline uint64_t module_address(uint32_t module, uint64_t offset) {

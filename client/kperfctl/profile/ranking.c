@@ -2,7 +2,7 @@
 
 struct ranking_builder {
     const struct profile *profile;
-    struct ranking *ranking;
+    rank_list *ranking;
     unsigned keys;
     struct intern codes, contexts;
     uint32_t *code_of_frame;
@@ -48,7 +48,7 @@ static uint32_t builder_context(struct ranking_builder *builder, struct sample_c
 }
 
 static struct rank *builder_row(struct ranking_builder *builder, uint32_t code, uint32_t context) {
-    struct ranking *ranking = builder->ranking;
+    rank_list *ranking = builder->ranking;
 
     if (!code || !context)
         return NULL;
@@ -56,21 +56,21 @@ static struct rank *builder_row(struct ranking_builder *builder, uint32_t code, 
     uint64_t key = id_pair(code, context), row = table_get(&builder->row_index, key);
 
     if (!row) {
+        const struct rank_code *code_key = (const void *)intern_get(&builder->codes, code)->bytes;
+        const struct sample_context *context_key =
+            (const void *)intern_get(&builder->contexts, context)->bytes;
         struct rank rank = {
-            .code =
-                *(const struct rank_code *)(const void *)intern_get(&builder->codes, code)->bytes,
-            .context = *(const struct sample_context *)(const void *)intern_get(&builder->contexts,
-                                                                                context)
-                            ->bytes,
-            .order = (uint32_t)ranking->rows.count,
+            .code = *code_key,
+            .context = *context_key,
+            .order = (uint32_t)ranking->count,
             .last_entry = SIZE_MAX,
         };
 
-        row = ranking->rows.count + 1;
-        if (array_push(&ranking->rows, rank) < 0 || table_add(&builder->row_index, key, row) < 0)
+        row = ranking->count + 1;
+        if (array_push(ranking, rank) < 0 || table_add(&builder->row_index, key, row) < 0)
             return NULL;
     }
-    return &ranking->rows.items[row - 1];
+    return &ranking->items[row - 1];
 }
 
 static int builder_add(struct ranking_builder *builder, size_t index) {
@@ -109,7 +109,7 @@ static int compare_by_total(const void *left, const void *right) {
     return descending(a->total.weight, b->total.weight) ?: compare_by_self(a, b);
 }
 
-int ranking_build(struct ranking *ranking, const struct profile *profile, uint32_t series,
+int ranking_build(rank_list *ranking, const struct profile *profile, uint32_t series,
                   struct sort_order sort) {
     CLEANUP(builder_deinit)
     struct ranking_builder builder = {
@@ -125,10 +125,6 @@ int ranking_build(struct ranking *ranking, const struct profile *profile, uint32
         if (profile_context(profile, profile->entries.items[i].context)->series == series &&
             builder_add(&builder, i) < 0)
             return -ENOMEM;
-    array_sort(&ranking->rows, sort.by_total ? compare_by_total : compare_by_self);
+    array_sort(ranking, sort.by_total ? compare_by_total : compare_by_self);
     return 0;
-}
-
-void ranking_deinit(struct ranking *ranking) {
-    array_deinit(&ranking->rows);
 }

@@ -4,7 +4,7 @@
 #include "client/kperfctl/profile/profile.h"
 
 struct sort_order {
-    unsigned keys; /* enum key */
+    unsigned keys; /* enum sort_key */
     bool by_total;
 };
 
@@ -26,11 +26,8 @@ struct rank {
     size_t last_entry;
 };
 
-struct ranking {
-    ARRAY(struct rank) rows;
-};
+typedef ARRAY(struct rank) rank_list;
 
 /* `ranking` is all zeros. The profile must have been split by `sort.keys`. */
-MUST_CHECK int ranking_build(struct ranking *ranking, const struct profile *profile,
-                             uint32_t series, struct sort_order sort);
-void ranking_deinit(struct ranking *ranking);
+MUST_CHECK int ranking_build(rank_list *ranking, const struct profile *profile, uint32_t series,
+                             struct sort_order sort);

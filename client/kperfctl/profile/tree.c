@@ -24,7 +24,8 @@ static int compare_lightest_first(const void *left, const void *right, void *tre
     return descending(tree_node(tree, b)->weight, tree_node(tree, a)->weight) ?: descending(a, b);
 }
 
-int tree_order(struct tree *tree) {
+/* Links each node's children, heaviest first. */
+static int tree_order(struct tree *tree) {
     size_t count = tree->nodes.count;
     CLEANUP(freep) uint32_t *ids = calloc(count + 1, sizeof(*ids));
 
@@ -34,11 +35,11 @@ int tree_order(struct tree *tree) {
         ids[i] = i + 1;
     qsort_r(ids, count, sizeof(*ids), compare_lightest_first, tree);
     for (size_t i = 0; i < count; i++) {
-        struct tree_node *tree_id = tree_node(tree, ids[i]);
+        struct tree_node *node = tree_node(tree, ids[i]);
 
-        if (tree_id->parent) {
-            tree_id->next_sibling = tree_node(tree, tree_id->parent)->first_child;
-            tree_node(tree, tree_id->parent)->first_child = ids[i];
+        if (node->parent) {
+            node->next_sibling = tree_node(tree, node->parent)->first_child;
+            tree_node(tree, node->parent)->first_child = ids[i];
         }
     }
     return 0;
@@ -63,20 +64,4 @@ int tree_of_callers(struct tree *tree, const struct profile *profile, uint32_t s
         }
     }
     return tree_order(tree);
-}
-
-int tree_of_functions(struct tree *tree, const struct profile *profile,
-                      uint32_t **tree_node_of_stack) {
-    CLEANUP(freep) uint32_t *nodes = calloc(profile->nodes.count + 1, sizeof(*nodes));
-
-    if (!nodes)
-        return -ENOMEM;
-    for (uint32_t node = 1; node <= profile->nodes.count; node++) {
-        nodes[node] = tree_add(tree, nodes[profile_node(profile, node)->caller],
-                               profile_node_function(profile, node), 0);
-        if (!nodes[node])
-            return -ENOMEM;
-    }
-    *tree_node_of_stack = TAKE_PTR(nodes);
-    return 0;
 }

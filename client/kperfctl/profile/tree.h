@@ -8,7 +8,7 @@ struct tree_node {
     uint32_t label;
     uint32_t parent; /* 0 at the top */
     uint64_t weight;
-    uint32_t first_child; /* these two are set by tree_order */
+    uint32_t first_child; /* these two are set by tree_of_callers, heaviest first */
     uint32_t next_sibling;
 };
 
@@ -20,18 +20,9 @@ struct tree {
 void tree_deinit(struct tree *tree);
 /* Finds or adds a child of `parent`, and adds to its weight. 0 if out of memory. */
 uint32_t tree_add(struct tree *tree, uint32_t parent, uint32_t label, uint64_t weight);
-/* Links each node's children, heaviest first. */
-MUST_CHECK int tree_order(struct tree *tree);
-/* Fills an empty tree with the ordered call paths to `function`, which is node 1 if it was sampled.
- */
+/* Fills an empty tree with the call paths to `function`, which is node 1 if it was sampled. */
 MUST_CHECK int tree_of_callers(struct tree *tree, const struct profile *profile, uint32_t series,
                                uint32_t function);
-/*
- * Fills an empty tree with the profile's stacks by function, outermost first and with no weights.
- * (*tree_node_of_stack)[node] is that stack's tree node; the caller frees the array.
- */
-MUST_CHECK int tree_of_functions(struct tree *tree, const struct profile *profile,
-                                 uint32_t **tree_node_of_stack);
 
 static inline struct tree_node *tree_node(const struct tree *tree, uint32_t id) {
     return &tree->nodes.items[id - 1];

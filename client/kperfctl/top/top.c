@@ -1,7 +1,6 @@
 /* The hottest functions, live. */
 #include "client/kperfctl/cli/signals.h"
 #include "client/kperfctl/formats/text.h"
-#include "client/kperfctl/formats/warnings.h"
 #include "client/kperfctl/output/text.h"
 #include "client/kperfctl/top/screen.h"
 #include "client/kperfctl/top/window.h"
@@ -24,7 +23,6 @@ static const struct top_order {
 
 struct top {
     struct run *run;
-    struct kperf_reader *reader;
     struct screen screen;
     struct window window;
     size_t order;
@@ -38,7 +36,6 @@ struct top {
 
 static void top_deinit(struct top *top) {
     screen_deinit(&top->screen);
-    kperf_reader_free(top->reader);
     window_deinit(&top->window);
     free(top->function);
     free(top->module);
@@ -68,16 +65,16 @@ static uint32_t top_selected_function(const struct top *top) {
 }
 
 static int write_ranking(struct top *top, struct output *body) {
-    CLEANUP(ranking_deinit) struct ranking ranking = {0};
+    CLEANUP(array_cleanup) rank_list ranking = {0};
     const struct profile *profile = window_profile(&top->window);
     struct sort_order sort = orders[top->order].sort;
 
     if (ranking_build(&ranking, profile, top->series, sort) < 0)
         return -ENOMEM;
-    top->row = MIN(top->row, MAX(ranking.rows.count, 1) - 1);
-    top_select(top, ranking.rows.count ? ranking.rows.items[top->row].code.function : 0);
+    top->row = MIN(top->row, MAX(ranking.count, 1) - 1);
+    top_select(top, ranking.count ? ranking.items[top->row].code.function : 0);
     text_ranking(body, profile, top->series, &ranking, sort.keys, top->row + screen_height());
-    if (!ranking.rows.count)
+    if (!ranking.count)
         buffer_text(&body->buffer, "No samples yet.\n");
     return 0;
 }
@@ -200,7 +197,7 @@ static int top_press(struct top *top, int key) {
 static int top_read(struct top *top) {
     for (size_t i = 0; i < BURST && !top->ended; i++) {
         const struct kperf_sample *sample;
-        int r = kperf_reader_next(top->reader, 0, &sample);
+        int r = kperf_reader_next(top->run->reader, 0, &sample);
 
         if (r < 0)
             return r == -EAGAIN ? 0 : run_check(top->run, r);
@@ -256,7 +253,8 @@ static int top_loop(struct top *top) {
         if (r < 0)
             return r;
         if (!more && !top->quit)
-            signals_wait(STDIN_FILENO, top->ended ? -1 : kperf_reader_fd(top->reader), next_ns);
+            signals_wait(STDIN_FILENO, top->ended ? -1 : kperf_reader_fd(top->run->reader),
+                         next_ns);
     }
     return 0;
 }
@@ -281,7 +279,7 @@ int verb_top(struct run *run) {
     r = run_open_session(run, KPERF_KIND_SAMPLING);
     if (r < 0)
         return r;
-    r = kperf_reader_new(run->session, KPERF_READ_FOLLOW | KPERF_READ_CONSUME, &top.reader);
+    r = kperf_reader_new(run->session, KPERF_READ_FOLLOW | KPERF_READ_CONSUME, &run->reader);
     if (r < 0)
         return run_check(run, r);
     r = top_reset(&top);

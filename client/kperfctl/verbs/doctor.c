@@ -71,8 +71,6 @@ static struct figure quota_figure(const struct kperf_quota *quota, uint64_t valu
 }
 
 static void host_text(struct output *out, const struct kperf_host *host) {
-    static const struct grid_title titles[] = {
-        {"Quota", 0}, {"Used", GRID_RIGHT}, {"Limit", GRID_RIGHT}};
     CLEANUP(grid_deinit) struct grid grid = {0};
     CLEANUP(buffer_deinit) struct buffer line = {0};
     size_t online = host_online_cpus(host);
@@ -87,7 +85,9 @@ static void host_text(struct output *out, const struct kperf_host *host) {
     for (size_t i = 0; i < host->check_count; i++)
         check_text(out, host->checks[i]);
     buffer_byte(&out->buffer, '\n');
-    grid_columns(&grid, titles, COUNT_OF(titles));
+    grid_column(&grid, "Quota", 0);
+    grid_column(&grid, "Used", GRID_RIGHT);
+    grid_column(&grid, "Limit", GRID_RIGHT);
     for (size_t i = 0; i < host->quota_count; i++) {
         const struct kperf_quota *quota = host->quotas[i];
 
@@ -102,11 +102,7 @@ static void host_text(struct output *out, const struct kperf_host *host) {
 int verb_doctor(struct run *run) {
     CLEANUP(resultp) const struct kperf_host *host = NULL;
     int json = run_open_listing(run);
-    int r = json < 0 ? json : run_connect(run);
-
-    if (r < 0)
-        return r;
-    r = run_check(run, kperf_describe_host(run->client, true, &host));
+    int r = json < 0 ? json : run_check(run, kperf_describe_host(run->client, true, &host));
     if (r < 0)
         return r;
     if (json)

@@ -28,12 +28,13 @@ static void catalog_json(struct output *output, const struct kperf_catalog *cata
 
 /* Thousands of events share a few reasons, so each reason is a footnote. */
 static void catalog_text(struct output *out, const struct kperf_catalog *catalog) {
-    static const struct grid_title titles[] = {
-        {"Event", 0}, {"Kind", 0}, {"Usable", 0}, {"Description", GRID_SHRINKS}};
     CLEANUP(grid_deinit) struct grid grid = {0};
     CLEANUP(intern_deinit) struct intern reasons = {0};
 
-    grid_columns(&grid, titles, COUNT_OF(titles));
+    grid_column(&grid, "Event", 0);
+    grid_column(&grid, "Kind", 0);
+    grid_column(&grid, "Usable", 0);
+    grid_column(&grid, "Description", GRID_SHRINKS);
     for (size_t i = 0; i < catalog->count; i++) {
         const struct kperf_catalog_event *event = catalog->events[i];
         const char *reason = event->reason ?: "Not on this host.";
@@ -118,18 +119,8 @@ static void encoding_text(struct output *output, const struct kperf_encoding *en
 
 static int events_encode(struct run *run, bool json) {
     CLEANUP(resultp) const struct kperf_encodings *list = NULL;
-    const char *event = run->options.arguments[0];
+    int r = run_check(run, kperf_encode_event(run->client, run->options.arguments[0], &list));
 
-    if (!event)
-        return error_set(&run->error, ERROR_INVALID_ARGUMENT,
-                         "Name one, as in 'kperfctl events --encode cycles:u'.",
-                         "--encode needs an event.");
-
-    int r = run_connect(run);
-
-    if (r < 0)
-        return r;
-    r = run_check(run, kperf_encode_event(run->client, event, &list));
     if (r < 0)
         return r;
     if (json)
@@ -142,11 +133,8 @@ static int events_encode(struct run *run, bool json) {
 static int events_list(struct run *run, bool json) {
     CLEANUP(resultp) const struct kperf_catalog *catalog = NULL;
     const char *pattern = run->options.arguments[0];
-    int r = run_connect(run);
+    int r = run_check(run, kperf_list_events(run->client, pattern, &catalog));
 
-    if (r < 0)
-        return r;
-    r = run_check(run, kperf_list_events(run->client, pattern, &catalog));
     if (r < 0)
         return r;
     if (json)
@@ -162,9 +150,12 @@ static int events_list(struct run *run, bool json) {
 }
 
 int verb_events(struct run *run) {
+    if (run->options.encode && !run->options.argument_count)
+        return error_set(&run->error, ERROR_INVALID_ARGUMENT,
+                         "Name one, as in 'kperfctl events --encode cycles:u'.",
+                         "--encode needs an event.");
+
     int json = run_open_listing(run);
 
-    if (json < 0)
-        return json;
-    return (run->options.encode ? events_encode : events_list)(run, json);
+    return json < 0 ? json : (run->options.encode ? events_encode : events_list)(run, json);
 }

@@ -9,120 +9,107 @@
 
 #define BURST 4096 /* samples between looks at the clock and the signals */
 
-struct read_loop {
-    struct run *run;
-    struct kperf_reader *reader;
-    uint64_t samples;
-    bool unreleased; /* something has been read since the latest release */
-};
-
-static void read_loop_deinit(struct read_loop *loop) {
-    kperf_reader_free(loop->reader);
-}
-
-static int read_loop_open(struct read_loop *loop, unsigned flags) {
-    return run_check(loop->run, kperf_reader_new(loop->run->session, flags, &loop->reader));
-}
-
 enum read_state {
     READ_END,  /* the end */
     READ_MORE, /* there is more at hand */
     READ_IDLE, /* there may be more later */
 };
 
-static int read_loop_burst(struct read_loop *loop, int timeout_ms) {
+static int read_burst(struct run *run, int timeout_ms) {
     for (size_t i = 0; i < BURST; i++) {
         const struct kperf_sample *sample;
-        int r = kperf_reader_next(loop->reader, timeout_ms, &sample);
+        int r = kperf_reader_next(run->reader, timeout_ms, &sample);
 
         if (r <= 0)
-            return r == 0 ? READ_END : r == -EAGAIN ? READ_IDLE : run_check(loop->run, r);
-        loop->unreleased = true;
-        loop->samples += sample_kind_is_switch(sample->kind) ? 0 : sample->count;
-        if ((r = report_sample(&loop->run->report, sample)) < 0)
+            return r == 0 ? READ_END : r == -EAGAIN ? READ_IDLE : run_check(run, r);
+        run->unreleased = true;
+        run->samples += sample_kind_is_switch(sample->kind) ? 0 : sample->count;
+        if ((r = report_sample(&run->report, sample)) < 0)
             return r;
     }
     return READ_MORE;
 }
 
-static int read_loop_drain(struct read_loop *loop) {
-    int r;
+int read_to_end(struct run *run) {
+    int r = run->reader ? 0 : kperf_reader_new(run->session, 0, &run->reader);
 
-    while ((r = read_loop_burst(loop, -1)) > 0) {
+    if (r < 0)
+        return run_check(run, r);
+    while ((r = read_burst(run, -1)) > 0) {
     }
     return r;
 }
 
 /* With --follow, flushes what has been read, and with --consume releases it. */
-static int read_loop_publish(struct read_loop *loop) {
-    struct run *run = loop->run;
-
+static int flush_and_release(struct run *run) {
     if (!(run->report.format->flags & FORMAT_STREAMS))
         return 0;
 
     int r = output_flush(&run->out, &run->error);
 
-    if (r < 0 || !run->options.consume || !loop->unreleased)
+    if (r < 0 || !run->options.consume || !run->unreleased)
         return r;
-    loop->unreleased = false;
-    return run_check(run, kperf_reader_release(loop->reader));
+    run->unreleased = false;
+    return run_check(run, kperf_reader_release(run->reader));
 }
 
-static void read_loop_show_progress(struct read_loop *loop, struct progress *progress) {
+static void show_progress(const struct run *run, struct progress *progress) {
     char what[64];
 
-    snprintf(what, sizeof(what), "%s sample%s", figure_count(loop->samples).text,
-             plural(loop->samples));
-    progress_show(progress, loop->reader ? what : "sampling");
+    snprintf(what, sizeof(what), "%s sample%s", figure_count(run->samples).text,
+             plural(run->samples));
+    progress_show(progress, what);
 }
 
 /* Reads until the run is over. With no COMMAND to wait for, the end of the session ends it too. */
-static int read_loop_follow(struct read_loop *loop) {
+static int read_follow(struct run *run, unsigned flags) {
+    int r = kperf_reader_new(run->session, flags, &run->reader);
+
+    if (r < 0)
+        return run_check(run, r);
+
     CLEANUP(progress_clear) struct progress progress;
-    struct run *run = loop->run;
 
     progress_init(&progress, run->report.format->flags & FORMAT_STREAMS ? &run->out : NULL);
     while (!run_is_over(run)) {
-        int state = read_loop_burst(loop, 0);
-        int r = state < 0 ? state : read_loop_publish(loop);
+        int state = read_burst(run, 0);
 
+        r = state < 0 ? state : flush_and_release(run);
         if (r < 0 || (state == READ_END && !run->child.pid))
             return r;
         if (clock_now_ns() >= progress.next_ns)
-            read_loop_show_progress(loop, &progress);
+            show_progress(run, &progress);
         if (state != READ_MORE)
-            signals_wait(state == READ_IDLE ? kperf_reader_fd(loop->reader) : -1, -1,
+            signals_wait(state == READ_IDLE ? kperf_reader_fd(run->reader) : -1, -1,
                          MIN(progress.next_ns, run->deadline_ns));
     }
     return 0;
 }
 
-static int add_rows(struct run *run, const struct kperf_counts **counts,
-                    struct interval_counts *rows) {
+static int add_rows(struct run *run, struct interval_counts *rows) {
     bool wanted = run->options.per || run->report.info->per > KPERF_PER_SYSTEM;
 
     if (!wanted || !(run->report.format->flags & FORMAT_ROWS))
         return 0;
 
-    int r = run_check(run, kperf_session_counts(run->session, run->options.per, counts));
+    int r = run_check(run, kperf_session_counts(run->session, run->options.per, &run->counts));
 
     if (r < 0)
         return r;
-    r = interval_counts_build(rows, *counts, NULL);
+    r = interval_counts_build(rows, run->counts, NULL);
     run->report.rows = r < 0 ? NULL : rows;
     return r;
 }
 
 /* Ends the report, with the session's latest summary and any rows that --per asks for. */
 static int finish_report(struct run *run) {
-    CLEANUP(resultp) const struct kperf_counts *counts = NULL;
     CLEANUP(interval_counts_deinit) struct interval_counts rows = {0};
     int r = run_check(run, kperf_session_refresh(run->session));
 
     if (r < 0)
         return r;
     run->report.info = kperf_session_info(run->session);
-    r = add_rows(run, &counts, &rows);
+    r = add_rows(run, &rows);
     if (r < 0)
         return r;
     r = report_end(&run->report);
@@ -131,10 +118,8 @@ static int finish_report(struct run *run) {
 }
 
 /* If the daemon went away, the samples that we have are the only copy. Passes on the failure. */
-static int write_partial_report(struct read_loop *loop, int r) {
-    struct run *run = loop->run;
-
-    if (r == -ECONNRESET && loop->samples) {
+static int write_partial_report(struct run *run, int r) {
+    if (r == -ECONNRESET && run->samples) {
         run->report.cut_short = true;
         run->report.error = NULL;
         if (report_end(&run->report) == 0)
@@ -144,8 +129,6 @@ static int write_partial_report(struct read_loop *loop, int r) {
 }
 
 static int read_counts(struct run *run) {
-    CLEANUP(resultp) const struct kperf_counts *counts = NULL;
-
     if (run->options.follow || run->options.consume)
         return error_set(
             &run->error, ERROR_INVALID_ARGUMENT,
@@ -157,10 +140,7 @@ static int read_counts(struct run *run) {
 
     if (r < 0)
         return r;
-    r = run_check(run, kperf_session_counts(run->session, run->options.per, &counts));
-    if (r < 0)
-        return r;
-    r = report_counts(&run->report, counts, NULL);
+    r = run_report_counts(run);
     return r < 0 ? r : run_finish(run);
 }
 
@@ -176,7 +156,6 @@ static int prepare_follow(struct run *run) {
 }
 
 static int read_samples(struct run *run) {
-    CLEANUP(read_loop_deinit) struct read_loop loop = {.run = run};
     bool consume = run->options.consume;
     bool follow = run->options.follow;
     int r = run_open_report(run, run->report.info->kind);
@@ -189,10 +168,7 @@ static int read_samples(struct run *run) {
     r = follow ? prepare_follow(run) : 0;
     if (r < 0)
         return r;
-    r = read_loop_open(&loop, follow ? KPERF_READ_FOLLOW : 0);
-    if (r < 0)
-        return r;
-    r = follow ? read_loop_follow(&loop) : read_loop_drain(&loop);
+    r = follow ? read_follow(run, KPERF_READ_FOLLOW) : read_to_end(run);
     if (r < 0)
         return r;
     r = finish_report(run);
@@ -201,7 +177,7 @@ static int read_samples(struct run *run) {
     r = output_commit(&run->out, consume, &run->error);
     if (r < 0)
         return r;
-    return consume ? run_check(run, kperf_reader_release(loop.reader)) : 0;
+    return consume ? run_check(run, kperf_reader_release(run->reader)) : 0;
 }
 
 int verb_read(struct run *run) {
@@ -213,53 +189,27 @@ int verb_read(struct run *run) {
     return run->report.info->kind == KPERF_KIND_COUNTING ? read_counts(run) : read_samples(run);
 }
 
-/* For a session that is read only at its end. */
-static int record_wait(struct read_loop *loop) {
-    CLEANUP(kperf_watch_freep) struct kperf_watch *watch = NULL;
-    CLEANUP(progress_clear) struct progress progress;
-    struct run *run = loop->run;
-    int r = run_watch(run, &watch);
-
-    progress_init(&progress, NULL);
-    if (r < 0)
-        return r;
-    while (!run_is_over(run) && (r = run_has_ended(run, watch)) == 0) {
-        if (clock_now_ns() >= progress.next_ns)
-            read_loop_show_progress(loop, &progress);
-        signals_wait(watch ? kperf_watch_fd(watch) : -1, -1,
-                     MIN(progress.next_ns, run->deadline_ns));
-    }
-    return MIN(r, 0);
-}
-
-static int record_samples(struct read_loop *loop) {
-    struct run *run = loop->run;
+static int record_samples(struct run *run) {
+    /* A session that bounds its own store is read only at its end. */
     bool keeps = run->options.keeps;
     /* The rows of --per count the samples that the daemon still holds. */
     unsigned flags = KPERF_READ_FOLLOW | (run->options.per ? 0 : KPERF_READ_CONSUME);
-    int r = keeps ? 0 : read_loop_open(loop, flags);
+    int r = keeps ? run_wait(run, "sampling") : read_follow(run, flags);
 
-    if (r < 0)
-        return r;
-    r = keeps ? record_wait(loop) : read_loop_follow(loop);
     if (r < 0)
         return r;
     r = run_stop(run);
     if (r < 0)
         return r;
-    r = keeps ? read_loop_open(loop, 0) : 0;
-    if (r < 0)
-        return r;
-    r = read_loop_drain(loop);
+    r = read_to_end(run);
     return r < 0 ? r : finish_report(run);
 }
 
 int verb_record(struct run *run) {
-    CLEANUP(read_loop_deinit) struct read_loop loop = {.run = run};
     int r = run_launch(run, run_sampling_kind(run));
 
     if (r < 0)
         return r;
-    r = record_samples(&loop);
-    return r < 0 ? write_partial_report(&loop, r) : run_finish(run);
+    r = record_samples(run);
+    return r < 0 ? write_partial_report(run, r) : run_finish(run);
 }

@@ -1,5 +1,4 @@
 #include "client/kperfctl/formats/json.h"
-#include "client/kperfctl/formats/warnings.h"
 #include "client/kperfctl/output/grid.h"
 #include "client/kperfctl/output/text.h"
 #include "client/kperfctl/verbs/verbs.h"
@@ -52,22 +51,19 @@ static void session_row(struct grid *grid, const struct kperf_session_info *info
 }
 
 static void sessions_text(struct output *out, const struct kperf_session_list *list) {
-    static const struct grid_title titles[] = {
-        {"Id", 0},
-        {"Name", 0},
-        {"Uid", GRID_RIGHT},
-        {"Kind", 0},
-        {"State", 0},
-        {"Ran", GRID_RIGHT},
-        {"Samples", GRID_RIGHT},
-        {"Missed", GRID_RIGHT},
-        {"Expires in", GRID_RIGHT},
-        {"Target", GRID_SHRINKS},
-        {"Events", GRID_SHRINKS},
-    };
     CLEANUP(grid_deinit) struct grid grid = {0};
 
-    grid_columns(&grid, titles, COUNT_OF(titles));
+    grid_column(&grid, "Id", 0);
+    grid_column(&grid, "Name", 0);
+    grid_column(&grid, "Uid", GRID_RIGHT);
+    grid_column(&grid, "Kind", 0);
+    grid_column(&grid, "State", 0);
+    grid_column(&grid, "Ran", GRID_RIGHT);
+    grid_column(&grid, "Samples", GRID_RIGHT);
+    grid_column(&grid, "Missed", GRID_RIGHT);
+    grid_column(&grid, "Expires in", GRID_RIGHT);
+    grid_column(&grid, "Target", GRID_SHRINKS);
+    grid_column(&grid, "Events", GRID_SHRINKS);
     for (size_t i = 0; i < list->count; i++)
         session_row(&grid, list->sessions[i]);
     grid_print(&grid, out);
@@ -79,11 +75,7 @@ int verb_sessions(struct run *run) {
     CLEANUP(resultp) const struct kperf_session_list *list = NULL;
     struct buffer *out = &run->out.buffer;
     int json = run_open_listing(run);
-    int r = json < 0 ? json : run_connect(run);
-
-    if (r < 0)
-        return r;
-    r = run_check(run, kperf_list_sessions(run->client, &list));
+    int r = json < 0 ? json : run_check(run, kperf_list_sessions(run->client, &list));
     if (r < 0)
         return r;
     if (json) {

@@ -15,3 +15,6 @@ int verb_sessions(struct run *run);
 int verb_events(struct run *run);
 int verb_doctor(struct run *run);
 int verb_top(struct run *run);
+
+/* Adds the rest of the samples to the report, from a new reader if the run has none. */
+MUST_CHECK int read_to_end(struct run *run);

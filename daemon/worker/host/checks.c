@@ -236,40 +236,31 @@ static const struct {
     {RIGHT_ADDRESSES, "see kernel or physical addresses"},
 };
 
-static struct kperf_check *check_new(struct arena *arena, const char *name, const char *detail,
-                                     const char *remedy) {
-    struct kperf_check *check = arena_alloc(arena, 1, sizeof(*check));
-
-    if (!check || !name || !detail)
-        return NULL;
-    *check = (struct kperf_check){name, !remedy, detail, remedy};
-    return check;
-}
-
 /* A refusal says best why a right is missing, and how to get it. */
-static struct kperf_check *check_right(const struct caller *caller, size_t row,
-                                       struct arena *arena) {
+static struct kperf_check check_right(const struct caller *caller, size_t row,
+                                      struct arena *arena) {
     enum right right = right_checks[row].right;
     struct access access = caller->access;
     struct error refusal = {0};
     bool held = access_require(&access, right, "That", &refusal) >= 0;
-    const char *remedy = arena_strdup(arena, refusal.remedy);
 
-    if (!remedy)
-        return NULL;
-    return check_new(
-        arena, arena_printf(arena, "right-%s", right_name(right)),
-        arena_printf(arena, "You may %s%s.", held ? "" : "not ", right_checks[row].allows),
-        held ? NULL : remedy);
+    return (struct kperf_check){
+        .name = arena_printf(arena, "right-%s", right_name(right)),
+        .ok = held,
+        .detail =
+            arena_printf(arena, "You may %s%s.", held ? "" : "not ", right_checks[row].allows),
+        .remedy = held ? NULL : arena_strdup(arena, refusal.remedy),
+    };
 }
 
 int host_run_checks(const struct caller *caller, const struct topology *topology,
                     struct arena *arena, struct kperf_host *host) {
     size_t count = COUNT_OF(host_checks) + RIGHT_COUNT;
     const struct kperf_check **checks = arena_alloc(arena, count, sizeof(void *));
+    struct kperf_check *items = arena_alloc(arena, count, sizeof(*items));
     struct check_ctx ctx = {.topology = topology};
 
-    if (!checks)
+    if (!checks || !items)
         return -ENOMEM;
 
     int r = pmus_init(&ctx.pmus, SYSFS_ROOT);
@@ -279,15 +270,17 @@ int host_run_checks(const struct caller *caller, const struct topology *topology
     for (size_t i = 0; i < COUNT_OF(host_checks); i++) {
         struct check_result result = host_checks[i].run(&ctx);
 
-        checks[i] = check_new(arena, host_checks[i].name, arena_strdup(arena, result.detail),
-                              result.remedy);
+        items[i] = (struct kperf_check){host_checks[i].name, !result.remedy,
+                                        arena_strdup(arena, result.detail), result.remedy};
     }
     pmus_deinit(&ctx.pmus);
     for (size_t i = 0; i < RIGHT_COUNT; i++)
-        checks[COUNT_OF(host_checks) + i] = check_right(caller, i, arena);
-    for (size_t i = 0; i < count; i++)
-        if (!checks[i])
+        items[COUNT_OF(host_checks) + i] = check_right(caller, i, arena);
+    for (size_t i = 0; i < count; i++) {
+        if (!items[i].name || !items[i].detail || (!items[i].ok && !items[i].remedy))
             return -ENOMEM;
+        checks[i] = &items[i];
+    }
     host->checks = checks;
     host->check_count = count;
     return 0;

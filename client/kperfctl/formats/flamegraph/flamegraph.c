@@ -44,7 +44,7 @@ static int graph_push(struct flamegraph *graph, uint32_t label) {
 static int graph_add(struct flamegraph *graph, struct profile *profile,
                      const struct profile_entry *entry, bool timed) {
     const struct sample_context *context = profile_context(profile, entry->context);
-    uint32_t branch = 0;
+    uint32_t tree_id = 0;
 
     if (context->activity != ACTIVITY_ON_CPU &&
         graph_push(graph,
@@ -59,9 +59,9 @@ static int graph_add(struct flamegraph *graph, struct profile *profile,
                    add_label(profile, profile_string(profile, context->comm), KIND_COMMAND)) < 0)
         return -ENOMEM;
     while (graph->path.count)
-        if (!(branch = tree_add(&graph->tree, branch, graph->path.items[--graph->path.count], 0)))
+        if (!(tree_id = tree_add(&graph->tree, tree_id, graph->path.items[--graph->path.count], 0)))
             return -ENOMEM;
-    tree_node(&graph->tree, branch)->weight +=
+    tree_node(&graph->tree, tree_id)->weight +=
         timed ? entry->amount.weight / NS_PER_US : entry->amount.weight;
     return 0;
 }
@@ -81,11 +81,11 @@ static int write_graph(struct report *report, uint32_t index) {
     json_unsigned(out, "samples", series->total.samples);
     json_begin(out, "nodes", '[');
     for (uint32_t id = 1; id <= graph.tree.nodes.count; id++) {
-        const struct tree_node *branch = tree_node(&graph.tree, id);
+        const struct tree_node *node = tree_node(&graph.tree, id);
 
-        json_unsigned(out, NULL, id - branch->parent);
-        json_unsigned(out, NULL, branch->label - 1);
-        json_unsigned(out, NULL, branch->weight);
+        json_unsigned(out, NULL, id - node->parent);
+        json_unsigned(out, NULL, node->label - 1);
+        json_unsigned(out, NULL, node->weight);
         output_spill(report->out);
     }
     json_end(out, "]}");
