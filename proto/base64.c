@@ -1,4 +1,5 @@
-#include "proto/base64.h"
+/* Base64 in place, for packed replies. */
+#include "proto/interface.h"
 
 static inline void encode_group(uint8_t *to, uint32_t group) {
     static const uint8_t alphabet[] =

@@ -7,11 +7,7 @@
 void varlink_encode_call(struct buffer *out, enum method method, const void *request, bool more) {
     const struct method_info *info = &method_table[method];
 
-    buffer_text(out, "{\"method\":\"");
-    buffer_text(out, info->interface);
-    buffer_byte(out, '.');
-    buffer_text(out, info->name);
-    buffer_text(out, "\",\"parameters\":{");
+    buffer_printf(out, "{\"method\":\"%s.%s\",\"parameters\":{", info->interface, info->name);
     schema_encode(out, info->request, request);
     buffer_text(out, more ? "},\"more\":true}" : "}}");
     buffer_byte(out, 0);

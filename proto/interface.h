@@ -28,6 +28,11 @@ extern const struct schema warning_schema, summary_schema, session_schema, count
 extern const struct schema catalog_event_schema, encoding_schema;
 extern const struct schema cpu_schema, quota_schema, check_schema;
 
+/* base64.c: replaces the bytes from `start` to the end of the buffer with their base64. */
+void base64_encode_tail(struct buffer *buffer, size_t start);
+/* Decodes in place. Returns the new size, or -EBADMSG. */
+MUST_CHECK ssize_t base64_decode(uint8_t *text, size_t size);
+
 /* Begins a reply with its packed payload, which the caller appends. Gives what packed_end needs. */
 size_t packed_begin(struct buffer *out);
 void packed_end(struct buffer *out, size_t start);

@@ -1,7 +1,6 @@
 /* Replies: the daemon writes them and the client reads them. */
 #include "lib/base/json.h"
 #include "lib/base/utf8.h"
-#include "proto/base64.h"
 #include "proto/decoder.h"
 #include "proto/interface.h"
 

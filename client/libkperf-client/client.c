@@ -38,14 +38,9 @@ int kperf_new(struct kperf **client) {
     return 0;
 }
 
-static const char *default_socket(void) {
-    const char *path = secure_getenv("KPERF_SOCKET");
-
-    return path && *path ? path : PROTO_DEFAULT_SOCKET;
-}
-
 int kperf_connect(struct kperf *client, const char *socket_path) {
-    char *path = strdup(socket_path ? socket_path : default_socket());
+    const char *named = secure_getenv("KPERF_SOCKET");
+    char *path = strdup(socket_path ?: named && *named ? named : PROTO_DEFAULT_SOCKET);
 
     if (!path)
         return client_fail_errno(client, -ENOMEM);

@@ -278,8 +278,7 @@ static int list_events(void) {
     return r;
 }
 
-/* report TIMEOUT: says how a call goes after the test has had its turn, and then a new connection.
- */
+/* report TIMEOUT: prints how a call goes after pause_for_test, and then a new connection. */
 static void report(void) {
     int r = connect_client();
 

@@ -1,8 +1,8 @@
 /* Calls, replies and framing. */
 #include "lib/base/json.h"
 #include "lib/base/utf8.h"
-#include "proto/base64.h"
 #include "proto/frame_reader.h"
+#include "proto/interface.h"
 #include "proto/varlink.h"
 #include "tests/unit/suite.h"
 #include "tests/unit/wire_examples.h"

@@ -2,7 +2,7 @@
  * known [--wait] [--threads N] [STEP N]...
  *
  * Work whose right answer is known. The main thread takes the steps, or else each of N threads
- * that are born for it:
+ * that are started for it:
  *
  *   pages N     touches N fresh pages
  *   getppid N   makes N getppid calls

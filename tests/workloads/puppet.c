@@ -9,9 +9,8 @@
  *   child N       the same with a child process
  *   orphan N      the same with a grandchild, whose parent then exits
  *   all 0         has each that stays write its N times
-  *   undumpable 0
+ *   undumpable 0
  *   behead 0      ends the main thread, and goes on obeying in another
-
  *   exec PATH     becomes another puppet
  *   leave 0       exits, leaving a child that goes on obeying
  */
@@ -133,7 +132,6 @@ static void *serve(void *unused) {
 }
 
 int main(void) {
-
     helpers = mmap(NULL, HELPERS_MAX * sizeof(*helpers), PROT_READ | PROT_WRITE,
                    MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (helpers == MAP_FAILED)

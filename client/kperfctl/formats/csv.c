@@ -8,18 +8,10 @@
 
 /* A quoted cell and a comma. An apostrophe keeps a spreadsheet from running a name as a formula. */
 static void csv_text(struct buffer *out, const char *text) {
-    CLEANUP(buffer_deinit) struct buffer safe = {0};
+    const char *first = text ? text + strspn(text, " ") : "";
 
-    text = text ?: "";
-    text_safe(&safe, text);
-    out->failed |= safe.failed;
-    text += strspn(text, " ");
-    buffer_text(out, *text && strchr("=+-@", *text) ? "\"'" : "\"");
-    for (size_t i = 0; i < safe.size; i++) {
-        if (safe.data[i] == '"')
-            buffer_byte(out, '"');
-        buffer_byte(out, safe.data[i]);
-    }
+    buffer_text(out, *first && strchr("=+-@", *first) ? "\"'" : "\"");
+    text_escaped(out, text ?: "", '"');
     buffer_text(out, "\",");
 }
 

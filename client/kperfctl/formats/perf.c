@@ -120,7 +120,7 @@ static const struct perf_address *find_address(struct report *report,
         return mapped_at;
     mapped_at->known = true;
     if (frame->kind == KPERF_FRAME_KERNEL)
-        return synthesize_kernel_function(report, profile_frame_function(&report->profile, id),
+        return synthesize_kernel_function(report, report->profile.function_of_frame.items[id],
                                           &mapped_at->address) < 0
                    ? NULL
                    : mapped_at;

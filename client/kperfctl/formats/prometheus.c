@@ -32,16 +32,8 @@ static const struct {
 };
 
 static void prometheus_label(struct buffer *out, const char *name, const char *value) {
-    CLEANUP(buffer_deinit) struct buffer safe = {0};
-
-    text_safe(&safe, value);
-    out->failed |= safe.failed;
     buffer_printf(out, "%s=\"", name);
-    for (size_t i = 0; i < safe.size; i++) {
-        if (safe.data[i] == '"' || safe.data[i] == '\\')
-            buffer_byte(out, '\\');
-        buffer_byte(out, safe.data[i]);
-    }
+    text_escaped(out, value, '\\');
     buffer_byte(out, '"');
 }
 

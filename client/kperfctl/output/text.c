@@ -21,6 +21,18 @@ void text_safe(struct buffer *out, const char *text) {
     }
 }
 
+void text_escaped(struct buffer *out, const char *text, char escape) {
+    CLEANUP(buffer_deinit) struct buffer safe = {0};
+
+    text_safe(&safe, text);
+    out->failed |= safe.failed;
+    for (size_t i = 0; i < safe.size; i++) {
+        if (safe.data[i] == '"' || safe.data[i] == (uint8_t)escape)
+            buffer_byte(out, (uint8_t)escape);
+        buffer_byte(out, safe.data[i]);
+    }
+}
+
 static size_t next_width(const char **text) {
     int width = wcwidth((wchar_t)utf8_next(text));
 

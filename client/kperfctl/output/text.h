@@ -6,6 +6,8 @@
 
 /* Appends `text` as valid UTF-8, with control characters spelt out as \x1b or \u202e. */
 void text_safe(struct buffer *out, const char *text);
+/* The same for a quoted string: `escape` goes before each quote and each `escape`. */
+void text_escaped(struct buffer *out, const char *text, char escape);
 /* The columns that safe text takes. */
 size_t text_width(const char *text);
 /* Appends safe text, cut to `width` columns with an ellipsis. Returns the columns used. */

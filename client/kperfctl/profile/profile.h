@@ -164,12 +164,8 @@ static inline const struct stack_node *profile_node(const struct profile *profil
     return &profile->nodes.items[id - 1];
 }
 
-static inline uint32_t profile_frame_function(const struct profile *profile, uint32_t frame) {
-    return profile->function_of_frame.items[frame];
-}
-
 static inline uint32_t profile_node_function(const struct profile *profile, uint32_t node) {
-    return profile_frame_function(profile, profile_node(profile, node)->frame);
+    return profile->function_of_frame.items[profile_node(profile, node)->frame];
 }
 
 static inline const char *profile_function_name(const struct profile *profile, uint32_t id) {

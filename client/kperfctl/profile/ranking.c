@@ -25,7 +25,7 @@ static uint32_t builder_code(struct ranking_builder *builder, uint32_t frame_id)
     struct rank_code code = {
         /* A line with no function beside it is hard to recognize. */
         .function = keys & (KEY_FUNCTION | KEY_LINE)
-                        ? profile_frame_function(builder->profile, frame_id)
+                        ? builder->profile->function_of_frame.items[frame_id]
                         : 0,
         .module = keys & KEYS_OF_CODE ? frame->module : 0,
         .file = keys & (KEY_FILE | KEY_LINE) ? frame->file : 0,
