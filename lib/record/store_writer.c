@@ -62,7 +62,7 @@ static uint32_t store_writer_string(struct store_writer *writer, enum table_entr
         return 0;
     buffer_clear(&writer->text);
     buffer_byte(&writer->text, (uint8_t)kind);
-    buffer_append(&writer->text, text, strnlen(text, STORE_WRITER_STRING_MAX));
+    buffer_append(&writer->text, text, MIN(strlen(text), STORE_WRITER_STRING_MAX));
 
     uint32_t id = writer->text.failed
                       ? 0
