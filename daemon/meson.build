@@ -1,5 +1,6 @@
 subdir('ipc')
 subdir('broker')
+subdir('opener')
 subdir('worker')
 subdir('symbolizer')
 
@@ -7,14 +8,15 @@ executable(
   'kperfd',
   broker_sources,
   c_args: '-DKPERF_LIBEXEC="@0@"'.format(libexec_dir),
-  dependencies: [ipc, libsystemd],
+  dependencies: [ipc, libsystemd, inih, cc.find_library('rt')],
   install: true,
   install_dir: get_option('sbindir'),
 )
+executable('kperfd-opener', opener_sources, dependencies: ipc, install: true, install_dir: libexec_dir)
 executable(
   'kperfd-worker',
   worker_sources,
-  dependencies: [ipc, engine, proto, libsystemd, inih, cc.find_library('rt')],
+  dependencies: [ipc, engine, proto, libsystemd],
   install: true,
   install_dir: libexec_dir,
 )

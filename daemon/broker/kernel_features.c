@@ -15,7 +15,7 @@ static const struct required_call {
     const char *since;
 } required_calls[] = {
     {CALL(close_range), "5.9"},       {CALL(openat2), "5.6"},       {CALL(pidfd_open), "5.3"},
-    {CALL(pidfd_send_signal), "5.1"}, {CALL(statx), "4.11"},        {CALL(execveat), "3.19"},
+    {CALL(statx), "4.11"},        {CALL(execveat), "3.19"},
     {CALL(seccomp), "3.17"},          {CALL(memfd_create), "3.17"},
 };
 

@@ -3,12 +3,11 @@
  * the kernel's stead, and adds one of its own: a task must be in the client's namespaces or below
  * them. Whatever cannot be established counts as a refusal.
  */
-#include "lib/target/client_creds.h"
+#include "daemon/ipc/client_creds.h"
 
 #include "lib/proc/proc.h"
 
 #include <linux/nsfs.h>
-#include <poll.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
@@ -18,11 +17,11 @@
 #define NS_GET_PID_IN_PIDNS _IOR(NSIO, 0x8, int)
 #endif
 
-static bool namespace_equal(struct namespace_id a, struct namespace_id b) {
+bool namespace_equal(struct namespace_id a, struct namespace_id b) {
     return a.device == b.device && a.inode == b.inode;
 }
 
-static int namespace_identify(int fd, struct namespace_id *id) {
+int namespace_identify(int fd, struct namespace_id *id) {
     struct stat info;
 
     if (fstat(fd, &info) < 0)
@@ -57,137 +56,6 @@ static int namespace_depth(int32_t tid, enum proc_file file, struct namespace_id
         closep(&fd);
         fd = parent;
     }
-}
-
-/* Opens a namespace of `pid`. Returns 1 if it is not the daemon's. */
-static int namespace_adopt(int32_t pid, enum proc_file file, int *fd, struct namespace_id *id) {
-    struct stat own;
-
-    if (stat(file == PROC_PID_NAMESPACE ? "/proc/self/ns/pid" : "/proc/self/ns/user", &own) < 0)
-        return negative_errno();
-    *fd = proc_open(pid, file);
-
-    int r = *fd < 0 ? *fd : namespace_identify(*fd, id);
-
-    return r < 0 ? r : !namespace_equal(*id, (struct namespace_id){own.st_dev, own.st_ino});
-}
-
-DEFINE_CLEANUP(struct client_creds, client_creds_unref)
-
-static struct client_creds *client_creds_alloc(struct quota *fds) {
-    struct client_creds *creds = malloc(sizeof(*creds));
-
-    if (creds)
-        *creds = (struct client_creds){.references = 1,
-                                       .pid_namespace_fd = -1,
-                                       .user_namespace_fd = -1,
-                                       .fd_charge.quota = fds};
-    return creds;
-}
-
-int client_creds_new(int32_t pid, int pidfd, uid_t uid, gid_t gid, struct quota *fds,
-                     struct client_creds **creds) {
-    CLEANUP(client_creds_unrefp) struct client_creds *made = client_creds_alloc(fds);
-    struct proc_status status;
-
-    if (!made)
-        return -ENOMEM;
-
-    int other_pids =
-        namespace_adopt(pid, PROC_PID_NAMESPACE, &made->pid_namespace_fd, &made->pid_namespace);
-    if (other_pids < 0)
-        return other_pids;
-    int other_users =
-        namespace_adopt(pid, PROC_USER_NAMESPACE, &made->user_namespace_fd, &made->user_namespace);
-    if (other_users < 0)
-        return other_users;
-    int r = proc_read_status(pid, &status);
-    if (r < 0)
-        return r;
-
-    /* A pidfd turns readable when its process exits; until then, what was read was that process's.
-     */
-    if (pidfd >= 0 ? poll(&(struct pollfd){.fd = pidfd, .events = POLLIN}, 1, 0) != 0
-                   : status.uids[1] != uid)
-        return -ESRCH;
-    made->uid = uid;
-    made->gid = gid;
-    /* Capabilities gained since it connected, by an exec, would have made it non-dumpable. */
-    made->capabilities =
-        status.uids[1] == uid && status.file_owner == uid ? status.capabilities : 0;
-    made->pid_level = status.levels - 1;
-    made->confined = other_pids || other_users;
-    if (!made->confined) {
-        closep(&made->pid_namespace_fd);
-        closep(&made->user_namespace_fd);
-    }
-    r = charge_set(&made->fd_charge, made->confined ? 2 : 0, NULL);
-    if (r < 0)
-        return r;
-    *creds = TAKE_PTR(made);
-    return 0;
-}
-
-struct client_creds *client_creds_ref(struct client_creds *creds) {
-    atomic_fetch_add(&creds->references, 1);
-    return creds;
-}
-
-void client_creds_unref(struct client_creds *creds) {
-    if (!creds || atomic_fetch_sub(&creds->references, 1) > 1)
-        return;
-    closep(&creds->pid_namespace_fd);
-    closep(&creds->user_namespace_fd);
-    charge_deinit(&creds->fd_charge);
-    free(creds);
-}
-
-bool client_creds_same_namespaces(const struct client_creds *a, const struct client_creds *b) {
-    return namespace_equal(a->pid_namespace, b->pid_namespace) &&
-           namespace_equal(a->user_namespace, b->user_namespace);
-}
-
-void client_creds_save(const struct client_creds *creds, struct snapshot *out) {
-    const uint64_t numbers[] = {
-        creds->uid,
-        creds->gid,
-        creds->capabilities,
-        creds->confined,
-        creds->pid_level,
-        creds->pid_namespace.device,
-        creds->pid_namespace.inode,
-        creds->user_namespace.device,
-        creds->user_namespace.inode,
-    };
-
-    for (size_t i = 0; i < COUNT_OF(numbers); i++)
-        buffer_varint(&out->bytes, numbers[i]);
-    snapshot_put_fd(out, creds->pid_namespace_fd);
-    snapshot_put_fd(out, creds->user_namespace_fd);
-}
-
-int client_creds_restore(struct snapshot_reader *in, struct quota *fds,
-                         struct client_creds **creds) {
-    CLEANUP(client_creds_unrefp) struct client_creds *made = client_creds_alloc(fds);
-
-    if (!made)
-        return -ENOMEM;
-    made->uid = (uid_t)cursor_varint(&in->bytes);
-    made->gid = (gid_t)cursor_varint(&in->bytes);
-    made->capabilities = cursor_varint(&in->bytes);
-    made->confined = cursor_varint(&in->bytes);
-    made->pid_level = (unsigned)cursor_varint(&in->bytes);
-    made->pid_namespace.device = cursor_varint(&in->bytes);
-    made->pid_namespace.inode = cursor_varint(&in->bytes);
-    made->user_namespace.device = cursor_varint(&in->bytes);
-    made->user_namespace.inode = cursor_varint(&in->bytes);
-    made->pid_namespace_fd = snapshot_take_fd(in);
-    made->user_namespace_fd = snapshot_take_fd(in);
-    if (in->bytes.failed)
-        return -EBADMSG;
-    charge_force(&made->fd_charge, made->confined ? 2 : 0);
-    *creds = TAKE_PTR(made);
-    return 0;
 }
 
 /* Translation for kernels without the ioctls. */

@@ -1,22 +1,20 @@
-/* The log: structured if standard error is the journal, else plain lines. Safe from any thread. */
+/* The log. The broker writes it, and a worker sends its lines to the broker. */
 #pragma once
 
 #include "lib/base/error.h"
 
-#include <sys/types.h>
 #include <syslog.h>
 
-/* All zeros is ready. For one thread at a time. */
-struct log_limit {
-    uint64_t since_ns;
-    unsigned used;
-    unsigned suppressed;
+enum audit_action {
+    AUDIT_OPEN,
+    AUDIT_REFUSE,
+    AUDIT_REVOKE,
+    AUDIT_ACTION_COUNT,
 };
 
-/* A decision about one user's request. */
+/* A decision about a user's request. */
 struct audit {
-    const char *action; /* "open", "refuse" or "revoke" */
-    uid_t uid;
+    enum audit_action action;
     pid_t pid;
     const char *session; /* these may be NULL */
     const char *target;
@@ -24,8 +22,7 @@ struct audit {
     const struct error *refusal;
 };
 
-void log_choose_sink(void);
-/* The daemon's own news and troubles. `priority` is syslog's. Rate-limited. */
+/* `priority` is syslog's. Rate-limited, and safe from any thread. */
 void log_message(int priority, const char *format, ...) PRINTF_LIKE(2, 3);
-/* Each user has a limit, so that one cannot flood the others out of the log. */
-void log_audit(struct log_limit *limit, const struct audit *audit);
+/* In a worker only: the broker adds the uid. */
+void log_audit(const struct audit *audit);

@@ -1,3 +1,4 @@
+libcap = dependency('libcap')
 libseccomp = dependency('libseccomp', version: '>= 2.5.1')
 libsystemd = dependency('libsystemd', version: '>= 247')
 
@@ -7,13 +8,14 @@ ipc = declare_dependency(
     'ipc',
     files(
       'client_creds.c',
+      'control.c',
       'fdpass.c',
-      'log.c',
       'privileges.c',
+      'rights.c',
       'sandbox.c',
       'symbolizer_protocol.c',
     ),
-    dependencies: [kernel, libseccomp, libsystemd.partial_dependency(compile_args: true)],
+    dependencies: [kernel, libcap, libseccomp],
   ),
-  dependencies: [kernel, libseccomp],
+  dependencies: [kernel, libcap, libseccomp],
 )

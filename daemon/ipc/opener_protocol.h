@@ -12,8 +12,6 @@
 enum opener_operation {
     /* On the control socket. */
     OPENER_NEW_CHANNEL, /* fds: the channel */
-    OPENER_SPAWN,       /* fds: the symbolizer's socket; `start` is its memory limit */
-    OPENER_REMOVE_SOCKET,
     /* On a channel. */
     OPENER_PERF,   /* fds: perhaps a cgroup */
     OPENER_FILTER, /* fds: the event; `path` is the filter */

@@ -1,81 +1,53 @@
 #include "daemon/ipc/privileges.h"
 
-#include <grp.h>
-#include <pwd.h>
+#include "daemon/ipc/control.h"
+
 #include <sys/prctl.h>
-#include <sys/syscall.h>
 
-/* Between the ranges that systemd gives to containers' users and to dynamic users. */
-#define UNUSED_UID_FIRST 60800
-#define UNUSED_UID_LAST 61183
+static void cap_freep(cap_t *set) {
+    cap_free(*set);
+}
 
-static int capabilities_change(uint64_t keep, uint64_t use, uint64_t inherit) {
-    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct words[2] = {0};
+uint64_t capabilities_held(void) {
+    CLEANUP(cap_freep) cap_t set = cap_get_proc();
+    uint64_t held = 0;
 
-    if (syscall(SYS_capget, &header, words) < 0)
-        return negative_errno();
-    for (unsigned i = 0; i < 2; i++) {
-        words[i].permitted &= (uint32_t)(keep >> 32 * i);
-        words[i].effective = words[i].permitted & (uint32_t)(use >> 32 * i);
-        words[i].inheritable = words[i].permitted & (uint32_t)(inherit >> 32 * i);
+    for (cap_value_t bit = 0; set && bit < 64; bit++) {
+        cap_flag_value_t value;
+
+        if (cap_get_flag(set, bit, CAP_PERMITTED, &value) == 0 && value == CAP_SET)
+            held |= CAP_BIT(bit);
     }
-    return syscall(SYS_capset, &header, words) < 0 ? negative_errno() : 0;
+    return held;
 }
 
-bool capability_held(int capability) {
-    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct words[2] = {0};
+static int capabilities_set(uint64_t permitted, uint64_t effective, uint64_t inheritable) {
+    const uint64_t masks[] = {
+        [CAP_PERMITTED] = permitted,
+        [CAP_EFFECTIVE] = permitted & effective,
+        [CAP_INHERITABLE] = permitted & inheritable,
+    };
+    CLEANUP(cap_freep) cap_t set = cap_init();
 
-    return syscall(SYS_capget, &header, words) == 0 &&
-           words[capability / 32].effective >> capability % 32 & 1;
+    for (cap_flag_t flag = 0; flag < COUNT_OF(masks); flag++)
+        for (cap_value_t bit = 0; bit < 64; bit++)
+            if (masks[flag] & CAP_BIT(bit) && cap_set_flag(set, flag, 1, &bit, CAP_SET) < 0)
+                return negative_errno();
+    return cap_set_proc(set) < 0 ? negative_errno() : 0;
 }
 
-int capabilities_limit(uint64_t keep) {
-    return capabilities_change(keep, keep, 0);
+int capabilities_limit(uint64_t keep, uint64_t inheritable) {
+    return capabilities_set(capabilities_held() & keep, keep, inheritable);
 }
 
 int capabilities_use(bool use) {
-    return capabilities_change(UINT64_MAX, use ? UINT64_MAX : 0, 0);
+    return capabilities_set(capabilities_held(), use ? UINT64_MAX : 0, 0);
 }
 
-int capabilities_keep_across_exec(uint64_t keep) {
-    int r = capabilities_change(keep, keep, keep);
-
-    for (int capability = 0; r == 0 && capability < 64; capability++)
-        if (keep & CAP_BIT(capability) && capability_held(capability) &&
-            prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, capability, 0, 0) < 0)
-            r = negative_errno();
-    return r == 0 && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ? negative_errno() : r;
-}
-
-int account_choose(struct account *account) {
-    const struct passwd *user = geteuid() == 0 ? getpwnam("kperfd") : NULL;
-
-    if (geteuid() != 0 || (user && user->pw_uid != 0)) {
-        *account = user ? (struct account){user->pw_uid, user->pw_gid}
-                        : (struct account){geteuid(), getegid()};
-        return 0;
-    }
-    for (uid_t id = UNUSED_UID_FIRST; id <= UNUSED_UID_LAST; id++) {
-        if (!getpwuid(id) && !getgrgid(id)) {
-            *account = (struct account){id, id};
-            return 0;
-        }
-    }
-    return -EUSERS;
-}
-
-int account_enter(struct account account, uint64_t keep) {
-    if (geteuid() == 0) {
-        /* What is to be inheritable must be in the bounding set. */
-        for (int capability = 0; prctl(PR_CAPBSET_READ, capability) >= 0; capability++)
-            if (!(SERVER_CAPABILITIES & CAP_BIT(capability)))
-                (void)prctl(PR_CAPBSET_DROP, capability);
-        if (prctl(PR_SET_KEEPCAPS, 1) < 0 || setgroups(0, NULL) < 0 ||
-            setresgid(account.gid, account.gid, account.gid) < 0 ||
-            setresuid(account.uid, account.uid, account.uid) < 0 || prctl(PR_SET_KEEPCAPS, 0) < 0)
-            return negative_errno();
-    }
-    return prctl(PR_SET_DUMPABLE, 0) < 0 ? negative_errno() : capabilities_limit(keep);
+void process_confine(const char *name, uint64_t capabilities, enum sandbox_role role) {
+    /* The order matters: see SPAWN_GUARDS in the broker. Standard input is /dev/null. */
+    if (prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_NAME, name) < 0 ||
+        capabilities_limit(capabilities, 0) < 0 ||
+        (!SANITIZED && dup2(STDIN_FILENO, STDERR_FILENO) < 0) || sandbox_enter(role) < 0)
+        _exit(EXIT_UNCONFINED);
 }

@@ -1,36 +1,32 @@
-/* Giving up root and capabilities. Capabilities are per thread, and new threads copy them. */
+/* Giving up capabilities. They are per thread, and new threads copy them. */
 #pragma once
 
-#include "lib/base/macro.h"
+#include "daemon/ipc/sandbox.h"
 
-#include <linux/capability.h>
-#include <sys/types.h>
+#include <sys/capability.h>
 
 #define CAP_BIT(capability) (UINT64_C(1) << (capability))
 
 /* For the rings. */
-#define SERVER_CAPABILITIES CAP_BIT(CAP_IPC_LOCK)
+#define WORKER_CAPABILITIES CAP_BIT(CAP_IPC_LOCK)
 /* perf_event_open, at any paranoid level; other users' /proc files and mapped files; kallsyms. */
 #define OPENER_CAPABILITIES                                                    \
     (CAP_BIT(CAP_SYS_ADMIN) | CAP_BIT(CAP_PERFMON) | CAP_BIT(CAP_SYS_PTRACE) | \
      CAP_BIT(CAP_DAC_READ_SEARCH) | CAP_BIT(CAP_CHECKPOINT_RESTORE) | CAP_BIT(CAP_SYSLOG))
 
-struct account {
-    uid_t uid;
-    gid_t gid;
-};
-
-/* Whom the daemon runs as: the caller, unless that is root; then the user kperfd, or an unused uid.
+/* This thread's permitted set; empty if that cannot be read. */
+uint64_t capabilities_held(void);
+/*
+ * Gives up, for good, all of this thread's capabilities but `keep`, and puts those in effect. Those
+ * also in `inheritable` can be made ambient.
  */
-MUST_CHECK int account_choose(struct account *account);
-/* Becomes `account`, keeping at most the capabilities in `keep`. Call it before any thread starts.
- */
-MUST_CHECK int account_enter(struct account account, uint64_t keep);
-
-/* Gives up, for good, all of this thread's capabilities but `keep`, and puts those in effect. */
-MUST_CHECK int capabilities_limit(uint64_t keep);
-/* The same, but they are ambient, and no exec can add to them. */
-MUST_CHECK int capabilities_keep_across_exec(uint64_t keep);
-bool capability_held(int capability);
+MUST_CHECK int capabilities_limit(uint64_t keep, uint64_t inheritable);
 /* Puts all the capabilities that this thread has in effect, or none. */
 MUST_CHECK int capabilities_use(bool use);
+
+/*
+ * The first act of each process that the broker execs: it turns non-dumpable, takes its name, keeps
+ * only `capabilities`, lets go of standard error and enters its sandbox. If any step fails, it exits
+ * with EXIT_UNCONFINED.
+ */
+void process_confine(const char *name, uint64_t capabilities, enum sandbox_role role);

@@ -11,10 +11,10 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
-#define SERVER (1U << SANDBOX_SERVER)
-#define OPENER (1U << SANDBOX_OPENER)
-#define SYMBOLIZER (1U << SANDBOX_SYMBOLIZER | OPENER)
-#define EVERYONE (SERVER | SYMBOLIZER)
+#define BROKER (1U << SANDBOX_BROKER)
+#define OPENER (1U << SANDBOX_OPENER | BROKER)
+#define WORKER (1U << SANDBOX_WORKER | BROKER)
+#define EVERYONE (OPENER | WORKER | 1U << SANDBOX_SYMBOLIZER)
 
 #define CLONE_NAMESPACES                                                                          \
     (CLONE_NEWCGROUP | CLONE_NEWIPC | CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWUSER | \
@@ -22,6 +22,7 @@
 #define OPEN_TO_CHANGE (O_ACCMODE | O_CREAT | O_TRUNC)
 #define IOCTL_TYPE(type) ((type) << _IOC_TYPESHIFT)
 #define ANY_IOCTL_TYPE IOCTL_TYPE(_IOC_TYPEMASK)
+#define SOCKET_TYPE 0xf
 #define WHOLE UINT32_MAX
 
 /* Calls are named, not numbered: each architecture skips those that it lacks. */
@@ -45,42 +46,50 @@ static const struct sandbox_rule {
     {EVERYONE, "fcntl", 1, WHOLE, F_DUPFD_CLOEXEC},
 
     /* Threads. clone3 keeps its flags where no filter can see them; libc falls back to clone. */
-    {.roles = SERVER | OPENER,
-     .calls = "set_robust_list rseq rt_sigaction sched_getaffinity shutdown fstatfs"},
-    {.roles = SERVER | OPENER, .calls = "stat lstat"}, /* newfstatat, before glibc 2.33 */
-    {SERVER | OPENER, "prctl", 0, WHOLE, PR_SET_NAME},
-    {SERVER | OPENER, "prlimit64", 0, WHOLE, 0},
-    {SERVER | OPENER, "openat", 2, OPEN_TO_CHANGE, O_RDONLY},
-    {SERVER, "clone", 0, CLONE_NAMESPACES | CLONE_THREAD, CLONE_THREAD},
+    {.roles = WORKER | OPENER,
+     .calls = "set_robust_list rseq rt_sigaction sched_getaffinity shutdown fstatfs statx "
+              "getdents64 readlink readlinkat"},
+    {.roles = WORKER | OPENER, .calls = "stat lstat"}, /* newfstatat, before glibc 2.33 */
+    {WORKER | OPENER, "prctl", 0, WHOLE, PR_SET_NAME},
+    {WORKER | OPENER, "prlimit64", 0, WHOLE, 0},
+    {WORKER | OPENER, "openat", 2, OPEN_TO_CHANGE, O_RDONLY},
+    {WORKER | OPENER, "clone", 0, CLONE_NAMESPACES | CLONE_THREAD, CLONE_THREAD},
+    {WORKER | OPENER, "ioctl", 1, ANY_IOCTL_TYPE, IOCTL_TYPE(0xb7)}, /* namespaces */
 
-    /* The opener's work, and what a new symbolizer needs in order to give all that up. */
-    {.roles = OPENER,
-     .calls = "perf_event_open openat2 unlink unlinkat pidfd_open capget capset seccomp "
-              "close_range"},
-    {.roles = OPENER,
-     .calls = "dup3 execveat mmap mprotect access faccessat readlink readlinkat arch_prctl "
-              "set_tid_address uname statx"},
-    {OPENER, "clone", 0, CLONE_NAMESPACES, 0},
+    {.roles = OPENER, .calls = "perf_event_open openat2 capget capset"},
     {OPENER, "ioctl", 1, WHOLE, PERF_EVENT_IOC_SET_FILTER},
-    {OPENER, "unshare", 0, ~(uint32_t)CLONE_FILES, 0},
-    {OPENER, "prctl", 0, WHOLE, PR_SET_PDEATHSIG},
-    {OPENER, "prctl", 0, WHOLE, PR_SET_NO_NEW_PRIVS},
 
-    /* The event loop, clients, the store, /proc and /sys. */
-    {.roles = SERVER,
-     .calls =
-         "epoll_create1 epoll_ctl epoll_wait epoll_pwait epoll_pwait2 eventfd2 signalfd4 "
-         "timerfd_create timerfd_settime pipe2 accept4 getsockopt setsockopt getsockname "
-         "getpeername memfd_create ftruncate fallocate pwrite64 pwritev readv preadv fcntl dup "
-         "statx getdents64 readlink readlinkat access faccessat faccessat2 statfs uname "
-         "getuid geteuid getgid getegid getrusage clock_getres getcpu sched_setaffinity "
-         "pidfd_open pidfd_send_signal wait4 capget"},
-    {SERVER, "ioctl", 1, ANY_IOCTL_TYPE, IOCTL_TYPE('$')},                 /* perf events */
-    {SERVER, "ioctl", 1, ANY_IOCTL_TYPE, IOCTL_TYPE(0xb7)},                /* namespaces */
-    {.roles = SERVER, .calls = "timer_create timer_settime timer_delete"}, /* see stray_fds.c */
-    /* The helpers, the journal and systemd; and name services, which a reload may have to load. */
-    {SERVER, "socket socketpair", 0, WHOLE, AF_UNIX},
-    {.roles = SERVER, .calls = "connect mmap mprotect"},
+    /*
+     * The event loop, the store, /proc and /sys. All the daemon's processes have one uid, so a
+     * worker gets no call that can signal another process or change its limits, no F_SETOWN, and no
+     * socket that can send to an address. It cannot change an event's period, filter or attr.
+     */
+    {.roles = WORKER,
+     .calls = "epoll_create1 epoll_ctl epoll_wait epoll_pwait epoll_pwait2 eventfd2 timerfd_create "
+              "timerfd_settime memfd_create ftruncate fallocate pwrite64 pwritev readv preadv dup "
+              "access faccessat faccessat2 statfs uname getuid geteuid getgid getegid getrusage "
+              "clock_getres getcpu"},
+    {WORKER, "fcntl", 1, WHOLE, F_SETFD},
+    {WORKER, "fcntl", 1, WHOLE, F_SETFL},
+    {WORKER, "fcntl", 1, WHOLE, F_ADD_SEALS},
+    {WORKER, "ioctl", 1, WHOLE, PERF_EVENT_IOC_ENABLE},
+    {WORKER, "ioctl", 1, WHOLE, PERF_EVENT_IOC_DISABLE},
+    {WORKER, "ioctl", 1, WHOLE, PERF_EVENT_IOC_SET_OUTPUT},
+    {WORKER, "ioctl", 1, WHOLE, PERF_EVENT_IOC_ID},
+    {WORKER, "setsockopt", 2, WHOLE, SO_PEEK_OFF},
+    {WORKER, "socketpair", 1, SOCKET_TYPE, SOCK_STREAM},
+    {WORKER, "socketpair", 1, SOCKET_TYPE, SOCK_SEQPACKET},
+
+    /* Clients, the journal and systemd; and name services, which a reload may have to load. */
+    {.roles = BROKER,
+     .calls = "accept4 connect getsockopt setsockopt getsockname getpeername pipe2 fcntl signalfd4 "
+              "timer_create timer_settime timer_delete unlink unlinkat mmap mprotect"},
+    {BROKER, "socket", 0, WHOLE, AF_UNIX},
+    /* Children, and what they need in order to load and to confine themselves. */
+    {.roles = BROKER,
+     .calls = "wait4 kill pidfd_open getppid dup2 dup3 close_range execveat arch_prctl "
+              "set_tid_address seccomp prctl"},
+    {BROKER, "clone", 0, CLONE_NAMESPACES, 0},
 
 #if SANITIZED
     /* The leak checker stops the process with ptrace, and reports are named from files. */
@@ -113,25 +122,28 @@ static int filter_add_rule(scmp_filter_ctx filter, const struct sandbox_rule *ru
     return 0;
 }
 
+static int filter_load(scmp_filter_ctx filter, enum sandbox_role role) {
+    if (seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1) < 0 ||
+        seccomp_attr_set(filter, SCMP_FLTATR_API_SYSRAWRC, 1) < 0 ||
+        seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS) < 0)
+        return -EOPNOTSUPP;
+    for (size_t i = 0; i < COUNT_OF(rules); i++) {
+        int r = rules[i].roles & 1U << role ? filter_add_rule(filter, &rules[i]) : 0;
+
+        if (r < 0)
+            return r;
+    }
+    return seccomp_load(filter);
+}
+
 int sandbox_enter(enum sandbox_role role) {
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
 
     if (!filter)
         return -ENOMEM;
 
-    int r = seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1);
+    int r = filter_load(filter, role);
 
-    r = r ?: seccomp_attr_set(filter, SCMP_FLTATR_API_SYSRAWRC, 1);
-    r = r ?: seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS);
-
-    for (size_t i = 0; r == 0 && i < COUNT_OF(rules); i++)
-        if (rules[i].roles & 1U << role)
-            r = filter_add_rule(filter, &rules[i]);
-    /* An exec makes the symbolizer dumpable, and it must be able to undo that, but no more. */
-    if (r == 0 && role == SANDBOX_OPENER)
-        r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(prctl), 2,
-                             SCMP_A0(SCMP_CMP_EQ, PR_SET_DUMPABLE), SCMP_A1(SCMP_CMP_EQ, 0));
-    r = r ?: seccomp_load(filter);
     seccomp_release(filter);
     return r;
 }

@@ -4,8 +4,9 @@
 #include "lib/base/macro.h"
 
 enum sandbox_role {
-    SANDBOX_SERVER,
-    SANDBOX_OPENER, /* includes all that a symbolizer needs, since those inherit its filter */
+    SANDBOX_BROKER, /* includes all that the others need, since they inherit its filter */
+    SANDBOX_OPENER,
+    SANDBOX_WORKER,
     SANDBOX_SYMBOLIZER,
 };
 

@@ -1,6 +1,6 @@
 #include "daemon/symbolizer/serve.h"
 
-#include "daemon/ipc/sandbox.h"
+#include "daemon/ipc/privileges.h"
 #include "daemon/symbolizer/request.h"
 
 #include "lib/base/clock.h"
@@ -9,7 +9,6 @@
 #include <fcntl.h>
 #include <malloc.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 
 #define CACHE_BYTES_MAX (512 * MIB)
@@ -27,8 +26,6 @@ static uint64_t startup_vm_bytes(void) {
 static int confine(uint64_t memory_limit) {
     struct rlimit space;
 
-    if (prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_NAME, "kperfd-symbols") < 0)
-        return negative_errno();
     /* With a fixed threshold, large blocks are unmapped when freed, and leave RLIMIT_AS. */
     mallopt(M_MMAP_THRESHOLD, 256 * KIB);
     if (!SANITIZED && memory_limit < UINT64_MAX / 2) {
@@ -39,7 +36,8 @@ static int confine(uint64_t memory_limit) {
         if (setrlimit(RLIMIT_AS, &space) < 0)
             return negative_errno();
     }
-    return sandbox_enter(SANDBOX_SYMBOLIZER);
+    process_confine("kperfd-symbols", 0, SANDBOX_SYMBOLIZER);
+    return 0;
 }
 
 static int map_shm(struct symbolizer *symbolizer) {

@@ -3,5 +3,5 @@
 
 #include <stdint.h>
 
-/* Serves until EOF. Call it with no capability and no fd but `socket`. */
+/* Serves until EOF. Call it with no fd but `socket`. */
 __attribute__((noreturn)) void symbolizer_main(int socket, uint64_t memory_limit);

@@ -1,7 +1,7 @@
 /* Checks requests against a caller's rights. */
 #pragma once
 
-#include "daemon/worker/policy/policy.h"
+#include "daemon/ipc/rights.h"
 #include "lib/base/warnings.h"
 #include "lib/event/event.h"
 

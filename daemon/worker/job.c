@@ -9,7 +9,7 @@
 #define RETRY_US 100000
 
 static const unsigned class_limits[JOB_CLASS_COUNT] = {
-    [JOB_CALL] = 4, [JOB_CLOSE] = 2, [JOB_MAINTENANCE] = 2, [JOB_AUTH] = 2};
+    [JOB_CALL] = 4, [JOB_CLOSE] = 2, [JOB_MAINTENANCE] = 2, [JOB_URGENT] = UINT32_MAX};
 
 static void *job_main(void *context) {
     struct job *job = context;
@@ -27,18 +27,14 @@ static void *job_main(void *context) {
 static bool job_may_start(const struct job *job) {
     if (job->queue && job->queue->busy)
         return false;
-    if (!job->limits)
-        return true;
-    return job->limits->running[job->class] < class_limits[job->class] &&
-           (job->limits->is_root || job->jobs->running < JOBS_MAX);
+    return job->jobs->running_by_class[job->class] < class_limits[job->class];
 }
 
 static void job_account(struct job *job, bool running) {
     unsigned change = running ? 1 : UINT32_MAX;
 
     job->jobs->running += change;
-    if (job->limits)
-        job->limits->running[job->class] += change;
+    job->jobs->running_by_class[job->class] += change;
     if (job->queue)
         job->queue->busy = running;
 }
@@ -76,9 +72,9 @@ static void jobs_start_unless_pausing(struct jobs *jobs, struct job **link) {
 }
 
 void jobs_expedite(struct jobs *jobs, struct job *job) {
-    if (!job->waiting || !job->limits)
+    if (!job->waiting)
         return;
-    job->limits = NULL;
+    job->class = JOB_URGENT;
     jobs_start_unless_pausing(jobs, &jobs->waiting);
 }
 

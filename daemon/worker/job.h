@@ -1,6 +1,6 @@
 /*
- * Work that may block, kept off the event loop. Each job has a thread to itself, so one that
- * hangs holds up only its user, and only once that user has several hanging.
+ * Work that may block, kept off the event loop. Each job has a thread to itself, so one that hangs
+ * holds up others only once several are hanging.
  */
 #pragma once
 
@@ -8,21 +8,13 @@
 
 #include <systemd/sd-event.h>
 
-#define JOBS_MAX 256 /* of all users but root */
-
-/* A user's jobs are limited apart by class, so that slow ones of one class hold up no other. */
+/* Jobs are limited apart by class, so that slow ones of one class hold up no other. */
 enum job_class {
     JOB_CALL,
     JOB_CLOSE,
     JOB_MAINTENANCE,
-    JOB_AUTH, /* identifying a new connection's peer */
+    JOB_URGENT, /* has no limit but that of one for each session */
     JOB_CLASS_COUNT,
-};
-
-/* One user's running jobs. */
-struct job_limits {
-    unsigned running[JOB_CLASS_COUNT];
-    bool is_root;
 };
 
 /* Jobs with the same queue run one at a time, in the order of their submission. */
@@ -32,7 +24,6 @@ struct serial_queue {
 };
 
 struct job {
-    struct job_limits *limits;  /* NULL for the daemon's own */
     struct serial_queue *queue; /* or NULL */
     enum job_class class;
     void (*run)(struct job *job);  /* on its thread */
@@ -48,6 +39,7 @@ struct jobs {
     struct job *waiting;
     struct job **waiting_end;
     unsigned running;
+    unsigned running_by_class[JOB_CLASS_COUNT];
     _Atomic(struct job *) ended;
     int ended_fd;
     sd_event_source *ended_source;
@@ -62,7 +54,7 @@ void jobs_deinit(struct jobs *jobs);
 /* Cannot fail. The job stays the caller's, and must stay in place until `done`. */
 void jobs_submit(struct jobs *jobs, struct job *job);
 
-/* Frees a job that is still waiting from its user's limits. */
+/* Makes a job that is still waiting JOB_URGENT. */
 void jobs_expedite(struct jobs *jobs, struct job *job);
 
 static inline bool jobs_idle(const struct jobs *jobs) {

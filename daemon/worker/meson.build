@@ -1,20 +1,20 @@
 subdir('host')
-subdir('policy')
 subdir('record')
 subdir('rpc')
 subdir('session')
 subdir('stat')
 subdir('symclient')
 
-inih = dependency('inih')
 worker_sources = files(
   'access.c',
+  'broker_client.c',
+  'grant.c',
   'job.c',
+  'log.c',
   'main.c',
   'opener_client.c',
-  'peer.c',
+  'reservations.c',
   'server.c',
-  'user.c',
 )
-worker_sources += counting_sources + host_sources + policy_sources + rpc_sources
+worker_sources += counting_sources + host_sources + rpc_sources
 worker_sources += sampling_sources + session_sources + symclient_sources

@@ -256,34 +256,20 @@ int opener_send_file(struct opener_timeout timeout, int path_fd, int socket) {
                       timeout);
 }
 
-int opener_spawn_symbolizer(int socket, uint64_t memory_limit) {
-    return ask_control(OPENER_SPAWN, socket, memory_limit);
-}
+void opener_connect(int control) {
+    LOCK_SCOPE(&opener.control_lock);
 
-int opener_connect(int control) {
-    int32_t confined = 0;
-
-    opener.control = control;
-
-    int r = receive_results(control, &confined, 1) ?: done_as_zero(confined);
-
-    while (r >= 0 && opener.idle_count < IDLE_CHANNELS && (r = channel_new()) >= 0)
-        opener.idle[opener.idle_count++] = r;
-    return MIN(r, 0);
-}
-
-void opener_stop(void) {
-    /* An opener with a thread stuck in a file system may never finish exiting. */
-    bool will_exit = opener.control >= 0 && !opener.stuck.count;
-
-    if (opener.control >= 0)
-        (void)ask_control(OPENER_REMOVE_SOCKET, -1, 0);
     closep(&opener.control);
+    opener.control = control;
+    pthread_mutex_lock(&opener.lock);
     while (opener.idle_count)
         closep(&opener.idle[--opener.idle_count]);
+    pthread_mutex_unlock(&opener.lock);
+}
+
+void opener_disconnect(void) {
+    opener_connect(-1);
     ARRAY_FOREACH (channel, &opener.stuck)
         closep(&channel->fd);
     array_deinit(&opener.stuck);
-    if (will_exit)
-        wait(NULL);
 }

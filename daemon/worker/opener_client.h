@@ -13,10 +13,10 @@
 
 #include <sys/types.h>
 
-/* Takes over the control socket, and waits until the opener has confined itself. */
-MUST_CHECK int opener_connect(int control);
-/* Has the socket removed, and waits for the opener to end. No call may be in progress. */
-void opener_stop(void);
+/* Takes over the control socket of a new opener, or -1. */
+void opener_connect(int control);
+/* No call may be in progress. */
+void opener_disconnect(void);
 
 /*
  * Bounds a call that a user's file system can hang. At the timeout it gives -ETIMEDOUT and is left
@@ -48,5 +48,3 @@ int opener_lookup_path(struct opener_timeout patience, int root_fd, const char *
 int opener_send_file(struct opener_timeout patience, int path_fd, int socket);
 /* /proc/kallsyms, with addresses. */
 int opener_kallsyms(void);
-/* Starts a symbolizer on `socket`, and returns a pidfd for it. */
-int opener_spawn_symbolizer(int socket, uint64_t memory_limit);

@@ -2,61 +2,82 @@
 
 #include <inttypes.h>
 
-static void quota_shift(struct quota *from, const struct quota *until, uint64_t change) {
-    for (; from != until; from = from->parent)
-        atomic_fetch_add(&from->used, change);
+static struct quota_usage *usage_of(struct quota *quota) {
+    return quota->shared ?: &quota->own;
 }
 
 void charge_force(struct charge *charge, uint64_t amount) {
-    quota_shift(charge->quota, NULL, amount - charge->amount);
+    uint64_t change = amount - charge->amount;
+
     charge->amount = amount;
+    if (!charge->quota || !change)
+        return;
+
+    struct quota_usage *usage = usage_of(charge->quota);
+
+    atomic_fetch_add(&usage->used, change);
+    if (usage->changed)
+        usage->changed(usage);
 }
 
-static bool quota_take(struct quota *quota, uint64_t more, bool binding) {
-    uint64_t used = atomic_load(&quota->used);
+int quota_explain(struct error *error, const struct quota_label *label, bool host_wide,
+                  uint64_t used, uint64_t more, uint64_t limit) {
+    if (label->rlimit)
+        return error_set(error, ERROR_QUOTA_EXCEEDED, label->remedy,
+                         "The daemon's %s is too low: it leaves %s %" PRIu64 " for '%s', with %" PRIu64
+                         " in use and %" PRIu64 " more needed.",
+                         label->rlimit, host_wide ? "all users" : "you", limit, label->name, used, more);
+    return error_set(error, ERROR_QUOTA_EXCEEDED, label->remedy,
+                     "%s quota '%s' is exceeded: %" PRIu64 " in use, %" PRIu64
+                     " more needed, and the limit is %" PRIu64 ".",
+                     host_wide ? "The host-wide" : "Your", label->name, used, more, limit);
+}
+
+static int quota_take(struct quota *quota, uint64_t more, struct error *error) {
+    struct quota_usage *usage = usage_of(quota);
+    uint64_t used = usage->used;
+    uint64_t limit = usage->unenforced ? UINT64_MAX : quota->limit;
 
     do {
-        uint64_t limit = atomic_load(&quota->limit);
-        if (binding && (used > limit || more > limit - used))
-            return false;
-    } while (!atomic_compare_exchange_weak(&quota->used, &used, used + more));
-    return true;
+        if (used > limit || more > limit - used)
+            return error ? quota_explain(error, quota->label, false, used + usage->elsewhere, more, limit)
+                         : -EDQUOT;
+    } while (!atomic_compare_exchange_weak(&usage->used, &used, used + more));
+
+    int r = usage->reserve ? usage->reserve(quota, more, error) : 0;
+
+    if (r < 0)
+        atomic_fetch_sub(&usage->used, more);
+    return r;
 }
 
 int charge_set(struct charge *charge, uint64_t amount, struct error *error) {
-    if (amount <= charge->amount) {
+    if (amount <= charge->amount || !charge->quota) {
         charge_force(charge, amount);
         return 0;
     }
 
-    uint64_t more = amount - charge->amount;
+    int r = quota_take(charge->quota, amount - charge->amount, error);
 
-    for (struct quota *quota = charge->quota; quota; quota = quota->parent) {
-        bool own = quota == charge->quota;
+    if (r == 0)
+        charge->amount = amount;
+    return r;
+}
 
-        if (quota_take(quota, more, own || !charge->quota->may_overdraw))
-            continue;
-        quota_shift(charge->quota, quota, -more);
-        return error_set(error, ERROR_QUOTA_EXCEEDED,
-                         "Ask for less, close sessions that you no longer need, or have the "
-                         "administrator raise the quota in the policy file.",
-                         "%s quota '%s' is exceeded: %" PRIu64 " in use, %" PRIu64
-                         " more needed, and the limit is %" PRIu64 ".",
-                         own ? "Your" : "The host-wide", quota->name, atomic_load(&quota->used),
-                         more, atomic_load(&quota->limit));
-    }
-    charge->amount = amount;
-    return 0;
+uint64_t quota_used(const struct quota *quota) {
+    return usage_of((struct quota *)quota)->used;
 }
 
 uint64_t quota_room(const struct quota *quota) {
-    uint64_t room = UINT64_MAX;
+    if (!quota)
+        return UINT64_MAX;
 
-    for (; quota; quota = quota->may_overdraw ? NULL : quota->parent) {
-        uint64_t limit = atomic_load(&quota->limit);
-        uint64_t used = atomic_load(&quota->used);
+    const struct quota_usage *usage = usage_of((struct quota *)quota);
+    uint64_t limit = quota->limit;
 
-        room = MIN(room, limit - MIN(used, limit));
-    }
-    return room;
+    if (limit < UINT64_MAX)
+        limit -= MIN(limit, usage->elsewhere);
+    if (usage->reserve)
+        limit = MIN(limit, usage->host_share);
+    return limit < UINT64_MAX ? limit - MIN(limit, usage->used) : limit;
 }

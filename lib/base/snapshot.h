@@ -17,7 +17,8 @@ struct snapshot_reader {
     struct cursor bytes;
     int *fds; /* owned until taken */
     size_t fd_count;
-    uint32_t version; /* of the format that was saved */
+    uint32_t version;     /* of the format that was saved */
+    bool shares_counters; /* with sessions that other processes restore, so none may be disabled */
 };
 
 /* The hash under which version 1 saves a process's credentials. Frozen, and for nothing else. */

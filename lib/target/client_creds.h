@@ -6,8 +6,7 @@
  */
 #pragma once
 
-#include "lib/base/quota.h"
-#include "lib/base/snapshot.h"
+#include "lib/base/error.h"
 
 #include <sys/types.h>
 
@@ -16,7 +15,6 @@ struct namespace_id {
 };
 
 struct client_creds {
-    _Atomic unsigned references;
     uid_t uid;
     gid_t gid;
     uint64_t capabilities;
@@ -24,19 +22,7 @@ struct client_creds {
     unsigned pid_level; /* of its pid namespace, below the daemon's */
     struct namespace_id pid_namespace, user_namespace;
     int pid_namespace_fd, user_namespace_fd; /* held when confined, so that the ids stay theirs */
-    struct charge fd_charge;
 };
-
-/* Describes process `pid`. `pidfd` pins it; if that is -1, the process must still have `uid`. */
-MUST_CHECK int client_creds_new(int32_t pid, int pidfd, uid_t uid, gid_t gid, struct quota *fds,
-                                struct client_creds **creds);
-struct client_creds *client_creds_ref(struct client_creds *creds);
-void client_creds_unref(struct client_creds *creds);
-/* Whether the two are in the same namespaces. */
-bool client_creds_same_namespaces(const struct client_creds *a, const struct client_creds *b);
-void client_creds_save(const struct client_creds *creds, struct snapshot *out);
-MUST_CHECK int client_creds_restore(struct snapshot_reader *in, struct quota *fds,
-                                    struct client_creds **creds);
 
 /* The daemon's pid for the client's `number`, or -ESRCH. */
 int32_t pid_from_client(const struct client_creds *creds, int32_t number);

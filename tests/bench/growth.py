@@ -19,10 +19,10 @@ def grow(bench: Bench, what: str, size: int, run: Callable, *measures: Measure) 
     def once(amount: int) -> Figures:
         bench.restart()
         bench.kperfctl("record", "-g", "--", tool("paths"), 1, 1, 1)
-        before = status_bytes(bench.daemon.server_pid, "status", "VmRSS")
+        before = status_bytes(bench.daemon.worker_pid, "status", "VmRSS")
         figures = run(amount)
         # The kernel keeps this peak only roughly, so growth under a few pages means nothing.
-        grown = status_bytes(bench.daemon.server_pid, "status", "VmHWM") - before
+        grown = status_bytes(bench.daemon.worker_pid, "status", "VmHWM") - before
         return figures | {"server_bytes": max(grown, 2**17)}
 
     small, large = zip(*[(once(size), once(10 * size)) for _ in range(min(RUNS, bench.runs))])

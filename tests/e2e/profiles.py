@@ -97,7 +97,7 @@ def record_work(user, target, *flags):
 @contextlib.contextmanager
 def paused(daemon):
     """The daemon gets to the records of what happens meanwhile only when that is over."""
-    server = daemon.server_pid
+    server = daemon.worker_pid
     os.kill(server, signal.SIGSTOP)
     try:
         # Its threads run on until one of them has been scheduled to take the signal.

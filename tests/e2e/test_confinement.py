@@ -66,7 +66,7 @@ def test_every_thread_has_exactly_its_roles_privileges(start_daemon, alice, star
     opener = mask(*CAPABILITIES) | (1 << CAP_DAC_OVERRIDE if start == "as root" else 0)
     # What a process's first thread holds, what its others hold, and its seccomp filters.
     roles = [
-        (daemon.server_pid, mask("ipc_lock"), mask("ipc_lock"), 1),
+        (daemon.worker_pid, mask("ipc_lock"), mask("ipc_lock"), 1),
         (daemon.opener_pid, opener, channels, 1),
         (symbolizer, 0, 0, 2),
     ]
@@ -89,7 +89,7 @@ def test_a_symbolizer_holds_nothing_of_the_daemons(busy_daemon):
 
 
 def test_the_daemons_own_uid_cannot_look_into_its_processes(busy_daemon, make_user):
-    twin = make_user(int(threads(busy_daemon.server_pid)[0]["Uid"].split()[0]))
+    twin = make_user(int(threads(busy_daemon.worker_pid)[0]["Uid"].split()[0]))
     for pid in busy_daemon.pids():
         result = twin.run("cat", f"/proc/{pid}/maps", check=False)
         assert "Permission denied" in result.stderr, pid

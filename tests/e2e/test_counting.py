@@ -235,13 +235,18 @@ def test_twelve_sessions_share_one_counter_and_keep_their_own_totals(daemon, ali
     assert {count["status"] for count in got} == {"exact"}
 
 
-def test_users_with_the_system_right_share_a_cpus_counters(start_daemon, make_user):
+def test_a_users_sessions_share_a_cpus_counters_and_no_other_users(start_daemon, alice, bob):
     daemon = start_daemon(SYSTEM)
-    Session(make_user(54100).connect(), events=["faults", "cs"], allCpus=True)
-    events = daemon.fds().count("anon_inode:[perf_event]")
-    for uid in range(54101, 54104):
-        Session(make_user(uid).connect(), events=["cs"], cpus="0")
-    assert daemon.fds().count("anon_inode:[perf_event]") == events
+
+    def events(user):
+        (worker,) = daemon.pids_of(user, "kperfd-worker")
+        return daemon.fds(worker).count("anon_inode:[perf_event]")
+
+    Session(alice.connect(), events=["faults", "cs"], allCpus=True)
+    before = events(alice)
+    for user in alice, alice, bob:
+        Session(user.connect(), events=["cs"], cpus="0")
+    assert (events(alice), events(bob)) == (before, 1)
 
 
 def test_a_shared_counter_never_covers_more_than_a_new_one_would(daemon, alice):

@@ -120,7 +120,7 @@ class Sweep:
 def test_a_failure_while_opening_leaks_nothing(start_daemon, home, alice, steps, options):
     daemon, faults = start_faulty_daemon(start_daemon, home / "faults", steps)
     sweep = Sweep(alice, faults, options)
-    server, opener = daemon.server_pid, daemon.opener_pid
+    server, opener = daemon.worker_pid, daemon.opener_pid
 
     def holdings():
         quotas = sweep.client.call("DescribeHost")["quotas"]

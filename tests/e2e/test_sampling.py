@@ -243,7 +243,7 @@ def test_a_bad_request_is_refused_with_its_cause(start_daemon, alice, parameters
 
 def test_a_stopped_session_has_no_thread_and_a_closed_one_leaves_nothing(daemon, alice):
     def threads():
-        tasks = Path(f"/proc/{daemon.server_pid}/task").iterdir()
+        tasks = Path(f"/proc/{daemon.worker_pid}/task").iterdir()
         return {"kperfd-reader\n", "kperfd-store\n"} & {(task / "comm").read_text() for task in tasks}
 
     workload = alice.known()
@@ -252,5 +252,5 @@ def test_a_stopped_session_has_no_thread_and_a_closed_one_leaves_nothing(daemon,
     alice.kperfctl("stop", session)
     wait_until(lambda: not threads())
     alice.kperfctl("close", session)
-    maps = Path(f"/proc/{daemon.server_pid}/maps")
+    maps = Path(f"/proc/{daemon.worker_pid}/maps")
     wait_until(lambda: "perf_event" not in maps.read_text())

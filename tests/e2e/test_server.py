@@ -196,9 +196,9 @@ def test_clients_that_flood_trickle_or_never_read_hurt_only_themselves(daemon, a
             sent += flooder.socket.send(GET_INFO * 1000)
     assert sent < 2 << 20
     assert_serves(alice)
-    before = cpu_ticks(daemon.server_pid)
+    before = cpu_ticks(daemon.worker_pid)
     time.sleep(0.3)
-    assert cpu_ticks(daemon.server_pid) - before < 5
+    assert cpu_ticks(daemon.worker_pid) - before < 5
     trickler.socket.sendall(GET_INFO[9:])
     assert trickler.receive()["parameters"]["product"] == "kperfd"
 
@@ -325,7 +325,7 @@ def test_after_1000_sessions_and_100_killed_clients_nothing_is_left(start_daemon
     def holdings():
         # A sanitizer's allocator maps more as it goes.
         mappings = [m for m in daemon.mappings() if not SANITIZED or "perf_event" in m or "memfd" in m]
-        return len(daemon.fds()), len(mappings), len(os.listdir(f"/proc/{daemon.server_pid}/task"))
+        return len(daemon.fds()), len(mappings), len(os.listdir(f"/proc/{daemon.worker_pid}/task"))
 
     alice.kperfctl("record", "-g", "--", program("known"), "spin", 20)
     exercise(len(kinds), 2)

@@ -86,12 +86,12 @@ def test_a_loss_that_is_the_last_thing_to_happen_is_counted(tracing, alice):
     workload = alice.known("getppid", 1000, "pause", 0, "getppid", 50_000)
     session = start(alice, "-e", GETPPID, "-m", 1, "-p", workload.pid)
     workload.work()
-    os.kill(tracing.server_pid, signal.SIGSTOP)
+    os.kill(tracing.worker_pid, signal.SIGSTOP)
     try:
         workload.work()
         workload.finish()
     finally:
-        os.kill(tracing.server_pid, signal.SIGCONT)
+        os.kill(tracing.worker_pid, signal.SIGCONT)
     wait_until(lambda: describe(alice, session)["state"] == "finished")
     totals = summary(alice, session)
     assert accounted(totals) == 51_000 and totals["lost"] > 40_000
@@ -200,8 +200,8 @@ def test_threads_that_are_still_blocked_at_the_end_count(daemon, alice):
 
 def memory_of(daemon):
     """The server's own pages, and those of its stores."""
-    status = Path(f"/proc/{daemon.server_pid}/status").read_text()
-    fds = Path(f"/proc/{daemon.server_pid}/fd").iterdir()
+    status = Path(f"/proc/{daemon.worker_pid}/status").read_text()
+    fds = Path(f"/proc/{daemon.worker_pid}/fd").iterdir()
     stores = sum(fd.stat().st_blocks * 512 for fd in fds if "samples" in os.path.realpath(fd))
     return int(re.search(r"RssAnon:\s*(\d+)", status)[1]) * 1024, stores
 

@@ -78,20 +78,21 @@ START_TEST(sizes_and_durations_are_read_as_people_write_them) {
 }
 
 START_TEST(a_refused_charge_takes_nothing_and_names_the_quota) {
-    struct quota total = {.name = "fds", .limit = 10};
-    struct quota user = {.name = "fds", .parent = &total, .limit = 20};
-    struct charge charge = {.quota = &user};
+    static const struct quota_label label = {"fds", .remedy = "Close some."};
+    struct quota_usage usage = {0};
+    struct quota low = {.label = &label, .limit = 10, .shared = &usage};
+    struct quota high = {.label = &label, .limit = 20, .shared = &usage};
+    struct charge first = {.quota = &high}, second = {.quota = &low};
     struct error error = {0};
 
-    ck_assert_int_eq(charge_set(&charge, 8, &error), 0);
-    ck_assert_int_eq(charge_add(&charge, 3, &error), -EDQUOT);
-    ck_assert_str_eq(error.cause, "The host-wide quota 'fds' is exceeded: 8 in use, 3 more needed, "
-                                  "and the limit is 10.");
-    ck_assert_uint_eq(quota_room(&user), 2);
-    user.may_overdraw = true;
-    ck_assert_int_eq(charge_add(&charge, 3, &error), 0);
-    charge_deinit(&charge);
-    ck_assert_uint_eq(user.used + total.used, 0);
+    ck_assert_int_eq(charge_set(&first, 8, &error), 0);
+    ck_assert_int_eq(charge_add(&second, 3, &error), -EDQUOT);
+    ck_assert_str_eq(error.cause,
+                     "Your quota 'fds' is exceeded: 8 in use, 3 more needed, and the limit is 10.");
+    ck_assert_uint_eq(quota_room(&low), 2);
+    ck_assert_int_eq(charge_add(&first, 3, &error), 0);
+    charge_deinit(&first);
+    ck_assert_uint_eq(usage.used + second.amount, 0);
 }
 
 void add_tests(TCase *tests) {

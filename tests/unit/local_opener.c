@@ -2,13 +2,16 @@
 
 #include "daemon/ipc/fdpass.h"
 #include "daemon/symbolizer/serve.h"
+#include "daemon/worker/broker_client.h"
 #include "daemon/worker/opener_client.h"
 #include "lib/base/clock.h"
 #include "lib/privileged.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
@@ -63,8 +66,26 @@ int opener_kallsyms(void) {
     return or_errno(open("/proc/kallsyms", O_RDONLY | O_CLOEXEC));
 }
 
-int opener_spawn_symbolizer(int socket, uint64_t memory_limit) {
+static pid_t symbolizer_pid;
+
+void broker_answer_deinit(struct broker_answer *answer) {
+    closep(&answer->fds[0]);
+    closep(&answer->fds[1]);
+}
+
+/* REQUEST_KILL_SYMBOLIZER */
+void broker_tell(struct control_request request) {
+    kill(symbolizer_pid, SIGKILL);
+}
+
+/* REQUEST_SPAWN_SYMBOLIZER */
+int broker_call(struct control_request request, int timeout_ms, struct broker_answer *answer) {
     static unsigned starts;
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, answer->fds) < 0)
+        return negative_errno();
+
+    CLEANUP(closep) int socket = TAKE_FD(answer->fds[1]);
     pid_t pid = fork();
 
     if (pid == 0) {
@@ -72,10 +93,12 @@ int opener_spawn_symbolizer(int socket, uint64_t memory_limit) {
         syscall(__NR_close_range, 4, ~0U, 0);
         if (local_symbolizer)
             local_symbolizer(3, starts);
-        symbolizer_main(3, memory_limit);
+        symbolizer_main(3, request.amount);
     }
     starts++;
-    return pid < 0 ? negative_errno() : or_errno((int)syscall(SYS_pidfd_open, pid, 0));
+    symbolizer_pid = pid;
+    answer->fds[1] = (int)syscall(SYS_pidfd_open, pid, 0);
+    return MIN(or_errno(answer->fds[1]), 0);
 }
 
 struct mapping_event local_event(const char *path) {

@@ -58,7 +58,7 @@ START_TEST(a_mapping_replaces_what_it_covers_and_leaves_shared_copies_alone) {
     for (size_t i = 0; i < COUNT_OF(dsos); i++)
         dso_unref(dsos[i]);
     ck_assert_int_eq(fake_dsos, 0);
-    ck_assert_uint_eq(quota.used, 0);
+    ck_assert_uint_eq(quota.own.used, 0);
 }
 
 START_TEST(a_maps_file_gives_its_executable_mappings_by_kind) {

@@ -25,11 +25,11 @@ executable('name-offsets', 'name_offsets.c', dependencies: local_resolver)
 on_rig = declare_dependency(
   link_whole: static_library(
     'rig',
-    ['fake_resolver.c', 'fake_ring.c', 'rig.c', '../../daemon/worker/access.c'] + sampling_sources + policy_sources,
-    dependencies: [check, engine, proto, inih],
+    ['fake_resolver.c', 'fake_ring.c', 'rig.c', '../../daemon/worker/access.c'] + sampling_sources,
+    dependencies: [check, engine, proto],
   ),
   link_args: '-Wl,--wrap=ioctl,--wrap=poll,--wrap=pmus_init,--wrap=ring_init,--wrap=ring_add_aux,--wrap=spe_clock_now',
-  dependencies: [on_trees, proto, inih],
+  dependencies: [on_trees, proto],
 )
 
 # Each suite is NAME.c, with the sources and dependencies that it needs besides.
@@ -51,7 +51,7 @@ unit_suites = {
   'resolver': {'dependencies': [local_resolver]},
   'symbols': {'dependencies': [symbolizer]},
   'unwind': {'dependencies': [symbolizer]},
-  'policy': {'sources': policy_sources, 'dependencies': [inih]},
+  'policy': {'sources': policy_sources, 'dependencies': [inih, ipc]},
   'reports': {'dependencies': [kperfctl_parts, json_c]},
   'sandbox': {'dependencies': [ipc]},
 }

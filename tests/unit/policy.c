@@ -1,4 +1,4 @@
-#include "daemon/worker/policy/policy.h"
+#include "daemon/broker/policy/policy.h"
 
 #include "lib/base/clock.h"
 #include "lib/base/file.h"
@@ -24,7 +24,7 @@ static int load_file(const char *text, size_t size, uid_t owner, gid_t group, mo
     snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
     policy_free(TAKE_PTR(policy));
     error = (struct error){0};
-    return policy_load(path, &policy, &error);
+    return policy_load(path, NULL, &policy, &error);
 }
 
 static int try_load(const char *text) {
@@ -37,8 +37,26 @@ static void load(const char *text) {
     ck_assert_msg(r == 0, "%s", error.cause);
 }
 
+struct grant {
+    unsigned rights;
+    uint64_t limits[QUOTA_COUNT];
+};
+
+static struct grant policy_grant(const struct policy *from, uid_t uid, const gid_t *groups,
+                                 size_t count) {
+    CLEANUP(freep) struct grant_info *info = calloc(1, GRANT_BYTES_MAX);
+    struct grant grant;
+
+    while (info->group_count < count)
+        info->groups[info->group_count++] = *groups++;
+    policy_apply(from, uid, info);
+    grant.rights = info->rights;
+    memcpy(grant.limits, info->limits, sizeof(grant.limits));
+    return grant;
+}
+
 START_TEST(without_a_file_everyone_has_own_and_room_for_a_large_process) {
-    ck_assert_int_eq(policy_load(NULL, &policy, NULL), 0);
+    ck_assert_int_eq(policy_load(NULL, NULL, &policy, NULL), 0);
 
     struct grant grant = policy_grant(policy, 1000, GROUPS(1000));
 
@@ -73,14 +91,16 @@ START_TEST(a_users_quota_beats_the_largest_groups_which_beats_the_default) {
     ck_assert_uint_eq(policy_total(policy, QUOTA_SESSIONS), 5);
 }
 
-START_TEST(root_has_every_right_and_no_limit_whatever_the_file_says) {
+START_TEST(root_has_every_right_and_only_its_symbolizer_and_idling_are_limited) {
     load("[user root]\nsessions = 0\n");
 
     struct grant grant = policy_grant(policy, 0, GROUPS(0));
 
     ck_assert_uint_eq(grant.rights, RIGHTS_ALL);
     for (enum quota_kind kind = 0; kind < QUOTA_COUNT; kind++)
-        ck_assert_uint_eq(grant.limits[kind], UINT64_MAX);
+        ck_assert_uint_eq(grant.limits[kind], kind == QUOTA_SYMBOLIZER_BYTES ? GIB
+                                              : kind == QUOTA_IDLE_NS        ? 60 * NS_PER_S
+                                                                             : UINT64_MAX);
     ck_assert_ptr_nonnull(strstr(policy_warning(policy, 0), ":1: [user root] has no effect"));
 }
 
@@ -141,8 +161,8 @@ START_TEST(a_mistake_is_an_error_that_names_its_line) {
 START_TEST(what_is_not_a_text_file_is_refused) {
     ck_assert_int_eq(load_file("[default]\n\0x", 12, geteuid(), getegid(), 0644), -EINVAL);
     ck_assert_ptr_nonnull(strstr(error.cause, ":2: "));
-    ck_assert_int_eq(policy_load("/", &policy, NULL), -EINVAL);
-    ck_assert_int_eq(policy_load("/no/such/file", &policy, NULL), -ENOENT);
+    ck_assert_int_eq(policy_load("/", NULL, &policy, NULL), -EINVAL);
+    ck_assert_int_eq(policy_load("/no/such/file", NULL, &policy, NULL), -ENOENT);
 }
 
 START_TEST(an_unknown_account_is_a_warning_and_gives_nobody_anything) {
@@ -185,7 +205,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, without_a_file_everyone_has_own_and_room_for_a_large_process);
     tcase_add_test(tests, rights_add_up_over_the_sections_that_match);
     tcase_add_test(tests, a_users_quota_beats_the_largest_groups_which_beats_the_default);
-    tcase_add_test(tests, root_has_every_right_and_no_limit_whatever_the_file_says);
+    tcase_add_test(tests, root_has_every_right_and_only_its_symbolizer_and_idling_are_limited);
     tcase_add_loop_test(tests, the_way_a_file_is_typed_or_saved_makes_no_difference, 0,
                         COUNT_OF(spellings));
     tcase_add_loop_test(tests, a_mistake_is_an_error_that_names_its_line, 0, COUNT_OF(mistakes));

@@ -1,4 +1,5 @@
 /* The resolver with a real symbolizer, or with one that misbehaves. */
+#include "daemon/ipc/rights.h"
 #include "daemon/worker/symclient/request.h"
 #include "lib/base/clock.h"
 #include "tests/unit/local_opener.h"
@@ -67,7 +68,7 @@ static void write_copy(void) {
 }
 
 static void set_up(void) {
-    fds = (struct quota){.name = "fds", .limit = 100};
+    fds = (struct quota){.label = quota_label(QUOTA_FDS, false), .limit = 100};
     stored.limit = memory.limit = GIB;
     warnings = WARNINGS_INIT;
     ck_assert(realpath("/proc/self/exe", program));
@@ -84,8 +85,8 @@ static void tear_down(void) {
     arena_deinit(&arena);
     unlink(copy);
     unlink(jit_path);
-    ck_assert_uint_eq(fds.used, 0);
-    ck_assert_uint_eq(stored.used, 0);
+    ck_assert_uint_eq(fds.own.used, 0);
+    ck_assert_uint_eq(stored.own.used, 0);
 }
 
 DEFINE_CLEANUP(struct dso, dso_unref)
@@ -93,11 +94,11 @@ DEFINE_CLEANUP(struct dso, dso_unref)
 
 START_TEST(a_file_is_held_once_however_often_it_is_mapped) {
     DSO *first = local_map(resolver, program);
-    uint64_t used = fds.used;
+    uint64_t used = fds.own.used;
     DSO *second = local_map(resolver, program);
 
     ck_assert_ptr_eq(first, second);
-    ck_assert_uint_eq(fds.used, used);
+    ck_assert_uint_eq(fds.own.used, used);
     ck_assert_str_eq(known_name(first), "add_tests");
     ck_assert_uint_eq(warnings.list.count, 0);
 }
@@ -125,7 +126,7 @@ START_TEST(every_dso_is_charged_as_stored_bytes_even_without_a_file) {
     ck_assert_int_eq(resolver_map(resolver, &events[_i], &dso), -EDQUOT);
     stored.limit = GIB;
     ck_assert_int_eq(resolver_map(resolver, &events[_i], &dso), 0);
-    ck_assert_uint_gt(stored.used, sizeof(struct dso_priv) + strlen(events[_i].path));
+    ck_assert_uint_gt(stored.own.used, sizeof(struct dso_priv) + strlen(events[_i].path));
 }
 
 START_TEST(another_file_at_the_path_gives_no_names) {

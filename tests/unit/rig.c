@@ -112,16 +112,17 @@ static void ignore_wake(struct session_ctx *ctx) {
 }
 
 void rig_init(unsigned rights) {
-    struct quota *quotas = rig.user.quotas;
+    struct quota *quotas = rig.quotas;
 
     sysfs = tree_new();
     tree_add_cpus(1, 1, 2, 1);
     for (size_t i = 0; i < QUOTA_COUNT; i++)
-        quotas[i] = (struct quota){.name = "quota", .limit = GIB};
-    rig.user.engine = (struct quotas){&quotas[QUOTA_FDS], &quotas[QUOTA_RING_BYTES],
-                                      &quotas[QUOTA_STORED_BYTES], &quotas[QUOTA_SAMPLE_RATE]};
+        quotas[i] = (struct quota){.label = quota_label((enum quota_kind)i, false), .limit = GIB};
+    rig.engine =
+        (struct quotas){&quotas[QUOTA_FDS], &quotas[QUOTA_RING_BYTES], &quotas[QUOTA_STORED_BYTES],
+                        &quotas[QUOTA_SAMPLE_RATE], &quotas[QUOTA_THREADS]};
     rig.ctx = (struct session_ctx){
-        .user = &rig.user,
+        .quotas = &rig.engine,
         .access.held = rights,
         .target = {.kind = TARGET_SYSTEM, .cpus_given = true, .any_process = true},
         .warnings = WARNINGS_INIT,
@@ -150,7 +151,7 @@ void rig_close(void) {
         sampling_ops.close(TAKE_PTR(rig.session));
     ck_assert_int_eq(fake_dsos, 0);
     for (size_t i = 0; i < QUOTA_COUNT; i++)
-        ck_assert_msg(!rig.user.quotas[i].used, "quota %zu is still charged", i);
+        ck_assert_msg(!rig.quotas[i].own.used, "quota %zu is still charged", i);
 }
 
 struct rig_event *rig_spec(size_t n) {

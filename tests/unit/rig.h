@@ -21,7 +21,8 @@ struct rig_event {
 };
 
 struct rig {
-    struct user user;
+    struct quota quotas[QUOTA_COUNT];
+    struct quotas engine;
     struct session_ctx ctx;
     void *session;
     struct error error;

@@ -13,7 +13,7 @@
 static const struct open_request with_fp = {.call_graph = KPERF_CALL_GRAPH_FP};
 
 static void begin(unsigned rights, const char *events, struct open_request request) {
-    if (!rig.ctx.user)
+    if (!rig.ctx.quotas)
         rig_init(rights);
     ck_assert_msg(rig_open(events, request) == ERROR_NONE, "%s", rig.error.cause);
     rig_exec(0, PARENT, "parent");
@@ -157,7 +157,7 @@ static void write_many(uint64_t count, bool novel) {
 }
 
 START_TEST(a_full_store_drops_and_counts_and_takes_more_once_it_is_consumed) {
-    struct quota *limit = &rig.user.quotas[QUOTA_STORED_BYTES];
+    struct quota *limit = &rig.quotas[QUOTA_STORED_BYTES];
 
     rig_init(USER_RIGHTS);
     limit->limit = 128 * KIB;
@@ -167,7 +167,7 @@ START_TEST(a_full_store_drops_and_counts_and_takes_more_once_it_is_consumed) {
 
         uint64_t more = rig_read(USER_RIGHTS, false, NULL);
 
-        ck_assert_uint_le(limit->used, limit->limit);
+        ck_assert_uint_le(limit->own.used, limit->limit);
         ck_assert_uint_gt(more, 0);
         ck_assert_uint_eq(rig_summary().samples, read += more);
         ck_assert_uint_eq(rig_summary().dropped, round * 40000 - read);
@@ -196,7 +196,7 @@ START_TEST(a_long_session_stays_flat_over_ten_times_what_fills_it) {
     for (int i = 0; i < 88; i++) {
         write_many(step, long_sessions[_i].novel);
         rig_read(USER_RIGHTS, long_sessions[_i].consumed, NULL);
-        peaks[i >= 8] = MAX(peaks[i >= 8], rig.user.quotas[QUOTA_STORED_BYTES].used);
+        peaks[i >= 8] = MAX(peaks[i >= 8], quota_used(&rig.quotas[QUOTA_STORED_BYTES]));
     }
     ck_assert_uint_le(peaks[1], peaks[0] * 3 / 2);
     ck_assert_uint_eq(rig_summary().samples + rig_summary().dropped, 88 * step);
@@ -207,7 +207,7 @@ START_TEST(a_long_session_stays_flat_over_ten_times_what_fills_it) {
 
 START_TEST(a_stalled_resolver_costs_whole_stacks_first_and_then_samples_but_never_the_rings) {
     rig_init(USER_RIGHTS);
-    rig.user.quotas[QUOTA_STORED_BYTES].limit = 4 * MIB;
+    rig.quotas[QUOTA_STORED_BYTES].limit = 4 * MIB;
     begin(USER_RIGHTS, "cpu-clock:u", (struct open_request){.call_graph = KPERF_CALL_GRAPH_DWARF});
     pthread_mutex_lock(&fake_resolver_gate);
     for (int i = 0; i < 30000; i++)
@@ -270,7 +270,7 @@ START_TEST(a_restored_session_keeps_its_samples_and_names_and_reports_the_gap) {
     clock_sleep_ns(2 * NS_PER_MS);
 
     struct snapshot_reader reader = {cursor_over(snapshot.bytes.data, snapshot.bytes.size),
-                                     snapshot.fds.items, snapshot.fds.count, 1};
+                                     snapshot.fds.items, snapshot.fds.count, .version = 1};
 
     ck_assert_int_eq(sampling_ops.restore(&rig.ctx, &reader, true, &rig.session), 0);
     rig_exec(0, CHILD, "child");
@@ -285,7 +285,7 @@ START_TEST(a_restored_session_keeps_its_samples_and_names_and_reports_the_gap) {
 
 START_TEST(default_rings_shrink_to_fit_the_quota_and_chosen_ones_are_refused) {
     rig_init(USER_RIGHTS);
-    rig.user.quotas[QUOTA_RING_BYTES].limit = 2 * MIB;
+    rig.quotas[QUOTA_RING_BYTES].limit = 2 * MIB;
     ck_assert_int_eq(rig_open("cpu-clock:u", (struct open_request){.ring_bytes = MIB}),
                      ERROR_QUOTA_EXCEEDED);
     ck_assert_int_eq(

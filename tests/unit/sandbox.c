@@ -4,6 +4,7 @@
 #include "tests/unit/suite.h"
 
 #include <fcntl.h>
+#include <linux/perf_event.h>
 #include <sched.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
@@ -13,8 +14,9 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-#define SERVER (1 << SANDBOX_SERVER)
+#define BROKER (1 << SANDBOX_BROKER)
 #define OPENER (1 << SANDBOX_OPENER)
+#define WORKER (1 << SANDBOX_WORKER)
 #define SYMBOLIZER (1 << SANDBOX_SYMBOLIZER)
 #define NOBODY 0
 
@@ -25,37 +27,45 @@ static const struct probe {
     long call;
     long arguments[4];
 } probes[] = {
-    {"read", SERVER | OPENER | SYMBOLIZER, SYS_read, {-1}},
-    {"perf_event_open", OPENER, SYS_perf_event_open, {0}},
-    {"open to read", SERVER | OPENER, SYS_openat, {-1, 0, O_RDONLY}},
+    {"read", BROKER | OPENER | WORKER | SYMBOLIZER, SYS_read, {-1}},
+    {"perf_event_open", BROKER | OPENER, SYS_perf_event_open, {0}},
+    {"open to read", BROKER | OPENER | WORKER, SYS_openat, {-1, 0, O_RDONLY}},
     {"open to write", NOBODY, SYS_openat, {-1, 0, O_WRONLY}},
     {"create", NOBODY, SYS_openat, {-1, 0, O_CREAT}},
-    {"Unix socket", SERVER, SYS_socket, {AF_UNIX, -1}},
+    {"Unix socket", BROKER, SYS_socket, {AF_UNIX, -1}},
     {"network socket", NOBODY, SYS_socket, {AF_INET, -1}},
-    {"connect", SERVER, SYS_connect, {-1}},
-    {"thread", SERVER | OPENER, SYS_clone, {CLONE_THREAD}},
-    {"process", OPENER, SYS_clone, {CLONE_SIGHAND}},
+    {"datagram socket pair", NOBODY, SYS_socketpair, {-1, SOCK_DGRAM}},
+    {"connect", BROKER, SYS_connect, {-1}},
+    {"thread", BROKER | OPENER | WORKER, SYS_clone, {CLONE_THREAD}},
+    {"process", BROKER, SYS_clone, {CLONE_SIGHAND}},
     {"namespace", NOBODY, SYS_clone, {CLONE_NEWUSER | CLONE_THREAD}},
     {"unshare", NOBODY, SYS_unshare, {CLONE_NEWNS | CLONE_PTRACE}},
     {"clone3", NOBODY, SYS_clone3, {0}},
     {"exec", NOBODY, SYS_execve, {0}},
-    {"exec by fd", OPENER, SYS_execveat, {-1}},
+    {"exec by fd", BROKER, SYS_execveat, {-1}},
     {"ptrace", NOBODY, SYS_ptrace, {-1, -1}},
     {"read memory", NOBODY, SYS_process_vm_readv, {-1}},
-    {"kill", NOBODY, SYS_kill, {INT32_MAX, 0}},
+    {"kill", BROKER, SYS_kill, {INT32_MAX, 0}},
     {"signal a thread", NOBODY, SYS_tgkill, {-1, -1, 0}},
-    {"signal by pidfd", SERVER, SYS_pidfd_send_signal, {-1}},
-    {"turn dumpable", NOBODY, SYS_prctl, {PR_SET_DUMPABLE, -1}},
-    {"remove a file", OPENER, SYS_unlinkat, {-1}},
+    {"signal by pidfd", NOBODY, SYS_pidfd_send_signal, {-1}},
+    {"signal by F_SETOWN", BROKER, SYS_fcntl, {-1, F_SETOWN}},
+    {"signal by FIOSETOWN", NOBODY, SYS_ioctl, {-1, FIOSETOWN}},
+    {"turn dumpable", BROKER, SYS_prctl, {PR_SET_DUMPABLE, -1}},
+    {"remove a file", BROKER, SYS_unlinkat, {-1}},
     {"mount", NOBODY, SYS_mount, {0}},
     {"bpf", NOBODY, SYS_bpf, {-1}},
     {"terminal ioctl", NOBODY, SYS_ioctl, {-1, TIOCSTI}},
-    {"new code", SERVER | OPENER, SYS_mprotect, {1, 1, PROT_EXEC}},
+    {"enable an event", BROKER | WORKER, SYS_ioctl, {-1, PERF_EVENT_IOC_ENABLE}},
+    {"set a filter", BROKER | OPENER, SYS_ioctl, {-1, PERF_EVENT_IOC_SET_FILTER}},
+    {"change a period", NOBODY, SYS_ioctl, {-1, PERF_EVENT_IOC_PERIOD}},
+    {"change an attr", NOBODY, SYS_ioctl, {-1, PERF_EVENT_IOC_MODIFY_ATTRIBUTES}},
+    {"new code", BROKER, SYS_mprotect, {1, 1, PROT_EXEC}},
     {"another's limits", NOBODY, SYS_prlimit64, {-1}},
+    {"another's affinity", NOBODY, SYS_sched_setaffinity, {-1}},
 };
 
 static int enter(enum sandbox_role role) {
-    return (role == SANDBOX_SYMBOLIZER ? sandbox_enter(SANDBOX_OPENER) : 0) ?: sandbox_enter(role);
+    return (role == SANDBOX_BROKER ? 0 : sandbox_enter(SANDBOX_BROKER)) ?: sandbox_enter(role);
 }
 
 static int exit_status(pid_t child) {
@@ -70,7 +80,7 @@ START_TEST(each_role_can_make_only_its_own_calls) {
     const struct probe *probe = &probes[_i];
     const long *with = probe->arguments;
 
-    for (enum sandbox_role role = SANDBOX_SERVER; role <= SANDBOX_SYMBOLIZER; role++) {
+    for (enum sandbox_role role = SANDBOX_BROKER; role <= SANDBOX_SYMBOLIZER; role++) {
         pid_t child = fork();
 
         if (child == 0) {
@@ -102,7 +112,7 @@ START_TEST(a_thread_that_was_already_running_is_confined_too) {
         int fds[2];
 
         if (pipe(fds) == 0 && thread_start(&thread, "early", try_exec_when_told, fds) == 0 &&
-            enter(SANDBOX_SERVER) == 0 && write(fds[1], "", 1) == 1)
+            enter(SANDBOX_WORKER) == 0 && write(fds[1], "", 1) == 1)
             thread_join(&thread);
         _exit(2);
     }

@@ -8,12 +8,13 @@
 
 #define BLOCK_ROWS 1000
 
-static struct quota limit = {.name = "stored-bytes", .limit = UINT64_MAX};
+static const struct quota_label label = {"stored-bytes", .remedy = ""};
+static struct quota limit = {.label = &label, .limit = UINT64_MAX};
 static const struct quotas quotas = {.stored_bytes = &limit};
 
 static void store_freep(struct store **store) {
     store_free(*store);
-    ck_assert_uint_eq(limit.used, 0);
+    ck_assert_uint_eq(limit.own.used, 0);
 }
 
 static struct store *store_with(struct retention retention) {

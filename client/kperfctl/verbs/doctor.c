@@ -67,7 +67,7 @@ static void check_text(struct output *out, const struct kperf_check *check) {
 static struct figure quota_figure(const struct kperf_quota *quota, uint64_t value) {
     if (strstr(quota->name, "memory") || strstr(quota->name, "bytes"))
         return figure_size(value);
-    return strcmp(quota->name, "keep-finished") == 0 ? figure_duration(value) : figure_count(value);
+    return strncmp(quota->name, "keep-", 5) == 0 ? figure_duration(value) : figure_count(value);
 }
 
 static void host_text(struct output *out, const struct kperf_host *host) {

@@ -15,7 +15,7 @@ static int describe_rights(unsigned held, struct arena *arena, struct kperf_host
     return 0;
 }
 
-static int describe_quotas(const struct user *user, struct arena *arena, struct kperf_host *host) {
+static int describe_quotas(const struct grant *grant, const uint64_t *used, struct arena *arena, struct kperf_host *host) {
     const struct kperf_quota **list = arena_alloc(arena, QUOTA_COUNT, sizeof(void *));
     struct kperf_quota *quotas = arena_alloc(arena, QUOTA_COUNT, sizeof(*quotas));
 
@@ -23,7 +23,7 @@ static int describe_quotas(const struct user *user, struct arena *arena, struct 
         return -ENOMEM;
     for (enum quota_kind i = 0; i < QUOTA_COUNT; i++) {
         quotas[i] =
-            (struct kperf_quota){quota_name(i), user->quotas[i].used, user->quotas[i].limit};
+            (struct kperf_quota){quota_name(i), used[i], grant->quotas[i].quota.limit};
         list[i] = &quotas[i];
     }
     host->quotas = list;
@@ -55,13 +55,17 @@ int host_describe(const struct caller *caller, const union request *request, str
     CLEANUP(topology_deinit) struct topology topology = {0};
     CLEANUP(arena_deinit) struct arena arena = {0};
     struct utsname system;
+    uint64_t used[QUOTA_COUNT];
     struct kperf_host host = {.version = KPERF_VERSION, .architecture = system.machine};
     int r = uname(&system) < 0 ? negative_errno() : topology_init(&topology, SYSFS_ROOT);
 
     if (r < 0)
         return error_from_errno(error, r, "describe the host");
+    r = reservations_user_totals(used);
+    if (r < 0)
+        return broker_explain(error, r, "describe the host");
     if (describe_rights(caller->access.held, &arena, &host) < 0 ||
-        describe_quotas(caller->user, &arena, &host) < 0 ||
+        describe_quotas(caller->grant, used, &arena, &host) < 0 ||
         describe_cpus(&topology, &arena, &host) < 0)
         return error_from_errno(error, -ENOMEM, "describe the host");
     r = request->host.diagnose ? host_run_checks(caller, &topology, &arena, &host) : 0;

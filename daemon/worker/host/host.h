@@ -2,11 +2,11 @@
 #pragma once
 
 #include "daemon/worker/access.h"
-#include "daemon/worker/user.h"
+#include "daemon/worker/grant.h"
 #include "proto/messages.h"
 
 struct caller {
-    struct user *user;
+    const struct grant *grant; /* for its quotas */
     struct access access;
 };
 

@@ -254,7 +254,7 @@ int sampling_options_parse(struct sampling_options *options, struct session_ctx 
 
     if (r < 0)
         return r;
-    r = request_check_sizes(request, ctx->user->engine.stored_bytes, error);
+    r = request_check_sizes(request, ctx->quotas->stored_bytes, error);
     if (r < 0)
         return r;
     if (request->branch_filter)

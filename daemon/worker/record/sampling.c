@@ -41,7 +41,7 @@ static struct sampler_config sampling_config(struct sampling *sampling) {
         .events = &ctx->events,
         .target = &ctx->target,
         .topology = &ctx->topology,
-        .quotas = &ctx->user->engine,
+        .quotas = ctx->quotas,
         .warnings = &ctx->warnings,
         .resolver = sampling->resolver,
         .store = sampling->store,
@@ -51,7 +51,7 @@ static struct sampler_config sampling_config(struct sampling *sampling) {
 }
 
 static int sampling_add_resolver(struct sampling *sampling) {
-    return resolver_new(sampling->ctx->user->symclient, &sampling->ctx->warnings,
+    return resolver_new(sampling->ctx->symclient, &sampling->ctx->warnings,
                         &sampling->resolver);
 }
 
@@ -137,7 +137,7 @@ static int sampling_setup(struct sampling *sampling, const struct open_request *
     r = sampling_load_formats(sampling, error);
     if (r < 0)
         return r;
-    r = store_new(sampling->options.retention, &ctx->user->engine, &sampling->store, error);
+    r = store_new(sampling->options.retention, ctx->quotas, &sampling->store, error);
     if (r < 0)
         return r;
     r = sampling_add_resolver(sampling);
@@ -325,7 +325,7 @@ static int sampling_restore(struct session_ctx *ctx, struct snapshot_reader *in,
 
     if (r < 0)
         return r;
-    r = store_reopen(snapshot_take_fd(in), &ctx->user->engine, &sampling->store);
+    r = store_reopen(snapshot_take_fd(in), ctx->quotas, &sampling->store);
     if (r < 0)
         return r;
     if (cursor_varint(&in->bytes))

@@ -1,22 +1,22 @@
 #include "daemon/worker/rpc/connection.h"
 
 #include "daemon/worker/rpc/methods.h"
-#include "daemon/worker/rpc/stray_fds.h"
+#include "daemon/worker/rpc/relay.h"
 #include "daemon/worker/rpc/streams.h"
 #include "daemon/worker/rpc/transport.h"
+#include "lib/base/clock.h"
 
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
 #define CALLS_PER_DISPATCH 8
 #define DISPATCH_NS NS_PER_MS
-#define SLOW_CLOSES_MAX 64 /* waiting, of one user */
 #define REPLY_KEPT_MAX (64 * KIB)
 
 enum connection_state {
     CONNECTION_IDLE,
-    CONNECTION_WORKING,   /* a job is identifying the peer or serving its call */
-    CONNECTION_STREAMING, /* between the replies of a `more` call */
+    CONNECTION_WORKING,   /* a job is serving its call */
+    CONNECTION_STREAMING, /* between the replies of a `more` call, or waiting for a relay */
 };
 
 struct connection {
@@ -27,43 +27,14 @@ struct connection {
     struct peer peer;
     enum connection_state state;
     struct call call;
-    struct charge slot_charge, fd_charge;
 };
 
 /* Does whatever can be done now: serves calls, feeds a stream, writes. May free the connection. */
 static void connection_advance(struct connection *connection);
 
-static void connection_dispose(struct connection *connection) {
-    closep(&connection->transport.fd);
-    charge_deinit(&connection->slot_charge);
-    charge_deinit(&connection->fd_charge);
-    peer_deinit(&connection->peer);
-    free(connection);
-}
-
-static void slow_close_run(struct job *job) {
-    stray_fds_close(&CONTAINER_OF(job, struct connection, call.job)->transport.fd);
-}
-
-static void slow_close_done(struct job *job) {
-    struct connection *connection = CONTAINER_OF(job, struct connection, call.job);
-
-    connection->peer.user->slow_closes--;
-    connection_dispose(connection);
-}
-
-static void connection_close_slowly(struct connection *connection) {
-    struct user *user = connection->peer.user;
-
-    if (!user || user->slow_closes == SLOW_CLOSES_MAX) {
-        stray_fds_close(&connection->transport.fd);
-        connection_dispose(connection);
-        return;
-    }
-    user->slow_closes++;
-    connection->call.job = (struct job){&user->job_limits, NULL, JOB_CLOSE, .run = slow_close_run,
-                                        .done = slow_close_done};
-    jobs_submit(&connection->all->service->jobs, &connection->call.job);
+static void report_closed(const struct notice_connection *notice) {
+    if (notice->grant)
+        broker_tell((struct control_request){REQUEST_CONNECTION_CLOSED, .grant = notice->grant});
 }
 
 static void connection_free(struct connection *connection) {
@@ -79,11 +50,12 @@ static void connection_free(struct connection *connection) {
     arena_deinit(&connection->call.arena);
     buffer_deinit(&connection->call.reply);
     counts_pages_deinit(&connection->call.pages);
+    relays_release(&connection->call, NULL);
+    /* Before the close, after which the client may count on the connection being free. */
+    report_closed(&connection->peer.notice);
     transport_deinit(&connection->transport);
-    if (connection->transport.may_get_fds && stray_fds_remain(connection->transport.fd))
-        connection_close_slowly(connection);
-    else
-        connection_dispose(connection);
+    grant_unref(connection->peer.grant);
+    free(connection);
 }
 
 static void call_send_error(struct connection *connection, int result) {
@@ -92,7 +64,7 @@ static void call_send_error(struct connection *connection, int result) {
     error_from_errno(&call->error, result,
                      call->message.method == METHOD_OPEN ? "open the session" : "serve the call");
     if (call->error.kind == ERROR_FAILED || call->error.kind == ERROR_OUT_OF_RESOURCES)
-        log_message(LOG_WARNING, "For uid %u: %s", connection->peer.user->uid, call->error.cause);
+        log_message(LOG_WARNING, "%s", call->error.cause);
     buffer_clear(&call->reply);
     varlink_encode_error(&call->reply, &call->error);
     if (transport_send(&connection->transport, &call->reply, NULL) < 0)
@@ -144,21 +116,20 @@ static void call_take_step(struct connection *connection, int step) {
     } else if (step == STEP_RUN) {
         connection->state = CONNECTION_WORKING;
         call->job = (struct job){
-            .limits = &connection->peer.user->job_limits,
             .queue = call->session ? &call->session->queue : NULL,
             .run = call_job_run,
             .done = call_job_done,
         };
         jobs_submit(&call->service->jobs, &call->job);
-    } else if (!call->continues) {
-        connection->state = CONNECTION_WORKING;
+    } else {
+        connection->state = call->continues ? CONNECTION_STREAMING : CONNECTION_WORKING;
     }
 }
 
 /* Decodes a message and serves it, or sets that going. Fails only if it is malformed. */
 static int call_begin(struct connection *connection, const char *text, size_t size) {
     struct call *call = &connection->call;
-    int r = varlink_decode_call(connection->all->decoder, text, size, &call->arena, &call->message,
+    int r = varlink_decode_call(call->service->decoder, text, size, &call->arena, &call->message,
                                 &call->error);
 
     if (r < 0)
@@ -220,7 +191,7 @@ static void connection_listen(struct connection *connection, bool has_more) {
     }
 }
 
-static void connection_dispatch(struct connection *connection) {
+static void connection_advance(struct connection *connection) {
     uint64_t deadline = clock_now_ns() + DISPATCH_NS;
     bool out_of_input = false;
 
@@ -252,102 +223,59 @@ static void connection_dispatch(struct connection *connection) {
                               : connection->state == CONNECTION_STREAMING && was_backed_up);
 }
 
-/* The connection may be gone afterwards, but a user lingers. */
-static void connection_dispatch_timed(struct connection *connection) {
-    struct user *user = connection->peer.user;
-    uint64_t began = clock_now_ns();
-
-    connection_dispatch(connection);
-    user->loop_time.ns += clock_now_ns() - began;
-}
-
-static void connection_advance(struct connection *connection) {
-    if (connection->transport.dropped || fairness_under_budget(&connection->peer.user->loop_time)) {
-        connection_dispatch_timed(connection);
-        return;
-    }
-    transport_write(&connection->transport);
-    connection_listen(connection, connection->state != CONNECTION_WORKING);
-}
-
 static int connection_on_io(sd_event_source *source, int fd, uint32_t events, void *context) {
     struct connection *connection = context;
 
-    if (!fairness_admit(source, &connection->peer.user->loop_time))
-        return 0;
     connection->transport.hung_up |= (events & (EPOLLHUP | EPOLLERR)) != 0;
     if (events & ~(uint32_t)EPOLLOUT && transport_can_read(&connection->transport))
         transport_read(&connection->transport);
-    connection_dispatch_timed(connection);
+    connection_advance(connection);
     return 0;
 }
 
-static void identify_run(struct job *job) {
-    struct connection *connection = CONTAINER_OF(job, struct connection, call.job);
-
-    peer_identify(&connection->peer, connection->transport.fd);
-}
-
-static void identify_done(struct job *job) {
-    struct connection *connection = CONTAINER_OF(job, struct connection, call.job);
-
-    connection->state = CONNECTION_IDLE;
-    connection_advance(connection);
-}
-
-static int connection_admit(struct connection *connection, bool root_only, struct error *error) {
+static int connection_admit(struct connection *connection) {
     struct connections *all = connection->all;
-    int r = peer_init(&connection->peer, &all->service->users, connection->transport.fd);
-    struct user *user = connection->peer.user;
+    struct peer *peer = &connection->peer;
+    int r =
+        peer->notice.grant ? grant_get(&all->service->grants, peer->notice.grant, &peer->grant) : 0;
 
-    if (r < 0 || (root_only && user->uid != 0))
-        return r ?: -EMFILE;
-    connection->slot_charge.quota = &user->quotas[QUOTA_CONNECTIONS];
-    connection->fd_charge.quota = &user->quotas[QUOTA_FDS];
-    connection->transport.queue_charge.quota = &user->quotas[QUOTA_QUEUED_BYTES];
-    r = charge_set(&connection->slot_charge, 1, error);
-    r = r ?: charge_set(&connection->fd_charge, 1, error);
     if (r < 0)
-        log_audit(&user->log_limit,
-                  &(struct audit){"refuse", user->uid, connection->peer.pid, .refusal = error});
-    r = r ?: array_reserve(&all->list, 1);
-    if (r == 0)
-        r = sd_event_add_io(all->service->maintenance.event, &connection->source,
-                            connection->transport.fd, EPOLLIN, connection_on_io, connection);
+        return r;
+    connection->transport.queue_charge.quota = peer_queue_quota(peer);
+    if (array_reserve(&all->list, 1) < 0)
+        return -ENOMEM;
+    r = sd_event_add_io(all->service->maintenance.event, &connection->source,
+                        connection->transport.fd, EPOLLIN, connection_on_io, connection);
     if (r < 0)
         return r;
     connection->index = all->list.count;
     return array_push(&all->list, connection);
 }
 
-void connection_accept(struct connections *all, int fd, bool root_only) {
-    struct connection *connection = calloc(1, sizeof(*connection));
+void connection_accept(struct connections *all, int fd, const struct notice_connection *notice) {
+    struct connection *connection = fd < 0 ? NULL : calloc(1, sizeof(*connection));
     struct error error = {0};
 
     if (!connection) {
+        report_closed(notice);
         closep(&fd);
         return;
     }
     connection->all = all;
+    connection->peer.notice = *notice;
     connection->call.service = all->service;
     connection->call.peer = &connection->peer;
     connection->call.close_waiter.closed = call_on_closed;
     connection->transport.fd = fd;
-    connection->transport.may_get_fds = stray_fds_possible(fd);
 
-    int r = connection_admit(connection, root_only, &error);
+    int r = connection_admit(connection);
 
-    if (r < 0) {
-        error_from_errno(&error, r, "accept the connection");
-        transport_reject(&connection->transport, &error);
-        transport_write(&connection->transport);
-        connection_free(connection);
+    if (r == 0)
         return;
-    }
-    connection->state = CONNECTION_WORKING;
-    connection->call.job = (struct job){&connection->peer.user->job_limits, NULL, JOB_AUTH,
-                                        .run = identify_run, .done = identify_done};
-    jobs_submit(&all->service->jobs, &connection->call.job);
+    broker_explain(&error, r, "accept the connection");
+    transport_reject(&connection->transport, &error);
+    transport_write(&connection->transport);
+    connection_free(connection);
 }
 
 void connections_drop(struct connections *all) {
@@ -358,16 +286,6 @@ void connections_drop(struct connections *all) {
         shutdown(connection->transport.fd, SHUT_RDWR);
         connection_advance(connection);
     }
-}
-
-void connections_apply_policy(struct connections *all) {
-    ARRAY_FOREACH (connection, &all->list)
-        peer_apply_policy(&(*connection)->peer);
-}
-
-void connections_refresh_priorities(struct connections *all) {
-    ARRAY_FOREACH (connection, &all->list)
-        fairness_refresh((*connection)->source, &(*connection)->peer.user->loop_time);
 }
 
 static int connections_on_notify(sd_event_source *source, int fd, uint32_t events, void *context) {
@@ -385,10 +303,6 @@ static int connections_on_notify(sd_event_source *source, int fd, uint32_t event
 }
 
 int connections_init(struct connections *all, struct service *service) {
-    int r = decoder_new(&all->decoder);
-
-    if (r < 0)
-        return r;
     all->service = service;
     return sd_event_add_io(service->maintenance.event, &all->notify_source,
                            service->registry.notifier.fd, EPOLLIN, connections_on_notify, all);
@@ -397,5 +311,4 @@ int connections_init(struct connections *all, struct service *service) {
 void connections_deinit(struct connections *all) {
     sd_event_source_disable_unref(all->notify_source);
     array_deinit(&all->list);
-    decoder_free(all->decoder);
 }

@@ -11,7 +11,6 @@ struct connection;
 
 struct connections {
     struct service *service;
-    struct decoder *decoder;
     ARRAY(struct connection *) list;
     sd_event_source *notify_source;
 };
@@ -20,9 +19,7 @@ MUST_CHECK int connections_init(struct connections *all, struct service *service
 /* None may be left. */
 void connections_deinit(struct connections *all);
 
-/* Takes over `fd`, or refuses it with an error. With `root_only` the daemon is out of fds. */
-void connection_accept(struct connections *all, int fd, bool root_only);
+/* Takes over `fd`, which is -1 if it could not be received. */
+void connection_accept(struct connections *all, int fd, const struct notice_connection *notice);
 /* Hangs up on every client. They are gone when the jobs are idle. */
 void connections_drop(struct connections *all);
-void connections_apply_policy(struct connections *all);
-void connections_refresh_priorities(struct connections *all);

@@ -1,9 +1,9 @@
 rpc_sources = files(
   'connection.c',
-  'fairness.c',
-  'listener.c',
+  'forward.c',
+  'list_sessions.c',
   'methods.c',
-  'stray_fds.c',
+  'relay.c',
   'streams.c',
   'transport.c',
 )

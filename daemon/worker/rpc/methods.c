@@ -1,9 +1,9 @@
 #include "daemon/worker/rpc/methods.h"
 
+#include "daemon/worker/rpc/list_sessions.h"
+#include "daemon/worker/rpc/relay.h"
 #include "daemon/worker/rpc/streams.h"
-
-/* A description is at most a quarter of a reply, so a page that stops here always fits. */
-#define SESSIONS_PAGE_BYTES (PROTO_REPLY_MAX / 2)
+#include "lib/target/event_spec.h"
 
 static int reply_with(struct call *call, const void *reply) {
     varlink_encode_reply(&call->reply, call->message.method, reply, false);
@@ -49,7 +49,6 @@ static void audit_open(struct call *call, const struct session *opened) {
     const struct error *error = &call->error;
     CLEANUP(buffer_deinit) struct buffer target = {0};
     CLEANUP(buffer_deinit) struct buffer events = {0};
-    struct user *user = call->peer->user;
 
     if (!opened && error->kind != ERROR_PERMISSION_DENIED && error->kind != ERROR_QUOTA_EXCEEDED)
         return;
@@ -57,21 +56,33 @@ static void audit_open(struct call *call, const struct session *opened) {
     for (size_t i = 0; i < (opened ? opened->ctx.events.events.count : request->events.count); i++)
         buffer_printf(&events, "%s%s", i ? "," : "",
                       opened ? opened->ctx.events.events.items[i].name : request->events.items[i]);
-    log_audit(&user->log_limit,
-              &(struct audit){opened ? "open" : "refuse", user->uid, call->peer->pid,
+    log_audit(&(struct audit){opened ? AUDIT_OPEN : AUDIT_REFUSE, call->peer->notice.pid,
                               opened ? opened->id_text : NULL, buffer_cstring(&target),
                               events.size ? buffer_cstring(&events) : NULL, opened ? NULL : error});
 }
 
 static int open_begin(struct call *call) {
-    peer_apply_policy(call->peer);
-
     int r = registry_reserve(&call->service->registry, call->peer, &call->message.request.open,
                              &call->session, &call->error);
 
     if (r < 0)
         audit_open(call, NULL);
     return r ?: STEP_RUN;
+}
+
+/*
+ * The first per-task event on an idle system takes milliseconds to open, while the kernel patches
+ * its scheduler. So a worker that has needed one keeps one.
+ */
+static void hold_task_event(struct service *service) {
+    struct perf_event_attr attr = dummy_attr();
+
+    attr.disabled = 1;
+
+    CLEANUP(closep) int fd = service->task_event_fd < 0 ? event_open(&attr, 0, -1) : -1;
+
+    if (fd >= 0 && atomic_compare_exchange_strong(&service->task_event_fd, &(int){-1}, fd))
+        fd = -1;
 }
 
 static int open_and_describe(struct call *call) {
@@ -81,7 +92,7 @@ static int open_and_describe(struct call *call) {
     if (r < 0)
         return r;
     if (call->session->ctx.target.kind == TARGET_TASKS)
-        users_hold_task_event(&call->service->users);
+        hold_task_event(call->service);
     r = describe(call);
     return r < 0 ? r : buffer_status(&call->reply);
 }
@@ -137,7 +148,7 @@ static int counts_begin(struct call *call) {
 
     if (!request->page) {
         counts_pages_deinit(&call->pages);
-        call->pages.charge.quota = &call->peer->user->quotas[QUOTA_QUEUED_BYTES];
+        call->pages.charge.quota = peer_queue_quota(call->peer);
 
         /* A thread would cost more than the whole of a small read. */
         int r = call->session->queue.jobs ? -EWOULDBLOCK
@@ -164,44 +175,6 @@ static int release_run(struct call *call) {
     return reply_with(call, NULL);
 }
 
-static size_t info_size_bound(const struct kperf_session_info *info) {
-    size_t size =
-        2 * KIB + info->warning_count * 6 * WARNING_MESSAGE_MAX + 6 * strlen(info->target);
-
-    for (size_t i = 0; i < info->event_count; i++)
-        size += 256 + 6 * strlen(info->events[i]->name) + 128 * info->events[i]->field_count;
-    return size;
-}
-
-static int list_sessions(struct call *call) {
-    const struct registry *registry = &call->service->registry;
-    CLEANUP(array_cleanup) ARRAY(const struct kperf_session_info *) infos = {0};
-    uint64_t next = 0;
-    size_t size = 0;
-
-    /* A page is the serial number to go on from, so sessions may come and go between pages. */
-    ARRAY_FOREACH (each, &registry->sessions) {
-        struct session *session = *each;
-
-        if (session->serial < call->message.request.sessions.page ||
-            !session_visible_to(session, call->peer))
-            continue;
-        if (size > SESSIONS_PAGE_BYTES) {
-            next = session->serial;
-            break;
-        }
-
-        struct kperf_session_info *info = arena_alloc(&call->arena, 1, sizeof(*info));
-        int r = info ? session_describe(session, info, &call->arena) ?: array_push(&infos, info)
-                     : -ENOMEM;
-
-        if (r < 0)
-            return r;
-        size += info_size_bound(info);
-    }
-    return reply_with(call, &(struct sessions_reply){infos.items, infos.count, next});
-}
-
 static int host_run(struct call *call) {
     static int (*const answers[METHOD_COUNT])(const struct caller *, const union request *,
                                               struct buffer *, struct error *) = {
@@ -217,19 +190,23 @@ static const struct method_handler method_handlers[METHOD_COUNT] = {
     [METHOD_GET_INFO] = {.anonymous = true, .begin = get_info},
     [METHOD_GET_INTERFACE_DESCRIPTION] = {.anonymous = true, .begin = get_description},
     [METHOD_OPEN] = {.begin = open_begin, .run = open_run, .end = open_end},
-    [METHOD_START] = {.on_session = true, .run = start_run},
+    [METHOD_START] = {.on_session = true, .uses_data = true, .run = start_run},
     [METHOD_STOP] = {.on_session = true, .run = stop_run},
-    [METHOD_RESET] = {.on_session = true, .run = reset_run},
+    [METHOD_RESET] = {.on_session = true, .uses_data = true, .run = reset_run},
     [METHOD_DESCRIBE] = {.on_session = true, .begin = describe},
     [METHOD_CLOSE] = {.on_session = true, .begin = close_begin},
-    [METHOD_READ_COUNTS] = {.on_session = true, .begin = counts_begin, .run = counts_run},
+    [METHOD_READ_COUNTS] = {.on_session = true,
+                            .uses_data = true,
+                            .begin = counts_begin,
+                            .run = counts_run},
     [METHOD_READ_SAMPLES] = {.on_session = true,
+                             .uses_data = true,
                              .begin = read_samples_begin,
                              .run = read_samples_run,
                              .next = read_samples_next},
-    [METHOD_RELEASE] = {.on_session = true, .run = release_run},
+    [METHOD_RELEASE] = {.on_session = true, .uses_data = true, .run = release_run},
     [METHOD_WATCH] = {.begin = watch_begin, .next = watch_next},
-    [METHOD_LIST_SESSIONS] = {.begin = list_sessions},
+    [METHOD_LIST_SESSIONS] = {.run = list_sessions_run, .end = list_sessions_end},
     [METHOD_LIST_EVENTS] = {.run = host_run},
     [METHOD_ENCODE_EVENT] = {.run = host_run},
     [METHOD_DESCRIBE_HOST] = {.run = host_run},
@@ -243,8 +220,23 @@ const struct method_handler *method_handler(const struct call *call) {
 static void call_take_rights(struct call *call) {
     const struct peer *peer = call->peer;
 
-    call->caller =
-        (struct caller){peer->user, access_for(&call->service->users, peer->creds, peer->rights)};
+    call->caller = peer->grant ? (struct caller){peer->grant, grant_access(peer->grant)}
+                               : (struct caller){.access.held = peer_rights(peer)};
+}
+
+static int check_identified(const struct peer *peer, struct error *error) {
+    int r = peer->notice.error;
+
+    if (r == 0)
+        return 0;
+    if (r == -ENOMEM || r == -EMFILE || r == -ENFILE)
+        return error_set(error, ERROR_OUT_OF_RESOURCES, "Connect again in a moment.",
+                         "The daemon lacked the memory or the fds to identify you.");
+    return error_set(error, ERROR_PERMISSION_DENIED,
+                     "Connect from a process that stays alive, within the daemon's pid namespace. "
+                     "A daemon without privileges serves only its own user.",
+                     "The daemon cannot tell which process made this connection (%s).",
+                     strerror(-r));
 }
 
 int method_begin(struct call *call) {
@@ -254,25 +246,32 @@ int method_begin(struct call *call) {
     }
 
     const struct method_handler *handler = method_handler(call);
+    const char *name = handler->on_session ? call->message.request.session.session : NULL;
 
+    relays_release(call, name);
     if (handler->anonymous)
         return handler->begin(call);
 
-    int r = peer_check_identified(call->peer, &call->error);
+    int r = check_identified(call->peer, &call->error);
 
     if (r < 0)
         return r;
+    /* Another worker forwards only calls on sessions. */
+    if (!call->peer->grant && !name && call->message.method != METHOD_WATCH)
+        return -EACCES;
     call_take_rights(call);
-    if (handler->on_session) {
-        r = registry_find(&call->service->registry, call->peer,
-                          call->message.request.session.session, &call->session, &call->error);
-        if (r < 0)
-            return r;
-    }
+    call->session = name ? registry_find(&call->service->registry, name) : NULL;
+    if (name && !call->session)
+        return relay_begin(call);
+    r = handler->uses_data ? session_check_reader(call->session, call->peer, &call->error) : 0;
+    if (r < 0)
+        return r;
     return handler->begin ? handler->begin(call) : STEP_RUN;
 }
 
 int method_continue(struct call *call) {
     call_take_rights(call);
-    return method_handler(call)->next(call);
+    return call->relays.count && method_handler(call)->on_session
+               ? relay_next(call)
+               : method_handler(call)->next(call);
 }

@@ -1,9 +1,13 @@
 #include "daemon/worker/rpc/streams.h"
 
+#include "daemon/worker/rpc/relay.h"
+
+#include <stdio.h>
+
 static int subscription_find(struct call *call, const struct subscription *subscription,
                              struct session **session) {
     *session = registry_get(&call->service->registry, subscription->id);
-    if (*session && session_visible_to(*session, call->peer))
+    if (*session && (*session)->listed)
         return 0;
     return error_set(&call->error, ERROR_NO_SUCH_SESSION, "Open a new one.",
                      "Session %08x has been closed.", subscription->id);
@@ -17,7 +21,7 @@ int read_samples_begin(struct call *call) {
     call->subscriptions = arena_alloc(&call->arena, 1, sizeof(*call->subscriptions));
     if (!call->subscriptions)
         return -ENOMEM;
-    *call->subscriptions = (struct subscription){call->session->id, -1};
+    *call->subscriptions = (struct subscription){call->session->id, NULL, -1};
     call->samples = (struct samples_call){.request = &call->message.request.samples,
                                           .follow = call->message.more,
                                           .first = true,
@@ -44,6 +48,9 @@ int read_samples_next(struct call *call) {
 
     if (r < 0)
         return r;
+    r = session_check_reader(session, call->peer, &call->error);
+    if (r < 0)
+        return r;
     if (call->samples.end && call->subscriptions->last_sent == atomic_load(&session->wakes))
         return STEP_PENDING;
     /* What has been sent may not have arrived, so only the client can say to release it. */
@@ -53,6 +60,33 @@ int read_samples_next(struct call *call) {
     call->samples.first = false;
     call->session = session;
     return STEP_RUN;
+}
+
+static int subscribe(struct call *call, const char *name, struct subscription *subscription) {
+    const struct session *session = registry_find(&call->service->registry, name);
+    struct relay *relay = NULL;
+    int r = session ? 0 : relay_open(call, name, &relay);
+
+    if (r < 0)
+        return r;
+    *subscription = (struct subscription){session ? session->id : relay_id(relay), relay, -1};
+    return relay ? relay_watch(relay) : 0;
+}
+
+/* 1 with the state; 0 if another worker has yet to say. */
+static int subscription_state(struct call *call, const struct subscription *subscription,
+                              enum kperf_state *state) {
+    struct session *session;
+
+    if (subscription->relay)
+        return relay_take_state(call, subscription->relay, state);
+
+    int r = subscription_find(call, subscription, &session);
+
+    if (r < 0)
+        return r;
+    *state = session_state(session);
+    return 1;
 }
 
 int watch_begin(struct call *call) {
@@ -65,13 +99,10 @@ int watch_begin(struct call *call) {
     if (!call->subscriptions)
         return -ENOMEM;
     for (size_t i = 0; i < names->count; i++) {
-        struct session *session;
-        int r = registry_find(&call->service->registry, call->peer, names->items[i], &session,
-                              &call->error);
+        int r = subscribe(call, names->items[i], &call->subscriptions[i]);
 
         if (r < 0)
             return r;
-        call->subscriptions[i] = (struct subscription){session->id, -1};
     }
     call->continues = true;
     return watch_next(call);
@@ -81,26 +112,30 @@ int watch_next(struct call *call) {
     call->changes_seen = atomic_load(&call->service->registry.notifier.changes);
 
     for (uint32_t i = 0; i < call->message.request.watch.sessions.count; i++) {
-        struct session *session;
-        int r = subscription_find(call, &call->subscriptions[i], &session);
+        struct subscription *subscription = &call->subscriptions[i];
+        enum kperf_state state;
+        char id[9];
+        int r = subscription_state(call, subscription, &state);
 
         if (r < 0)
             return r;
-
-        enum kperf_state state = session_state(session);
-
-        if (call->subscriptions[i].last_sent != state)
-            varlink_encode_reply(&call->reply, METHOD_WATCH,
-                                 &(struct watch_reply){i, session->id_text, state}, true);
-        call->subscriptions[i].last_sent = state;
+        if (r == 0 || subscription->last_sent == state)
+            continue;
+        snprintf(id, sizeof(id), "%08x", subscription->id);
+        varlink_encode_reply(&call->reply, METHOD_WATCH, &(struct watch_reply){i, id, state}, true);
+        subscription->last_sent = state;
     }
     return call->reply.size || call->reply.failed ? STEP_REPLY : STEP_PENDING;
 }
 
 bool stream_has_update(const struct call *call) {
     const struct registry *registry = &call->service->registry;
+
     if (call->message.method == METHOD_WATCH)
-        return call->changes_seen != atomic_load(&registry->notifier.changes);
+        return call->changes_seen != atomic_load(&registry->notifier.changes) ||
+               relays_have_update(call);
+    if (call->relays.count)
+        return relays_have_update(call);
 
     struct session *session = registry_get(registry, call->subscriptions->id);
 

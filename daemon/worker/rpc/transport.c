@@ -1,6 +1,5 @@
 #include "daemon/worker/rpc/transport.h"
 
-#include "daemon/worker/rpc/stray_fds.h"
 #include "proto/varlink.h"
 
 #include <sys/socket.h>
@@ -8,6 +7,7 @@
 #define BACKLOG_MAX (64 * KIB) /* also the size up to which a reply is never refused */
 
 void transport_deinit(struct transport *transport) {
+    closep(&transport->fd);
     frame_reader_deinit(&transport->input);
     buffer_deinit(&transport->outbox);
     charge_deinit(&transport->queue_charge);
@@ -87,19 +87,9 @@ void transport_reject(struct transport *transport, const struct error *error) {
 }
 
 void transport_read(struct transport *transport) {
-    size_t limit = PROTO_REQUEST_MAX;
-    ssize_t size = transport->may_get_fds ? stray_fds_look_ahead(transport->fd) : 1;
+    ssize_t size = frame_reader_fill(&transport->input, transport->fd, PROTO_REQUEST_MAX);
 
-    /* The frame reader reads until it holds one byte more than its limit. */
-    if (transport->may_get_fds && size > 0)
-        limit = MIN(limit, frame_reader_pending(&transport->input) + (size_t)size - 1);
-    if (size > 0)
-        size = frame_reader_fill(&transport->input, transport->fd, limit);
-    if (size == -EBADMSG)
-        transport_reject(transport,
-                         &(struct error){ERROR_INVALID_ARGUMENT,
-                                         "A message came with a file descriptor.", "Send none."});
-    else if (size == 0 || (size < 0 && size != -EAGAIN && size != -EINTR && size != -ENOBUFS))
+    if (size == 0 || (size < 0 && size != -EAGAIN && size != -EINTR && size != -ENOBUFS))
         transport->input_ended = true;
 }
 

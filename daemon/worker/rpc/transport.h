@@ -8,15 +8,13 @@ struct transport {
     int fd;
     struct frame_reader input;
     struct buffer outbox;
-    size_t sent;      /* of the outbox */
-    bool may_get_fds; /* see stray_fds.h */
+    size_t sent; /* of the outbox */
     bool input_ended;
     bool hung_up; /* nobody will read a reply, but the calls already sent are still served */
     bool dropped; /* nothing more is served; it is freed once the outbox is sent and no job runs */
     struct charge queue_charge;
 };
 
-/* Leaves the fd open. */
 void transport_deinit(struct transport *transport);
 
 bool transport_can_read(const struct transport *transport);

@@ -46,7 +46,7 @@ int session_describe(struct session *session, struct kperf_session_info *info,
     *info = (struct kperf_session_info){
         .id = session->id_text,
         .name = session->name,
-        .uid = session->credentials.uid,
+        .uid = session->grant->creds.uid,
         .kind = session->kind,
         .state = session_state(session),
         .detached = session->detached,

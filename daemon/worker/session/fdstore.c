@@ -1,21 +1,17 @@
 #include "daemon/worker/session/fdstore.h"
 
 #include "daemon/ipc/fdpass.h"
+#include "daemon/worker/broker_client.h"
 #include "lib/base/file.h"
-#include "lib/base/parse.h"
 
-#include <inttypes.h>
-#include <stdio.h>
+#include <poll.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <systemd/sd-daemon.h>
 
-#define NAME_PREFIX "session-"
-#define NAME_FORMAT NAME_PREFIX "%" PRIu32 "-%" PRIu64
 /* As many messages as surely fit in a socket's default buffer. */
 #define QUEUE_FDS_MAX ((size_t)64 * FDPASS_MAX)
-#define BARRIER_US (UINT64_C(5) * 1000 * 1000)
+#define BARRIER_MS 5000
 
 /* The memfd, and then the sockets that hold the perf fds. */
 struct fd_batch {
@@ -28,28 +24,32 @@ static void fd_batch_close(struct fd_batch *batch) {
         closep(&batch->fds[--batch->count]);
 }
 
-bool fdstore_available(void) {
-    return getenv("NOTIFY_SOCKET") != NULL;
+/* Queues fds in messages that each hold the format's version. */
+static int queue_fill(int socket, const int *fds, size_t count) {
+    uint32_t version = SNAPSHOT_VERSION;
+    int r = 0;
+
+    for (size_t done = 0; done < count && r == 0; done += FDPASS_MAX)
+        r = fdpass_send(socket, &version, sizeof(version), fds + done,
+                        MIN(count - done, FDPASS_MAX), 0);
+    return r;
 }
 
-/* A socket with these fds queued on it, in messages that each hold the format's version. */
 static int queue_new(const int *fds, size_t count) {
-    uint32_t version = SNAPSHOT_VERSION;
     int pair[2];
-    int r = 0;
 
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) < 0)
         return negative_errno();
-    for (size_t done = 0; done < count && r == 0; done += FDPASS_MAX)
-        r = fdpass_send(pair[1], &version, sizeof(version), fds + done,
-                        MIN(count - done, FDPASS_MAX), 0);
+
+    int r = queue_fill(pair[1], fds, count);
+
     closep(&pair[1]);
     if (r < 0)
         closep(&pair[0]);
-    return r ?: pair[0];
+    return r < 0 ? r : pair[0];
 }
 
-static int entry_new(const struct snapshot *snapshot) {
+static int queue_snapshot(int socket, const struct snapshot *snapshot) {
     CLEANUP(fd_batch_close)
     struct fd_batch batch = {{memfd_create("kperfd-session", MFD_CLOEXEC)}, 1};
 
@@ -65,62 +65,68 @@ static int entry_new(const struct snapshot *snapshot) {
         if (r >= 0)
             batch.fds[batch.count++] = r;
     }
-    return r < 0 ? r : queue_new(batch.fds, batch.count);
+    return r < 0 ? r : queue_fill(socket, batch.fds, batch.count);
+}
+
+/* Receiving with no room for fds closes them, in this thread. */
+static void queue_close(int *socket) {
+    uint32_t version;
+
+    if (*socket >= 0)
+        (void)recv(*socket, &version, sizeof(version), MSG_DONTWAIT);
+    closep(socket);
+}
+
+static void fdstore_drop(struct fdstore_entry *stored, bool latest_too) {
+    queue_close(&stored->fd);
+    broker_tell((struct control_request){REQUEST_STORE_DROP, .id = stored->id, .kind = latest_too});
 }
 
 void fdstore_discard(struct fdstore_entry *stored) {
-    uint32_t version;
-
-    if (stored->fd < 0)
-        return;
-    /* Receiving with no room for fds closes them, in this thread. */
-    (void)recv(stored->fd, &version, sizeof(version), MSG_DONTWAIT);
-    sd_notifyf(0, "FDSTOREREMOVE=1\nFDNAME=" NAME_FORMAT, stored->id, stored->serial);
-    fdstore_deinit(stored);
+    if (stored->fd >= 0)
+        fdstore_drop(stored, true);
 }
 
 void fdstore_deinit(struct fdstore_entry *stored) {
     closep(&stored->fd);
 }
 
-int fdstore_store(struct fdstore_entry *stored, uint32_t id, const struct snapshot *snapshot) {
-    struct fdstore_entry next = {entry_new(snapshot), id, stored->serial + 1};
-    char message[96];
+static int fdstore_try(struct fdstore_entry *stored, const struct snapshot *snapshot) {
+    CLEANUP(broker_answer_deinit) struct broker_answer begun = BROKER_ANSWER_NONE;
+    CLEANUP(broker_answer_deinit) struct broker_answer barrier = BROKER_ANSWER_NONE;
+    int r = broker_call((struct control_request){REQUEST_STORE_BEGIN, .id = stored->id},
+                        BROKER_TIMEOUT_MS, &begun);
 
-    if (next.fd < 0)
-        return next.fd;
-    /* The other end is closed, so the entry polls POLLHUP, for which the manager would drop it. */
-    snprintf(message, sizeof(message), "FDSTORE=1\nFDPOLL=0\nFDNAME=" NAME_FORMAT, id, next.serial);
-
-    int r = sd_pid_notify_with_fds(0, 0, message, &next.fd, 1);
-
-    if (r < 0) {
-        fdstore_deinit(&next);
+    if (r < 0)
         return r;
-    }
-    /* A message from a process that has since died is ignored, so see this one taken. */
-    (void)sd_notify_barrier(0, BARRIER_US);
-    fdstore_discard(stored);
-    *stored = next;
+
+    CLEANUP(queue_close) int next = TAKE_FD(begun.fds[0]);
+
+    r = queue_snapshot(begun.fds[1], snapshot);
+    if (r < 0)
+        return r;
+    r = broker_call((struct control_request){REQUEST_STORE_COMMIT, .id = stored->id},
+                    BROKER_TIMEOUT_MS, &barrier);
+    if (r < 0)
+        return r;
+    if (barrier.fds[0] >= 0)
+        poll(&(struct pollfd){.fd = barrier.fds[0]}, 1, BARRIER_MS);
+    fdstore_drop(stored, false);
+    stored->fd = TAKE_FD(next);
     return 0;
 }
 
-bool fdstore_adopt(struct fdstore_entry *stored, int fd, const char *name) {
-    char numbers[48];
-    int64_t id;
-    uint64_t serial;
+int fdstore_store(struct fdstore_entry *stored, const struct snapshot *snapshot) {
+    int r = fdstore_try(stored, snapshot);
 
-    if (strncmp(name, NAME_PREFIX, strlen(NAME_PREFIX)) != 0)
-        return false;
-    snprintf(numbers, sizeof(numbers), "%s", name + strlen(NAME_PREFIX));
-
-    char *rest = numbers;
-
-    if (parse_int(strsep(&rest, "-"), 0, UINT32_MAX, &id) < 0 || !rest ||
-        parse_u64(rest, &serial) < 0)
-        return false;
-    *stored = (struct fdstore_entry){fd, (uint32_t)id, serial};
-    return true;
+    /* RLIMIT_NOFILE bounds the fds in flight, and may have no room for them twice. */
+    if (r == -ETOOMANYREFS && stored->fd >= 0) {
+        fdstore_drop(stored, true);
+        r = fdstore_try(stored, snapshot);
+    }
+    if (r < 0)
+        fdstore_drop(stored, true);
+    return r;
 }
 
 static int queue_read(int queue, struct fdstore_content *content) {
@@ -167,7 +173,7 @@ int fdstore_read(const struct fdstore_entry *stored, struct fdstore_content *con
         r = queue_read(batch.fds[i], content);
     content->reader =
         (struct snapshot_reader){cursor_over(content->bytes.data, (size_t)info.st_size),
-                                 content->fds.items, content->fds.count, version};
+                                 content->fds.items, content->fds.count, .version = version};
     return r;
 }
 

@@ -1,10 +1,10 @@
 /*
- * Keeps a session's snapshot in the service manager's fd store, as a single entry.
+ * Keeps a session's snapshot with the broker, which keeps it in the service manager's fd store.
  *
- * The entry is a socket with the snapshot queued on it, unread: a memfd with the bytes, and further
- * sockets on which the perf fds are in flight. So a session with 100,000 fds costs the
- * manager one, their order is kept, replacing a snapshot is atomic, and the slow last close of an
- * event never falls to the manager. Reading peeks, and leaves the entry whole for the next worker.
+ * The snapshot is queued, unread, on a socket: a memfd with the bytes, and further sockets on which
+ * the perf fds are in flight. So a session with 100,000 fds costs the others one, their order is
+ * kept, replacing a snapshot is atomic, and the slow last close of an event falls to the worker.
+ * Reading peeks, and leaves the snapshot whole for the next worker.
  */
 #pragma once
 
@@ -13,9 +13,8 @@
 #define SNAPSHOT_VERSION 1
 
 struct fdstore_entry {
-    int fd; /* -1 if nothing is stored */
-    uint32_t id;
-    uint64_t serial; /* a crash can leave two entries for one id; the higher is the truth */
+    int fd;      /* -1 if nothing is stored */
+    uint32_t id; /* the session's */
 };
 
 #define FDSTORE_ENTRY_NONE ((struct fdstore_entry){.fd = -1})
@@ -27,18 +26,13 @@ struct fdstore_content {
     ARRAY(int) fds;
 };
 
-/* Whether there is a service manager to store with. */
-bool fdstore_available(void);
-/* Replaces what is stored, and waits until the manager has it. On failure the old entry stays. */
-MUST_CHECK int fdstore_store(struct fdstore_entry *stored, uint32_t id,
-                             const struct snapshot *snapshot);
+/* Replaces what is stored, and waits until the manager has it. On failure nothing is stored. */
+MUST_CHECK int fdstore_store(struct fdstore_entry *stored, const struct snapshot *snapshot);
 /* Takes the entry out of the store, and lets go of its fds. */
 void fdstore_discard(struct fdstore_entry *stored);
 /* Leaves the entry in the store. */
 void fdstore_deinit(struct fdstore_entry *stored);
 
-/* Takes over an fd that the manager passed. False if its name is not a session's. */
-bool fdstore_adopt(struct fdstore_entry *stored, int fd, const char *name);
 /* -EPROTONOSUPPORT if a later release wrote it. */
 MUST_CHECK int fdstore_read(const struct fdstore_entry *stored, struct fdstore_content *content);
 void fdstore_content_deinit(struct fdstore_content *content);

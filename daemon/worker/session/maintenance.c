@@ -53,8 +53,8 @@ static int session_on_expiry(sd_event_source *source, uint64_t now, void *contex
     struct session *session = context;
 
     if (session_expiry(session) <= clock_now_ns()) {
-        log_message(LOG_INFO, "Discarding session %s of uid %u: it ended, and has gone unread.",
-                    session->id_text, session->credentials.uid);
+        log_message(LOG_INFO, "Discarding session %s: it ended, and has gone unread.",
+                    session->id_text);
         maintenance_close(session->maintenance, session, NULL);
     }
     maintenance_schedule(session->maintenance, session);
@@ -86,9 +86,8 @@ static void session_log_denial(struct session *session) {
     CLEANUP(freep) struct error *denial = TAKE_PTR(session->denial);
 
     if (denial)
-        log_audit(&session->ctx.user->log_limit,
-                  &(struct audit){"revoke", session->credentials.uid, 0, session->id_text,
-                                  session->target_text, .refusal = denial});
+        log_audit(&(struct audit){AUDIT_REVOKE, 0, session->id_text, session->target_text,
+                                  .refusal = denial});
 }
 
 void maintenance_schedule(struct maintenance *maintenance, struct session *session) {
@@ -101,14 +100,13 @@ void maintenance_schedule(struct maintenance *maintenance, struct session *sessi
     /* The close goes last: the jobs before it still point to the session. */
     if (session->work_pending && !session->work &&
         (closes ? !session->queue.jobs : session->listed)) {
-        *job =
-            (struct job){&session->ctx.user->job_limits, &session->queue,
-                         closes ? JOB_CLOSE : JOB_MAINTENANCE, .run = work_run, .done = work_done};
+        *job = (struct job){&session->queue, closes ? JOB_CLOSE : JOB_MAINTENANCE, .run = work_run,
+                            .done = work_done};
         session->work = session->work_pending;
         session->work_pending = 0;
         jobs_submit(jobs, job);
     }
-    /* A user whose jobs are all stuck must not be able to put these off. */
+    /* Jobs that are stuck must not be able to put these off. */
     if (job->waiting && !session_is_closing(session) &&
         (session->work | session->work_pending) & (WORK_CHECK_ACCESS | WORK_REVOKE)) {
         session->work |= session->work_pending;
@@ -121,17 +119,14 @@ void maintenance_schedule(struct maintenance *maintenance, struct session *sessi
 
 /* Whether the policy still allows all that the session relies on. */
 static bool session_is_allowed(struct session *session) {
-    struct session_ctx *ctx = &session->ctx;
-    unsigned rights = user_apply_policy(ctx->user, &session->credentials);
-    unsigned system =
-        session->kind == KPERF_KIND_COUNTING ? RIGHT_SYSTEM_COUNT : RIGHT_SYSTEM_SAMPLE;
+    const struct grant_info *grant = session->grant->info;
 
     pthread_mutex_lock(&session->lock);
-    session->keep_ns = atomic_load(&ctx->user->quotas[QUOTA_KEEP_NS].limit);
+    session->keep_ns = grant->limits[QUOTA_KEEP_NS];
     pthread_mutex_unlock(&session->lock);
-    if (!(rights & system))
-        ctx->target.any_process = false;
-    return !(ctx->access.used & ~(rights | (rights & system ? RIGHT_OWN : 0)));
+    if (!(grant->rights & session_system_right(session)))
+        session->ctx.target.any_process = false;
+    return !session_missing_rights(session, grant->rights);
 }
 
 static void session_apply_policy(struct session *session) {
@@ -142,9 +137,8 @@ static void session_apply_policy(struct session *session) {
     if (session_is_allowed(session) || state_has_ended(state))
         return;
     session->work_pending |= WORK_REVOKE;
-    log_audit(&session->ctx.user->log_limit,
-              &(struct audit){"revoke", session->credentials.uid, 0, session->id_text,
-                              session->target_text, .refusal = &refusal});
+    log_audit(&(struct audit){AUDIT_REVOKE, 0, session->id_text, session->target_text,
+                              .refusal = &refusal});
 }
 
 void maintenance_apply_policy(struct maintenance *maintenance) {
@@ -158,7 +152,7 @@ void maintenance_apply_policy(struct maintenance *maintenance) {
 
 static void session_close_for_stop(struct session *session) {
     maintenance_close(session->maintenance, session, NULL);
-    if (session->detached && fdstore_available())
+    if (session->detached)
         session->work_pending |= WORK_SUSPEND;
 }
 

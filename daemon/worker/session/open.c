@@ -7,10 +7,6 @@
 
 #define CHOOSE_TARGET "Give processes (-p, -t or a command), cgroups (-G, --unit) or CPUs (-a, -C)."
 
-static enum right system_right(const struct session *session) {
-    return session->kind == KPERF_KIND_COUNTING ? RIGHT_SYSTEM_COUNT : RIGHT_SYSTEM_SAMPLE;
-}
-
 static int choose_kind_of_target(struct target *target, const struct open_request *request,
                                  struct error *error) {
     bool tasks = request->pids.count || request->tids.count;
@@ -70,7 +66,7 @@ static int choose_tasks(struct session *session, const struct open_request *requ
     struct session_ctx *ctx = &session->ctx;
     int r = 0;
 
-    ctx->target.any_process = ctx->access.held & system_right(session);
+    ctx->target.any_process = ctx->access.held & session_system_right(session);
 
     for (size_t i = 0; i < request->pids.count && r == 0; i++)
         r = target_add_task(&ctx->target, request->pids.items[i], false, error);
@@ -112,14 +108,16 @@ static int choose_system_wide(struct session *session, const struct open_request
              session->kind == KPERF_KIND_COUNTING ? "Counting on" : "Sampling", noun);
     ctx->target.any_process = true;
 
-    int r = access_require(&ctx->access, system_right(session), what, error);
+    int r = access_require(&ctx->access, session_system_right(session), what, error);
 
     for (size_t i = 0; i < request->cgroups.count && r == 0; i++)
         r = target_add_cgroups(&ctx->target, request->cgroups.items[i], error);
     for (size_t i = 0; i < request->units.count && r == 0; i++)
         r = target_add_unit(&ctx->target, request->units.items[i], error);
-    r = r ?: charge_add(&session->fd_charge, ctx->target.cgroups.count, error);
-    return r ?: check_cgroups(&ctx->target, &ctx->topology, error);
+    if (r < 0)
+        return r;
+    r = charge_add(&session->fd_charge, ctx->target.cgroups.count, error);
+    return r < 0 ? r : check_cgroups(&ctx->target, &ctx->topology, error);
 }
 
 static int choose_events(struct session *session, const struct open_request *request,
@@ -138,13 +136,13 @@ static int choose_events(struct session *session, const struct open_request *req
 /* A session on the caller's own processes relies on 'own', even if the caller has more. */
 static int watch_tasks(struct session *session, struct error *error) {
     struct session_ctx *ctx = &session->ctx;
-    int r = target_monitor_init(&session->monitor, &ctx->target, &ctx->user->engine, error);
+    int r = target_monitor_init(&session->monitor, &ctx->target, ctx->quotas, error);
 
     if (r == 0 && ctx->target.any_process) {
         bool own = ctx->access.held & RIGHT_OWN &&
-                   target_monitor_check(&session->monitor, session->creds, NULL) == 0;
+                   target_monitor_check(&session->monitor, &session->grant->creds, NULL) == 0;
 
-        access_try(&ctx->access, own ? RIGHT_OWN : system_right(session));
+        access_try(&ctx->access, own ? RIGHT_OWN : session_system_right(session));
     }
     return r;
 }
@@ -158,7 +156,8 @@ static int attach(struct session *session, const struct open_request *request,
 
     int r = ctx->target.kind == TARGET_TASKS ? watch_tasks(session, error) : 0;
 
-    r = r ?: session->ops->open(ctx, request, &session->priv, error);
+    if (r == 0)
+        r = session->ops->open(ctx, request, &session->priv, error);
     ctx->target.parents = NULL;
     return r;
 }
@@ -171,6 +170,25 @@ static int name_target(struct session *session, const struct open_request *reque
     return session->target_text ? 0 : -ENOMEM;
 }
 
+static int choose_target(struct session *session, const struct open_request *request,
+                         struct error *error) {
+    struct session_ctx *ctx = &session->ctx;
+    int r = choose_kind_of_target(&ctx->target, request, error);
+
+    if (r < 0)
+        return r;
+    r = name_target(session, request);
+    if (r < 0)
+        return r;
+    r = topology_init(&ctx->topology, SYSFS_ROOT);
+    if (r < 0)
+        return r;
+    r = choose_cpus(ctx, request->cpus, error);
+    if (r < 0)
+        return r;
+    return (ctx->target.kind == TARGET_TASKS ? choose_tasks : choose_system_wide)(session, request, error);
+}
+
 int session_open(struct session *session, const struct open_request *request, struct access access,
                  struct error *error) {
     struct session_ctx *ctx = &session->ctx;
@@ -179,18 +197,18 @@ int session_open(struct session *session, const struct open_request *request, st
     session->ops = request->kind == KPERF_KIND_COUNTING ? &counting_ops : &sampling_ops;
     ctx->access = access;
     ctx->per = request->per == KPERF_PER_DEFAULT ? KPERF_PER_SYSTEM : request->per;
-    ctx->target.creds = session->creds;
 
-    int r = choose_kind_of_target(&ctx->target, request, error);
-    bool tasks = ctx->target.kind == TARGET_TASKS;
+    int r = charge_set(&session->fd_charge, session->detached, error);
 
-    r = r ?: name_target(session, request);
-    r = r ?: charge_set(&session->fd_charge, session->detached, error);
-    r = r ?: topology_init(&ctx->topology, SYSFS_ROOT);
-    r = r ?: choose_cpus(ctx, request->cpus, error);
-    r = r ?: (tasks ? choose_tasks : choose_system_wide)(session, request, error);
-    r = r ?: choose_events(session, request, error);
-    r = r ?: attach(session, request, error);
+    if (r < 0)
+        return r;
+    r = choose_target(session, request, error);
+    if (r < 0)
+        return r;
+    r = choose_events(session, request, error);
+    if (r < 0)
+        return r;
+    r = attach(session, request, error);
     if (r < 0)
         return r;
     if (request->start && !request->on_exec) {

@@ -1,8 +1,7 @@
-/* Brings back the sessions among the fds that the service manager passed. */
+/* Brings back the sessions that the broker has stored for this worker. */
 #pragma once
 
 #include "daemon/worker/session/maintenance.h"
 
-/* Blocks. */
-void sessions_restore(struct maintenance *maintenance, struct users *users, char *const *fd_names,
-                      int fd_count);
+/* Blocks. Fails only if the broker cannot be asked. */
+MUST_CHECK int sessions_restore(struct maintenance *maintenance, struct grants *grants);

@@ -6,6 +6,9 @@
 
 #include <string.h>
 
+#define UID_AND_GROUPS 2 /* numbers */
+#define CREDS_NUMBERS 11 /* two of which refer to fds */
+
 static void snapshot_deinit(struct snapshot *snapshot) {
     buffer_deinit(&snapshot->bytes);
     array_deinit(&snapshot->fds);
@@ -15,10 +18,8 @@ static void session_snapshot(struct session *session, struct snapshot *out) {
     struct session_ctx *ctx = &session->ctx;
     struct buffer *bytes = &out->bytes;
 
-    buffer_varint(bytes, session->credentials.uid);
-    buffer_varint(bytes, session->credentials.group_count);
-    for (size_t i = 0; i < session->credentials.group_count; i++)
-        buffer_varint(bytes, session->credentials.groups[i]);
+    /* The owner, here and below, is the broker's to keep. */
+    buffer_append(bytes, (const uint8_t[UID_AND_GROUPS]){0}, UID_AND_GROUPS);
     buffer_string(bytes, session->name);
     buffer_string(bytes, session->target_text);
 
@@ -33,7 +34,7 @@ static void session_snapshot(struct session *session, struct snapshot *out) {
     ARRAY_FOREACH (place, &ctx->topology.places)
         buffer_varint(bytes, place->hotplug_seq);
     warnings_save(&ctx->warnings, bytes);
-    client_creds_save(session->creds, out);
+    buffer_append(bytes, (const uint8_t[CREDS_NUMBERS]){0}, CREDS_NUMBERS);
     target_save(&ctx->target, out);
     event_list_save(&ctx->events, out);
     target_monitor_save(&session->monitor, out);
@@ -43,13 +44,13 @@ static void session_snapshot(struct session *session, struct snapshot *out) {
 void session_save(struct session *session) {
     CLEANUP(snapshot_deinit) struct snapshot snapshot = {0};
 
-    if (!session->detached || !session->priv || !fdstore_available())
+    if (!session->detached || !session->priv)
         return;
     warnings_remove(&session->ctx.warnings, "notSaved");
     session_snapshot(session, &snapshot);
 
     int r =
-        buffer_status(&snapshot.bytes) ?: fdstore_store(&session->stored, session->id, &snapshot);
+        buffer_status(&snapshot.bytes) ?: fdstore_store(&session->stored, &snapshot);
 
     if (r == 0)
         return;
@@ -60,22 +61,14 @@ void session_save(struct session *session) {
     log_message(LOG_WARNING, "Could not save session %s: %s.", session->id_text, strerror(-r));
 }
 
-uid_t saved_session_uid(struct snapshot_reader in) {
-    return (uid_t)cursor_varint(&in.bytes);
+static void skip_numbers(struct cursor *bytes, uint64_t count) {
+    while (count-- && !bytes->failed)
+        cursor_varint(bytes);
 }
 
-static int restore_owner(struct session *session, struct cursor *bytes) {
-    struct credentials *credentials = &session->credentials;
-
-    credentials->uid = (uid_t)cursor_varint(bytes);
-    credentials->group_count = cursor_varint(bytes);
-    if (credentials->group_count > bytes->left)
-        return -EBADMSG;
-    credentials->groups = calloc(credentials->group_count + 1, sizeof(*credentials->groups));
-    if (!credentials->groups)
-        return -ENOMEM;
-    for (size_t i = 0; i < credentials->group_count; i++)
-        credentials->groups[i] = (gid_t)cursor_varint(bytes);
+static int restore_names(struct session *session, struct cursor *bytes) {
+    skip_numbers(bytes, 1);
+    skip_numbers(bytes, cursor_varint(bytes));
 
     const char *name = cursor_string(bytes);
 
@@ -87,7 +80,7 @@ static int restore_owner(struct session *session, struct cursor *bytes) {
 static int restore_state(struct session *session, struct cursor *bytes) {
     struct session_ctx *ctx = &session->ctx;
 
-    session->serial = cursor_varint(bytes);
+    skip_numbers(bytes, 1); /* the serial */
     session->kind = (enum kperf_kind)cursor_varint(bytes);
     session->state = (enum kperf_state)cursor_varint(bytes);
     session->elapsed_ns = cursor_varint(bytes);
@@ -99,7 +92,7 @@ static int restore_state(struct session *session, struct cursor *bytes) {
     ctx->access.used = (unsigned)cursor_varint(bytes);
     ctx->access.user_only = cursor_varint(bytes);
 
-    /* With the old incarnations, the next look at the CPUs finds those that came back meanwhile. */
+    /* With the old hotplug_seq, the next look at the CPUs finds those that came back meanwhile. */
     int r = topology_init(&ctx->topology, SYSFS_ROOT);
 
     for (size_t cpu = 0, count = cursor_varint(bytes); cpu < count && !bytes->failed; cpu++) {
@@ -114,22 +107,24 @@ static int restore_state(struct session *session, struct cursor *bytes) {
 
 int session_restore(struct session *session, struct snapshot_reader *in) {
     struct session_ctx *ctx = &session->ctx;
-    int r = restore_owner(session, &in->bytes);
+    int r = restore_names(session, &in->bytes);
 
-    /* What a session already holds is its to keep, even if the quotas have since been lowered. */
-    user_lift_quotas(ctx->user);
-    r = r ?: restore_state(session, &in->bytes);
-    r = r ?: client_creds_restore(in, ctx->user->engine.fds, &session->creds);
     if (r < 0)
         return r;
+    r = restore_state(session, &in->bytes);
+    if (r < 0)
+        return r;
+    skip_numbers(&in->bytes, CREDS_NUMBERS);
     session->detached = true;
     session->ops = session->kind == KPERF_KIND_COUNTING ? &counting_ops : &sampling_ops;
-    ctx->access.confined = session->creds->confined;
-    ctx->target.creds = session->creds;
+    ctx->access.confined = session->grant->creds.confined;
     r = target_restore(&ctx->target, in);
-    r = r ?: event_list_restore(&ctx->events, in);
-    r = r ?: target_monitor_restore(&session->monitor, in, &ctx->user->engine);
-    charge_force(&session->slot_charge, 1);
+    if (r < 0)
+        return r;
+    r = event_list_restore(&ctx->events, in);
+    if (r < 0)
+        return r;
+    r = target_monitor_restore(&session->monitor, in, ctx->quotas);
     charge_force(&session->fd_charge, 1 + ctx->target.cgroups.count);
     if (r < 0)
         return r;

@@ -21,15 +21,20 @@ static void session_wake(struct session_ctx *ctx) {
     session_notify(session->notifier, false);
 }
 
-struct session *session_new(struct session_notifier *notifier, struct user *user) {
+struct session *session_new(struct session_notifier *notifier, struct symbolizer_client *symclient,
+                            struct grant *grant) {
     struct session *session = malloc(sizeof(*session));
 
     if (session)
         *session = (struct session){
             .notifier = notifier,
-            .slot_charge.quota = &user->quotas[QUOTA_SESSIONS],
-            .fd_charge.quota = &user->quotas[QUOTA_FDS],
-            .ctx = {.user = user_ref(user), .warnings = WARNINGS_INIT, .wake = session_wake},
+            .grant = grant_ref(grant),
+            .fd_charge.quota = grant->engine.fds,
+            .ctx = {.quotas = &grant->engine,
+                    .symclient = symclient,
+                    .target.creds = &grant->creds,
+                    .warnings = WARNINGS_INIT,
+                    .wake = session_wake},
             .monitor = TARGET_MONITOR_NONE,
             .stored = FDSTORE_ENTRY_NONE,
             .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -52,23 +57,25 @@ void session_release(struct session *session, bool suspend) {
     target_monitor_deinit(&session->monitor);
     target_deinit(&session->ctx.target);
     charge_deinit(&session->fd_charge);
-    charge_deinit(&session->slot_charge);
+    if (session->has_id && !suspend) {
+        CLEANUP(broker_answer_deinit) struct broker_answer answer = BROKER_ANSWER_NONE;
+
+        /* By the time that the client hears, it can open another on any connection. */
+        (void)!broker_call((struct control_request){REQUEST_CLOSE_SESSION, .id = session->id},
+                           BROKER_TIMEOUT_MS, &answer);
+    }
+    session->has_id = false;
 }
 
 void session_free(struct session *session) {
-    struct user *user = session->ctx.user;
-
-    charge_deinit(&session->slot_charge);
     topology_deinit(&session->ctx.topology);
     event_list_deinit(&session->ctx.events);
     warnings_deinit(&session->ctx.warnings);
-    client_creds_unref(session->creds);
-    credentials_deinit(&session->credentials);
+    grant_unref(session->grant);
     free(session->denial);
     free(session->name);
     free(session->target_text);
     free(session);
-    user_unref(user);
 }
 
 enum kperf_state session_state(struct session *session) {
@@ -116,15 +123,29 @@ static void session_touch(struct session *session) {
     session->touched_at = clock_now_ns();
 }
 
-bool session_visible_to(const struct session *session, const struct peer *peer) {
-    const struct client_creds *client = peer->creds;
+/*
+ * A user who has left a group connects without it, and may then only stop and close what the group
+ * allowed. What a reload has revoked stays readable with the groups that collected it.
+ */
+int session_check_reader(const struct session *session, const struct peer *peer,
+                         struct error *error) {
+    unsigned missing = session_missing_rights(session, peer_rights(peer));
 
-    if (!session->listed)
-        return false;
-    if (client->confined)
-        return client->uid == session->creds->uid &&
-               client_creds_same_namespaces(client, session->creds);
-    return client->uid == session->creds->uid || client->uid == 0;
+    if (!missing || (peer->grant && grant_has_groups_of(peer->grant, session->grant)))
+        return 0;
+    return error_set(error, ERROR_PERMISSION_DENIED,
+                     "Close it, or connect with the groups that you had when you started it.",
+                     "Session %s was collected with the right '%s', which you do not have.",
+                     session->id_text, right_name((enum right)(missing & -missing)));
+}
+
+enum right session_system_right(const struct session *session) {
+    return session->kind == KPERF_KIND_COUNTING ? RIGHT_SYSTEM_COUNT : RIGHT_SYSTEM_SAMPLE;
+}
+
+unsigned session_missing_rights(const struct session *session, unsigned rights) {
+    return session->ctx.access.used &
+           ~(rights | (rights & session_system_right(session) ? RIGHT_OWN : 0));
 }
 
 int session_check_has_samples(const struct session *session, struct error *error) {
@@ -160,14 +181,14 @@ static bool session_needs_checking(const struct session *session) {
 bool session_quick_access_check(const struct session *session) {
     return !session_needs_checking(session) ||
            (session->monitor.processes.count <= QUICK_PROCESSES_MAX &&
-            target_monitor_check_quickly(&session->monitor, session->creds));
+            target_monitor_check_quickly(&session->monitor, &session->grant->creds));
 }
 
 static int session_check_access(struct session *session) {
     struct error denial = {0};
     int r = session_quick_access_check(session)
                 ? 0
-                : target_monitor_check(&session->monitor, session->creds, &denial);
+                : target_monitor_check(&session->monitor, &session->grant->creds, &denial);
 
     if (r != -EACCES)
         return r;

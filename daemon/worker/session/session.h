@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "daemon/ipc/log.h"
 #include "daemon/worker/job.h"
 #include "daemon/worker/peer.h"
 #include "daemon/worker/session/fdstore.h"
@@ -42,20 +43,21 @@ struct session {
     char id_text[9];
     char *name;
     uint64_t serial; /* sessions are listed in this order */
-    struct credentials credentials;
-    struct client_creds *creds;
+    struct grant *grant;
     bool detached;
     enum kperf_kind kind;
     char *target_text;
     const struct session_ops *ops;
     void *priv;
     struct session_notifier *notifier;
-    struct charge slot_charge, fd_charge;
+    struct charge fd_charge;
+
 
     /* For the serial queue. */
     struct session_ctx ctx;
     struct target_monitor monitor;
     struct fdstore_entry stored;
+    bool has_id; /* from the broker, and yet to be given back */
     bool withheld;        /* its counts may cover a time when the target was not the owner's */
     struct error *denial; /* why, until the main thread has logged it */
     bool reads_slowly;    /* the last read did, so the next goes to a job */
@@ -85,7 +87,7 @@ struct session {
 void session_notify(struct session_notifier *notifier, bool state_changed);
 
 /* These two are for the main thread. A session must be released before it is freed. */
-struct session *session_new(struct session_notifier *notifier, struct user *user);
+struct session *session_new(struct session_notifier *notifier, struct symbolizer_client *symclient, struct grant *grant);
 void session_free(struct session *session);
 
 /* From any thread, without blocking. */
@@ -98,8 +100,13 @@ MUST_CHECK int session_warnings(struct session *session, const struct kperf_warn
 uint64_t session_elapsed_ns(struct session *session);
 /* When an ended session is to be discarded; UINT64_MAX for never. */
 uint64_t session_expiry(struct session *session);
+/* The right that it would need for any process. */
+enum right session_system_right(const struct session *session);
+/* Those that it relies on, and `rights` lacks. */
+unsigned session_missing_rights(const struct session *session, unsigned rights);
 /* Main thread. */
-bool session_visible_to(const struct session *session, const struct peer *peer);
+MUST_CHECK int session_check_reader(const struct session *session, const struct peer *peer,
+ struct error *error);
 void request_describe_target(const struct open_request *request, struct buffer *out);
 
 /* On the serial queue. */
@@ -121,8 +128,6 @@ void session_do_work(struct session *session, unsigned work);
 void session_release(struct session *session, bool suspend);
 void session_set_state(struct session *session, enum kperf_state state);
 
-/* Brings the fd store up to date, if the session is detached and there is a store. */
+/* Brings the fd store up to date, if the session is detached. */
 void session_save(struct session *session);
-/* The owner of a saved session, so that a user can be found to charge it to. */
-uid_t saved_session_uid(struct snapshot_reader in);
 MUST_CHECK int session_restore(struct session *session, struct snapshot_reader *in);

@@ -8,14 +8,14 @@
 #pragma once
 
 #include "daemon/worker/access.h"
-#include "daemon/worker/user.h"
 #include "lib/stat/count_table.h"
 #include "lib/target/target.h"
 #include "proto/messages.h"
 
 /* Filled in before `open`, and in place until after `close`. */
 struct session_ctx {
-    struct user *user;
+    const struct quotas *quotas;
+    struct symbolizer_client *symclient;
     struct access access;
     struct target target;
     struct topology topology;

@@ -32,7 +32,7 @@ static struct count_request request_for(struct session_ctx *ctx, const char *fil
         .filter = filter,
         .per_cpu = mode != AGGR_GLOBAL && mode != AGGR_CGROUP && !by_task,
         .per_thread = by_task && ctx->target.kind == TARGET_TASKS,
-        .quotas = &ctx->user->engine,
+        .quotas = ctx->quotas,
         .warnings = &ctx->warnings,
     };
 }

@@ -1,14 +1,11 @@
 #include "daemon/worker/symclient/process.h"
 
-#include "daemon/worker/opener_client.h"
+#include "daemon/worker/broker_client.h"
 #include "lib/base/clock.h"
 
 #include <fcntl.h>
 #include <poll.h>
-#include <signal.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
-#include <sys/syscall.h>
 
 /* How long one step may take. The DWARF of a large program takes seconds to unpack. */
 #define STEP_TIMEOUT_NS (5 * NS_PER_S)
@@ -67,7 +64,7 @@ void symbolizer_process_stop(struct symbolizer_process *process) {
     int *slot = reap(process);
 
     if (process->pidfd >= 0)
-        syscall(SYS_pidfd_send_signal, process->pidfd, SIGKILL, NULL, 0);
+        broker_tell((struct control_request){.type = REQUEST_KILL_SYMBOLIZER});
     if (slot)
         *slot = TAKE_FD(process->pidfd);
     closep(&process->pidfd);
@@ -104,18 +101,21 @@ static int create_shm(struct symbolizer_process *process) {
 static int spawn(struct symbolizer_process *process) {
     const struct quota *memory = process->memory.quota;
     uint64_t memory_limit = quota_room(memory);
-    int ends[2];
+    CLEANUP(broker_answer_deinit) struct broker_answer answer = BROKER_ANSWER_NONE;
 
     /* Its RLIMIT_AS can't be lowered later, so all of it is charged now. */
     if (memory_limit < UINT64_MAX &&
         charge_set(&process->memory, MAX(memory_limit, MIN(memory->limit, MEMORY_MIN)), NULL) < 0)
         return -EDQUOT;
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
-        return negative_errno();
-    process->channel.socket = ends[0];
-    process->pidfd = opener_spawn_symbolizer(ends[1], memory_limit);
-    close(ends[1]);
-    return process->pidfd < 0 ? process->pidfd : create_shm(process);
+
+    int r = broker_call((struct control_request){REQUEST_SPAWN_SYMBOLIZER, .amount = memory_limit},
+                        BROKER_TIMEOUT_MS, &answer);
+
+    if (r < 0)
+        return r;
+    process->channel.socket = TAKE_FD(answer.fds[0]);
+    process->pidfd = TAKE_FD(answer.fds[1]);
+    return create_shm(process);
 }
 
 int symbolizer_process_start(struct symbolizer_process *process) {

@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import signal
-import socket
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -63,25 +62,22 @@ class Daemon:
         self.start()
 
     def start(self) -> None:
-        """Starts it, again after stop() or kill(), and waits until it answers."""
+        """Starts it, again after stop() or kill(), and waits until it listens."""
+        self._log.touch()
+        starts = self.log.count("Listening on")
         with self._log.open("a") as log:
             self.process = Process(
                 self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **self._options
             )
         self._running = True
         cleanups.callback(self.stop)
-        wait_until(self._answers, "the daemon to answer")
+        wait_until(lambda: self._listens(starts), "the daemon to listen")
 
-    def _answers(self) -> bool:
+    def _listens(self, starts: int) -> bool:
         if self.process.poll() is not None:
             self._running = False
             raise AssertionError(f"kperfd exited with {self.process.returncode}:\n{self.log}")
-        with socket.socket(socket.AF_UNIX) as probe, contextlib.suppress(OSError):
-            probe.settimeout(TIMEOUT)
-            probe.connect(str(self.socket))
-            probe.sendall(b'{"method":"org.varlink.service.GetInfo"}\0')
-            return bool(probe.recv(65536))
-        return False
+        return self.log.count("Listening on") > starts
 
     def stop(self) -> None:
         """Sends SIGTERM, and asserts a clean exit that leaves no helper behind."""
@@ -130,26 +126,41 @@ class Daemon:
                         found.append(int(pid))
         return found
 
+    def pids_of(self, user: Any, comm: str) -> list[int]:
+        """The workers or openers of one user."""
+        found = []
+        for pid in self.pids(comm):
+            with contextlib.suppress(OSError):
+                if Path(f"/proc/{pid}/cmdline").read_text().split("\0")[1:2] == [str(user.uid)]:
+                    found.append(pid)
+        return found
+
     @property
-    def server_pid(self) -> int:
-        (pid,) = self.pids("kperfd")
+    def broker_pid(self) -> int:
+        return min(self.pids("kperfd"))
+
+    @property
+    def worker_pid(self) -> int:
+        """Where there is only one."""
+        (pid,) = self.pids("kperfd-worker")
         return pid
 
     @property
     def opener_pid(self) -> int:
-        return min(self.pids("kperfd-opener"))
+        (pid,) = self.pids("kperfd-opener")
+        return pid
 
     @property
     def symbolizer_pids(self) -> list[int]:
         return self.pids("kperfd-symbols")
 
     def fds(self, pid: int | None = None) -> list[str]:
-        """What each fd of a process, by default the server, refers to."""
+        """What each fd of a process, by default the one worker, refers to."""
         links = []
-        for fd in Path(f"/proc/{pid or self.server_pid}/fd").iterdir():
+        for fd in Path(f"/proc/{pid or self.worker_pid}/fd").iterdir():
             with contextlib.suppress(FileNotFoundError):
                 links.append(os.readlink(fd))
         return sorted(links)
 
     def mappings(self, pid: int | None = None) -> list[str]:
-        return Path(f"/proc/{pid or self.server_pid}/maps").read_text().splitlines()
+        return Path(f"/proc/{pid or self.worker_pid}/maps").read_text().splitlines()

@@ -75,7 +75,7 @@ def _stage() -> Path:
 def program(name: str) -> str:
     """The staged path of a tool, a workload, kperfd, kperfctl or any path in the build folder."""
     if name == "kperfd":
-        program("kperfd-worker"), program("kperfd-symbolizer")
+        program("kperfd-worker"), program("kperfd-opener"), program("kperfd-symbolizer")
     for folder in _FOLDERS:
         if (BUILD / folder / name).is_file():
             with _copying:

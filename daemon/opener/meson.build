@@ -1,0 +1,3 @@
+opener_sources = files(
+  'main.c',
+)

@@ -1,4 +1,0 @@
-policy_sources = files(
-  'load.c',
-  'rules.c',
-)
