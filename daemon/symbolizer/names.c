@@ -30,21 +30,6 @@ static void find_in_image(struct request_dso *dso, uint64_t offset, bool is_retu
         answer->frame_count = image_find_lines(image, &dso->source, address, answer->frames);
 }
 
-static void find_in_kernel(struct request_dso *dso, uint64_t address, struct name_answer *answer) {
-    struct kallsyms *kallsyms = request_dso_kallsyms(dso, address);
-
-    if (kallsyms)
-        kallsyms_find(kallsyms, address, &answer->symbol, &answer->kernel_module);
-}
-
-static void find_in_jit(struct request_dso *dso, uint64_t address, struct name_answer *answer) {
-    struct jit_state *jit = request_dso_jit(dso);
-    struct symbol symbol;
-
-    if (jit && jit_state_answer(jit, address, &symbol))
-        answer->symbol = symbol;
-}
-
 /* Names the outermost function by its ELF symbol, as without lines. Drops unnamed functions. */
 static void finish_functions(struct name_answer *answer) {
     size_t kept = 0;
@@ -96,14 +81,22 @@ static int name_one(struct symbolizer_request *request, bool lines) {
 
     if (!dso || request->in.failed)
         return -EPROTO;
-    if (dso->key.kind == DSO_KERNEL || dso->key.kind == DSO_JIT)
+    if (dso->key.kind == DSO_KERNEL) {
+        struct kallsyms *kallsyms = request_dso_kallsyms(dso, offset - is_return);
+
         answer.address = offset;
-    if (dso->key.kind == DSO_KERNEL)
-        find_in_kernel(dso, offset - is_return, &answer);
-    else if (dso->key.kind == DSO_JIT)
-        find_in_jit(dso, offset - is_return, &answer);
-    else
+        if (kallsyms)
+            kallsyms_find(kallsyms, offset - is_return, &answer.symbol, &answer.kernel_module);
+    } else if (dso->key.kind == DSO_JIT) {
+        struct jit_state *jit = request_dso_jit(dso);
+        struct symbol symbol;
+
+        answer.address = offset;
+        if (jit && jit_state_answer(jit, offset - is_return, &symbol))
+            answer.symbol = symbol;
+    } else {
         find_in_image(dso, offset, is_return, lines, &answer);
+    }
     request_dso_begin(dso, answer.frame_count ? PHASE_LINES : PHASE_SYMBOLS);
     finish_functions(&answer);
     put_answer(request->out, &answer);

@@ -70,3 +70,8 @@ char *arena_printf(struct arena *arena, const char *format, ...) {
     free(text);
     return copy;
 }
+
+int arena_strdup_to(struct arena *arena, const char *text, const char **copy) {
+    *copy = text ? arena_strdup(arena, text) : NULL;
+    return text && !*copy ? -ENOMEM : 0;
+}

@@ -14,4 +14,6 @@ void *arena_alloc(struct arena *arena, size_t count, size_t size);
 /* A copy with a NUL after it; NULL when out of memory. */
 char *arena_copy(struct arena *arena, const void *bytes, size_t size);
 char *arena_strdup(struct arena *arena, const char *text);
+/* The same for a string that may be NULL. 0 or -ENOMEM. */
+MUST_CHECK int arena_strdup_to(struct arena *arena, const char *text, const char **copy);
 char *arena_printf(struct arena *arena, const char *format, ...) PRINTF_LIKE(2, 3);

@@ -1,7 +1,5 @@
 #include "lib/base/array.h"
 
-#include <string.h>
-
 int array_grow(void *items, size_t *capacity, size_t wanted, size_t item_size) {
     size_t grown = MAX(MAX(wanted, *capacity + *capacity / 2), 4);
     void *memory;

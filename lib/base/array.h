@@ -3,6 +3,8 @@
 
 #include "lib/base/macro.h"
 
+#include <string.h>
+
 #define ARRAY(type)      \
     struct {             \
         type *items;     \
@@ -25,6 +27,10 @@ MUST_CHECK int array_grow(void *items, size_t *capacity, size_t wanted, size_t i
          ? -ENOMEM               \
          : ((array)->items[(array)->count] = (__VA_ARGS__), (array)->count++, 0))
 
+/* Appends a value, and gives its address; NULL if out of memory. */
+#define array_add(array, ...) \
+    (array_push(array, __VA_ARGS__) < 0 ? NULL : &(array)->items[(array)->count - 1])
+
 /* Removes an item by moving the last one into its place. */
 #define array_swap_remove(array, index) \
     ((void)((array)->items[index] = (array)->items[(array)->count - 1]), (void)(array)->count--)
@@ -45,4 +51,20 @@ MUST_CHECK int array_grow(void *items, size_t *capacity, size_t wanted, size_t i
 /* For CLEANUP on an array whose items own nothing. */
 static inline void array_cleanup(void *array) {
     freep(array);
+}
+
+/* How many of the sorted items, which each begin with an address, start at or below `address`. */
+static inline size_t address_upper_bound(const void *items, size_t count, size_t item_size,
+                                         uint64_t address) {
+    size_t low = 0;
+
+    for (size_t high = count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+
+        if (*(const uint64_t *)((const char *)items + middle * item_size) <= address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
 }

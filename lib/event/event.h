@@ -58,6 +58,8 @@ enum event_parse_flags {
 MUST_CHECK int event_list_parse(struct event_list *list, const char *text, const char *sysfs,
                                 unsigned flags, struct error *error);
 void event_list_deinit(struct event_list *list);
+/* list.c: the list's own copy of a set, shared by all parts that have it; NULL without memory. */
+const struct cpus *event_list_keep_cpus(struct event_list *list, const struct cpus *cpus);
 /* Keeps an event to user mode, and renames it to say so. */
 MUST_CHECK int event_narrow(struct event_list *list, struct event *event);
 
@@ -71,6 +73,24 @@ static inline const struct event_traits *event_traits(const struct event *event)
 /* A `cpu` of -1 follows a task anywhere, which every part can. */
 static inline bool part_covers(const struct event_part *part, int cpu) {
     return cpu < 0 || !part->cpus || cpus_has(part->cpus, cpu);
+}
+
+/* The first CPU that is in both sets and that the part covers, or -1. */
+static inline int part_first_cpu(const struct event_part *part, const struct cpus *wanted,
+                                 const struct cpus *online) {
+    CPUS_FOREACH (cpu, wanted)
+        if (cpus_has(online, cpu) && part_covers(part, cpu))
+            return cpu;
+    return -1;
+}
+
+/* The event's `instance`th part (one PMU) among those that cover `cpu`, or NULL. */
+static inline const struct event_part *event_nth_part(const struct event *event, int cpu,
+                                                      size_t instance) {
+    for (size_t i = 0; i < event->part_count; i++)
+        if (part_covers(&event->parts[i], cpu) && instance-- == 0)
+            return &event->parts[i];
+    return NULL;
 }
 
 static inline bool event_is_clock(const struct event *event) {

@@ -12,12 +12,9 @@ const struct cpus *event_list_keep_cpus(struct event_list *list, const struct cp
         if (memcmp(*kept, cpus, sizeof(*cpus)) == 0)
             return *kept;
 
-    struct cpus *copy = arena_alloc(&list->arena, 1, sizeof(*copy));
+    const struct cpus *copy = (const void *)arena_copy(&list->arena, cpus, sizeof(*cpus));
 
-    if (!copy || array_push(&list->cpu_sets, copy) < 0)
-        return NULL;
-    *copy = *cpus;
-    return copy;
+    return copy && array_push(&list->cpu_sets, copy) >= 0 ? copy : NULL;
 }
 
 int event_narrow(struct event_list *list, struct event *event) {
@@ -75,17 +72,10 @@ void event_list_save(const struct event_list *list, struct snapshot *out) {
     }
 }
 
-static int restore_string(struct event_list *list, struct cursor *in, const char **out) {
-    const char *text = cursor_string(in);
-
-    *out = text ? arena_strdup(&list->arena, text) : NULL;
-    return text && !*out ? -ENOMEM : 0;
-}
-
 static int restore_part(struct event_list *list, struct cursor *in, struct event_part *part) {
     uint64_t size = cursor_varint(in);
     const uint8_t *attr = cursor_take(in, size);
-    int r = restore_string(list, in, &part->pmu);
+    int r = arena_strdup_to(&list->arena, cursor_string(in), &part->pmu);
     const char *text = cursor_string(in);
     struct cpus cpus;
 
@@ -102,8 +92,9 @@ static int restore_part(struct event_list *list, struct cursor *in, struct event
 static int restore_event(struct event_list *list, struct cursor *in) {
     struct event event = {0};
 
-    if (restore_string(list, in, &event.name) < 0 || restore_string(list, in, &event.unit) < 0 ||
-        restore_string(list, in, &event.tracepoint) < 0)
+    if (arena_strdup_to(&list->arena, cursor_string(in), &event.name) < 0 ||
+        arena_strdup_to(&list->arena, cursor_string(in), &event.unit) < 0 ||
+        arena_strdup_to(&list->arena, cursor_string(in), &event.tracepoint) < 0)
         return -ENOMEM;
     event.class = (enum event_class)cursor_varint(in);
     event.group = (int32_t)unzigzag(cursor_varint(in));

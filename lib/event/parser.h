@@ -79,9 +79,6 @@ MUST_CHECK int parser_add_single(struct event_parser *parser, const struct parse
 MUST_CHECK int parser_add_core(struct event_parser *parser, const struct parsed_event *parsed,
                                struct perf_event_attr attr);
 
-/* list.c: the list's own copy of a set, shared by all parts that have it; NULL without memory. */
-const struct cpus *event_list_keep_cpus(struct event_list *list, const struct cpus *cpus);
-
 MUST_CHECK int resolve_generic(struct event_parser *parser, const struct parsed_event *parsed);
 MUST_CHECK int resolve_raw(struct event_parser *parser, const struct parsed_event *parsed);
 MUST_CHECK int resolve_breakpoint(struct event_parser *parser, const struct parsed_event *parsed);

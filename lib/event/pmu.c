@@ -48,14 +48,8 @@ static int read_cpus(struct pmu *pmu, const char *file, struct arena *arena) {
     r = cpus_read(AT_FDCWD, path, &cpus);
     if (r < 0)
         return r == -ENOENT ? 0 : r;
-
-    struct cpus *copy = arena_alloc(arena, 1, sizeof(*copy));
-
-    if (!copy)
-        return -ENOMEM;
-    *copy = cpus;
-    pmu->cpus = copy;
-    return 1;
+    pmu->cpus = (const void *)arena_copy(arena, &cpus, sizeof(cpus));
+    return pmu->cpus ? 1 : -ENOMEM;
 }
 
 static int add_pmu(struct pmus *pmus, const char *devices, const char *name) {

@@ -40,6 +40,11 @@ MUST_CHECK int block_log_read(int fd, const struct log_block *block, struct buff
 /* Forgets the oldest block. Its bytes stay in the file until block_log_reclaim. */
 void block_log_discard(struct block_log *log);
 void block_log_reclaim(struct block_log *log, int fd);
+/*
+ * Replaces the blocks of `log` with ones that have each distinct row once in each generation.
+ * On failure the log is as it was.
+ */
+MUST_CHECK int block_log_compact(struct block_log *log, int fd);
 
 /* The number that the next block will get. */
 static inline uint64_t block_log_next(const struct block_log *log) {

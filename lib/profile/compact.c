@@ -1,6 +1,6 @@
-#include "lib/profile/compact.h"
-
+/* Sums the rows of an aggregating session that differ only in count and period. */
 #include "lib/base/intern.h"
+#include "lib/profile/block_log.h"
 #include "lib/profile/row.h"
 
 #define COMPACTED_BLOCK_BYTES (32 * KIB)

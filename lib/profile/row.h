@@ -59,8 +59,8 @@ enum detail_kind {
 void detail_write_raw(struct buffer *out, const uint8_t *raw, size_t size);
 /* Returns where the two frame ids are, as uint32_t, so that they can be renumbered in place. */
 size_t detail_write_branch(struct buffer *out, const struct branch *branch);
-/* The instruction address, time and context are not kept: the row has the stack, time and task. */
 enum kperf_spe_operation spe_record_operation(const struct spe_record *record);
+/* The instruction address, time and context are not kept: the row has the stack, time and task. */
 void detail_write_spe(struct buffer *out, const struct spe_record *record);
 
 /* These read what follows the kind. `raw` has room for ROW_RAW_MAX bytes; the size is returned. */

@@ -5,7 +5,6 @@
 #include "lib/base/parse.h"
 #include "lib/base/table.h"
 #include "lib/base/thread.h"
-#include "lib/profile/compact.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 #include "lib/record/maps.h"
 
-#include <string.h>
+#include "lib/perf/record.h"
 
 DEFINE_CLEANUP(struct maps, maps_unref)
 
@@ -26,17 +26,10 @@ void maps_unref(struct maps *maps) {
 
 /* The index of the first mapping that ends after `address`. */
 static size_t maps_search(const struct maps *maps, uint64_t address) {
-    size_t low = 0;
+    const struct mapping *items = maps->mappings.items;
+    size_t i = address_upper_bound(items, maps->mappings.count, sizeof(*items), address);
 
-    for (size_t high = maps->mappings.count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-
-        if (maps->mappings.items[middle].end <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return i && items[i - 1].end > address ? i - 1 : i;
 }
 
 const struct mapping *maps_find(const struct maps *maps, uint64_t address) {
@@ -130,4 +123,44 @@ int maps_insert(struct maps **maps, const struct mapping *mapping, struct quota 
         (*maps)->jit = dso_ref(mapping->dso);
     }
     return 0;
+}
+
+bool mapping_event_classify(struct mapping_event *event) {
+    /* Shared and huge anonymous memory has an inode, and a name that looks like a path. */
+    static const char *const anonymous[] = {"//", "/anon_hugepage", "/dev/zero", "/SYSV"};
+
+    if (event->start >= event->end || address_is_kernel(event->end))
+        return false;
+    event->kind = event->path[0] == '/' && event->inode ? DSO_FILE : DSO_JIT;
+    for (size_t i = 0; i < COUNT_OF(anonymous); i++)
+        if (strncmp(event->path, anonymous[i], strlen(anonymous[i])) == 0)
+            event->kind = DSO_JIT;
+    if (strcmp(event->path, "[vdso]") == 0)
+        event->kind = DSO_VDSO;
+    return true;
+}
+
+/* Reads a number and steps over the character that ends it. */
+static uint64_t take_number(char **at, int base) {
+    uint64_t value = strtoull(*at, at, base);
+
+    *at += **at != '\0';
+    return value;
+}
+
+bool mapping_event_parse(char **text, struct mapping_event *event, uint64_t *offset) {
+    for (char *at; (at = strsep(text, "\n"));) {
+        event->start = take_number(&at, 16);
+        event->end = take_number(&at, 16);
+        if (strnlen(at, 5) < 5 || at[2] != 'x')
+            continue;
+        at += 5;
+        *offset = take_number(&at, 16);
+        event->major = (uint32_t)take_number(&at, 16);
+        event->minor = (uint32_t)take_number(&at, 16);
+        event->inode = take_number(&at, 10);
+        event->path = at + strspn(at, " ");
+        return true;
+    }
+    return false;
 }

@@ -24,3 +24,12 @@ void maps_unref(struct maps *maps);
 MUST_CHECK int maps_insert(struct maps **maps, const struct mapping *mapping, struct quota *quota);
 /* Or NULL. */
 const struct mapping *maps_find(const struct maps *maps, uint64_t address);
+
+/* Sets the kind from the path and inode. False for what never has a name, as [vsyscall]. */
+bool mapping_event_classify(struct mapping_event *event);
+
+/*
+ * Takes the next executable mapping from the text of a maps file, which it changes. Fills in what
+ * the file has: the range, device, inode and path. False at the end.
+ */
+bool mapping_event_parse(char **text, struct mapping_event *event, uint64_t *offset);

@@ -1,5 +1,4 @@
 record_sources = files(
-  'mapping_event.c',
   'maps.c',
   'offcpu.c',
   'pipeline.c',

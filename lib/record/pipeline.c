@@ -59,13 +59,6 @@ static void item_free(struct pipeline_item *item) {
     free(item);
 }
 
-static void pipeline_init_encoder(struct pipeline *pipeline, struct dso *kernel) {
-    const struct sampler_config *config = &pipeline->config;
-
-    sample_encoder_init(&pipeline->encoder, config->store, config->options, kernel,
-                        pipeline->max_stack, config->quotas->stored_bytes);
-}
-
 int pipeline_new(const struct sampler_config *config, size_t max_stack,
                  struct pipeline **pipeline) {
     struct mapping_event event = {.kind = DSO_KERNEL, .end = UINT64_MAX, .path = "[kernel]"};
@@ -87,9 +80,8 @@ int pipeline_new(const struct sampler_config *config, size_t max_stack,
         .sent = PTHREAD_COND_INITIALIZER,
         .flushed = PTHREAD_COND_INITIALIZER,
     };
-    store_writer_init(&made->writer, config->store, config->resolver, config->options,
-                      config->target, config->warnings, config->quotas->stored_bytes);
-    pipeline_init_encoder(made, kernel);
+    store_writer_init(&made->writer, &made->config);
+    sample_encoder_init(&made->encoder, config, kernel, max_stack);
     *pipeline = TAKE_PTR(made);
     return 0;
 }
@@ -107,7 +99,8 @@ void pipeline_free(struct pipeline *pipeline) {
 void pipeline_reset(struct pipeline *pipeline) {
     sample_encoder_deinit(&pipeline->encoder);
     store_writer_deinit(&pipeline->writer);
-    pipeline_init_encoder(pipeline, pipeline->encoder.stack_table.kernel);
+    sample_encoder_init(&pipeline->encoder, &pipeline->config, pipeline->encoder.stack_table.kernel,
+                        pipeline->max_stack);
     pipeline->totals = (struct kperf_summary){0};
 }
 

@@ -1,7 +1,6 @@
 #include "lib/record/reader_thread.h"
 
 #include "lib/base/clock.h"
-#include "lib/base/compat.h"
 
 #include <sys/eventfd.h>
 

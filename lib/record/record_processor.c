@@ -1,5 +1,4 @@
 #include "lib/record/record_processor.h"
-#include "lib/base/compat.h"
 
 void record_processor_init(struct record_processor *processor, const struct sampler_config *config,
                            const struct id_map *id_map) {

@@ -23,18 +23,19 @@ void sample_block_free(struct sample_block *block) {
     free(block);
 }
 
-void sample_encoder_init(struct sample_encoder *encoder, struct store *store,
-                         const struct sampling_options *options, struct dso *kernel,
-                         size_t chain_limit, struct quota *quota) {
+void sample_encoder_init(struct sample_encoder *encoder, const struct sampler_config *config,
+                         struct dso *kernel, size_t chain_limit) {
+    const struct sampling_options *options = config->options;
+    struct quota *quota = config->quotas->stored_bytes;
     uint64_t room = options->retention.bytes ?: UINT64_MAX;
 
     if (quota)
         room = MIN(room, atomic_load(&quota->limit));
     *encoder = (struct sample_encoder){
-        .store = store,
+        .store = config->store,
         .retention = options->retention,
         .stack_table_charge.quota = quota,
-        .generation = store_status(store).generation + 1,
+        .generation = store_status(config->store).generation + 1,
         .weight_limit = MAX(MIN(BLOCK_WEIGHT_MAX, room / 16), KIB),
     };
     stack_table_init(&encoder->stack_table, kernel,

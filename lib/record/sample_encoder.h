@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "lib/record/options.h"
+#include "lib/record/sampler_config.h"
 #include "lib/record/stack_table.h"
 
 struct sample_encoder {
@@ -21,10 +21,9 @@ struct sample_encoder {
     struct buffer detail;
 };
 
-/* Begins a new generation of `store`. `kernel` and `chain_limit` are as in struct stack_table. */
-void sample_encoder_init(struct sample_encoder *encoder, struct store *store,
-                         const struct sampling_options *options, struct dso *kernel,
-                         size_t chain_limit, struct quota *quota);
+/* Begins a new generation of the store. `kernel` and `chain_limit` are as in struct stack_table. */
+void sample_encoder_init(struct sample_encoder *encoder, const struct sampler_config *config,
+                         struct dso *kernel, size_t chain_limit);
 /* Takes all zeros. */
 void sample_encoder_deinit(struct sample_encoder *encoder);
 /* False if it had to be dropped. */

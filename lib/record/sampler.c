@@ -200,7 +200,8 @@ int sampler_stop(struct sampler *sampler) {
 }
 
 void sampler_flush(struct sampler *sampler) {
-    reader_thread_flush(&sampler->reader);
+    if (sampler)
+        reader_thread_flush(&sampler->reader);
 }
 
 int sampler_reset(struct sampler *sampler) {

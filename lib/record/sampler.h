@@ -21,7 +21,7 @@ bool sampler_has_event(const struct sampler *sampler, size_t event);
 MUST_CHECK int sampler_start(struct sampler *sampler);
 /* Afterwards all that was collected is in the store. */
 MUST_CHECK int sampler_stop(struct sampler *sampler);
-/* Waits, for a bounded time, until all that has happened so far is in the store. */
+/* Waits, for a bounded time, until all that has happened so far is in the store. Takes NULL. */
 void sampler_flush(struct sampler *sampler);
 /* Clears the store, and goes on as it was. */
 MUST_CHECK int sampler_reset(struct sampler *sampler);

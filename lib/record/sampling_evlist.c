@@ -1,6 +1,5 @@
 #include "lib/record/sampling_evlist.h"
 
-#include "lib/base/compat.h"
 #include "lib/base/thread.h"
 #include "lib/target/attach.h"
 

@@ -49,11 +49,6 @@ void sampling_plan_deinit(struct sampling_plan *plan) {
     array_deinit(&plan->roles);
 }
 
-static bool event_is_offcpu(const struct sampler_config *config, const struct event *event) {
-    return config->options->off_cpu &&
-           event == &config->events->events.items[config->events->events.count - 1];
-}
-
 /* What all the records in a session's rings must agree on. */
 static void attr_set_common(struct perf_event_attr *attr, const struct sampler_config *config) {
     attr->sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
@@ -103,7 +98,8 @@ static struct perf_event_attr event_attr(const struct sampler_config *config,
         return attr;
     attr.read_format = read_format;
     attr_set_stacks(&attr, options);
-    if (event_is_offcpu(config, event))
+    if (options->off_cpu &&
+        event == &config->events->events.items[config->events->events.count - 1])
         return attr;
     attr.sample_type |= PERF_SAMPLE_IP;
     if (event_traits(event)->has_fields && !options->retention.aggregate)
@@ -115,14 +111,6 @@ static struct perf_event_attr event_attr(const struct sampler_config *config,
     return attr;
 }
 
-/* Returns the part that the event has on `cpu`, or NULL. */
-static const struct event_part *event_part_on(const struct event *event, int cpu) {
-    for (size_t i = 0; i < event->part_count; i++)
-        if (part_covers(&event->parts[i], cpu))
-            return &event->parts[i];
-    return NULL;
-}
-
 /* Sets a bit of `usable` for each part that the kernel takes. */
 static int try_event(const struct sampler_config *config, const struct event *event,
                      uint64_t *usable, struct error *error) {
@@ -130,18 +118,15 @@ static int try_event(const struct sampler_config *config, const struct event *ev
     for (size_t i = 0; i < MIN(event->part_count, 64); i++) {
         const struct event_part *part = &event->parts[i];
         struct perf_event_attr attr = event_attr(config, event, part, 0);
-        struct cpus cpus = config->target->cpus;
+        int cpu = part_first_cpu(part, &config->target->cpus, &config->topology->online);
 
-        cpus_intersect(&cpus, &config->topology->online);
-        if (part->cpus)
-            cpus_intersect(&cpus, part->cpus);
-        if (!cpus_count(&cpus))
+        if (cpu < 0)
             continue;
 
         /* The kernel has these for certain, and closing a tracepoint again is slow. */
         int r = event_traits(event)->no_trial_open || event_is_clock(event)
                     ? 0
-                    : target_try(config->target, &attr, cpus_next(&cpus, 0));
+                    : target_try(config->target, &attr, cpu);
 
         if (r < 0 && !open_errno_is_unsupported(r))
             return open_errno_explain(r, event->name, error);
@@ -163,24 +148,20 @@ static int plan_add_events(struct sampling_plan *plan, const struct sampler_conf
         return 0;
     for (size_t i = 0; i < config->events->events.count; i++) {
         const struct event *event = &config->events->events.items[i];
-        const struct event_part *part = event_part_on(event, cpu);
+        const struct event_part *part = event_nth_part(event, cpu, 0);
 
         if (!part || part - event->parts >= 64 || !(usable[i] >> (part - event->parts) & 1))
             continue;
         members = event->group >= 0 && event->group == group ? members + 1 : 0;
         group = event->group;
 
-        int r = plan_add(plan,
-                         (struct event_spec){
-                             .attr = event_attr(config, event, part, read_format),
-                             .cpu = cpu,
-                             .leader = members,
-                             .name = event->name,
-                         },
-                         (int32_t)i);
+        struct event_spec spec = {.attr = event_attr(config, event, part, read_format),
+                                  .cpu = cpu,
+                                  .leader = members,
+                                  .name = event->name};
 
-        if (r < 0)
-            return r;
+        if (plan_add(plan, spec, (int32_t)i) < 0)
+            return -ENOMEM;
     }
     return 0;
 }
@@ -201,10 +182,8 @@ static int plan_add_dummies(struct sampling_plan *plan, const struct sampler_con
     switches.attr.context_switch = 1;
     switches.attr.read_format = read_format;
 
-    int r = plan_add(plan, sideband, ROLE_SIDEBAND);
-
-    if (r < 0)
-        return r;
+    if (plan_add(plan, sideband, ROLE_SIDEBAND) < 0)
+        return -ENOMEM;
     if (options->switches || options->off_cpu ||
         (options->spe && config->target->kind != TARGET_TASKS))
         return plan_add(plan, switches, ROLE_SWITCHES);
@@ -247,15 +226,10 @@ static int plan_add_specs(struct sampling_plan *plan, const struct sampler_confi
     with_lost.read_format = PERF_FORMAT_LOST;
     if (target_try(&(struct target){.kind = TARGET_TASKS}, &with_lost, -1) == -EINVAL)
         with_lost.read_format = 0;
-    CPUS_FOREACH (cpu, &config->topology->present) {
-        int r = plan_add_events(plan, config, usable, with_lost.read_format, cpu);
-
-        if (r < 0)
-            return r;
-        r = plan_add_dummies(plan, config, with_lost.read_format, cpu);
-        if (r < 0)
-            return r;
-    }
+    CPUS_FOREACH (cpu, &config->topology->present)
+        if (plan_add_events(plan, config, usable, with_lost.read_format, cpu) < 0 ||
+            plan_add_dummies(plan, config, with_lost.read_format, cpu) < 0)
+            return -ENOMEM;
     return 0;
 }
 

@@ -25,20 +25,13 @@ void spe_add_timeslice(struct record_processor *processor, int32_t cpu,
 /* Who ran at `time`, which is 0 if unknown. `last` is who ran at the PERF_RECORD_AUX. */
 static struct timeslice queue_find_timeslice(const struct spe_queue *queue, uint64_t time,
                                              struct timeslice last) {
-    const struct timeslice nobody = {.pid = -1, .tid = -1};
-    size_t low = 0;
+    const struct timeslice *items = queue->timeslices.items;
+    size_t count = queue->timeslices.count;
+    size_t i = address_upper_bound(items, count, sizeof(*items), time - 1);
 
-    if (queue->timeslices_missing || (!time && queue->timeslices.count))
-        return nobody;
-    for (size_t high = queue->timeslices.count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-
-        if (queue->timeslices.items[middle].until < time)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low < queue->timeslices.count ? queue->timeslices.items[low] : last;
+    if (queue->timeslices_missing || (!time && count))
+        return (struct timeslice){.pid = -1, .tid = -1};
+    return i < count ? items[i] : last;
 }
 
 static struct sampled_task *spe_find_task(struct record_processor *processor,

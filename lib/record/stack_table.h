@@ -47,13 +47,11 @@ static inline uint64_t stack_table_key(const struct stack_table *table,
                                        const struct raw_sample *raw, uint64_t chain_hash,
                                        uint64_t ip) {
     const struct maps *maps = raw->maps;
-    uint64_t seed = table->seed;
     uint64_t version = (maps ? maps->version << 1 : 0) | raw->truncated;
     uint64_t epoch = maps && maps->jit ? maps->jit->epoch : 0;
-
     const uint64_t key[] = {chain_hash, ip, version, epoch};
 
-    return hash_bytes(seed, key, sizeof(key));
+    return hash_bytes(table->seed, key, sizeof(key));
 }
 
 /* A stack's id with STACK_TRUNCATED, if it is cached; else 0. */

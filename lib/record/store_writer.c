@@ -7,17 +7,8 @@
 
 #define ENTRIES_BLOCK_BYTES (48 * KIB)
 
-void store_writer_init(struct store_writer *writer, struct store *store, struct resolver *resolver,
-                       const struct sampling_options *options, const struct target *target,
-                       struct warnings *warnings, struct quota *stored_bytes) {
-    *writer = (struct store_writer){
-        .store = store,
-        .resolver = resolver,
-        .options = options,
-        .target = target,
-        .warnings = warnings,
-        .charge.quota = stored_bytes,
-    };
+void store_writer_init(struct store_writer *writer, const struct sampler_config *config) {
+    *writer = (struct store_writer){.config = config, .charge.quota = config->quotas->stored_bytes};
 }
 
 static void store_writer_begin_generation(struct store_writer *writer, uint32_t generation) {
@@ -40,7 +31,7 @@ void store_writer_deinit(struct store_writer *writer) {
 static void store_writer_flush(struct store_writer *writer) {
     if (!writer->failed && (writer->entries.size || writer->entries.failed))
         writer->failed =
-            store_append_entries(writer->store, writer->generation, &writer->entries) < 0;
+            store_append_entries(writer->config->store, writer->generation, &writer->entries) < 0;
     buffer_clear(&writer->entries);
     charge_force(&writer->charge, intern_footprint(&writer->strings) +
                                       writer->locations.capacity * sizeof(struct location_info) +
@@ -62,7 +53,7 @@ static uint32_t store_writer_string(struct store_writer *writer, enum table_entr
         return 0;
     buffer_clear(&writer->text);
     buffer_byte(&writer->text, (uint8_t)kind);
-    buffer_append(&writer->text, text, MIN(strlen(text), STORE_WRITER_STRING_MAX));
+    buffer_append(&writer->text, text, MIN(strlen(text), RESOLVER_STRING_MAX));
 
     uint32_t id = writer->text.failed
                       ? 0
@@ -122,12 +113,12 @@ static bool store_writer_has_quota_names(struct store_writer *writer,
         const char *texts[] = {function->name, function->symbol, function->file};
 
         for (size_t j = 0; j < COUNT_OF(texts); j++)
-            bytes += texts[j] ? strnlen(texts[j], STORE_WRITER_STRING_MAX) : 0;
+            bytes += texts[j] ? strnlen(texts[j], RESOLVER_STRING_MAX) : 0;
     }
     if (quota_room(writer->charge.quota) >= bytes)
         return true;
     warnings_add(
-        writer->warnings, "namesOverQuota",
+        writer->config->warnings, "namesOverQuota",
         "Some frames are left without names, because the quota on stored bytes is used up.");
     return false;
 }
@@ -194,7 +185,8 @@ static int store_writer_locations(struct store_writer *writer, const struct samp
                 .return_address = location->is_return,
             };
     if (symbolize && count)
-        resolver_name(writer->resolver, queries, count, writer->options->lines, &arena);
+        resolver_name(writer->config->resolver, queries, count, writer->config->options->lines,
+                      &arena);
     ARRAY_FOREACH (location, &block->locations)
         writer->locations.items[writer->locations.count++] =
             store_writer_location(writer, location, location->dso ? queries++ : &no_query);
@@ -231,7 +223,7 @@ static void store_writer_tasks(struct store_writer *writer, const struct sample_
         entry.task.comm = store_writer_string(writer, ENTRY_STRING, identity->comm);
         if (identity->cgroup >= 0)
             entry.task.cgroup = store_writer_string(
-                writer, ENTRY_STRING, writer->target->cgroups.items[identity->cgroup].name);
+                writer, ENTRY_STRING, writer->config->target->cgroups.items[identity->cgroup].name);
         store_writer_add_entry(writer, &entry);
     }
 }
@@ -262,7 +254,7 @@ static struct kperf_summary store_writer_totals(const struct store_writer *write
 
         totals.frames += info->depth;
         totals.named_frames += info->named;
-        if (info->has_user_frames && writer->options->call_graph != KPERF_CALL_GRAPH_NONE) {
+        if (info->has_user_frames && writer->config->options->call_graph != KPERF_CALL_GRAPH_NONE) {
             totals.stacks++;
             totals.whole_stacks += !(*stack & STACK_TRUNCATED);
         }
@@ -292,7 +284,7 @@ static int store_writer_store(struct store_writer *writer, struct sample_block *
     };
 
     charge_deinit(&block->charge);
-    return store_append(writer->store, header, block->rows.data, &totals);
+    return store_append(writer->config->store, header, block->rows.data, &totals);
 }
 
 void store_writer_commit(struct store_writer *writer, struct sample_block *block, bool symbolize) {
@@ -300,7 +292,8 @@ void store_writer_commit(struct store_writer *writer, struct sample_block *block
         store_writer_begin_generation(writer, block->generation);
     if (store_writer_store(writer, block, symbolize) >= 0)
         return;
-    store_account(writer->store, &(struct kperf_summary){.dropped = block->stacks.count}, 0);
-    warnings_add(writer->warnings, "outOfMemory",
+    store_account(writer->config->store, &(struct kperf_summary){.dropped = block->stacks.count},
+                  0);
+    warnings_add(writer->config->warnings, "outOfMemory",
                  "The daemon ran out of memory and dropped samples. Reset the session to go on.");
 }

@@ -1,14 +1,9 @@
-/* Symbolizes a block's new locations, and commits the block to the store. For one thread at a time.
- */
+/* Symbolizes a block's new locations and commits it to the store. For one thread at a time. */
 #pragma once
 
 #include "lib/base/intern.h"
-#include "lib/base/warnings.h"
-#include "lib/record/options.h"
 #include "lib/record/sample_block.h"
-#include "lib/target/target.h"
-
-#define STORE_WRITER_STRING_MAX 4096 /* longer names are truncated */
+#include "lib/record/sampler_config.h"
 
 struct location_info {
     uint32_t id;
@@ -21,11 +16,7 @@ struct stack_info {
 };
 
 struct store_writer {
-    struct store *store;
-    struct resolver *resolver;
-    const struct sampling_options *options;
-    const struct target *target;
-    struct warnings *warnings;
+    const struct sampler_config *config;
     struct charge charge;
 
     uint32_t generation;
@@ -37,10 +28,8 @@ struct store_writer {
     struct buffer entries, text;
 };
 
-/* Borrows all that it is given. */
-void store_writer_init(struct store_writer *writer, struct store *store, struct resolver *resolver,
-                       const struct sampling_options *options, const struct target *target,
-                       struct warnings *warnings, struct quota *stored_bytes);
+/* Borrows `config`. */
+void store_writer_init(struct store_writer *writer, const struct sampler_config *config);
 /* Frees its tables. It may then be used again, for a later generation. */
 void store_writer_deinit(struct store_writer *writer);
 /* What cannot be stored is counted as dropped. Without `symbolize` the resolver is not asked. */

@@ -2,7 +2,6 @@
 
 #include "lib/base/clock.h"
 #include "lib/proc/proc.h"
-#include "lib/record/mapping_event.h"
 
 /* A thread runs on for a moment after its EXIT record, and SPE data comes later still. */
 #define EXITED_KEPT_NS NS_PER_S

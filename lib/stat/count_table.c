@@ -1,31 +1,7 @@
 #include "lib/stat/count_table.h"
 
-#include <string.h>
-
-#define KEY_PARTS 7
-
-struct count_row_search {
-    const struct count_table *table;
-    const int32_t *key;
-};
-
-static void row_key(const struct count_row *row, int32_t key[KEY_PARTS]) {
-    const int32_t parts[KEY_PARTS] = {row->cgroup, row->socket, row->numa, row->core,
-                                      row->cpu,    row->pid,    row->tid};
-
-    memcpy(key, parts, sizeof(parts));
-}
-
-static bool search_matches(uint64_t number, const void *context) {
-    const struct count_row_search *search = context;
-    int32_t key[KEY_PARTS];
-
-    row_key(&search->table->rows.items[number - 1], key);
-    return memcmp(key, search->key, sizeof(key)) == 0;
-}
-
 static struct count_row row_for(const struct count_table *table, const struct aggr_id *id) {
-    struct count_row row = {-1, -1, -1, -1, -1, -1, -1, NULL, NULL};
+    struct count_row row = {.key = {-1, -1, -1, -1, -1, -1, -1}};
 
     switch (table->mode) {
     case AGGR_GLOBAL:
@@ -59,7 +35,7 @@ static struct count_row row_for(const struct count_table *table, const struct ag
 
 void count_table_deinit(struct count_table *table) {
     array_deinit(&table->rows);
-    table_deinit(&table->index);
+    intern_deinit(&table->keys);
     arena_deinit(&table->arena);
 }
 
@@ -77,24 +53,16 @@ static int row_name(struct count_table *table, struct count_row *row, const stru
 int count_table_find(struct count_table *table, const struct aggr_id *id,
                      struct scaled_count **counts) {
     struct count_row row = row_for(table, id);
-    int32_t key[KEY_PARTS];
+    uint32_t number =
+        table->mode == AGGR_GLOBAL ? 1 : intern_add(&table->keys, row.key, sizeof(row.key));
 
-    row_key(&row, key);
-
-    uint64_t hash = hash_bytes(0, key, sizeof(key));
-    uint64_t number = table->mode == AGGR_GLOBAL
-                          ? table->rows.count
-                          : table_find(&table->index, hash, search_matches,
-                                       &(struct count_row_search){table, key});
-
-    if (!number) {
+    if (!number)
+        return -ENOMEM;
+    if (number > table->rows.count) {
         if ((table->rows.count + 1) * table->event_count > COUNT_TABLE_MAX)
             return -E2BIG;
         row.counts = arena_alloc(&table->arena, table->event_count, sizeof(*row.counts));
-        if (!row.counts || array_push(&table->rows, row) < 0)
-            return -ENOMEM;
-        number = table->rows.count;
-        if (table->mode != AGGR_GLOBAL && table_add(&table->index, hash, number) < 0)
+        if (number > table->rows.count + 1 || !row.counts || array_push(&table->rows, row) < 0)
             return -ENOMEM;
     }
     *counts = table->rows.items[number - 1].counts;
@@ -102,12 +70,10 @@ int count_table_find(struct count_table *table, const struct aggr_id *id,
 }
 
 static int compare_rows(const void *a, const void *b) {
-    int32_t left[KEY_PARTS];
-    int32_t right[KEY_PARTS];
+    const int32_t *left = ((const struct count_row *)a)->key;
+    const int32_t *right = ((const struct count_row *)b)->key;
 
-    row_key(a, left);
-    row_key(b, right);
-    for (size_t i = 0; i < KEY_PARTS; i++)
+    for (size_t i = 0; i < COUNT_OF((struct count_row){0}.key); i++)
         if (left[i] != right[i])
             return left[i] < right[i] ? -1 : 1;
     return 0;

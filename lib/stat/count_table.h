@@ -1,9 +1,7 @@
 /* Sums counts or samples by a key. Each goes to one row, so the rows add up to the total. */
 #pragma once
 
-#include "lib/base/arena.h"
-#include "lib/base/array.h"
-#include "lib/base/table.h"
+#include "lib/base/intern.h"
 #include "lib/proc/topology.h"
 
 #define COUNT_TABLE_MAX 1000000 /* keys times events */
@@ -40,7 +38,12 @@ struct scaled_count {
 };
 
 struct count_row {
-    int32_t cpu, core, numa, socket, pid, tid, cgroup; /* -1 unless part of the key */
+    union {
+        struct {
+            int32_t cgroup, socket, numa, core, cpu, pid, tid; /* -1 unless part of the key */
+        };
+        int32_t key[7]; /* in the order of sorting */
+    };
     const char *comm;
     struct scaled_count *counts; /* by event */
 };
@@ -50,7 +53,7 @@ struct count_table {
     const struct topology *topology;
     size_t event_count;
     ARRAY(struct count_row) rows;
-    struct table index;
+    struct intern keys; /* of the rows, unless the mode is AGGR_GLOBAL */
     struct arena arena;
 };
 

@@ -2,8 +2,6 @@
 
 #include "lib/stat/backend.h"
 
-DEFINE_CLEANUP(struct counter, counter_free)
-
 static struct counter *counter_alloc(const struct count_request *request, bool per_thread) {
     const struct counter_backend *backend = per_thread ? &per_thread_backend : &shared_backend;
     struct counter *counter =
@@ -52,6 +50,10 @@ void counter_free(struct counter *counter) {
     if (counter)
         counter->backend->deinit(counter);
     free(counter);
+}
+
+const struct count_request *counter_request(const struct counter *counter) {
+    return &counter->request;
 }
 
 bool counter_supports(const struct counter *counter, size_t event) {

@@ -13,10 +13,12 @@ MUST_CHECK int counter_new(const struct count_request *request, struct counter *
                            struct error *error);
 /* Can be slow. Takes NULL. */
 void counter_free(struct counter *counter);
-/* The same, but leaves the kernel's counters enabled for whoever else holds their fds. */
+DEFINE_CLEANUP(struct counter, counter_free)
+/* As counter_free, but leaves the kernel's counters enabled for whoever else holds their fds. */
 void counter_abandon(struct counter *counter);
 
 /* Fixed from the start, so safe from any thread. The rest is for one thread at a time. */
+const struct count_request *counter_request(const struct counter *counter);
 bool counter_supports(const struct counter *counter, size_t event);
 bool counter_can_aggregate(const struct counter *counter, enum aggr_mode mode);
 

@@ -13,14 +13,6 @@ struct group_planner {
     bool needs_time_base;
 };
 
-/* The first CPU of the target that is online and that the part covers, or -1. */
-static int part_first_cpu(const struct count_request *request, const struct event_part *part) {
-    CPUS_FOREACH (cpu, &request->target->cpus)
-        if (cpus_has(&request->topology->online, cpu) && part_covers(part, cpu))
-            return cpu;
-    return -1;
-}
-
 static bool part_covers_all(const struct count_request *request, const struct event_part *part) {
     CPUS_FOREACH (cpu, &request->topology->online)
         if (!part_covers(part, cpu))
@@ -44,7 +36,8 @@ static int event_is_usable(const struct count_request *request, const struct eve
         (event_traits(event)->software && event->parts[0].attr.config <= PERF_COUNT_SW_DUMMY))
         return 1;
     for (size_t i = 0; i < event->part_count; i++) {
-        int cpu = part_first_cpu(request, &event->parts[i]);
+        int cpu =
+            part_first_cpu(&event->parts[i], &request->target->cpus, &request->topology->online);
 
         if (cpu < 0)
             continue;
@@ -99,15 +92,6 @@ static struct event_spec spec_for(const struct count_request *request, struct pe
     spec.attr.inherit_stat = request->per_thread;
     spec.attr.disabled = 0;
     return spec;
-}
-
-/* The event's `instance`th part (one PMU) among those that cover `cpu`, or NULL. */
-static const struct event_part *event_nth_part(const struct event *event, int cpu,
-                                               size_t instance) {
-    for (size_t i = 0; i < event->part_count; i++)
-        if (part_covers(&event->parts[i], cpu) && instance-- == 0)
-            return &event->parts[i];
-    return NULL;
 }
 
 /* Plans one kernel group. Returns its size. */
@@ -194,12 +178,9 @@ static int event_group_plan(struct event_group *group, const struct count_reques
 int event_groups_plan(struct event_groups *groups, const struct count_request *request,
                       struct error *error) {
     for (size_t first = 0; first < request->events->events.count;) {
-        if (array_push(&groups->list, (struct event_group){0}) < 0)
-            return -ENOMEM;
-
-        struct event_group *added = &groups->list.items[groups->list.count - 1];
+        struct event_group *added = array_add(&groups->list, (struct event_group){0});
         CLEANUP(charge_deinit) struct charge trial = {.quota = request->quotas->fds};
-        int r = event_group_plan(added, request, first, error);
+        int r = added ? event_group_plan(added, request, first, error) : -ENOMEM;
 
         if (r < 0)
             return r;

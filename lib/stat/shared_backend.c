@@ -7,8 +7,7 @@ struct counter_ref {
     struct shared_counters *shared; /* NULL once the session has finished */
     struct event_map map;
     size_t point_count, spec_count;
-    /* By attach point and spec. While running, the total minus the start value: add a fresh read.
-     */
+    /* By attach point and spec. While running, the total less the start value: add a new read. */
     struct counter_value *totals;
     /* The same size. A start or stop is worked out here, so that it is all or nothing. */
     struct counter_value *scratch;
@@ -30,12 +29,11 @@ static size_t ref_bytes(const struct counter_ref *ref) {
 
 static struct counter_ref *add_ref(struct sharing_counter *self, size_t point_count,
                                    size_t spec_count) {
-    if (array_push(&self->refs,
-                   (struct counter_ref){.point_count = point_count, .spec_count = spec_count}) < 0)
+    struct counter_ref *ref = array_add(
+        &self->refs, (struct counter_ref){.point_count = point_count, .spec_count = spec_count});
+
+    if (!ref)
         return NULL;
-
-    struct counter_ref *ref = &self->refs.items[self->refs.count - 1];
-
     ref->totals = calloc(1, ref_bytes(ref) + 1);
     ref->scratch = calloc(1, ref_bytes(ref) + 1);
     return ref->totals && ref->scratch ? ref : NULL;

@@ -323,7 +323,6 @@ static int attach_threads(struct evlist *evlist, const struct target *target,
         .target = target,
         .quotas = quotas,
         .error = &failure,
-
     };
     int r = attacher_attempt(&attacher);
 

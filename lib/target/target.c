@@ -122,11 +122,11 @@ int target_restore(struct target *target, struct snapshot_reader *in) {
             return -ENOMEM;
     }
     for (uint64_t left = cursor_varint(bytes); left && !bytes->failed; left--) {
-        if (array_push(&target->cgroups, (struct target_cgroup){.fd = -1}) < 0)
+        struct target_cgroup *cgroup =
+            array_add(&target->cgroups, (struct target_cgroup){.fd = -1});
+
+        if (!cgroup)
             return -ENOMEM;
-
-        struct target_cgroup *cgroup = &target->cgroups.items[target->cgroups.count - 1];
-
         cgroup->name = strdup(cursor_string(bytes) ?: "");
         cgroup->inode = cursor_varint(bytes);
         cgroup->fd = snapshot_take_fd(in);

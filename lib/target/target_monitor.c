@@ -1,8 +1,6 @@
 #include "lib/target/target_monitor.h"
 
-#include "lib/base/table.h"
 #include "lib/proc/proc.h"
-
 #include "lib/target/attach.h"
 
 #include <sys/epoll.h>
@@ -49,7 +47,6 @@ static int target_monitor_add_process(struct target_monitor *monitor,
     for (size_t i = monitor->processes.count; i-- > 0;)
         if (monitor->processes.items[i].pid == point->pid)
             return 0;
-
     if (array_reserve(&monitor->processes, 1) < 0)
         return -ENOMEM;
 

@@ -1,6 +1,5 @@
 /* A process's maps, and the /proc/PID/maps files that they are first read from. */
 #include "lib/record/maps.h"
-#include "lib/record/mapping_event.h"
 #include "tests/unit/fake_resolver.h"
 #include "tests/unit/suite.h"
 

@@ -29,22 +29,6 @@ struct symtab {
     struct buffer names;
 };
 
-/* How many of the sorted items, which each begin with an address, start at or below `address`. */
-static inline size_t address_upper_bound(const void *items, size_t count, size_t item_size,
-                                         uint64_t address) {
-    size_t low = 0;
-
-    for (size_t high = count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-
-        if (*(const uint64_t *)((const char *)items + middle * item_size) <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
 void symtab_deinit(struct symtab *table);
 /*
  * Copies the symbol, without any "@VERSION". A `label` has no size of its own: the size given is

@@ -18,19 +18,13 @@ static bool find_code(struct unwind_state *state, uint64_t address) {
 
     if (state->code && address >= state->code->start && address < state->code->end)
         return true;
-    for (size_t low = 0, high = state->input->code_count; low < high;) {
-        size_t middle = low + (high - low) / 2;
 
-        if (address < code[middle].start) {
-            high = middle;
-        } else if (address >= code[middle].end) {
-            low = middle + 1;
-        } else {
-            state->code = &code[middle];
-            return true;
-        }
-    }
-    return false;
+    size_t i = address_upper_bound(code, state->input->code_count, sizeof(*code), address);
+
+    if (!i || address >= code[i - 1].end)
+        return false;
+    state->code = &code[i - 1];
+    return true;
 }
 
 static bool add_frame(struct unwind_state *state, uint64_t address, bool is_return) {

@@ -121,18 +121,13 @@ static int request_check_sizes(const struct open_request *request, struct quota 
 }
 
 static bool can_sample(const struct session_ctx *ctx, const struct event *event) {
-    struct cpus cpus = ctx->target.cpus;
-
-    cpus_intersect(&cpus, &ctx->topology.online);
     for (size_t i = 0; i < event->part_count; i++) {
         struct perf_event_attr attr = event->parts[i].attr;
-        struct cpus usable = cpus;
+        int cpu = part_first_cpu(&event->parts[i], &ctx->target.cpus, &ctx->topology.online);
 
-        if (event->parts[i].cpus)
-            cpus_intersect(&usable, event->parts[i].cpus);
         attr.sample_period = 1000000;
         attr.exclude_kernel = attr.exclude_hv = 1;
-        if (cpus_count(&usable) && target_try(&ctx->target, &attr, cpus_next(&usable, 0)) >= 0)
+        if (cpu >= 0 && target_try(&ctx->target, &attr, cpu) >= 0)
             return true;
     }
     return false;

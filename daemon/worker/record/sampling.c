@@ -11,7 +11,9 @@ static void sampling_finish(void *state) {
     resolver_free(TAKE_PTR(sampling->resolver));
 }
 
-static void sampling_free(struct sampling *sampling) {
+static void sampling_close(void *state) {
+    struct sampling *sampling = state;
+
     sampling_finish(sampling);
     store_free(sampling->store);
     ARRAY_FOREACH (event, &sampling->events)
@@ -21,11 +23,7 @@ static void sampling_free(struct sampling *sampling) {
     free(sampling);
 }
 
-DEFINE_CLEANUP(struct sampling, sampling_free)
-
-static void sampling_close(void *state) {
-    sampling_free(state);
-}
+DEFINE_CLEANUP(struct sampling, sampling_close)
 
 static void sampling_wake(void *context) {
     struct session_ctx *ctx = context;
@@ -48,11 +46,6 @@ static struct sampler_config sampling_config(struct sampling *sampling) {
         .stored = sampling_wake,
         .context = ctx,
     };
-}
-
-static int sampling_add_resolver(struct sampling *sampling) {
-    return resolver_new(sampling->ctx->user->symclient, &sampling->ctx->warnings,
-                        &sampling->resolver);
 }
 
 static int fields_describe(const struct trace_format *format, struct kperf_event_info *info,
@@ -96,15 +89,9 @@ static int sampling_describe_events(struct sampling *sampling) {
     return 0;
 }
 
-static struct sampled_event *sampling_add_event(struct sampling *sampling) {
-    if (array_push(&sampling->events, (struct sampled_event){0}) < 0)
-        return NULL;
-    return &sampling->events.items[sampling->events.count - 1];
-}
-
 static int sampling_load_formats(struct sampling *sampling, struct error *error) {
     ARRAY_FOREACH (event, &sampling->ctx->events.events) {
-        struct sampled_event *sampled = sampling_add_event(sampling);
+        struct sampled_event *sampled = array_add(&sampling->events, (struct sampled_event){0});
         int r = sampled ? 0 : -ENOMEM;
 
         if (sampled && event->tracepoint && !sampling->options.retention.aggregate)
@@ -140,13 +127,13 @@ static int sampling_setup(struct sampling *sampling, const struct open_request *
     r = store_new(sampling->options.retention, &ctx->user->engine, &sampling->store, error);
     if (r < 0)
         return r;
-    r = sampling_add_resolver(sampling);
+    r = resolver_new(ctx->user->symclient, &ctx->warnings, &sampling->resolver);
     return r < 0 ? r : sampling_attach(sampling, request, error);
 }
 
 static int sampling_open(struct session_ctx *ctx, const struct open_request *request, void **state,
                          struct error *error) {
-    CLEANUP(sampling_freep) struct sampling *sampling = calloc(1, sizeof(*sampling));
+    CLEANUP(sampling_closep) struct sampling *sampling = calloc(1, sizeof(*sampling));
 
     if (!sampling)
         return -ENOMEM;
@@ -209,13 +196,8 @@ static int sampling_describe(void *state, struct kperf_session_info *info, struc
     return 0;
 }
 
-static void sampling_flush(struct sampling *sampling) {
-    if (sampling->sampler)
-        sampler_flush(sampling->sampler);
-}
-
 static int sampling_read_counts(void *state, struct count_table *rows, struct error *error) {
-    sampling_flush(state);
+    sampler_flush(((struct sampling *)state)->sampler);
     sampling_summarize(state);
     return sampling_count_samples(state, rows, error);
 }
@@ -227,7 +209,7 @@ static int sampling_read_samples(void *state, struct samples_call *call, struct 
 
     /* A follower gets what is in the rings soon enough, and must not hold up a stop meanwhile. */
     if (!request->cursor && !call->follow)
-        sampling_flush(sampling);
+        sampler_flush(sampling->sampler);
 
     int r = store_cursor_parse(sampling->store, request->cursor, &cursor, error);
 
@@ -239,7 +221,7 @@ static int sampling_read_samples(void *state, struct samples_call *call, struct 
         return r;
     /* A reader that comes back for more wants what is still in the rings. */
     if (request->cursor && !call->follow && cursor.rows >= store_rows_end(sampling->store))
-        sampling_flush(sampling);
+        sampler_flush(sampling->sampler);
     return sampling_export(sampling, cursor, call, error);
 }
 
@@ -286,7 +268,7 @@ static void sampling_save(void *state, struct snapshot *out) {
 
 static int sampling_restore_events(struct sampling *sampling, struct snapshot_reader *in) {
     while (sampling->events.count < sampling->ctx->events.events.count) {
-        struct sampled_event *event = sampling_add_event(sampling);
+        struct sampled_event *event = array_add(&sampling->events, (struct sampled_event){0});
 
         if (!event)
             return -ENOMEM;
@@ -302,7 +284,8 @@ static int sampling_restore_events(struct sampling *sampling, struct snapshot_re
 
 static int sampling_restore_sampler(struct sampling *sampling, struct snapshot_reader *in,
                                     bool running) {
-    int r = sampling_add_resolver(sampling);
+    int r =
+        resolver_new(sampling->ctx->user->symclient, &sampling->ctx->warnings, &sampling->resolver);
     struct sampler_config config = sampling_config(sampling);
 
     return r < 0 ? r : sampler_restore(&config, in, running, &sampling->sampler);
@@ -310,7 +293,7 @@ static int sampling_restore_sampler(struct sampling *sampling, struct snapshot_r
 
 static int sampling_restore(struct session_ctx *ctx, struct snapshot_reader *in, bool running,
                             void **state) {
-    CLEANUP(sampling_freep) struct sampling *sampling = calloc(1, sizeof(*sampling));
+    CLEANUP(sampling_closep) struct sampling *sampling = calloc(1, sizeof(*sampling));
 
     if (!sampling)
         return -ENOMEM;

@@ -106,14 +106,10 @@ static int spe_configure(const struct pmu *pmu, const struct spe_choice *choice,
 static int spe_add_part(struct event_list *list, struct event *event, const struct pmu *pmu,
                         struct perf_event_attr attr) {
     struct event_part *part = &event->parts[event->part_count++];
-    struct cpus *cpus = pmu->cpus ? arena_alloc(&list->arena, 1, sizeof(*cpus)) : NULL;
+    const struct cpus *cpus = pmu->cpus ? event_list_keep_cpus(list, pmu->cpus) : NULL;
 
     *part = (struct event_part){attr, arena_strdup(&list->arena, pmu->name), cpus};
-    if (!part->pmu || (pmu->cpus && (!cpus || array_push(&list->cpu_sets, cpus) < 0)))
-        return -ENOMEM;
-    if (cpus)
-        *cpus = *pmu->cpus;
-    return 0;
+    return part->pmu && (cpus || !pmu->cpus) ? 0 : -ENOMEM;
 }
 
 static int spe_add_parts(struct session_ctx *ctx, const struct open_request *request,

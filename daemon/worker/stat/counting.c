@@ -1,4 +1,4 @@
-/* The session_ops of a counting session. */
+/* The session_ops of a counting session, whose `priv` is its struct counter. */
 #include "daemon/worker/stat/counts_pages.h"
 #include "lib/stat/counter.h"
 
@@ -7,19 +7,9 @@
     "misses"
 #define QUICK_READS_MAX 32
 
-struct counting_session {
-    struct session_ctx *ctx;
-    struct counter *counter;
-};
-
 static void counting_close(void *priv) {
-    struct counting_session *counting = priv;
-
-    counter_free(counting->counter);
-    free(counting);
+    counter_free(priv);
 }
-
-DEFINE_CLEANUP(struct counting_session, counting_close)
 
 static struct count_request request_for(struct session_ctx *ctx, const char *filter) {
     enum aggr_mode mode = aggr_mode_for(ctx->per);
@@ -37,12 +27,12 @@ static struct count_request request_for(struct session_ctx *ctx, const char *fil
     };
 }
 
-static int check_aggr_mode(const struct counting_session *counting, enum aggr_mode mode,
+static int check_aggr_mode(const struct counter *counter, enum aggr_mode mode,
                            struct error *error) {
     const char *key = aggr_mode_name(mode);
     bool by_task = mode == AGGR_THREAD || mode == AGGR_PROCESS;
 
-    if (counter_can_aggregate(counting->counter, mode))
+    if (counter_can_aggregate(counter, mode))
         return 0;
 
     int r = error_set(error, ERROR_CANNOT_SPLIT, "",
@@ -52,7 +42,7 @@ static int check_aggr_mode(const struct counting_session *counting, enum aggr_mo
         error_remedy(
             error,
             "Start a session on the cgroups themselves, as in -G 'system.slice/*' --per cgroup.");
-    else if (by_task && counting->ctx->target.kind != TARGET_TASKS)
+    else if (by_task && counter_request(counter)->target->kind != TARGET_TASKS)
         error_remedy(
             error, "Start a session on processes, as in -p PID --per %s; or sample instead.", key);
     else
@@ -73,14 +63,14 @@ static int check_request(const struct open_request *request, struct error *error
                    : 0;
 }
 
-static int check_support(const struct counting_session *counting, struct error *error) {
-    struct session_ctx *ctx = counting->ctx;
+static int check_support(const struct counter *counter, struct session_ctx *ctx,
+                         struct error *error) {
     bool supported = false;
     bool narrowed = false;
 
     for (size_t i = 0; i < ctx->events.events.count; i++) {
-        supported |= counter_supports(counting->counter, i);
-        narrowed |= counter_supports(counting->counter, i) && ctx->events.events.items[i].narrowed;
+        supported |= counter_supports(counter, i);
+        narrowed |= counter_supports(counter, i) && ctx->events.events.items[i].narrowed;
     }
     if (!narrowed)
         warnings_remove(&ctx->warnings, "narrowed");
@@ -109,31 +99,26 @@ static int add_default_events(struct session_ctx *ctx, struct error *error) {
 
 static int counting_open(struct session_ctx *ctx, const struct open_request *request, void **priv,
                          struct error *error) {
-    CLEANUP(counting_closep) struct counting_session *counting = calloc(1, sizeof(*counting));
+    CLEANUP(counter_freep) struct counter *counter = NULL;
     struct count_request wanted = request_for(ctx, request->filter);
-    int r = counting ? check_request(request, error) : -ENOMEM;
+    int r = check_request(request, error);
 
     if (r < 0)
         return r;
     r = ctx->events.events.count ? 0 : add_default_events(ctx, error);
     if (r < 0)
         return r;
-    counting->ctx = ctx;
-    r = counter_new(&wanted, &counting->counter, error);
+    r = counter_new(&wanted, &counter, error);
     if (r < 0)
         return r;
-    r = check_support(counting, error);
+    r = check_support(counter, ctx, error);
     if (r < 0)
         return r;
-    r = check_aggr_mode(counting, aggr_mode_for(ctx->per), error);
+    r = check_aggr_mode(counter, aggr_mode_for(ctx->per), error);
     if (r < 0)
         return r;
-    *priv = TAKE_PTR(counting);
+    *priv = TAKE_PTR(counter);
     return 0;
-}
-
-static struct counter *counter_of(void *priv) {
-    return ((struct counting_session *)priv)->counter;
 }
 
 static int explain(int r, const char *action, struct error *error) {
@@ -141,27 +126,27 @@ static int explain(int r, const char *action, struct error *error) {
 }
 
 static int counting_start(void *priv, struct error *error) {
-    return explain(counter_start(counter_of(priv)), "start the counters", error);
+    return explain(counter_start(priv), "start the counters", error);
 }
 
 static int counting_stop(void *priv, struct error *error) {
-    return explain(counter_stop(counter_of(priv)), "stop the counters", error);
+    return explain(counter_stop(priv), "stop the counters", error);
 }
 
 static int counting_reset(void *priv, struct error *error) {
-    return explain(counter_reset(counter_of(priv)), "reset the counters", error);
+    return explain(counter_reset(priv), "reset the counters", error);
 }
 
 static void counting_finish(void *priv) {
-    counter_finish(counter_of(priv));
+    counter_finish(priv);
 }
 
 static int counting_cpu_returned(void *priv, int cpu) {
-    return counter_cpu_returned(counter_of(priv), cpu);
+    return counter_cpu_returned(priv, cpu);
 }
 
 static int counting_describe(void *priv, struct kperf_session_info *info, struct arena *arena) {
-    const struct event_list *events = &((struct counting_session *)priv)->ctx->events;
+    const struct event_list *events = counter_request(priv)->events;
     const struct kperf_event_info **list =
         arena_alloc(arena, events->events.count, sizeof(const struct kperf_event_info *));
     struct kperf_event_info *infos = arena_alloc(arena, events->events.count, sizeof(*infos));
@@ -171,7 +156,7 @@ static int counting_describe(void *priv, struct kperf_session_info *info, struct
     for (size_t i = 0; i < events->events.count; i++) {
         if (event_describe(&events->events.items[i], &infos[i], arena) < 0)
             return -ENOMEM;
-        infos[i].supported = counter_supports(counter_of(priv), i);
+        infos[i].supported = counter_supports(priv, i);
         list[i] = &infos[i];
     }
     info->events = list;
@@ -182,37 +167,29 @@ static int counting_describe(void *priv, struct kperf_session_info *info, struct
 static int counting_read(void *priv, struct count_table *table, struct error *error) {
     int r = check_aggr_mode(priv, table->mode, error);
 
-    return r < 0 ? r : counter_read(counter_of(priv), table);
+    return r < 0 ? r : counter_read(priv, table);
 }
 
 static bool counting_reads_quickly(void *priv) {
-    return counter_read_cost(counter_of(priv)) <= QUICK_READS_MAX;
+    return counter_read_cost(priv) <= QUICK_READS_MAX;
 }
 
 static void counting_save(void *priv, struct snapshot *out) {
-    counter_save(counter_of(priv), out);
+    counter_save(priv, out);
 }
 
 static int counting_restore(struct session_ctx *ctx, struct snapshot_reader *in, bool running,
                             void **priv) {
-    CLEANUP(counting_closep) struct counting_session *counting = calloc(1, sizeof(*counting));
     struct count_request wanted = request_for(ctx, NULL);
+    struct counter *counter = NULL;
+    int r = counter_restore(&wanted, in, &counter);
 
-    if (!counting)
-        return -ENOMEM;
-    counting->ctx = ctx;
-
-    int r = counter_restore(&wanted, in, &counting->counter);
-
-    if (r < 0)
-        return r;
-    *priv = TAKE_PTR(counting);
-    return 0;
+    *priv = counter;
+    return r;
 }
 
 static void counting_suspend(void *priv) {
-    counter_abandon(counter_of(priv));
-    free(priv);
+    counter_abandon(priv);
 }
 
 const struct session_ops counting_ops = {

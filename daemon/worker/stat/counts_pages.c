@@ -47,12 +47,7 @@ static void count_from_scaled(struct kperf_count *count, const struct scaled_cou
     }
 }
 
-/* The pages outlive the job that read them, so they copy every name. False if out of memory. */
-static bool copy_name(struct arena *arena, const char *name, const char **copy) {
-    *copy = name ? arena_strdup(arena, name) : NULL;
-    return *copy || !name;
-}
-
+/* The pages outlive the job that read them, so they copy every name. */
 int counts_pages_fill(struct counts_pages *pages, const struct session_ctx *ctx,
                       struct count_table *table, bool partial, struct error *error) {
     size_t max_count = table->rows.count * table->event_count;
@@ -72,7 +67,7 @@ int counts_pages_fill(struct counts_pages *pages, const struct session_ctx *ctx,
     if (!list || !counts || !names)
         return -ENOMEM;
     for (size_t i = 0; i < table->event_count; i++)
-        if (!copy_name(&pages->arena, ctx->events.events.items[i].name, &names[i]))
+        if (arena_strdup_to(&pages->arena, ctx->events.events.items[i].name, &names[i]) < 0)
             return -ENOMEM;
     count_table_sort(table);
     ARRAY_FOREACH (row, &table->rows) {
@@ -83,10 +78,10 @@ int counts_pages_fill(struct counts_pages *pages, const struct session_ctx *ctx,
                                   .pid = row->pid,
                                   .tid = row->tid};
 
-        if (!copy_name(&pages->arena, row->comm, &key.comm) ||
-            !copy_name(&pages->arena,
-                       row->cgroup < 0 ? NULL : ctx->target.cgroups.items[row->cgroup].name,
-                       &key.cgroup))
+        if (arena_strdup_to(&pages->arena, row->comm, &key.comm) < 0 ||
+            arena_strdup_to(&pages->arena,
+                            row->cgroup < 0 ? NULL : ctx->target.cgroups.items[row->cgroup].name,
+                            &key.cgroup) < 0)
             return -ENOMEM;
         for (uint32_t i = 0; i < table->event_count; i++) {
             if (!row->counts[i].present)
