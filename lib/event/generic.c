@@ -218,23 +218,17 @@ static int list_cache(struct catalog *catalog, size_t cache, size_t operation) {
 }
 
 int catalog_add_generic(struct catalog *catalog) {
-    int r = 0;
-
     for (const struct generic_event *row = generics; row < generics + COUNT_OF(generics); row++) {
-        r = catalog_add(catalog,
+        if (catalog_add(catalog,
                         row->type == PERF_TYPE_SOFTWARE ? CATALOG_SOFTWARE : CATALOG_HARDWARE,
-                        row->name, row->description);
-        if (r < 0)
-            return r;
+                        row->name, row->description) < 0)
+            return -ENOMEM;
         catalog->entries.items[catalog->entries.count - 1].alias = row->alias;
     }
-    for (size_t cache = 0; cache < COUNT_OF(caches); cache++) {
-        for (size_t operation = 0; operation < COUNT_OF(operations); operation++) {
-            r = caches[cache].operations >> operation & 1 ? list_cache(catalog, cache, operation)
-                                                          : 0;
-            if (r < 0)
-                return r;
-        }
-    }
+    for (size_t cache = 0; cache < COUNT_OF(caches); cache++)
+        for (size_t operation = 0; operation < COUNT_OF(operations); operation++)
+            if (caches[cache].operations >> operation & 1 &&
+                list_cache(catalog, cache, operation) < 0)
+                return -ENOMEM;
     return 0;
 }

@@ -94,12 +94,6 @@ static void read_row(struct batch_decoder *decoder, enum batch_table which, void
         decoder->malformed |= !model_store(row, layout->members[i], column_next(&columns[i]));
 }
 
-static const void *copy_entry(struct batch_decoder *decoder, const void *object, size_t size) {
-    void *copy = arena_alloc(&decoder->arena, 1, size);
-
-    return copy ? memcpy(copy, object, size) : NULL;
-}
-
 static const void *decode_string(struct batch_decoder *decoder) {
     struct cursor text = cursor_section(&decoder->tables[TABLE_STRINGS].columns[0].bytes);
 
@@ -128,7 +122,7 @@ static const void *decode_frame(struct batch_decoder *decoder) {
         .symbol_size = row.symbol_size,
         .inlined_in = lookup(decoder, TABLE_FRAMES, row.inlined_in),
     };
-    return copy_entry(decoder, &frame, sizeof(frame));
+    return arena_copy(&decoder->arena, &frame, sizeof(frame));
 }
 
 static const void *decode_stack(struct batch_decoder *decoder) {
@@ -143,7 +137,7 @@ static const void *decode_stack(struct batch_decoder *decoder) {
     };
     stack.depth = stack.caller ? stack.caller->depth + 1 : 1;
     decoder->malformed |= !stack.frame;
-    return copy_entry(decoder, &stack, sizeof(stack));
+    return arena_copy(&decoder->arena, &stack, sizeof(stack));
 }
 
 static const void *decode_task(struct batch_decoder *decoder) {
@@ -153,7 +147,7 @@ static const void *decode_task(struct batch_decoder *decoder) {
 
     struct decoded_task task = {row.pid, row.tid, lookup(decoder, TABLE_STRINGS, row.comm) ?: "",
                                 lookup(decoder, TABLE_STRINGS, row.cgroup)};
-    return copy_entry(decoder, &task, sizeof(task));
+    return arena_copy(&decoder->arena, &task, sizeof(task));
 }
 
 static int check_columns(struct batch_decoder *decoder, enum batch_table which) {

@@ -176,7 +176,7 @@ static int stack_table_cache_stack(struct stack_table *table, uint64_t key, uint
     return stack ? table_add(&table->cache, key, stack) : 0;
 }
 
-/* The stack of the callers of a chain's user leaf. With no `is_return`, all are returns. */
+/* The stack of a user leaf's callers. Without `is_return`, all are return addresses. */
 static int stack_table_add_callers(struct stack_table *table, struct sample_block *block,
                                    const struct raw_sample *raw, const struct callchain *chain,
                                    const uint8_t *is_return, uint32_t *stack) {

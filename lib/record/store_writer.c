@@ -104,7 +104,7 @@ static uint32_t store_writer_frame(struct store_writer *writer, const struct fra
 }
 
 /* The length of names is the target's choice, and was not known when the block was charged. */
-static bool store_writer_has_quota_names(struct store_writer *writer,
+static bool store_writer_can_store_names(struct store_writer *writer,
                                          const struct frame_query *query) {
     uint64_t bytes = writer->entries.size;
 
@@ -144,7 +144,7 @@ static struct location_info store_writer_location(struct store_writer *writer,
     };
 
     frame.build_id = store_writer_string(writer, string_kind, query->build_id);
-    if (!functions || !store_writer_has_quota_names(writer, query)) {
+    if (!functions || !store_writer_can_store_names(writer, query)) {
         frame.name = store_writer_raw_name(writer, location);
         info.id = store_writer_frame(writer, &frame);
         return info;

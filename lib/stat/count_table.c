@@ -62,6 +62,7 @@ int count_table_find(struct count_table *table, const struct aggr_id *id,
         if ((table->rows.count + 1) * table->event_count > COUNT_TABLE_MAX)
             return -E2BIG;
         row.counts = arena_alloc(&table->arena, table->event_count, sizeof(*row.counts));
+        /* A key that got no row leaves the later ones out of step. */
         if (number > table->rows.count + 1 || !row.counts || array_push(&table->rows, row) < 0)
             return -ENOMEM;
     }

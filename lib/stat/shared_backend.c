@@ -210,14 +210,9 @@ static int update_totals(struct sharing_counter *self, bool from_zero, bool read
     return 0;
 }
 
-static int enable_and_subtract(struct sharing_counter *self) {
-    int r = set_enabled(self, true);
-
-    return r < 0 ? r : update_totals(self, false, true, COUNT_SUBTRACT);
-}
-
 static int shared_start(struct counter *counter) {
-    int r = enable_and_subtract(downcast(counter));
+    int enabled = set_enabled(downcast(counter), true);
+    int r = enabled < 0 ? enabled : update_totals(downcast(counter), false, true, COUNT_SUBTRACT);
 
     if (r < 0)
         set_enabled(downcast(counter), false);

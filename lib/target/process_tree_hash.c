@@ -18,7 +18,6 @@ static bool hash_process(uint64_t *hash, const struct target *target, int32_t pi
                               status.uids[1], status.gids[1],  status.capabilities};
 
     *hash += hash_bytes(0, facts, sizeof(facts));
-
     return true;
 }
 

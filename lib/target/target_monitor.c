@@ -223,12 +223,11 @@ void target_monitor_save(const struct target_monitor *monitor, struct snapshot *
 }
 
 static int process_restore(struct target_monitor *monitor, struct snapshot_reader *in) {
-    if (array_push(&monitor->processes,
-                   (struct target_process){.exit_event = TASK_EXIT_EVENT_NONE}) < 0)
+    struct target_process *process =
+        array_add(&monitor->processes, (struct target_process){.exit_event = TASK_EXIT_EVENT_NONE});
+
+    if (!process)
         return -ENOMEM;
-
-    struct target_process *process = &monitor->processes.items[monitor->processes.count - 1];
-
     process->pid = (int32_t)cursor_varint(&in->bytes);
     process->tid = (int32_t)cursor_varint(&in->bytes);
     process->start_time = cursor_varint(&in->bytes);

@@ -17,7 +17,6 @@ struct counted_dso {
 
 int resolver_new(struct symbolizer_client *symclient, struct warnings *warnings,
                  struct resolver **resolver) {
-    (void)symclient, (void)warnings;
     *resolver = NULL;
     return 0;
 }
@@ -38,7 +37,6 @@ void dso_unref(struct dso *dso) {
 }
 
 int resolver_map(struct resolver *resolver, const struct mapping_event *event, struct dso **dso) {
-    (void)resolver;
     static _Atomic uint64_t last_id;
     size_t size = strlen(event->path) + 1;
     struct counted_dso *made = calloc(1, sizeof(*made) + size);
@@ -58,7 +56,6 @@ int resolver_map(struct resolver *resolver, const struct mapping_event *event, s
 
 void resolver_name(struct resolver *resolver, struct frame_query *queries, size_t count, bool lines,
                    struct arena *arena) {
-    (void)resolver;
     LOCK_SCOPE(&fake_resolver_gate);
 
     for (struct frame_query *query = queries; query < queries + count; query++) {
@@ -87,7 +84,6 @@ uint64_t unwind_register_mask(void) {
 
 void resolver_unwind(struct resolver *resolver, struct unwind_query *queries, size_t count,
                      struct arena *arena) {
-    (void)resolver;
     LOCK_SCOPE(&fake_resolver_gate);
 
     for (struct unwind_query *query = queries; query < queries + count; query++) {
@@ -108,6 +104,5 @@ void resolver_unwind(struct resolver *resolver, struct unwind_query *queries, si
 }
 
 bool resolver_has_frame_pointers(struct resolver *resolver, struct dso *dso) {
-    (void)resolver, (void)dso;
     return false;
 }

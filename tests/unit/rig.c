@@ -34,7 +34,6 @@ struct spe_clock __wrap_spe_clock_now(void) {
 }
 
 int __wrap_pmus_init(struct pmus *pmus, const char *ignored) {
-    (void)ignored;
     return __real_pmus_init(pmus, sysfs);
 }
 
@@ -54,7 +53,6 @@ int __wrap_ring_add_aux(struct ring *ring, int fd, uint64_t size, struct error *
 
 /* A memfd is always readable, so the rings are looked at every millisecond instead. */
 int __wrap_poll(struct pollfd *fds, nfds_t count, int timeout) {
-    (void)count;
     return __real_poll(fds, 1, MIN(timeout, 1));
 }
 
@@ -75,7 +73,6 @@ int __wrap_ioctl(int fd, unsigned long request, void *argument) {
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
 int privileged_perf_open(struct perf_request *requests, size_t count, int cgroup_fd) {
-    (void)cgroup_fd;
     for (struct perf_request *request = requests; request < requests + count; request++) {
         if (rig.lacks_format_lost && request->attr.read_format & PERF_FORMAT_LOST)
             request->result = -EINVAL;
@@ -93,17 +90,14 @@ int privileged_perf_open(struct perf_request *requests, size_t count, int cgroup
 }
 
 int privileged_perf_filter(int fd, const char *filter) {
-    (void)fd, (void)filter;
     return -EINVAL;
 }
 
 int privileged_proc_open(int32_t tid, enum proc_file file) {
-    (void)tid, (void)file;
     return -ESRCH;
 }
 
 int event_describe(const struct event *event, struct kperf_event_info *info, struct arena *arena) {
-    (void)arena;
     info->name = event->name;
     return 0;
 }

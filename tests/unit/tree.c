@@ -1,6 +1,5 @@
 #include "tests/unit/tree.h"
 
-#include "lib/base/file.h"
 #include "lib/privileged.h"
 #include "lib/proc/cpus.h"
 
@@ -18,7 +17,6 @@
 static char root[64];
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk) {
-    (void)status, (void)type, (void)walk;
     return remove(path);
 }
 

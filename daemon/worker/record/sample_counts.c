@@ -64,12 +64,12 @@ static int sample_counter_add_rows(const struct sample_counter *counter) {
     return in.failed ? -EBADMSG : 0;
 }
 
-static int sampling_check_split(const struct sampling *sampling, enum aggr_mode split,
-                                struct error *error) {
-    if (split == AGGR_CGROUP && sampling->ctx->target.kind != TARGET_CGROUPS)
+static int sampling_check_aggr_mode(const struct sampling *sampling, enum aggr_mode mode,
+                                    struct error *error) {
+    if (mode == AGGR_CGROUP && sampling->ctx->target.kind != TARGET_CGROUPS)
         return error_set(error, ERROR_CANNOT_SPLIT, "Start a session with -G or --unit.",
                          "These samples cannot be split by cgroup, as the target is no cgroup.");
-    if (sampling->options.retention.aggregate && split != AGGR_GLOBAL && split != AGGR_CGROUP)
+    if (sampling->options.retention.aggregate && mode != AGGR_GLOBAL && mode != AGGR_CGROUP)
         return error_set(error, ERROR_CANNOT_SPLIT, "Start a session without --aggregate.",
                          "An aggregating session keeps neither CPUs nor threads to split by.");
     return 0;
@@ -81,7 +81,7 @@ int sampling_count_samples(struct sampling *sampling, struct count_table *rows,
     struct sample_counter counter = {.sampling = sampling, .rows = rows};
     struct store_cursor cursor = {0};
     struct scaled_count *total;
-    int r = sampling_check_split(sampling, rows->mode, error);
+    int r = sampling_check_aggr_mode(sampling, rows->mode, error);
 
     if (r < 0)
         return r;
