@@ -263,17 +263,15 @@ static void attacher_wait_for_forks(struct attacher *attacher) {
 static int attacher_round(struct attacher *attacher, bool first) {
     int r = thread_map_take(&attacher->thread_map, attacher->target);
 
-    if (r < 0)
-        return r;
     attacher->changed = false;
     ARRAY_FOREACH (thread, &attacher->thread_map.threads) {
+        if (r < 0)
+            break;
         if (table_get(&attacher->done, (uint32_t)thread->tid) ||
             table_get(&attacher->thread_map.left_out, (uint32_t)thread->pid))
             continue;
         r = first ? attacher_attach(attacher, thread)
                   : attacher_attach_new_thread(attacher, thread);
-        if (r < 0)
-            break;
     }
     /* Also after -EAGAIN, since the last attempt's events are kept. */
     attacher_poll_exec_watches(attacher);
