@@ -1,8 +1,6 @@
 #include "lib/target/target_monitor.h"
 
-#include "lib/base/table.h"
 #include "lib/proc/proc.h"
-
 #include "lib/target/attach.h"
 
 #include <sys/epoll.h>
@@ -49,7 +47,6 @@ static int target_monitor_add_process(struct target_monitor *monitor,
     for (size_t i = monitor->processes.count; i-- > 0;)
         if (monitor->processes.items[i].pid == point->pid)
             return 0;
-
     if (array_reserve(&monitor->processes, 1) < 0)
         return -ENOMEM;
 
@@ -226,12 +223,11 @@ void target_monitor_save(const struct target_monitor *monitor, struct snapshot *
 }
 
 static int process_restore(struct target_monitor *monitor, struct snapshot_reader *in) {
-    if (array_push(&monitor->processes,
-                   (struct target_process){.exit_event = TASK_EXIT_EVENT_NONE}) < 0)
+    struct target_process *process =
+        array_add(&monitor->processes, (struct target_process){.exit_event = TASK_EXIT_EVENT_NONE});
+
+    if (!process)
         return -ENOMEM;
-
-    struct target_process *process = &monitor->processes.items[monitor->processes.count - 1];
-
     process->pid = (int32_t)cursor_varint(&in->bytes);
     process->tid = (int32_t)cursor_varint(&in->bytes);
     process->start_time = cursor_varint(&in->bytes);
