@@ -328,7 +328,7 @@ static void describe_status(int status, char *text, size_t size) {
         snprintf(text, size, "exited with status %d", WEXITSTATUS(status));
 }
 
-/* Whether `pid` was one of this worker's processes. */
+/* Whether `pid` was this worker's process or its opener. */
 static bool worker_reap(struct worker *worker, pid_t pid, int status) {
     char why[64];
 
@@ -365,10 +365,14 @@ static int workers_on_child(sd_event_source *source, const struct signalfd_sigin
     struct broker *broker = context;
     int status;
 
-    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
-        for (size_t i = 0; i < broker->workers.count; i++)
-            if (worker_reap(broker->workers.items[i], pid, status))
-                break;
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+        bool logged = false;
+
+        for (size_t i = 0; !logged && i < broker->workers.count; i++)
+            logged = worker_reap(broker->workers.items[i], pid, status);
+        if (!logged && WIFEXITED(status) && WEXITSTATUS(status) == EXIT_UNCONFINED)
+            log_message(LOG_ERR, "Process %d could not give up its privileges, and exited.", pid);
+    }
     return 0;
 }
 

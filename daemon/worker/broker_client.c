@@ -108,11 +108,16 @@ static int call_locked(struct control_request request, uint64_t deadline,
         r = receive_answer(answer);
         if (r == -EPIPE)
             return r;
-        if (r == 0 && answer->reply.seq == request.seq)
-            return answer->reply.result;
-        /* The answer to a call that gave up. */
-        if (r == 0 && answer->reply.type == REQUEST_OPEN_SESSION && answer->reply.result == 0)
-            broker_tell((struct control_request){REQUEST_CLOSE_SESSION, .id = answer->reply.id});
+
+        const struct control_reply *reply = &answer->reply;
+        bool awaited = r == 0 && reply->seq == request.seq;
+
+        /* An id that comes too late, or with the error of its own sending, is nobody's. */
+        if (r == 0 && reply->type == REQUEST_OPEN_SESSION && reply->id &&
+            (!awaited || reply->result < 0))
+            broker_tell((struct control_request){REQUEST_CLOSE_SESSION, .id = reply->id});
+        if (awaited)
+            return reply->result;
         broker_answer_deinit(answer);
     }
 }

@@ -13,6 +13,7 @@ from harness.cgroups import Cgroups
 from harness.counting import Puppet, Session
 from harness.fd_store import FdStore
 from harness.release import released
+from harness.sandbox import Sandbox
 from samples import GETPPID, accounted, lines
 
 OLD, NEW = "old", "new"
@@ -263,8 +264,7 @@ class Service:
 HANDOVERS = {
     "upgrade": ((OLD, NEW), "stop"),
     "upgrade after a kill": ((OLD, NEW), "kill"),
-    # This holds for as long as SNAPSHOT_VERSION is 1.
-    "downgrade": ((NEW, OLD), "stop"),
+    "restart after a kill": ((NEW, NEW), "kill"),
 }
 
 
@@ -275,6 +275,35 @@ def service(request, start_daemon, alice):
     for session in service.sessions:
         session.call("Close")
     assert service.store.entries() == []
+
+
+def test_an_upgraded_session_survives_a_downgrade_untouched(start_daemon, alice):
+    service = Service(start_daemon, alice, (OLD, NEW), "stop")
+    target = Puppet(alice)
+    session = service.open(events=[target.event], pids=[target.pid])
+    service.replace(meanwhile=lambda: target.do("write", 10))
+    service.daemon.kill()
+    service.start(OLD)
+    assert service.connection.call("ListSessions")["sessions"] == []
+    target.do("write", 5)
+    service.daemon.stop()
+    service.start(NEW)
+    assert session.exact() == 15
+
+
+def test_an_upgrade_gives_each_saved_session_to_its_own_user_and_container(start_daemon, alice, bob):
+    service = Service(start_daemon, alice, (OLD, NEW), "stop")
+    sandbox = Sandbox(alice)
+    targets = [Puppet(alice), Puppet(bob)]
+    own = service.open(events=[targets[0].event], pids=[targets[0].pid])
+    bobs = Session(bob.connect(), detached=True, events=[targets[1].event], pids=[targets[1].pid])
+    inner = Session(sandbox.connect(), detached=True, pids=[1], name="inner")
+    service.daemon.stop()
+    service.start(NEW)
+    for client, expected in (alice, [own, inner]), (bob, [bobs]), (sandbox, [inner]):
+        listed = client.connect().call("ListSessions")["sessions"]
+        assert [info["id"] for info in listed] == [session.id for session in expected]
+    assert sandbox.connect().call("Describe", session="inner")["session"]["state"] == "running"
 
 
 def test_saved_counters_miss_nothing_while_no_daemon_runs(service, alice):

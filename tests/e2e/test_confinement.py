@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
-from harness import ROOT, program
+from harness import ROOT, SANITIZED, program, wait_until
 
 CAPABILITIES = {
     "dac_read_search": 2,
@@ -61,20 +61,21 @@ def test_every_thread_has_exactly_its_roles_privileges(start_daemon, alice, star
     daemon = make_busy(start_daemon(wrapper=STARTS[start]), alice)
     (symbolizer,) = daemon.symbolizer_pids
     inherited = int(threads(os.getpid())[0]["Seccomp_filters"])
-    channels = mask(*CAPABILITIES.keys() - {"ipc_lock"})
-    # Having made the socket itself, the daemon keeps CAP_DAC_OVERRIDE to remove it with.
-    opener = mask(*CAPABILITIES) | (1 << CAP_DAC_OVERRIDE if start == "as root" else 0)
-    # What a process's first thread holds, what its others hold, and its seccomp filters.
+    everything = mask(*CAPABILITIES)
+    # Having made the socket itself, the broker keeps CAP_DAC_OVERRIDE to remove it with.
+    broker = everything | (1 << CAP_DAC_OVERRIDE if start == "as root" else 0)
+    # What each holds, what it can pass on, and its seccomp filters.
     roles = [
-        (daemon.worker_pid, mask("ipc_lock"), mask("ipc_lock"), 1),
-        (daemon.opener_pid, opener, channels, 1),
+        (daemon.broker_pid, broker, everything, 1),
+        (daemon.opener_pid, everything & ~mask("ipc_lock"), 0, 2),
+        (daemon.worker_pid, mask("ipc_lock"), 0, 2),
         (symbolizer, 0, 0, 2),
     ]
-    for pid, first, others, filters in roles:
+    for pid, held, inheritable, filters in roles:
         for thread in threads(pid):
-            held = first if int(thread["Pid"]) == pid else others
             sets = {key: int(thread[f"Cap{key}"], 16) for key in ("Prm", "Eff", "Inh", "Amb")}
-            assert sets == {"Prm": held, "Eff": held, "Inh": 0, "Amb": 0}, thread
+            ambient = inheritable if start != "as root" else 0
+            assert sets == {"Prm": held, "Eff": held, "Inh": inheritable, "Amb": ambient}, thread
             assert "0" not in " ".join(thread[key] for key in ("Uid", "Gid", "Groups")).split()
             assert thread["NoNewPrivs"] == "1", thread
             assert int(thread["Seccomp_filters"]) == inherited + filters, thread
@@ -86,6 +87,61 @@ def test_a_symbolizer_holds_nothing_of_the_daemons(busy_daemon):
     assert sum(fd.startswith("socket:") for fd in fds) == 1, fds
     assert not [fd for fd in fds if "perf_event" in fd or fd.startswith(("/proc", "/sys"))]
     assert not [line for line in busy_daemon.mappings(symbolizer) if "perf_event" in line]
+
+
+def test_a_worker_holds_no_socket_of_another_user_or_of_the_host(daemon, alice, bob):
+    clients = [user.connect() for user in (alice, bob)]
+    for client in clients:
+        client.call("ListSessions")
+    sockets = [
+        {fd for fd in daemon.fds(pid) if fd.startswith(("socket:", "pipe:"))}
+        for pid in [*daemon.pids("kperfd-worker"), *daemon.pids("kperfd-opener")]
+    ]
+    sockets.append({fd for fd in daemon.fds(daemon.broker_pid) if fd.startswith("socket:")})
+    assert len(sockets) == 5 and sum(map(len, sockets)) == len(set().union(*sockets))
+    if not SANITIZED:
+        for pid in set(daemon.pids()) - {daemon.broker_pid}:
+            assert {os.readlink(f"/proc/{pid}/fd/{fd}") for fd in range(3)} == {"/dev/null"}
+
+
+STEPS = ["close_range", "capset", "seccomp", "dup3", "prctl"]
+
+
+@pytest.mark.parametrize("call", STEPS)
+def test_a_failed_step_of_confinement_serves_nobody(daemon, alice, root, call):
+    inject = ["-e", f"trace={call}", "-e", f"inject={call}:error=EPERM", "-o", "/dev/null"]
+    tracer = root.spawn("strace", "-f", *inject, "-p", daemon.broker_pid)
+    status = Path(f"/proc/{daemon.broker_pid}/status")
+    wait_until(lambda: "TracerPid:\t0\n" not in status.read_text())
+    assert alice.kperfctl("stat", "--", "true", check=False).returncode != 0
+    daemon.wait_for_log("could not give up its privileges")
+    tracer.terminate()
+    tracer.wait()
+    wait_until(lambda: daemon.pids() == [daemon.broker_pid])
+    alice.kperfctl("stat", "--", "true")
+
+
+def test_no_child_is_open_to_a_worker_between_its_exec_and_its_confinement(daemon, alice, root):
+    hold = ["-e", "trace=execveat", "-e", "inject=execveat:delay_exit=1s"]
+    tracer = root.spawn("strace", "-f", *hold, "-o", "/dev/null", "-p", daemon.broker_pid)
+    status = Path(f"/proc/{daemon.broker_pid}/status")
+    wait_until(lambda: "TracerPid:\t0\n" not in status.read_text())
+    client = alice.connect()
+
+    def just_execd():
+        return [pid for pid in daemon.pids() if "kperfd-worker" in os.readlink(f"/proc/{pid}/exe")]
+
+    (pid,) = wait_until(just_execd)
+    ids = threads(pid)[0]
+    uid, gid = ids["Uid"].split()[0], ids["Gid"].split()[0]
+    assert os.stat(f"/proc/{pid}/maps").st_uid == int(uid), "it is dumpable just now"
+    like_a_worker = ["setpriv", "--reuid", uid, "--regid", gid, "--clear-groups"]
+    like_a_worker += ["--inh-caps=+ipc_lock", "--ambient-caps=+ipc_lock"]
+    result = root.run(*like_a_worker, "cat", f"/proc/{pid}/maps", check=False)
+    assert "Permission denied" in result.stderr
+    tracer.terminate()
+    tracer.wait()
+    client.call("ListSessions")
 
 
 def test_the_daemons_own_uid_cannot_look_into_its_processes(busy_daemon, make_user):

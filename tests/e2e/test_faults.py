@@ -126,7 +126,8 @@ def test_a_failure_while_opening_leaks_nothing(start_daemon, home, alice, steps,
         quotas = sweep.client.call("DescribeHost")["quotas"]
         return {
             **{quota["name"]: quota["used"] for quota in quotas},
-            "fds of the server": len(daemon.fds(server)),
+            "fds of the worker": len(daemon.fds(server)),
+            "fds of the broker": len(daemon.fds(daemon.broker_pid)),
             "fds of the opener": len(daemon.fds(opener)),
             "rings and stores": sum(
                 "perf_event" in line or "memfd" in line for line in daemon.mappings(server)

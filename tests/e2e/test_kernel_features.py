@@ -9,7 +9,6 @@ CALLS = {
     "close_range": "5.9",
     "openat2": "5.6",
     "pidfd_open": "5.3",
-    "pidfd_send_signal": "5.1",
     "statx": "4.11",
     "execveat": "3.19",
     "seccomp": "3.17",

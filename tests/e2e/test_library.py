@@ -74,6 +74,7 @@ def test_a_daemon_that_dies_ends_a_collect(daemon, alice):
 
 @pytest.mark.parametrize("arguments", [(100,), (100, "in a storm of signals")])
 def test_a_stopped_daemon_times_out(daemon, alice, arguments):
+    alice.kperfctl("sessions")
     pid = daemon.worker_pid
     stop, resume = (lambda: os.kill(pid, signal.SIGSTOP)), (lambda: os.kill(pid, signal.SIGCONT))
     first, second = report(alice, stop, resume, arguments)

@@ -3,10 +3,9 @@
 import contextlib
 import json
 import os
-import select
-import signal
 import socket
 import struct
+import subprocess
 import time
 from pathlib import Path
 
@@ -134,7 +133,7 @@ def lingering_socket():
     return sender
 
 
-def test_fds_that_block_when_closed_stall_nobody(home, alice):
+def test_fds_that_block_when_closed_stall_no_other_user(home, alice, bob):
     # Connections made before the daemon has its socket can carry fds on any kernel.
     listener = processes.cleanups.enter_context(socket.socket(socket.AF_UNIX))
     listener.bind(str(home / "kperfd.sock"))
@@ -146,12 +145,15 @@ def test_fds_that_block_when_closed_stall_nobody(home, alice):
         with lingering_socket() as stray:
             socket.send_fds(client.socket, [GET_INFO], [stray.fileno()])
     activate = 'exec 3<&0 </dev/null; LISTEN_FDS=1 LISTEN_PID=$$ exec "$0" --config policy'
-    (home / "policy").write_text("[default]\nallow = own\n")
+    (home / "policy").write_text(f"[default]\nallow = own\n[user {alice.uid}]\nconnections = 1\n")
     command = ["sh", "-c", activate, program("kperfd")]
     server = Process(command, stdin=listener, cwd=home, env=alice.environment)
-    for client in clients:
-        assert list(iter(client.receive, None))[-1]["error"] == "io.kperf.InvalidArgument"
-    assert_serves(alice)
+    # The first reaches her worker. The broker refuses the others, and so has to close them.
+    for client in clients[1:]:
+        assert client.receive()["error"] == "io.kperf.QuotaExceeded"
+    assert_serves(bob)
+    subprocess.run(["pkill", "-KILL", "-P", str(server.pid), "-f", f"worker {alice.uid}"], check=True)
+    wait_until(lambda: alice.kperfctl("sessions", check=False).returncode == 0)
     server.terminate()
     server.finish()
 
@@ -196,28 +198,12 @@ def test_clients_that_flood_trickle_or_never_read_hurt_only_themselves(daemon, a
             sent += flooder.socket.send(GET_INFO * 1000)
     assert sent < 2 << 20
     assert_serves(alice)
-    before = cpu_ticks(daemon.worker_pid)
+    (worker,) = daemon.pids_of(bob, "kperfd-worker")
+    before = cpu_ticks(worker)
     time.sleep(0.3)
-    assert cpu_ticks(daemon.worker_pid) - before < 5
+    assert cpu_ticks(worker) - before < 5
     trickler.socket.sendall(GET_INFO[9:])
     assert trickler.receive()["parameters"]["product"] == "kperfd"
-
-
-def test_the_loop_is_shared_between_users_and_not_between_connections(daemon, alice, bob):
-    costly = {"method": "org.varlink.service.GetInterfaceDescription", "oneway": True}
-    costly["parameters"] = {"interface": "io.kperf"}
-    hogs = [bob.connect() for _ in range(40)]
-    modest = alice.connect()
-    daemon.process.send_signal(signal.SIGSTOP)
-    try:
-        for hog in hogs:
-            hog.socket.sendall((json.dumps(costly).encode() + b"\0") * 800 + GET_INFO)
-        modest.socket.sendall(GET_INFO.replace(b"}", b',"oneway":true}') * 2400 + GET_INFO)
-    finally:
-        daemon.process.send_signal(signal.SIGCONT)
-    # Turn by turn, each hog would be done when the modest client was a third of the way.
-    assert modest.receive()
-    assert not select.select([hog.socket for hog in hogs], [], [], 0)[0]
 
 
 @pytest.mark.parametrize(
