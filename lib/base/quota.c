@@ -22,11 +22,14 @@ void charge_force(struct charge *charge, uint64_t amount) {
 
 int quota_explain(struct error *error, const struct quota_label *label, bool host_wide,
                   uint64_t used, uint64_t more, uint64_t limit) {
+    /* A user is left more than half of a resource limit. */
     if (label->rlimit)
         return error_set(error, ERROR_QUOTA_EXCEEDED, label->remedy,
-                         "The daemon's %s is too low: it leaves %s %" PRIu64 " for '%s', with %" PRIu64
-                         " in use and %" PRIu64 " more needed.",
-                         label->rlimit, host_wide ? "all users" : "you", limit, label->name, used, more);
+                         "The daemon's %s is too low: it leaves %s %" PRIu64
+                         " for '%s', with %" PRIu64 " in use and %" PRIu64
+                         " more needed. A limit of %" PRIu64 " would do.",
+                         label->rlimit, host_wide ? "all users" : "you", limit, label->name, used,
+                         more, 2 * (used + more));
     return error_set(error, ERROR_QUOTA_EXCEEDED, label->remedy,
                      "%s quota '%s' is exceeded: %" PRIu64 " in use, %" PRIu64
                      " more needed, and the limit is %" PRIu64 ".",
@@ -40,7 +43,8 @@ static int quota_take(struct quota *quota, uint64_t more, struct error *error) {
 
     do {
         if (used > limit || more > limit - used)
-            return error ? quota_explain(error, quota->label, false, used + usage->elsewhere, more, limit)
+            return error ? quota_explain(error, quota->label, false, used + usage->elsewhere, more,
+                                         limit)
                          : -EDQUOT;
     } while (!atomic_compare_exchange_weak(&usage->used, &used, used + more));
 

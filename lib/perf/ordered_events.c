@@ -13,8 +13,11 @@ int ordered_events_init(struct ordered_events *ordered, const struct id_map *id_
 
 int ordered_events_add_ring(struct ordered_events *ordered, struct ring *ring, int cpu,
                             uint32_t largest_record) {
-    struct ring_reader reader = {
-        .ring = ring, .cpu = cpu, .largest_record = largest_record, .scanned_to = ring->tail};
+    struct ring_reader reader = {.ring = ring,
+                                 .cpu = cpu,
+                                 .largest_record = largest_record,
+                                 .delivered_to = ring->tail,
+                                 .scanned_to = ring->tail};
 
     if (array_reserve(&ordered->readers, 1) < 0 ||
         array_reserve(&ordered->heap, ordered->readers.count + 1) < 0 ||
@@ -25,8 +28,11 @@ int ordered_events_add_ring(struct ordered_events *ordered, struct ring *ring, i
 }
 
 void ordered_events_deinit(struct ordered_events *ordered) {
-    ARRAY_FOREACH (reader, &ordered->readers)
+    ARRAY_FOREACH (reader, &ordered->readers) {
         array_deinit(&reader->ahead);
+        buffer_deinit(&reader->backlog);
+    }
+    charge_deinit(&ordered->backlog_charge);
     array_deinit(&ordered->readers);
     free((void *)ordered->heap.items);
     free(ordered->scratch);
@@ -62,12 +68,77 @@ static void reader_prefetch(const struct ring_reader *reader, size_t record_size
         __builtin_prefetch(reader->ring->data + ((ahead + at) & (reader->ring->size - 1)));
 }
 
+static const struct perf_event_header *backlog_record(const struct ring_reader *reader,
+                                                      uint64_t position) {
+    const struct ring copy = {.data = reader->backlog.data, .size = UINT64_C(1) << 63};
+    uint64_t size = reader->backlog.size;
+
+    return ring_record(&copy, size - (reader->ring->tail - position), size, NULL);
+}
+
+static inline const struct perf_event_header *reader_record(const struct ordered_events *ordered,
+                                                            const struct ring_reader *reader,
+                                                            uint64_t position, uint64_t head) {
+    return UNLIKELY(reader->ring->tail - position - 1 < reader->backlog.size)
+               ? backlog_record(reader, position)
+               : ring_record(reader->ring, position, head, ordered->scratch);
+}
+
+static void reader_move_tail(struct ring_reader *reader, uint64_t position) {
+    uint64_t old_tail = reader->ring->tail;
+
+    ring_release(reader->ring, position);
+    reader->overflowed |= ring_may_have_overflowed(reader->ring, old_tail, reader->largest_record);
+}
+
+static void reader_make_room(struct ring_reader *reader, struct charge *charge) {
+    const struct ring *ring = reader->ring;
+    uint64_t size = ring_head(ring) - ring->tail;
+    uint64_t at = ring->tail & (ring->size - 1);
+    uint64_t total = charge->amount + size;
+
+    if (size < ring->size / 4 || size > ring->size || total > ORDERED_BACKLOG_MAX ||
+        total + size > quota_room(charge->quota) || charge_set(charge, total, NULL) < 0)
+        return;
+
+    uint8_t *end = buffer_reserve(&reader->backlog, size);
+
+    if (!end) {
+        reader->backlog.failed = false;
+        charge_force(charge, total - size);
+        return;
+    }
+    if (at + size > ring->size)
+        ring_copy_wrapped(ring, at, size, end);
+    else
+        memcpy(end, ring->data + at, size);
+    reader->backlog.size += size;
+    reader_move_tail(reader, ring->tail + size);
+}
+
+void ordered_events_make_room(struct ordered_events *ordered) {
+    ARRAY_FOREACH (reader, &ordered->readers)
+        reader_make_room(reader, &ordered->backlog_charge);
+}
+
+/* Drops the delivered part once that is half, so that each byte is moved about once. */
+static void reader_trim_backlog(struct ring_reader *reader, struct charge *charge) {
+    uint64_t left = reader->ring->tail - MIN(reader->delivered_to, reader->ring->tail);
+
+    if (left > reader->backlog.size / 2)
+        return;
+    charge_force(charge, charge->amount - (reader->backlog.size - left));
+    buffer_consume(&reader->backlog, reader->backlog.size - left);
+    if (!left)
+        buffer_deinit(&reader->backlog);
+}
+
 static void reader_scan(const struct ordered_events *ordered, struct ring_reader *reader) {
     uint64_t head = ring_head(reader->ring);
 
     while (reader->scanned_to != head && reader->ahead.count < LOOKAHEAD) {
         const struct perf_event_header *header =
-            ring_record(reader->ring, reader->scanned_to, head, ordered->scratch);
+            reader_record(ordered, reader, reader->scanned_to, head);
 
         if (!header) {
             reader->damaged = true;
@@ -95,9 +166,12 @@ bool ordered_events_scan(struct ordered_events *ordered, uint64_t *limit) {
     bool pending = false;
 
     ARRAY_FOREACH (reader, &ordered->readers)
-        pending |= reader->ring->tail < reader->goal;
+        pending |= reader->delivered_to < reader->goal;
     if (!pending)
         return false;
+    /* The rings go on filling while the backlog is worked off. */
+    if (ordered->backlog_charge.amount)
+        ordered_events_make_room(ordered);
     *limit = 0;
     ARRAY_FOREACH (reader, &ordered->readers) {
         reader_scan(ordered, reader);
@@ -132,16 +206,17 @@ static void heap_sift_down(struct ring_reader **heap, size_t count, size_t at) {
     heap[at] = moved;
 }
 
-static void reader_release(struct ring_reader *reader) {
+static void reader_release(struct ring_reader *reader, struct charge *backlog_charge) {
     size_t left = reader->ahead.count - reader->next;
-    uint64_t old_tail = reader->ring->tail;
 
     memmove(reader->ahead.items, reader->ahead.items + reader->next,
             left * sizeof(struct ordered_entry));
     reader->ahead.count = left;
     reader->next = 0;
-    ring_release(reader->ring, left ? reader->ahead.items[0].position : reader->scanned_to);
-    reader->overflowed |= ring_may_have_overflowed(reader->ring, old_tail, reader->largest_record);
+    reader->delivered_to = left ? reader->ahead.items[0].position : reader->scanned_to;
+    if (reader->backlog.size)
+        reader_trim_backlog(reader, backlog_charge);
+    reader_move_tail(reader, reader->backlog.size ? reader->ring->tail : reader->delivered_to);
 }
 
 void ordered_events_deliver(struct ordered_events *ordered, uint64_t limit,
@@ -160,8 +235,7 @@ void ordered_events_deliver(struct ordered_events *ordered, uint64_t limit,
         const struct ordered_entry *entry = &reader->ahead.items[reader->next++];
         struct ordered_event record = {
             .reader = reader,
-            .header =
-                ring_record(reader->ring, entry->position, reader->scanned_to, ordered->scratch),
+            .header = reader_record(ordered, reader, entry->position, reader->scanned_to),
             .chain_hash = entry->chain_hash,
         };
 
@@ -173,5 +247,5 @@ void ordered_events_deliver(struct ordered_events *ordered, uint64_t limit,
             heap_sift_down(heap, count, 0);
     }
     ARRAY_FOREACH (reader, &ordered->readers)
-        reader_release(reader);
+        reader_release(reader, &ordered->backlog_charge);
 }

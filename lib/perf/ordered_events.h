@@ -14,6 +14,8 @@
 #include "lib/perf/record.h"
 #include "lib/perf/ring.h"
 
+#define ORDERED_BACKLOG_MAX (64 * MIB)
+
 /* A record that has been scanned and not yet delivered. */
 struct ordered_entry {
     uint64_t time;
@@ -29,7 +31,8 @@ struct ring_reader {
     bool overflowed; /* it has been too full for the largest record; the caller clears this */
     bool damaged;    /* a malformed record made it skip to the head; the caller clears this */
     bool behind;     /* the last scan stopped short of the head */
-    uint64_t goal, scanned_to, latest;
+    uint64_t goal, delivered_to, scanned_to, latest;
+    struct buffer backlog; /* copies of the records that end at the ring's tail */
     size_t next;
     ARRAY(struct ordered_entry) ahead;
 };
@@ -46,6 +49,7 @@ struct ordered_events {
     const struct id_map *id_map;
     uint64_t seed;
     void *scratch;
+    struct charge backlog_charge; /* the caller may set its quota */
 };
 
 /* `seed` is for the hashes of call chains. `id_map` and the rings are borrowed. */
@@ -64,3 +68,10 @@ bool ordered_events_scan(struct ordered_events *ordered, uint64_t *limit);
 void ordered_events_deliver(struct ordered_events *ordered, uint64_t limit,
                             void (*deliver)(void *context, const struct ordered_event *record),
                             void *context);
+/*
+ * Copies the records out of each ring that is filling up, to make room for the kernel. They are
+ * delivered as if they had stayed. It may be called from within `deliver`, but the record that is
+ * being delivered is then no longer valid. Beyond ORDERED_BACKLOG_MAX, or half of what the quota
+ * has left, records stay where they are.
+ */
+void ordered_events_make_room(struct ordered_events *ordered);

@@ -1,4 +1,5 @@
 record_sources = files(
+  'backlog_thread.c',
   'maps.c',
   'offcpu.c',
   'pipeline.c',

@@ -336,7 +336,8 @@ static void pipeline_send_item(struct pipeline *pipeline) {
 static bool pipeline_queue_for_unwinding(struct pipeline *pipeline, struct raw_sample raw) {
     if (raw.sample.registers && pipeline->queued > UNWIND_QUEUE_BYTES &&
         (pipeline->queued >= PIPELINE_STACKS_MAX ||
-         quota_room(pipeline->config.quotas->stored_bytes) < 4 * UNWIND_QUEUE_BYTES)) {
+         quota_room(pipeline->config.quotas->stored_bytes) <
+             MAX(4 * UNWIND_QUEUE_BYTES, (uint64_t)pipeline->queued))) {
         raw_sample_drop_stack(&raw);
         warnings_add(
             pipeline->config.warnings, "unwindingBehind",

@@ -60,13 +60,34 @@ static void reader_process_lost(struct reader_thread *reader, const struct order
         reader_totals(reader)->lost += lost.lost;
 }
 
+/*
+ * A task's samples are checked for access when they are processed, and that must be soon after they
+ * were taken, so they get no backlog. CPUs and cgroups need no such check.
+ */
+static bool reader_has_backlog(const struct reader_thread *reader) {
+    return reader->processor->tasks.target->kind != TARGET_TASKS;
+}
+
+unsigned reader_thread_count(const struct reader_thread *reader) {
+    return reader_has_backlog(reader) ? 3 : 2;
+}
+
+static void reader_process_unlocked(struct reader_thread *reader, struct ordered_event record) {
+    record.header = memcpy(reader->backlog.record, record.header, record.header->size);
+    backlog_thread_unlock(&reader->backlog);
+    process_record(reader->processor, &record);
+    backlog_thread_lock(&reader->backlog);
+}
+
 static void reader_deliver(void *context, const struct ordered_event *record) {
     struct reader_thread *reader = context;
 
     if (UNLIKELY(record->header->type == PERF_RECORD_LOST))
         reader_process_lost(reader, record);
-    else
+    else if (!reader->backlog.record)
         process_record(reader->processor, record);
+    else if (!process_record_unless_waiting(reader->processor, record))
+        reader_process_unlocked(reader, *record);
 }
 
 /* PERF_RECORD_LOST comes only with the next record that fits, so the last loss never has one. */
@@ -127,7 +148,9 @@ static void reader_send(struct reader_thread *reader, uint64_t now, uint64_t flu
     bool flushing = flush_seq != reader->sent_flush_seq;
 
     if (sweeping) {
+        backlog_thread_unlock(&reader->backlog);
         task_table_sweep(&processor->tasks, now);
+        backlog_thread_lock(&reader->backlog);
         reader->swept_at = now;
     }
     if (flushing && processor->options->off_cpu)
@@ -167,6 +190,7 @@ static bool reader_sleep(struct reader_thread *reader, bool delaying) {
 static void *reader_main(void *argument) {
     struct reader_thread *reader = argument;
 
+    backlog_thread_lock(&reader->backlog);
     for (bool delaying = false; !reader->stop_at; delaying = reader_sleep(reader, delaying)) {
         uint64_t flush_seq = reader->flush_seq;
         uint64_t now = clock_now_ns();
@@ -177,15 +201,18 @@ static void *reader_main(void *argument) {
         reader_pass(reader);
         if (due)
             reader_send(reader, now, flush_seq);
+        backlog_thread_idle(&reader->backlog);
     }
     reader_pass(reader);
     if (reader->processor->options->off_cpu)
         offcpu_flush(reader->processor, reader->stop_at, reader->pausing);
     pipeline_send(reader->processor->pipeline, reader->stop_at, ++reader->flush_seq);
+    backlog_thread_unlock(&reader->backlog);
     return NULL;
 }
 
 static void reader_release(struct reader_thread *reader) {
+    backlog_thread_stop(&reader->backlog);
     pipeline_stop(reader->processor->pipeline);
     if (reader->polled.count)
         closep(&reader->polled.items[0].fd);
@@ -217,9 +244,14 @@ static int reader_try_start(struct reader_thread *reader) {
     reader->stop_at = 0;
     reader->sent_at = reader->swept_at = clock_now_ns();
     reader->sent_flush_seq = reader->flush_seq;
+    reader->ordered.backlog_charge.quota = reader->processor->tasks.charge.quota;
 
-    int r = pipeline_start(reader->processor->pipeline);
+    int r =
+        reader_has_backlog(reader) ? backlog_thread_start(&reader->backlog, &reader->ordered) : 0;
 
+    if (r < 0)
+        return r;
+    r = pipeline_start(reader->processor->pipeline);
     return r < 0 ? r : thread_start(&reader->thread, "kperfd-reader", reader_main, reader);
 }
 

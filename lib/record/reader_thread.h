@@ -1,6 +1,7 @@
 /* The thread that reads a session's rings into its record processor, while the session runs. */
 #pragma once
 
+#include "lib/record/backlog_thread.h"
 #include "lib/record/record_processor.h"
 #include "lib/record/sampling_evlist.h"
 
@@ -10,6 +11,7 @@ struct reader_thread {
     struct sampling_evlist *sampling;
     struct record_processor *processor; /* the thread's, while it runs */
     struct thread thread;
+    struct backlog_thread backlog;
     struct ordered_events ordered; /* the sample rings, and then the sideband rings */
     ARRAY(struct pollfd) polled;   /* the eventfd that wakes it, and then the rings likewise */
     uint64_t seed;
@@ -22,6 +24,8 @@ struct reader_thread {
 /* Borrows both. While it is stopped it holds nothing. */
 void reader_thread_init(struct reader_thread *reader, struct sampling_evlist *sampling,
                         struct record_processor *processor);
+/* How many threads reader_thread_start starts. */
+unsigned reader_thread_count(const struct reader_thread *reader);
 /* Starts the processor's pipeline too. */
 MUST_CHECK int reader_thread_start(struct reader_thread *reader);
 /*

@@ -17,16 +17,19 @@ void record_processor_deinit(struct record_processor *processor) {
     task_table_deinit(&processor->tasks);
 }
 
-static void process_sample(struct record_processor *processor, const struct ordered_event *record,
-                           const struct evsel *evsel) {
+static bool process_sample(struct record_processor *processor, const struct ordered_event *record,
+                           const struct evsel *evsel, bool may_wait) {
     struct sampled_task *task = NULL;
     struct raw_sample raw;
 
-    if (evsel && record_decode_sample(&evsel->layout, record->header, &raw.sample) >= 0)
+    if (evsel && record_decode_sample(&evsel->layout, record->header, &raw.sample) >= 0) {
+        if (!may_wait && !task_table_has_loaded(&processor->tasks, raw.sample.pid, raw.sample.tid))
+            return false;
         task = task_table_get(&processor->tasks, raw.sample.pid, raw.sample.tid);
+    }
     if (!task) {
         pipeline_totals(processor->pipeline)->dropped++;
-        return;
+        return true;
     }
     raw.kind = KPERF_SAMPLE_EVENT;
     raw.cpu = record->reader->cpu;
@@ -44,6 +47,7 @@ static void process_sample(struct record_processor *processor, const struct orde
         offcpu_begin(processor, task, &raw);
     else
         record_processor_emit(processor, task, &raw);
+    return true;
 }
 
 static enum kperf_sample_kind switch_kind(uint16_t misc) {
@@ -77,16 +81,23 @@ static void process_switch(struct record_processor *processor, const struct orde
         record_processor_emit(processor, task, &raw);
 }
 
-void process_record(struct record_processor *processor, const struct ordered_event *record) {
+static bool sideband_may_wait(struct record_processor *processor, uint32_t type,
+                              const struct record_sideband *sideband) {
+    return (type != PERF_RECORD_SWITCH && type != PERF_RECORD_SWITCH_CPU_WIDE) ||
+           !task_table_has_loaded(&processor->tasks, sideband->pid, sideband->tid);
+}
+
+static bool process_any(struct record_processor *processor, const struct ordered_event *record,
+                        bool may_wait) {
     const struct evsel *evsel = id_map_find(processor->id_map, record->header);
     struct record_sideband sideband;
 
-    if (record->header->type == PERF_RECORD_SAMPLE) {
-        process_sample(processor, record, evsel);
-        return;
-    }
+    if (record->header->type == PERF_RECORD_SAMPLE)
+        return process_sample(processor, record, evsel, may_wait);
     if (record_decode_sideband(&evsel->layout, record->header, &sideband) < 0)
-        return;
+        return true;
+    if (!may_wait && sideband_may_wait(processor, record->header->type, &sideband))
+        return false;
     switch (record->header->type) {
     case PERF_RECORD_FORK:
     case PERF_RECORD_EXIT:
@@ -111,4 +122,14 @@ void process_record(struct record_processor *processor, const struct ordered_eve
     default:
         break;
     }
+    return true;
+}
+
+void process_record(struct record_processor *processor, const struct ordered_event *record) {
+    process_any(processor, record, true);
+}
+
+bool process_record_unless_waiting(struct record_processor *processor,
+                                   const struct ordered_event *record) {
+    return process_any(processor, record, false);
 }

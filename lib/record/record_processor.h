@@ -36,6 +36,9 @@ void record_processor_init(struct record_processor *processor, const struct samp
 void record_processor_deinit(struct record_processor *processor);
 /* Takes any record. Counting PERF_RECORD_LOST is left to the caller. */
 void process_record(struct record_processor *processor, const struct ordered_event *record);
+/* False, with nothing done, for a record that may need /proc or a file. Not for task targets. */
+bool process_record_unless_waiting(struct record_processor *processor,
+                                   const struct ordered_event *record);
 
 /* Passes on a sample of `task`, or drops it if the client may not have it. */
 static inline void record_processor_emit(struct record_processor *processor,

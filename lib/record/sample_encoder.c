@@ -6,6 +6,8 @@
 #define SPE_BYTES_MAX 128
 /* While rows are being discarded, a new generation begins when the stack table reaches this. */
 #define GENERATION_WEIGHT (2 * MIB)
+/* Smaller tables are not worth giving up for the quota that they take. */
+#define SMALL_TABLES_BYTES (128 * KIB)
 
 void sample_block_free(struct sample_block *block) {
     if (!block)
@@ -56,11 +58,23 @@ static bool sample_encoder_has_quota(const struct sample_encoder *encoder, uint6
     return quota_room(quota) >= bytes + store_headroom(quota);
 }
 
+/*
+ * The tables that find an entry take many times what the store needs for it. When they could not
+ * double again, a new generation frees them, before any sample has to be dropped.
+ */
+static void sample_encoder_check_tables(struct sample_encoder *encoder) {
+    uint64_t bytes = encoder->stack_table_charge.amount;
+
+    encoder->tables_too_large = bytes > SMALL_TABLES_BYTES &&
+                                !sample_encoder_has_quota(encoder, bytes + SMALL_TABLES_BYTES);
+}
+
 /* Reserves quota and memory for a row of this size in the current block, which it may create. */
 static int sample_encoder_reserve(struct sample_encoder *encoder, size_t bytes) {
     struct sample_block *block = encoder->block;
 
     if (UNLIKELY(!block || block->charge.amount < encoder->weight + bytes)) {
+        sample_encoder_check_tables(encoder);
         if (!sample_encoder_has_quota(encoder, bytes + CHARGE_STEP))
             return -EDQUOT;
         if (!block) {
@@ -120,6 +134,7 @@ static int sample_encoder_intern(struct sample_encoder *encoder, const struct ra
     /* Its tables grow by doubling, and one that has doubled cannot be refused. */
     if (!sample_encoder_has_quota(encoder, encoder->stack_table_charge.amount / 2 + CHARGE_STEP)) {
         encoder->over_quota = true;
+        sample_encoder_check_tables(encoder);
         return -EDQUOT;
     }
 
@@ -135,6 +150,7 @@ static int sample_encoder_intern(struct sample_encoder *encoder, const struct ra
     charge_force(&encoder->block->charge,
                  encoder->block->charge.amount + stack_table->weight - weight);
     encoder->weight += stack_table->weight - weight;
+    sample_encoder_check_tables(encoder);
     return failed ? -ENOMEM : 0;
 }
 
@@ -202,10 +218,12 @@ bool sample_encoder_add(struct sample_encoder *encoder, const struct raw_sample 
     return true;
 }
 
-/* A new generation lets the old entries go, which is only of use if the old rows go too. */
+/* A new generation frees the tables, and lets the stored entries go if the old rows go too. */
 bool sample_encoder_ends_generation(const struct sample_encoder *encoder) {
     uint64_t weight = encoder->stack_table.weight;
 
+    if (encoder->tables_too_large)
+        return true;
     if (encoder->retention.bytes && weight > MIN(encoder->retention.bytes / 4, GENERATION_WEIGHT))
         return true;
     return (weight > GENERATION_WEIGHT || (weight && encoder->over_quota)) &&
@@ -220,7 +238,7 @@ struct sample_block *sample_encoder_take(struct sample_encoder *encoder) {
         stack_table_clear(&encoder->stack_table);
         charge_deinit(&encoder->stack_table_charge);
         encoder->generation++;
-        encoder->over_quota = false;
+        encoder->over_quota = encoder->tables_too_large = false;
     }
     return TAKE_PTR(encoder->block);
 }

@@ -13,7 +13,8 @@ struct sample_encoder {
     struct stack_table stack_table;
     struct charge stack_table_charge;
     uint32_t generation;
-    bool over_quota; /* the quota has refused a table entry */
+    bool over_quota;       /* the quota has refused a table entry */
+    bool tables_too_large; /* they take quota that the store is about to need */
 
     struct sample_block *block; /* or NULL */
     struct sample previous;
@@ -37,5 +38,6 @@ bool sample_encoder_ends_generation(const struct sample_encoder *encoder);
 /* Whether it is time for sample_encoder_take. */
 static inline bool sample_encoder_is_full(const struct sample_encoder *encoder) {
     return encoder->weight >= encoder->weight_limit ||
-           (UNLIKELY(encoder->over_quota) && sample_encoder_ends_generation(encoder));
+           (UNLIKELY(encoder->over_quota || encoder->tables_too_large) &&
+            sample_encoder_ends_generation(encoder));
 }

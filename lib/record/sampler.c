@@ -3,6 +3,7 @@
 #include "lib/base/clock.h"
 #include "lib/proc/proc.h"
 #include "lib/record/reader_thread.h"
+#include "lib/target/open_need.h"
 
 /* Copying stacks from every CPU of a larger machine costs too much to be the default. */
 #define AUTO_DWARF_CPUS_MAX 16
@@ -16,6 +17,7 @@ struct sampler {
     struct record_processor processor;
     struct reader_thread reader;
     struct charge rate_charge;
+    struct charge thread_charge; /* kept while the threads pause, so that they can always go on */
     bool running;
 };
 
@@ -30,6 +32,7 @@ static struct sampler *sampler_alloc(const struct sampler_config *config) {
     record_processor_init(&sampler->processor, config, &sampler->sampling.id_map);
     reader_thread_init(&sampler->reader, &sampler->sampling, &sampler->processor);
     sampler->rate_charge.quota = config->quotas->sample_rate;
+    sampler->thread_charge.quota = config->quotas->threads;
     return sampler;
 }
 
@@ -41,6 +44,7 @@ void sampler_free(struct sampler *sampler) {
     record_processor_deinit(&sampler->processor);
     sampling_evlist_deinit(&sampler->sampling);
     charge_deinit(&sampler->rate_charge);
+    charge_deinit(&sampler->thread_charge);
     free(sampler);
 }
 
@@ -105,6 +109,24 @@ static int sampler_run(struct sampler *sampler) {
     return r;
 }
 
+static int sampler_charge_threads(struct sampler *sampler, struct error *error) {
+    return charge_set(&sampler->thread_charge, reader_thread_count(&sampler->reader), error);
+}
+
+/* The resolver holds each process's root directory, and each mapped file twice to read it. */
+static uint64_t sampler_count_file_fds(struct sampler *sampler) {
+    uint64_t fds = 0;
+
+    ARRAY_FOREACH (named, &sampler->config.target->tasks) {
+        const struct sampled_task *task =
+            task_table_get(&sampler->processor.tasks, named->pid, named->tid ?: named->pid);
+
+        if (task && task->process->maps)
+            fds += 1 + 2 * task->process->maps->mappings.count;
+    }
+    return fds;
+}
+
 int sampler_new(const struct sampler_config *config, const char *filter, bool on_exec,
                 struct sampler **sampler, struct error *error) {
     CLEANUP(sampler_freep) struct sampler *made = sampler_alloc(config);
@@ -112,8 +134,13 @@ int sampler_new(const struct sampler_config *config, const char *filter, bool on
 
     if (r < 0)
         return r;
+    r = on_exec ? sampler_charge_threads(made, error) : 0;
+    if (r < 0)
+        return r;
     sampler_set_defaults(made, on_exec);
     r = sampling_evlist_init(&made->sampling, config, filter, on_exec, error);
+    if (r == -EDQUOT && config->target->need)
+        config->target->need->fds += sampler_count_file_fds(made);
     if (r < 0)
         return r;
     r = pipeline_new(config, kernel_max_stack(), &made->processor.pipeline);
@@ -183,13 +210,17 @@ static int sampler_disable(struct sampler *sampler) {
     int dummies = sampling_evlist_enable_dummies(&sampler->sampling, false);
 
     reader_thread_stop(&sampler->reader, now, false);
+    charge_deinit(&sampler->thread_charge);
     sampler->running = false;
     return events < 0 ? events : dummies;
 }
 
-int sampler_start(struct sampler *sampler) {
-    int r = sampler->running ? 0 : sampler_enable(sampler);
+int sampler_start(struct sampler *sampler, struct error *error) {
+    int r = sampler_charge_threads(sampler, error);
 
+    if (r < 0 || sampler->running)
+        return r;
+    r = sampler_enable(sampler);
     if (r < 0)
         sampler_disable(sampler);
     return r;
@@ -255,6 +286,7 @@ int sampler_restore(const struct sampler_config *config, struct snapshot_reader 
         return r;
     if (running) {
         store_account(config->store, &(struct kperf_summary){.gap_ns = now - MIN(since, now)}, now);
+        charge_force(&made->thread_charge, reader_thread_count(&made->reader));
         r = sampler_enable(made);
         if (r < 0)
             return r;

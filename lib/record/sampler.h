@@ -2,7 +2,8 @@
  * Collects samples from a target into a store. Calls block, and must not overlap.
  *
  * While it runs it has two threads: one reads the rings (reader_thread.h), and one symbolizes and
- * stores the samples (pipeline.h). While it is stopped it has none.
+ * stores the samples (pipeline.h). One on CPUs or cgroups has a third
+ * (backlog_thread.h). While it is stopped it has none.
  */
 #pragma once
 
@@ -18,7 +19,7 @@ void sampler_free(struct sampler *sampler);
 /* False for an event that this machine lacks. */
 bool sampler_has_event(const struct sampler *sampler, size_t event);
 
-MUST_CHECK int sampler_start(struct sampler *sampler);
+MUST_CHECK int sampler_start(struct sampler *sampler, struct error *error);
 /* Afterwards all that was collected is in the store. */
 MUST_CHECK int sampler_stop(struct sampler *sampler);
 /* Waits, for a bounded time, until all that has happened so far is in the store. Takes NULL. */

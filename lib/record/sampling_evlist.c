@@ -2,6 +2,7 @@
 
 #include "lib/base/thread.h"
 #include "lib/target/attach.h"
+#include "lib/target/open_need.h"
 
 #include <sys/ioctl.h>
 
@@ -183,6 +184,22 @@ static int connect_rings(struct sampling_evlist *sampling, const struct quotas *
     return 0;
 }
 
+static void find_need(const struct sampling_plan *plan, const struct sampler_config *config,
+                      struct open_need *need) {
+    uint64_t cpus = cpus_count(&config->topology->present);
+    uint64_t page = ring_size_for(1);
+    /* Under a quota that has room for the samples, the sideband ring is shrunk less. */
+    uint64_t sideband = MAX(plan->sizes.sideband,
+                            MIN(MAX(plan->sizes.samples, plan->sizes.aux) / 8, RING_FOR_SIDEBAND));
+
+    need->known = true;
+    need->fds_per_point = plan->specs.count;
+    need->fds = 2 * cpus + 1; /* the rings and the store */
+    need->ring_bytes =
+        cpus * (MAX((plan->sizes.aux ? sideband : plan->sizes.samples) + page, RING_CHARGE_MIN) +
+                plan->sizes.aux + MAX(sideband + page, RING_CHARGE_MIN));
+}
+
 int sampling_evlist_init(struct sampling_evlist *sampling, const struct sampler_config *config,
                          const char *filter, bool on_exec, struct error *error) {
     CLEANUP(sampling_plan_deinit) struct sampling_plan plan = {0};
@@ -195,6 +212,13 @@ int sampling_evlist_init(struct sampling_evlist *sampling, const struct sampler_
     ARRAY_FOREACH (role, &plan.roles)
         if (array_push(&sampling->roles, *role) < 0)
             return -ENOMEM;
+
+    struct open_need *need = config->target->need;
+
+    if (need)
+        find_need(&plan, config, need);
+    if (need && need->refused)
+        return -EDQUOT;
     r = evlist_attach(&sampling->evlist, config->target, plan.specs.items, plan.specs.count,
                       config->quotas, config->warnings, error);
     return r < 0 ? r : connect_rings(sampling, config->quotas, error);

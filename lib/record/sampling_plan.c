@@ -21,7 +21,6 @@
 #define RING_FOR_TRACEPOINTS (32 * MIB)
 #define RING_FOR_OCCURRENCES (4 * MIB)
 #define RING_FOR_SPE (8 * MIB)
-#define RING_FOR_SIDEBAND (256 * KIB)
 #define RINGS_TOTAL_MAX (512 * MIB)
 
 static uint64_t kernel_setting(const char *path, int64_t fallback) {

@@ -3,6 +3,8 @@
 
 #include "lib/record/sampler_config.h"
 
+#define RING_FOR_SIDEBAND (256 * KIB)
+
 #define STACK_BYTES_DEFAULT 8192
 #define STACK_BYTES_MAX 65528
 

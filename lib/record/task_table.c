@@ -203,8 +203,7 @@ struct sampled_task *task_table_lookup(struct task_table *tasks, int32_t pid, in
 
     if (task && task->generation <= tasks->generation)
         task_load(tasks, task);
-    if (task && (task->process->generation <= tasks->generation ||
-                 (task->process->lacks_maps && !task->maps_unreadable)))
+    if (task && task_needs_maps(tasks, task))
         process_load(tasks, task);
     tasks->recent = task;
     return task;

@@ -55,6 +55,12 @@ static inline struct sampled_task *task_table_find(const struct task_table *task
     return table_pointer(table_get(&tasks->by_tid, (uint32_t)tid));
 }
 
+static inline bool task_needs_maps(const struct task_table *tasks,
+                                   const struct sampled_task *task) {
+    return task->process->generation <= tasks->generation ||
+           (task->process->lacks_maps && !task->maps_unreadable);
+}
+
 /* Reads /proc if need be. NULL if out of memory. Valid until the next call that is not const. */
 struct sampled_task *task_table_lookup(struct task_table *tasks, int32_t pid, int32_t tid);
 
@@ -66,6 +72,20 @@ static inline struct sampled_task *task_table_get(struct task_table *tasks, int3
     return task && task->tid == tid && task->process->pid == pid
                ? task
                : task_table_lookup(tasks, pid, tid);
+}
+
+/* Whether task_table_get would read nothing. If so, that call then takes its quick way. */
+static inline bool task_table_has_loaded(struct task_table *tasks, int32_t pid, int32_t tid) {
+    struct sampled_task *task = tasks->recent;
+
+    if (task && task->tid == tid && task->process->pid == pid)
+        return true;
+    task = task_table_find(tasks, tid);
+    if (!task || task->process->pid != pid || task->generation <= tasks->generation ||
+        task_needs_maps(tasks, task))
+        return false;
+    tasks->recent = task;
+    return true;
 }
 
 /*

@@ -55,6 +55,7 @@ struct count_table {
     ARRAY(struct count_row) rows;
     struct intern keys; /* of the rows, unless the mode is AGGR_GLOBAL */
     struct arena arena;
+    bool at_once; /* a read that would sleep fails with -EWOULDBLOCK */
 };
 
 static inline struct count_table

@@ -1,6 +1,8 @@
 #include "lib/stat/counter.h"
 
+#include "lib/perf/ring.h"
 #include "lib/stat/backend.h"
+#include "lib/target/open_need.h"
 
 static struct counter *counter_alloc(const struct count_request *request, bool per_thread) {
     const struct counter_backend *backend = per_thread ? &per_thread_backend : &shared_backend;
@@ -13,6 +15,18 @@ static struct counter *counter_alloc(const struct count_request *request, bool p
     counter->request = *request;
     counter->supported = (bool *)((char *)counter + backend->size);
     return counter;
+}
+
+/* The groups that another session's counters serve have been emptied. */
+static void counter_find_need(const struct count_request *request,
+                              const struct event_groups *groups, struct open_need *need) {
+    CLEANUP(open_plan_deinit) struct open_plan plan = {0};
+    uint64_t cpus = cpus_count(&request->topology->online);
+
+    need->known = open_plan_init(&plan, request, groups) == 0;
+    need->fds_per_point = request->per_thread ? 2 * plan.list.count + cpus : plan.list.count;
+    need->fds = request->per_thread ? cpus : 0;
+    need->ring_bytes = need->fds * RING_CHARGE_MIN;
 }
 
 int counter_new(const struct count_request *request, struct counter **counter,
@@ -32,7 +46,12 @@ int counter_new(const struct count_request *request, struct counter **counter,
         ARRAY_FOREACH (planned, &group->list)
             if (planned->event != NO_SPEC)
                 made->supported[planned->event] = true;
-    r = made->backend->open(made, &groups, error);
+
+    struct open_need *need = request->target->need;
+
+    r = need && need->refused ? -EDQUOT : made->backend->open(made, &groups, error);
+    if (r == -EDQUOT && need)
+        counter_find_need(request, &groups, need);
     if (r < 0)
         return r;
     made->request.filter = NULL;

@@ -14,7 +14,7 @@ struct group_read_format {
     uint64_t values[PERF_GROUP_MAX];
 };
 
-static int read_event(int fd, void *out, size_t size) {
+static int read_event(int fd, void *out, size_t size, bool may_sleep) {
     /* A group can't be read in the instant in which an exiting child's copy is taken apart. */
     for (unsigned tries = 1;; tries++) {
         ssize_t got = read(fd, out, size);
@@ -23,6 +23,8 @@ static int read_event(int fd, void *out, size_t size) {
             return 0;
         if (got >= 0 || errno != ECHILD || tries == READ_TRIES)
             return got >= 0 ? -EIO : negative_errno();
+        if (!may_sleep)
+            return -EWOULDBLOCK;
         clock_sleep_ns(READ_PAUSE_NS);
     }
 }
@@ -32,7 +34,7 @@ static int apply_group(struct counter_value *counts, const struct event_spec *sp
     /* When a CPU goes offline the kernel splits its groups, and each member is read alone. */
     for (size_t i = 0; i < size && fds[i] >= 0;) {
         struct group_read_format group;
-        int r = read_event(fds[i], &group, sizeof(group));
+        int r = read_event(fds[i], &group, sizeof(group), sign != COUNT_ADD_AT_ONCE);
 
         if (r < 0)
             return r;
@@ -54,7 +56,7 @@ int counts_apply(struct counter_value *counts, const struct evlist *evlist, cons
     const struct event_spec *specs = evlist->specs.items;
 
     for (size_t i = 0; i < leaders->count; i++) {
-        size_t leader = leaders->items[sign == COUNT_ADD ? i : leaders->count - 1 - i];
+        size_t leader = leaders->items[sign == COUNT_SUBTRACT ? leaders->count - 1 - i : i];
         int r = apply_group(counts + leader, specs + leader, fds + leader,
                             event_specs_group_size(specs, evlist->specs.count, leader), sign);
 

@@ -23,11 +23,12 @@ struct counter_value {
 enum count_sign {
     COUNT_SUBTRACT,
     COUNT_ADD,
+    COUNT_ADD_AT_ONCE, /* -EWOULDBLOCK rather than sleep, and try a read again */
 };
 
 static inline void counter_value_apply(struct counter_value *sum, const struct counter_value *value,
                                        enum count_sign sign) {
-    uint64_t factor = sign == COUNT_ADD ? 1 : UINT64_MAX;
+    uint64_t factor = sign == COUNT_SUBTRACT ? UINT64_MAX : 1;
 
     sum->value += factor * value->value;
     sum->enabled_ns += factor * value->enabled_ns;

@@ -257,8 +257,14 @@ static int add_early_children(struct per_thread_counts *set) {
 
 int fork_tracker_init(struct fork_tracker *tracker, struct per_thread_counts *set,
                       struct error *error) {
-    *tracker = (struct fork_tracker){.set = set, .stop_fd = -1};
-    return sideband_init(&tracker->sideband, SIDEBAND_RINGS_BYTES, set->request->quotas, error);
+    *tracker = (struct fork_tracker){
+        .set = set, .stop_fd = -1, .thread_charge.quota = set->request->quotas->threads};
+
+    int r = charge_set(&tracker->thread_charge, 1, error);
+
+    return r < 0 ? r
+                 : sideband_init(&tracker->sideband, SIDEBAND_RINGS_BYTES, set->request->quotas,
+                                 error);
 }
 
 int fork_tracker_start(struct fork_tracker *tracker) {
@@ -296,6 +302,7 @@ void fork_tracker_deinit(struct fork_tracker *tracker) {
     if (tracker->stop_fd >= 0)
         eventfd_write(tracker->stop_fd, 1);
     thread_join(&tracker->thread);
+    charge_deinit(&tracker->thread_charge);
     closep(&tracker->stop_fd);
     for (size_t i = 0;
          tracker->read_rings && i < tracker->set->point_count * tracker->set->spec_count; i++)

@@ -175,6 +175,9 @@ static int event_group_plan(struct event_group *group, const struct count_reques
     return r < 0 ? r : (int)count;
 }
 
+/* A plan takes memory, so a larger one is made only as far as its fds would fit the quota. */
+#define PLAN_FREE_SPECS 16384
+
 int event_groups_plan(struct event_groups *groups, const struct count_request *request,
                       struct error *error) {
     for (size_t first = 0; first < request->events->events.count;) {
@@ -186,7 +189,8 @@ int event_groups_plan(struct event_groups *groups, const struct count_request *r
             return r;
         first += (size_t)r;
         groups->spec_count += added->list.count;
-        r = charge_set(&trial, groups->spec_count, error);
+        r = groups->spec_count > PLAN_FREE_SPECS ? charge_set(&trial, groups->spec_count, error)
+                                                 : 0;
         if (r < 0)
             return r;
     }

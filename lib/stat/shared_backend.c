@@ -16,7 +16,7 @@ struct counter_ref {
 struct sharing_counter {
     struct counter base;
     ARRAY(struct counter_ref) refs;
-    struct charge fd_charge, memory_charge;
+    struct charge memory_charge;
 };
 
 static struct sharing_counter *downcast(struct counter *counter) {
@@ -133,12 +133,7 @@ static int shared_open(struct counter *counter, struct event_groups *groups, str
     ARRAY_FOREACH (ref, &self->refs)
         if (event_map_find_leaders(&ref->map, shared_counters_evlist(ref->shared)) < 0)
             return -ENOMEM;
-    self->fd_charge.quota = counter->request.quotas->fds;
     self->memory_charge.quota = counter->request.quotas->stored_bytes;
-    /* Each session is charged for all the fds that it keeps open, whoever opened them. */
-    r = charge_set(&self->fd_charge, value_count(self), error);
-    if (r < 0)
-        return r;
     return charge_set(&self->memory_charge, 2 * value_count(self) * sizeof(struct counter_value),
                       error);
 }
@@ -158,7 +153,6 @@ static int set_enabled(struct sharing_counter *self, bool enable) {
 static void shared_finish(struct counter *counter) {
     ARRAY_FOREACH (ref, &downcast(counter)->refs)
         shared_counters_unref(TAKE_PTR(ref->shared));
-    charge_deinit(&downcast(counter)->fd_charge);
 }
 
 static void shared_deinit(struct counter *counter) {
@@ -282,7 +276,8 @@ static int add_entry_to_table(const struct counter *counter, const struct counte
 }
 
 static int shared_read(struct counter *counter, struct count_table *table) {
-    int r = fill_scratch(downcast(counter), false, counter->running, COUNT_ADD);
+    int r = fill_scratch(downcast(counter), false, counter->running,
+                         table->at_once ? COUNT_ADD_AT_ONCE : COUNT_ADD);
 
     if (r < 0)
         return r;
@@ -337,17 +332,15 @@ static int restore_ref(struct sharing_counter *self, struct snapshot_reader *in)
 
     if (r < 0 || !cursor_varint(&in->bytes))
         return r;
-    r = shared_counters_restore(in, request->target, &ref->shared);
+    r = shared_counters_restore(in, request, &ref->shared);
     if (r < 0)
         return r;
-    charge_force(&self->fd_charge, self->fd_charge.amount + point_count * spec_count);
     return event_map_find_leaders(&ref->map, shared_counters_evlist(ref->shared));
 }
 
 static int shared_restore(struct counter *counter, struct snapshot_reader *in, bool running) {
     struct sharing_counter *self = downcast(counter);
 
-    self->fd_charge.quota = counter->request.quotas->fds;
     self->memory_charge.quota = counter->request.quotas->stored_bytes;
     for (uint64_t left = cursor_varint(&in->bytes); left; left--) {
         int r = restore_ref(self, in);

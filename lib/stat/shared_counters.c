@@ -6,9 +6,9 @@
 
 /* Sessions may share counters only if their keys are equal. */
 struct share_key {
-    bool everyone; /* who may ask for the target at all */
     bool any_process;
-    uint64_t identity[7];
+    gid_t gid;
+    uint64_t capabilities;
 };
 
 struct shared_counters {
@@ -23,9 +23,11 @@ struct shared_counters {
 
     pthread_mutex_t enable_lock;
     unsigned *enable_counts; /* by spec */
+    bool stays_enabled;      /* another process may be reading the same events */
 
     pthread_rwlock_t fd_lock; /* written only to reopen a CPU */
     struct evlist evlist;
+    struct quota fd_quota; /* the use that the opening session's counts in, as that may go first */
     /* By attach point and spec: what events closed for CPU hotplug had counted. NULL for tasks. */
     struct counter_value *closed_counts;
     struct table hotplug_seqs; /* by CPU */
@@ -45,18 +47,12 @@ static struct share_key share_key_of(const struct target *target) {
     const struct client_creds *creds = target->creds;
 
     if (target->kind != TARGET_TASKS || (target->any_process && !creds->confined))
-        return (struct share_key){.everyone = true};
-    return (struct share_key){
-        .any_process = target->any_process,
-        .identity = {creds->uid, creds->gid, creds->capabilities, creds->pid_namespace.device,
-                     creds->pid_namespace.inode, creds->user_namespace.device,
-                     creds->user_namespace.inode},
-    };
+        return (struct share_key){.any_process = true};
+    return (struct share_key){target->any_process, creds->gid, creds->capabilities};
 }
 
 static bool share_key_equal(struct share_key a, struct share_key b) {
-    return a.everyone == b.everyone && a.any_process == b.any_process &&
-           memcmp(a.identity, b.identity, sizeof(a.identity)) == 0;
+    return a.any_process == b.any_process && a.gid == b.gid && a.capabilities == b.capabilities;
 }
 
 static bool is_locked(const struct target *target) {
@@ -158,10 +154,14 @@ static struct shared_counters *shared_counters_alloc(const struct target *target
     return TAKE_PTR(shared);
 }
 
-/* Makes the arrays that go with the evlist, and leaves its fds for the sessions to charge. */
-static int alloc_arrays(struct shared_counters *shared) {
-    charge_deinit(&shared->evlist.fd_charge);
-    shared->evlist.fd_charge.quota = NULL;
+/* Makes the arrays that go with the evlist, and takes over the charge for its fds. */
+static int adopt_evlist(struct shared_counters *shared) {
+    const struct quota *quota = shared->evlist.fd_charge.quota;
+
+    if (quota && quota->shared) {
+        shared->fd_quota.shared = quota->shared;
+        shared->evlist.fd_charge.quota = &shared->fd_quota;
+    }
     shared->group_hashes = calloc(shared->evlist.specs.count + 1, sizeof(*shared->group_hashes));
     shared->enable_counts = calloc(shared->evlist.specs.count + 1, sizeof(*shared->enable_counts));
     if (shared->target.kind != TARGET_TASKS &&
@@ -230,7 +230,7 @@ int shared_counters_new(const struct count_request *request, const struct open_p
 
     if (r < 0)
         return r;
-    if (alloc_arrays(made) < 0)
+    if (adopt_evlist(made) < 0)
         return -ENOMEM;
     made->shareable &= made->evlist.attach_complete && !made->evlist.has_left_out;
     for (size_t i = 0; i < count; i++) {
@@ -321,7 +321,8 @@ int shared_counters_enable(struct shared_counters *shared, const struct leader_l
         bool changes = enable ? (*count)++ == 0 : --*count == 0;
 
         /* The rest cost next to nothing, and stay enabled: the ioctl races with forks. */
-        if (changes && spec_is_hardware(&shared->evlist.specs.items[*leader])) {
+        if (changes && spec_is_hardware(&shared->evlist.specs.items[*leader]) &&
+            (enable || !shared->stays_enabled)) {
             int r = evlist_set_enabled(&shared->evlist, *leader, enable);
 
             failure = failure ?: r;
@@ -432,14 +433,16 @@ static struct shared_counters *shared_counters_lookup(uint64_t id) {
 /* A stopped session's snapshot can date from before a CPU came back, and so hold dead events. */
 static void swap_fds(struct shared_counters *a, struct shared_counters *b) {
     SWAP(a->evlist, b->evlist);
+    SWAP(a->evlist.fd_charge.quota, b->evlist.fd_charge.quota);
     SWAP(a->closed_counts, b->closed_counts);
     SWAP(a->hotplug_seqs, b->hotplug_seqs);
     SWAP(a->reopen_count, b->reopen_count);
 }
 
-int shared_counters_restore(struct snapshot_reader *in, const struct target *target,
+int shared_counters_restore(struct snapshot_reader *in, const struct count_request *request,
                             struct shared_counters **shared) {
-    CLEANUP(shared_counters_unrefp) struct shared_counters *made = shared_counters_alloc(target);
+    CLEANUP(shared_counters_unrefp)
+    struct shared_counters *made = shared_counters_alloc(request->target);
     struct cursor *bytes = &in->bytes;
 
     if (!made)
@@ -449,11 +452,11 @@ int shared_counters_restore(struct snapshot_reader *in, const struct target *tar
     made->tree_hash = cursor_varint(bytes);
     made->reopen_count = cursor_varint(bytes);
 
-    int r = evlist_restore(&made->evlist, in, &(struct quotas){0});
+    int r = evlist_restore(&made->evlist, in, request->quotas);
 
     if (r < 0)
         return r;
-    if (alloc_arrays(made) < 0)
+    if (adopt_evlist(made) < 0)
         return -ENOMEM;
     cursor_copy(bytes, made->group_hashes, made->evlist.specs.count * sizeof(*made->group_hashes));
     if (made->closed_counts)
@@ -467,6 +470,11 @@ int shared_counters_restore(struct snapshot_reader *in, const struct target *tar
     }
     if (bytes->failed)
         return -EBADMSG;
+
+    /* No new session may join these: its own snapshot would not say that they must stay enabled. */
+    ARRAY_FOREACH (spec, &made->evlist.specs)
+        made->stays_enabled |= in->shares_counters && spec_is_hardware(spec);
+    made->shareable &= !made->stays_enabled;
 
     struct shared_counters *existing = shared_counters_lookup(made->id);
 

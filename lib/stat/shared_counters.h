@@ -1,5 +1,5 @@
 /*
- * A reference-counted evlist of counters on one target, which any number of sessions may read.
+ * A reference-counted evlist of counters on one target, which all of a worker's sessions may read.
  * Twelve sessions that count the same event then need one of the PMU's counters, not twelve.
  *
  * A session only ever reads differences, so it learns nothing of the time before its start, and may
@@ -31,7 +31,7 @@ MUST_CHECK int shared_counters_list_usable(const struct count_request *request,
                                            struct shared_counters_list *list);
 void shared_counters_list_deinit(struct shared_counters_list *list);
 
-/* Attaches the plan. The fds are charged to nobody: each session charges itself. */
+/* Attaches the plan. The fds are charged once, until they are closed. */
 MUST_CHECK int shared_counters_new(const struct count_request *request,
                                    const struct open_plan *plan, struct shared_counters **shared,
                                    struct error *error);
@@ -56,5 +56,6 @@ MUST_CHECK int shared_counters_reopen_cpu(struct shared_counters *shared,
 
 void shared_counters_save(struct shared_counters *shared, struct snapshot *out);
 /* Sessions that shared counters share them again. */
-MUST_CHECK int shared_counters_restore(struct snapshot_reader *in, const struct target *target,
+MUST_CHECK int shared_counters_restore(struct snapshot_reader *in,
+                                       const struct count_request *request,
                                        struct shared_counters **shared);

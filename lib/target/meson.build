@@ -6,6 +6,7 @@ target_sources = files(
   'inherit_detector.c',
   'process_tree_hash.c',
   'task_exit_event.c',
+  'open_need.c',
   'sideband.c',
   'event_spec.c',
   'target.c',

@@ -42,6 +42,7 @@ struct target {
     bool awaits_exec; /* its tasks are about to exec; their earlier children are not part of it */
     /* A cache of parent pids for the attaches of one open, as each costs a read; or NULL. */
     struct table *parents;
+    struct open_need *need; /* likewise only during an open; or NULL */
 };
 
 void target_deinit(struct target *target);

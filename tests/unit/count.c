@@ -1,10 +1,12 @@
 /* Which counters are opened where, and how their values add up, on machines that we lack. */
 #include "lib/privileged.h"
-#include "lib/stat/open_plan.h"
+#include "lib/stat/shared_counters.h"
 #include "tests/unit/suite.h"
 #include "tests/unit/tree.h"
 
 #include <inttypes.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
 
 #define X86_FORMAT "format/event config:0-7\nformat/umask config:8-15\n"
 #define ABSENT_CONFIG 0xee
@@ -230,6 +232,93 @@ START_TEST(scaling_a_year_of_cycles_does_not_overflow) {
         2 * year.value);
 }
 
+/* An event that fails its next reads with ECHILD, as a group does while a child exits. */
+static struct {
+    int fd;
+    unsigned failures;
+    bool enabled;
+} fake_event = {.fd = -1};
+
+/* Named so, since a fortified <unistd.h> defines read itself. */
+ssize_t fake_read(int fd, void *out, size_t size) __asm__("read");
+
+ssize_t fake_read(int fd, void *out, size_t size) {
+    if (fd != fake_event.fd)
+        return syscall(SYS_read, fd, out, size);
+    errno = ECHILD;
+    if (fake_event.failures && fake_event.failures--)
+        return -1;
+    memcpy(out, &(struct counter_value){.value = 7}, sizeof(struct counter_value));
+    return sizeof(struct counter_value);
+}
+
+int ioctl(int fd, unsigned long request, ...) {
+    ck_assert_int_eq(fd, fake_event.fd);
+    fake_event.enabled = request == PERF_EVENT_IOC_ENABLE;
+    return 0;
+}
+
+static const struct leader_list first_leader = {(size_t[]){0}, 1, 1};
+
+static void fake_evlist_init(struct evlist *evlist) {
+    ck_assert_int_eq(
+        evlist_add_spec(evlist, (struct event_spec){.attr.type = PERF_TYPE_HARDWARE, .cpu = -1}),
+        0);
+    ck_assert_int_eq(evlist_add_point(evlist, &(struct target){0},
+                                      (struct attach_point){.pid = 1, .tid = 1, .cgroup = -1},
+                                      NULL),
+                     0);
+}
+
+START_TEST(a_read_is_tried_again_only_where_it_may_sleep) {
+    CLEANUP(evlist_deinit) struct evlist evlist = {0};
+    struct counter_value count = {0};
+
+    fake_evlist_init(&evlist);
+    fake_event.fd = evlist.points.items->fds[0];
+    fake_event.failures = 3;
+    ck_assert_int_eq(
+        counts_apply(&count, &evlist, &fake_event.fd, &first_leader, COUNT_ADD_AT_ONCE),
+        -EWOULDBLOCK);
+    ck_assert_uint_eq(fake_event.failures, 2);
+    ck_assert_int_eq(counts_apply(&count, &evlist, &fake_event.fd, &first_leader, COUNT_ADD), 0);
+    ck_assert_int_eq(
+        counts_apply(&count, &evlist, &fake_event.fd, &first_leader, COUNT_ADD_AT_ONCE), 0);
+    ck_assert_uint_eq(count.value, 14);
+    fake_event.fd = -1;
+}
+
+START_TEST(a_restored_hardware_counter_is_disabled_unless_another_process_may_share_it) {
+    CLEANUP(evlist_deinit) struct evlist evlist = {0};
+    struct count_request request = {.target = &(struct target){.creds = &(struct client_creds){0}},
+                                    .quotas = &(struct quotas){0}};
+    struct snapshot out = {0};
+    struct shared_counters *shared;
+
+    fake_evlist_init(&evlist);
+    for (int field = 0; field < 4; field++)
+        buffer_varint(&out.bytes, 1);
+    evlist_save(&evlist, &out);
+    buffer_append(&out.bytes, &(uint64_t){0}, sizeof(uint64_t));
+    buffer_varint(&out.bytes, 0);
+    fake_event.fd = dup(out.fds.items[0]);
+
+    struct snapshot_reader in = {.bytes = cursor_over(out.bytes.data, out.bytes.size),
+                                 .fds = (int[]){fake_event.fd},
+                                 .fd_count = 1,
+                                 .shares_counters = _i};
+
+    ck_assert_int_eq(shared_counters_restore(&in, &request, &shared), 0);
+    ck_assert_int_eq(shared_counters_enable(shared, &first_leader, true), 0);
+    ck_assert(fake_event.enabled);
+    ck_assert_int_eq(shared_counters_enable(shared, &first_leader, false), 0);
+    ck_assert_int_eq(fake_event.enabled, in.shares_counters);
+    shared_counters_unref(shared);
+    buffer_deinit(&out.bytes);
+    array_deinit(&out.fds);
+    fake_event.fd = -1;
+}
+
 void add_tests(TCase *tests) {
     tcase_add_test(tests, software_events_are_read_as_one_group_and_hardware_events_are_not);
     tcase_add_test(tests, a_hybrid_cpu_gets_each_kinds_event_on_its_own_cores);
@@ -237,6 +326,9 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_multiplexed_count_is_never_exact_however_short_its_enabled_time);
     add_test_unless(tests, the_xeons_uncore_units_are_opened_on_their_cpumask_and_never_on_tasks,
                     tree_xeon_missing());
+    tcase_add_test(tests, a_read_is_tried_again_only_where_it_may_sleep);
+    tcase_add_loop_test(
+        tests, a_restored_hardware_counter_is_disabled_unless_another_process_may_share_it, 0, 2);
     tcase_add_test(tests, rows_of_512_cpus_add_up_by_every_key);
     tcase_add_test(tests, scaling_a_year_of_cycles_does_not_overflow);
 }

@@ -89,6 +89,62 @@ START_TEST(records_come_out_whole_and_in_order_of_time) {
     ck_assert_uint_eq(fixture.delivered, 100000);
 }
 
+struct stalled_reader {
+    struct ring_fixture fixture;
+    size_t rings;
+    uint64_t written, random;
+};
+
+/* At every 20,000th record it waits for as long as the next 25,000 take to be written. */
+static void expect_next_and_stall(void *context, const struct ordered_event *record) {
+    struct stalled_reader *reader = context;
+
+    expect_next(&reader->fixture, record);
+    for (int i = 0; reader->fixture.delivered % 20000 == 1 && i < 25000 && reader->written < 100000;
+         i++) {
+        if (!fixture_write(&reader->fixture, test_random(&reader->random) % reader->rings,
+                           ++reader->written))
+            ck_abort_msg("no room for the sample of time %lu", reader->written);
+        ordered_events_make_room(&reader->fixture.ordered);
+    }
+}
+
+START_TEST(records_that_waited_in_the_backlog_come_out_the_same) {
+    struct stalled_reader reader = {.rings = shapes[_i].rings, .written = 1, .random = 3};
+    struct ordered_events *ordered = &reader.fixture.ordered;
+    uint64_t limit;
+
+    fixture_init(&reader.fixture, reader.rings, shapes[_i].ring_bytes);
+    ck_assert(fixture_write(&reader.fixture, 0, 1));
+    while (reader.fixture.delivered < reader.written) {
+        ordered_events_begin(ordered);
+        while (ordered_events_scan(ordered, &limit))
+            ordered_events_deliver(ordered, limit, expect_next_and_stall, &reader);
+    }
+    ck_assert_uint_eq(reader.fixture.delivered, 100000);
+    ck_assert_uint_eq(ordered->backlog_charge.amount, 0);
+    ARRAY_FOREACH (ring, &ordered->readers)
+        ck_assert(!ring->overflowed && !ring->damaged);
+    fixture_deinit(&reader.fixture);
+}
+
+START_TEST(the_backlog_takes_at_most_half_of_the_quota_and_then_the_ring_overflows) {
+    struct quota quota = {.limit = MIB};
+    CLEANUP(fixture_deinit) struct ring_fixture fixture;
+    uint64_t written = 0;
+
+    fixture_init(&fixture, 1, 1);
+    fixture.ordered.backlog_charge.quota = &quota;
+    for (; fixture_write(&fixture, 0, written + 1); written++)
+        ordered_events_make_room(&fixture.ordered);
+    ck_assert_uint_gt(quota_used(&quota), MIB / 4);
+    ck_assert_uint_le(quota_used(&quota), MIB / 2);
+    fixture_drain(&fixture);
+    ck_assert_uint_eq(fixture.delivered, written);
+    ck_assert(fixture.ordered.readers.items[0].overflowed);
+    ck_assert_uint_eq(quota_used(&quota), 0);
+}
+
 #define RACED_RECORDS 200000
 
 static void *write_all(void *context) {
@@ -225,6 +281,9 @@ START_TEST(a_read_record_gives_its_task_counts_time_and_id) {
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, records_come_out_whole_and_in_order_of_time, 0, COUNT_OF(shapes));
+    tcase_add_loop_test(tests, records_that_waited_in_the_backlog_come_out_the_same, 0,
+                        COUNT_OF(shapes));
+    tcase_add_test(tests, the_backlog_takes_at_most_half_of_the_quota_and_then_the_ring_overflows);
     tcase_add_test(tests, the_order_holds_while_the_rings_are_being_written);
     tcase_add_test(tests, a_ring_is_called_overflowed_only_if_it_could_have_lost_a_record);
     tcase_add_loop_test(tests, a_record_with_an_impossible_size_costs_only_what_was_in_the_ring, 0,

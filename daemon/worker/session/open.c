@@ -2,6 +2,7 @@
 #include "daemon/worker/session/session.h"
 
 #include "lib/target/event_spec.h"
+#include "lib/target/open_need.h"
 
 #include <stdio.h>
 
@@ -151,13 +152,21 @@ static int attach(struct session *session, const struct open_request *request,
                   struct error *error) {
     CLEANUP(table_deinit) struct table parents = {0};
     struct session_ctx *ctx = &session->ctx;
+    struct open_need need = {0};
 
     ctx->target.parents = &parents;
+    ctx->target.need = &need;
 
     int r = ctx->target.kind == TARGET_TASKS ? watch_tasks(session, error) : 0;
 
-    if (r == 0)
+    need.refused = r == -EDQUOT;
+    if (r == 0 || need.refused)
         r = session->ops->open(ctx, request, &session->priv, error);
+    if (r == -EDQUOT) {
+        target_monitor_deinit(&session->monitor);
+        open_need_explain(&need, &ctx->target, ctx->quotas, error);
+    }
+    ctx->target.need = NULL;
     ctx->target.parents = NULL;
     return r;
 }
@@ -186,7 +195,8 @@ static int choose_target(struct session *session, const struct open_request *req
     r = choose_cpus(ctx, request->cpus, error);
     if (r < 0)
         return r;
-    return (ctx->target.kind == TARGET_TASKS ? choose_tasks : choose_system_wide)(session, request, error);
+    return (ctx->target.kind == TARGET_TASKS ? choose_tasks : choose_system_wide)(session, request,
+                                                                                  error);
 }
 
 int session_open(struct session *session, const struct open_request *request, struct access access,

@@ -317,8 +317,13 @@ int session_read_counts(struct session *session, enum kperf_per per, bool quickl
     CLEANUP(count_table_deinit)
     struct count_table rows = count_table_init(aggr_mode_for(key), &session->ctx.topology,
                                                session->ctx.events.events.count);
+
+    rows.at_once = quickly;
+
     int r = session->withheld ? 0 : ops->read_counts(session->priv, &rows, error);
 
+    if (quickly && r == -EWOULDBLOCK)
+        return r;
     /* A read visits every inherited event, and only the time it takes tells how many. */
     session->reads_slowly = clock_now_ns() - began > QUICK_READ_NS;
     /* The check comes after the read, so that it covers all that was read. */
