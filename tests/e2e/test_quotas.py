@@ -221,6 +221,9 @@ def test_distinct_stacks_can_fill_the_quota_on_stored_bytes(start_daemon, alice,
     assert samples.summary(alice, session)["storedBytes"] > 1.5 * MIB
     assert 1.75 * MIB < quota(alice, "stored-bytes")["used"] <= 2 * MIB
     assert "dropped" in samples.warnings(alice, session)
+    folded = alice.kperfctl("read", session, "--format", "folded").stdout.splitlines()
+    counts = [int(line.rpartition(" ")[2]) for line in folded if ";left;" in line]
+    assert set(counts) == {1} and len(counts) > 0.99 * samples.summary(alice, session)["samples"]
     check_not_locked_out(alice, session)
 
 
