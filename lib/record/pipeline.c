@@ -291,12 +291,18 @@ static struct pipeline_item *pipeline_take_spare(struct pipeline *pipeline) {
 static int pipeline_open_item(struct pipeline *pipeline) {
     struct charge charge = {.quota = pipeline->config.quotas->stored_bytes};
 
-    if (pipeline->queued >= PIPELINE_QUEUE_MAX)
-        return -ENOBUFS;
     /* However small the quota, one unwind queue may wait while the next is filled. */
-    if (pipeline->unwinds && pipeline->queued > UNWIND_QUEUE_BYTES &&
-        charge_set(&charge, UNWIND_QUEUE_BYTES, NULL) < 0)
-        return -EDQUOT;
+    if (pipeline->queued >= PIPELINE_QUEUE_MAX ||
+        (pipeline->unwinds && pipeline->queued > UNWIND_QUEUE_BYTES &&
+         charge_set(&charge, UNWIND_QUEUE_BYTES, NULL) < 0)) {
+        /* With a shorter queue, the cause is rather what else has used up the quota. */
+        if (pipeline->queued > MAX(4 * store_headroom(charge.quota), 4 * UNWIND_QUEUE_BYTES))
+            warnings_add(
+                pipeline->config.warnings, "storingBehind",
+                "Samples came faster than they could be unwound and named, and some were dropped "
+                "when no more could wait. Sample at a lower rate.");
+        return -ENOBUFS;
+    }
 
     struct pipeline_item *item = pipeline_take_spare(pipeline);
 

@@ -172,6 +172,11 @@ static void open_new_threads(struct per_thread_counts *set, size_t first) {
 
         if (r < 0)
             thread_counts_close(set, thread);
+        if (r == -EDQUOT)
+            warnings_add(
+                set->request->warnings, "threadsOverQuota",
+                "Some new threads have no counters of their own, because the quota 'fds' was "
+                "used up; the total is still right. 'kperfctl doctor' shows the limit.");
         /* One that came and went while counting was stopped has missed nothing. */
         thread->no_fds = r < 0 && (r != -ESRCH || thread->pending_exit_read);
     }

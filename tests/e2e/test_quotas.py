@@ -98,6 +98,7 @@ def test_new_threads_that_take_every_fd_lock_nobody_out(start_daemon, request, w
     for _ in range(600):
         target.do("stay")
     wait_until(lambda: room(user, "fds") < 2 * os.cpu_count(), "the fds to be used up")
+    wait_until(lambda: "threadsOverQuota" in samples.warnings(user, session), "the warning")
     check_not_locked_out(user, session)
 
 
