@@ -21,10 +21,11 @@ uint64_t capabilities_held(void) {
     return held;
 }
 
-static int capabilities_set(uint64_t permitted, uint64_t effective, uint64_t inheritable) {
+int capabilities_limit(uint64_t keep, uint64_t inheritable) {
+    uint64_t permitted = capabilities_held() & keep;
     const uint64_t masks[] = {
         [CAP_PERMITTED] = permitted,
-        [CAP_EFFECTIVE] = permitted & effective,
+        [CAP_EFFECTIVE] = permitted,
         [CAP_INHERITABLE] = permitted & inheritable,
     };
     CLEANUP(cap_freep) cap_t set = cap_init();
@@ -34,14 +35,6 @@ static int capabilities_set(uint64_t permitted, uint64_t effective, uint64_t inh
             if (masks[flag] & CAP_BIT(bit) && cap_set_flag(set, flag, 1, &bit, CAP_SET) < 0)
                 return negative_errno();
     return cap_set_proc(set) < 0 ? negative_errno() : 0;
-}
-
-int capabilities_limit(uint64_t keep, uint64_t inheritable) {
-    return capabilities_set(capabilities_held() & keep, keep, inheritable);
-}
-
-int capabilities_use(bool use) {
-    return capabilities_set(capabilities_held(), use ? UINT64_MAX : 0, 0);
 }
 
 void process_confine(const char *name, uint64_t capabilities, enum sandbox_role role) {

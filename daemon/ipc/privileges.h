@@ -21,8 +21,6 @@ uint64_t capabilities_held(void);
  * also in `inheritable` can be made ambient.
  */
 MUST_CHECK int capabilities_limit(uint64_t keep, uint64_t inheritable);
-/* Puts all the capabilities that this thread has in effect, or none. */
-MUST_CHECK int capabilities_use(bool use);
 
 /*
  * The first act of each process that the broker execs: it turns non-dumpable, takes its name, keeps

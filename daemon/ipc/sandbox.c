@@ -56,7 +56,7 @@ static const struct sandbox_rule {
     {WORKER | OPENER, "clone", 0, CLONE_NAMESPACES | CLONE_THREAD, CLONE_THREAD},
     {WORKER | OPENER, "ioctl", 1, ANY_IOCTL_TYPE, IOCTL_TYPE(0xb7)}, /* namespaces */
 
-    {.roles = OPENER, .calls = "perf_event_open openat2 capget capset"},
+    {.roles = OPENER, .calls = "perf_event_open openat2 getxattr"},
     {OPENER, "ioctl", 1, WHOLE, PERF_EVENT_IOC_SET_FILTER},
 
     /*
@@ -87,7 +87,7 @@ static const struct sandbox_rule {
     {BROKER, "socket", 0, WHOLE, AF_UNIX},
     /* Children, and what they need in order to load and to confine themselves. */
     {.roles = BROKER,
-     .calls = "wait4 kill pidfd_open getppid dup2 dup3 close_range execveat arch_prctl "
+     .calls = "capget capset wait4 kill pidfd_open getppid dup2 dup3 close_range execveat arch_prctl "
               "set_tid_address seccomp prctl"},
     {BROKER, "clone", 0, CLONE_NAMESPACES, 0},
 

@@ -1,3 +1,13 @@
-opener_sources = files(
-  'main.c',
+# All but the sockets and the threads.
+opener_request_sources = files(
+  'attr.c',
+  'events.c',
+  'files.c',
+  'grants.c',
+  'handles.c',
+  'pmus.c',
+  'requests.c',
+  'tracepoints.c',
+  'walk.c',
 )
+opener_sources = opener_request_sources + files('main.c')

@@ -1,50 +1,68 @@
 /*
- * The server's side of the opener. Besides these it provides lib/privileged.h.
+ * The worker's side of the opener. Besides these it provides lib/privileged.h.
  *
  * Each call in progress has a channel, and a thread in the opener, to itself: one that hangs holds
- * up nobody else. Safe from any thread. Results are fds that the caller owns, or negative errnos.
+ * up nobody else. One that loses its opener is made again on the next, and gives -ETIME if none
+ * answers in time. Safe from any thread. Results are negative errnos, or as stated.
  *
- * Closing a file on a hung file system hangs too, so the server only ever holds O_PATH fds to
+ * Closing a file on a hung file system hangs too, so the worker only ever holds O_PATH fds to
  * users' files, and examines them with AT_STATX_DONT_SYNC.
  */
 #pragma once
 
-#include "lib/base/quota.h"
+#include "lib/base/macro.h"
 
 #include <sys/types.h>
 
-/* Takes over the control socket of a new opener, or -1. */
+/* Takes over the control socket of a new opener, or -1. Never blocks. */
 void opener_connect(int control);
 /* No call may be in progress. */
 void opener_disconnect(void);
 
 /*
- * Bounds a call that a user's file system can hang. At the timeout it gives -ETIMEDOUT and is left
- * behind. While OPENER_STUCK_MAX calls of one uid are still hanging, its next gives -EBUSY at once.
+ * `timeout_ms` bounds a call that a user's file system can hang. It then gives -ETIMEDOUT and is
+ * left behind. While OPENER_STUCK_MAX are still hanging, the next gives -EBUSY at once.
  */
-struct opener_timeout {
-    uid_t uid;
-    int timeout_ms;
-};
-
 #define OPENER_STUCK_MAX 8
 
-/* Whether a call of `uid` that was left behind has still not returned. */
-bool opener_is_stuck(uid_t uid);
+/* Whether a call that was left behind has still not returned. */
+bool opener_is_stuck(void);
 
-/* O_PATH: the file that is mapped at exactly this range. */
-int opener_lookup_mapping(struct opener_timeout patience, int32_t pid, uint64_t start,
-                          uint64_t end);
-/*
- * O_PATH: `path` with `root_fd` as its root, which no symlink can leave. With `as_anyone` the
- * lookup has no privilege, so it finds only what every user can reach.
- */
-int opener_lookup_path(struct opener_timeout patience, int root_fd, const char *path,
-                       bool as_anyone);
-/*
- * Opens a pinned regular file for reading, and sends it on `socket` with one zero byte. The caller
- * answers for the user's right to its content. Returns 0. Refuses /proc, /sys and their like.
- */
-int opener_send_file(struct opener_timeout patience, int path_fd, int socket);
-/* /proc/kallsyms, with addresses. */
+/* A regular file that the opener holds. A handle from an opener that was replaced gives -EBADF. */
+struct opener_file {
+    int fd; /* O_PATH; or why there is none */
+    uint64_t handle;
+};
+
+/* Never blocks. Takes 0. */
+void opener_release(uint64_t handle);
+
+static inline void opener_file_deinit(struct opener_file *file) {
+    closep(&file->fd);
+    opener_release(file->handle);
+    file->handle = 0;
+}
+
+static inline struct opener_file opener_file_take(struct opener_file *file) {
+    struct opener_file taken = *file;
+
+    *file = (struct opener_file){.fd = -1};
+    return taken;
+}
+
+/* A task's root directory. Roots with one `identity` are alike; 0 is the daemon's, with handle 0. */
+MUST_CHECK int opener_find_root(int timeout_ms, int32_t pid, uint64_t *handle, uint64_t *identity);
+MUST_CHECK int opener_find_tmp(int timeout_ms, int32_t pid, uint64_t *handle);
+/* The file that is mapped at exactly this range; with an `end` of 0, the process's program. */
+struct opener_file opener_find_mapped(int timeout_ms, int32_t pid, uint64_t start, uint64_t end);
+/* `path` under a root, which no symlink can leave; -EACCES unless the user may read it. */
+struct opener_file opener_find_path(int timeout_ms, uint64_t root, const char *path);
+struct opener_file opener_find_jit_map(int timeout_ms, uint64_t tmp, int32_t own_pid);
+/* Opens the file for reading, and sends it on `socket` with one zero byte. Returns 0. */
+int opener_send_file(int timeout_ms, uint64_t handle, int socket);
+
+/* An fd of /proc/kallsyms, with addresses. */
 int opener_kallsyms(void);
+/* 0 if the daemon can read them, whatever the user's rights. -ENODATA if addresses are hidden. */
+int opener_try_kallsyms(void);
+int opener_try_tracefs(void);

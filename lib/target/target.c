@@ -137,20 +137,6 @@ int target_restore(struct target *target, struct snapshot_reader *in) {
 }
 
 int target_try(const struct target *target, const struct perf_event_attr *attr, int cpu) {
-    /* For tasks, try the calling thread: it cannot exit, and needs no access check. */
-    struct perf_request request = {
-        .attr = *attr, .pid = target->kind == TARGET_TASKS ? 0 : -1, .cpu = cpu};
-
-    request.attr.size = sizeof(request.attr);
-    request.attr.disabled = 1;
-    request.attr.enable_on_exec = 0;
-
-    int r = privileged_perf_open(&request, 1,
-                                 target->kind == TARGET_CGROUPS ? target->cgroups.items[0].fd : -1);
-
-    if (r < 0)
-        return r;
-    r = MIN(request.result, 0);
-    closep(&request.result);
-    return r;
+    return privileged_perf_try(attr, target->kind == TARGET_TASKS, cpu,
+                               target->kind == TARGET_CGROUPS ? target->cgroups.items[0].fd : -1);
 }

@@ -19,6 +19,10 @@ int privileged_perf_open(struct perf_request *requests, size_t count, int cgroup
     return 0;
 }
 
+int privileged_perf_try(const struct perf_event_attr *attr, bool on_task, int cpu, int cgroup_fd) {
+    return attr->config == ABSENT_CONFIG ? -ENOENT : 0;
+}
+
 int privileged_perf_filter(int fd, const char *filter) {
     return -ENOSYS;
 }

@@ -30,32 +30,51 @@ int privileged_proc_open(int32_t tid, enum proc_file file) {
     return -ESRCH;
 }
 
-bool opener_is_stuck(uid_t uid) {
-    (void)uid;
+bool opener_is_stuck(void) {
     return local_hung_path;
 }
 
-int opener_lookup_mapping(struct opener_timeout timeout, int32_t pid, uint64_t start,
-                          uint64_t end) {
-    (void)timeout, (void)pid, (void)start, (void)end;
-    return local_mapped_fd < 0 ? -ENOENT : or_errno(dup(local_mapped_fd));
+/* A file's handle is its own fd plus one. There is one root, and its /tmp needs no handle. */
+static struct opener_file found(int fd) {
+    return (struct opener_file){or_errno(fd), fd < 0 ? 0 : (uint64_t)fd + 1};
 }
 
-int opener_lookup_path(struct opener_timeout timeout, int root_fd, const char *path,
-                       bool as_anyone) {
-    (void)timeout, (void)as_anyone;
+void opener_release(uint64_t handle) {
+}
+
+int opener_find_root(int timeout_ms, int32_t pid, uint64_t *handle, uint64_t *identity) {
+    *handle = *identity = 0;
+    return 0;
+}
+
+int opener_find_tmp(int timeout_ms, int32_t pid, uint64_t *handle) {
+    *handle = 1;
+    return 0;
+}
+
+struct opener_file opener_find_mapped(int timeout_ms, int32_t pid, uint64_t start, uint64_t end) {
+    return local_mapped_fd < 0 ? (struct opener_file){.fd = -ENOENT} : found(dup(local_mapped_fd));
+}
+
+struct opener_file opener_find_path(int timeout_ms, uint64_t root, const char *path) {
     if (local_hung_path && strcmp(path, local_hung_path) == 0) {
         local_hangs++;
-        return -ETIMEDOUT;
+        return (struct opener_file){.fd = -ETIMEDOUT};
     }
-    return or_errno(openat(root_fd, path + strspn(path, "/"), O_PATH | O_CLOEXEC));
+    return found(open(path, O_PATH | O_CLOEXEC));
 }
 
-int opener_send_file(struct opener_timeout timeout, int path_fd, int socket) {
+struct opener_file opener_find_jit_map(int timeout_ms, uint64_t tmp, int32_t own_pid) {
     char path[32];
 
-    (void)timeout;
-    snprintf(path, sizeof(path), "/proc/self/fd/%d", path_fd);
+    snprintf(path, sizeof(path), "/tmp/perf-%d.map", own_pid);
+    return opener_find_path(timeout_ms, 0, path);
+}
+
+int opener_send_file(int timeout_ms, uint64_t handle, int socket) {
+    char path[32];
+
+    snprintf(path, sizeof(path), "/proc/self/fd/%d", (int)handle - 1);
 
     CLEANUP(closep) int fd = open(path, O_RDONLY | O_CLOEXEC);
 

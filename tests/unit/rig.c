@@ -74,12 +74,8 @@ int __wrap_ioctl(int fd, unsigned long request, void *argument) {
 
 int privileged_perf_open(struct perf_request *requests, size_t count, int cgroup_fd) {
     for (struct perf_request *request = requests; request < requests + count; request++) {
-        if (rig.lacks_format_lost && request->attr.read_format & PERF_FORMAT_LOST)
-            request->result = -EINVAL;
-        else if (rig.lacks_pmu && request->attr.type == PERF_TYPE_HARDWARE)
-            request->result = -ENOENT;
-        else
-            request->result = memfd_create("event", MFD_CLOEXEC);
+        request->result = privileged_perf_try(&request->attr, true, request->cpu, -1)
+                              ?: memfd_create("event", MFD_CLOEXEC);
         /* The owners of the rings are opened on the daemon itself. */
         if (request->result >= 0 && request->pid &&
             array_push(&rig.events, (struct rig_event){*request, dup(request->result),
@@ -87,6 +83,12 @@ int privileged_perf_open(struct perf_request *requests, size_t count, int cgroup
             return -ENOMEM;
     }
     return 0;
+}
+
+int privileged_perf_try(const struct perf_event_attr *attr, bool on_task, int cpu, int cgroup_fd) {
+    if (rig.lacks_format_lost && attr->read_format & PERF_FORMAT_LOST)
+        return -EINVAL;
+    return rig.lacks_pmu && attr->type == PERF_TYPE_HARDWARE ? -ENOENT : 0;
 }
 
 int privileged_perf_filter(int fd, const char *filter) {

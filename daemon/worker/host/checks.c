@@ -5,7 +5,6 @@
 #include "lib/base/file.h"
 #include "lib/event/pmu.h"
 #include "lib/event/tracefs.h"
-#include "lib/privileged.h"
 #include "lib/target/target.h"
 
 #include <fcntl.h>
@@ -33,6 +32,7 @@ static const struct perf_event_attr user_cycles = {
     .type = PERF_TYPE_HARDWARE,
     .config = PERF_COUNT_HW_CPU_CYCLES,
     .exclude_kernel = 1,
+    .exclude_hv = 1,
 };
 static const struct perf_event_attr cpu_clock = {
     .type = PERF_TYPE_SOFTWARE,
@@ -132,13 +132,13 @@ static struct check_result check_spe(const struct check_ctx *ctx) {
 }
 
 static struct check_result check_tracefs(const struct check_ctx *ctx) {
-    CLEANUP(closep) int fd = privileged_tracefs_open(".");
+    int r = opener_try_tracefs();
 
-    if (fd == -ENODEV)
+    if (r == -ENODEV)
         return check_result(TRACEFS_REMEDY, "tracefs is not mounted, so there are no tracepoints.");
-    if (fd < 0)
+    if (r < 0)
         return check_result("Run kperfd as root or as its service.",
-                            "The daemon cannot read tracefs: %s.", strerror(-fd));
+                            "The daemon cannot read tracefs: %s.", strerror(-r));
     return check_result(NULL, "tracefs is mounted, and the daemon can read it.");
 }
 
@@ -159,19 +159,15 @@ static struct check_result check_cgroups(const struct check_ctx *ctx) {
     return check_result(NULL, "Cgroups and systemd units can be targets.");
 }
 
-/* The first few symbols can really be at address 0. */
 static struct check_result check_kallsyms(const struct check_ctx *ctx) {
-    CLEANUP(closep) int fd = opener_kallsyms();
-    char text[2048] = "";
-    char *rest = text;
+    int r = opener_try_kallsyms();
 
-    if (fd < 0 || file_pread_all(fd, text, sizeof(text) - 1, 0) < 0)
+    if (r < 0 && r != -ENODATA)
         return check_result(
             "Boot a kernel that was built with CONFIG_KALLSYMS, and don't mask the file.",
             "/proc/kallsyms cannot be read, so kernel frames have no names.");
-    for (const char *line; (line = strsep(&rest, "\n"));)
-        if (strtoull(line, NULL, 16) != 0)
-            return check_result(NULL, "Kernel frames can be named.");
+    if (r == 0)
+        return check_result(NULL, "Kernel frames can be named.");
     return check_result(
         "Give kperfd CAP_SYSLOG, as its service does, and keep kernel.kptr_restrict "
         "below 2.",

@@ -3,19 +3,7 @@
 #include "lib/privileged.h"
 
 int trial_open(struct perf_event_attr attr, int cpu, int cgroup_fd) {
-    struct perf_request request = {.attr = attr, .pid = cpu < 0 ? 0 : -1, .cpu = cpu};
-
-    request.attr.size = sizeof(attr);
-    request.attr.disabled = 1;
-
-    int r = privileged_perf_open(&request, 1, cgroup_fd);
-
-    if (r < 0)
-        return r;
-    if (request.result < 0)
-        return request.result;
-    close(request.result);
-    return 0;
+    return privileged_perf_try(&attr, cpu < 0, cpu, cgroup_fd);
 }
 
 int trial_open_event(const struct event *event) {

@@ -57,7 +57,7 @@ static int dso_new(struct dsos *dsos, enum dso_kind kind, const char *path, stru
     dso->references = 1;
     dso->key.kind = kind;
     dso->fds.quota = dsos->lookups.fds;
-    dso->file.fd = dso->jit.fd = dso->jit.directory = -1;
+    dso->file.held.fd = dso->jit.map.fd = -1;
     *out = TAKE_PTR(dso);
     return 0;
 }
@@ -112,11 +112,11 @@ static bool check_intact(struct dso_priv *dso) {
     struct file_stat *was = &dso->file.st;
     struct file_stat now;
 
-    if (dso->rewritten || file_stat_read(dso->file.fd, &now) < 0)
+    if (dso->rewritten || file_stat_read(dso->file.held.fd, &now) < 0)
         return false;
     dso->rewritten = now.size != was->size || now.mtime != was->mtime;
     if (!dso->rewritten && now.ctime != was->ctime) {
-        uint64_t path_hash = hash_path(dso->file.fd);
+        uint64_t path_hash = hash_path(dso->file.held.fd);
 
         dso->rewritten = path_hash == dso->path_hash && now.nlink == was->nlink &&
                          now.mode == was->mode && now.uid == was->uid && now.gid == was->gid;
@@ -148,7 +148,7 @@ static bool dso_matches(uint64_t value, const void *context) {
     if (dso->public.kind != match->kind || dso->error != match->error ||
         strcmp(dso->path, match->path) != 0)
         return false;
-    return dso->file.fd < 0 ||
+    return dso->file.held.fd < 0 ||
            (dso->file.st.device == match->device && dso->file.st.inode == match->inode &&
             dso->unchanged_since <= match->time && check_intact(dso));
 }
@@ -192,7 +192,7 @@ static int dso_lookup_file(struct dso_priv *dso, const struct mapping_event *eve
         .ctime = st->ctime,
         .btime = st->btime,
     };
-    dso->path_hash = hash_path(dso->file.fd);
+    dso->path_hash = hash_path(dso->file.held.fd);
     dso->unchanged_since = MIN(st->ctime, match->time);
     match->device = st->device;
     match->inode = st->inode;

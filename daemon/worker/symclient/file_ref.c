@@ -1,11 +1,11 @@
 #include "daemon/worker/symclient/file_ref.h"
 
 #include "lib/base/clock.h"
-#include "lib/proc/proc.h"
 
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
@@ -35,7 +35,7 @@ int file_stat_read(int fd, struct file_stat *st) {
     struct statx status;
 
     if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC,
-              STATX_BASIC_STATS | STATX_BTIME | STATX_MNT_ID, &status) < 0)
+              STATX_BASIC_STATS | STATX_BTIME, &status) < 0)
         return negative_errno();
     *st = (struct file_stat){
         .device = makedev(status.stx_dev_major, status.stx_dev_minor),
@@ -44,7 +44,6 @@ int file_stat_read(int fd, struct file_stat *st) {
         .mtime = timestamp_ns(status.stx_mtime),
         .ctime = timestamp_ns(status.stx_ctime),
         .btime = status.stx_mask & STATX_BTIME ? timestamp_ns(status.stx_btime) : 0,
-        .mount = status.stx_mnt_id,
         .nlink = status.stx_nlink,
         .uid = status.stx_uid,
         .gid = status.stx_gid,
@@ -84,18 +83,20 @@ const char *fd_current_path(int fd, char *path, size_t size) {
     return path;
 }
 
-struct root_dir *root_get(struct file_lookups *lookups, int32_t pid) {
-    CLEANUP(closep) int fd = pid ? proc_open(pid, PROC_ROOT) : open("/", O_PATH | O_CLOEXEC);
-    struct file_stat st;
+static void handle_releasep(const uint64_t *handle) {
+    opener_release(*handle);
+}
 
-    if (fd < 0 || file_stat_read(fd, &st) < 0)
+struct root_dir *root_get(struct file_lookups *lookups, int32_t pid) {
+    CLEANUP(handle_releasep) uint64_t handle = 0;
+    uint64_t identity = 0;
+
+    if (pid && opener_find_root(LOOKUP_TIMEOUT_MS, pid, &handle, &identity) < 0)
         return NULL;
 
     LOCK_SCOPE(&lookups->lock);
     ARRAY_FOREACH (known, &lookups->roots) {
-        const struct file_stat *other = &(*known)->st;
-
-        if (other->mount == st.mount && other->device == st.device && other->inode == st.inode) {
+        if ((*known)->identity == identity) {
             (*known)->references++;
             return *known;
         }
@@ -105,10 +106,10 @@ struct root_dir *root_get(struct file_lookups *lookups, int32_t pid) {
 
     if (!root || array_reserve(&lookups->roots, 1) < 0)
         return NULL;
-    *root = (struct root_dir){.st = st, .references = 1, .charge.quota = lookups->fds};
+    *root = (struct root_dir){.identity = identity, .references = 1, .charge.quota = lookups->fds};
     if (charge_set(&root->charge, 1, NULL) < 0)
         return NULL;
-    root->fd = TAKE_FD(fd);
+    SWAP(root->handle, handle);
     return lookups->roots.items[lookups->roots.count++] = TAKE_PTR(root);
 }
 
@@ -120,7 +121,7 @@ void root_put(struct file_lookups *lookups, struct root_dir *root) {
         if (lookups->roots.items[i] == root)
             array_swap_remove(&lookups->roots, i);
     charge_deinit(&root->charge);
-    close(root->fd);
+    opener_release(root->handle);
     free(root);
 }
 
@@ -140,7 +141,7 @@ static bool is_stalled(struct file_lookups *lookups, enum stall_kind kind, uint6
     LOCK_SCOPE(&lookups->lock);
     /* Under load a call can time out without hanging, so entries expire. */
     if (lookups->stalls.count && clock_now_ns() - lookups->stalled_at > STALL_MIN_NS &&
-        !opener_is_stuck(lookups->uid))
+        !opener_is_stuck())
         table_clear(&lookups->stalls);
     return table_get(&lookups->stalls, which << 2 | kind);
 }
@@ -157,44 +158,36 @@ static int record_stall(struct file_lookups *lookups, enum stall_kind kind, uint
     return table_put(&lookups->stalls, which << 2 | kind, 1) < 0 ? -ENOMEM : r;
 }
 
-int file_lookup_path(struct file_lookups *lookups, uint64_t stall_key, int timeout_ms, int root,
-                     const char *path, bool as_anyone) {
-    struct opener_timeout timeout = {lookups->uid, timeout_ms};
+struct opener_file file_lookup_path(struct file_lookups *lookups, uint64_t stall_key, int timeout_ms,
+                                    uint64_t root, const char *path) {
+    if (is_stalled(lookups, STALL_LOOKUP, stall_key))
+        return (struct opener_file){.fd = -ETIMEDOUT};
 
+    struct opener_file file = opener_find_path(timeout_ms, root, path);
+
+    file.fd = record_stall(lookups, STALL_LOOKUP, stall_key, file.fd);
+    return file;
+}
+
+struct opener_file file_lookup_jit_map(struct file_lookups *lookups, uint64_t stall_key,
+                                       int timeout_ms, uint64_t tmp, int32_t own_pid) {
+    if (is_stalled(lookups, STALL_LOOKUP, stall_key))
+        return (struct opener_file){.fd = -ETIMEDOUT};
+
+    struct opener_file file = opener_find_jit_map(timeout_ms, tmp, own_pid);
+
+    file.fd = record_stall(lookups, STALL_LOOKUP, stall_key, file.fd);
+    return file;
+}
+
+int file_lookup_tmp(struct file_lookups *lookups, uint64_t stall_key, int32_t pid, uint64_t *tmp) {
     if (is_stalled(lookups, STALL_LOOKUP, stall_key))
         return -ETIMEDOUT;
     return record_stall(lookups, STALL_LOOKUP, stall_key,
-                        opener_lookup_path(timeout, root, path, as_anyone));
+                        opener_find_tmp(LOOKUP_TIMEOUT_MS, pid, tmp));
 }
 
-/* Whether every user can read the file, and reach it by this path. */
-static bool is_public(struct file_lookups *lookups, uint64_t stall_key, int timeout_ms, int root,
-                      const char *path, const struct file_stat *st) {
-    struct file_stat reached;
-
-    if ((st->mode & 0444) != 0444)
-        return false;
-
-    CLEANUP(closep) int fd = file_lookup_path(lookups, stall_key, timeout_ms, root, path, true);
-
-    return fd >= 0 && file_stat_read(fd, &reached) >= 0 && reached.device == st->device &&
-           reached.inode == st->inode;
-}
-
-int file_lookup_readable(struct file_lookups *lookups, uint64_t stall_key, int timeout_ms, int root,
-                         const char *path, uid_t owner, struct file_stat *st) {
-    CLEANUP(closep) int fd = file_lookup_path(lookups, stall_key, timeout_ms, root, path, false);
-    int r = fd < 0 ? fd : file_stat_read(fd, st);
-
-    if (r < 0)
-        return r;
-    if (!S_ISREG(st->mode) || (st->uid != lookups->uid && st->uid != owner &&
-                               !is_public(lookups, stall_key, timeout_ms, root, path, st)))
-        return -EACCES;
-    return TAKE_FD(fd);
-}
-
-int file_ref_send(struct file_lookups *lookups, int fd, const struct file_stat *st) {
+int file_send(struct file_lookups *lookups, uint64_t handle, const struct file_stat *st) {
     /* A disk can be slow for a moment, so a timeout there blocks only that inode. */
     uint64_t which = major(st->device) ? hash_bytes(st->device, &st->inode, 8) : st->device;
     int ends[2];
@@ -205,7 +198,7 @@ int file_ref_send(struct file_lookups *lookups, int fd, const struct file_stat *
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return negative_errno();
 
-    int r = opener_send_file((struct opener_timeout){lookups->uid, OPEN_TIMEOUT_MS}, fd, ends[0]);
+    int r = opener_send_file(OPEN_TIMEOUT_MS, handle, ends[0]);
 
     close(ends[0]);
     if (r < 0)
@@ -213,8 +206,34 @@ int file_ref_send(struct file_lookups *lookups, int fd, const struct file_stat *
     return r < 0 ? record_stall(lookups, STALL_OPEN, which, r) : ends[1];
 }
 
+/* Takes `found`, and its handle for `ref` if it is the same file. */
+static bool renew_handle(struct file_ref *ref, struct opener_file found,
+                         const struct file_stat *st) {
+    struct file_stat now;
+    bool same = found.fd >= 0 && file_stat_read(found.fd, &now) >= 0 && now.device == st->device &&
+                now.inode == st->inode;
+
+    if (same)
+        SWAP(ref->held.handle, found.handle);
+    opener_file_deinit(&found);
+    return same;
+}
+
+int file_ref_send(struct file_lookups *lookups, struct file_ref *ref, const char *path,
+                  const struct file_stat *st) {
+    int r = file_send(lookups, ref->held.handle, st);
+
+    if (r != -EBADF)
+        return r;
+    if (renew_handle(ref, opener_find_mapped(LOOKUP_TIMEOUT_MS, ref->pid, ref->start, ref->end), st) ||
+        renew_handle(ref, opener_find_mapped(LOOKUP_TIMEOUT_MS, ref->pid, 0, 0), st) ||
+        renew_handle(ref, file_lookup_path(lookups, st->device, LOOKUP_TIMEOUT_MS, 0, path), st))
+        return file_send(lookups, ref->held.handle, st);
+    return -ENOENT;
+}
+
 void file_ref_deinit(struct file_lookups *lookups, struct file_ref *ref) {
-    closep(&ref->fd);
+    opener_file_deinit(&ref->held);
     root_put(lookups, TAKE_PTR(ref->root));
 }
 
@@ -253,49 +272,33 @@ static bool is_unwritten(int fd, const struct mapping_event *event, const struct
                       (st->mtime <= mapped && st->btime <= mapped && has_moved(fd, event, st)));
 }
 
-/* Takes `fd`, which may be an error, and keeps it in `ref` if it is the mapped file. */
-static int keep_if_mapped(int fd, const struct mapping_event *event, bool in_use,
+/* Takes `found`, which may be an error, and keeps it in `ref` if it is the mapped file. */
+static int keep_if_mapped(struct opener_file found, const struct mapping_event *event, bool in_use,
                           struct file_ref *ref) {
-    CLEANUP(closep) int held = fd;
+    CLEANUP(opener_file_deinit) struct opener_file file = found;
 
-    if (fd == -ETIMEDOUT)
-        return fd;
-    if (fd < 0 || file_stat_read(fd, &ref->st) < 0 || !S_ISREG(ref->st.mode) ||
+    if (file.fd == -ETIMEDOUT)
+        return file.fd;
+    if (file.fd < 0 || file_stat_read(file.fd, &ref->st) < 0 || !S_ISREG(ref->st.mode) ||
         !is_same_inode(event, &ref->st))
         return -ENOENT;
-    if (!is_unwritten(fd, event, &ref->st, in_use))
+    if (!is_unwritten(file.fd, event, &ref->st, in_use))
         return -ESTALE;
-    ref->fd = TAKE_FD(held);
+    ref->held = opener_file_take(&file);
     return 0;
 }
 
-/*
- * A user can arrange an inode number, so a match without the device must not reveal another user's
- * private file.
- */
-static bool must_be_public(const struct file_lookups *lookups, const struct mapping_event *event,
-                           const struct file_stat *st) {
-    return st->device != event_device(event) && lookups->uid != 0 && st->uid != lookups->uid;
-}
-
 static int lookup_via_proc(struct file_lookups *lookups, const struct mapping_event *event,
-                           struct file_ref *ref) {
-    struct opener_timeout timeout = {lookups->uid, LOOKUP_TIMEOUT_MS};
-    uint64_t process = (uint64_t)event->pid;
-    int r = -ENOENT;
+                           uint64_t start, uint64_t end, struct file_ref *ref) {
+    uint64_t process = (uint64_t)event->pid << 1 | !end;
 
-    if (!is_stalled(lookups, STALL_PROCESS, process)) {
-        int fd = opener_lookup_mapping(timeout, event->pid, event->start, event->end);
+    if (is_stalled(lookups, STALL_PROCESS, process))
+        return -ENOENT;
 
-        r = keep_if_mapped(record_stall(lookups, STALL_PROCESS, process, fd), event, true, ref);
-    }
-    /* A daemon without privilege cannot follow map_files, but can follow /proc/PID/exe. */
-    if (r == -ENOENT || r == -ETIMEDOUT)
-        r = keep_if_mapped(proc_open(event->pid, PROC_EXE), event, true, ref);
-    if (r < 0 || !must_be_public(lookups, event, &ref->st) || ref->st.mode & S_IROTH)
-        return r;
-    closep(&ref->fd);
-    return -ENOENT;
+    struct opener_file file = opener_find_mapped(LOOKUP_TIMEOUT_MS, event->pid, start, end);
+
+    file.fd = record_stall(lookups, STALL_PROCESS, process, file.fd);
+    return keep_if_mapped(file, event, true, ref);
 }
 
 /* Takes the reference to `root`, which may be NULL. */
@@ -306,14 +309,9 @@ static int lookup_under_root(struct file_lookups *lookups, const struct mapping_
     if (!root)
         return -ENOENT;
 
-    int fd = file_lookup_path(lookups, device, LOOKUP_TIMEOUT_MS, root->fd, path, false);
-    int r = keep_if_mapped(fd, event, false, ref);
+    int r = keep_if_mapped(file_lookup_path(lookups, device, LOOKUP_TIMEOUT_MS, root->handle, path),
+                           event, false, ref);
 
-    if (r >= 0 && must_be_public(lookups, event, &ref->st) &&
-        !is_public(lookups, device, LOOKUP_TIMEOUT_MS, root->fd, path, &ref->st)) {
-        closep(&ref->fd);
-        r = -ENOENT;
-    }
     if (r < 0)
         root_put(lookups, root);
     else
@@ -323,8 +321,14 @@ static int lookup_under_root(struct file_lookups *lookups, const struct mapping_
 
 int file_ref_from_mapping(struct file_lookups *lookups, const struct mapping_event *event,
                           const char *path, struct file_ref *ref) {
-    int r = lookup_via_proc(lookups, event, ref);
+    int r = lookup_via_proc(lookups, event, event->start, event->end, ref);
 
+    ref->pid = event->pid;
+    ref->start = event->start;
+    ref->end = event->end;
+    /* A daemon without privilege cannot follow map_files, but can follow /proc/PID/exe. */
+    if (r == -ENOENT || r == -ETIMEDOUT)
+        r = lookup_via_proc(lookups, event, 0, 0, ref);
     if (r >= 0)
         ref->root = root_get(lookups, event->pid);
     if (r != -ENOENT || path[0] != '/')

@@ -19,14 +19,12 @@
 struct file_stat {
     uint64_t device, inode, size;
     int64_t mtime, ctime, btime; /* `btime` is 0 where the file system has none */
-    uint64_t mount;
     uint32_t nlink, uid, gid, mode;
 };
 
 /* A process's root directory, shared by the DSOs that were found through it. */
 struct root_dir {
-    int fd;
-    struct file_stat st;
+    uint64_t handle, identity; /* from opener_find_root */
     unsigned references;
     struct charge charge;
 };
@@ -43,9 +41,11 @@ struct file_lookups {
 
 /* A mapped file. */
 struct file_ref {
-    int fd; /* O_PATH */
+    struct opener_file held;
     struct file_stat st;
     struct root_dir *root; /* or NULL */
+    int32_t pid;           /* and the range: where it was first seen */
+    uint64_t start, end;
 };
 
 void file_lookups_deinit(struct file_lookups *lookups);
@@ -61,14 +61,18 @@ int64_t clock_to_realtime(clockid_t clock, uint64_t ns);
 /* The current path of an fd, from /proc/self/fd. "" if that is not known. */
 const char *fd_current_path(int fd, char *path, size_t size);
 
-/* opener_lookup_path. -ETIMEDOUT if it hangs, or while one with the same `stall_key` does. */
-int file_lookup_path(struct file_lookups *lookups, uint64_t stall_key, int timeout_ms, int root,
-                     const char *path, bool as_anyone);
-/* O_PATH: a regular file that the user or `owner` owns, or that all can read; else -EACCES. */
-int file_lookup_readable(struct file_lookups *lookups, uint64_t stall_key, int timeout_ms, int root,
-                         const char *path, uid_t owner, struct file_stat *st);
-/* Has the opener reopen `fd` and send it on a new socket. Returns the other end. */
-int file_ref_send(struct file_lookups *lookups, int fd, const struct file_stat *st);
+/* Each as opener_find_*. -ETIMEDOUT if it hangs, or while one with the same `stall_key` does. */
+struct opener_file file_lookup_path(struct file_lookups *lookups, uint64_t stall_key, int timeout_ms,
+                                    uint64_t root, const char *path);
+struct opener_file file_lookup_jit_map(struct file_lookups *lookups, uint64_t stall_key,
+                                       int timeout_ms, uint64_t tmp, int32_t own_pid);
+MUST_CHECK int file_lookup_tmp(struct file_lookups *lookups, uint64_t stall_key, int32_t pid,
+                               uint64_t *tmp);
+/* Has the opener reopen a file and send it on a new socket. Returns the other end. */
+int file_send(struct file_lookups *lookups, uint64_t handle, const struct file_stat *st);
+/* The same, and finds the file again if its opener has been replaced. For one thread at a time. */
+int file_ref_send(struct file_lookups *lookups, struct file_ref *ref, const char *path,
+                  const struct file_stat *st);
 
 /*
  * Finds the inode that was mapped. -ESTALE if it has been written since, -ETIMEDOUT if its file

@@ -3,9 +3,6 @@
 #include "lib/base/clock.h"
 #include "lib/proc/proc.h"
 
-#include <limits.h>
-#include <stdio.h>
-
 /* Start times and file times both move in ticks. */
 #define CLOCK_SLACK_NS (20 * (int64_t)NS_PER_MS)
 
@@ -36,26 +33,23 @@ static int32_t read_process(struct jit_file *file, const struct mapping_event *e
 void jit_file_init(struct jit_file *file, struct file_lookups *lookups,
                    const struct mapping_event *event) {
     *file = (struct jit_file){
-        .pid = event->pid, .owner = lookups->uid, .directory = -ENOENT, .fd = -ENOENT};
+        .pid = event->pid, .owner = lookups->uid, .map.fd = -ENOENT};
 
     int32_t pid = read_process(file, event);
     struct root_dir *root = pid > 0 ? root_get(lookups, pid) : NULL;
 
     if (!root)
         return;
-    /* An fd for the root is not enough: a container's mounts are detached when it exits. */
-    file->stall_key = hash_bytes(root->st.mount, &root->st.inode, sizeof(uint64_t));
-    file->directory =
-        file_lookup_path(lookups, file->stall_key, LOOKUP_TIMEOUT_MS, root->fd, "/tmp", true);
+    file->stall_key = hash_bytes(0, &root->identity, sizeof(root->identity));
     root_put(lookups, root);
-    if (file->directory == -ETIMEDOUT)
-        file->fd = -ETIMEDOUT;
+    if (file_lookup_tmp(lookups, file->stall_key, pid, &file->tmp) == -ETIMEDOUT)
+        file->map.fd = -ETIMEDOUT;
     jit_file_refresh(file, lookups, LOOKUP_TIMEOUT_MS);
 }
 
 void jit_file_deinit(struct jit_file *file) {
-    closep(&file->directory);
-    closep(&file->fd);
+    opener_release(file->tmp);
+    opener_file_deinit(&file->map);
 }
 
 static void end_at(struct jit_file *file, int64_t time) {
@@ -82,52 +76,66 @@ static bool was_written_by(const struct jit_file *file, const struct file_stat *
     return st->mtime >= file->earliest && (!file->latest || st->mtime <= file->latest);
 }
 
-bool jit_file_is_own(struct jit_file *file) {
+static struct opener_file lookup_map(struct jit_file *file, struct file_lookups *lookups,
+                                     int timeout_ms) {
+    CLEANUP(opener_file_deinit)
+    struct opener_file map =
+        file_lookup_jit_map(lookups, file->stall_key, timeout_ms, file->tmp, file->own_pid);
+    struct file_stat st;
+
+    /* The opener has been replaced. */
+    if (map.fd == -EBADF && !file->latest &&
+        file_lookup_tmp(lookups, file->stall_key, file->pid, &file->tmp) == 0)
+        map = file_lookup_jit_map(lookups, file->stall_key, timeout_ms, file->tmp, file->own_pid);
+
+    int r = map.fd < 0 ? map.fd : file_stat_read(map.fd, &st);
+
+    /* Anyone can leave a file in /tmp. */
+    if (r == 0 && st.uid != file->owner && st.uid != 0)
+        r = -EACCES;
+    if (r == 0 && !was_written_by(file, &st))
+        r = -ESTALE;
+    return r < 0 ? (struct opener_file){.fd = r == -EBADF ? -ENOENT : r} : opener_file_take(&map);
+}
+
+int jit_file_send(struct jit_file *file, struct file_lookups *lookups) {
     struct file_stat now;
 
     check_process(file);
-    return file_stat_read(file->fd, &now) >= 0 && was_written_by(file, &now);
-}
+    if (file_stat_read(file->map.fd, &now) < 0 || !was_written_by(file, &now))
+        return -ESTALE;
 
-static int lookup_map(struct jit_file *file, struct file_lookups *lookups, int timeout_ms) {
-    char name[32];
-    char path[PATH_MAX];
-    struct file_stat st;
+    int r = file_send(lookups, file->map.handle, &now);
 
-    snprintf(name, sizeof(name), "/perf-%d.map", file->own_pid);
+    if (r != -EBADF)
+        return r;
 
-    CLEANUP(closep)
-    int fd = file_lookup_readable(lookups, file->stall_key, timeout_ms, file->directory, name,
-                                  file->owner, &st);
+    struct opener_file map = lookup_map(file, lookups, LOOKUP_TIMEOUT_MS);
 
-    if (fd < 0)
-        return fd;
-
-    const char *found = strrchr(fd_current_path(fd, path, sizeof(path)), '/');
-
-    /* Anyone can leave a file or a link in /tmp. */
-    if (!found || strcmp(found, name) != 0 || (st.uid != file->owner && st.uid != 0))
-        return -EACCES;
-    return was_written_by(file, &st) ? TAKE_FD(fd) : -ESTALE;
+    if (map.fd < 0)
+        return map.fd;
+    opener_file_deinit(&file->map);
+    file->map = map;
+    return file_send(lookups, map.handle, &now);
 }
 
 bool jit_file_refresh(struct jit_file *file, struct file_lookups *lookups, int timeout_ms) {
     struct file_stat now = {0};
 
-    if (file->directory < 0)
+    if (!file->tmp)
         return false;
     if (!file->latest)
         check_process(file);
-    if (file->fd < 0 || file_stat_read(file->fd, &now) < 0 || !now.nlink) {
-        int fd = lookup_map(file, lookups, timeout_ms);
+    if (file->map.fd < 0 || file_stat_read(file->map.fd, &now) < 0 || !now.nlink) {
+        struct opener_file map = lookup_map(file, lookups, timeout_ms);
 
         /* A map that was deleted still serves until another takes its place. */
-        if (fd >= 0 || file->fd < 0) {
-            closep(&file->fd);
-            file->fd = fd;
+        if (map.fd >= 0 || file->map.fd < 0) {
+            opener_file_deinit(&file->map);
+            file->map = map;
         }
     }
-    if (file->fd < 0 || file_stat_read(file->fd, &now) < 0 || !was_written_by(file, &now) ||
+    if (file->map.fd < 0 || file_stat_read(file->map.fd, &now) < 0 || !was_written_by(file, &now) ||
         (now.inode == file->st.inode && now.size == file->st.size && now.mtime == file->st.mtime))
         return false;
     file->st = now;

@@ -11,8 +11,8 @@ struct jit_file {
     int64_t earliest;       /* a file last written before this is an earlier process's */
     _Atomic int64_t latest; /* and after this, a later one's; 0 while the process lives */
     uint64_t stall_key;     /* as for file_lookup_path */
-    int directory;          /* its /tmp; or an error */
-    int fd;                 /* O_PATH; or why there is none */
+    uint64_t tmp;           /* the opener's handle of its /tmp; 0 for none */
+    struct opener_file map;
     struct file_stat st;
     uint64_t version; /* incremented when there is something new to read */
 };
@@ -24,5 +24,5 @@ void jit_file_deinit(struct jit_file *file);
 bool jit_file_refresh(struct jit_file *file, struct file_lookups *lookups, int timeout_ms);
 /* Sets `latest` if the process of `other` has reused the pid. Safe from any thread. */
 void jit_file_check_pid_reuse(struct jit_file *file, const struct jit_file *other);
-/* Whether the file's mtime is within the lifetime of its process. */
-bool jit_file_is_own(struct jit_file *file);
+/* As file_send. -ESTALE unless the file's mtime is within the lifetime of its process. */
+int jit_file_send(struct jit_file *file, struct file_lookups *lookups);

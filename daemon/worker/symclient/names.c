@@ -112,8 +112,8 @@ static void update_jit_map(struct resolver *resolver, const struct resolver_budg
         dso->queried)
         symclient_request_run(&jit_update.request);
     /* Most anonymous code has no map, which needs no warning. */
-    if (dso->jit.fd < 0 && dso->jit.fd != -ENOENT && !dso->error)
-        resolver_warn_dso(resolver, dso, dso->jit.fd);
+    if (dso->jit.map.fd < 0 && dso->jit.map.fd != -ENOENT && !dso->error)
+        resolver_warn_dso(resolver, dso, dso->jit.map.fd);
 }
 
 void resolver_poll(struct resolver *resolver) {

@@ -49,11 +49,13 @@ static int send_debug_file(struct dso_priv *dso, enum file_role role, const char
             !debug_path(dso->path, role, name, (unsigned)(*candidate % CANDIDATES_PER_ROOT), path))
             continue;
 
-        CLEANUP(closep)
-        int fd = file_lookup_readable(lookups, stall_key, OPEN_TIMEOUT_MS, root->fd, path,
-                                      lookups->uid, &st);
+        CLEANUP(opener_file_deinit)
+        struct opener_file file =
+            file_lookup_path(lookups, stall_key, OPEN_TIMEOUT_MS, root->handle, path);
 
-        r = fd < 0 ? fd : file_ref_send(lookups, fd, &st);
+        r = file.fd < 0 ? file.fd : file_stat_read(file.fd, &st);
+        if (r == 0)
+            r = file_send(lookups, file.handle, &st);
     }
     root_put(lookups, own);
     return r < 0 ? -ENOENT : r;
@@ -67,10 +69,9 @@ static int send_dso_file(struct dso_priv *dso) {
     case DSO_KERNEL:
         return opener_kallsyms();
     case DSO_JIT:
-        return jit_file_is_own(&dso->jit) ? file_ref_send(lookups, dso->jit.fd, &dso->jit.st)
-                                          : -ESTALE;
+        return jit_file_send(&dso->jit, lookups);
     case DSO_FILE:
-        return dso_is_intact(dso, &st) ? file_ref_send(lookups, dso->file.fd, &st) : -ESTALE;
+        return dso_is_intact(dso, &st) ? file_ref_send(lookups, &dso->file, dso->path, &st) : -ESTALE;
     default:
         return -ENOENT;
     }

@@ -1,0 +1,120 @@
+/* The requests that open events. */
+#include "daemon/opener/opener.h"
+
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+
+int perf_open(struct perf_event_attr *attr, int32_t pid, int cpu, int leader, unsigned long flags) {
+    attr->size = sizeof(*attr);
+    return or_errno(
+        syscall(SYS_perf_event_open, attr, pid, cpu, leader, flags | PERF_FLAG_FD_CLOEXEC));
+}
+
+static int open_on_target(const struct opener_call *call, struct perf_event_attr *attr, int32_t pid,
+                          int cpu, int leader) {
+    return call->fd >= 0 ? perf_open(attr, call->fd, cpu, leader, PERF_FLAG_PID_CGROUP)
+                         : perf_open(attr, pid, cpu, leader, 0);
+}
+
+static bool is_well_formed(const struct opener_call *call) {
+    const struct opener_request *request = &call->request;
+    int32_t pid = request->events[0].pid;
+
+    if (!request->count || request->count > PERF_GROUP_MAX || pid < -1 ||
+        (call->fd >= 0 && pid != -1))
+        return false;
+    for (int32_t i = 0; i < (int32_t)request->count; i++)
+        if (request->events[i].pid != pid || request->events[i].leader < 0 ||
+            request->events[i].leader > i)
+            return false;
+    return true;
+}
+
+static int permit_for_target(struct permit *permit, struct needs *needs, int32_t pid) {
+    if (pid > 0)
+        return permit_for_task(permit, needs, pid, true);
+    needs->any_task = pid < 0;
+    needs->unconfined |= pid < 0;
+
+    int r = permit_next(permit, needs);
+
+    return r > 0 ? 0 : r ?: -EACCES;
+}
+
+/* A refusal is each event's result, as the kernel's own would be. */
+int serve_perf(struct opener_call *call) {
+    const struct perf_request *events = call->request.events;
+    CLEANUP(permit_deinit) struct permit permit = {0};
+    struct perf_event_attr attrs[PERF_GROUP_MAX];
+    int fds[PERF_GROUP_MAX];
+    struct needs needs = {0};
+    size_t count = call->request.count;
+    int32_t pid = events[0].pid;
+
+    if (!is_well_formed(call))
+        return -EINVAL;
+    for (size_t i = 0; i < count; i++) {
+        fds[i] = attr_build(&events[i].attr, pid, &attrs[i], &needs);
+        if (pid == 0 && fds[i] == 0)
+            fds[i] = -EPERM;
+    }
+
+    int r = permit_for_target(&permit, &needs, pid);
+
+    for (size_t i = 0; i < count; i++) {
+        int leader = events[i].leader ? fds[i - (size_t)events[i].leader] : -1;
+
+        if (events[i].leader && leader < 0)
+            fds[i] = -ECANCELED;
+        else if (fds[i] >= 0)
+            fds[i] = r ?: open_on_target(call, &attrs[i], pid ?: worker_pid, events[i].cpu, leader);
+    }
+    if (r == 0 && pid > 0)
+        r = permit_confirm(&permit);
+    for (size_t i = 0; i < count; i++) {
+        if (r < 0 && fds[i] >= 0) {
+            close(fds[i]);
+            fds[i] = r;
+        }
+        call->reply.results[i] = call_add_fd(call, fds[i]);
+    }
+    return 0;
+}
+
+/* What doctor tries for anyone needs no grant: software events, and user-mode ones on this thread. */
+int serve_try_perf(struct opener_call *call) {
+    const struct perf_request *event = call->request.events;
+    CLEANUP(permit_deinit) struct permit permit = {0};
+    struct perf_event_attr attr;
+    struct needs needs = {0};
+
+    if (!is_well_formed(call) || event->pid > 0)
+        return -EINVAL;
+
+    int r = attr_build(&event->attr, event->pid, &attr, &needs);
+    bool for_anyone = !needs.rights && (attr.type == PERF_TYPE_SOFTWARE ||
+                                        (attr.type == PERF_TYPE_HARDWARE && event->pid == 0));
+
+    /* It never runs, so either system right will do. */
+    needs.system = 0;
+    if (r >= 0 && !for_anyone)
+        r = permit_for_target(&permit, &needs, event->pid);
+    if (r < 0)
+        return r;
+    attr.disabled = 1;
+
+    CLEANUP(closep) int fd = open_on_target(call, &attr, event->pid, event->cpu, -1);
+
+    return MIN(fd, 0);
+}
+
+int serve_filter(struct opener_call *call) {
+    char kind[32] = "";
+
+    /* To another file's driver, the same ioctl could mean anything. */
+    if (readlink(fd_path(call->fd).text, kind, sizeof(kind) - 1) < 0 ||
+        strcmp(kind, "anon_inode:[perf_event]") != 0)
+        return -EPERM;
+    return or_errno(ioctl(call->fd, PERF_EVENT_IOC_SET_FILTER, call->request.path));
+}

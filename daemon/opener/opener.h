@@ -1,0 +1,169 @@
+/*
+ * The opener holds the capabilities, and does for one worker only what one of that worker's grants
+ * allows. It trusts nothing that the worker sends. All of this is safe from any thread.
+ */
+#pragma once
+
+#include "daemon/ipc/control.h"
+#include "daemon/ipc/opener_protocol.h"
+
+#include <sys/stat.h>
+
+/* From NOTICE_SETUP, and constant after it. */
+extern struct client_creds worker_creds;
+extern pid_t worker_pid;
+
+static inline int or_errno(long result) {
+    return result < 0 ? negative_errno() : (int)result;
+}
+
+/* requests.c */
+
+struct opener_call {
+    struct opener_request request;
+    int fd; /* that came with it, or -1 */
+    struct opener_reply reply;
+    int reply_fds[PERF_GROUP_MAX];
+    size_t reply_fd_count;
+};
+
+/* Fills in the reply. The fds are the caller's to close, whatever the outcome. */
+void call_serve(struct opener_call *call);
+/* Adds `fd` to the reply and returns 0, unless it is an error. */
+int call_add_fd(struct opener_call *call, int fd);
+
+/* grants.c */
+
+/* As `system`: only `own` will do. */
+#define NO_SYSTEM_RIGHT UINT_MAX
+
+struct needs {
+    unsigned rights; /* all of these */
+    unsigned system; /* all of these for another user's task; either system right if 0 */
+    bool unconfined;
+    bool any_task; /* as for a CPU: `own` does not do */
+};
+
+/* A grant that meets some needs. All zeros is before the first. */
+struct permit {
+    struct grant_info *grant;
+    bool any_process; /* by a system right */
+    int32_t tid;
+    int sentinel; /* an fd plus one; 0 for none */
+};
+
+MUST_CHECK int grants_update(const void *bytes, size_t size);
+/* Whether one grant has all of `rights`. */
+bool grants_have(unsigned rights);
+/* Moves to the next grant that has the rights, and `own` or the system right. 1, 0 or -ENOMEM. */
+MUST_CHECK int permit_next(struct permit *permit, const struct needs *needs);
+/*
+ * Finds a grant that also covers a task: 0, -EACCES or -ESRCH. With `pin`, permit_confirm can tell
+ * afterwards that it covered the same task throughout, but a zombie counts as gone.
+ */
+MUST_CHECK int permit_for_task(struct permit *permit, const struct needs *needs, int32_t tid,
+                               bool pin);
+MUST_CHECK int permit_confirm(const struct permit *permit);
+void permit_deinit(struct permit *permit);
+
+/* attr.c */
+
+/* An idle dummy, or SPE, whose AUX area only an event of its own can own. */
+#define ATTR_OWNS_RING 1
+
+/*
+ * Builds `attr` from what is allowed in `asked`, and adds what it needs on `pid` to `needs`.
+ * Returns ATTR_OWNS_RING, 0 or a negative errno.
+ */
+MUST_CHECK int attr_build(const struct perf_event_attr *asked, int32_t pid,
+                          struct perf_event_attr *attr, struct needs *needs);
+
+/* pmus.c */
+
+enum pmu_class {
+    PMU_CLASS_CORE,
+    PMU_CLASS_UNCORE,
+    PMU_CLASS_SPE,
+    PMU_CLASS_OTHER,
+};
+
+struct pmu_use {
+    enum pmu_class class;
+    bool whole_core; /* counts the sibling threads too */
+    bool physical;   /* addresses or time */
+};
+
+/* -ENOENT if there is no such PMU; -EPERM for probes and hardware tracers. */
+MUST_CHECK int pmu_classify(uint32_t type, uint64_t config, struct pmu_use *use);
+
+/* tracepoints.c */
+
+enum tracepoint_set {
+    TRACEPOINTS_FTRACE,
+    TRACEPOINTS_OF_WAKER,
+    TRACEPOINTS_OF_SYSCALLS,
+    TRACEPOINT_SET_COUNT,
+};
+
+/* 1, 0 or a negative errno. */
+MUST_CHECK int tracepoint_is_in(enum tracepoint_set set, uint64_t id);
+/* A directory, an id or a format below events/. */
+int tracefs_open(const char *path);
+
+/* events.c */
+
+int perf_open(struct perf_event_attr *attr, int32_t pid, int cpu, int leader, unsigned long flags);
+int serve_perf(struct opener_call *call);
+int serve_try_perf(struct opener_call *call);
+int serve_filter(struct opener_call *call);
+
+/* handles.c */
+
+enum held_kind {
+    HELD_FILE,
+    HELD_ROOT,
+    HELD_TMP,
+};
+
+struct held {
+    int fd; /* O_PATH */
+    enum held_kind kind;
+    bool foreign;     /* out of the user's reach without the daemon */
+    bool by_system;   /* found with system-sample, and refused without it */
+    uid_t owner;      /* of a HELD_TMP's task */
+    uint32_t own_pid; /* likewise, in its own pid namespace */
+};
+
+/* Holds a copy of `held` and of its fd. -EMFILE if there are `most` already. */
+MUST_CHECK int handle_new(const struct held *held, uint64_t most, uint64_t *handle);
+/* A copy, with an fd of its own. */
+MUST_CHECK int handle_get(uint64_t handle, enum held_kind kind, struct held *held);
+void handle_release(uint64_t handle);
+
+static inline void held_deinit(struct held *held) {
+    closep(&held->fd);
+}
+
+/* walk.c */
+
+struct fd_path {
+    char text[48];
+};
+
+/* The magic link to an fd. */
+struct fd_path fd_path(int fd);
+/* Does not wait for the file system. */
+MUST_CHECK int fd_stat(int fd, struct statx *status);
+/* -EACCES on /proc, /sys and their like, whose files show what their opener may see. */
+MUST_CHECK int fd_check_file_system(int fd);
+bool user_reads_everything(const struct grant_info *grant);
+/* `wanted` is S_IROTH or S_IXOTH. A NULL grant stands for a user who owns nothing. */
+bool user_may(const struct grant_info *grant, int fd, const struct statx *status, unsigned wanted);
+/* O_PATH: `path` with `root` as its root, if the user may search each directory on the way. */
+int walk(const struct grant_info *grant, int root, const char *path);
+
+/* files.c */
+
+int serve_find_of_task(struct opener_call *call);
+int serve_find_in_directory(struct opener_call *call);
+int serve_deliver(struct opener_call *call);
