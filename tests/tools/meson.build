@@ -7,6 +7,7 @@ test_tools = {
   'deny-syscall': [dependency('libseccomp')],
   'fail-syscall': [dependency('libseccomp')],
   'peer': [],
+  'rogue-worker': [base.partial_dependency(includes: true)],
 }
 
 foreach name, needs : test_tools
