@@ -49,7 +49,8 @@ bool user_may(const struct grant_info *grant, int fd, const struct statx *status
         return true;
     if (grant && status->stx_uid == worker_creds.uid)
         return status->stx_mode & wanted << 6;
-    if (!(status->stx_mode & wanted << (grant && grant_info_has_group(grant, status->stx_gid) ? 3 : 0)))
+    if (!(status->stx_mode &
+          wanted << (grant && grant_info_has_group(grant, status->stx_gid) ? 3 : 0)))
         return false;
     /* An ACL can deny what the mode seems to allow. */
     return getxattr(fd_path(fd).text, "system.posix_acl_access", NULL, 0) < 0 &&
@@ -77,8 +78,9 @@ static int walk_once(const struct grant_info *grant, int root, char path[static 
         char text[PATH_MAX] = "";
         int r = fd_stat(fd, &status);
 
+        /* The root of a FUSE mount has no mode until someone has asked for it. */
         if (r == 0 && status.stx_mnt_id != checked_mount)
-            r = fd_check_file_system(fd);
+            r = fd_check_file_system(fd) ?: or_errno(fstat(fd, &(struct stat){0})) ?: fd_stat(fd, &status);
         if (r < 0)
             return r;
         checked_mount = status.stx_mnt_id;

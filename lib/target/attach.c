@@ -168,11 +168,23 @@ static int attacher_open(struct attacher *attacher, const struct thread_map_thre
     return table_put(&attacher->done, (uint32_t)thread->tid, 1);
 }
 
+/* The opener may be the first to find that a task is not the client's, and does not say why. */
+static int attacher_explain_refusal(struct attacher *attacher,
+                                    const struct thread_map_thread *thread) {
+    int r = attacher_check_access(attacher, thread);
+
+    if (r < 0 && r != -EACCES && attacher->error)
+        *attacher->error = (struct error){0};
+    return r ?: -EACCES;
+}
+
 static int attacher_attach(struct attacher *attacher, const struct thread_map_thread *thread) {
     CLEANUP(closep) int stat_fd = proc_open(thread->tid, PROC_STAT);
     struct proc_stat stat = {0};
     int r = stat_fd < 0 ? stat_fd : attacher_open(attacher, thread, stat_fd);
 
+    if (r == -EACCES)
+        r = attacher_explain_refusal(attacher, thread);
     attacher->changed = true;
     inherit_detector_drain(&attacher->detector);
     if (r != -ESRCH && r != -EPERM)

@@ -128,7 +128,8 @@ def test_a_debug_file_that_the_user_cannot_read_gives_no_names(daemon, alice, bo
     (home / ".debug").mkdir(mode=0o700 if secret == "folder" else 0o755)
     debug = debug.rename(home / ".debug/spinner.debug")
     debug.chmod(0o600 if secret == "file" else 0o644)
-    os.chown(debug, bob.uid, bob.gid)
+    for path in debug, debug.parent:
+        os.chown(path, bob.uid, bob.gid)
     assert record(bob, [binary, 30]).top() == "spin_red"
     assert record(alice, [binary, 30]).top() is None
     os.chown(debug, 0, 0)

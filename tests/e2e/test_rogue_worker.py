@@ -98,7 +98,7 @@ def test_rights_by_targets_by_kinds_of_data(take_over, alice, bob, root):
         "off-CPU with addresses": (SWITCHES | SAMPLED, sample, ["kernel"]),
         "mappings": (DUMMY | {"mmap": 1, "mmap2": 1}, sample, []),
         "timed switches": (DUMMY | {"context_switch": 1, "sample_type": TIME}, sample, []),
-        "names from a counter": (FAULTS | {"comm": 1}, sample, []),
+        "names from a counter": (FAULTS | USER | {"comm": 1}, sample, []),
         "user breakpoint": (BREAKPOINT | USER, count, []),
         "kernel breakpoint": (BREAKPOINT | {"config1": 0xFFFF888000000000}, count, ["kernel", "addresses"]),
         "tracepoint counts": (call, count, ["tracepoints"]),
@@ -118,7 +118,10 @@ def test_rights_by_targets_by_kinds_of_data(take_over, alice, bob, root):
                 (where, is_own), (attr, system, needed) = targets[target], kinds[kind]
                 allowed = set(needed) <= set(held) and (system in held or is_own and "own" in held)
                 reply = rogue.open(attr, *where)
-                if (reply.outcome, len(reply.files)) != (("ok", 1) if allowed else ("EACCES", 0)):
+                expected = [("ok", 1) if allowed else ("EACCES", 0)]
+                if allowed and kind == "kernel breakpoint":
+                    expected.append(("EPERM", 0))  # Some kernels decline it even to root.
+                if (reply.outcome, len(reply.files)) not in expected:
                     wrong.append((held, target, kind, reply.outcome))
                 for file in reply.files:
                     file.close()
