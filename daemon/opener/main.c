@@ -24,15 +24,16 @@ static void notices_drain(void) {
     ssize_t size;
 
     LOCK_SCOPE(&lock);
-    while ((size = recv(CONTROL_FD_NOTICES, &packet, sizeof(packet), MSG_DONTWAIT)) > 0) {
+    while ((size = fdpass_receive(CONTROL_FD_NOTICES, &packet, sizeof(packet), NULL, &(size_t){0},
+                                  MSG_DONTWAIT)) > 0) {
         if (packet.notice.type == NOTICE_PING)
             send(CONTROL_FD_NOTICES, &packet, sizeof(packet.notice), MSG_DONTWAIT | MSG_NOSIGNAL);
         if (packet.notice.type == NOTICE_GRANT &&
             grants_update(packet.grant, (size_t)size - sizeof(packet.notice)) < 0)
             _exit(EXIT_FAILURE);
     }
-    if (size == 0 || errno != EAGAIN)
-        _exit(size == 0 || errno == ECONNRESET ? EXIT_SUCCESS : EXIT_FAILURE);
+    if (size != -EAGAIN)
+        _exit(size == 0 || size == -ECONNRESET ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
 /* False when the worker has gone. What a request lacks of its full size is zeros. */

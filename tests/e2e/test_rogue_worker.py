@@ -268,6 +268,16 @@ def test_proc_tracefs_and_kallsyms_need_their_rights(take_over, alice, bob):
     assert rogue.ask("FILTER", "common_pid == 1", fd=rogue.requests).outcome == "EPERM"
 
 
+@pytest.mark.parametrize("mode", ["noaccess", "invisible"])
+def test_hidepid_hides_only_the_tasks_of_others(start_daemon, alice, bob, mode):
+    start_daemon(setup=f"mount -t proc -o hidepid={mode} proc /proc")
+    target = alice.workload(program("spin-red"), "--wait", 30)
+    session = start(alice, target)
+    target.work()
+    assert stop(alice, session).top() == "spin_red"
+    assert alice.connect().refused("Open", pids=[bob.known().pid]).name == "PermissionDenied"
+
+
 def test_a_mapped_file_is_given_only_of_a_task_that_may_be_sampled(take_over, alice, bob, home):
     rogue, secret = take_over("own", "system-count"), home / "secret"
     secret.write_text("data")
