@@ -140,12 +140,23 @@ static bool is_dumpable(const struct proc_status *status) {
     return status->file_owner == status->uids[1] && status->file_owner != 0;
 }
 
+static int deny(const struct client_creds *creds, int32_t tid, const char *why,
+                struct error *error) {
+    return error_set(error, ERROR_PERMISSION_DENIED,
+                     "Choose a process of your own, or ask the administrator for the right "
+                     "'system-count' (to count) or 'system-sample' (to sample).",
+                     "Process %d %s, so the right 'own' does not cover it.",
+                     pid_to_client(creds, tid), why);
+}
+
 int may_access_task(const struct client_creds *creds, int32_t tid, bool any_process,
                     struct error *error) {
     struct proc_status status;
     uid_t owner = 0;
     int r = proc_read_status(tid, &status);
 
+    if (r == -EACCES)
+        return deny(creds, tid, "is hidden from you by hidepid", error);
     if (r < 0 || (any_process && !creds->confined))
         return r;
     if (creds->pid_level) {
@@ -172,11 +183,5 @@ int may_access_task(const struct client_creds *creds, int32_t tid, bool any_proc
     }
     if (!denial && !any_process && !is_dumpable(&status))
         denial = "is not dumpable";
-    if (!denial)
-        return 0;
-    return error_set(error, ERROR_PERMISSION_DENIED,
-                     "Choose a process of your own, or ask the administrator for the right "
-                     "'system-count' (to count) or 'system-sample' (to sample).",
-                     "Process %d %s, so the right 'own' does not cover it.",
-                     pid_to_client(creds, tid), denial);
+    return denial ? deny(creds, tid, denial, error) : 0;
 }

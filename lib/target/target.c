@@ -24,6 +24,8 @@ static int task_identify(const struct target *target, int32_t number, bool threa
         return tid;
 
     int r = proc_read_stat(tid, &stat);
+    if (r == -EACCES)
+        return may_access_task(target->creds, tid, target->any_process, error) ?: r;
     if (r < 0)
         return r;
     r = may_access_task(target->creds, tid, target->any_process, error);

@@ -122,8 +122,9 @@ static bool process_was_detached(const struct target_process *process) {
     struct proc_status status;
     struct proc_stat thread;
 
+    /* With hidepid, one that is no longer the client's cannot be read. */
     if (!process_read_status(process, &status))
-        return false;
+        return proc_read_stat(process->pid, &thread) == -EACCES;
     /* A thread that lives on without its events has execed; in a zombie, only the ids tell. */
     return credentials_hash(&status) != process->credentials ||
            (proc_read_stat(process->tid, &thread) == 0 && !thread.exiting && status.has_memory &&

@@ -6,6 +6,13 @@ examples = files('../unit/wire_examples.c')
 fuzz_targets = {
   'event': {'dependencies': [engine]},
   'jit': {'dependencies': [symbolizer]},
+  'opener': {
+    'dependencies': [
+      ipc,
+      declare_dependency(link_args: '-Wl,--wrap=syscall,--wrap=open,--wrap=open64,--wrap=may_access_task'),
+    ],
+    'sources': opener_request_sources,
+  },
   'reply': {'dependencies': [proto], 'sources': examples},
   'request': {'dependencies': [proto]},
   'ring': {'dependencies': [engine]},
