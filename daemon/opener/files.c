@@ -1,7 +1,7 @@
 /*
- * The requests that find and deliver files. A file is one that a task maps, a task's JIT map, or one
- * that the user may read by its path. Of what is out of the user's own reach, only ELF files and JIT
- * maps are given, and a directory never is.
+ * The requests that find and deliver files. A file is one that a task maps, a task's JIT map, or
+ * one that the user may read by its path. Of what is out of the user's own reach, only ELF files
+ * and JIT maps are given, and a directory never is.
  */
 #include "daemon/ipc/fdpass.h"
 #include "daemon/opener/opener.h"
@@ -53,7 +53,7 @@ static int open_own_root(void) {
 /* Returns 1, and leaves the identity 0, if the daemon's own root would serve as well. */
 static int root_identify(const struct held *root, uint64_t *identity) {
     CLEANUP(closep) int own = open_own_root();
-    struct statx ours, theirs;
+    struct statx ours = {0}, theirs = {0};
     int r = fd_stat(own, &ours) ?: fd_stat(root->fd, &theirs);
 
     if (r < 0)
@@ -176,8 +176,9 @@ int serve_find_in_directory(struct opener_call *call) {
         .fd = -EACCES, .foreign = by_path && directory.foreign, .by_system = directory.by_system};
 
     while (r >= 0 && file.fd == -EACCES && (r = permit_next(&permit, &needs)) > 0)
-        file.fd = by_path ? find_by_path(as_anyone ? NULL : permit.grant, directory.fd, request->path)
-                          : find_jit_map(permit.grant, &directory, request->number);
+        file.fd = by_path
+                      ? find_by_path(as_anyone ? NULL : permit.grant, directory.fd, request->path)
+                      : find_jit_map(permit.grant, &directory, request->number);
     return r < 0 ? r : reply_with_file(call, &permit, &file);
 }
 

@@ -74,7 +74,7 @@ int pmu_classify(uint32_t type, uint64_t config, struct pmu_use *use) {
     char text[TEXT_SIZE];
     int r = find_name(type, name);
 
-    *use = (struct pmu_use){PMU_CLASS_CORE};
+    *use = (struct pmu_use){.class = PMU_CLASS_CORE};
     /* Arm's core PMUs take raw events, though none has that type. */
     if (r < 0)
         return r == -ENOENT && type == PERF_TYPE_RAW ? 0 : r;
@@ -83,8 +83,8 @@ int pmu_classify(uint32_t type, uint64_t config, struct pmu_use *use) {
             return -EPERM;
     if (fnmatch("arm_spe*", name, 0) == 0) {
         use->class = PMU_CLASS_SPE;
-        use->physical =
-            has_term(name, "format/pa_enable", config) || has_term(name, "format/pct_enable", config);
+        use->physical = has_term(name, "format/pa_enable", config) ||
+                        has_term(name, "format/pct_enable", config);
     } else if (strcmp(name, "cpu") != 0 && read_attribute(name, "cpumask", text) != -ENOENT) {
         use->class = PMU_CLASS_UNCORE;
     } else if (strcmp(name, "cpu") != 0 && read_attribute(name, "cpus", text) == -ENOENT) {
