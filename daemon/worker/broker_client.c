@@ -123,10 +123,15 @@ static int call_locked(struct control_request request, uint64_t deadline,
 }
 
 int broker_call(struct control_request request, int timeout_ms, struct broker_answer *answer) {
-    uint64_t deadline = clock_now_ns() + (uint64_t)timeout_ms * NS_PER_MS;
-    struct timespec until = clock_timespec(deadline);
+    uint64_t timeout_ns = (uint64_t)timeout_ms * NS_PER_MS;
+    uint64_t deadline = clock_now_ns() + timeout_ns;
+    struct timespec until;
 
-    if (pthread_mutex_clocklock(&call_lock, CLOCK_MONOTONIC, &until) != 0)
+    /* ThreadSanitizer does not know pthread_mutex_clocklock, so this waits by the wall clock. */
+    clock_gettime(CLOCK_REALTIME, &until);
+    until =
+        clock_timespec((uint64_t)until.tv_sec * NS_PER_S + (uint64_t)until.tv_nsec + timeout_ns);
+    if (pthread_mutex_timedlock(&call_lock, &until) != 0)
         return -ETIME;
 
     int r = call_locked(request, deadline, answer);

@@ -17,18 +17,26 @@ gives each the counts and samples that *kperfd.conf*(5) allows it. Clients use
 They need no privilege, and *kernel.perf_event_paranoid* can stay as it is.
 
 It runs in the foreground, and is normally started by _kperfd.socket_. It never
-listens on a network and never runs a program. It is made of these processes:
+listens on a network and never runs a user's program. It is made of these processes:
 
 *kperfd*
-	The server, which talks to clients. It is not root, and holds no capability
-	but CAP_IPC_LOCK.
+	The broker. It identifies each client, applies the policy and passes the
+	socket to that user's worker. It is not root, but holds capabilities.
 
-*kperfd-opener*
-	Holds the other capabilities, and only opens events and files.
+*kperfd-worker* _UID_
+	One for each user, and for each of their containers. It serves that user's
+	calls and keeps their sessions, with no capability but CAP_IPC_LOCK.
+
+*kperfd-opener* _UID_
+	One for each worker. It holds the other capabilities, and opens the events
+	and files that the policy allows that user.
 
 *kperfd-symbols*
-	One for each user who samples. It reads programs to name their functions,
+	One for each worker that samples. It reads programs to name their functions,
 	with no capability and no way to open a file.
+
+The broker replaces any of them that dies or hangs. A worker exits when it has
+been idle for *keep-idle*.
 
 Started as root, it moves to the user _kperfd_, or else to an unused uid.
 Started by an ordinary user, it can do what the kernel allows that user.

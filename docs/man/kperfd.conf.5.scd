@@ -17,7 +17,8 @@ readable by the user _kperfd_, and writable by root alone.
 
 *kperfd --check-config* tests it, and *systemctl reload kperfd* applies it.
 
-Root has every right and no quota. With no file, everyone has *own*. With one,
+Root has every right, and no quota but *symbolizer-memory* and *keep-idle*.
+With no file, everyone has *own*. With one,
 users have only the rights that it gives.
 
 # SECTIONS
@@ -63,7 +64,8 @@ effect. Sections may repeat, in any order.
 
 # QUOTAS
 
-A quota counts all that one uid holds. A user's section beats their groups'; the
+A quota counts all that one uid holds. Each connection, and each session that it
+opens, is held to the limits of the groups that it was made with. A user's section beats their groups'; the
 largest among those beats *[default]*. Any value may be *unlimited*. Sizes take
 K, M, G or T, in powers of 1024, and times take s, min, h, d or w. The defaults
 follow each key: for a user, then in total.
@@ -91,8 +93,20 @@ follow each key: for a user, then in total.
 	Sampling frequency in Hz, summed over sessions.
 
 *symbolizer-memory* (1G; 128G)
-	Address space for naming functions and unwinding stacks. While a user has a
-	symbolizer, their whole quota counts toward the total.
+	Address space for naming functions and unwinding stacks, for each worker.
+	While one has a symbolizer, the whole amount counts toward the total.
+
+*threads* (2048; 16384)
+	Threads that running sessions keep: two or three for sampling, and one for
+	counting by thread.
+
+*workers* (64; 1024)
+	Worker processes: one for the host, and one for each container or sandbox
+	that the user connects from. An idle one makes way for a new one.
+
+*keep-idle* (1min; no total)
+	How long a worker stays with no connection and no session. Until then its
+	symbolizer keeps what it has read.
 
 *keep-finished* (7d; no total)
 	How long a finished session may go unread before it is closed.
