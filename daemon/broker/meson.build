@@ -1,23 +1,25 @@
 inih = dependency('inih')
 policy_sources = files('policy/load.c', 'policy/rules.c')
-broker_sources = policy_sources + files(
-  'account.c',
+store_sources = files('store.c', 'store_v1.c')
+# All that is neither the process's set-up nor asks the host about a client or a program.
+broker_core_sources = policy_sources + store_sources + files(
   'grants.c',
-  'kernel_features.c',
   'link.c',
   'listener.c',
   'log.c',
-  'main.c',
-  'peer.c',
-  'program.c',
   'quotas.c',
-  'reload.c',
   'requests.c',
   'restore.c',
   'sessions.c',
-  'socket.c',
-  'store.c',
-  'store_v1.c',
   'stray_fds.c',
   'workers.c',
+)
+broker_sources = broker_core_sources + files(
+  'account.c',
+  'kernel_features.c',
+  'main.c',
+  'peer.c',
+  'program.c',
+  'reload.c',
+  'socket.c',
 )

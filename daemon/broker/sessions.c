@@ -83,7 +83,7 @@ bool session_is_visible(const struct broker_session *session, const struct worke
 
 int session_store_begin(struct broker_session *session, int snapshot_fd) {
     const struct store_owner owner = {
-        .peer = {session->worker->creds, session->grant->info},
+        .peer = {.creds = session->worker->creds, .grant = session->grant->info},
         .serial = session->serial,
         .shares_counters = session->shares_counters,
         .snapshot_fd = snapshot_fd,

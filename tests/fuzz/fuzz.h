@@ -3,8 +3,10 @@
 
 #include "lib/base/macro.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 
+int LLVMFuzzerInitialize(int *argc, char ***argv);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 /* A property that must hold for every input. */
@@ -15,6 +17,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
             abort();                                                               \
         }                                                                          \
     } while (0)
+
+/* The kernel gives out the lowest free fd, so leaked ones soon show among the first few. */
+static inline unsigned count_low_fds(void) {
+    unsigned count = 0;
+
+    for (int fd = 0; fd < 64; fd++)
+        count += fcntl(fd, F_GETFD) >= 0;
+    return count;
+}
 
 /* The first byte of an input to the reply target is a method's number, or one of these. */
 enum reply_input {

@@ -2,8 +2,18 @@
 fuzzing = '-fsanitize=fuzzer-no-link' in get_option('c_args')
 examples = files('../unit/wire_examples.c')
 
-# Each is NAME.c, with the sources and dependencies that it needs besides.
+# Each is NAME.c, with the sources and dependencies that it needs besides, and the calls that it wraps.
 fuzz_targets = {
+  'broker': {
+    'dependencies': [ipc, libsystemd, inih, cc.find_library('rt')],
+    'sources': broker_core_sources,
+    'wraps': ['dprintf', 'kill', 'waitpid'],
+  },
+  'elf': {
+    'dependencies': [symbolizer],
+    'sources': ['mutate_in_place.c'],
+    'wraps': ['elf_begin', 'elf_end', 'elf_memory'],
+  },
   'event': {'dependencies': [engine]},
   'jit': {'dependencies': [symbolizer]},
   'opener': {
@@ -16,17 +26,35 @@ fuzz_targets = {
   'reply': {'dependencies': [proto], 'sources': examples},
   'request': {'dependencies': [proto]},
   'ring': {'dependencies': [engine]},
+  'snapshot': {
+    'dependencies': [engine, ipc, libsystemd, proto],
+    'sources': ['fake_kernel.c', 'mutate_in_place.c', '../../daemon/worker/access.c']
+    + ['../unit/fake_resolver.c', '../unit/fake_ring.c']
+    + session_core_sources
+    + counting_sources
+    + sampling_sources
+    + store_sources,
+    'wraps': ['epoll_ctl', 'ioctl', 'poll', 'read', 'ring_init'],
+  },
   'spe': {'dependencies': [engine]},
+  'symclient': {
+    'dependencies': [local_resolver],
+    'wraps': ['broker_call', 'broker_tell', 'opener_lookup_path', 'symbolizer_process_begin'],
+  },
 }
 
 fuzz_programs = [executable('wire-seeds', 'wire-seeds.c', examples, dependencies: proto, build_by_default: false)]
 foreach name, row : fuzz_targets
+  link_args = ['-fsanitize=fuzzer']
+  foreach call : row.get('wraps', [])
+    link_args += '-Wl,--wrap=' + call
+  endforeach
   fuzz_programs += build_target(
     'fuzz-' + name,
-    [name + '.c'] + row.get('sources', []),
+    [name + '.c', 'cpu_limit.c'] + row.get('sources', []),
     target_type: fuzzing ? 'executable' : 'static_library',
     dependencies: row['dependencies'],
-    link_args: '-fsanitize=fuzzer',
+    link_args: link_args,
     build_by_default: false,
   )
 endforeach

@@ -3,6 +3,8 @@
 import struct
 from pathlib import Path
 
+import elf_seeds
+
 EVENTS = [
     "cycles:ukhGHppp",
     "{task-clock,Page-Faults:u}:k, cs",
@@ -36,6 +38,16 @@ TREE = {
     f"{PMUS}/uncore_imc_0/events/reads.scale": "6.1e-5",
     f"{PMUS}/uncore_imc_0/events/reads.unit": "MiB",
     "tracefs/sched/sched_switch/id": "300",
+    "tracefs/sched/sched_switch/format": """name: sched_switch
+ID: 300
+format:
+\tfield:unsigned short common_type;\toffset:0;\tsize:2;\tsigned:0;
+
+\tfield:char comm[8];\toffset:8;\tsize:8;\tsigned:0;
+\tfield:void * address;\toffset:16;\tsize:8;\tsigned:0;
+\tfield:int pair[2];\toffset:24;\tsize:8;\tsigned:1;
+\tfield:__data_loc char[] name;\toffset:32;\tsize:4;\tsigned:0;
+""",
     "tracefs/sched/sched_wakeup/id": "301",
 }
 
@@ -71,6 +83,97 @@ SPE_PACKETS = b"".join(bytes([header] * (1 + 2 ** (header >> 4 & 3))) for header
 SPE_STREAMS = [SPE_PACKETS + b"\x01\0\0", SPE_PACKETS + b"\x71" * 9 + b"\x20\x98\1\2\x22\0"]
 
 
+def varints(*values):
+    out = bytearray()
+    for value in values:
+        while value >= 0x80:
+            out.append(value & 0x7F | 0x80)
+            value >>= 7
+        out.append(value)
+    return bytes(out)
+
+
+def section(*parts):
+    return varints(sum(map(len, parts))) + b"".join(parts)
+
+
+def strings(*texts):
+    return b"".join(varints(len(text) + 1) + text.encode() + b"\0" for text in texts)
+
+
+def ask(worker, kind, grant=1, session=0, detail=0, amount=0, text=b""):
+    return bytes([kind, worker]) + varints(grant, session, detail, amount) + section(text)
+
+
+POLICY = """
+[default]
+allow = own
+sessions = 3
+connections = 4
+[group root]
+allow = own, kernel, system-count, addresses
+[total]
+sessions = 6
+workers = 4
+"""
+# As in control.h, and then as in broker.c.
+CLOSED, OPEN, CLOSE, BEGIN, COMMIT, DROP, NEXT_STORED, NEXT_FOREIGN, FORWARD = 3, *range(8, 16)
+CONNECT, EXIT, PING, IDLE, RELOAD, RESTART = range(32, 38)
+# Root, a user, and that user's container each have a stored session.
+STORED = b"".join(
+    bytes([CONNECT, who]) + b"".join(ask(who, step, session=who) for step in (OPEN, BEGIN, COMMIT))
+    for who in range(3)
+)
+BROKER_STEPS = [
+    *(STORED + ask(kind % 3, kind, 1, 1, 2, 2, b"a\0b\0c\0d\0") for kind in range(18)),
+    STORED + bytes([CONNECT, 11]) + ask(3, FORWARD) + ask(0, FORWARD, session=2) + ask(3, CLOSE),
+    STORED + bytes([RESTART, 0]) + ask(0, NEXT_STORED) + ask(0, NEXT_STORED, detail=5),
+    STORED + bytes([PING, 0, EXIT, 33]) + ask(2, NEXT_STORED) + bytes([EXIT, 2, RELOAD, 1]),
+    bytes([CONNECT, 1]) + ask(0, CLOSED) + bytes([IDLE, 0, CONNECT, 1, EXIT, 0] + [PING, 0] * 7),
+]
+
+NAME, UNWIND, FRAME_POINTERS, REPLY, FILE_REQUEST = (bytes([kind]) for kind in range(1, 6))
+ROOT_FILES = ["bin/program", "bin/.debug/debug", "usr/lib/debug/.build-id/ab/cd.debug", "secret"]
+FILES = [(0, ""), (1, "abcd"), (2, "debug"), (3, "/secret"), (3, "../secret"), (3, "/bin")]
+NAMED = strings("abcd", "[ext4]") + varints(1, 2, 3, 1) + strings("f", "_Z1f", "a.c") + varints(7)
+UNWOUND = varints(1, 0x7000, 2) + words(0x1000, 0x2000) + b"\0\1"
+CLAIM = varints(1, 2)  # the DSO and the phase
+SYMBOLIZER_SCRIPTS = [
+    *(
+        NAME
+        + section(
+            CLAIM,
+            FILE_REQUEST + section(varints(dso, role, 0), strings(name)),
+            REPLY + section(NAMED * 4, bytes([1, 0x30, 4, 8])),
+        )
+        for dso in (0, 2)
+        for role, name in FILES
+    ),
+    UNWIND + section(CLAIM, REPLY + section(UNWOUND * 2, bytes(2))),
+    FRAME_POINTERS + section(CLAIM) * 2 + section(CLAIM, REPLY + section(b"\1\2")),
+]
+OWNER = varints(1, 1, 4, 5, 4, 6)  # confined, the level, and the two namespaces
+GROUPS = varints(2, 1000, 27)
+STORE_ENTRIES = [
+    bytes([2, 2, 9])
+    + section(
+        varints(1000) + GROUPS + strings("name", "pid 1") + varints(*range(11), 1, 5, 1),
+        strings("code", "Text.") + varints(1000, 1000, 0) + OWNER,
+    ),
+    bytes([4, 3, 9]) + section(varints(7, 0, 1000) + OWNER + varints(0, 1) + GROUPS),
+]
+SEEDS = {
+    "broker": BROKER_STEPS,
+    "elf": elf_seeds.libraries(),
+    "event": EVENTS,
+    "jit": JIT_MAPS,
+    "ring": RINGS,
+    "snapshot": STORE_ENTRIES,
+    "spe": SPE_STREAMS,
+    "symclient": SYMBOLIZER_SCRIPTS,
+}
+
+
 def write(name, content):
     Path(name).parent.mkdir(parents=True, exist_ok=True)
     Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
@@ -78,6 +181,11 @@ def write(name, content):
 
 for name, line in TREE.items():
     write(name, line + "\n")
-for target, inputs in {"event": EVENTS, "jit": JIT_MAPS, "ring": RINGS, "spe": SPE_STREAMS}.items():
+write("broker.conf", POLICY)
+for name in ROOT_FILES:
+    if not Path("root", name).exists():
+        write(f"root/{name}", name)
+        Path("root", name).chmod(0o600 if name == "secret" else 0o644)
+for target, inputs in SEEDS.items():
     for number, content in enumerate(inputs):
         write(f"{target}/seed-{number}", content)

@@ -1,10 +1,3 @@
-session_sources = files(
-  'describe.c',
-  'open.c',
-  'registry.c',
-  'restore.c',
-  'serialize.c',
-  'session.c',
-  'maintenance.c',
-  'fdstore.c',
-)
+# A session by itself, without the broker or the event loop.
+session_core_sources = files('describe.c', 'open.c', 'serialize.c', 'session.c')
+session_sources = session_core_sources + files('fdstore.c', 'maintenance.c', 'registry.c', 'restore.c')

@@ -1,0 +1,15 @@
+/*
+ * A kernel whose events are memfds, so that no attr out of a mutated snapshot reaches the
+ * real one. Only this process can be seen, and the tracepoints are those of seeds.py.
+ */
+#pragma once
+
+#include "lib/perf/ring.h"
+
+#define FAKE_EVENT_BYTES (16 * MIB)
+
+/* The first ring with data that was mapped since this was cleared, and the last sampled event. */
+extern struct ring fake_kernel_ring;
+extern struct perf_event_attr fake_kernel_attr;
+
+int fake_kernel_event(void);
