@@ -19,6 +19,7 @@ struct snapshot_reader {
     size_t fd_count;
     uint32_t version;     /* of the format that was saved */
     bool shares_counters; /* with sessions that other processes restore, so none may be disabled */
+    size_t cgroup_count;  /* set with the target; the parts after it refer to its cgroups */
 };
 
 /* The hash under which version 1 saves a process's credentials. Frozen, and for nothing else. */

@@ -281,6 +281,9 @@ int sampler_restore(const struct sampler_config *config, struct snapshot_reader 
 
     if (r < 0)
         return r;
+    ARRAY_FOREACH (role, &made->sampling.roles)
+        if (*role >= (int64_t)config->events->events.count)
+            return -EBADMSG;
     r = pipeline_new(config, kernel_max_stack(), &made->processor.pipeline);
     if (r < 0)
         return r;

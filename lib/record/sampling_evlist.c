@@ -258,6 +258,8 @@ int sampling_evlist_restore(struct sampling_evlist *sampling, struct snapshot_re
     sampling->sizes.sideband = cursor_varint(&in->bytes);
     sampling->sizes.aux = cursor_varint(&in->bytes);
     sampling->sizes.largest_record = cursor_varint(&in->bytes);
+    SPEC_FOREACH (spec, sampling)
+        in->bytes.failed |= spec->cpu < 0;
     if (in->bytes.failed)
         return -EBADMSG;
     r = connect_rings(sampling, quotas, NULL);

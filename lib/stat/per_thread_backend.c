@@ -149,6 +149,9 @@ static int apply_all(const struct per_thread_counts *set, struct counter_value *
                      enum count_sign sign) {
     size_t count = set->point_count + set->threads.count;
 
+    /* A damaged snapshot can have a session go on that has finished. */
+    if (!set->evlist.points.count)
+        return -EBADF;
     for (size_t step = 0; step < count; step++) {
         size_t i = sign == COUNT_SUBTRACT ? step : count - 1 - step;
         struct counter_value *counts = all + i * set->spec_count;
@@ -381,6 +384,7 @@ static int restore_thread(struct per_thread_counts *set, struct snapshot_reader 
     thread->client_pid = (int32_t)cursor_varint(bytes);
     thread->client_tid = (int32_t)cursor_varint(bytes);
     cursor_copy(bytes, thread->comm, sizeof(thread->comm));
+    thread->comm[sizeof(thread->comm) - 1] = '\0';
     thread->point = (int32_t)unzigzag(cursor_varint(bytes));
     thread->pending_exit_read = cursor_varint(bytes);
     thread->no_fds = cursor_varint(bytes);
@@ -433,6 +437,11 @@ static int per_thread_restore(struct counter *counter, struct snapshot_reader *i
         return -EBADMSG;
     if (!set->evlist.points.count) /* it has finished */
         return 0;
+    /* Each spec is there twice: inherited, and for the thread alone. */
+    if (set->evlist.points.count != set->point_count ||
+        set->evlist.specs.count < 2 * set->spec_count ||
+        set->evlist.specs.items[set->spec_count].leader)
+        return -EBADMSG;
     /* No ring took the PERF_RECORD_FORKs while the daemon was away. */
     set->records_lost = true;
     if (event_map_find_leaders(&set->map, &set->evlist) < 0)

@@ -181,7 +181,10 @@ static int fill_scratch(struct sharing_counter *self, bool from_zero, bool read,
         if (!read)
             continue;
 
-        int r = shared_counters_apply(ref->shared, ref->scratch, &ref->map.leaders, sign);
+        /* A damaged snapshot can have a session go on that has finished. */
+        int r = ref->shared
+                    ? shared_counters_apply(ref->shared, ref->scratch, &ref->map.leaders, sign)
+                    : -EBADF;
 
         if (r < 0)
             return r;
@@ -335,7 +338,12 @@ static int restore_ref(struct sharing_counter *self, struct snapshot_reader *in)
     r = shared_counters_restore(in, request, &ref->shared);
     if (r < 0)
         return r;
-    return event_map_find_leaders(&ref->map, shared_counters_evlist(ref->shared));
+
+    const struct evlist *evlist = shared_counters_evlist(ref->shared);
+
+    if (evlist->points.count != point_count || evlist->specs.count != spec_count)
+        return -EBADMSG;
+    return event_map_find_leaders(&ref->map, evlist);
 }
 
 static int shared_restore(struct counter *counter, struct snapshot_reader *in, bool running) {

@@ -142,7 +142,10 @@ static int spec_restore(struct evlist *evlist, struct cursor *bytes) {
     spec.migrates = cursor_varint(bytes);
     spec.name = cursor_string(bytes);
     spec.filter = cursor_string(bytes);
-    return bytes->failed ? -EBADMSG : evlist_add_spec(evlist, spec);
+    if (bytes->failed || (size_t)spec.leader > evlist->specs.count || spec.cpu < -1 ||
+        spec.cpu >= CPUS_MAX)
+        return -EBADMSG;
+    return evlist_add_spec(evlist, spec);
 }
 
 static int point_restore(struct evlist *evlist, struct snapshot_reader *in) {
@@ -152,6 +155,9 @@ static int point_restore(struct evlist *evlist, struct snapshot_reader *in) {
     point.tid = (int32_t)unzigzag(cursor_varint(&in->bytes));
     point.cgroup = (int32_t)unzigzag(cursor_varint(&in->bytes));
     cursor_copy(&in->bytes, point.comm, sizeof(point.comm));
+    point.comm[sizeof(point.comm) - 1] = '\0';
+    if (point.cgroup < -1 || point.cgroup >= (int64_t)in->cgroup_count)
+        return -EBADMSG;
 
     int r = evlist_push_point(evlist, point);
 

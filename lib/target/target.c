@@ -135,6 +135,7 @@ int target_restore(struct target *target, struct snapshot_reader *in) {
         if (!cgroup->name)
             return -ENOMEM;
     }
+    in->cgroup_count = target->cgroups.count;
     return bytes->failed ? -EBADMSG : 0;
 }
 

@@ -17,25 +17,14 @@ fuzz_targets = {
   'event': {'dependencies': [engine]},
   'jit': {'dependencies': [symbolizer]},
   'opener': {
-    'dependencies': [
-      ipc,
-      declare_dependency(link_args: '-Wl,--wrap=syscall,--wrap=open,--wrap=open64,--wrap=may_access_task'),
-    ],
+    'dependencies': [ipc],
     'sources': opener_request_sources,
+    'wraps': ['may_access_task', 'open', 'open64', 'syscall'],
   },
   'reply': {'dependencies': [proto], 'sources': examples},
   'request': {'dependencies': [proto]},
   'ring': {'dependencies': [engine]},
-  'snapshot': {
-    'dependencies': [engine, ipc, libsystemd, proto],
-    'sources': ['fake_kernel.c', 'mutate_in_place.c', '../../daemon/worker/access.c']
-    + ['../unit/fake_resolver.c', '../unit/fake_ring.c']
-    + session_core_sources
-    + counting_sources
-    + sampling_sources
-    + store_sources,
-    'wraps': ['epoll_ctl', 'ioctl', 'poll', 'read', 'ring_init'],
-  },
+  'snapshot': {'dependencies': [saved_sessions], 'sources': ['mutate_in_place.c'] + store_sources},
   'spe': {'dependencies': [engine]},
   'symclient': {
     'dependencies': [local_resolver],

@@ -38,16 +38,6 @@ TREE = {
     f"{PMUS}/uncore_imc_0/events/reads.scale": "6.1e-5",
     f"{PMUS}/uncore_imc_0/events/reads.unit": "MiB",
     "tracefs/sched/sched_switch/id": "300",
-    "tracefs/sched/sched_switch/format": """name: sched_switch
-ID: 300
-format:
-\tfield:unsigned short common_type;\toffset:0;\tsize:2;\tsigned:0;
-
-\tfield:char comm[8];\toffset:8;\tsize:8;\tsigned:0;
-\tfield:void * address;\toffset:16;\tsize:8;\tsigned:0;
-\tfield:int pair[2];\toffset:24;\tsize:8;\tsigned:1;
-\tfield:__data_loc char[] name;\toffset:32;\tsize:4;\tsigned:0;
-""",
     "tracefs/sched/sched_wakeup/id": "301",
 }
 

@@ -32,6 +32,17 @@ on_rig = declare_dependency(
   dependencies: [on_trees, proto],
 )
 
+saved_sessions = declare_dependency(
+  link_whole: static_library(
+    'saved-sessions',
+    ['fake_kernel.c', 'fake_resolver.c', 'fake_ring.c', 'saved_sessions.c', '../../daemon/worker/access.c'],
+    session_core_sources + counting_sources + sampling_sources,
+    dependencies: [engine, ipc, libsystemd, proto],
+  ),
+  link_args: '-Wl,--wrap=epoll_ctl,--wrap=ioctl,--wrap=poll,--wrap=proc_path_open,--wrap=read,--wrap=ring_init',
+  dependencies: [engine, ipc, libsystemd, proto],
+)
+
 # Each suite is NAME.c, with the sources and dependencies that it needs besides.
 unit_suites = {
   'base': {},
@@ -41,6 +52,7 @@ unit_suites = {
   'maps': {'sources': ['fake_resolver.c'], 'dependencies': [engine, ipc]},
   'spe': {'dependencies': [engine]},
   'store': {'dependencies': [engine]},
+  'snapshot': {'dependencies': [saved_sessions]},
   'batch': {'sources': ['wire_examples.c'], 'dependencies': [proto]},
   'wire': {'sources': ['wire_examples.c'], 'dependencies': [proto]},
   'count': {'dependencies': [on_trees]},
@@ -63,7 +75,7 @@ foreach name, extra : unit_suites
     dependencies: [check, base] + extra.get('dependencies', []),
   )
   # With LTO, the calls that --wrap would redirect are bound before the linker sees them.
-  if not (lto and name in ['sampling', 'hardware'])
+  if not (lto and name in ['sampling', 'hardware', 'snapshot'])
     test(name, program, suite: 'unit', timeout: 300)
   endif
 endforeach

@@ -149,7 +149,7 @@ static int sampling_open(struct session_ctx *ctx, const struct open_request *req
 
 static int sampling_start(void *state, struct error *error) {
     struct sampling *sampling = state;
-    int r = sampler_start(sampling->sampler, error);
+    int r = sampling->sampler ? sampler_start(sampling->sampler, error) : -EBADF;
 
     return r < 0 ? error_from_errno(error, r, "start sampling") : 0;
 }

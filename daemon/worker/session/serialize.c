@@ -49,8 +49,7 @@ void session_save(struct session *session) {
     warnings_remove(&session->ctx.warnings, "notSaved");
     session_snapshot(session, &snapshot);
 
-    int r =
-        buffer_status(&snapshot.bytes) ?: fdstore_store(&session->stored, &snapshot);
+    int r = buffer_status(&snapshot.bytes) ?: fdstore_store(&session->stored, &snapshot);
 
     if (r == 0)
         return;
@@ -102,6 +101,9 @@ static int restore_state(struct session *session, struct cursor *bytes) {
             ctx->topology.places.items[cpu].hotplug_seq = hotplug_seq;
     }
     warnings_restore(&ctx->warnings, bytes);
+    if (session->kind > KPERF_KIND_SPE || session->state > KPERF_STATE_REVOKED ||
+        ctx->per > KPERF_PER_CGROUP)
+        return -EBADMSG;
     return bytes->failed ? -EBADMSG : r;
 }
 

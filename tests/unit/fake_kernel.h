@@ -1,6 +1,6 @@
 /*
  * A kernel whose events are memfds, so that no attr out of a mutated snapshot reaches the
- * real one. Only this process can be seen, and the tracepoints are those of seeds.py.
+ * real one. Only this process can be seen, and every tracepoint has one format.
  */
 #pragma once
 

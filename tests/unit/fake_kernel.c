@@ -1,10 +1,11 @@
-#include "tests/fuzz/fake_kernel.h"
+#include "tests/unit/fake_kernel.h"
 
 #include "lib/privileged.h"
+#include "lib/proc/proc_path.h"
 #include "tests/fuzz/fuzz.h"
 
-#include <limits.h>
 #include <poll.h>
+#include <string.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -13,6 +14,7 @@ struct ring fake_kernel_ring;
 struct perf_event_attr fake_kernel_attr;
 
 typeof(poll) __real_poll, __wrap_poll;
+typeof(proc_path_open) __real_proc_path_open, __wrap_proc_path_open;
 typeof(read) __real_read, __wrap_read;
 typeof(ring_init) __real_ring_init, __wrap_ring_init;
 typeof(epoll_ctl) __wrap_epoll_ctl;
@@ -38,15 +40,15 @@ int __wrap_ring_init(struct ring *ring, int fd, uint64_t size, struct quota *quo
     return r;
 }
 
-static bool is_memfd(int fd) {
+static bool is_event(int fd) {
     struct stat status;
 
-    return fstat(fd, &status) == 0 && S_ISREG(status.st_mode) && !status.st_nlink;
+    return fstat(fd, &status) == 0 && !status.st_nlink && status.st_size >= (off_t)FAKE_EVENT_BYTES;
 }
 
 /* Every count and time is 1, and so is the size of every group. */
 ssize_t __wrap_read(int fd, void *bytes, size_t size) {
-    if (!is_memfd(fd))
+    if (!is_event(fd))
         return __real_read(fd, bytes, size);
     for (size_t i = 0; i < size / sizeof(uint64_t); i++)
         ((uint64_t *)bytes)[i] = 1;
@@ -60,7 +62,7 @@ int __wrap_poll(struct pollfd *fds, nfds_t count, int timeout) {
     REQUIRE(count <= COUNT_OF(others));
     for (nfds_t i = 0; i < count; i++) {
         others[i] = fds[i];
-        if (is_memfd(fds[i].fd))
+        if (is_event(fds[i].fd))
             others[i].fd = -1;
     }
 
@@ -90,27 +92,34 @@ int privileged_perf_open(struct perf_request *requests, size_t count, int cgroup
     return 0;
 }
 
+int privileged_perf_try(const struct perf_event_attr *attr, bool on_task, int cpu, int cgroup_fd) {
+    return 0;
+}
+
 int privileged_perf_filter(int fd, const char *filter) {
     return 0;
 }
 
-static int open_below(const char *folder, const char *name) {
-    char path[PATH_MAX];
-
-    snprintf(path, sizeof(path), "%s/%s", folder, name);
-
-    int fd = open(path, O_RDONLY);
-
-    return fd < 0 ? negative_errno() : fd;
+int __wrap_proc_path_open(int32_t tid, enum proc_file file) {
+    if (file == PROC_ALL)
+        return __real_proc_path_open(getpid(), PROC_TASKS);
+    return tid == getpid() && file != PROC_MAPS ? __real_proc_path_open(tid, file) : -ESRCH;
 }
 
 int privileged_proc_open(int32_t tid, enum proc_file file) {
-    static const char *const names[PROC_FILE_COUNT] = {
-        [PROC_STATUS] = "status", [PROC_STAT] = "stat", [PROC_TASKS] = "task"};
-
-    return tid == getpid() && names[file] ? open_below("/proc/self", names[file]) : -ESRCH;
+    return -ESRCH;
 }
 
 int privileged_tracefs_open(const char *path) {
-    return open_below("tracefs", path);
+    static const char format[] =
+        "name: any\nID: 300\nformat:\n\tfield:short common_type;\toffset:0;\tsize:2;\tsigned:0;\n\n"
+        "\tfield:char comm[8];\toffset:8;\tsize:8;\tsigned:0;\n"
+        "\tfield:void * address;\toffset:16;\tsize:8;\tsigned:0;\n"
+        "\tfield:int pair[2];\toffset:24;\tsize:8;\tsigned:1;\n"
+        "\tfield:__data_loc char[] name;\toffset:32;\tsize:4;\tsigned:0;\n";
+    const char *text = strstr(path, "/format") ? format : "300\n";
+    int fd = memfd_create("tracefs", 0);
+
+    REQUIRE(pwrite(fd, text, strlen(text), 0) > 0);
+    return fd;
 }

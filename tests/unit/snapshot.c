@@ -1,0 +1,61 @@
+/* Restoring sessions from snapshots, whole and damaged. tests/fuzz/snapshot.c goes further. */
+#include "tests/unit/saved_sessions.h"
+#include "tests/unit/suite.h"
+
+static ARRAY(struct buffer) sessions;
+
+static void keep(const struct buffer *saved) {
+    struct buffer copy = {0};
+
+    buffer_append(&copy, saved->data, saved->size);
+    ck_assert_int_eq(array_push(&sessions, copy), 0);
+}
+
+static int restore(const struct buffer *saved) {
+    int fds[SAVED_FDS_MAX];
+    struct snapshot_reader reader =
+        saved_session_unpack(cursor_over(saved->data, saved->size), fds);
+    int r = saved_session_restore(&reader, KPERF_PER_SYSTEM);
+
+    for (size_t i = 0; i < reader.fd_count; i++)
+        closep(&fds[i]);
+    return r;
+}
+
+START_TEST(every_kind_comes_back_in_every_state) {
+    saved_sessions_make(keep);
+    ck_assert_uint_eq(sessions.count, 6 * SAVED_STATES);
+    ARRAY_FOREACH (saved, &sessions)
+        ck_assert_msg(restore(saved) == 0, "session %td was refused", saved - sessions.items);
+}
+
+/* Most of a snapshot is the zeros of attrs and counts, where nothing refers to anything. */
+static bool is_amid_zeros(const uint8_t *byte) {
+    return memcmp(byte - 4, (uint8_t[8]){0}, 8) == 0;
+}
+
+/* Flipping the lowest bit turns a flag, a state, an index or a count into its neighbour. */
+START_TEST(a_snapshot_with_any_byte_damaged_is_refused_or_can_be_served) {
+    saved_sessions_make(keep);
+    for (size_t i = 0; i < sessions.count; i++) {
+        struct buffer *saved = &sessions.items[i];
+        unsigned refused = 0;
+
+        /* One that runs has the same parts as one that has stopped. */
+        if (i % SAVED_STATES == 0)
+            continue;
+        for (size_t at = 4; at + 4 < saved->size; at++) {
+            if (is_amid_zeros(&saved->data[at]))
+                continue;
+            saved->data[at] ^= 1;
+            refused += restore(saved) < 0;
+            saved->data[at] ^= 1;
+        }
+        ck_assert_uint_gt(refused, 0);
+    }
+}
+
+void add_tests(TCase *tests) {
+    tcase_add_test(tests, every_kind_comes_back_in_every_state);
+    tcase_add_test(tests, a_snapshot_with_any_byte_damaged_is_refused_or_can_be_served);
+}
