@@ -123,8 +123,8 @@ BROKER_STEPS = [
 ]
 
 NAME, UNWIND, FRAME_POINTERS, REPLY, FILE_REQUEST = (bytes([kind]) for kind in range(1, 6))
-ROOT_FILES = ["bin/program", "bin/.debug/debug", "usr/lib/debug/.build-id/ab/cd.debug", "secret"]
-FILES = [(0, ""), (1, "abcd"), (2, "debug"), (3, "/secret"), (3, "../secret"), (3, "/bin")]
+ROOT_FILES = ["bin/program", "bin/.debug/debug", "usr/lib/debug/.build-id/ab/cd.debug", "alt"]
+FILES = [(0, ""), (1, "abcd"), (2, "debug"), (3, "/alt"), (3, "../alt"), (3, "/bin")]
 NAMED = strings("abcd", "[ext4]") + varints(1, 2, 3, 1) + strings("f", "_Z1f", "a.c") + varints(7)
 UNWOUND = varints(1, 0x7000, 2) + words(0x1000, 0x2000) + b"\0\1"
 CLAIM = varints(1, 2)  # the DSO and the phase
@@ -173,9 +173,9 @@ for name, line in TREE.items():
     write(name, line + "\n")
 write("broker.conf", POLICY)
 for name in ROOT_FILES:
+    # To write one again would look like a change to a mapped file.
     if not Path("root", name).exists():
         write(f"root/{name}", name)
-        Path("root", name).chmod(0o600 if name == "secret" else 0o644)
 for target, inputs in SEEDS.items():
     for number, content in enumerate(inputs):
         write(f"{target}/seed-{number}", content)
