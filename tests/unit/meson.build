@@ -65,6 +65,7 @@ unit_suites = {
   'unwind': {'dependencies': [symbolizer]},
   'policy': {'sources': policy_sources, 'dependencies': [inih, ipc]},
   'reports': {'dependencies': [kperfctl_parts, json_c]},
+  'opener': {'sources': opener_request_sources, 'dependencies': [ipc]},
   'sandbox': {'dependencies': [ipc]},
 }
 
