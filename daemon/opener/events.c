@@ -68,7 +68,8 @@ int serve_perf(struct opener_call *call) {
         if (events[i].leader && leader < 0)
             fds[i] = -ECANCELED;
         else if (fds[i] >= 0)
-            fds[i] = r ?: open_on_target(call, &attrs[i], pid ?: worker_pid, events[i].cpu, leader);
+            fds[i] =
+                r ?: open_on_target(call, &attrs[i], pid ?: ring_owner_pid, events[i].cpu, leader);
     }
     if (r == 0 && pid > 0)
         r = permit_confirm(&permit);
@@ -82,7 +83,8 @@ int serve_perf(struct opener_call *call) {
     return 0;
 }
 
-/* What doctor tries for anyone needs no grant: software events, and user-mode ones on this thread. */
+/* What doctor tries for anyone needs no grant: software events, and user-mode ones on this thread.
+ */
 int serve_try_perf(struct opener_call *call) {
     const struct perf_request *event = call->request.events;
     CLEANUP(permit_deinit) struct permit permit = {0};

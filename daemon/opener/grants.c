@@ -4,7 +4,7 @@
 #include "lib/base/thread.h"
 
 struct client_creds worker_creds;
-pid_t worker_pid;
+pid_t ring_owner_pid;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static ARRAY(struct grant_info *) grants;
@@ -45,7 +45,8 @@ static bool meets(unsigned held, const struct needs *needs) {
            (has_system_right(held, needs) || (held & RIGHT_OWN && !needs->any_task));
 }
 
-/* Works on a copy, in the order of the ids, so that no lock is held while /proc or a file is read. */
+/* Works on a copy, in the order of the ids, so that no lock is held while /proc or a file is read.
+ */
 int permit_next(struct permit *permit, const struct needs *needs) {
     uint32_t last = permit->grant ? permit->grant->id : 0;
     const struct grant_info *next = NULL;

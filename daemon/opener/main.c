@@ -110,13 +110,15 @@ static bool control_serve(void) {
 
 int main(void) {
     struct pollfd watched[] = {{CONTROL_FD_NOTICES, POLLIN, 0}, {OPENER_FD_WORKER, POLLIN, 0}};
+    bool privileged = capabilities_held() & (CAP_BIT(CAP_PERFMON) | CAP_BIT(CAP_SYS_PTRACE));
     struct notice notice;
 
     process_confine("kperfd-opener", OPENER_CAPABILITIES, SANDBOX_OPENER);
     if (control_receive_setup(&notice) < 0)
         return EXIT_FAILURE;
     worker_creds = notice.setup.creds;
-    worker_pid = notice.setup.worker_pid;
+    /* The worker outlives its openers, but is not dumpable. */
+    ring_owner_pid = privileged ? notice.setup.worker_pid : getpid();
     for (;;) {
         if (poll(watched, COUNT_OF(watched), -1) <= 0)
             continue;

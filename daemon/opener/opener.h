@@ -11,7 +11,7 @@
 
 /* From NOTICE_SETUP, and constant after it. */
 extern struct client_creds worker_creds;
-extern pid_t worker_pid;
+extern pid_t ring_owner_pid; /* what a pid of 0 stands for */
 
 static inline int or_errno(long result) {
     return result < 0 ? negative_errno() : (int)result;

@@ -110,7 +110,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (!size)
         return 0;
     worker_creds = (struct client_creds){.uid = 54001, .confined = data[0] & 0x40};
-    worker_pid = OWN_WORKER_PID;
+    ring_owner_pid = OWN_WORKER_PID;
     grant(data[0] & RIGHTS_ALL);
     for (size_t at = 1; at + 1 < size; at += 2) {
         if (data[at] < 254) {
