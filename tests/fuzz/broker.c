@@ -339,7 +339,7 @@ static struct fake_child *child_pick(uint8_t number, bool is_worker) {
     ARRAY_FOREACH (child, &children)
         count += child->alive && child->is_worker == is_worker;
     ARRAY_FOREACH (child, &children)
-        if (child->alive && child->is_worker == is_worker && seen++ == number % count)
+        if (count && child->alive && child->is_worker == is_worker && seen++ == number % count)
             return child;
     return NULL;
 }

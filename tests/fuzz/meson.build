@@ -28,7 +28,7 @@ fuzz_targets = {
   'spe': {'dependencies': [engine]},
   'symclient': {
     'dependencies': [local_resolver],
-    'wraps': ['broker_call', 'broker_tell', 'opener_find_path', 'symbolizer_process_begin'],
+    'wraps': ['broker_call', 'broker_tell', 'opener_find_jit_map', 'opener_find_path', 'symbolizer_process_begin'],
   },
 }
 

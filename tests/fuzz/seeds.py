@@ -136,9 +136,13 @@ SYMBOLIZER_SCRIPTS = [
             FILE_REQUEST + section(varints(dso, role, 0), strings(name)),
             REPLY + section(NAMED * 4, bytes([1, 0x30, 4, 8])),
         )
-        for dso in (0, 2)
+        for dso in range(3)
         for role, name in FILES
     ),
+    NAME
+    + section(CLAIM, REPLY + section(NAMED * 4, bytes(4)))
+    + b"\0"  # the JIT map changes
+    + section(CLAIM, REPLY + section(b"\x20")),
     UNWIND + section(CLAIM, REPLY + section(UNWOUND * 2, bytes(2))),
     FRAME_POINTERS + section(CLAIM) * 2 + section(CLAIM, REPLY + section(b"\1\2")),
 ]

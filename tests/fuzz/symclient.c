@@ -5,6 +5,7 @@
 #include "daemon/worker/broker_client.h"
 #include "daemon/worker/symclient/request.h"
 #include "daemon/worker/symclient/symbolizer_client.h"
+#include "lib/base/clock.h"
 #include "lib/perf/arch_regs.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/local_opener.h"
@@ -13,16 +14,18 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
-#define MESSAGES_MAX 16 /* so that their answers fit in the socket */
-#define UNFRAMED 0x80   /* in place of a type: the bytes bring their own header */
+#define MESSAGES_MAX 16       /* so that their answers fit in the socket */
+#define UNFRAMED 0x80         /* in place of a type: the bytes bring their own header */
+#define STEP_CHANGE_JIT_MAP 0 /* in place of a request's type */
 #define CODE_START 0x1000
 #define CODE_END 0x9000
 
 static struct cursor script;
-static int root_fd, peer_fd = -1;
+static int root_fd, jit_fd, peer_fd = -1;
 
 typeof(broker_call) __wrap_broker_call;
 typeof(broker_tell) __wrap_broker_tell;
+typeof(opener_find_jit_map) __wrap_opener_find_jit_map;
 typeof(opener_find_path) __wrap_opener_find_path;
 typeof(symbolizer_process_begin) __wrap_symbolizer_process_begin, __real_symbolizer_process_begin;
 
@@ -32,6 +35,10 @@ struct opener_file __wrap_opener_find_path(int timeout_ms, uint64_t root, const 
     int fd = (int)syscall(SYS_openat2, root_fd, path, &how, sizeof(how));
 
     return (struct opener_file){fd < 0 ? negative_errno() : fd, fd < 0 ? 0 : (uint64_t)fd + 1};
+}
+
+struct opener_file __wrap_opener_find_jit_map(int timeout_ms, uint64_t tmp, int32_t own_pid) {
+    return __wrap_opener_find_path(timeout_ms, 0, "jit.map");
 }
 
 /* The process has ended: looks at all that it was sent. */
@@ -134,12 +141,14 @@ static void ask(struct resolver *resolver) {
     CLEANUP(arena_deinit) struct arena arena = {0};
     struct mapping_event events[] = {
         local_event("root/bin/program"),
-        {DSO_JIT, INT32_MAX, .path = "[jit]"},
+        {DSO_JIT, getpid(), .time = clock_now_ns(), .path = "[jit]"},
         {DSO_KERNEL, .path = "[kernel]"},
         {DSO_VDSO, INT32_MAX, .path = "[vdso]"},
     };
     struct dso *dsos[COUNT_OF(events)];
+    off_t jit_size = 1;
 
+    REQUIRE(ftruncate(jit_fd, jit_size) == 0);
     events[0].path = "/bin/program";
     for (size_t i = 0; i < COUNT_OF(dsos); i++)
         REQUIRE(resolver_map(resolver, &events[i], &dsos[i]) == 0);
@@ -147,7 +156,9 @@ static void ask(struct resolver *resolver) {
     for (unsigned i = 0; i < 4 && script.left; i++) {
         uint8_t type = *cursor_take(&script, 1);
 
-        if (type == MESSAGE_UNWIND)
+        if (type == STEP_CHANGE_JIT_MAP)
+            REQUIRE(ftruncate(jit_fd, ++jit_size) == 0);
+        else if (type == MESSAGE_UNWIND)
             ask_stacks(resolver, dsos, &arena);
         else if (type == MESSAGE_FRAME_POINTERS)
             resolver_has_frame_pointers(resolver, dsos[0]);
@@ -161,7 +172,8 @@ static void ask(struct resolver *resolver) {
 
 int LLVMFuzzerInitialize(int *argc, char ***argv) {
     root_fd = open("root", O_PATH);
-    REQUIRE(root_fd >= 0);
+    jit_fd = creat("root/jit.map", 0644);
+    REQUIRE(root_fd >= 0 && jit_fd >= 0);
     return 0;
 }
 

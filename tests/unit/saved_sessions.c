@@ -18,18 +18,19 @@
 static const uint64_t store_regions[] = {0, MIB, UINT64_C(1) << 54};
 
 static struct quota quotas[5];
-static struct grant grant = {.engine = {quotas, quotas + 1, quotas + 2, quotas + 3, quotas + 4}};
+static struct grant only_grant = {
+    .engine = {quotas, quotas + 1, quotas + 2, quotas + 3, quotas + 4}};
 static struct session_notifier notifier = {.fd = -1};
 static void (*on_saved)(const struct buffer *saved);
 
-struct grant *grant_ref(struct grant *same) {
-    return same;
+struct grant *grant_ref(struct grant *grant) {
+    return grant;
 }
 
-void grant_unref(struct grant *same) {
+void grant_unref(struct grant *grant) {
 }
 
-bool grant_has_groups_of(const struct grant *one, const struct grant *other) {
+bool grant_has_groups_of(const struct grant *grant, const struct grant *other) {
     return true;
 }
 
@@ -114,7 +115,7 @@ static void write_sample(void) {
 
 /* A session is saved whenever its state changes. */
 static void run_session(const char *events, struct open_request request) {
-    struct session *session = session_new(&notifier, NULL, &grant);
+    struct session *session = session_new(&notifier, NULL, &only_grant);
     struct error error = {0};
 
     request.events = (struct string_list){.items = &events, .count = 1};
@@ -138,7 +139,7 @@ void saved_sessions_make(void (*see)(const struct buffer *saved)) {
 
     for (size_t i = 0; i < COUNT_OF(quotas); i++)
         quotas[i] = (struct quota){.label = quota_label(QUOTA_FDS, false), .limit = GIB};
-    grant.creds = (struct client_creds){.uid = getuid(), .gid = getgid()};
+    only_grant.creds = (struct client_creds){.uid = getuid(), .gid = getgid()};
     on_saved = see;
     run_session("{task-clock,cs},page-faults", (struct open_request){count, .per = KPERF_PER_CPU});
     run_session("task-clock", (struct open_request){count, .pids = self});
@@ -217,7 +218,7 @@ struct snapshot_reader saved_session_unpack(struct cursor saved, int fds[static 
 }
 
 int saved_session_restore(struct snapshot_reader *reader, enum kperf_per per) {
-    struct session *session = session_new(&notifier, NULL, &grant);
+    struct session *session = session_new(&notifier, NULL, &only_grant);
     int r = session_restore(session, reader);
 
     if (r == 0)
