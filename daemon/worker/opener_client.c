@@ -11,7 +11,6 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#define IDLE_CHANNELS 2
 #define HEADER_SIZE offsetof(struct opener_request, path)
 /* Longer than the broker takes to replace an opener that does not answer. */
 #define CALL_TIMEOUT_MS 12000
@@ -29,11 +28,10 @@ static struct {
     int control;
     unsigned generation; /* rises with each new opener */
     bool given_up;       /* this one has gone, and a call has waited in vain for the next */
-    int idle[IDLE_CHANNELS];
-    size_t idle_count;
+    int idle;            /* one channel is kept between calls; or -1 */
     ARRAY(int) stuck;
     ARRAY(uint64_t) unreleased;
-} opener = {.lock = PTHREAD_MUTEX_INITIALIZER, .control = -1};
+} opener = {.lock = PTHREAD_MUTEX_INITIALIZER, .control = -1, .idle = -1};
 
 struct opener_exchange {
     struct opener_request request;
@@ -50,7 +48,8 @@ static void channel_deinit(struct channel *channel) {
 }
 
 static bool is_readable(int fd, int timeout_ms) {
-    return TEMP_FAILURE_RETRY(poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, timeout_ms)) > 0;
+    return TEMP_FAILURE_RETRY(poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, timeout_ms)) >
+           0;
 }
 
 /* Under the lock. What the socket has no room for waits for the next call. */
@@ -83,8 +82,8 @@ static int channel_borrow(struct channel *channel) {
     channel->generation = opener.generation;
     if (opener.control < 0)
         return -EPIPE;
-    if (opener.idle_count) {
-        channel->fd = opener.idle[--opener.idle_count];
+    if (opener.idle >= 0) {
+        channel->fd = TAKE_FD(opener.idle);
         return 0;
     }
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
@@ -98,8 +97,8 @@ static int channel_borrow(struct channel *channel) {
 
 static void channel_return(struct channel *channel) {
     LOCK_SCOPE(&opener.lock);
-    if (channel->generation == opener.generation && opener.idle_count < IDLE_CHANNELS)
-        opener.idle[opener.idle_count++] = TAKE_FD(channel->fd);
+    if (channel->generation == opener.generation && opener.idle < 0)
+        opener.idle = TAKE_FD(channel->fd);
 }
 
 static void channel_abandon(struct channel *channel) {
@@ -133,8 +132,9 @@ static int exchange_once(struct opener_exchange *exchange, int timeout_ms) {
     CLEANUP(channel_deinit) struct channel channel = {.fd = -1};
     int r = channel_borrow(&channel);
 
-    r = r ?: fdpass_send(channel.fd, &exchange->request, HEADER_SIZE + exchange->size, exchange->fd,
-                         exchange->fd != NULL, MSG_DONTWAIT);
+    r = r
+            ?: fdpass_send(channel.fd, &exchange->request, HEADER_SIZE + exchange->size,
+                           exchange->fd, exchange->fd != NULL, MSG_DONTWAIT);
     if (r < 0)
         return r == -ECONNRESET ? -EPIPE : r;
     if (!is_readable(channel.fd, timeout_ms)) {
@@ -243,8 +243,9 @@ int privileged_perf_open(struct perf_request *requests, size_t count, int cgroup
             return r;
         }
         for (size_t i = 0, taken = 0; i < length; i++)
-            requests[done++].result =
-                exchange.reply.results[i] ?: taken < exchange.fd_count ? exchange.fds[taken++] : -EPROTO;
+            requests[done++].result = exchange.reply.results[i]
+                                          ?: taken < exchange.fd_count ? exchange.fds[taken++]
+                                                                       : -EPROTO;
     }
     return 0;
 }
@@ -337,8 +338,7 @@ void opener_connect(int control) {
     opener.control = control;
     opener.generation++;
     opener.given_up = false;
-    while (opener.idle_count)
-        closep(&opener.idle[--opener.idle_count]);
+    closep(&opener.idle);
     ARRAY_FOREACH (channel, &opener.stuck)
         closep(channel);
     array_deinit(&opener.stuck);
