@@ -130,7 +130,7 @@ int sandbox_enter(enum sandbox_role role) {
     /* An exec makes the symbolizer dumpable, and it must be able to undo that, but no more. */
     if (r == 0 && role == SANDBOX_OPENER)
         r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(prctl), 2,
-                             SCMP_A0(SCMP_CMP_EQ, PR_SET_DUMPABLE), SCMP_A1(SCMP_CMP_EQ, 0));
+                             SCMP_A0(SCMP_CMP_EQ, PR_SET_DUMPABLE, 0), SCMP_A1(SCMP_CMP_EQ, 0, 0));
     r = r ?: seccomp_load(filter);
     seccomp_release(filter);
     return r;

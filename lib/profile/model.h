@@ -72,8 +72,10 @@ struct model_member {
 static inline uint64_t model_load(const void *object, struct model_member member) {
     const void *at = (const char *)object + member.offset;
 
+    if (member.size == sizeof(uint32_t) && member.is_int32)
+        return (uint64_t)(int64_t)(*(const int32_t *)at);
     if (member.size == sizeof(uint32_t))
-        return member.is_int32 ? (uint64_t)(int64_t)(*(const int32_t *)at) : *(const uint32_t *)at;
+        return *(const uint32_t *)at;
     return member.size == sizeof(bool) ? *(const bool *)at : *(const uint64_t *)at;
 }
 
