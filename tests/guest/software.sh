@@ -15,10 +15,10 @@ test_a_cpu_clock_profile_has_named_stacks_in_the_right_shares() {
 }
 
 test_kernel_frames_are_named_under_their_user_frames() {
-    olga kperfctl record -e kmem:mm_page_alloc --call-graph dwarf \
-        -o profile.folded -- known pages 200
-    expect_between "page faults under main" \
-        "$(grep ';main;.*;handle_mm_fault' profile.folded | awk '{ print $NF }' | sum)" 200 250
+    olga kperfctl record -e sched:sched_switch --call-graph dwarf -o profile.folded -- \
+        known sleep 50 sleep 50 sleep 50
+    expect_between "sleeps under main" \
+        "$(grep ';main;.*;nap;.*;hrtimer_nanosleep' profile.folded | awk '{ print $NF }' | sum)" 3 6
 }
 
 test_a_tracepoint_counts_exactly_in_threads_born_later() {
