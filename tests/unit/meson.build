@@ -57,13 +57,14 @@ unit_suites = {
 }
 
 foreach name, extra : unit_suites
+  # With LTO, the calls that --wrap would redirect are bound before the linker sees them.
+  if lto and name in ['sampling', 'hardware']
+    continue
+  endif
   program = executable(
     'test-' + name,
     [name + '.c', 'main.c'] + extra.get('sources', []),
     dependencies: [check, base] + extra.get('dependencies', []),
   )
-  # With LTO, the calls that --wrap would redirect are bound before the linker sees them.
-  if not (lto and name in ['sampling', 'hardware'])
-    test(name, program, suite: 'unit', timeout: 300)
-  endif
+  test(name, program, suite: 'unit', timeout: 300)
 endforeach
