@@ -26,7 +26,7 @@ struct broker_grant {
 };
 
 /* A worker's or an opener's process. */
-struct child {
+struct broker_child {
     pid_t pid; /* 0 when there is none */
     struct link link;
     unsigned missed_pings;
@@ -46,7 +46,7 @@ struct worker {
     uint64_t used[QUOTA_COUNT];
     uint64_t idle_limit_ns;
 
-    struct child process, opener;
+    struct broker_child process, opener;
     pid_t symbolizers[SYMBOLIZERS_MAX];
     int replies_fd;
     sd_event_source *requests_source; /* owns the pipe */

@@ -6,6 +6,7 @@
 #include "daemon/broker/workers.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <stdio.h>
 #include <sys/socket.h>
 
@@ -14,10 +15,10 @@
 /* The texts are the daemon's own, and need no escaping. */
 static void send_refusal(int socket, const struct error *error) {
     char reply[sizeof(*error) + 128];
-    int length = snprintf(
-        reply, sizeof(reply),
-        "{\"error\":\"io.kperf.%s\",\"parameters\":{\"cause\":\"%s\",\"remedy\":\"%s\"}}",
-        error_kind_name(error->kind), error->cause, error->remedy);
+    int length =
+        snprintf(reply, sizeof(reply),
+                 "{\"error\":\"io.kperf.%s\",\"parameters\":{\"cause\":\"%s\",\"remedy\":\"%s\"}}",
+                 error_kind_name(error->kind), error->cause, error->remedy);
 
     send(socket, reply, (size_t)length + 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
@@ -62,6 +63,9 @@ static int admit(struct broker *broker, const struct broker_user *user, struct p
     if (r < 0)
         return r;
     peer_identify(peer, socket);
+    /* A client that was killed as it connected is not worth a worker. */
+    if (peer->error && poll(&(struct pollfd){.fd = socket}, 1, 0) > 0)
+        return 0;
 
     struct worker *worker = worker_find(broker, &peer->creds);
 

@@ -31,7 +31,7 @@ static void fd_pair_close(struct fd_pair *pair) {
     closep(&pair->fds[1]);
 }
 
-static void child_kill(struct child *child) {
+static void child_kill(struct broker_child *child) {
     /* The pid is cleared when it is reaped, so it cannot be another's. */
     if (child->pid)
         kill(child->pid, SIGKILL);
@@ -41,7 +41,7 @@ static void child_kill(struct child *child) {
 }
 
 /* `first` and `second` are the fds after those that control.h gives to every child. */
-static int child_start(struct worker *worker, struct child *child, int first, int second) {
+static int child_start(struct worker *worker, struct broker_child *child, int first, int second) {
     struct broker *broker = worker->broker;
     bool is_opener = child == &worker->opener;
     CLEANUP(closep) int notices = link_open(&child->link, broker->event, is_opener);
@@ -286,7 +286,7 @@ static void opener_replace(struct worker *worker, const char *why) {
 }
 
 static void worker_check(struct worker *worker) {
-    struct child *opener = &worker->opener;
+    struct broker_child *opener = &worker->opener;
 
     if (!worker->process.pid) {
         worker_restart(worker);

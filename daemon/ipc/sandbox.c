@@ -87,8 +87,9 @@ static const struct sandbox_rule {
     {BROKER, "socket", 0, WHOLE, AF_UNIX},
     /* Children, and what they need in order to load and to confine themselves. */
     {.roles = BROKER,
-     .calls = "capget capset wait4 kill pidfd_open getppid dup2 dup3 close_range execveat arch_prctl "
-              "set_tid_address seccomp prctl"},
+     .calls =
+         "capget capset wait4 kill pidfd_open getppid dup2 dup3 close_range execveat arch_prctl "
+         "set_tid_address seccomp prctl"},
     {BROKER, "clone", 0, CLONE_NAMESPACES, 0},
 
 #if SANITIZED
