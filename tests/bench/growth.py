@@ -23,7 +23,7 @@ def grow(bench: Bench, what: str, size: int, run: Callable, *measures: Measure) 
         figures = run(amount)
         # The kernel keeps this peak only roughly, so growth under a few pages means nothing.
         grown = status_bytes(bench.daemon.worker_pid, "status", "VmHWM") - before
-        return figures | {"server_bytes": max(grown, 2**17)}
+        return figures | {"worker_bytes": max(grown, 2**17)}
 
     small, large = zip(*[(once(size), once(10 * size)) for _ in range(min(RUNS, bench.runs))])
     for key, name, limit in measures:
@@ -37,12 +37,12 @@ def grow(bench: Bench, what: str, size: int, run: Callable, *measures: Measure) 
 
 TIME = ("ours_ns", "time", LINEAR)
 CPU = ("cpu_ns", "CPU", LINEAR)
-SERVER = ("server_bytes", "the server's peak memory, above idle", LINEAR)
+WORKER = ("worker_bytes", "the worker's peak memory, above idle", LINEAR)
 
 
 def threads(bench: Bench) -> Iterator[Row]:
     return grow(
-        bench, "threads", 200, lambda n: bench.ours(tool("probe"), "attach", n), TIME, SERVER
+        bench, "threads", 200, lambda n: bench.ours(tool("probe"), "attach", n), TIME, WORKER
     )
 
 
@@ -50,7 +50,7 @@ def sessions(bench: Bench) -> Iterator[Row]:
     def run(count: int) -> Figures:
         return bench.ours(tool("probe"), "sessions", count)
 
-    return grow(bench, "sessions", 100, run, TIME, SERVER)
+    return grow(bench, "sessions", 100, run, TIME, WORKER)
 
 
 def samples(bench: Bench) -> Iterator[Row]:
@@ -66,7 +66,7 @@ def samples(bench: Bench) -> Iterator[Row]:
         return figures
 
     bench.runs = 1
-    yield from grow(bench, "samples", 1_000_000, summarised, CPU, SERVER)
+    yield from grow(bench, "samples", 1_000_000, summarised, CPU, WORKER)
     yield from grow(bench, "samples", 1_000_000, run, ("peak_bytes", "kperfctl, as jsonl", FLAT))
 
 
@@ -78,4 +78,4 @@ def stacks(bench: Bench) -> Iterator[Row]:
         require(found == count, f"{found} of {count} stacks arrived")
         return figures
 
-    return grow(bench, "stacks", 10_000, run, CPU, SERVER, ("peak_bytes", "kperfctl", LINEAR))
+    return grow(bench, "stacks", 10_000, run, CPU, WORKER, ("peak_bytes", "kperfctl", LINEAR))

@@ -8,6 +8,7 @@ from pathlib import Path
 from measure import Bench, Row, column, compare, show, status_bytes, tool
 
 IDLE_SECONDS = 5
+KEEP_IDLE_SECONDS = 10
 
 
 def probed(bench: Bench, work: str, factor: float, *arguments: object) -> Row:
@@ -60,17 +61,22 @@ def idle(bench: Bench) -> Iterator[Row]:
     def memory() -> int:
         return sum(status_bytes(pid, "smaps_rollup", "Pss") for pid in bench.daemon.pids())
 
+    bench.daemon.reload(f"[default]\nkeep-idle = {KEEP_IDLE_SECONDS}s\n")
     cold = show([memory()], "bytes")
     bench.kperfctl("stat", "--", "true")
     bench.kperfctl("record", "-g", "--", tool("paths"), 1024, 1024, 100_000)
     # Kernel frames, so that the symbolizer holds their names too.
     bench.kperfctl("record", "-g", "--", tool("paths"), 1, 200_000, 0)
     time.sleep(IDLE_SECONDS)
-    before = wakeups(bench.daemon.pids())
-    time.sleep(IDLE_SECONDS)
-    woken, used = wakeups(bench.daemon.pids()) - before, memory()
-    yield Row(
-        f"Idle after a profile: wakeups in {IDLE_SECONDS} s", str(woken), "", "", "0", not woken
-    )
+    used = memory()
     met = used <= 10 * 2**20
     yield Row("Idle after a profile: PSS", show([used], "bytes"), "", "", "10 MiB", met, cold)
+
+    time.sleep(KEEP_IDLE_SECONDS)
+    pids = bench.daemon.pids()
+    before = wakeups(pids)
+    time.sleep(IDLE_SECONDS)
+    woken, others = wakeups(pids) - before, len(pids) - 1
+    yield Row("Idle host: processes other than the broker", str(others), "", "", "0", not others)
+    yield Row(f"Idle host: wakeups in {IDLE_SECONDS} s", str(woken), "", "", "0", not woken)
+    yield Row("Idle host: PSS", show([memory()], "bytes"), cold=cold)

@@ -16,7 +16,9 @@ from pathlib import Path
 
 import growth
 import latency
+import release
 import sampling
+import workers
 from harness import processes, stage
 from measure import Bench, Mismatch
 
@@ -30,6 +32,10 @@ ROWS = {
     "record": latency.record,
     "churn": latency.churn,
     "idle": latency.idle,
+    "first-call": workers.first_call,
+    "idle-worker": workers.idle_worker,
+    "isolation": workers.isolation,
+    "release": release.record,
     "grow-threads": growth.threads,
     "grow-sessions": growth.sessions,
     "grow-samples": growth.samples,
@@ -67,12 +73,12 @@ def measure(name: str, runs: int) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser("./dev bench", description=__doc__)
     parser.add_argument(
-        "rows", nargs="*", metavar="ROW", help=f"all, or some of: {', '.join(ROWS)}"
+        "rows", nargs="*", metavar="NAME", help=f"all, or some of: {', '.join(ROWS)}"
     )
     parser.add_argument("--runs", type=int, default=5, help="warm runs of each side (default: 5)")
     options = parser.parse_args()
     if unknown := set(options.rows) - set(ROWS):
-        parser.error(f"there is no row {unknown.pop()}; the rows are {', '.join(ROWS)}")
+        parser.error(f"there is no group {unknown.pop()}; the groups are {', '.join(ROWS)}")
     if options.runs < 1:
         parser.error("--runs must be at least 1")
 

@@ -1,5 +1,6 @@
 """Running one side of a benchmark, and writing what came of it."""
 
+import contextlib
 import os
 import re
 import statistics
@@ -34,20 +35,29 @@ def status_bytes(pid: int, file: str, key: str) -> int:
 
 
 class Bench:
-    """A folder and a new daemon. Both sides run as root, so that they see the same."""
+    """A folder and a new daemon. Commands run as root, so that kperf and perf see the same."""
 
-    def __init__(self, home: Path, runs: int):
+    def __init__(self, home: Path, runs: int, **daemon_options: Any):
         self.home = home
         self.runs = runs
-        self.daemon = Daemon(home)
+        self.daemon = Daemon(home, **daemon_options)
 
     def restart(self) -> None:
         self.daemon.stop()
         self.daemon.start()
 
-    def _daemon_cpu_ns(self) -> dict[int, int]:
+    def _daemon_cpu_ns(self) -> int:
+        """Of all its processes. Those that have ended count too, to the nearest clock tick."""
         process_clock = 2
-        return {pid: time.clock_gettime_ns(~pid << 3 | process_clock) for pid in self.daemon.pids()}
+        while True:
+            pids, total = self.daemon.pids(), 0
+            with contextlib.suppress(OSError):
+                for pid in pids:
+                    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()
+                    total += (int(fields[13]) + int(fields[14])) * 10**9 // os.sysconf("SC_CLK_TCK")
+                    total += time.clock_gettime_ns(~pid << 3 | process_clock)
+                if self.daemon.pids() == pids:
+                    return total
 
     def output(self, *command: Any) -> str:
         environment = os.environ | {"KPERF_SOCKET": str(self.daemon.socket), "HOME": str(self.home)}
@@ -70,13 +80,11 @@ class Bench:
         return figures
 
     def ours(self, *command: Any) -> Figures:
-        """The same, with the CPU of the server, the opener and the symbolizer added."""
+        """The same, with the CPU of all the daemon's processes added."""
         before = self._daemon_cpu_ns()
         figures = self.run(*command)
         time.sleep(0.1)  # The daemon may still be closing the session.
-        after = self._daemon_cpu_ns()
-        require(before.keys() <= after.keys(), "one of the daemon's processes ended")
-        figures["daemon_cpu_ns"] = sum(after.values()) - sum(before.values())
+        figures["daemon_cpu_ns"] = self._daemon_cpu_ns() - before
         figures["cpu_ns"] += figures["daemon_cpu_ns"]
         return figures
 

@@ -13,10 +13,12 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 
 #define FOUR_EVENTS "task-clock,page-faults,context-switches,cpu-migrations"
 #define TRACEPOINT "syscalls:sys_enter_getppid"
+#define GET_INFO "{\"method\":\"org.varlink.service.GetInfo\"}"
 #define TIMINGS_MAX 1000000
 
 static _Thread_local struct kperf *client;
@@ -55,12 +57,16 @@ static long sure(long r) {
     return r;
 }
 
+static void connect_once(void) {
+    if (!client && must(kperf_new(&client)) == 0)
+        must(kperf_connect(client, NULL));
+}
+
 static struct kperf_session *open_session(enum kperf_kind kind, pid_t pid, const char *events) {
     struct kperf_config *config;
     struct kperf_session *session;
 
-    if (!client && must(kperf_new(&client)) == 0)
-        must(kperf_connect(client, NULL));
+    connect_once();
     must(kperf_config_new(&config));
     must(kperf_config_number(config, KPERF_OPT_KIND, kind));
     must(kperf_config_number(config, KPERF_OPT_PID, pid));
@@ -257,13 +263,113 @@ static void run_stream(long expected) {
     printf("samples %" PRIu64 "\n", samples);
 }
 
+static int connect_directly(void) {
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    int fd = (int)sure(socket(AF_UNIX, SOCK_STREAM, 0));
+
+    snprintf(address.sun_path, sizeof(address.sun_path), "%s", getenv("KPERF_SOCKET") ?: "");
+    sure(connect(fd, (struct sockaddr *)&address, sizeof(address)));
+    return fd;
+}
+
+static void connect_and_call(void) {
+    CLEANUP(closep) int fd = connect_directly();
+    char reply[4096] = "";
+
+    sure(write(fd, GET_INFO, sizeof(GET_INFO)));
+    sure(read(fd, reply, sizeof(reply) - 1));
+    if (!strstr(reply, "interfaces"))
+        errx(1, "GetInfo gave '%s'", reply);
+}
+
+static void connect_and_count(pid_t pid) {
+    struct kperf_session *session = open_session(KPERF_KIND_COUNTING, pid, FOUR_EVENTS);
+
+    read_counts(session);
+    must(kperf_session_close(session));
+    kperf_free(client);
+    client = NULL;
+}
+
+/* first COUNTING: the first connection and 20 later ones, each with one call or a whole session. */
+static void run_first(long counting) {
+    pid_t pid = start_helper(1, NULL).pid;
+
+    for (int i = 0; i <= 20; i++, clock_sleep_ns(10 * NS_PER_MS)) {
+        TIME(counting ? connect_and_count(pid) : connect_and_call());
+        if (i == 0)
+            print_percentile("first_ns", 50);
+    }
+    print_percentile("later_ns", 50);
+}
+
+/* paced MILLISECONDS: reads for that long, and then whole sessions, with a pause after each. */
+static void run_paced(long milliseconds) {
+    pid_t pid = start_helper(1, NULL).pid;
+    struct kperf_session *session = open_session(KPERF_KIND_COUNTING, pid, FOUR_EVENTS);
+    uint64_t span = (uint64_t)milliseconds * NS_PER_MS;
+
+    for (uint64_t end = clock_now_ns() + span; clock_now_ns() < end; clock_sleep_ns(NS_PER_MS))
+        TIME(read_counts(session));
+    print_percentile("read_ns", 50);
+    must(kperf_session_close(session));
+    kperf_free(client);
+    client = NULL;
+    for (uint64_t end = clock_now_ns() + span; clock_now_ns() < end; clock_sleep_ns(NS_PER_MS))
+        TIME(connect_and_count(pid));
+    print_percentile("session_ns", 50);
+}
+
+static void say_ready(void) {
+    sure(write(STDOUT_FILENO, "ready\n", 6));
+}
+
+/* flood-calls BATCH: sends that many calls at once and takes their replies, until it is killed. */
+static void run_flood_calls(long batch) {
+    CLEANUP(freep) char *calls = malloc((size_t)batch * sizeof(GET_INFO));
+    static char replies[1 << 16];
+    int fd = connect_directly();
+
+    for (long i = 0; i < batch; i++)
+        memcpy(calls + (size_t)i * sizeof(GET_INFO), GET_INFO, sizeof(GET_INFO));
+    say_ready();
+    for (;;) {
+        sure(write(fd, calls, (size_t)batch * sizeof(GET_INFO)));
+        for (long due = batch; due > 0;) {
+            long length = sure(read(fd, replies, sizeof(replies)));
+
+            if (length == 0)
+                errx(1, "the daemon hung up");
+            while (length-- > 0)
+                due -= replies[length] == 0;
+        }
+    }
+}
+
+/* flood-connections READY_AFTER: connects and hangs up, until it is killed. */
+static void run_flood_connections(long ready_after) {
+    for (long i = 0;; i++) {
+        close(connect_directly());
+        if (i == ready_after)
+            say_ready();
+    }
+}
+
 int main(int argc, char **argv) {
     static const struct {
         const char *name;
         void (*run)(long number);
     } modes[] = {
-        {"read", run_read},         {"threads", run_threads}, {"attach", run_attach},
-        {"sessions", run_sessions}, {"churn", run_churn},     {"stream", run_stream},
+        {"read", run_read},
+        {"threads", run_threads},
+        {"attach", run_attach},
+        {"sessions", run_sessions},
+        {"churn", run_churn},
+        {"stream", run_stream},
+        {"first", run_first},
+        {"paced", run_paced},
+        {"flood-calls", run_flood_calls},
+        {"flood-connections", run_flood_connections},
     };
     struct rlimit files;
 

@@ -1,12 +1,14 @@
 /*
- * timed COMMAND...: prints what a command and its children cost. The peak memory of a process
- * starts from that of its parent, which is why the benchmarks do not ask from Python.
+ * timed [--target] COMMAND...: prints what a command and its children cost; with --target, under
+ * the names that a profiled program uses. The peak memory of a process starts from that of its
+ * parent, which is why the benchmarks do not ask from Python.
  */
 #include "lib/base/clock.h"
 
 #include <inttypes.h>
 #include <spawn.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -20,11 +22,14 @@ int main(int argc, char **argv) {
     struct rusage usage;
     pid_t pid;
     int status;
+    const char *prefix = argc > 1 && strcmp(argv[1], "--target") == 0 ? "target_" : "";
+    char **command = argv + (*prefix ? 2 : 1);
 
-    if (argc < 2 || posix_spawnp(&pid, argv[1], NULL, NULL, argv + 1, environ) != 0 ||
+    if (!*command || posix_spawnp(&pid, *command, NULL, NULL, command, environ) != 0 ||
         wait4(pid, &status, 0, &usage) != pid)
         return 127;
-    printf("wall_ns %" PRIu64 "\ncpu_ns %" PRIu64 "\npeak_bytes %ld\n", clock_now_ns() - start,
-           span_ns(usage.ru_utime) + span_ns(usage.ru_stime), usage.ru_maxrss * 1024);
+    printf("%swall_ns %" PRIu64 "\n%scpu_ns %" PRIu64 "\n%speak_bytes %ld\n", prefix,
+           clock_now_ns() - start, prefix, span_ns(usage.ru_utime) + span_ns(usage.ru_stime),
+           prefix, usage.ru_maxrss * 1024);
     return status != 0;
 }
