@@ -2,10 +2,14 @@
 
 import contextlib
 import json
+import os
+import signal
 
-from harness import program
+from harness import program, wait_until
+from harness.varlink import VarlinkError
 
 GET_INFO = b'{"method":"org.varlink.service.GetInfo"}\0'
+FREEZE_MAX_S = 16  # long enough for the broker to replace the process, some of the time
 
 
 @contextlib.contextmanager
@@ -120,12 +124,58 @@ def stalled_reader(user, random, linger):
 
 def overreacher(user, random, linger):
     with user.connect() as client:
-        for target in ({"pids": [user.daemon_pid]}, {"allCpus": True}):
+        for target in ({"pids": [user.daemon.process.pid]}, {"allCpus": True}):
             assert client.refused("Open", events=["cpu-clock"], **target).name == "PermissionDenied"
         linger()
         assert {s["uid"] for s in client.call("ListSessions")["sessions"]} <= {user.uid}
 
 
+@contextlib.contextmanager
+def signalled(user, comm, number):
+    """Sends one of the user's processes a signal, and afterwards SIGCONT if it is still there."""
+    pidfd = os.pidfd_open(wait_until(lambda: user.daemon.pids_of(user, comm), comm)[0])
+    try:
+        signal.pidfd_send_signal(pidfd, number)
+        yield
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            signal.pidfd_send_signal(pidfd, signal.SIGCONT)
+        os.close(pidfd)
+
+
+def serves(user, workload):
+    """A call that meets a dying process may fail, but a later one must not."""
+    with contextlib.suppress(ConnectionError, VarlinkError), user.connect() as client:
+        return open_on(client, workload, "cpu-clock")
+
+
+def mishap(comm, number):
+    """A kind of client whose worker or opener gets a signal. It needs a uid to itself."""
+
+    def victim(user, random, linger):
+        writes = random.randint(1, 200)
+        with known(user, "writes", writes) as workload:
+            with user.connect() as client:
+                session = open_on(client, workload, detached=True)
+                with signalled(user, comm, number):
+                    with contextlib.suppress(ConnectionError):
+                        client.send("Open", {"events": ["cpu-clock"], "pids": [workload.pid]})
+                    workload.work()
+                    linger(FREEZE_MAX_S if number == signal.SIGSTOP else 1)
+            wait_until(lambda: serves(user, workload), "the user to be served again")
+            with user.connect() as client:
+                assert_exact(client.call("ReadCounts", session=session)["counts"], writes)
+                client.call("Close", session=session)
+
+    victim.__name__ = f"{comm} {number.name}"
+    return victim
+
+
+MISHAPS = [
+    mishap(comm, number)
+    for comm in ("kperfd-worker", "kperfd-opener")
+    for number in (signal.SIGKILL, signal.SIGSTOP)
+]
 KINDS = [
     *[counter, detached_counter, sampler, command_line],
     *[flooder, trickler, babbler, deserter, stalled_reader, overreacher],
