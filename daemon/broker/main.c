@@ -4,6 +4,7 @@
 #include "daemon/broker/listener.h"
 #include "daemon/broker/requests.h"
 #include "daemon/broker/restore.h"
+#include "daemon/broker/sessions.h"
 #include "daemon/broker/socket.h"
 #include "daemon/broker/workers.h"
 #include "daemon/ipc/privileges.h"
@@ -24,6 +25,7 @@
 #define EXIT_USAGE 2
 /* For a worker's connections, and all that is not a session's. */
 #define FD_RESERVE_MAX 2048
+#define RESTORE_WAIT_NS (10 * NS_PER_S)
 
 struct daemon_options {
     const char *socket_path;
@@ -134,8 +136,10 @@ static int find_programs(struct broker *broker, struct error *error) {
 }
 
 static int find_limits(struct broker *broker) {
-    struct perf_event_attr attr = {
-        .size = sizeof(attr), .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY, .disabled = 1};
+    struct perf_event_attr attr = {.size = sizeof(attr),
+                                   .type = PERF_TYPE_SOFTWARE,
+                                   .config = PERF_COUNT_SW_DUMMY,
+                                   .disabled = 1};
     struct rlimit files;
     struct rlimit locked;
 
@@ -219,8 +223,15 @@ static int serve(struct listener *listener, const char *socket_path, struct erro
         return error_from_errno(error, r, "start");
     broker_restore(broker, passed.names, passed.count);
     log_message(LOG_INFO, "Listening on %s.", own_socket ?: "the service manager's socket");
-    sd_notify(false, "READY=1");
+
+    /* A restart is over once sampling has resumed. Clients are served meanwhile. */
+    uint64_t ready_by = clock_now_ns() + RESTORE_WAIT_NS;
+
     while (r >= 0 && (!broker->stopping || workers_are_running(broker))) {
+        if (ready_by && (!sessions_are_restoring(broker) || clock_now_ns() > ready_by)) {
+            sd_notify(false, "READY=1");
+            ready_by = 0;
+        }
         r = sd_event_run(broker->event, UINT64_MAX);
         if (r == -ENOMEM || r == -EINTR) {
             clock_sleep_ns(10 * NS_PER_MS);

@@ -74,6 +74,13 @@ void session_remove(struct broker_session *session, bool keep_stored) {
     free(session);
 }
 
+bool sessions_are_restoring(const struct broker *broker) {
+    ARRAY_FOREACH (session, &broker->sessions)
+        if ((*session)->stage == SESSION_STORED || (*session)->worker->restoring)
+            return true;
+    return false;
+}
+
 bool session_is_visible(const struct broker_session *session, const struct worker *viewer) {
     uid_t uid = viewer->creds.uid;
 
