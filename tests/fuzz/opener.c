@@ -47,6 +47,10 @@ static void check_reply(const struct opener_call *call) {
 
     if (call->reply.error || !call->reply_fd_count)
         return;
+    /* Translating pids needs no right, and reaches only the tasks in the client's namespaces. */
+    if (request->operation == OPENER_PROC && worker_creds.confined &&
+        (request->number == PROC_PID_NAMESPACE || request->number == PROC_USER_NAMESPACE))
+        return;
     REQUIRE(rights && request->operation != OPENER_TRY_PERF);
     REQUIRE(request->operation != OPENER_KALLSYMS || rights & RIGHT_KERNEL);
     if (is_perf && pid != 0 && pid != OWN_PID)
