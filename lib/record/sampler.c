@@ -281,6 +281,9 @@ int sampler_restore(const struct sampler_config *config, struct snapshot_reader 
 
     if (r < 0)
         return r;
+    ARRAY_FOREACH (event, &config->events->events)
+        if (event_is_clock(event) && !event->period && !event->frequency)
+            return -EBADMSG;
     ARRAY_FOREACH (role, &made->sampling.roles)
         if (*role >= (int64_t)config->events->events.count)
             return -EBADMSG;

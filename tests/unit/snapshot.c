@@ -34,7 +34,19 @@ static bool is_amid_zeros(const uint8_t *byte) {
     return memcmp(byte - 4, (uint8_t[8]){0}, 8) == 0;
 }
 
-/* Flipping the lowest bit turns a flag, a state, an index or a count into its neighbour. */
+/* Turns a flag, a state, an index or a count into its neighbour. */
+static void flip_lowest_bit(uint8_t bytes[static 4]) {
+    bytes[0] ^= 1;
+}
+
+/* The varint keeps its length, so that what follows is still in place. */
+static void zero_number(uint8_t bytes[static 4]) {
+    for (size_t i = 0; i < 4 && (bytes[i] &= 0x80); i++)
+        continue;
+}
+
+static void (*const damages[])(uint8_t bytes[static 4]) = {flip_lowest_bit, zero_number};
+
 START_TEST(a_snapshot_with_any_byte_damaged_is_refused_or_can_be_served) {
     saved_sessions_make(keep);
     for (size_t i = 0; i < sessions.count; i++) {
@@ -45,11 +57,15 @@ START_TEST(a_snapshot_with_any_byte_damaged_is_refused_or_can_be_served) {
         if (i % SAVED_STATES == 0)
             continue;
         for (size_t at = 4; at + 4 < saved->size; at++) {
-            if (is_amid_zeros(&saved->data[at]))
+            uint8_t *bytes = &saved->data[at];
+            uint8_t whole[4];
+
+            if (is_amid_zeros(bytes))
                 continue;
-            saved->data[at] ^= 1;
-            refused += restore(saved) < 0;
-            saved->data[at] ^= 1;
+            memcpy(whole, bytes, sizeof(whole));
+            damages[_i](bytes);
+            refused += memcmp(whole, bytes, sizeof(whole)) != 0 && restore(saved) < 0;
+            memcpy(bytes, whole, sizeof(whole));
         }
         ck_assert_uint_gt(refused, 0);
     }
@@ -57,5 +73,6 @@ START_TEST(a_snapshot_with_any_byte_damaged_is_refused_or_can_be_served) {
 
 void add_tests(TCase *tests) {
     tcase_add_test(tests, every_kind_comes_back_in_every_state);
-    tcase_add_test(tests, a_snapshot_with_any_byte_damaged_is_refused_or_can_be_served);
+    tcase_add_loop_test(tests, a_snapshot_with_any_byte_damaged_is_refused_or_can_be_served, 0,
+                        COUNT_OF(damages));
 }
