@@ -215,6 +215,7 @@ static int per_thread_reset(struct counter *counter) {
             continue;
         table_remove(&set->by_tid, (uint32_t)thread->tid, (uintptr_t)thread);
         array_swap_remove(&set->threads, i);
+        thread_counts_close(set, thread);
         free(thread);
     }
     charge_force(&set->memory_charge, set->threads.count * thread_counts_bytes(set));
