@@ -11,10 +11,10 @@ worker_sources = files(
   'grant.c',
   'job.c',
   'log.c',
+  'main_loop.c',
   'main.c',
   'opener_client.c',
   'reservations.c',
-  'server.c',
 )
 worker_sources += counting_sources + host_sources + rpc_sources
 worker_sources += sampling_sources + session_sources + symclient_sources

@@ -3,7 +3,7 @@
 
 #include "daemon/worker/rpc/connection.h"
 
-struct server {
+struct main_loop {
     sd_event *event;
     struct service service;
     struct connections connections;
@@ -11,7 +11,7 @@ struct server {
 };
 
 /* Restores the stored sessions too. */
-MUST_CHECK int server_init(struct server *server, const struct notice *setup);
+MUST_CHECK int main_loop_init(struct main_loop *loop, const struct notice *setup);
 /* Serves until the broker says to stop. */
-MUST_CHECK int server_run(struct server *server);
-void server_deinit(struct server *server);
+MUST_CHECK int main_loop_run(struct main_loop *loop);
+void main_loop_deinit(struct main_loop *loop);

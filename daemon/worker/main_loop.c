@@ -1,4 +1,4 @@
-#include "daemon/worker/server.h"
+#include "daemon/worker/main_loop.h"
 
 #include "daemon/ipc/fdpass.h"
 #include "daemon/worker/opener_client.h"
@@ -8,20 +8,20 @@
 
 #include <sys/socket.h>
 
-static void server_answer_ping(struct server *server, uint64_t policy_seq) {
+static void main_loop_answer_ping(struct main_loop *loop, uint64_t policy_seq) {
     CLEANUP(broker_answer_deinit) struct broker_answer answer = BROKER_ANSWER_NONE;
 
-    if (policy_seq != server->policy_seq && grants_refresh(&server->service.grants) == 0) {
-        maintenance_apply_policy(&server->service.maintenance);
-        server->policy_seq = policy_seq;
+    if (policy_seq != loop->policy_seq && grants_refresh(&loop->service.grants) == 0) {
+        maintenance_apply_policy(&loop->service.maintenance);
+        loop->policy_seq = policy_seq;
     }
-    if (broker_call((struct control_request){REQUEST_PONG, .amount = server->policy_seq},
+    if (broker_call((struct control_request){REQUEST_PONG, .amount = loop->policy_seq},
                     BROKER_TIMEOUT_MS, &answer) == 0)
         reservations_update(&answer.reply);
 }
 
 /* 1 after a notice; 0 at EOF. */
-static int server_take_notice(struct server *server, int flags) {
+static int main_loop_take_notice(struct main_loop *loop, int flags) {
     struct notice notice = {.type = NOTICE_SETUP};
     int fd = -1;
     ssize_t size =
@@ -31,21 +31,21 @@ static int server_take_notice(struct server *server, int flags) {
     if (size <= 0 && size != -EMFILE)
         return size == -ECONNRESET ? 0 : (int)size;
     if (notice.type == NOTICE_PING)
-        server_answer_ping(server, notice.ping.policy_seq);
+        main_loop_answer_ping(loop, notice.ping.policy_seq);
     else if (notice.type == NOTICE_OPENER)
         opener_connect(fd);
     else if (notice.type == NOTICE_CONNECTION)
-        connection_accept(&server->connections, fd, &notice.connection);
+        connection_accept(&loop->connections, fd, &notice.connection);
     return 1;
 }
 
-static int server_on_notice(sd_event_source *source, int fd, uint32_t events, void *context) {
-    struct server *server = context;
+static int main_loop_on_notice(sd_event_source *source, int fd, uint32_t events, void *context) {
+    struct main_loop *loop = context;
 
-    if (server_take_notice(server, MSG_DONTWAIT) != 0)
+    if (main_loop_take_notice(loop, MSG_DONTWAIT) != 0)
         return 0;
-    connections_drop(&server->connections);
-    maintenance_stop(&server->service.maintenance);
+    connections_drop(&loop->connections);
+    maintenance_stop(&loop->service.maintenance);
     return sd_event_source_set_enabled(source, SD_EVENT_OFF);
 }
 
@@ -69,28 +69,28 @@ static int service_init(struct service *service, sd_event *event) {
     return maintenance_init(&service->maintenance, event, &service->jobs, &service->registry);
 }
 
-int server_init(struct server *server, const struct notice *setup) {
+int main_loop_init(struct main_loop *loop, const struct notice *setup) {
     sd_event_source *notices;
 
-    *server = (struct server){
+    *loop = (struct main_loop){
         .service = {.jobs = JOBS_NONE,
                     .registry = REGISTRY_NONE,
                     .grants = {.creds = setup->setup.creds, .user_only = setup->setup.user_only},
                     .task_event_fd = -1},
     };
 
-    int r = sd_event_new(&server->event);
+    int r = sd_event_new(&loop->event);
 
     if (r < 0)
         return r;
-    r = service_init(&server->service, server->event);
+    r = service_init(&loop->service, loop->event);
     if (r < 0)
         return r;
-    r = connections_init(&server->connections, &server->service);
+    r = connections_init(&loop->connections, &loop->service);
     if (r < 0)
         return r;
-    r = sd_event_add_io(server->event, &notices, CONTROL_FD_NOTICES, EPOLLIN, server_on_notice,
-                        server);
+    r = sd_event_add_io(loop->event, &notices, CONTROL_FD_NOTICES, EPOLLIN, main_loop_on_notice,
+                        loop);
     if (r < 0)
         return r;
     /* Ahead of clients, so that a flood of calls does not look like a hang. */
@@ -98,14 +98,14 @@ int server_init(struct server *server, const struct notice *setup) {
     sd_event_source_set_floating(notices, true);
     sd_event_source_unref(notices);
     /* The opener comes next, and restoring needs it. */
-    if (server_take_notice(server, 0) <= 0)
+    if (main_loop_take_notice(loop, 0) <= 0)
         return -EPROTO;
-    return sessions_restore(&server->service.maintenance, &server->service.grants);
+    return sessions_restore(&loop->service.maintenance, &loop->service.grants);
 }
 
-int server_run(struct server *server) {
-    while (!server->service.maintenance.stopping || !jobs_idle(&server->service.jobs)) {
-        int r = sd_event_run(server->event, UINT64_MAX);
+int main_loop_run(struct main_loop *loop) {
+    while (!loop->service.maintenance.stopping || !jobs_idle(&loop->service.jobs)) {
+        int r = sd_event_run(loop->event, UINT64_MAX);
 
         if (r == -ENOMEM || r == -EINTR)
             clock_sleep_ns(10 * NS_PER_MS);
@@ -115,10 +115,10 @@ int server_run(struct server *server) {
     return 0;
 }
 
-void server_deinit(struct server *server) {
-    struct service *service = &server->service;
+void main_loop_deinit(struct main_loop *loop) {
+    struct service *service = &loop->service;
 
-    connections_deinit(&server->connections);
+    connections_deinit(&loop->connections);
     maintenance_deinit(&service->maintenance);
     registry_deinit(&service->registry);
     jobs_deinit(&service->jobs);
@@ -126,5 +126,5 @@ void server_deinit(struct server *server) {
     symbolizer_client_free(service->symclient);
     array_deinit(&service->grants.list);
     opener_disconnect();
-    sd_event_unref(server->event);
+    sd_event_unref(loop->event);
 }
