@@ -72,6 +72,10 @@ unsigned reader_thread_count(const struct reader_thread *reader) {
     return reader_has_backlog(reader) ? 3 : 2;
 }
 
+unsigned reader_thread_fd_count(const struct reader_thread *reader) {
+    return reader_has_backlog(reader) ? 2 : 1;
+}
+
 static void reader_process_unlocked(struct reader_thread *reader, struct ordered_event record) {
     record.header = memcpy(reader->backlog.record, record.header, record.header->size);
     backlog_thread_unlock(&reader->backlog);

@@ -24,8 +24,9 @@ struct reader_thread {
 /* Borrows both. While it is stopped it holds nothing. */
 void reader_thread_init(struct reader_thread *reader, struct sampling_evlist *sampling,
                         struct record_processor *processor);
-/* How many threads reader_thread_start starts. */
+/* How many threads reader_thread_start starts, and how many fds it opens. */
 unsigned reader_thread_count(const struct reader_thread *reader);
+unsigned reader_thread_fd_count(const struct reader_thread *reader);
 /* Starts the processor's pipeline too. */
 MUST_CHECK int reader_thread_start(struct reader_thread *reader);
 /*

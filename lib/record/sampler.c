@@ -18,6 +18,7 @@ struct sampler {
     struct reader_thread reader;
     struct charge rate_charge;
     struct charge thread_charge; /* kept while the threads pause, so that they can always go on */
+    struct charge fd_charge;     /* for the threads' fds, even while it is stopped */
     bool running;
 };
 
@@ -33,6 +34,8 @@ static struct sampler *sampler_alloc(const struct sampler_config *config) {
     reader_thread_init(&sampler->reader, &sampler->sampling, &sampler->processor);
     sampler->rate_charge.quota = config->quotas->sample_rate;
     sampler->thread_charge.quota = config->quotas->threads;
+    sampler->fd_charge.quota = config->quotas->fds;
+    charge_force(&sampler->fd_charge, reader_thread_fd_count(&sampler->reader));
     return sampler;
 }
 
@@ -45,6 +48,7 @@ void sampler_free(struct sampler *sampler) {
     sampling_evlist_deinit(&sampler->sampling);
     charge_deinit(&sampler->rate_charge);
     charge_deinit(&sampler->thread_charge);
+    charge_deinit(&sampler->fd_charge);
     free(sampler);
 }
 
@@ -140,7 +144,7 @@ int sampler_new(const struct sampler_config *config, const char *filter, bool on
     sampler_set_defaults(made, on_exec);
     r = sampling_evlist_init(&made->sampling, config, filter, on_exec, error);
     if (r == -EDQUOT && config->target->need)
-        config->target->need->fds += sampler_count_file_fds(made);
+        config->target->need->fds += made->fd_charge.amount + sampler_count_file_fds(made);
     if (r < 0)
         return r;
     r = pipeline_new(config, kernel_max_stack(), &made->processor.pipeline);

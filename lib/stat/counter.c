@@ -25,8 +25,8 @@ static void counter_find_need(const struct count_request *request,
 
     need->known = open_plan_init(&plan, request, groups) == 0;
     need->fds_per_point = request->per_thread ? 2 * plan.list.count + cpus : plan.list.count;
-    need->fds = request->per_thread ? cpus : 0;
-    need->ring_bytes = need->fds * RING_CHARGE_MIN;
+    need->fds = request->per_thread ? cpus + 1 : 0; /* the fork tracker's rings and eventfd */
+    need->ring_bytes = request->per_thread ? cpus * RING_CHARGE_MIN : 0;
 }
 
 int counter_new(const struct count_request *request, struct counter **counter,

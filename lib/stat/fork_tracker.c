@@ -262,8 +262,11 @@ static int add_early_children(struct per_thread_counts *set) {
 
 int fork_tracker_init(struct fork_tracker *tracker, struct per_thread_counts *set,
                       struct error *error) {
-    *tracker = (struct fork_tracker){
-        .set = set, .stop_fd = -1, .thread_charge.quota = set->request->quotas->threads};
+    *tracker = (struct fork_tracker){.set = set,
+                                     .stop_fd = -1,
+                                     .thread_charge.quota = set->request->quotas->threads,
+                                     .fd_charge.quota = set->request->quotas->fds};
+    charge_force(&tracker->fd_charge, 1);
 
     int r = charge_set(&tracker->thread_charge, 1, error);
 
@@ -309,6 +312,7 @@ void fork_tracker_deinit(struct fork_tracker *tracker) {
     thread_join(&tracker->thread);
     charge_deinit(&tracker->thread_charge);
     closep(&tracker->stop_fd);
+    charge_deinit(&tracker->fd_charge);
     for (size_t i = 0;
          tracker->read_rings && i < tracker->set->point_count * tracker->set->spec_count; i++)
         ring_deinit(&tracker->read_rings[i]);

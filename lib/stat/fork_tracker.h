@@ -13,7 +13,7 @@ struct fork_tracker {
     struct ring_set sideband;
     struct ring *read_rings; /* for PERF_RECORD_READ, by attach point and spec */
     struct thread thread;
-    struct charge thread_charge;
+    struct charge thread_charge, fd_charge;
     int stop_fd;
 };
 

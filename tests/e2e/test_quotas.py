@@ -131,6 +131,28 @@ def test_sessions_that_use_up_a_quota_lock_nobody_out(start_daemon, alice, name,
     samples.start(alice, *arguments)
 
 
+@pytest.mark.parametrize("kind", ["counting", "sampling"])
+@pytest.mark.parametrize("scope", ["process", "thread", "cpus"])
+def test_every_fd_of_a_session_is_charged(start_daemon, alice, kind, scope):
+    daemon = start_daemon(policy(rights=SYSTEM))
+    target = Puppet(alice)
+    where = {"process": {"pids": [target.pid]}, "thread": {"pids": [target.pid], "per": "thread"}}
+    request = {"kind": kind, "events": ["cpu-clock"], **where.get(scope, {"allCpus": True})}
+    if kind == "sampling":
+        request |= {"frequency": 10, "ringBytes": 16384}
+    client = alice.connect()
+
+    def uncharged():
+        (used,) = [q["used"] for q in client.call("DescribeHost")["quotas"] if q["name"] == "fds"]
+        return len(daemon.fds(daemon.worker_pid)) - used
+
+    Session(client, **request)
+    before = uncharged()
+    for _ in range(8):
+        Session(client, **request)
+    wait_until(lambda: uncharged() <= before, "the new fds to be charged", 5)
+
+
 def test_threads_are_charged_while_they_exist(start_daemon, alice):
     daemon = start_daemon(policy("threads = 6", SYSTEM))
     client = alice.connect()
