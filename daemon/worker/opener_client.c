@@ -127,22 +127,52 @@ bool opener_is_stuck(void) {
     return count_stuck() > 0;
 }
 
+static int exchange_send(const struct opener_exchange *exchange, struct channel *channel) {
+    int r = channel_borrow(channel);
+
+    if (r < 0)
+        return r;
+    return fdpass_send(channel->fd, &exchange->request, HEADER_SIZE + exchange->size, exchange->fd,
+                       exchange->fd != NULL, MSG_DONTWAIT);
+}
+
+/* How long the opener takes to answer what no user can hang, or to be replaced; or -ETIME. */
+static int opener_delay_ms(void) {
+    CLEANUP(channel_deinit) struct channel channel = {.fd = -1};
+    struct opener_exchange exchange = {.request.operation = OPENER_TRY_TRACEFS};
+    uint64_t began = clock_now_ns();
+
+    if (exchange_send(&exchange, &channel) == 0 && !is_readable(channel.fd, CALL_TIMEOUT_MS))
+        return -ETIME;
+    return (int)((clock_now_ns() - began) / NS_PER_MS);
+}
+
+/* A file system is blamed only for time in which the opener was running. */
+static int exchange_wait(const struct opener_exchange *exchange, struct channel *channel,
+                         int timeout_ms) {
+    if (is_readable(channel->fd, timeout_ms))
+        return 0;
+
+    int delay_ms = exchange->timeout_ms ? opener_delay_ms() : -ETIME;
+
+    if (delay_ms < 0)
+        return delay_ms;
+    if (is_readable(channel->fd, MIN(delay_ms, timeout_ms)))
+        return 0;
+    channel_abandon(channel);
+    return -ETIMEDOUT;
+}
+
 /* -EPIPE if the opener has gone or has closed the channel; -EAGAIN if it is not reading. */
 static int exchange_once(struct opener_exchange *exchange, int timeout_ms) {
     CLEANUP(channel_deinit) struct channel channel = {.fd = -1};
-    int r = channel_borrow(&channel);
+    int r = exchange_send(exchange, &channel);
 
-    r = r
-            ?: fdpass_send(channel.fd, &exchange->request, HEADER_SIZE + exchange->size,
-                           exchange->fd, exchange->fd != NULL, MSG_DONTWAIT);
     if (r < 0)
         return r == -ECONNRESET ? -EPIPE : r;
-    if (!is_readable(channel.fd, timeout_ms)) {
-        if (!exchange->timeout_ms)
-            return -ETIME;
-        channel_abandon(&channel);
-        return -ETIMEDOUT;
-    }
+    r = exchange_wait(exchange, &channel, timeout_ms);
+    if (r < 0)
+        return r;
     exchange->fd_count = PERF_GROUP_MAX;
 
     ssize_t size = fdpass_receive(channel.fd, &exchange->reply, sizeof(exchange->reply),
