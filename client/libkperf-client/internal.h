@@ -82,6 +82,6 @@ int stream_open(struct kperf *client, struct client_connection *conn, enum metho
 int stream_next(struct kperf *client, struct client_connection *conn, uint64_t deadline,
                 struct call_reply *answer);
 
-/* result.c: a new result from a method that replies with a session. */
+/* result.c: a new result from a method that replies with a session. *info is its last, or NULL. */
 int fetch_session(struct kperf *client, enum method method, const void *request,
                   const struct kperf_session_info **info);

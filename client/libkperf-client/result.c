@@ -79,6 +79,14 @@ static int fetch_pages(struct kperf *client, enum method method, const void *req
     return 0;
 }
 
+/* Another user's worker may have written it, and callers rely on both. `last` may be NULL. */
+static bool description_fits(const struct kperf_session_info *info,
+                             const struct kperf_session_info *last) {
+    if (info->kind != KPERF_KIND_COUNTING && !info->summary)
+        return false;
+    return !last || (info->kind == last->kind && info->event_count == last->event_count);
+}
+
 int fetch_session(struct kperf *client, enum method method, const void *request,
                   const struct kperf_session_info **info) {
     CLEANUP(result_freep) struct client_result *result = calloc(1, sizeof(*result));
@@ -87,6 +95,8 @@ int fetch_session(struct kperf *client, enum method method, const void *request,
     if (r < 0)
         return r;
     result->as.info = *result->as.session.session;
+    if (!description_fits(&result->as.info, *info))
+        return client_fail_errno(client, -EBADMSG);
     *info = &TAKE_PTR(result)->as.info;
     return 0;
 }

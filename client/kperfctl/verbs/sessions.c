@@ -4,19 +4,32 @@
 #include "client/kperfctl/verbs/verbs.h"
 #include "proto/enum_names.h"
 
+#include <string.h>
+
+/* Why only its id and its owner are known; or NULL. */
+static const char *why_unavailable(const struct kperf_session_info *info) {
+    for (size_t i = 0; i < info->warning_count; i++)
+        if (strcmp(info->warnings[i]->code, "unavailable") == 0)
+            return info->warnings[i]->message;
+    return NULL;
+}
+
 static void session_json(struct buffer *out, const struct kperf_session_info *info) {
     CLEANUP(warnings_deinit) struct warnings warnings = WARNINGS_INIT;
+    bool known = !why_unavailable(info);
 
     json_begin(out, NULL, '{');
     json_string(out, "id", info->id);
     json_string(out, "name", info->name);
     json_unsigned(out, "uid", info->uid);
-    json_string(out, "kind", enum_name(&kind_names, info->kind));
-    json_string(out, "state", enum_name(&state_names, info->state));
-    json_boolean(out, "detached", info->detached);
+    json_string(out, "kind", known ? enum_name(&kind_names, info->kind) : "unknown");
+    json_string(out, "state", known ? enum_name(&state_names, info->state) : "unknown");
+    if (known)
+        json_boolean(out, "detached", info->detached);
     json_string(out, "target", info->target);
     json_event_names(out, info);
-    json_unsigned(out, "elapsedNs", info->elapsed_ns);
+    if (known)
+        json_unsigned(out, "elapsedNs", info->elapsed_ns);
     if (info->expires_in_ns)
         json_unsigned(out, "expiresInNs", info->expires_in_ns);
     if (info->summary)
@@ -30,6 +43,7 @@ static void session_row(struct grid *grid, const struct kperf_session_info *info
     CLEANUP(buffer_deinit) struct buffer events = {0};
     const struct kperf_summary *summary = info->summary;
     uint64_t missed = summary ? summary->lost + summary->dropped - summary->overwritten : 0;
+    bool known = !why_unavailable(info);
 
     for (size_t i = 0; i < info->event_count; i++)
         buffer_printf(&events, "%s%s", i ? "," : "", info->events[i]->name);
@@ -39,10 +53,10 @@ static void session_row(struct grid *grid, const struct kperf_session_info *info
         grid_text(grid, NULL);
     else
         grid_printf(grid, "%u", info->uid);
-    grid_text(grid, enum_name(&kind_names, info->kind));
-    grid_text(grid, enum_name(&state_names, info->state));
+    grid_text(grid, known ? enum_name(&kind_names, info->kind) : "unknown");
+    grid_text(grid, known ? enum_name(&state_names, info->state) : "unknown");
     grid_style(grid, info->state == KPERF_STATE_RUNNING ? STYLE_GREEN : NULL);
-    grid_text(grid, figure_duration(info->elapsed_ns).text);
+    grid_text(grid, known ? figure_duration(info->elapsed_ns).text : NULL);
     grid_text(grid, summary ? figure_count(summary->samples).text : NULL);
     grid_text(grid, missed ? figure_count(missed).text : NULL);
     grid_text(grid, info->expires_in_ns ? figure_duration(info->expires_in_ns).text : NULL);
@@ -67,6 +81,16 @@ static void sessions_text(struct output *out, const struct kperf_session_list *l
     for (size_t i = 0; i < list->count; i++)
         session_row(&grid, list->sessions[i]);
     grid_print(&grid, out);
+    for (size_t i = 0; i < list->count; i++) {
+        const char *why = why_unavailable(list->sessions[i]);
+
+        if (!why)
+            continue;
+        text_safe(&out->buffer, list->sessions[i]->id);
+        buffer_text(&out->buffer, ": ");
+        text_safe(&out->buffer, why);
+        buffer_byte(&out->buffer, '\n');
+    }
     if (!list->count)
         buffer_text(&out->buffer, "No sessions.\n");
 }

@@ -175,12 +175,18 @@ static bool connection_serve_next(struct connection *connection) {
     return true;
 }
 
+/* Its call goes on after a hang-up, as do the `oneway` calls that were sent behind it. */
+static bool connection_is_busy(const struct connection *connection) {
+    return connection->state == CONNECTION_WORKING ||
+           (connection->state == CONNECTION_STREAMING && connection->call.message.oneway);
+}
+
 static void connection_listen(struct connection *connection, bool has_more) {
     bool sending = transport_unsent(&connection->transport) || has_more;
     uint32_t events =
         (transport_can_read(&connection->transport) ? EPOLLIN : 0U) | (sending ? EPOLLOUT : 0U);
     /* A hang-up is reported whatever the mask, and would spin the loop until the job ends. */
-    bool source_off = connection->transport.hung_up && connection->state == CONNECTION_WORKING;
+    bool source_off = connection->transport.hung_up && connection_is_busy(connection);
 
     if (sd_event_source_set_io_events(connection->source, events) < 0 ||
         sd_event_source_set_enabled(connection->source, source_off ? SD_EVENT_OFF : SD_EVENT_ON) <
@@ -211,7 +217,8 @@ static void connection_advance(struct connection *connection) {
 
     bool over = connection->transport.dropped ||
                 (out_of_input && connection->transport.input_ended) ||
-                (connection->state == CONNECTION_STREAMING && connection->transport.hung_up);
+                (connection->state == CONNECTION_STREAMING && connection->transport.hung_up &&
+                 !connection_is_busy(connection));
 
     if (over && connection->state != CONNECTION_WORKING &&
         !transport_unsent(&connection->transport))
