@@ -5,6 +5,7 @@ import json
 import os
 import shlex
 import shutil
+import signal
 
 import pytest
 
@@ -42,6 +43,19 @@ def test_a_container_has_its_own_file_at_the_path(daemon, alice, home, kind, lat
     alice.kperfctl("stop", session)
     target.finish()
     assert spinners(Profile(alice, session), binary) == ["spin_blue"]
+
+
+def test_a_containers_files_are_found_after_the_opener_is_replaced(daemon, alice, home):
+    binary = install("spin-red", home / "bin/spinner")
+    setup = MOUNTS["overlay"].format(at=binary.parent, blue=program("spin-blue"))
+    target = shell(alice, f"{binary} 40", setup)
+    session = start(alice, target)
+    first = daemon.opener_pid
+    os.kill(first, signal.SIGKILL)
+    wait_until(lambda: set(daemon.pids("kperfd-opener")) - {first})
+    with paused(daemon):
+        target.work()
+    assert spinners(stop(alice, session), binary) == ["spin_blue"]
 
 
 @pytest.mark.parametrize("when", ["before", "during"])
