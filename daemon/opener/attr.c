@@ -6,10 +6,10 @@
 #include <time.h>
 
 #define SAMPLE_IDS (PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_IDENTIFIER)
-#define SAMPLE_TYPES                                                                    \
-    (SAMPLE_IDS | PERF_SAMPLE_IP | PERF_SAMPLE_PERIOD | PERF_SAMPLE_CALLCHAIN |         \
+#define SAMPLE_TYPES                                                            \
+    (SAMPLE_IDS | PERF_SAMPLE_IP | PERF_SAMPLE_PERIOD | PERF_SAMPLE_CALLCHAIN | \
      PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER | PERF_SAMPLE_RAW | PERF_SAMPLE_BRANCH_STACK)
-#define READ_FORMATS                                                                     \
+#define READ_FORMATS                                                                    \
     (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING | PERF_FORMAT_ID | \
      PERF_FORMAT_GROUP | PERF_FORMAT_LOST)
 #define BRANCH_TYPES (2 * (uint64_t)PERF_SAMPLE_BRANCH_PRIV_SAVE - 1)
@@ -41,7 +41,8 @@ static bool is_dummy(const struct perf_event_attr *attr) {
 
 /* Counting follows a task's threads by their forks, names and untimed switches. */
 static bool is_sampling(const struct perf_event_attr *attr, int32_t pid) {
-    if (attr->sample_period || attr->mmap || attr->mmap2 || attr->sample_type & ~(uint64_t)SAMPLE_IDS)
+    if (attr->sample_period || attr->mmap || attr->mmap2 ||
+        attr->sample_type & ~(uint64_t)SAMPLE_IDS)
         return true;
     if (pid <= 0 || !is_dummy(attr))
         return attr->task || attr->comm || attr->context_switch;
@@ -118,7 +119,7 @@ int attr_build(const struct perf_event_attr *asked, int32_t pid, struct perf_eve
         needs->rights |= RIGHT_KERNEL;
     switch (attr->type) {
     case PERF_TYPE_SOFTWARE:
-        return check_software(attr, sampling, needs) ?: idle ? ATTR_OWNS_RING : 0;
+        return idle ? ATTR_OWNS_RING : check_software(attr, sampling, needs);
     case PERF_TYPE_TRACEPOINT:
         return check_tracepoint(attr->config, sampling, needs);
     case PERF_TYPE_BREAKPOINT:

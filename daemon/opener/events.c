@@ -31,21 +31,18 @@ static bool is_well_formed(const struct opener_call *call) {
     return true;
 }
 
-static int permit_for_target(struct permit *permit, struct needs *needs, int32_t pid) {
+static int grant_match_target(struct grant_match *match, struct needs *needs, int32_t pid) {
     if (pid > 0)
-        return permit_for_task(permit, needs, pid, true);
+        return grant_match_task(match, needs, pid, true);
     needs->any_task = pid < 0;
     needs->unconfined |= pid < 0;
-
-    int r = permit_next(permit, needs);
-
-    return r > 0 ? 0 : r ?: -EACCES;
+    return grant_match_next(match, needs);
 }
 
 /* A refusal is each event's result, as the kernel's own would be. */
 int serve_perf(struct opener_call *call) {
     const struct perf_request *events = call->request.events;
-    CLEANUP(permit_deinit) struct permit permit = {0};
+    CLEANUP(grant_match_deinit) struct grant_match match = {0};
     struct perf_event_attr attrs[PERF_GROUP_MAX];
     int fds[PERF_GROUP_MAX];
     struct needs needs = {0};
@@ -60,7 +57,7 @@ int serve_perf(struct opener_call *call) {
             fds[i] = -EPERM;
     }
 
-    int r = permit_for_target(&permit, &needs, pid);
+    int r = grant_match_target(&match, &needs, pid);
 
     for (size_t i = 0; i < count; i++) {
         int leader = events[i].leader ? fds[i - (size_t)events[i].leader] : -1;
@@ -68,11 +65,12 @@ int serve_perf(struct opener_call *call) {
         if (events[i].leader && leader < 0)
             fds[i] = -ECANCELED;
         else if (fds[i] >= 0)
-            fds[i] =
-                r ?: open_on_target(call, &attrs[i], pid ?: ring_owner_pid, events[i].cpu, leader);
+            fds[i] = r < 0 ? r
+                           : open_on_target(call, &attrs[i], pid ?: ring_owner_pid, events[i].cpu,
+                                            leader);
     }
     if (r == 0 && pid > 0)
-        r = permit_confirm(&permit);
+        r = grant_match_confirm(&match);
     for (size_t i = 0; i < count; i++) {
         if (r < 0 && fds[i] >= 0) {
             close(fds[i]);
@@ -83,11 +81,10 @@ int serve_perf(struct opener_call *call) {
     return 0;
 }
 
-/* What doctor tries for anyone needs no grant: software events, and user-mode ones on this thread.
- */
+/* What doctor tries needs no grant: software events, and user-mode ones on this thread. */
 int serve_try_perf(struct opener_call *call) {
     const struct perf_request *event = call->request.events;
-    CLEANUP(permit_deinit) struct permit permit = {0};
+    CLEANUP(grant_match_deinit) struct grant_match match = {0};
     struct perf_event_attr attr;
     struct needs needs = {0};
 
@@ -101,7 +98,7 @@ int serve_try_perf(struct opener_call *call) {
     /* It never runs, so either system right will do. */
     needs.system = 0;
     if (r >= 0 && !for_anyone)
-        r = permit_for_target(&permit, &needs, event->pid);
+        r = grant_match_target(&match, &needs, event->pid);
     if (r < 0)
         return r;
     attr.disabled = 1;

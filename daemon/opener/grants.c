@@ -34,21 +34,20 @@ bool grants_have(unsigned rights) {
     return false;
 }
 
-static bool has_system_right(unsigned held, const struct needs *needs) {
-    return needs->system ? (held & needs->system) == needs->system
-                         : held & (RIGHT_SYSTEM_COUNT | RIGHT_SYSTEM_SAMPLE);
+static bool has_system_right(unsigned rights, const struct needs *needs) {
+    return needs->system ? (rights & needs->system) == needs->system
+                         : rights & (RIGHT_SYSTEM_COUNT | RIGHT_SYSTEM_SAMPLE);
 }
 
-static bool meets(unsigned held, const struct needs *needs) {
-    return (held & needs->rights) == needs->rights &&
+static bool meets(unsigned rights, const struct needs *needs) {
+    return (rights & needs->rights) == needs->rights &&
            !(needs->unconfined && worker_creds.confined) &&
-           (has_system_right(held, needs) || (held & RIGHT_OWN && !needs->any_task));
+           (has_system_right(rights, needs) || (rights & RIGHT_OWN && !needs->any_task));
 }
 
-/* Works on a copy, in the order of the ids, so that no lock is held while /proc or a file is read.
- */
-int permit_next(struct permit *permit, const struct needs *needs) {
-    uint32_t last = permit->grant ? permit->grant->id : 0;
+/* Works on a copy, in the order of the ids, so that /proc and files are read unlocked. */
+int grant_match_next(struct grant_match *match, const struct needs *needs) {
+    uint32_t last = match->grant ? match->grant->id : 0;
     const struct grant_info *next = NULL;
 
     LOCK_SCOPE(&lock);
@@ -57,20 +56,20 @@ int permit_next(struct permit *permit, const struct needs *needs) {
             meets((*grant)->rights, needs))
             next = *grant;
     if (!next)
-        return 0;
-    free(TAKE_PTR(permit->grant));
-    permit->any_process = has_system_right(next->rights, needs);
-    return grant_info_parse(next, grant_info_size(next), &permit->grant) ?: 1;
+        return -EACCES;
+    free(TAKE_PTR(match->grant));
+    match->any_process = has_system_right(next->rights, needs);
+    return grant_info_parse(next, grant_info_size(next), &match->grant);
 }
 
-static int check_task(const struct permit *permit) {
+static int check_task(const struct grant_match *match) {
     struct client_creds creds = worker_creds;
 
-    if (permit->any_process && !creds.confined)
+    if (match->any_process && !creds.confined)
         return 0;
-    creds.gid = permit->grant->groups[0];
-    creds.capabilities = permit->grant->capabilities;
-    return may_access_task(&creds, permit->tid, permit->any_process, NULL);
+    creds.gid = match->grant->groups[0];
+    creds.capabilities = match->grant->capabilities;
+    return may_access_task(&creds, match->tid, match->any_process, NULL);
 }
 
 static int open_dummy(int32_t tid, int leader) {
@@ -84,43 +83,43 @@ static int open_dummy(int32_t tid, int leader) {
     return perf_open(&attr, tid, -1, leader, 0);
 }
 
-int permit_for_task(struct permit *permit, const struct needs *needs, int32_t tid, bool pin) {
+int grant_match_task(struct grant_match *match, const struct needs *needs, int32_t tid, bool pin) {
     int r = tid > 0 ? -EACCES : -ESRCH;
 
-    permit->tid = tid;
+    match->tid = tid;
     while (r == -EACCES) {
-        r = permit_next(permit, needs);
-        if (r <= 0)
-            return r ?: -EACCES;
-        if (pin && !permit->sentinel && (!permit->any_process || worker_creds.confined)) {
+        r = grant_match_next(match, needs);
+        if (r < 0)
+            return r;
+        if (pin && !match->task_exit_event && (!match->any_process || worker_creds.confined)) {
             r = open_dummy(tid, -1);
             if (r < 0)
                 return r;
-            permit->sentinel = r + 1;
+            match->task_exit_event = r + 1;
         }
-        r = check_task(permit);
+        r = check_task(match);
     }
     return r;
 }
 
 /*
- * An exit or a setuid exec detaches the sentinel from its task, and the kernel adds a member to a
- * group only on the task that the leader is attached to. So this finds a reused pid, and also a
+ * An exit or a setuid exec detaches task_exit_event from its task, and the kernel adds a member to
+ * a group only on the task that the leader is attached to. So this finds a reused pid, and also a
  * task that was privileged only between the two checks.
  */
-int permit_confirm(const struct permit *permit) {
-    int r = check_task(permit);
+int grant_match_confirm(const struct grant_match *match) {
+    int r = check_task(match);
 
-    if (r < 0 || !permit->sentinel)
+    if (r < 0 || !match->task_exit_event)
         return r;
 
-    CLEANUP(closep) int member = open_dummy(permit->tid, permit->sentinel - 1);
+    CLEANUP(closep) int member = open_dummy(match->tid, match->task_exit_event - 1);
 
     return member == -EINVAL || member == -ENODEV ? -ESRCH : MIN(member, 0);
 }
 
-void permit_deinit(struct permit *permit) {
-    free(permit->grant);
-    closep(&(int){permit->sentinel - 1});
-    *permit = (struct permit){0};
+void grant_match_deinit(struct grant_match *match) {
+    free(match->grant);
+    closep(&(int){match->task_exit_event - 1});
+    *match = (struct grant_match){0};
 }

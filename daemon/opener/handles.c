@@ -10,9 +10,9 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct table handles;
 
-int handle_new(const struct held *held, uint64_t most, uint64_t *handle) {
-    CLEANUP(closep) int fd = or_errno(fcntl(held->fd, F_DUPFD_CLOEXEC, 0));
-    CLEANUP(freep) struct held *copy = malloc(sizeof(*copy));
+int handle_new(const struct handle_entry *entry, uint64_t most, uint64_t *handle) {
+    CLEANUP(closep) int fd = or_errno(fcntl(entry->fd, F_DUPFD_CLOEXEC, 0));
+    CLEANUP(freep) struct handle_entry *copy = malloc(sizeof(*copy));
     /* Random, so that an earlier opener's handles mean nothing to this one. */
     uint64_t number = random_u64() | 1;
 
@@ -24,28 +24,28 @@ int handle_new(const struct held *held, uint64_t most, uint64_t *handle) {
         return -EMFILE;
     if (table_add(&handles, number, (uintptr_t)copy) < 0)
         return -ENOMEM;
-    *copy = *held;
+    *copy = *entry;
     TAKE_PTR(copy)->fd = TAKE_FD(fd);
     *handle = number;
     return 0;
 }
 
-int handle_get(uint64_t handle, enum held_kind kind, struct held *held) {
+int handle_get(uint64_t handle, enum handle_kind kind, struct handle_entry *entry) {
     LOCK_SCOPE(&lock);
-    const struct held *found = table_pointer(table_get(&handles, handle));
+    const struct handle_entry *found = table_pointer(table_get(&handles, handle));
 
     if (!found || found->kind != kind)
         return -EBADF;
-    *held = *found;
-    held->fd = or_errno(fcntl(found->fd, F_DUPFD_CLOEXEC, 0));
-    return MIN(held->fd, 0);
+    *entry = *found;
+    entry->fd = or_errno(fcntl(found->fd, F_DUPFD_CLOEXEC, 0));
+    return MIN(entry->fd, 0);
 }
 
 void handle_release(uint64_t handle) {
     pthread_mutex_lock(&lock);
-    CLEANUP(freep) struct held *held = table_pointer(table_remove(&handles, handle, 0));
+    CLEANUP(freep) struct handle_entry *entry = table_pointer(table_remove(&handles, handle, 0));
     pthread_mutex_unlock(&lock);
 
-    if (held)
-        held_deinit(held);
+    if (entry)
+        handle_entry_deinit(entry);
 }

@@ -110,7 +110,7 @@ static bool control_serve(void) {
 
 int main(void) {
     struct pollfd watched[] = {{CONTROL_FD_NOTICES, POLLIN, 0}, {OPENER_FD_WORKER, POLLIN, 0}};
-    bool privileged = capabilities_held() & (CAP_BIT(CAP_PERFMON) | CAP_BIT(CAP_SYS_PTRACE));
+    bool privileged = capabilities_permitted() & (CAP_BIT(CAP_PERFMON) | CAP_BIT(CAP_SYS_PTRACE));
     struct notice notice;
 
     process_confine("kperfd-opener", OPENER_CAPABILITIES, SANDBOX_OPENER);

@@ -45,26 +45,26 @@ struct needs {
 };
 
 /* A grant that meets some needs. All zeros is before the first. */
-struct permit {
+struct grant_match {
     struct grant_info *grant;
     bool any_process; /* by a system right */
     int32_t tid;
-    int sentinel; /* an fd plus one; 0 for none */
+    int task_exit_event; /* a dummy event on the task: its fd plus one, or 0 */
 };
 
 MUST_CHECK int grants_update(const void *bytes, size_t size);
 /* Whether one grant has all of `rights`. */
 bool grants_have(unsigned rights);
-/* Moves to the next grant that has the rights, and `own` or the system right. 1, 0 or -ENOMEM. */
-MUST_CHECK int permit_next(struct permit *permit, const struct needs *needs);
+/* Moves to the next grant that has the rights, and `own` or the system right. -EACCES if none. */
+MUST_CHECK int grant_match_next(struct grant_match *match, const struct needs *needs);
 /*
- * Finds a grant that also covers a task: 0, -EACCES or -ESRCH. With `pin`, permit_confirm can tell
- * afterwards that it covered the same task throughout, but a zombie counts as gone.
+ * Finds a grant that also covers a task: 0, -EACCES or -ESRCH. With `pin`, grant_match_confirm can
+ * tell afterwards that it covered the same task throughout, but a zombie counts as gone.
  */
-MUST_CHECK int permit_for_task(struct permit *permit, const struct needs *needs, int32_t tid,
-                               bool pin);
-MUST_CHECK int permit_confirm(const struct permit *permit);
-void permit_deinit(struct permit *permit);
+MUST_CHECK int grant_match_task(struct grant_match *match, const struct needs *needs, int32_t tid,
+                                bool pin);
+MUST_CHECK int grant_match_confirm(const struct grant_match *match);
+void grant_match_deinit(struct grant_match *match);
 
 /* attr.c */
 
@@ -119,29 +119,29 @@ int serve_filter(struct opener_call *call);
 
 /* handles.c */
 
-enum held_kind {
-    HELD_FILE,
-    HELD_ROOT,
-    HELD_TMP,
+enum handle_kind {
+    HANDLE_FILE,
+    HANDLE_ROOT,
+    HANDLE_TMP,
 };
 
-struct held {
+struct handle_entry {
     int fd; /* O_PATH */
-    enum held_kind kind;
+    enum handle_kind kind;
     bool foreign;     /* out of the user's reach without the daemon */
     bool by_system;   /* found with system-sample, and refused without it */
-    uid_t owner;      /* of a HELD_TMP's task */
+    uid_t owner;      /* of a HANDLE_TMP's task */
     uint32_t own_pid; /* likewise, in its own pid namespace */
 };
 
-/* Holds a copy of `held` and of its fd. -EMFILE if there are `most` already. */
-MUST_CHECK int handle_new(const struct held *held, uint64_t most, uint64_t *handle);
+/* Holds a copy of `entry` and of its fd. -EMFILE if there are `most` already. */
+MUST_CHECK int handle_new(const struct handle_entry *entry, uint64_t most, uint64_t *handle);
 /* A copy, with an fd of its own. */
-MUST_CHECK int handle_get(uint64_t handle, enum held_kind kind, struct held *held);
+MUST_CHECK int handle_get(uint64_t handle, enum handle_kind kind, struct handle_entry *entry);
 void handle_release(uint64_t handle);
 
-static inline void held_deinit(struct held *held) {
-    closep(&held->fd);
+static inline void handle_entry_deinit(struct handle_entry *entry) {
+    closep(&entry->fd);
 }
 
 /* walk.c */

@@ -50,7 +50,7 @@ static int find_name(uint32_t type, char name[static NAME_SIZE]) {
         closedir(devices);
     }
     memcpy(name, slot, NAME_SIZE);
-    return r > 0 ? 0 : r ?: -ENOENT;
+    return r == 0 ? -ENOENT : MIN(r, 0);
 }
 
 /* Whether a one-bit term is set. What cannot be understood counts as set. */

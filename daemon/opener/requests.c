@@ -18,30 +18,42 @@ int call_add_fd(struct opener_call *call, int fd) {
     return MIN(fd, 0);
 }
 
-/* The worker opens for itself what /proc shows to anyone, so this is what hidepid or ptrace hides. */
+/* Translating a confined client's pids takes the namespaces of all the tasks that it can see. */
+static int serve_namespace(struct opener_call *call, int32_t tid, enum proc_file file) {
+    int r = may_access_task(&worker_creds, tid, true, NULL);
+
+    if (r < 0)
+        return r;
+    r = call_add_fd(call, proc_open(tid, file));
+    return r < 0 ? r : may_access_task(&worker_creds, tid, true, NULL);
+}
+
+/* The worker opens for itself what /proc shows to anyone, so this is what hidepid or ptrace hides.
+ */
 static int serve_proc(struct opener_call *call) {
     enum proc_file file = (enum proc_file)call->request.number;
     bool is_namespace = file == PROC_PID_NAMESPACE || file == PROC_USER_NAMESPACE;
     bool is_maps = file == PROC_MAPS;
-    CLEANUP(permit_deinit) struct permit permit = {0};
+    CLEANUP(grant_match_deinit) struct grant_match match = {0};
     int32_t tid = call->request.pid;
 
     if (!is_namespace && !is_maps && file != PROC_STATUS && file != PROC_STAT && file != PROC_TASKS)
         return -EPERM;
-    /* Translating a confined client's pids takes the namespaces of all the tasks that it can see. */
     if (is_namespace && worker_creds.confined)
-        return may_access_task(&worker_creds, tid, true, NULL)
-                   ?: call_add_fd(call, proc_open(tid, file))
-                   ?: may_access_task(&worker_creds, tid, true, NULL);
+        return serve_namespace(call, tid, file);
 
     /* Any other file reads as empty once its task is gone, whoever gets the pid. */
-    int r = permit_for_task(&permit, &(struct needs){.system = is_maps ? RIGHT_SYSTEM_SAMPLE : 0},
-                            tid, is_maps);
+    int r = grant_match_task(&match, &(struct needs){.system = is_maps ? RIGHT_SYSTEM_SAMPLE : 0},
+                             tid, is_maps);
 
-    /* Where no grant is left, a task that has exited must still not look like one that is barred. */
+    /* Where no grant is left, a task that has exited must still not look like one that is barred.
+     */
     if (r == -EACCES && proc_read_stat(tid, &(struct proc_stat){0}) == -ESRCH)
         return -ESRCH;
-    return r ?: call_add_fd(call, proc_open(tid, file)) ?: permit_confirm(&permit);
+    if (r < 0)
+        return r;
+    r = call_add_fd(call, proc_open(tid, file));
+    return r < 0 ? r : grant_match_confirm(&match);
 }
 
 static int serve_tracefs(struct opener_call *call) {

@@ -67,6 +67,15 @@ static int rewrite(char path[static PATH_MAX], size_t from, size_t to, const cha
     return -EAGAIN;
 }
 
+/* The root of a FUSE mount has no mode until someone has asked for it. */
+static int check_mount(int fd, struct statx *status) {
+    int r = fd_check_file_system(fd);
+
+    if (r < 0)
+        return r;
+    return fstat(fd, &(struct stat){0}) < 0 ? negative_errno() : fd_stat(fd, status);
+}
+
 /* Links and dots are resolved in the text, so that no rename can lead a step out of the root. */
 static int walk_once(const struct grant_info *grant, int root, char path[static PATH_MAX]) {
     CLEANUP(closep) int fd = or_errno(fcntl(root, F_DUPFD_CLOEXEC, 0));
@@ -78,9 +87,8 @@ static int walk_once(const struct grant_info *grant, int root, char path[static 
         char text[PATH_MAX] = "";
         int r = fd_stat(fd, &status);
 
-        /* The root of a FUSE mount has no mode until someone has asked for it. */
         if (r == 0 && status.stx_mnt_id != checked_mount)
-            r = fd_check_file_system(fd) ?: or_errno(fstat(fd, &(struct stat){0})) ?: fd_stat(fd, &status);
+            r = check_mount(fd, &status);
         if (r < 0)
             return r;
         checked_mount = status.stx_mnt_id;

@@ -42,8 +42,8 @@ static void run(int shell, const char *script) {
 }
 
 START_TEST(a_task_that_was_privileged_between_the_checks_is_not_confirmed) {
-    CLEANUP(permit_deinit) struct permit permit = {0};
-    CLEANUP(permit_deinit) struct permit afresh = {0};
+    CLEANUP(grant_match_deinit) struct grant_match match = {0};
+    CLEANUP(grant_match_deinit) struct grant_match afresh = {0};
     char grant[sizeof(struct grant_info) + sizeof(gid_t)];
     int ends[2];
 
@@ -60,14 +60,14 @@ START_TEST(a_task_that_was_privileged_between_the_checks_is_not_confirmed) {
         become_shell(ends[1]);
     close(ends[1]);
     run(ends[0], "echo");
-    ck_assert_int_eq(permit_for_task(&permit, &(struct needs){0}, pid, true), 0);
+    ck_assert_int_eq(grant_match_task(&match, &(struct needs){0}, pid, true), 0);
     run(ends[0], changes[_i].script);
-    ck_assert_int_eq(permit_confirm(&permit), changes[_i].confirmed);
-    ck_assert_int_eq(permit_for_task(&afresh, &(struct needs){0}, pid, true),
+    ck_assert_int_eq(grant_match_confirm(&match), changes[_i].confirmed);
+    ck_assert_int_eq(grant_match_task(&afresh, &(struct needs){0}, pid, true),
                      changes[_i].checked_afresh);
     kill(pid, SIGKILL);
     waitpid(pid, NULL, 0);
-    ck_assert_int_eq(permit_confirm(&permit), -ESRCH);
+    ck_assert_int_eq(grant_match_confirm(&match), -ESRCH);
 }
 
 void add_tests(TCase *tests) {
