@@ -10,7 +10,8 @@
 
 #define SYMBOLIZERS_MAX 8 /* of one worker: the live one, and killed ones that have yet to exit */
 
-/* One uid. It lasts as long as its workers. */
+/* One uid. It lasts as long as its workers, and then its log limit, which a new worker must not
+ * reset. */
 struct broker_user {
     uid_t uid;
     uint64_t used[QUOTA_COUNT];

@@ -12,7 +12,8 @@ struct queued_notice {
     int fd;
 };
 
-/* All zeros is closed. The queue is bounded by the connections and grants that quotas allow. */
+/* All zeros is closed. A child that leaves its notices unread is replaced, which bounds the queue.
+ */
 struct link {
     sd_event_source *source; /* owns the socket */
     ARRAY(struct queued_notice) queue;

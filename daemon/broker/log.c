@@ -29,12 +29,14 @@ void log_choose_sink(void) {
     to_journal = strcmp(getenv("JOURNAL_STREAM") ?: "", own) == 0;
 }
 
+bool log_limit_is_in_use(const struct log_limit *limit) {
+    return limit->used && clock_now_ns() - limit->since_ns <= LIMIT_NS;
+}
+
 /* Whether to log `line`. If others were suppressed before it, it is made to say so. */
 static bool limit_admit(struct log_limit *limit, char line[LINE_BYTES]) {
-    uint64_t now = clock_now_ns();
-
-    if (now - limit->since_ns > LIMIT_NS) {
-        limit->since_ns = now;
+    if (!log_limit_is_in_use(limit)) {
+        limit->since_ns = clock_now_ns();
         limit->used = 0;
     }
     if (limit->used == LIMIT_LINES) {
@@ -90,8 +92,8 @@ void log_user_audit(struct log_limit *limit, uid_t uid, const struct audit *audi
     char line[LINE_BYTES];
 
     snprintf(line, sizeof(line),
-             "%s: uid %u, pid %d, session %.64s, target %.200s, events %.400s%s%s", actions[audit->action],
-             uid, audit->pid, audit->session ?: "-", target, events,
+             "%s: uid %u, pid %d, session %.64s, target %.200s, events %.400s%s%s",
+             actions[audit->action], uid, audit->pid, audit->session ?: "-", target, events,
              audit->refusal ? ": " : "", audit->refusal ? audit->refusal->cause : "");
     if (!limit_admit(limit, line))
         return;
@@ -99,8 +101,7 @@ void log_user_audit(struct log_limit *limit, uid_t uid, const struct audit *audi
         sd_journal_send("MESSAGE=%s", line, "PRIORITY=%d", audit->refusal ? LOG_NOTICE : LOG_INFO,
                         "KPERF_ACTION=%s", actions[audit->action], "KPERF_UID=%u", uid,
                         "KPERF_PID=%d", audit->pid, "KPERF_SESSION=%.64s", audit->session ?: "-",
-                        "KPERF_TARGET=%s", target, "KPERF_EVENTS=%s", events,
-                        "KPERF_ERROR=%s",
+                        "KPERF_TARGET=%s", target, "KPERF_EVENTS=%s", events, "KPERF_ERROR=%s",
                         audit->refusal ? error_kind_name(audit->refusal->kind) : "-", NULL) < 0)
         print_line(line);
 }

@@ -11,6 +11,8 @@ struct log_limit {
 };
 
 void log_choose_sink(void);
+/* Whether lines still count against it. */
+bool log_limit_is_in_use(const struct log_limit *limit);
 /* These take untrusted text, and say whose it is. Main thread only. */
 void log_user_message(struct log_limit *limit, uid_t uid, int priority, const char *text);
 void log_user_audit(struct log_limit *limit, uid_t uid, const struct audit *audit);

@@ -148,7 +148,7 @@ static int find_limits(struct broker *broker) {
     broker->fd_limit = files.rlim_cur - MIN(files.rlim_cur / 4, FD_RESERVE_MAX);
     /* kernel.perf_event_mlock_kb allows each user another 516 KiB a CPU, by default. */
     broker->lockable_bytes =
-        capabilities_held() & CAP_BIT(CAP_IPC_LOCK)
+        capabilities_permitted() & CAP_BIT(CAP_IPC_LOCK)
             ? UINT64_MAX
             : MAX(locked.rlim_cur, 516 * KIB * (uint64_t)sysconf(_SC_NPROCESSORS_ONLN));
 

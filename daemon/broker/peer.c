@@ -52,8 +52,20 @@ static int namespace_adopt(int32_t pid, enum proc_file file, int *fd, struct nam
 static int peer_read_process(struct peer_identity *peer, int pidfd) {
     struct client_creds *creds = &peer->creds;
     struct proc_status status;
-    int other_pids =
-        namespace_adopt(peer->pid, PROC_PID_NAMESPACE, &creds->pid_namespace_fd, &creds->pid_namespace);
+    /*
+     * Before the namespaces: unshare gives a process every capability, and it cannot return. In the
+     * other order, those could be taken for capabilities in the daemon's user namespace.
+     */
+    int r = proc_read_status(peer->pid, &status);
+
+    if (r < 0)
+        return r;
+
+    /* Capabilities gained by an exec, before or during that read, have made it non-dumpable. */
+    bool dumpable =
+        status.file_owner == creds->uid && (!creds->uid || client_still_owns(creds, peer->pid));
+    int other_pids = namespace_adopt(peer->pid, PROC_PID_NAMESPACE, &creds->pid_namespace_fd,
+                                     &creds->pid_namespace);
 
     if (other_pids < 0)
         return other_pids;
@@ -63,17 +75,11 @@ static int peer_read_process(struct peer_identity *peer, int pidfd) {
 
     if (other_users < 0)
         return other_users;
-
-    int r = proc_read_status(peer->pid, &status);
-
-    if (r < 0)
-        return r;
     /* A pidfd gets POLLIN when its process exits; until then, all that was read was its own. */
     if (pidfd >= 0 ? poll(&(struct pollfd){.fd = pidfd, .events = POLLIN}, 1, 0) != 0
                    : status.uids[1] != creds->uid)
         return -ESRCH;
-    /* Capabilities gained since it connected, by an exec, would have made it non-dumpable. */
-    if (status.uids[1] == creds->uid && status.file_owner == creds->uid)
+    if (status.uids[1] == creds->uid && dumpable)
         peer->grant->capabilities = status.capabilities;
     creds->pid_level = status.levels - 1;
     creds->confined = other_pids || other_users;
@@ -85,7 +91,8 @@ void peer_identify(struct peer_identity *peer, int socket) {
 
     if (peer->pid <= 0)
         peer->error = -ESRCH;
-    else if (getsockopt(socket, SOL_SOCKET, SO_PEERPIDFD, &pidfd, &(socklen_t){sizeof(pidfd)}) < 0 &&
+    else if (getsockopt(socket, SOL_SOCKET, SO_PEERPIDFD, &pidfd, &(socklen_t){sizeof(pidfd)}) <
+                 0 &&
              errno != ENOPROTOOPT)
         peer->error = negative_errno();
     else

@@ -44,13 +44,13 @@ int program_open(struct program *program) {
 
 static int keep_capabilities(uint64_t wanted) {
     static const cap_value_t guards[] = SPAWN_GUARDS;
-    uint64_t held = capabilities_held();
+    uint64_t permitted = capabilities_permitted();
     size_t guard = 0;
 
-    while (guard + 1 < COUNT_OF(guards) && !(held & CAP_BIT(guards[guard])))
+    while (guard + 1 < COUNT_OF(guards) && !(permitted & CAP_BIT(guards[guard])))
         guard++;
 
-    uint64_t keep = held & (wanted | CAP_BIT(guards[guard]));
+    uint64_t keep = permitted & (wanted | CAP_BIT(guards[guard]));
 
     if (capabilities_limit(keep, keep) < 0)
         return -EPERM;

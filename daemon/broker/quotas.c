@@ -20,10 +20,14 @@ struct broker_user *user_get(struct broker *broker, uid_t uid) {
 void user_put(struct broker *broker, struct broker_user *user) {
     if (!user || --user->references)
         return;
-    for (size_t i = 0; i < broker->users.count; i++)
-        if (broker->users.items[i] == user)
+    *user = (struct broker_user){.uid = user->uid, .log_limit = user->log_limit};
+    for (size_t i = broker->users.count; i-- > 0;) {
+        user = broker->users.items[i];
+        if (!user->references && !log_limit_is_in_use(&user->log_limit)) {
             array_swap_remove(&broker->users, i);
-    free(user);
+            free(user);
+        }
+    }
 }
 
 bool quota_is_reserved_by_workers(enum quota_kind kind) {
@@ -80,8 +84,8 @@ int quota_check(const struct broker *broker, const struct broker_user *user,
     used = host_used(broker, kind);
     limit = host_limit(broker, user->uid, kind);
     if (used > limit || more > limit - used)
-        return quota_explain(error, quota_label(kind, host_is_limited_by_rlimit(broker, kind)), true,
-                             used, more, limit);
+        return quota_explain(error, quota_label(kind, host_is_limited_by_rlimit(broker, kind)),
+                             true, used, more, limit);
     return 0;
 }
 
@@ -102,7 +106,7 @@ int quota_reserve(struct worker *worker, const struct grant_info *grant, enum qu
 
     if (r < 0)
         return r;
-    if (more > UINT64_MAX - spare ||
+    if (amount > UINT64_MAX - spare ||
         quota_check(broker, worker->user, grant, kind, more + spare, NULL) < 0)
         spare = 0;
     quota_set_used(worker, kind, amount + spare);

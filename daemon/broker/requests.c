@@ -12,6 +12,8 @@
 #include <sys/socket.h>
 
 #define FORWARDS_QUEUED_MAX 256
+/* Beyond one for each open connection: forwarded calls, and pings. */
+#define NOTICES_QUEUED_MAX (FORWARDS_QUEUED_MAX + 256)
 
 struct request_ctx {
     struct worker *worker;
@@ -37,9 +39,10 @@ static int on_pong(struct request_ctx *ctx) {
     struct worker *worker = ctx->worker;
 
     /* One that keeps to an old policy is replaced, like one that does not answer. */
+    if (worker->stopping || ctx->request->amount != worker->broker->policy_seq)
+        return 0;
     worker->policy_seq = ctx->request->amount;
-    if (!worker->stopping && worker->policy_seq == worker->broker->policy_seq)
-        worker->process.missed_pings = 0;
+    worker->process.missed_pings = 0;
     return 0;
 }
 
@@ -192,8 +195,8 @@ static int on_next_stored(struct request_ctx *ctx) {
 
         CLEANUP(store_owner_deinit) struct store_owner owner;
 
-        session->stage = store_entry_read(&session->entry, &owner) == 0 ? SESSION_LIVE
-                                                                        : SESSION_UNRESTORED;
+        session->stage =
+            store_entry_read(&session->entry, &owner) == 0 ? SESSION_LIVE : SESSION_UNRESTORED;
         if (session->stage != SESSION_LIVE)
             continue;
         /* Its event loop cannot answer pings until all are restored. */
@@ -216,7 +219,8 @@ static int on_next_foreign(struct request_ctx *ctx) {
         const struct broker_session *session = broker->sessions.items[i];
         bool restored = session->stage != SESSION_UNRESTORED;
 
-        if (!session_is_visible(session, ctx->worker) || (session->worker == ctx->worker && restored))
+        if (!session_is_visible(session, ctx->worker) ||
+            (session->worker == ctx->worker && restored))
             continue;
         reply_with_session(ctx, session);
         ctx->reply.amount = restored ? session->worker->number : 0;
@@ -240,8 +244,9 @@ static int on_forward(struct request_ctx *ctx) {
 
     if (session && !session_is_visible(session, worker)) {
         snprintf(id, sizeof(id), "%08x", session->id);
-        log_user_audit(&worker->user->log_limit, worker->creds.uid,
-                       &(struct audit){AUDIT_REFUSE, notice.connection.pid, id, .refusal = &refusal});
+        log_user_audit(
+            &worker->user->log_limit, worker->creds.uid,
+            &(struct audit){AUDIT_REFUSE, notice.connection.pid, id, .refusal = &refusal});
         return -ENOENT;
     }
     if (session && session->stage == SESSION_UNRESTORED)
@@ -258,7 +263,7 @@ static int on_forward(struct request_ctx *ctx) {
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ctx->fds) < 0)
         return negative_errno();
 
-    CLEANUP(closep) int theirs = TAKE_FD(ctx->fds[1]);
+    CLEANUP(stray_fds_close) int theirs = TAKE_FD(ctx->fds[1]);
 
     stray_fds_forbid(ctx->fds[0]);
     stray_fds_forbid(theirs);
@@ -347,6 +352,9 @@ int request_serve(struct worker *worker, const struct control_packet *packet, si
 
     if (size < sizeof(*request) || request->type >= REQUEST_TYPE_COUNT)
         return -EPROTO;
+    /* It answers what it has not read, and the queue holds the broker's fds. */
+    if (worker->process.link.queue.count > worker->used[QUOTA_CONNECTIONS] + NOTICES_QUEUED_MAX)
+        return -EPROTO;
 
     unsigned flags = handlers[request->type].flags;
     struct request_ctx ctx = {
@@ -366,9 +374,10 @@ int request_serve(struct worker *worker, const struct control_packet *packet, si
         quotas_describe(worker, &ctx.reply);
     if (flags & REPLIES)
         request_reply(&ctx);
-    closep(&ctx.fds[0]);
-    closep(&ctx.fds[1]);
-    if (flags & UPDATES && r == 0 && worker->process.pid)
+    /* The worker may already have queued fds on these, and closed its own copies. */
+    stray_fds_close(&ctx.fds[0]);
+    stray_fds_close(&ctx.fds[1]);
+    if (flags & UPDATES && worker->process.pid)
         worker_update(worker);
     return r == -EPROTO ? r : 0;
 }
@@ -380,11 +389,7 @@ int requests_on_readable(sd_event_source *source, int fd, uint32_t events, void 
 
     if (size == 0)
         sd_event_source_set_enabled(source, SD_EVENT_OFF);
-    if (size <= 0)
-        return 0;
-    if (request_serve(worker, &packet, (size_t)size) == 0)
-        return 1;
-    if (worker->process.pid)
+    if (size > 0 && request_serve(worker, &packet, (size_t)size) < 0 && worker->process.pid)
         worker_replace(worker, "sent a request that makes no sense, and was killed");
     return 0;
 }

@@ -97,7 +97,9 @@ int session_store_begin(struct broker_session *session, int snapshot_fd) {
     };
 
     store_entry_discard(&session->next, owner.peer.creds.uid);
-    session->next = (struct store_entry){-1, session->id, session->entry.revision + 1};
+    /* Never a discarded one's name, which a thread may have yet to remove from the store. */
+    session->next = (struct store_entry){-1, session->id,
+                                         MAX(session->entry.revision, session->next.revision) + 1};
     return store_entry_init(&session->next, &owner);
 }
 

@@ -1,6 +1,7 @@
 #include "daemon/broker/store.h"
 
 #include "daemon/broker/store_v1.h"
+#include "daemon/broker/stray_fds.h"
 #include "daemon/ipc/fdpass.h"
 #include "lib/base/buffer.h"
 #include "lib/base/parse.h"
@@ -31,7 +32,7 @@ static struct table discards; /* by uid: how many threads are at work */
 
 void store_owner_deinit(struct store_owner *owner) {
     peer_identity_deinit(&owner->peer);
-    closep(&owner->snapshot_fd);
+    stray_fds_close(&owner->snapshot_fd);
 }
 
 static void owner_encode(const struct store_owner *owner, struct buffer *out) {
@@ -166,7 +167,8 @@ int store_entry_read(const struct store_entry *entry, struct store_owner *owner)
     creds->pid_namespace_fd = fds[1];
     creds->user_namespace_fd = fds[2];
 
-    int r = owner_decode(owner, cursor_over(bytes + sizeof(version), (size_t)size - sizeof(version)));
+    int r =
+        owner_decode(owner, cursor_over(bytes + sizeof(version), (size_t)size - sizeof(version)));
 
     return r == 0 && fds[creds->confined ? 2 : 0] < 0 ? -EBADMSG : r;
 }
@@ -224,8 +226,7 @@ void store_entry_discard(struct store_entry *entry, uid_t uid) {
     CLEANUP(store_owner_deinit) struct store_owner owner = {PEER_IDENTITY_NONE, .snapshot_fd = -1};
     pthread_t thread;
 
-    if (discard && store_entry_read(entry, &owner) >= 0 &&
-        seal_and_peek(owner.snapshot_fd)) {
+    if (discard && store_entry_read(entry, &owner) >= 0 && seal_and_peek(owner.snapshot_fd)) {
         *discard = (struct discard){*entry, owner.snapshot_fd, uid};
         discards_add(uid, 1);
         if (pthread_create(&thread, NULL, discard_main, discard) == 0) {

@@ -18,6 +18,7 @@
 #define WORKER_PINGS 5
 #define STOPPING_PINGS 10
 #define RESTORE_CRASHES_MAX 2
+#define PIPE_PACKETS 16 /* that a pipe has room for */
 
 /* A pair of fds that are closed at the end of the block, unless taken. */
 struct fd_pair {
@@ -160,6 +161,9 @@ int worker_start(struct worker *worker) {
 
     if (worker->process.pid)
         return 0;
+    /* Nothing would tell it to stop. */
+    if (broker->stopping)
+        return -ESHUTDOWN;
     worker->started_at = clock_now_ns();
     worker->stopping = false;
     quota_set_used(worker, QUOTA_WORKERS, 1);
@@ -257,7 +261,7 @@ void worker_update(struct worker *worker) {
 
 /* For its stored sessions. One that dies young waits for the next ping, so as not to spin. */
 static void worker_restart(struct worker *worker) {
-    if (!worker->broker->stopping && worker->used[QUOTA_SESSIONS] &&
+    if (worker->used[QUOTA_SESSIONS] &&
         clock_now_ns() - worker->started_at > PING_US * NS_PER_US / 2)
         (void)!worker_start(worker);
     worker_update(worker);
@@ -348,9 +352,9 @@ static bool worker_reap(struct worker *worker, pid_t pid, int status) {
     if (pid != worker->process.pid)
         return false;
     worker->process.pid = 0;
-    /* It may have closed sessions just before it exited. */
-    while (worker->broker->on_request(worker->requests_source, -1, 0, worker) > 0)
-        continue;
+    /* It may have closed sessions just before it exited, or left its pipe with another writer. */
+    for (int i = 0; i < PIPE_PACKETS; i++)
+        worker->broker->on_request(worker->requests_source, -1, 0, worker);
     if (!worker->stopping || status) {
         worker_replace(worker, why);
     } else {
@@ -396,6 +400,8 @@ void workers_deinit(struct broker *broker) {
     array_deinit(&broker->sessions);
     table_deinit(&broker->sessions_by_id);
     array_deinit(&broker->workers);
+    ARRAY_FOREACH (user, &broker->users)
+        free(*user);
     array_deinit(&broker->users);
     sd_event_source_disable_unref(broker->ping_source);
 }

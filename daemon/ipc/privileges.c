@@ -8,21 +8,21 @@ static void cap_freep(cap_t *set) {
     cap_free(*set);
 }
 
-uint64_t capabilities_held(void) {
+uint64_t capabilities_permitted(void) {
     CLEANUP(cap_freep) cap_t set = cap_get_proc();
-    uint64_t held = 0;
+    uint64_t permitted = 0;
 
     for (cap_value_t bit = 0; set && bit < 64; bit++) {
         cap_flag_value_t value;
 
         if (cap_get_flag(set, bit, CAP_PERMITTED, &value) == 0 && value == CAP_SET)
-            held |= CAP_BIT(bit);
+            permitted |= CAP_BIT(bit);
     }
-    return held;
+    return permitted;
 }
 
 int capabilities_limit(uint64_t keep, uint64_t inheritable) {
-    uint64_t permitted = capabilities_held() & keep;
+    uint64_t permitted = capabilities_permitted() & keep;
     const uint64_t masks[] = {
         [CAP_PERMITTED] = permitted,
         [CAP_EFFECTIVE] = permitted,

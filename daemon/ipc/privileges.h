@@ -15,7 +15,7 @@
      CAP_BIT(CAP_DAC_READ_SEARCH) | CAP_BIT(CAP_CHECKPOINT_RESTORE) | CAP_BIT(CAP_SYSLOG))
 
 /* This thread's permitted set; empty if that cannot be read. */
-uint64_t capabilities_held(void);
+uint64_t capabilities_permitted(void);
 /*
  * Gives up, for good, all of this thread's capabilities but `keep`, and puts those in effect. Those
  * also in `inheritable` can be made ambient.
@@ -24,7 +24,7 @@ MUST_CHECK int capabilities_limit(uint64_t keep, uint64_t inheritable);
 
 /*
  * The first act of each process that the broker execs: it turns non-dumpable, takes its name, keeps
- * only `capabilities`, lets go of standard error and enters its sandbox. If any step fails, it exits
- * with EXIT_UNCONFINED.
+ * only `capabilities`, lets go of standard error and enters its sandbox. If any step fails, it
+ * exits with EXIT_UNCONFINED.
  */
 void process_confine(const char *name, uint64_t capabilities, enum sandbox_role role);

@@ -104,7 +104,11 @@ static const struct sandbox_rule {
 };
 
 static int filter_add_rule(scmp_filter_ctx filter, const struct sandbox_rule *rule) {
-    struct scmp_arg_cmp condition = {rule->argument, SCMP_CMP_MASKED_EQ, rule->mask, rule->value};
+    /* The second is for socketpair alone, which TIPC has too. */
+    const struct scmp_arg_cmp conditions[] = {
+        {rule->argument, SCMP_CMP_MASKED_EQ, rule->mask, rule->value},
+        {0, SCMP_CMP_MASKED_EQ, WHOLE, AF_UNIX}};
+    unsigned count = strcmp(rule->calls, "socketpair") == 0 ? 2 : rule->mask != 0;
 
     for (const char *at = rule->calls; *at; at += strspn(at, " ")) {
         int length = (int)strcspn(at, " ");
@@ -114,9 +118,8 @@ static int filter_add_rule(scmp_filter_ctx filter, const struct sandbox_rule *ru
         at += length;
 
         int call = seccomp_syscall_resolve_name(name);
-        int r = call < 0 ? 0
-                         : seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, call, rule->mask != 0,
-                                                  &condition);
+        int r =
+            call < 0 ? 0 : seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, call, count, conditions);
         if (r < 0)
             return r;
     }

@@ -76,6 +76,37 @@ def test_each_user_and_each_container_has_a_worker_until_it_is_idle(start_daemon
     assert_counts(alice)
 
 
+def test_capabilities_from_an_unshare_during_the_accept_are_not_taken_for_the_hosts(start_daemon, home, alice, root):
+    """A FIFO over the client's status holds the broker while the client changes its user namespace."""
+    daemon = start_daemon("[default]\nallow = own, addresses\n")
+    script = """if True:
+        import ctypes, os, socket
+        print("ready", flush=True)
+        input()
+        client = socket.socket(socket.AF_UNIX)
+        client.connect(os.environ["KPERF_SOCKET"])
+        input()
+        assert ctypes.CDLL(None).unshare(0x10000000) == 0
+        input()
+        client.send(b'{"method":"io.kperf.DescribeHost"}\\0')
+        print(client.recv(1 << 20)[:-1].decode())
+    """
+    client = alice.workload("/usr/bin/python3", "-c", script)
+    fifo, status = home / "status", Path(f"/proc/{client.pid}/status")
+    os.mkfifo(fifo)
+    os.chown(fifo, alice.uid, alice.gid)
+    in_daemon = ["nsenter", "--mount", "--target", daemon.broker_pid]
+    root.run(*in_daemon, "mount", "--bind", fifo, status)
+    client.send_line()
+    with fifo.open("w") as writer:
+        root.run(*in_daemon, "umount", "--lazy", status)
+        client.send_line()
+        wait_until(lambda: "CapPrm:\t0000000000000000" not in status.read_text())
+        writer.write(status.read_text())
+    client.send_line()
+    assert json.loads(client.finish().stdout)["parameters"]["rights"] == ["own"]
+
+
 def test_a_worker_that_is_going_idle_loses_no_client(start_daemon, alice):
     start_daemon(OWN + "keep-idle = 1ms\n")
     for pause in range(40):

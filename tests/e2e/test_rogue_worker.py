@@ -1,13 +1,16 @@
 """Someone who takes over a worker has gained only what the policy already gave that user."""
 
 import contextlib
+import errno
 import itertools
 import os
 import re
 import shutil
 import signal
+import socket
 import struct
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -71,6 +74,17 @@ def mapping(process, path):
     lines = Path(f"/proc/{process.pid}/maps").read_text().splitlines()
     span = next(line for line in lines if line.endswith(str(path))).split()[0]
     return [int(address, 16) for address in span.split("-")]
+
+
+def connect_as(user, home):
+    """Much faster than user.connect(), and with the groups of the test."""
+    connection = socket.socket(socket.AF_UNIX)
+    os.seteuid(user.uid)
+    try:
+        connection.connect(str(home / "kperfd.sock"))
+    finally:
+        os.seteuid(0)
+    return SimpleNamespace(socket=connection)
 
 
 def test_rights_by_targets_by_kinds_of_data(take_over, alice, bob, root):
@@ -455,6 +469,73 @@ def test_log_lines_carry_the_workers_own_uid(take_over, alice):
     lines = [line for line in rogue.daemon.log.splitlines() if "forged" in line]
     assert len(lines) == 2
     assert all(re.match(rf"kperfd: (For|open:) uid {alice.uid}\b", line) for line in lines)
+
+
+def test_a_new_worker_does_not_reset_the_users_log_limit(take_over, alice):
+    rogue = take_over("own")
+    daemon = rogue.daemon
+    for _ in range(3):
+        for _ in range(30):
+            rogue.tell("LOG", b"again\0")
+            rogue.call("GET_QUOTAS")
+        os.write(rogue.requests, b"\xff")
+        assert rogue.channel.recv(1) == b""
+        rogue = Rogue(alice.connect())
+    assert 30 < daemon.log.count("again") <= 50
+
+
+def test_a_worker_cannot_pile_up_connections_in_the_broker(take_over, alice, home):
+    """It reads none of them, but says that each has closed."""
+    rogue = take_over("own", connect=lambda: connect_as(alice, home))
+    os.kill(rogue.daemon.worker_pid, signal.SIGSTOP)
+    # A call fails in one of these ways when the broker hangs up.
+    with pytest.raises((ConnectionError, struct.error)):
+        for _ in range(3000):
+            connect_as(alice, home).socket.close()
+            for _ in range(2):
+                rogue.call("GET_QUOTAS")
+            rogue.tell("CONNECTION_CLOSED")
+    rogue.daemon.wait_for_log("makes no sense")
+    wait_until(lambda: len(rogue.daemon.fds(rogue.daemon.broker_pid)) < 50)
+
+
+def test_a_session_dropped_at_its_restore_lets_the_worker_go_idle(take_over, alice):
+    rogue = take_over("own", more="keep-idle = 1ms\n")
+    session = rogue.call("OPEN_SESSION").id
+    assert rogue.call("STORE_BEGIN", id=session).outcome == rogue.call("STORE_COMMIT", id=session).outcome == "ok"
+    daemon = rogue.daemon
+    os.kill(daemon.worker_pid, signal.SIGKILL)
+    daemon.wait_for_log("killed by signal")
+    # The session's grant is the only one, so this connection shares it.
+    rogue = Rogue(alice.connect())
+    assert rogue.call("NEXT_STORED").id == session
+    rogue.tell("CONNECTION_CLOSED")
+    rogue.tell("NEXT_STORED", kind=errno.ENODATA)
+    wait_until(lambda: daemon.pids() == [daemon.broker_pid])
+
+
+def test_a_stored_entry_never_has_the_name_of_a_discarded_one(take_over, home):
+    """The name of an abandoned entry can be removed from the store at any later time."""
+    store = FdStore(home)
+    rogue = take_over("own", **store.daemon_options())
+    session = rogue.call("OPEN_SESSION").id
+    for request in "STORE_BEGIN", "STORE_BEGIN", "STORE_COMMIT":
+        assert rogue.call(request, id=session).outcome == "ok"
+    assert [name for name, _ in store.entries()] == [f"session-{session}-2"]
+
+
+def test_no_worker_starts_once_the_daemon_is_stopping(take_over, alice):
+    rogue = take_over("own")
+    daemon = rogue.daemon
+    other = Rogue(Varlink(alice.home / "kperfd.sock", lambda *c, **o: alice.spawn("unshare", "--map-current-user", *c, **o)))
+    session = other.call("OPEN_SESSION").id
+    assert other.call("STORE_BEGIN", id=session).outcome == other.call("STORE_COMMIT", id=session).outcome == "ok"
+    slow = min(daemon.pids("kperfd-worker"))
+    os.kill(slow, signal.SIGSTOP)
+    daemon.process.send_signal(signal.SIGTERM)
+    wait_until(lambda: len(daemon.pids("kperfd-opener")) == 1)
+    assert rogue.call("FORWARD", id=session).outcome == "ESHUTDOWN"
+    os.kill(slow, signal.SIGCONT)
 
 
 @pytest.mark.parametrize("fault", ["short", "unknown", "sessions", "audit"])
