@@ -50,7 +50,7 @@ struct worker {
     struct broker_child process, opener;
     pid_t symbolizers[SYMBOLIZERS_MAX];
     int replies_fd;
-    sd_event_source *requests_source; /* owns the pipe */
+    sd_event_source *requests_source; /* owns the fd */
     sd_event_source *idle_source;
     uint64_t started_at;
     uint64_t policy_seq; /* the last that it has applied */

@@ -6,5 +6,5 @@
 /* Serves one request that has been read, and answers it. -EPROTO if no honest worker sends it. */
 MUST_CHECK int request_serve(struct worker *worker, const struct control_packet *packet,
                              size_t size);
-/* An sd-event handler for a worker's pipe. It serves at most one request. */
+/* An sd-event handler for a worker's requests. It serves at most one request. */
 int requests_on_readable(sd_event_source *source, int fd, uint32_t events, void *context);

@@ -4,6 +4,7 @@
 #include "daemon/broker/stray_fds.h"
 #include "daemon/ipc/fdpass.h"
 #include "lib/base/buffer.h"
+#include "lib/base/file.h"
 #include "lib/base/parse.h"
 #include "lib/base/table.h"
 #include "lib/base/thread.h"
@@ -11,6 +12,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <systemd/sd-daemon.h>
 
@@ -194,26 +196,32 @@ bool store_is_backed_up(uid_t uid) {
 
 /*
  * An empty message, which can still have fds, reads as EOF does. With SO_PASSCRED every message has
- * ancillary data, and so sets MSG_CTRUNC. Unless it only peeks, this closes the message's fds.
+ * ancillary data, and so sets MSG_CTRUNC. This closes the message's fds.
  */
-static bool take_message(int socket, int flags) {
+static bool take_message(int socket) {
     struct msghdr message = {0};
 
-    return recvmsg(socket, &message, flags | MSG_DONTWAIT) >= 0 && message.msg_flags & MSG_CTRUNC;
+    return recvmsg(socket, &message, MSG_DONTWAIT) >= 0 && message.msg_flags & MSG_CTRUNC;
 }
 
-/* Keeps anything more from being queued, and says whether anything is. */
-static bool seal_and_peek(int socket) {
-    return shutdown(socket, SHUT_RD) < 0 ||
-           setsockopt(socket, SOL_SOCKET, SO_PEEK_OFF, &(int){-1}, sizeof(int)) < 0 ||
-           setsockopt(socket, SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int)) < 0 ||
-           take_message(socket, MSG_PEEK);
+/*
+ * Keeps anything more from being queued, and says whether any fd may be. Peeking would take a lock
+ * that a worker can hold, and an offset that it can move.
+ */
+static bool seal_and_find_fds(int socket) {
+    char path[48];
+    char info[256];
+
+    snprintf(path, sizeof(path), "/proc/self/fdinfo/%d", socket);
+    return shutdown(socket, SHUT_RD) < 0 || file_read_line(AT_FDCWD, path, info, sizeof(info)) < 0 ||
+           !strstr(info, "\nscm_fds: 0");
 }
 
 static void *discard_main(void *context) {
     CLEANUP(freep) struct discard *discard = context;
 
-    while (take_message(discard->snapshot_fd, 0))
+    (void)setsockopt(discard->snapshot_fd, SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int));
+    while (take_message(discard->snapshot_fd))
         continue;
     store_entry_remove(&discard->entry);
     closep(&discard->snapshot_fd);
@@ -226,7 +234,7 @@ void store_entry_discard(struct store_entry *entry, uid_t uid) {
     CLEANUP(store_owner_deinit) struct store_owner owner = {PEER_IDENTITY_NONE, .snapshot_fd = -1};
     pthread_t thread;
 
-    if (discard && store_entry_read(entry, &owner) >= 0 && seal_and_peek(owner.snapshot_fd)) {
+    if (discard && store_entry_read(entry, &owner) >= 0 && seal_and_find_fds(owner.snapshot_fd)) {
         *discard = (struct discard){*entry, owner.snapshot_fd, uid};
         discards_add(uid, 1);
         if (pthread_create(&thread, NULL, discard_main, discard) == 0) {

@@ -14,7 +14,7 @@ void stray_fds_forbid(int socket) {
     (void)setsockopt(socket, SOL_SOCKET, SO_PASSRIGHTS, &(int){0}, sizeof(int));
 }
 
-static bool stray_fds_possible(int socket) {
+bool stray_fds_possible(int socket) {
     int allowed = 1;
 
     return getsockopt(socket, SOL_SOCKET, SO_PASSRIGHTS, &allowed, &(socklen_t){sizeof(allowed)}) <

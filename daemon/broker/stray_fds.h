@@ -6,7 +6,10 @@
  */
 #pragma once
 
+#include <stdbool.h>
+
 /* For the listener. Connections made from then on inherit it, where the kernel has it. */
 void stray_fds_forbid(int socket);
+bool stray_fds_possible(int socket);
 /* Closes a client's socket, and cuts any lingering short after a millisecond. */
 void stray_fds_close(int *socket);

@@ -3,6 +3,7 @@
 #include "daemon/broker/grants.h"
 #include "daemon/broker/quotas.h"
 #include "daemon/broker/sessions.h"
+#include "daemon/broker/stray_fds.h"
 #include "lib/base/clock.h"
 
 #include <fcntl.h>
@@ -18,7 +19,8 @@
 #define WORKER_PINGS 5
 #define STOPPING_PINGS 10
 #define RESTORE_CRASHES_MAX 2
-#define PIPE_PACKETS 16 /* that a pipe has room for */
+#define REQUESTS_QUEUED_BYTES 16384
+#define REQUESTS_QUEUED_MAX 128 /* more than fit in those */
 
 /* A pair of fds that are closed at the end of the block, unless taken. */
 struct fd_pair {
@@ -100,12 +102,23 @@ static int worker_ping(struct worker *worker) {
     return link_send(&worker->process.link, &ping, NULL, -1);
 }
 
+/* control.h explains the choice. Fails as pipe2 does. */
+static int requests_open(struct fd_pair *ends) {
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends->fds) < 0)
+        return -1;
+    stray_fds_forbid(ends->fds[0]);
+    if (!stray_fds_possible(ends->fds[0]))
+        return setsockopt(ends->fds[1], SOL_SOCKET, SO_SNDBUF, &(int){REQUESTS_QUEUED_BYTES}, sizeof(int));
+    fd_pair_close(ends);
+    return pipe2(ends->fds, O_CLOEXEC | O_DIRECT | O_NONBLOCK);
+}
+
 static int worker_try_start(struct worker *worker) {
     struct broker *broker = worker->broker;
     CLEANUP(fd_pair_close) struct fd_pair requests = FD_PAIR_NONE;
     CLEANUP(fd_pair_close) struct fd_pair replies = FD_PAIR_NONE;
 
-    if (pipe2(requests.fds, O_CLOEXEC | O_DIRECT | O_NONBLOCK) < 0 ||
+    if (requests_open(&requests) < 0 ||
         socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, replies.fds) < 0 ||
         shutdown(replies.fds[0], SHUT_RD) < 0)
         return negative_errno();
@@ -352,8 +365,8 @@ static bool worker_reap(struct worker *worker, pid_t pid, int status) {
     if (pid != worker->process.pid)
         return false;
     worker->process.pid = 0;
-    /* It may have closed sessions just before it exited, or left its pipe with another writer. */
-    for (int i = 0; i < PIPE_PACKETS; i++)
+    /* It may have closed sessions just before it exited, or handed its end to another writer. */
+    for (int i = 0; i < REQUESTS_QUEUED_MAX; i++)
         worker->broker->on_request(worker->requests_source, -1, 0, worker);
     if (!worker->stopping || status) {
         worker_replace(worker, why);

@@ -1,9 +1,10 @@
 /*
  * What the broker says to a worker and its opener, and what a worker asks of the broker.
  *
- * A worker's requests come on a pipe in packet mode, so that it cannot send the broker an fd, whose
- * closing could block. The pipe that a request comes on is its only credential. The broker's ends
- * of the sockets are shut for reading, and it never waits for a worker.
+ * A worker must not be able to send the broker an fd, whose closing could block. So its requests
+ * come on a socket that refuses fds; before Linux 6.16, on a pipe in packet mode, which a writer
+ * can keep locked. That channel is a request's only credential. The broker's ends of the other
+ * sockets are shut for reading, and it never waits for a worker.
  */
 #pragma once
 
@@ -17,7 +18,7 @@ enum {
     CONTROL_FD_NOTICES = 3,    /* SOCK_SEQPACKET; EOF means stop */
     CONTROL_FD_PID_NAMESPACE,  /* of a confined client; else /dev/null */
     CONTROL_FD_USER_NAMESPACE, /* likewise */
-    CONTROL_FD_REQUESTS,       /* a worker's pipe to the broker */
+    CONTROL_FD_REQUESTS,       /* a worker's, to the broker */
     CONTROL_FD_REPLIES,        /* SOCK_SEQPACKET */
     OPENER_FD_WORKER = CONTROL_FD_REQUESTS, /* an opener's control socket; see opener_protocol.h */
 };

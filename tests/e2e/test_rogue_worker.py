@@ -8,6 +8,7 @@ import re
 import shutil
 import signal
 import socket
+import stat
 import struct
 from pathlib import Path
 from types import SimpleNamespace
@@ -21,6 +22,7 @@ from harness.rogue import PROC_FILES, QUOTAS, Rogue, start_with_rogue
 from profiles import install, start, stop
 
 RIGHTS = ["own", "kernel", "system-count", "system-sample", "tracepoints", "addresses"]
+SO_PASSRIGHTS = 83
 ELF = b"\x7fELF"
 IP, TID, TIME, ADDR, CALLCHAIN, RAW = 1, 2, 4, 8, 32, 1024
 USER = {"exclude_kernel": 1, "exclude_hv": 1}
@@ -497,6 +499,20 @@ def test_a_worker_cannot_pile_up_connections_in_the_broker(take_over, alice, hom
             rogue.tell("CONNECTION_CLOSED")
     rogue.daemon.wait_for_log("makes no sense")
     wait_until(lambda: len(rogue.daemon.fds(rogue.daemon.broker_pid)) < 50)
+
+
+def test_a_worker_can_neither_lock_its_requests_nor_send_fds_with_them(take_over):
+    """splice keeps a pipe locked while it waits for its source, and a reader waits for that lock."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        try:
+            probe.setsockopt(socket.SOL_SOCKET, SO_PASSRIGHTS, 0)
+        except OSError:
+            pytest.skip("needs SO_PASSRIGHTS, of Linux 6.16")
+    rogue = take_over("own")
+    assert stat.S_ISSOCK(os.fstat(rogue.requests).st_mode)
+    with socket.socket(fileno=os.dup(rogue.requests)) as requests, pytest.raises(PermissionError):
+        socket.send_fds(requests, [b"x"], [rogue.channel.fileno()])
+    assert rogue.call("GET_QUOTAS").outcome == "ok"
 
 
 def test_a_session_dropped_at_its_restore_lets_the_worker_go_idle(take_over, alice):

@@ -2,7 +2,7 @@
  * Takes kperfd-worker's place for the uid in $ROGUE_UID, and execs $REAL_WORKER for any other.
  *
  * It gives each client its grant's id, the size of a perf_event_attr, and the worker's own fds: the
- * request pipe, the reply socket and the opener's control socket. It answers pings with a seq of 0.
+ * request and reply channels and the opener's control socket. It answers pings with a seq of 0.
  */
 #include "daemon/ipc/control.h"
 
