@@ -34,7 +34,8 @@ static void warn_of_losses(struct warnings *warnings, const struct kperf_summary
             "stretches are under-represented. Sample at a lower rate.",
             totals->throttled);
     warn_if(warnings, totals->gap_ns, "gap",
-            "Nothing was recorded for about %" PRIu64 " ms while the daemon restarted; the samples "
+            "Nothing was recorded for about %" PRIu64
+            " ms while the daemon or your worker restarted; the samples "
             "of that time are in none of the totals.",
             totals->gap_ns / NS_PER_MS + 1);
     warn_if(warnings, totals->spe_truncations, "speTruncated",
