@@ -53,6 +53,10 @@ static int sample_counter_add_rows(const struct sample_counter *counter) {
 
         const struct task_identity *task = &counter->tasks.items[row.task - 1];
         struct aggr_id id = {row.cpu, task->pid, task->tid, task->comm, task->cgroup};
+
+        if (id.cgroup >= (int64_t)counter->sampling->ctx->target.cgroups.count)
+            return -EBADMSG;
+
         int r = sample_counter_find(counter, &id, &counts);
 
         if (r < 0)

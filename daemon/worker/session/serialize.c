@@ -124,8 +124,8 @@ int session_restore(struct session *session, struct snapshot_reader *in) {
     if (r < 0)
         return r;
     r = event_list_restore(&ctx->events, in);
-    if (r < 0)
-        return r;
+    if (r < 0 || !ctx->events.events.count)
+        return r ?: -EBADMSG;
     r = target_monitor_restore(&session->monitor, in, ctx->quotas);
     charge_force(&session->fd_charge, 1 + ctx->target.cgroups.count);
     if (r < 0)
