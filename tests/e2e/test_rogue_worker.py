@@ -542,15 +542,20 @@ def test_a_stored_entry_never_has_the_name_of_a_discarded_one(take_over, home):
 
 def test_no_worker_starts_once_the_daemon_is_stopping(take_over, alice):
     rogue = take_over("own")
-    daemon = rogue.daemon
-    other = Rogue(Varlink(alice.home / "kperfd.sock", lambda *c, **o: alice.spawn("unshare", "--map-current-user", *c, **o)))
+    daemon, slow = rogue.daemon, rogue.daemon.worker_pid
+
+    def spawn(*command, **options):
+        return alice.spawn("unshare", "--map-current-user", *command, **options)
+
+    other = Rogue(Varlink(alice.home / "kperfd.sock", spawn))
     session = other.call("OPEN_SESSION").id
     assert other.call("STORE_BEGIN", id=session).outcome == other.call("STORE_COMMIT", id=session).outcome == "ok"
-    slow = min(daemon.pids("kperfd-worker"))
     os.kill(slow, signal.SIGSTOP)
     daemon.process.send_signal(signal.SIGTERM)
-    wait_until(lambda: len(daemon.pids("kperfd-opener")) == 1)
-    assert rogue.call("FORWARD", id=session).outcome == "ESHUTDOWN"
+    wait_until(lambda: daemon.pids("kperfd-worker") == [slow])
+    # It is EPIPE until the broker has reaped the other worker.
+    wait_until(lambda: rogue.call("FORWARD", id=session).outcome == "ESHUTDOWN")
+    assert daemon.pids("kperfd-worker") == [slow]
     os.kill(slow, signal.SIGCONT)
 
 
