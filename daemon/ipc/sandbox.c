@@ -14,7 +14,8 @@
 #define BROKER (1U << SANDBOX_BROKER)
 #define OPENER (1U << SANDBOX_OPENER | BROKER)
 #define WORKER (1U << SANDBOX_WORKER | BROKER)
-#define EVERYONE (OPENER | WORKER | 1U << SANDBOX_SYMBOLIZER)
+#define NOT_SYMBOLIZER (WORKER | 1U << SANDBOX_OPENER)
+#define EVERYONE (NOT_SYMBOLIZER | 1U << SANDBOX_SYMBOLIZER)
 
 #define CLONE_NAMESPACES                                                                          \
     (CLONE_NEWCGROUP | CLONE_NEWIPC | CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWUSER | \
@@ -46,15 +47,15 @@ static const struct sandbox_rule {
     {EVERYONE, "fcntl", 1, WHOLE, F_DUPFD_CLOEXEC},
 
     /* Threads. clone3 keeps its flags where no filter can see them; libc falls back to clone. */
-    {.roles = WORKER | OPENER,
+    {.roles = NOT_SYMBOLIZER,
      .calls = "set_robust_list rseq rt_sigaction sched_getaffinity shutdown fstatfs statx "
               "getdents64 readlink readlinkat"},
-    {.roles = WORKER | OPENER, .calls = "stat lstat"}, /* newfstatat, before glibc 2.33 */
-    {WORKER | OPENER, "prctl", 0, WHOLE, PR_SET_NAME},
-    {WORKER | OPENER, "prlimit64", 0, WHOLE, 0},
-    {WORKER | OPENER, "openat", 2, OPEN_TO_CHANGE, O_RDONLY},
-    {WORKER | OPENER, "clone", 0, CLONE_NAMESPACES | CLONE_THREAD, CLONE_THREAD},
-    {WORKER | OPENER, "ioctl", 1, ANY_IOCTL_TYPE, IOCTL_TYPE(0xb7)}, /* namespaces */
+    {.roles = NOT_SYMBOLIZER, .calls = "stat lstat"}, /* newfstatat, before glibc 2.33 */
+    {NOT_SYMBOLIZER, "prctl", 0, WHOLE, PR_SET_NAME},
+    {NOT_SYMBOLIZER, "prlimit64", 0, WHOLE, 0},
+    {NOT_SYMBOLIZER, "openat", 2, OPEN_TO_CHANGE, O_RDONLY},
+    {NOT_SYMBOLIZER, "clone", 0, CLONE_NAMESPACES | CLONE_THREAD, CLONE_THREAD},
+    {NOT_SYMBOLIZER, "ioctl", 1, ANY_IOCTL_TYPE, IOCTL_TYPE(0xb7)}, /* namespaces */
 
     {.roles = OPENER, .calls = "perf_event_open openat2 getxattr"},
     {OPENER, "ioctl", 1, WHOLE, PERF_EVENT_IOC_SET_FILTER},
