@@ -1,6 +1,6 @@
 inih = dependency('inih')
 policy_sources = files('policy/load.c', 'policy/rules.c')
-store_sources = files('store.c', 'store_v1.c')
+store_sources = files('store.c', 'store_v1.c', 'stray_fds.c')
 # All that is neither the process's set-up nor asks the host about a client or a program.
 broker_core_sources = policy_sources + store_sources + files(
   'grants.c',
@@ -11,7 +11,6 @@ broker_core_sources = policy_sources + store_sources + files(
   'requests.c',
   'restore.c',
   'sessions.c',
-  'stray_fds.c',
   'workers.c',
 )
 broker_sources = broker_core_sources + files(

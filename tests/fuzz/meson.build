@@ -24,7 +24,10 @@ fuzz_targets = {
   'reply': {'dependencies': [proto], 'sources': examples},
   'request': {'dependencies': [proto]},
   'ring': {'dependencies': [engine]},
-  'snapshot': {'dependencies': [saved_sessions], 'sources': ['mutate_in_place.c'] + store_sources},
+  'snapshot': {
+    'dependencies': [saved_sessions, cc.find_library('rt')],
+    'sources': ['mutate_in_place.c'] + store_sources,
+  },
   'spe': {'dependencies': [engine]},
   'symclient': {
     'dependencies': [local_resolver],
