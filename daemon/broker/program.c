@@ -87,8 +87,8 @@ pid_t program_spawn(const struct program *program, const char *argument, const i
 
     int executable = keep_fds(program->fd, fds, (int)fd_count);
 
-    if (executable < 0 || keep_capabilities(program->capabilities) < 0 ||
-        prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != broker)
+    if (executable < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != broker ||
+        keep_capabilities(program->capabilities) < 0)
         _exit(EXIT_UNCONFINED);
     fexecve(executable, (char *const[]){(char *)program->name, (char *)argument, NULL}, environ);
     _exit(EXIT_FAILURE);

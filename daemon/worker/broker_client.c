@@ -32,10 +32,18 @@ static int wait_for(int fd, short events, uint64_t deadline) {
     return -ETIME;
 }
 
+/*
+ * PR_SET_PDEATHSIG is about to kill this process, but a dying broker's fds close first. Anything
+ * done meanwhile, such as giving up on a save, could spoil a snapshot that the next broker needs.
+ */
+__attribute__((noreturn)) static void broker_has_died(void) {
+    _exit(EXIT_FAILURE);
+}
+
 static int write_packet(const void *bytes, size_t size, uint64_t deadline) {
     while (write(CONTROL_FD_REQUESTS, bytes, size) < 0) {
-        if (errno == EPIPE)
-            return -EPIPE;
+        if (errno == EPIPE || errno == ECONNRESET)
+            broker_has_died();
         stalled = wait_for(CONTROL_FD_REQUESTS, POLLOUT, deadline) < 0;
         if (stalled)
             return -ETIME;
@@ -107,7 +115,7 @@ static int call_locked(struct control_request request, uint64_t deadline,
             return r;
         r = receive_answer(answer);
         if (r == -EPIPE)
-            return r;
+            broker_has_died();
 
         const struct control_reply *reply = &answer->reply;
         bool awaited = r == 0 && reply->seq == request.seq;

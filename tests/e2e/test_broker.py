@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import socket
 import time
@@ -149,6 +150,23 @@ def test_a_killed_worker_is_replaced_with_its_detached_sessions(daemon, alice, b
     assert (used(kept.client, "sessions"), used(kept.client, "connections")) == (2, 1)
     other_target.do("write", 5)
     assert other.exact() == 5
+
+
+def test_a_worker_that_outlives_its_broker_leaves_the_store_alone(start_daemon, home, alice, root):
+    store = FdStore(home)
+    daemon = start_daemon(**store.daemon_options())
+    # With no PR_SET_PDEATHSIG, the worker has for good the moment that it can have by chance.
+    inject = ["-e", "trace=prctl", "-e", "inject=prctl:retval=0:when=1"]
+    trace = home / "trace"
+    root.spawn("strace", "-f", *inject, "-o", trace, "-p", daemon.broker_pid)
+    wait_until(lambda: "TracerPid:\t0\n" not in Path(f"/proc/{daemon.broker_pid}/status").read_text())
+    target, session = counting(alice, detached=True)
+    assert re.search(rf"^{worker_of(daemon, alice)} +prctl\(PR_SET_PDEATHSIG.*INJECTED", trace.read_text(), re.M)
+    daemon.kill()
+    target.do("write", 6)
+    start_daemon(**store.daemon_options())
+    session.client = alice.connect()
+    assert session.exact() == 6
 
 
 def test_a_frozen_worker_holds_up_nobody_else_and_is_replaced(daemon, alice, bob, root):

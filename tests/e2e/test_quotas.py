@@ -9,6 +9,7 @@ import sys
 import pytest
 import samples
 from harness import BUILD, VarlinkError, Workload, program, wait_until
+from harness.cgroups import Cgroups
 from harness.counting import Puppet, Session
 from profiles import paused
 
@@ -132,12 +133,17 @@ def test_sessions_that_use_up_a_quota_lock_nobody_out(start_daemon, alice, name,
 
 
 @pytest.mark.parametrize("kind", ["counting", "sampling"])
-@pytest.mark.parametrize("scope", ["process", "thread", "cpus"])
+@pytest.mark.parametrize("scope", ["process", "thread", "cgroup"])
 def test_every_fd_of_a_session_is_charged(start_daemon, alice, kind, scope):
     daemon = start_daemon(policy(rights=SYSTEM))
     target = Puppet(alice)
     where = {"process": {"pids": [target.pid]}, "thread": {"pids": [target.pid], "per": "thread"}}
-    request = {"kind": kind, "events": ["cpu-clock"], **where.get(scope, {"allCpus": True})}
+    if scope == "cgroup":
+        # Not whole CPUs, on which the files that other programs map would come and go.
+        cgroups = Cgroups()
+        cgroups.hold("idle", target)
+        where["cgroup"] = {"cgroups": [f"/{cgroups.slice}/idle"]}
+    request = {"kind": kind, "events": ["cpu-clock"], **where[scope]}
     if kind == "sampling":
         request |= {"frequency": 10, "ringBytes": 16384}
     client = alice.connect()

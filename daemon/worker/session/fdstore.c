@@ -94,13 +94,12 @@ void fdstore_deinit(struct fdstore_entry *stored) {
 static int fdstore_try(struct fdstore_entry *stored, const struct snapshot *snapshot) {
     CLEANUP(broker_answer_deinit) struct broker_answer begun = BROKER_ANSWER_NONE;
     CLEANUP(broker_answer_deinit) struct broker_answer barrier = BROKER_ANSWER_NONE;
+    CLEANUP(broker_answer_deinit) struct broker_answer alive = BROKER_ANSWER_NONE;
     int r = broker_call((struct control_request){REQUEST_STORE_BEGIN, .id = stored->id},
                         BROKER_TIMEOUT_MS, &begun);
 
     if (r < 0)
         return r;
-
-    CLEANUP(queue_close) int next = TAKE_FD(begun.fds[0]);
 
     r = queue_snapshot(begun.fds[1], snapshot);
     if (r < 0)
@@ -111,22 +110,25 @@ static int fdstore_try(struct fdstore_entry *stored, const struct snapshot *snap
         return r;
     if (barrier.fds[0] >= 0)
         poll(&(struct pollfd){.fd = barrier.fds[0]}, 1, BARRIER_MS);
+    /* The service manager has taken the new entry only if the broker was still alive then. */
+    r = broker_call((struct control_request){.type = REQUEST_GET_QUOTAS}, BROKER_TIMEOUT_MS,
+                    &alive);
+    if (r < 0)
+        return r;
     fdstore_drop(stored, false);
-    stored->fd = TAKE_FD(next);
+    stored->fd = TAKE_FD(begun.fds[0]);
     return 0;
 }
 
-int fdstore_store(struct fdstore_entry *stored, const struct snapshot *snapshot) {
+int fdstore_store(struct fdstore_entry *stored, const struct snapshot *snapshot, bool keep_old) {
     int r = fdstore_try(stored, snapshot);
 
-    /* RLIMIT_NOFILE bounds the fds in flight, and may have no room for them twice. */
-    if (r == -ETOOMANYREFS && stored->fd >= 0) {
-        fdstore_drop(stored, true);
-        r = fdstore_try(stored, snapshot);
-    }
-    if (r < 0)
-        fdstore_drop(stored, true);
-    return r;
+    if (r == 0 || keep_old)
+        return r;
+    /* To come back in an earlier state would give wrong counts; better not to come back. */
+    fdstore_drop(stored, true);
+    /* RLIMIT_NOFILE bounds the fds in flight, and may have had no room for them twice. */
+    return r == -ETOOMANYREFS ? fdstore_try(stored, snapshot) : r;
 }
 
 static int queue_read(int queue, struct fdstore_content *content) {

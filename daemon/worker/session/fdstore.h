@@ -26,8 +26,12 @@ struct fdstore_content {
     ARRAY(int) fds;
 };
 
-/* Replaces what is stored, and waits until the manager has it. On failure nothing is stored. */
-MUST_CHECK int fdstore_store(struct fdstore_entry *stored, const struct snapshot *snapshot);
+/*
+ * Replaces what is stored, and waits until the manager has it. On failure nothing is stored, or
+ * with `keep_old` what was.
+ */
+MUST_CHECK int fdstore_store(struct fdstore_entry *stored, const struct snapshot *snapshot,
+                             bool keep_old);
 /* Takes the entry out of the store, and lets go of its fds. */
 void fdstore_discard(struct fdstore_entry *stored);
 /* Leaves the entry in the store. */

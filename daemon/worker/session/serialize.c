@@ -41,7 +41,8 @@ static void session_snapshot(struct session *session, struct snapshot *out) {
     session->ops->save(session->priv, out);
 }
 
-void session_save(struct session *session) {
+/* Without a change of state, the last snapshot is as good as it would be after a crash. */
+static void session_store(struct session *session, bool state_changed) {
     CLEANUP(snapshot_deinit) struct snapshot snapshot = {0};
 
     if (!session->detached || !session->priv)
@@ -49,15 +50,23 @@ void session_save(struct session *session) {
     warnings_remove(&session->ctx.warnings, "notSaved");
     session_snapshot(session, &snapshot);
 
-    int r = buffer_status(&snapshot.bytes) ?: fdstore_store(&session->stored, &snapshot);
+    int r = buffer_status(&snapshot.bytes)
+                ?: fdstore_store(&session->stored, &snapshot, !state_changed);
 
-    if (r == 0)
+    if (r == 0 || (!state_changed && session->stored.fd >= 0))
         return;
-    /* To come back in an earlier state would give wrong counts; better not to come back. */
     fdstore_discard(&session->stored);
     warnings_add(&session->ctx.warnings, "notSaved",
                  "This session will not survive a restart of the daemon: %s.", strerror(-r));
     log_message(LOG_WARNING, "Could not save session %s: %s.", session->id_text, strerror(-r));
+}
+
+void session_save(struct session *session) {
+    session_store(session, true);
+}
+
+void session_save_for_exit(struct session *session) {
+    session_store(session, false);
 }
 
 static void skip_numbers(struct cursor *bytes, uint64_t count) {

@@ -45,7 +45,7 @@ struct session *session_new(struct session_notifier *notifier, struct symbolizer
 
 void session_release(struct session *session, bool suspend) {
     if (suspend)
-        session_save(session);
+        session_save_for_exit(session);
     else
         fdstore_discard(&session->stored);
     if (session->priv && suspend)

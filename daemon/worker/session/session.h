@@ -52,12 +52,11 @@ struct session {
     struct session_notifier *notifier;
     struct charge fd_charge;
 
-
     /* For the serial queue. */
     struct session_ctx ctx;
     struct target_monitor monitor;
     struct fdstore_entry stored;
-    bool has_id; /* from the broker, and yet to be given back */
+    bool has_id;          /* from the broker, and yet to be given back */
     bool withheld;        /* its counts may cover a time when the target was not the owner's */
     struct error *denial; /* why, until the main thread has logged it */
     bool reads_slowly;    /* the last read did, so the next goes to a job */
@@ -87,7 +86,8 @@ struct session {
 void session_notify(struct session_notifier *notifier, bool state_changed);
 
 /* These two are for the main thread. A session must be released before it is freed. */
-struct session *session_new(struct session_notifier *notifier, struct symbolizer_client *symclient, struct grant *grant);
+struct session *session_new(struct session_notifier *notifier, struct symbolizer_client *symclient,
+                            struct grant *grant);
 void session_free(struct session *session);
 
 /* From any thread, without blocking. */
@@ -106,7 +106,7 @@ enum right session_system_right(const struct session *session);
 unsigned session_missing_rights(const struct session *session, unsigned rights);
 /* Main thread. */
 MUST_CHECK int session_check_reader(const struct session *session, const struct peer *peer,
- struct error *error);
+                                    struct error *error);
 void request_describe_target(const struct open_request *request, struct buffer *out);
 
 /* On the serial queue. */
@@ -130,4 +130,5 @@ void session_set_state(struct session *session, enum kperf_state state);
 
 /* Brings the fd store up to date, if the session is detached. */
 void session_save(struct session *session);
+void session_save_for_exit(struct session *session);
 MUST_CHECK int session_restore(struct session *session, struct snapshot_reader *in);

@@ -142,12 +142,12 @@ class Daemon:
     @property
     def worker_pid(self) -> int:
         """Where there is only one."""
-        (pid,) = self.pids("kperfd-worker")
+        (pid,) = wait_until(lambda: self.pids("kperfd-worker"), "a worker")
         return pid
 
     @property
     def opener_pid(self) -> int:
-        (pid,) = self.pids("kperfd-opener")
+        (pid,) = wait_until(lambda: self.pids("kperfd-opener"), "an opener")
         return pid
 
     @property
