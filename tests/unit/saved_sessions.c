@@ -61,7 +61,7 @@ static bool is_store(int fd) {
     return fstat(fd, &status) == 0 && status.st_size != FAKE_EVENT_BYTES;
 }
 
-int fdstore_store(struct fdstore_entry *stored, const struct snapshot *snapshot) {
+int fdstore_store(struct fdstore_entry *stored, const struct snapshot *snapshot, bool keep_old) {
     CLEANUP(buffer_deinit) struct buffer out = {0};
     size_t store = 0;
 
