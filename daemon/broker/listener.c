@@ -4,6 +4,7 @@
 #include "daemon/broker/quotas.h"
 #include "daemon/broker/stray_fds.h"
 #include "daemon/broker/workers.h"
+#include "lib/base/clock.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -11,6 +12,8 @@
 #include <sys/socket.h>
 
 #define PAUSE_US 100000
+#define FLOOD_ACCEPTS 2048 /* in a second */
+#define FLOOD_BACKLOG 16
 
 /* The texts are the daemon's own, and need no escaping. */
 static void send_refusal(int socket, const struct error *error) {
@@ -103,12 +106,33 @@ static void listener_admit(struct listener *listener, int socket) {
     user_put(listener->broker, user);
 }
 
+/*
+ * All users wait in one queue, so its length is the delay that a flood causes. It is short only
+ * during one, since a connect that may not block fails when the queue is full.
+ */
+static void listener_adjust_backlog(struct listener *listener) {
+    uint64_t now = clock_now_ns();
+    bool flooded = listener->flooded || listener->accepts >= FLOOD_ACCEPTS;
+
+    if (now - listener->counted_since >= NS_PER_S) {
+        flooded =
+            listener->accepts >= FLOOD_ACCEPTS && now - listener->counted_since < 2 * NS_PER_S;
+        listener->counted_since = now;
+        listener->accepts = 0;
+    }
+    listener->accepts++;
+    if (flooded != listener->flooded &&
+        listen(listener->fd, flooded ? FLOOD_BACKLOG : SOMAXCONN) == 0)
+        listener->flooded = flooded;
+}
+
 static int listener_on_client(sd_event_source *source, int fd, uint32_t events, void *context) {
     struct listener *listener = context;
     int socket = accept4(fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 
     if (socket >= 0) {
         listener->failing = false;
+        listener_adjust_backlog(listener);
         reload_resolve_names(listener->reload);
         listener_admit(listener, socket);
         stray_fds_close(&socket);

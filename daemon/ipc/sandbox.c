@@ -83,7 +83,8 @@ static const struct sandbox_rule {
 
     /* Clients, the journal and systemd; and name services, which a reload may have to load. */
     {.roles = BROKER,
-     .calls = "accept4 connect getsockopt setsockopt getsockname getpeername pipe2 fcntl signalfd4 "
+     .calls = "listen accept4 connect getsockopt setsockopt getsockname getpeername pipe2 fcntl "
+              "signalfd4 "
               "timer_create timer_settime timer_delete unlink unlinkat mmap mprotect"},
     {BROKER, "socket", 0, WHOLE, AF_UNIX},
     /* Children, and what they need in order to load and to confine themselves. */

@@ -355,6 +355,18 @@ static void run_flood_connections(long ready_after) {
     }
 }
 
+/* flood-deserted-calls READY_AFTER: the same, with a call on each connection. */
+static void run_flood_deserted_calls(long ready_after) {
+    for (long i = 0;; i++) {
+        int fd = connect_directly();
+
+        send(fd, GET_INFO, sizeof(GET_INFO), MSG_NOSIGNAL);
+        close(fd);
+        if (i == ready_after)
+            say_ready();
+    }
+}
+
 int main(int argc, char **argv) {
     static const struct {
         const char *name;
@@ -370,6 +382,7 @@ int main(int argc, char **argv) {
         {"paced", run_paced},
         {"flood-calls", run_flood_calls},
         {"flood-connections", run_flood_connections},
+        {"flood-deserted-calls", run_flood_deserted_calls},
     };
     struct rlimit files;
 

@@ -107,6 +107,7 @@ def isolation(bench: Bench) -> Iterator[Row]:
         "killed over and over": lambda: killed(bench, other),
         "flooded with calls": lambda: flooded(other, "flood-calls"),
         "flooded with connections": lambda: flooded(other, "flood-connections"),
+        "flooded with connections that call": lambda: flooded(other, "flood-deserted-calls"),
     }
 
     def usual() -> Figures:
