@@ -400,14 +400,14 @@ def test_roots_symbolizer_has_a_memory_limit(start_daemon, root):
         assert 300 << 20 < int(limits.split("Max address space")[1].split()[0]) < 400 << 20
 
 
-def test_a_flood_of_connections_shortens_the_queue_until_it_ends(daemon, alice):
+def test_a_flood_of_connections_shortens_the_queue_until_it_ends(daemon, root):
     def connect(flags=0):
         with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | flags) as client:
             return client.connect_ex(str(daemon.socket)) == 0
 
     def places():
         """How many of 200 connections can wait at once."""
-        with alice.connect() as last_in_the_queue:
+        with root.connect() as last_in_the_queue:
             last_in_the_queue.call("ListSessions")
         with stopped(daemon.broker_pid):
             return sum(connect(socket.SOCK_NONBLOCK) for _ in range(200))
