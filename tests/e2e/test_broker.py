@@ -418,4 +418,5 @@ def test_a_flood_of_connections_shortens_the_queue_until_it_ends(daemon, root):
 
     assert places() == 200
     wait_until(flood, "a short queue")
-    wait_until(lambda: places() == 200, "a long queue")
+    # Without the pause, looking would itself be a flood.
+    wait_until(lambda: time.sleep(0.5) or places() == 200, "a long queue")
