@@ -10,10 +10,12 @@
 #include <poll.h>
 #include <stdio.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #define PAUSE_US 100000
 #define FLOOD_ACCEPTS 2048 /* in a second */
 #define FLOOD_BACKLOG 16
+#define FLOOD_US 2000000
 
 /* The texts are the daemon's own, and need no escaping. */
 static void send_refusal(int socket, const struct error *error) {
@@ -110,20 +112,37 @@ static void listener_admit(struct listener *listener, int socket) {
  * All users wait in one queue, so its length is the delay that a flood causes. It is short only
  * during one, since a connect that may not block fails when the queue is full.
  */
-static void listener_adjust_backlog(struct listener *listener) {
+static void listener_count_accept(struct listener *listener) {
     uint64_t now = clock_now_ns();
-    bool flooded = listener->flooded || listener->accepts >= FLOOD_ACCEPTS;
 
     if (now - listener->counted_since >= NS_PER_S) {
-        flooded =
-            listener->accepts >= FLOOD_ACCEPTS && now - listener->counted_since < 2 * NS_PER_S;
         listener->counted_since = now;
         listener->accepts = 0;
     }
-    listener->accepts++;
-    if (flooded != listener->flooded &&
-        listen(listener->fd, flooded ? FLOOD_BACKLOG : SOMAXCONN) == 0)
-        listener->flooded = flooded;
+    if (++listener->accepts == FLOOD_ACCEPTS &&
+        sd_event_source_set_time_relative(listener->flood_end, FLOOD_US) >= 0 &&
+        sd_event_source_set_enabled(listener->flood_end, SD_EVENT_ONESHOT) >= 0)
+        listen(listener->fd, FLOOD_BACKLOG);
+}
+
+static int listener_on_flood_end(sd_event_source *source, uint64_t now, void *context) {
+    const struct listener *listener = context;
+
+    listen(listener->fd, SOMAXCONN);
+    return 0;
+}
+
+/*
+ * systemd's socket outlives a broker that ends during a flood. A listening socket has the
+ * credentials of the last caller of listen(2), so one that no broker has touched is left alone.
+ */
+static void listener_restore_backlog(const struct listener *listener) {
+    struct ucred last;
+    socklen_t size = sizeof(last);
+
+    if (getsockopt(listener->fd, SOL_SOCKET, SO_PEERCRED, &last, &size) == 0 &&
+        last.uid == geteuid())
+        listen(listener->fd, SOMAXCONN);
 }
 
 static int listener_on_client(sd_event_source *source, int fd, uint32_t events, void *context) {
@@ -132,7 +151,7 @@ static int listener_on_client(sd_event_source *source, int fd, uint32_t events, 
 
     if (socket >= 0) {
         listener->failing = false;
-        listener_adjust_backlog(listener);
+        listener_count_accept(listener);
         reload_resolve_names(listener->reload);
         listener_admit(listener, socket);
         stray_fds_close(&socket);
@@ -165,10 +184,15 @@ int listener_start(struct listener *listener) {
     stray_fds_forbid(listener->fd);
     if (fcntl(listener->fd, F_SETFL, O_NONBLOCK) < 0)
         return negative_errno();
+    listener_restore_backlog(listener);
 
     int r = sd_event_add_io(event, &listener->source, listener->fd, EPOLLIN, listener_on_client,
                             listener);
 
+    if (r < 0)
+        return r;
+    r = sd_event_add_time(event, &listener->flood_end, CLOCK_MONOTONIC, UINT64_MAX, 0,
+                          listener_on_flood_end, listener);
     if (r < 0)
         return r;
     return sd_event_add_time(event, &listener->pause, CLOCK_MONOTONIC, UINT64_MAX, 1000,
@@ -178,5 +202,6 @@ int listener_start(struct listener *listener) {
 void listener_deinit(struct listener *listener) {
     listener->source = sd_event_source_disable_unref(listener->source);
     listener->pause = sd_event_source_disable_unref(listener->pause);
+    listener->flood_end = sd_event_source_disable_unref(listener->flood_end);
     stray_fds_close(&listener->fd);
 }

@@ -9,8 +9,8 @@ struct listener {
     struct reload *reload;
     sd_event_source *source;
     sd_event_source *pause;
+    sd_event_source *flood_end;
     bool failing; /* the last accept did, and that has been logged */
-    bool flooded; /* the backlog has been shortened */
     unsigned accepts;
     uint64_t counted_since;
     struct log_limit log_limit; /* for users who have no worker */

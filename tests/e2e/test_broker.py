@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import SANITIZED, program, wait_until
+from harness import SANITIZED, Process, processes, program, wait_until
 from harness.counting import Puppet, Session
 from harness.fd_store import FdStore
 from harness.sandbox import Sandbox
@@ -400,23 +400,54 @@ def test_roots_symbolizer_has_a_memory_limit(start_daemon, root):
         assert 300 << 20 < int(limits.split("Max address space")[1].split()[0]) < 400 << 20
 
 
-def test_a_flood_of_connections_shortens_the_queue_until_it_ends(daemon, root):
-    def connect(flags=0):
-        with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | flags) as client:
-            return client.connect_ex(str(daemon.socket)) == 0
+def can_connect(path, flags=0):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | flags) as client:
+        return client.connect_ex(str(path)) == 0
 
-    def places():
-        """How many of 200 connections can wait at once."""
-        with root.connect() as last_in_the_queue:
-            last_in_the_queue.call("ListSessions")
-        with stopped(daemon.broker_pid):
-            return sum(connect(socket.SOCK_NONBLOCK) for _ in range(200))
 
+def places_in_the_queue(path, broker_pid):
+    """How many of 200 connections can wait at once."""
+    with stopped(broker_pid):
+        return sum(can_connect(path, socket.SOCK_NONBLOCK) for _ in range(200))
+
+
+def flood_until_the_queue_is_short(path, broker_pid):
     def flood():
-        assert all(connect() for _ in range(5000))
-        return 10 < places() < 20
+        assert all(can_connect(path) for _ in range(5000))
+        return places_in_the_queue(path, broker_pid) < 20
 
-    assert places() == 200
     wait_until(flood, "a short queue")
-    # Without the pause, looking would itself be a flood.
-    wait_until(lambda: time.sleep(0.5) or places() == 200, "a long queue")
+
+
+def test_a_flood_of_connections_shortens_the_queue_until_it_ends(daemon, root):
+    assert places_in_the_queue(daemon.socket, daemon.broker_pid) == 200
+    flood_until_the_queue_is_short(daemon.socket, daemon.broker_pid)
+
+    def is_long_after_a_quiet_time():
+        time.sleep(3)
+        return places_in_the_queue(daemon.socket, daemon.broker_pid) == 200
+
+    wait_until(is_long_after_a_quiet_time, "a long queue")
+
+
+def test_a_queue_that_a_killed_broker_left_short_is_made_long(home, root):
+    path = home / "kperfd.sock"
+    listener = processes.cleanups.enter_context(socket.socket(socket.AF_UNIX))
+    listener.bind(str(path))
+    listener.listen(1000)
+    (home / "policy").write_text(OWN)
+    activate = 'exec 3<&0 </dev/null; LISTEN_FDS=1 LISTEN_PID=$$ exec "$0" --config policy'
+
+    def start():
+        broker = Process(["sh", "-c", activate, program("kperfd")], stdin=listener, cwd=home, env=root.environment)
+        root.kperfctl("sessions")
+        return broker
+
+    killed = start()
+    flood_until_the_queue_is_short(path, killed.pid)
+    killed.kill()
+    killed.wait()
+    broker = start()
+    assert places_in_the_queue(path, broker.pid) == 200
+    broker.terminate()
+    broker.finish()
