@@ -74,7 +74,9 @@ static int check_tracepoint(uint64_t id, bool sampling, struct needs *needs) {
     int of_waker = sampling ? tracepoint_is_in(TRACEPOINTS_OF_WAKER, id) : 0;
     int of_own_calls = worker_creds.confined ? tracepoint_is_in(TRACEPOINTS_OF_SYSCALLS, id) : 1;
 
-    needs->rights |= RIGHT_TRACEPOINTS | (ftrace ? RIGHT_KERNEL | RIGHT_ADDRESSES : 0);
+    needs->rights |= RIGHT_TRACEPOINTS;
+    if (ftrace)
+        needs->rights |= RIGHT_KERNEL | RIGHT_ADDRESSES;
     if (of_waker || !of_own_calls)
         need_system(needs, sampling);
     return MIN(MIN(ftrace, of_waker), MIN(of_own_calls, 0));

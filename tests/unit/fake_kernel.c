@@ -35,7 +35,7 @@ int __wrap_ring_init(struct ring *ring, int fd, uint64_t size, struct quota *quo
 
     int r = __real_ring_init(ring, fd, size, quota, error);
 
-    if (r == 0 && size && !fake_kernel_ring.page)
+    if (r == 0 && size > fake_kernel_ring.size)
         fake_kernel_ring = *ring;
     return r;
 }

@@ -8,7 +8,7 @@
 
 #define FAKE_EVENT_BYTES (16 * MIB)
 
-/* The first ring with data that was mapped since this was cleared, and the last sampled event. */
+/* The largest ring that was mapped since this was cleared, and the last sampled event. */
 extern struct ring fake_kernel_ring;
 extern struct perf_event_attr fake_kernel_attr;
 

@@ -71,7 +71,7 @@ unit_suites = {
 
 foreach name, extra : unit_suites
   # With LTO, the calls that --wrap would redirect are bound before the linker sees them.
-  if lto and name in ['sampling', 'hardware']
+  if lto and name in ['sampling', 'hardware', 'snapshot']
     continue
   endif
   program = executable(

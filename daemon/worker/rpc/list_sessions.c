@@ -178,10 +178,12 @@ static int merge_and_reply(struct call *call) {
     uint64_t next = call->listing.next;
     size_t size = 0;
 
-    for (size_t i = 0; i < registry->sessions.count || foreign;) {
+    for (size_t i = 0;;) {
         struct session *own = i < registry->sessions.count ? registry->sessions.items[i] : NULL;
         struct listed_session listed = {0};
 
+        if (!own && !foreign)
+            break;
         if (foreign && (!own || foreign->serial < own->serial)) {
             listed = *foreign;
             foreign = foreign->next;

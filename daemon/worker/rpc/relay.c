@@ -44,10 +44,12 @@ uint32_t relay_id(const struct relay *relay) {
 }
 
 void relays_release(struct call *call, const char *id) {
-    const struct forward *last = call->relays.count == 1 ? &call->relays.items[0]->forward : NULL;
+    if (id && call->relays.count == 1) {
+        const struct forward *last = &call->relays.items[0]->forward;
 
-    if (id && last && !last->busy && strcmp(last->id_text, id) == 0)
-        return;
+        if (!last->busy && strcmp(last->id_text, id) == 0)
+            return;
+    }
     ARRAY_FOREACH (relay, &call->relays)
         relay_free(*relay);
     array_deinit(&call->relays);
