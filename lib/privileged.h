@@ -38,7 +38,7 @@ enum proc_file {
     PROC_PID_NAMESPACE,
     PROC_USER_NAMESPACE,
     PROC_ROOT, /* O_PATH; never given to a worker */
-    PROC_EXE, /* likewise */
+    PROC_EXE,  /* likewise */
     PROC_ALL,  /* /proc itself, for listing; the task is ignored */
     PROC_FILE_COUNT,
 };

@@ -14,9 +14,9 @@ static const struct required_call {
     long number;
     const char *since;
 } required_calls[] = {
-    {CALL(close_range), "5.9"},       {CALL(openat2), "5.6"},       {CALL(pidfd_open), "5.3"},
-    {CALL(statx), "4.11"},        {CALL(execveat), "3.19"},
-    {CALL(seccomp), "3.17"},          {CALL(memfd_create), "3.17"},
+    {CALL(close_range), "5.9"},   {CALL(openat2), "5.6"},   {CALL(pidfd_open), "5.3"},
+    {CALL(statx), "4.11"},        {CALL(execveat), "3.19"}, {CALL(seccomp), "3.17"},
+    {CALL(memfd_create), "3.17"},
 };
 
 static int required_call_check(const struct required_call *call, struct error *error) {

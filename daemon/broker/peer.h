@@ -11,7 +11,8 @@ struct peer_identity {
     int error;                 /* why its namespaces are unknown; it is then in none */
 };
 
-#define PEER_IDENTITY_NONE ((struct peer_identity){.creds = {.pid_namespace_fd = -1, .user_namespace_fd = -1}})
+#define PEER_IDENTITY_NONE \
+    ((struct peer_identity){.creds = {.pid_namespace_fd = -1, .user_namespace_fd = -1}})
 
 /* Takes the ids from the socket. */
 MUST_CHECK int peer_read_ids(struct peer_identity *peer, int socket);

@@ -20,7 +20,8 @@ struct reload {
 };
 
 /* Reads the file, or takes the built-in policy if the default file is absent. Blocks. */
-MUST_CHECK int reload_load(const struct reload *reload, struct policy **policy, struct error *error);
+MUST_CHECK int reload_load(const struct reload *reload, struct policy **policy,
+                           struct error *error);
 /* Handles SIGHUP from now on. */
 MUST_CHECK int reload_init(struct reload *reload);
 /* Looks again for accounts that were not found, unless that was done in the last few seconds. */

@@ -1,4 +1,5 @@
-/* Takes over the sessions among the fds that the service manager passed, and starts their workers. */
+/* Takes over the sessions among the fds that the service manager passed, and starts their workers.
+ */
 #pragma once
 
 #include "daemon/broker/broker.h"

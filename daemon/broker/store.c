@@ -213,8 +213,8 @@ static bool seal_and_find_fds(int socket) {
     char info[256];
 
     snprintf(path, sizeof(path), "/proc/self/fdinfo/%d", socket);
-    return shutdown(socket, SHUT_RD) < 0 || file_read_line(AT_FDCWD, path, info, sizeof(info)) < 0 ||
-           !strstr(info, "\nscm_fds: 0");
+    return shutdown(socket, SHUT_RD) < 0 ||
+           file_read_line(AT_FDCWD, path, info, sizeof(info)) < 0 || !strstr(info, "\nscm_fds: 0");
 }
 
 static void *discard_main(void *context) {

@@ -108,7 +108,8 @@ static int requests_open(struct fd_pair *ends) {
         return -1;
     stray_fds_forbid(ends->fds[0]);
     if (!stray_fds_possible(ends->fds[0]))
-        return setsockopt(ends->fds[1], SOL_SOCKET, SO_SNDBUF, &(int){REQUESTS_QUEUED_BYTES}, sizeof(int));
+        return setsockopt(ends->fds[1], SOL_SOCKET, SO_SNDBUF, &(int){REQUESTS_QUEUED_BYTES},
+                          sizeof(int));
     fd_pair_close(ends);
     return pipe2(ends->fds, O_CLOEXEC | O_DIRECT | O_NONBLOCK);
 }

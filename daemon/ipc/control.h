@@ -15,11 +15,11 @@
 
 /* The fds that a worker and an opener are exec'd with. */
 enum {
-    CONTROL_FD_NOTICES = 3,    /* SOCK_SEQPACKET; EOF means stop */
-    CONTROL_FD_PID_NAMESPACE,  /* of a confined client; else /dev/null */
-    CONTROL_FD_USER_NAMESPACE, /* likewise */
-    CONTROL_FD_REQUESTS,       /* a worker's, to the broker */
-    CONTROL_FD_REPLIES,        /* SOCK_SEQPACKET */
+    CONTROL_FD_NOTICES = 3,                 /* SOCK_SEQPACKET; EOF means stop */
+    CONTROL_FD_PID_NAMESPACE,               /* of a confined client; else /dev/null */
+    CONTROL_FD_USER_NAMESPACE,              /* likewise */
+    CONTROL_FD_REQUESTS,                    /* a worker's, to the broker */
+    CONTROL_FD_REPLIES,                     /* SOCK_SEQPACKET */
     OPENER_FD_WORKER = CONTROL_FD_REQUESTS, /* an opener's control socket; see opener_protocol.h */
 };
 

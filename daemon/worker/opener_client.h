@@ -50,7 +50,8 @@ static inline struct opener_file opener_file_take(struct opener_file *file) {
     return taken;
 }
 
-/* A task's root directory. Roots with one `identity` are alike; 0 is the daemon's, with handle 0. */
+/* A task's root directory. Roots with one `identity` are alike; 0 is the daemon's, with handle 0.
+ */
 MUST_CHECK int opener_find_root(int timeout_ms, int32_t pid, uint64_t *handle, uint64_t *identity);
 MUST_CHECK int opener_find_tmp(int timeout_ms, int32_t pid, uint64_t *handle);
 /* The file that is mapped at exactly this range; with an `end` of 0, the process's program. */

@@ -13,7 +13,8 @@ struct grant_quota {
 };
 
 /* May be called again, with a new limit. */
-void grant_quota_set(struct grant_quota *quota, enum quota_kind kind, const struct grant_info *info);
+void grant_quota_set(struct grant_quota *quota, enum quota_kind kind,
+                     const struct grant_info *info);
 
 /* Takes note of what others have, from a reply that has the quotas. */
 void reservations_update(const struct control_reply *reply);

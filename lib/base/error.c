@@ -51,9 +51,10 @@ int error_from_errno(struct error *error, int r, const char *action) {
 
     /* See lib/privileged.h. */
     if (error && error->kind == ERROR_NONE && r == -ETIME)
-        error_set(error, ERROR_FAILED,
-                  "Try again: an opener that hangs is replaced. If it persists, see the daemon's log.",
-                  "Could not %s: the daemon's opener did not answer in time.", action);
+        error_set(
+            error, ERROR_FAILED,
+            "Try again: an opener that hangs is replaced. If it persists, see the daemon's log.",
+            "Could not %s: the daemon's opener did not answer in time.", action);
     if (error && error->kind == ERROR_NONE)
         error_set(error, exhausted ? ERROR_OUT_OF_RESOURCES : ERROR_FAILED,
                   exhausted ? "Close sessions that you no longer need, or try again later."

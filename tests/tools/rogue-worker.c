@@ -19,8 +19,9 @@ union rights {
 static void hand_over(int client, uint32_t grant, int opener) {
     const int fds[] = {CONTROL_FD_REQUESTS, CONTROL_FD_REPLIES, opener};
     uint32_t words[] = {grant, sizeof(struct perf_event_attr)};
-    union rights rights = {
-        .header = {.cmsg_len = CMSG_LEN(sizeof(fds)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}};
+    union rights rights = {.header = {.cmsg_len = CMSG_LEN(sizeof(fds)),
+                                      .cmsg_level = SOL_SOCKET,
+                                      .cmsg_type = SCM_RIGHTS}};
 
     memcpy(CMSG_DATA(&rights.header), fds, sizeof(fds));
     sendmsg(client,

@@ -30,7 +30,7 @@ struct policy_parser {
     int line;
     struct policy *policy;
     const struct policy *previous; /* or NULL */
-    struct policy_rule *rule; /* the current section's */
+    struct policy_rule *rule;      /* the current section's */
     struct policy_rule
         unplaced; /* stands in for an unknown account, whose settings are still checked */
     struct error *error;
@@ -122,8 +122,8 @@ static int parser_warn(struct policy_parser *parser, enum section_kind section, 
     char *warning;
 
     if (array_reserve(&parser->policy->warnings, 1) < 0 ||
-        asprintf(&warning, "%s:%d: [%s %s] %s.", parser->path, parser->line,
-                 section_names[section], name, why) < 0)
+        asprintf(&warning, "%s:%d: [%s %s] %s.", parser->path, parser->line, section_names[section],
+                 name, why) < 0)
         return -ENOMEM;
     return array_push(&parser->policy->warnings, warning);
 }
@@ -137,15 +137,17 @@ static const struct policy_account *find_account(const struct policy *policy,
     return NULL;
 }
 
-static int parser_resolve(struct policy_parser *parser, enum section_kind section, char *name, id_t *id) {
+static int parser_resolve(struct policy_parser *parser, enum section_kind section, char *name,
+                          id_t *id) {
     const struct policy_account *known = find_account(parser->previous, section, name);
     CLEANUP(freep) char *as_written = strdup(name);
     int r = as_written ? resolve_account(section, name, id) : -ENOMEM;
 
     if (r == -ENOENT && known) {
         *id = known->id;
-        r = parser_warn(parser, section, name,
-                        "names an account that is not found just now, and keeps its id until a restart");
+        r = parser_warn(
+            parser, section, name,
+            "names an account that is not found just now, and keeps its id until a restart");
     }
     if (r < 0)
         return r;
@@ -375,8 +377,11 @@ static int policy_parse(struct policy *policy, const char *path, const struct po
 
     buffer_append(&text, policy->text.data, policy->text.size);
 
-    struct policy_parser parser = {
-        .path = path, .rest = buffer_cstring(&text), .policy = policy, .previous = previous, .error = error};
+    struct policy_parser parser = {.path = path,
+                                   .rest = buffer_cstring(&text),
+                                   .policy = policy,
+                                   .previous = previous,
+                                   .error = error};
 
     if (!parser.rest || policy->text.failed)
         return -ENOMEM;
@@ -409,10 +414,12 @@ int policy_load(const char *path, const struct policy *previous, struct policy *
                 struct error *error) {
     static const char built_in[] = "[default]\nallow = own\n";
 
-    return policy_new(path, cursor_over(path ? NULL : built_in, strlen(built_in)), previous, policy, error);
+    return policy_new(path, cursor_over(path ? NULL : built_in, strlen(built_in)), previous, policy,
+                      error);
 }
 
 int policy_resolve_again(const char *path, const struct policy *previous, struct policy **policy,
                          struct error *error) {
-    return policy_new(path, cursor_over(previous->text.data, previous->text.size), previous, policy, error);
+    return policy_new(path, cursor_over(previous->text.data, previous->text.size), previous, policy,
+                      error);
 }

@@ -46,7 +46,8 @@ size_t policy_unresolved(const struct policy *policy, unsigned *rights) {
     return policy->unresolved;
 }
 
-static bool rule_matches(const struct policy_rule *rule, uid_t uid, const struct grant_info *grant) {
+static bool rule_matches(const struct policy_rule *rule, uid_t uid,
+                         const struct grant_info *grant) {
     if (rule->section == SECTION_GROUP)
         return grant_info_has_group(grant, rule->id);
     return rule->section == SECTION_DEFAULT || (rule->section == SECTION_USER && rule->id == uid);

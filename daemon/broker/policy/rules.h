@@ -14,7 +14,8 @@ enum section_kind {
     SECTION_COUNT,
 };
 
-/* All that the file says about one kind of section and id, however many sections it takes to say it. */
+/* All that the file says about one kind of section and id, however many sections it takes to say
+ * it. */
 struct policy_rule {
     enum section_kind section;
     id_t id;

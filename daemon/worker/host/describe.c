@@ -15,15 +15,15 @@ static int describe_rights(unsigned held, struct arena *arena, struct kperf_host
     return 0;
 }
 
-static int describe_quotas(const struct grant *grant, const uint64_t *used, struct arena *arena, struct kperf_host *host) {
+static int describe_quotas(const struct grant *grant, const uint64_t *used, struct arena *arena,
+                           struct kperf_host *host) {
     const struct kperf_quota **list = arena_alloc(arena, QUOTA_COUNT, sizeof(void *));
     struct kperf_quota *quotas = arena_alloc(arena, QUOTA_COUNT, sizeof(*quotas));
 
     if (!list || !quotas)
         return -ENOMEM;
     for (enum quota_kind i = 0; i < QUOTA_COUNT; i++) {
-        quotas[i] =
-            (struct kperf_quota){quota_name(i), used[i], grant->quotas[i].quota.limit};
+        quotas[i] = (struct kperf_quota){quota_name(i), used[i], grant->quotas[i].quota.limit};
         list[i] = &quotas[i];
     }
     host->quotas = list;

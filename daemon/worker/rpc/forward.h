@@ -45,5 +45,6 @@ MUST_CHECK int forward_send(struct forward *forward, enum method method, const v
  * Never blocks. 1 with a reply, whose whole message is appended to `raw` unless that is NULL; 0 if
  * there is none yet. An error that the other worker gave is set in `error`, made printable.
  */
-MUST_CHECK int forward_receive(struct forward *forward, struct decoder *decoder, struct arena *arena,
-                               struct forward_reply *reply, struct buffer *raw, struct error *error);
+MUST_CHECK int forward_receive(struct forward *forward, struct decoder *decoder,
+                               struct arena *arena, struct forward_reply *reply, struct buffer *raw,
+                               struct error *error);

@@ -74,7 +74,8 @@ static int relay_new(struct call *call, uint32_t id, struct relay **out) {
 
     if (r < 0)
         return r;
-    if (sd_event_add_io(event, &relay->io, relay->forward.fd, EPOLLIN, relay_on_readable, relay) < 0 ||
+    if (sd_event_add_io(event, &relay->io, relay->forward.fd, EPOLLIN, relay_on_readable, relay) <
+            0 ||
         sd_event_add_time(event, &relay->timer, CLOCK_MONOTONIC, UINT64_MAX, 0, relay_on_timeout,
                           relay) < 0 ||
         array_push(&call->relays, relay) < 0)
@@ -121,7 +122,8 @@ static int relay_send(struct relay *relay, enum method method, const void *reque
 static int relay_receive(struct call *call, struct relay *relay, struct forward_reply *reply,
                          struct buffer *raw) {
     CLEANUP(arena_deinit) struct arena arena = {0};
-    int r = forward_receive(&relay->forward, call->service->decoder, &arena, reply, raw, &call->error);
+    int r =
+        forward_receive(&relay->forward, call->service->decoder, &arena, reply, raw, &call->error);
 
     relay->has_update = false;
     if (r == 0 && relay->timed_out)

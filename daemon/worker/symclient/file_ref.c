@@ -34,8 +34,8 @@ static int64_t timestamp_ns(struct statx_timestamp time) {
 int file_stat_read(int fd, struct file_stat *st) {
     struct statx status;
 
-    if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC,
-              STATX_BASIC_STATS | STATX_BTIME, &status) < 0)
+    if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_BASIC_STATS | STATX_BTIME,
+              &status) < 0)
         return negative_errno();
     *st = (struct file_stat){
         .device = makedev(status.stx_dev_major, status.stx_dev_minor),
@@ -158,8 +158,8 @@ static int record_stall(struct file_lookups *lookups, enum stall_kind kind, uint
     return table_put(&lookups->stalls, which << 2 | kind, 1) < 0 ? -ENOMEM : r;
 }
 
-struct opener_file file_lookup_path(struct file_lookups *lookups, uint64_t stall_key, int timeout_ms,
-                                    uint64_t root, const char *path) {
+struct opener_file file_lookup_path(struct file_lookups *lookups, uint64_t stall_key,
+                                    int timeout_ms, uint64_t root, const char *path) {
     if (is_stalled(lookups, STALL_LOOKUP, stall_key))
         return (struct opener_file){.fd = -ETIMEDOUT};
 
@@ -225,7 +225,8 @@ int file_ref_send(struct file_lookups *lookups, struct file_ref *ref, const char
 
     if (r != -EBADF)
         return r;
-    if (renew_handle(ref, opener_find_mapped(LOOKUP_TIMEOUT_MS, ref->pid, ref->start, ref->end), st) ||
+    if (renew_handle(ref, opener_find_mapped(LOOKUP_TIMEOUT_MS, ref->pid, ref->start, ref->end),
+                     st) ||
         renew_handle(ref, opener_find_mapped(LOOKUP_TIMEOUT_MS, ref->pid, 0, 0), st) ||
         renew_handle(ref, file_lookup_path(lookups, st->device, LOOKUP_TIMEOUT_MS, 0, path), st))
         return file_send(lookups, ref->held.handle, st);

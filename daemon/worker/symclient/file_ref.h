@@ -62,8 +62,8 @@ int64_t clock_to_realtime(clockid_t clock, uint64_t ns);
 const char *fd_current_path(int fd, char *path, size_t size);
 
 /* Each as opener_find_*. -ETIMEDOUT if it hangs, or while one with the same `stall_key` does. */
-struct opener_file file_lookup_path(struct file_lookups *lookups, uint64_t stall_key, int timeout_ms,
-                                    uint64_t root, const char *path);
+struct opener_file file_lookup_path(struct file_lookups *lookups, uint64_t stall_key,
+                                    int timeout_ms, uint64_t root, const char *path);
 struct opener_file file_lookup_jit_map(struct file_lookups *lookups, uint64_t stall_key,
                                        int timeout_ms, uint64_t tmp, int32_t own_pid);
 MUST_CHECK int file_lookup_tmp(struct file_lookups *lookups, uint64_t stall_key, int32_t pid,

@@ -32,8 +32,7 @@ static int32_t read_process(struct jit_file *file, const struct mapping_event *e
 
 void jit_file_init(struct jit_file *file, struct file_lookups *lookups,
                    const struct mapping_event *event) {
-    *file = (struct jit_file){
-        .pid = event->pid, .owner = lookups->uid, .map.fd = -ENOENT};
+    *file = (struct jit_file){.pid = event->pid, .owner = lookups->uid, .map.fd = -ENOENT};
 
     int32_t pid = read_process(file, event);
     struct root_dir *root = pid > 0 ? root_get(lookups, pid) : NULL;

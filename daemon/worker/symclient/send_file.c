@@ -71,7 +71,8 @@ static int send_dso_file(struct dso_priv *dso) {
     case DSO_JIT:
         return jit_file_send(&dso->jit, lookups);
     case DSO_FILE:
-        return dso_is_intact(dso, &st) ? file_ref_send(lookups, &dso->file, dso->path, &st) : -ESTALE;
+        return dso_is_intact(dso, &st) ? file_ref_send(lookups, &dso->file, dso->path, &st)
+                                       : -ESTALE;
     default:
         return -ENOENT;
     }
