@@ -346,7 +346,7 @@ static void per_thread_save(struct counter *counter, struct snapshot *out) {
     struct buffer *bytes = &out->bytes;
 
     fork_tracker_drain(&downcast(counter)->tracker);
-    /* Version 1 has here the end of the shared counters, and a flag for threads. */
+    /* Version 1 has here the number of shared counters, and a flag for threads. */
     buffer_varint(bytes, 0);
     buffer_varint(bytes, 1);
     buffer_varint(bytes, set->spec_count);
@@ -407,9 +407,9 @@ static int per_thread_restore(struct counter *counter, struct snapshot_reader *i
     struct per_thread_counter *self = downcast(counter);
     struct per_thread_counts *set = init_set(counter);
     struct cursor *bytes = &in->bytes;
-    uint64_t end_of_shared = cursor_varint(bytes), has_threads = cursor_varint(bytes);
+    uint64_t shared_count = cursor_varint(bytes), has_threads = cursor_varint(bytes);
 
-    if (end_of_shared != 0 || has_threads != 1)
+    if (shared_count != 0 || has_threads != 1)
         return -EBADMSG;
     set->spec_count = (uint32_t)cursor_varint(bytes);
     set->point_count = (uint32_t)cursor_varint(bytes);

@@ -17,6 +17,7 @@ typeof(poll) __real_poll, __wrap_poll;
 typeof(proc_path_open) __real_proc_path_open, __wrap_proc_path_open;
 typeof(read) __real_read, __wrap_read;
 typeof(ring_init) __real_ring_init, __wrap_ring_init;
+typeof(ring_deinit) __real_ring_deinit, __wrap_ring_deinit;
 typeof(epoll_ctl) __wrap_epoll_ctl;
 int __wrap_ioctl(int fd, unsigned long request, void *argument);
 
@@ -35,9 +36,15 @@ int __wrap_ring_init(struct ring *ring, int fd, uint64_t size, struct quota *quo
 
     int r = __real_ring_init(ring, fd, size, quota, error);
 
-    if (r == 0 && size > fake_kernel_ring.size)
+    if (r == 0 && size && !fake_kernel_ring.page)
         fake_kernel_ring = *ring;
     return r;
+}
+
+void __wrap_ring_deinit(struct ring *ring) {
+    if (ring->page == fake_kernel_ring.page)
+        fake_kernel_ring.page = NULL;
+    __real_ring_deinit(ring);
 }
 
 static bool is_event(int fd) {

@@ -8,7 +8,7 @@
 
 #define FAKE_EVENT_BYTES (16 * MIB)
 
-/* The largest ring that was mapped since this was cleared, and the last sampled event. */
+/* The oldest ring with data that is still mapped, and the last sampled event. */
 extern struct ring fake_kernel_ring;
 extern struct perf_event_attr fake_kernel_attr;
 

@@ -39,7 +39,7 @@ saved_sessions = declare_dependency(
     session_core_sources + counting_sources + sampling_sources,
     dependencies: [engine, ipc, libsystemd, proto],
   ),
-  link_args: '-Wl,--wrap=epoll_ctl,--wrap=ioctl,--wrap=poll,--wrap=proc_path_open,--wrap=read,--wrap=ring_init',
+  link_args: '-Wl,--wrap=epoll_ctl,--wrap=ioctl,--wrap=poll,--wrap=proc_path_open,--wrap=read,--wrap=ring_init,--wrap=ring_deinit',
   dependencies: [engine, ipc, libsystemd, proto],
 )
 

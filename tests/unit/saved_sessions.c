@@ -121,7 +121,6 @@ static void run_session(const char *events, struct open_request request) {
     request.events = (struct string_list){.items = &events, .count = 1};
     request.cpus = "0";
     request.start = session->detached = true;
-    fake_kernel_ring = (struct ring){0};
     if (session_open(session, &request, (struct access){.held = RIGHTS_ALL}, &error) < 0)
         fprintf(stderr, "%s: %s\n", events, error.cause);
     REQUIRE(session->state == KPERF_STATE_RUNNING);
