@@ -10,7 +10,8 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import SANITIZED, Process, processes, program, wait_until
+from harness import SANITIZED, program, wait_until
+from harness.activation import ActivationSocket
 from harness.counting import Puppet, Session
 from harness.fd_store import FdStore
 from harness.sandbox import Sandbox
@@ -411,17 +412,21 @@ def places_in_the_queue(path, broker_pid):
         return sum(can_connect(path, socket.SOCK_NONBLOCK) for _ in range(200))
 
 
-def flood_until_the_queue_is_short(path, broker_pid):
+def flood_until_the_queue_is_short(user, path, broker_pid):
     def flood():
-        assert all(can_connect(path) for _ in range(5000))
-        return places_in_the_queue(path, broker_pid) < 20
+        # In bursts, since the broker needs up to two seconds to empty a full queue.
+        for _ in range(10):
+            assert all(can_connect(path) for _ in range(500))
+            with user.connect() as last_in_the_queue:
+                last_in_the_queue.call("ListSessions")
+        return 10 < places_in_the_queue(path, broker_pid) < 20
 
     wait_until(flood, "a short queue")
 
 
 def test_a_flood_of_connections_shortens_the_queue_until_it_ends(daemon, root):
     assert places_in_the_queue(daemon.socket, daemon.broker_pid) == 200
-    flood_until_the_queue_is_short(daemon.socket, daemon.broker_pid)
+    flood_until_the_queue_is_short(root, daemon.socket, daemon.broker_pid)
 
     def is_long_after_a_quiet_time():
         time.sleep(3)
@@ -431,23 +436,18 @@ def test_a_flood_of_connections_shortens_the_queue_until_it_ends(daemon, root):
 
 
 def test_a_queue_that_a_killed_broker_left_short_is_made_long(home, root):
-    path = home / "kperfd.sock"
-    listener = processes.cleanups.enter_context(socket.socket(socket.AF_UNIX))
-    listener.bind(str(path))
-    listener.listen(1000)
-    (home / "policy").write_text(OWN)
-    activate = 'exec 3<&0 </dev/null; LISTEN_FDS=1 LISTEN_PID=$$ exec "$0" --config policy'
+    listener = ActivationSocket(home, backlog=1000)
 
     def start():
-        broker = Process(["sh", "-c", activate, program("kperfd")], stdin=listener, cwd=home, env=root.environment)
+        broker = listener.start_daemon(OWN, root)
         root.kperfctl("sessions")
         return broker
 
     killed = start()
-    flood_until_the_queue_is_short(path, killed.pid)
+    flood_until_the_queue_is_short(root, listener.path, killed.pid)
     killed.kill()
     killed.wait()
     broker = start()
-    assert places_in_the_queue(path, broker.pid) == 200
+    assert places_in_the_queue(listener.path, broker.pid) == 200
     broker.terminate()
     broker.finish()

@@ -269,6 +269,6 @@ def test_opens_and_refusals_are_logged_within_a_limit_for_each_user(daemon, alic
     for _ in range(300):
         flooder.refused("Open", events=["cs\nkperfd: forged"], pids=[target.pid])
     Session(alice.connect(), events=["faults"], pids=[target.pid])
-    assert re.search(rf"open: uid {alice.uid}, .*target pid {target.pid}, events faults", daemon.log)
+    daemon.wait_for_log(rf"open: uid {alice.uid}, .*target pid {target.pid}, events faults")
     assert 0 < len(re.findall(rf"refuse: uid {bob.uid}, .*target pid {target.pid}, events cs", daemon.log)) < 150
     assert "\nkperfd: forged" not in daemon.log

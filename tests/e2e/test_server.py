@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from harness import SANITIZED, Process, processes, program, wait_until
+from harness.activation import ActivationSocket
 from harness.daemon import NO_LIBC_CACHES
 from harness.counting import Puppet, Session
 
@@ -135,19 +136,13 @@ def lingering_socket():
 
 def test_fds_that_block_when_closed_stall_no_other_user(home, alice, bob):
     # Connections made before the daemon has its socket can carry fds on any kernel.
-    listener = processes.cleanups.enter_context(socket.socket(socket.AF_UNIX))
-    listener.bind(str(home / "kperfd.sock"))
-    (home / "kperfd.sock").chmod(0o666)
-    listener.listen()
+    listener = ActivationSocket(home)
     clients = [alice.connect() for _ in range(3)]
     for client, before in zip(clients, [b"", GET_INFO, b"{nope\0"]):
         client.socket.sendall(before)
         with lingering_socket() as stray:
             socket.send_fds(client.socket, [GET_INFO], [stray.fileno()])
-    activate = 'exec 3<&0 </dev/null; LISTEN_FDS=1 LISTEN_PID=$$ exec "$0" --config policy'
-    (home / "policy").write_text(f"[default]\nallow = own\n[user {alice.uid}]\nconnections = 1\n")
-    command = ["sh", "-c", activate, program("kperfd")]
-    server = Process(command, stdin=listener, cwd=home, env=alice.environment)
+    server = listener.start_daemon(f"[default]\nallow = own\n[user {alice.uid}]\nconnections = 1\n", alice)
     # The first reaches her worker. The broker refuses the others, and so has to close them.
     for client in clients[1:]:
         assert client.receive()["error"] == "io.kperf.QuotaExceeded"
