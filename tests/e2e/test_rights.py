@@ -184,10 +184,15 @@ def test_a_reused_pid_is_another_process(alice, bob, home):
         set -e
         {program("kperfd")} --socket $KPERF_SOCKET --config policy 2>daemon.log &
         server=$!
-        # Its threads would take the pid that is being kept free.
+        # A new thread of any of its processes would take the pid that is being kept free.
+        hold() {{
+            kill -STOP $1
+            while grep -qv ') [TZ] ' /proc/$1/task/*/stat; do sleep 0.01; done
+        }}
         freeze() {{
-            kill -STOP $server
-            while grep -qv ') T ' /proc/$server/task/*/stat; do sleep 0.01; done
+            hold $server
+            children=$(cat /proc/$server/task/*/children)
+            for child in $children; do hold $child; done
         }}
         ctl() {{ {" ".join(alice.command(program("kperfctl")))} "$@"; }}
         until ctl sessions >/dev/null 2>&1; do sleep 0.01; done
@@ -197,7 +202,7 @@ def test_a_reused_pid_is_another_process(alice, bob, home):
             exec 3>in 4<out
             read -r _ <&4
             [ $! = 1000 ]
-            kill -CONT $server
+            kill -CONT $children $server
         }}
         mkfifo in out
         {" ".join(alice.command("sleep", "600"))} &
