@@ -286,6 +286,8 @@ def test_a_call_that_is_relayed_to_a_worker_that_dies_fails_with_the_cause(daemo
         admin.send("Describe", {"session": session.id})
         os.kill(worker, signal.SIGKILL)
     assert f"The worker of uid {alice.uid}" in admin.receive()["parameters"]["cause"]
+    # A process's sockets close before its parent hears of its death.
+    daemon.wait_for_log("The worker was killed")
     assert listed(admin) == []
 
 

@@ -146,8 +146,9 @@ def test_processes_that_live_for_milliseconds_are_named(daemon, alice, home):
 def test_a_reused_pid_has_the_names_of_its_new_program(root):
     # Pids can be chosen only in a namespace, and it must be the daemon's for them to matter.
     command = shlex.join([program("kperfd"), "--socket", "pids.sock"])
-    reuse = "echo 999 > /proc/sys/kernel/ns_last_pid"
-    jobs = f"{reuse}; {program('spin-red')} 40; {reuse}; {program('spin-blue')} 40; :"
+    # A thread of the daemon may get the pid first.
+    reuse = "until echo 999 > /proc/sys/kernel/ns_last_pid; sh -c '[ $$ = 1000 ] && exec {} 40'; do :; done"
+    jobs = "; ".join(reuse.format(program(name)) for name in ("spin-red", "spin-blue"))
     client = [program("kperfctl"), "--socket", "pids.sock"]
     recording = [*client, "record", *SAMPLING, "-o", "pids.jsonl", "--", "sh", "-c", jobs]
     script = f"{command} & until {shlex.join(client)} sessions; do sleep 0.02; done; "
