@@ -90,9 +90,10 @@ def test_a_symbolizer_holds_nothing_of_the_daemons(busy_daemon):
 
 
 def test_a_worker_holds_no_socket_of_another_user_or_of_the_host(daemon, alice, bob):
-    clients = [user.connect() for user in (alice, bob)]
-    for client in clients:
-        client.call("ListSessions")
+    clients = {user: user.connect() for user in (alice, bob)}
+    # An open also waits for the opener to have started.
+    for user, client in clients.items():
+        client.call("Open", events=["cs"], pids=[user.known().pid])
     sockets = [
         {fd for fd in daemon.fds(pid) if fd.startswith(("socket:", "pipe:"))}
         for pid in [*daemon.pids("kperfd-worker"), *daemon.pids("kperfd-opener")]
