@@ -3,6 +3,8 @@
 
 #define KEY(wire, member, ...) \
     MEMBER(wire, member, INT32, .flags = FIELD_OPTIONAL | FIELD_MINUS_ONE, __VA_ARGS__)
+#define MEASURED(wire, member, ...) \
+    MEMBER(wire, member, INT64, .flags = FIELD_OPTIONAL | FIELD_MINUS_ONE, __VA_ARGS__)
 #define TYPE(symbol, name, doc, ...)                                    \
     static const struct schema_field symbol##_fields[] = {__VA_ARGS__}; \
     const struct schema symbol = {name, doc, FIELDS(symbol##_fields)}
@@ -53,7 +55,10 @@ TYPE(summary_schema, "Summary", "samples + lost + dropped is what the kernel pro
     OPTIONAL("speBadPackets", spe_bad_packets, UINT64),
     OPTIONAL("speTruncations", spe_truncations, UINT64),
     OPTIONAL("speCollisions", spe_collisions, UINT64),
-    OPTIONAL("switches", switches, UINT64, .doc = "Switch records, which are not samples."));
+    OPTIONAL("switches", switches, UINT64, .doc = "Switch records, which are not samples."),
+    MEASURED("cpuNs", cpu_ns, .doc = "The targets' CPU time. Absent if not measured."),
+    MEASURED("sampledNs", sampled_ns, .doc = "The part of it that the samples stand for."),
+    MEASURED("kernelNs", kernel_ns, .doc = "The part in the kernel, if that is not sampled."));
 #undef SUBJECT
 
 #define SUBJECT struct kperf_session_info

@@ -17,6 +17,13 @@ void json_warnings(struct buffer *out, const struct warnings *warnings) {
     json_end(out, "]");
 }
 
+static void json_if_measured(struct buffer *out, const char *key, int64_t value) {
+    if (value < 0)
+        json_string(out, key, NULL);
+    else
+        json_signed(out, key, value);
+}
+
 void json_summary(struct buffer *out, const struct kperf_summary *summary) {
     json_begin(out, "summary", '{');
     json_unsigned(out, "samples", summary->samples);
@@ -34,6 +41,9 @@ void json_summary(struct buffer *out, const struct kperf_summary *summary) {
     json_unsigned(out, "speBadPackets", summary->spe_bad_packets);
     json_unsigned(out, "speTruncations", summary->spe_truncations);
     json_unsigned(out, "speCollisions", summary->spe_collisions);
+    json_if_measured(out, "cpuNs", summary->cpu_ns);
+    json_if_measured(out, "sampledNs", summary->sampled_ns);
+    json_if_measured(out, "kernelNs", summary->kernel_ns);
     json_end(out, "}");
 }
 

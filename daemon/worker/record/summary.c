@@ -75,5 +75,6 @@ struct kperf_summary sampling_summarize(struct sampling *sampling) {
     warn_of_losses(&sampling->ctx->warnings, totals);
     warn_of_stack_quality(&sampling->ctx->warnings, totals,
                           sampling->options.call_graph == KPERF_CALL_GRAPH_DWARF);
+    status.totals.cpu_ns = status.totals.sampled_ns = status.totals.kernel_ns = -1;
     return status.totals;
 }

@@ -107,6 +107,10 @@ struct kperf_summary {
     uint64_t spe_truncations;
     uint64_t spe_collisions;
     uint64_t switches; /* switch records stored; they are not samples */
+    /* These three are -1 where they were not measured. */
+    int64_t cpu_ns;     /* the targets' CPU time, from a counter */
+    int64_t sampled_ns; /* the part of it that the samples stand for */
+    int64_t kernel_ns;  /* the part of it spent in the kernel, if that is not sampled; an estimate */
 };
 
 struct kperf_session_info {
