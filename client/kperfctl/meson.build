@@ -1,6 +1,8 @@
 subdir('formats/flamegraph')
 
 kperfctl_dependencies = [base, kperf_client, dependency('zlib'), dependency('ncursesw')]
+# Without errno, sqrt is an instruction, and the linker drops libm from every start.
+kperfctl_dependencies += declare_dependency(compile_args: '-fno-math-errno', dependencies: cc.find_library('m'))
 
 kperfctl_lib = static_library(
   'kperfctl',
@@ -11,18 +13,22 @@ kperfctl_lib = static_library(
     'cli/dispatch.c',
     'cli/flags.c',
     'cli/options.c',
+    'cli/perf_equivalents.c',
     'cli/progress.c',
     'cli/run.c',
     'cli/signals.c',
+    'cli/user_processes.c',
     'formats/csv.c',
     'formats/folded.c',
     'formats/json.c',
     'formats/jsonl.c',
     'formats/perf.c',
     'formats/perf_file.c',
+    'formats/perf_stat.c',
     'formats/pprof.c',
     'formats/prometheus.c',
     'formats/report.c',
+    'formats/script.c',
     'formats/text.c',
     'formats/text_callers.c',
     'formats/text_counts.c',
@@ -35,6 +41,7 @@ kperfctl_lib = static_library(
     'profile/profile.c',
     'profile/ranking.c',
     'profile/interval_counts.c',
+    'profile/spread.c',
     'profile/tree.c',
     'top/screen.c',
     'top/top.c',
@@ -45,6 +52,7 @@ kperfctl_lib = static_library(
     'verbs/session.c',
     'verbs/sessions.c',
     'verbs/stat.c',
+    'verbs/stat_repeat.c',
   ),
   dependencies: kperfctl_dependencies,
 )

@@ -35,8 +35,9 @@ result.
 
 *top*
 	Shows the hottest functions of the last 10 to 20 seconds. Keys: *q* quit,
-	arrows move, *Enter* callers, *Esc* back, *s* sort, *p* pause, *r* reset,
-	*e* next event.
+	arrows move, *Enter* callers, *Esc* back, */* search, *s* sort, *p* pause,
+	*r* reset, *e* next event, *?* help. With no _TARGET_ it shows the whole
+	system if you may sample that, and else your own processes.
 
 *start*
 	Starts a session that outlives this command, and prints its id. It samples
@@ -52,7 +53,7 @@ result.
 *sessions*
 	Lists your sessions; for root, everyone's.
 
-*events*
+*events*, *list*
 	Lists the events that match a kind, a glob or some text, and whether you can
 	use each here. *--encode* shows the perf_event_attr of one.
 
@@ -84,6 +85,9 @@ result.
 *--unit* _UNIT_,...
 	systemd units.
 
+*-u*, *--uid* _USER_
+	The processes that a user has now, with their children.
+
 *--* _COMMAND_
 	A child of *kperfctl*, measured from its exec. With another target it only
 	sets how long to measure. The report goes to standard error unless *-o* is
@@ -101,8 +105,9 @@ result.
 *--sample*
 	Sample at the default rate: 999 Hz, or every hit of a tracepoint.
 
-*-F*, *--freq* _HZ_; *-c*, *--count* _PERIOD_
-	Sample this often a second, or once in this many events.
+*-F*, *--freq* _HZ_|max; *-c*, *--count* _PERIOD_
+	Sample this often a second, or once in this many events. max is the highest
+	rate that the kernel and your quota allow.
 
 *-g*; *--call-graph* fp|dwarf[,_BYTES_]
 	Call stacks: by whichever method gives whole ones, or by this one.
@@ -139,6 +144,16 @@ result.
 *--duration* _TIME_
 	Stop after this long, as 10s, 500ms or 2min.
 
+*--timeout* _MS_
+	The same, in milliseconds.
+
+*-D*, *--delay* _MS_
+	Leave out the start of the run.
+
+*-r*, *--repeat* _RUNS_; *--warmup* _RUNS_
+	*stat* runs this many times, after that many which it does not report, and
+	shows each count's mean and standard deviation.
+
 # OUTPUT
 
 *-o*, *--output* _FILE_
@@ -146,12 +161,25 @@ result.
 	standard output.
 
 *--format* _FORMAT_
-	For counts: text, json, jsonl, csv, prometheus (.prom). For samples: text,
+	For counts: text, json, jsonl, csv, prometheus (.prom), stat-csv, stat-json. For samples: text,
 	json, jsonl, folded, csv, flamegraph (.html), pprof (.pb.gz), perf (.data),
-	trace (.trace.json).
+	trace (.trace.json), script.
 
 *--per* system|cpu|core|numa|socket|thread|process|cgroup
 	A row for each. Given to *start*, it is the default of *read*.
+
+*-A*, *--no-aggr*; *--per-core*; *--per-node*; *--per-socket*; *--per-thread*
+	In *stat*, *--per* cpu, core, numa, socket and thread.
+
+*-x*, *--field-separator* _TEXT_
+	In *stat*, the columns of *perf stat -x*.
+
+*--json*
+	In *stat*, the lines of *perf stat --json*. Elsewhere, *--format json*.
+
+*-q*, *--quiet*
+	No progress, and no warnings on standard error. *stat* and *record* then
+	report only if an output or a format is named.
 
 *-I*, *--interval-print* _MS_
 	Print what was counted in each interval.

@@ -8,6 +8,7 @@ base_sources = files(
   'json.c',
   'parse.c',
   'quota.c',
+  'suggestions.c',
   'table.c',
   'thread.c',
   'utf8.c',

@@ -1,6 +1,6 @@
 #include "lib/event/catalog.h"
 
-#include "lib/event/suggestions.h"
+#include "lib/base/suggestions.h"
 
 #include <stdio.h>
 

@@ -4,7 +4,6 @@ event_sources = files(
   'generic.c',
   'list.c',
   'dir_names.c',
-  'suggestions.c',
   'parse.c',
   'parser.c',
   'pmu.c',

@@ -1,8 +1,8 @@
 /* PMU/TERMS/, and the names in any PMU's events/ on their own. */
 #include "lib/base/parse.h"
+#include "lib/base/suggestions.h"
 #include "lib/event/catalog.h"
 #include "lib/event/parser.h"
-#include "lib/event/suggestions.h"
 #include "lib/proc/topology.h"
 
 #include <ctype.h>

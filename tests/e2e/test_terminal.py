@@ -74,6 +74,24 @@ def test_top_sorts_pauses_opens_callers_and_outlives_a_resize_and_its_target(ter
     assert "q quit" not in terminal.shows("status 0")
 
 
+def test_a_bare_top_shows_my_own_processes_and_has_search_and_help(terminal, alice, bob):
+    mine, theirs = alice.known("spin", 300), bob.known("clocks", 2_000_000)
+    terminal.kperfctl("top")
+    terminal.shows(r"^your processes: .*system-sample")
+    theirs.work()
+    mine.work()
+    assert "read_clock" not in terminal.shows(r" heavy +known.* light +known")
+
+    terminal.press("/", "L", "i", "g", "h", "j", "BSpace", "t", "Enter")
+    assert "heavy" not in terminal.shows(r"matching 'Light'.* light +known.*q quit")
+    terminal.press("/", "q")
+    terminal.shows("No row matches")
+    terminal.press("Left", "?")
+    terminal.shows("Show only the rows")
+    terminal.press("x")
+    assert "matching" not in terminal.shows(" heavy +known")
+
+
 def test_progress_shows_and_ctrl_c_replaces_it_with_the_result(terminal):
     terminal.kperfctl("record", "--", "sleep", 600)
     terminal.shows(r"\[\d+ s, \d+ samples?; Ctrl-C ends\]")

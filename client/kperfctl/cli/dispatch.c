@@ -1,7 +1,10 @@
 #include "client/kperfctl/cli/dispatch.h"
 
+#include "client/kperfctl/cli/perf_equivalents.h"
+#include "client/kperfctl/cli/progress.h"
 #include "client/kperfctl/output/text.h"
 #include "client/kperfctl/verbs/verbs.h"
+#include "lib/base/suggestions.h"
 
 #include <fcntl.h>
 #include <locale.h>
@@ -20,11 +23,12 @@ static const struct verb {
     const char *summary;
     const char *examples;
 } verbs[] = {
-    {"stat", verb_stat, GROUP_EVENTS | GROUPS_RUN | GROUP_INTERVAL, 0, ANY_NUMBER,
+    {"stat", verb_stat, GROUP_EVENTS | GROUPS_RUN | GROUP_INTERVAL | GROUP_STAT, 0, ANY_NUMBER,
      "[FLAGS] (TARGET | -- COMMAND)", "Count events while a command runs, or for a time",
      "  kperfctl stat -- gzip -9 -k big.txt\n"
      "  kperfctl stat -e task-clock,page-faults -p 1234 --per thread --duration 5s\n"
-     "  kperfctl stat -e cycles,instructions -a --per socket -I 1000\n"},
+     "  kperfctl stat -e cycles,instructions -a --per socket -I 1000\n"
+     "  kperfctl stat -r 10 --warmup 1 -o before.json -- ./bench\n"},
     {"record", verb_record, GROUPS_WHAT | GROUPS_RUN | GROUP_RANKING, 0, ANY_NUMBER,
      "[FLAGS] (TARGET | -- COMMAND)", "Profile while a command runs, or for a time",
      "  kperfctl record -g -- gzip -9 -k big.txt\n"
@@ -32,7 +36,7 @@ static const struct verb {
      "  kperfctl record -g --off-cpu -- ./server\n"
      "  kperfctl record -e syscalls:sys_enter_write --filter 'fd == 2' -o writes.jsonl -- make\n"},
     {"top", verb_top, GROUP_EVENTS | GROUP_SAMPLING | GROUP_TARGET, 0, 0, "[FLAGS] [TARGET]",
-     "Show the hottest functions live; of the whole system, unless told otherwise",
+     "Show the hottest functions live; of the whole system if you may, or else of your processes",
      "  kperfctl top -p 1234\n"
      "  kperfctl top --unit postgresql.service --off-cpu\n"},
     {"start", verb_start, GROUPS_WHAT | GROUP_TARGET | GROUP_NAME | GROUP_PER, 0, 0,
@@ -56,7 +60,7 @@ static const struct verb {
     {"sessions", verb_sessions, GROUP_OUTPUT, 0, 0, "[FLAGS]", "List your sessions",
      "  kperfctl sessions\n  kperfctl sessions --format json\n"},
     {"events", verb_events, GROUP_OUTPUT | GROUP_ENCODE, 0, 1, "[PATTERN] | --encode EVENT",
-     "List and search the events, and whether you can use each",
+     "List and search the events, and whether you can use each; also 'list'",
      "  kperfctl events cache\n"
      "  kperfctl events 'sched:*'\n"
      "  kperfctl events --encode skx::MEM_LOAD_RETIRED:L3_MISS\n"},
@@ -70,10 +74,35 @@ static const struct verb {
 };
 
 static const struct verb *verb_named(const char *name) {
+    name = strcmp(name, "list") == 0 ? "events" : name;
     for (size_t i = 0; i < COUNT_OF(verbs); i++)
         if (strcmp(verbs[i].name, name) == 0)
             return &verbs[i];
     return NULL;
+}
+
+static int refuse_verb(const char *name, struct error *error) {
+    struct suggestions suggestions = suggestions_for(name);
+    const char *equivalent = perf_verb_equivalent(name);
+
+    if (equivalent)
+        return error_set(error, ERROR_INVALID_ARGUMENT, equivalent,
+                         "kperfctl does not have perf's verb '%s'.", name);
+    error_set(error, ERROR_INVALID_ARGUMENT,
+              "'kperfctl --help' lists the verbs; flags go after the verb.",
+              "There is no verb '%s'.", name);
+    for (size_t i = 0; i < COUNT_OF(verbs); i++)
+        suggestions_offer(&suggestions, verbs[i].name, verbs[i].name);
+    suggestions_offer(&suggestions, "list", "list");
+    suggestions_to_remedy(&suggestions, error);
+    return -EINVAL;
+}
+
+static void be_quiet(struct run *run, const struct verb *verb) {
+    run->report.quiet = true;
+    progress_disable();
+    if ((verb->groups & GROUP_DURATION) && !run->options.output && !run->options.format)
+        run->options.output = "/dev/null";
 }
 
 static void print_overview(struct buffer *out) {
@@ -125,6 +154,10 @@ static int print_usage(struct run *run, const struct verb *verb, bool version) {
 static int check_arguments(struct run *run, const struct verb *verb) {
     const struct options *options = &run->options;
 
+    if (options->user && (verb->groups & GROUP_SERVE))
+        return error_set(&run->error, ERROR_INVALID_ARGUMENT,
+                         "Use --unit user-UID.slice, which covers later processes too.",
+                         "serve does not take -u.");
     if (options->argument_count < verb->least)
         return error_set(&run->error, ERROR_INVALID_ARGUMENT,
                          "'kperfctl sessions' lists their ids and names.", "%s needs a session.",
@@ -160,7 +193,7 @@ static int run_arguments(struct run *run, char **words, char **end, int (*serve)
 
         return r < 0 ? r : STATUS_USAGE;
     }
-    if (strcmp(*words, "--version") == 0)
+    if (strcmp(*words, "--version") == 0 || strcmp(*words, "version") == 0)
         return print_usage(run, NULL, true);
     if (strcmp(*words, "--help") == 0 || strcmp(*words, "-h") == 0 || strcmp(*words, "help") == 0)
         return print_usage(run, words[1] ? verb_named(words[1]) : NULL, false);
@@ -168,9 +201,7 @@ static int run_arguments(struct run *run, char **words, char **end, int (*serve)
     const struct verb *verb = verb_named(*words);
 
     if (!verb)
-        return error_set(&run->error, ERROR_INVALID_ARGUMENT,
-                         "'kperfctl --help' lists the verbs; flags go after the verb.",
-                         "There is no verb '%s'.", *words);
+        return refuse_verb(*words, &run->error);
     run->verb = verb->name;
 
     int r = options_parse(&run->options, verb->groups, verb->most == ANY_NUMBER, (int)(end - words),
@@ -180,6 +211,8 @@ static int run_arguments(struct run *run, char **words, char **end, int (*serve)
         return r;
     if (run->options.help)
         return print_usage(run, verb, false);
+    if (run->options.quiet)
+        be_quiet(run, verb);
     r = check_arguments(run, verb);
     return r < 0 ? r : (verb->run ?: serve)(run);
 }

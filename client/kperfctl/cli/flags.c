@@ -1,13 +1,18 @@
 /* The table of flags, and what each does with its value. */
 #include "client/kperfctl/cli/options.h"
 #include "lib/base/clock.h"
+#include "lib/base/file.h"
 #include "lib/base/parse.h"
 #include "proto/enum_names.h"
 
+#include <fcntl.h>
+#include <pwd.h>
 #include <strings.h>
 
 #define FIELD(name) offsetof(struct options, name)
 #define DURATION_MAX (3650 * 86400 * NS_PER_S)
+#define CLOCK_RATE_MAX 100000 /* the kernel's, for cpu-clock and task-clock */
+#define RUNS_MAX 100000
 
 static struct kperf_config *config_for(const struct options *options, const struct flag *flag) {
     return options->profile && flag->group == GROUP_SAMPLING ? options->profile : options->config;
@@ -77,6 +82,29 @@ static int apply_ids(struct options *options, const struct flag *flag, const cha
 static int apply_rate(struct options *options, const struct flag *flag, const char *value) {
     options->has_rate = true;
     return set_parsed(options, flag, flag->where, value, 1, INT64_MAX);
+}
+
+static int apply_frequency(struct options *options, const struct flag *flag, const char *value) {
+    int64_t most = CLOCK_RATE_MAX;
+
+    options->max_rate = 0;
+    if (strcmp(value, "max") != 0)
+        return apply_rate(options, flag, value);
+    (void)!file_read_int(AT_FDCWD, "/proc/sys/kernel/perf_event_max_sample_rate", &most);
+    options->has_rate = true;
+    options->max_rate = MIN(most, CLOCK_RATE_MAX);
+    return set_number(options, flag, flag->where, options->max_rate);
+}
+
+static int apply_user(struct options *options, const struct flag *flag, const char *value) {
+    const struct passwd *account = getpwnam(value);
+    int64_t uid = account ? account->pw_uid : 0;
+
+    if (!account && parse_int(value, 0, UINT32_MAX - 1, &uid) < 0)
+        return -EINVAL;
+    options->user = value;
+    options->uid = (uid_t)uid;
+    return 0;
 }
 
 static int apply_call_graph(struct options *options, const struct flag *flag, const char *value) {
@@ -156,6 +184,26 @@ static int apply_per(struct options *options, const struct flag *flag, const cha
     return -EINVAL;
 }
 
+static int apply_per_key(struct options *options, const struct flag *flag, const char *value) {
+    options->per = (enum kperf_per)flag->where;
+    return set_number(options, flag, KPERF_OPT_PER, options->per);
+}
+
+static int apply_separator(struct options *options, const struct flag *flag, const char *value) {
+    options->format = "stat-csv";
+    options->separator = strcmp(value, "\\t") == 0 ? "\t" : value;
+    return *value ? 0 : -EINVAL;
+}
+
+static int store_runs(struct options *options, const struct flag *flag, const char *value) {
+    int64_t runs;
+
+    if (parse_int(value, flag->where == FIELD(repeats), RUNS_MAX, &runs) < 0)
+        return -EINVAL;
+    memcpy((char *)options + flag->where, &(size_t){(size_t)runs}, sizeof(size_t));
+    return 0;
+}
+
 static int apply_sort_key(struct options *options, const struct flag *flag, const char *value) {
     static const struct {
         const char *name, *in_perf;
@@ -203,7 +251,8 @@ static int store_time(struct options *options, const struct flag *flag, const ch
     uint64_t ns;
     int64_t ms;
 
-    if (flag->group == GROUP_INTERVAL && parse_int(value, 1, INT32_MAX, &ms) == 0)
+    if (strcmp(flag->value, "MS") == 0 &&
+        parse_int(value, flag->where != FIELD(delay_ns), INT32_MAX, &ms) == 0)
         ns = (uint64_t)ms * NS_PER_MS;
     else if (parse_duration(value, &ns) < 0 || ns < NS_PER_MS || ns > DURATION_MAX)
         return -EINVAL;
@@ -230,8 +279,8 @@ const struct flag flag_table[] = {
 
     {"sample", 0, NULL, GROUP_SAMPLING, store_true, FIELD(sampling),
      "Sample, at the default rate of 999 Hz", NULL},
-    {"freq", 'F', "HZ", GROUP_SAMPLING, apply_rate, KPERF_OPT_FREQUENCY,
-     "Sample this many times a second", "a whole number above 0, as 999"},
+    {"freq", 'F', "HZ|max", GROUP_SAMPLING, apply_frequency, KPERF_OPT_FREQUENCY,
+     "Sample this many times a second", "a whole number above 0, as 999, or max"},
     {"count", 'c', "PERIOD", GROUP_SAMPLING, apply_rate, KPERF_OPT_PERIOD,
      "Sample once in this many events", "a whole number above 0, as 100000"},
     {NULL, 'g', NULL, GROUP_SAMPLING, apply_call_graph, KPERF_OPT_CALL_GRAPH,
@@ -272,6 +321,8 @@ const struct flag flag_table[] = {
      "Cgroups, from the hierarchy's root; globs work", "cgroup paths, as system.slice"},
     {"unit", 0, "UNIT,...", GROUP_TARGET, apply_cgroups, KPERF_OPT_UNIT, "systemd units",
      "unit names, as nginx.service"},
+    {"uid", 'u', "USER", GROUP_TARGET, apply_user, 0,
+     "The processes that a user has now, with their children", "a user's name or number"},
 
     {"name", 0, "NAME", GROUP_NAME, apply_string, KPERF_OPT_NAME,
      "A name to use in place of the id", "a name"},
@@ -280,12 +331,31 @@ const struct flag flag_table[] = {
      "system, cpu, core, numa, socket, thread, process or cgroup"},
     {"duration", 0, "TIME", GROUP_DURATION, store_time, FIELD(duration_ns), "Stop after this long",
      "a time, as 10s, 500ms or 2min"},
+    {"timeout", 0, "MS", GROUP_DURATION, store_time, FIELD(duration_ns),
+     "The same, in milliseconds", "milliseconds, as 1000"},
+    {"delay", 'D', "MS", GROUP_DURATION, store_time, FIELD(delay_ns),
+     "Leave out the start of the run", "milliseconds, as 1000"},
+    {"repeat", 'r', "RUNS", GROUP_STAT, store_runs, FIELD(repeats),
+     "Run this many times, and show the mean and the spread", "a number from 1 to 100000"},
+    {"warmup", 0, "RUNS", GROUP_STAT, store_runs, FIELD(warmups),
+     "First run this many times without reporting them", "a number from 0 to 100000"},
+    {"no-aggr", 'A', NULL, GROUP_STAT, apply_per_key, KPERF_PER_CPU, "--per cpu", NULL},
+    {"per-core", 0, NULL, GROUP_STAT, apply_per_key, KPERF_PER_CORE, "--per core", NULL},
+    {"per-node", 0, NULL, GROUP_STAT, apply_per_key, KPERF_PER_NUMA, "--per numa", NULL},
+    {"per-socket", 0, NULL, GROUP_STAT, apply_per_key, KPERF_PER_SOCKET, "--per socket", NULL},
+    {"per-thread", 0, NULL, GROUP_STAT, apply_per_key, KPERF_PER_THREAD, "--per thread", NULL},
+    {"field-separator", 'x', "TEXT", GROUP_STAT, apply_separator, 0,
+     "perf stat's columns, with this between them", "a separator, as -x,"},
     {"interval-print", 'I', "MS", GROUP_INTERVAL, store_time, FIELD(interval_ns),
      "Print what was counted in each interval", "milliseconds, as 1000"},
     {"output", 'o', "FILE", GROUP_OUTPUT, store_text, FIELD(output),
      "Write here; the extension picks the format, and - is standard output", "a file's name"},
     {"format", 0, "FORMAT", GROUP_OUTPUT, store_text, FIELD(format), "One of the formats below",
      "a format's name"},
+    {"json", 0, NULL, GROUP_OUTPUT, store_true, FIELD(json),
+     "--format json; in stat, perf stat's line for each count", NULL},
+    {"quiet", 'q', NULL, GROUP_OUTPUT, store_true, FIELD(quiet),
+     "No progress or warnings beside the output, and none of a run that has no -o or format", NULL},
     {"sort", 's', "KEY,...", GROUP_RANKING, apply_sort, 0,
      "Rank by function, module, file, line, command, process, thread, cpu or cgroup; add total to "
      "put callers first",

@@ -1,6 +1,8 @@
 #include "client/kperfctl/cli/options.h"
 
+#include "client/kperfctl/cli/perf_equivalents.h"
 #include "client/kperfctl/output/text.h"
+#include "lib/base/suggestions.h"
 
 #include <getopt.h>
 #include <stdio.h>
@@ -53,9 +55,34 @@ static struct figure flag_spelling(int code) {
     return spelling;
 }
 
-static int refuse_flag(int code, char **argv, struct error *error) {
-    const struct flag *flag = flag_of(optopt);
+/* The long flag that getopt has just read, unabbreviated by it; NULL for a letter. */
+static const char *typed_long_flag(int code, char **argv) {
+    if (code >= FIRST_LONG)
+        return argv[optind - 1 - (optarg == argv[optind - 1])];
+    return (code == '?' || code == ':') && (!optopt || optopt >= FIRST_LONG) ? argv[optind - 1]
+                                                                             : NULL;
+}
 
+static void suggest_flag(const char *typed, unsigned groups, struct error *error) {
+    CLEANUP(freep) char *name = strndup(typed + 2, strcspn(typed + 2, "="));
+    struct suggestions suggestions = suggestions_for(name ?: "");
+
+    for (const struct flag *flag = flag_table; flag < flag_table + flag_count; flag++)
+        if (flag->name && (flag->group & (groups | GROUP_COMMON)))
+            suggestions_offer(&suggestions, flag->name, flag->name);
+    if (suggestions.count)
+        error_remedy(error, "Did you mean --%s?", suggestions.names[0]);
+}
+
+static int refuse_flag(int code, char **argv, unsigned groups, struct error *error) {
+    const struct flag *flag = code == ':' || code == '?' ? flag_of(optopt) : NULL;
+    const char *typed = typed_long_flag(code, argv);
+    struct figure letter = flag_spelling(code == ':' || code == '?' ? optopt : code);
+    const char *equivalent = perf_flag_equivalent(argv[0], typed ?: letter.text);
+
+    if (equivalent && !(flag && (flag->group & groups)))
+        return error_set(error, ERROR_INVALID_ARGUMENT, equivalent, "%s does not take perf's %.*s.",
+                         argv[0], (int)strcspn(typed ?: letter.text, "="), typed ?: letter.text);
     if (code == ':' && flag) {
         error_set(error, ERROR_INVALID_ARGUMENT, "", "%s needs a value.",
                   flag_spelling(optopt).text);
@@ -72,6 +99,8 @@ static int refuse_flag(int code, char **argv, struct error *error) {
         error_set(error, ERROR_INVALID_ARGUMENT, "", "%s does not take %s.", argv[0],
                   flag_spelling(code).text);
     error_remedy(error, "'kperfctl %s --help' lists the flags.", argv[0]);
+    if (code == '?' && !optopt)
+        suggest_flag(typed, groups, error);
     return -EINVAL;
 }
 
@@ -98,13 +127,17 @@ int options_parse(struct options *options, unsigned groups, bool stop_early, int
     if (kperf_config_new(&options->config) < 0 ||
         ((groups & GROUP_SERVE) && kperf_config_new(&options->profile) < 0))
         return -ENOMEM;
+    options->groups = groups;
+    options->stop_early = stop_early;
+    options->argc = argc;
+    options->argv = argv;
     getopt_tables_init(&tables, stop_early);
     optind = 0;
     while ((code = getopt_long(argc, argv, tables.letters, tables.names, NULL)) >= 0) {
         const struct flag *flag = flag_of(code);
 
         if (!flag || !(flag->group & (groups | GROUP_COMMON)))
-            return refuse_flag(code, argv, error);
+            return refuse_flag(code, argv, groups, error);
 
         int r = options_apply(options, code, optarg, error);
 
@@ -113,8 +146,23 @@ int options_parse(struct options *options, unsigned groups, bool stop_early, int
     }
     options->arguments = argv + optind;
     options->argument_count = (size_t)(argc - optind);
+    if (options->json && !options->format)
+        options->format = groups & GROUP_STAT ? "stat-json" : "json";
     if (!options->sort.keys)
         options->sort.keys = KEY_FUNCTION;
+    return 0;
+}
+
+int options_renew_config(struct options *options) {
+    CLEANUP(options_deinit) struct options fresh = {0};
+    struct error unused = {0};
+    int r = options_parse(&fresh, options->groups, options->stop_early, options->argc,
+                          options->argv, &unused);
+
+    if (r < 0)
+        return r;
+    kperf_config_free(options->config);
+    options->config = TAKE_PTR(fresh.config);
     return 0;
 }
 

@@ -19,6 +19,9 @@ enum flag_group {
     GROUP_ENCODE = 1 << 11,
     GROUP_SERVE = 1 << 12,
     GROUP_COMMON = 1 << 13,
+    GROUP_STAT = 1 << 24,
+    GROUP_DIFF = 1 << 25,
+    GROUP_ANNOTATE = 1 << 26,
 };
 
 struct options {
@@ -30,8 +33,12 @@ struct options {
     bool has_cgroups; /* -G or --unit */
     bool has_rate;
     bool has_call_graph;
-    bool keeps; /* --keep or --aggregate: the daemon bounds the store */
+    bool auto_call_graph, all_cpus, detached; /* a verb's choices, which outlive a renewal */
+    bool keeps;       /* --keep or --aggregate: the daemon bounds the store */
+    int64_t max_rate; /* what -F max stands for, before any quota; or 0 */
     enum kperf_per per;
+    const char *user; /* -u, as it was typed; or NULL */
+    uid_t uid;
 
     const char *socket;
     const char *output;
@@ -40,6 +47,11 @@ struct options {
     size_t limit;
     uint64_t duration_ns;
     uint64_t interval_ns;
+    uint64_t delay_ns;
+    size_t repeats, warmups;
+    const char *separator;
+    bool json;
+    bool quiet;
     const char *listen;
     bool profiles;
     bool consume;
@@ -49,6 +61,12 @@ struct options {
 
     char **arguments; /* what is left; NULL follows the last */
     size_t argument_count;
+
+    /* What options_parse was given. */
+    unsigned groups;
+    bool stop_early;
+    int argc;
+    char **argv;
 };
 
 /* A row of the table in flags.c. */
@@ -64,7 +82,7 @@ struct flag {
     const char *expects;
 };
 
-#define FLAGS_MAX 64
+#define FLAGS_MAX 128
 
 extern const struct flag flag_table[];
 extern const size_t flag_count;
@@ -75,5 +93,7 @@ extern const size_t flag_count;
  */
 MUST_CHECK int options_parse(struct options *options, unsigned groups, bool stop_early, int argc,
                              char **argv, struct error *error);
+/* Puts `config` back to what the flags say, for another session. */
+MUST_CHECK int options_renew_config(struct options *options);
 void options_deinit(struct options *options);
 void options_print_help(struct output *out, unsigned groups);

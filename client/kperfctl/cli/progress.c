@@ -10,11 +10,17 @@
 #define EVERY_NS (500 * NS_PER_MS)
 #define ERASE_LINE "\r\033[K"
 
+static bool disabled;
+
+void progress_disable(void) {
+    disabled = true;
+}
+
 void progress_init(struct progress *progress, const struct output *report) {
     const char *term = getenv("TERM");
     struct stat stdout_is;
-    bool wanted =
-        isatty(STDERR_FILENO) && term && strcmp(term, "dumb") != 0 && !(report && report->terminal);
+    bool wanted = !disabled && isatty(STDERR_FILENO) && term && strcmp(term, "dumb") != 0 &&
+                  !(report && report->terminal);
 
     /* A pager at the other end of a pipe has the terminal. */
     if (fstat(STDOUT_FILENO, &stdout_is) == 0 && S_ISFIFO(stdout_is.st_mode))

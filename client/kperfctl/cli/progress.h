@@ -9,6 +9,8 @@ struct progress {
     bool visible;
 };
 
+/* For -q: no progress is shown from now on. */
+void progress_disable(void);
 /* `report` is where results go meanwhile, or NULL. */
 void progress_init(struct progress *progress, const struct output *report);
 /* `what` is NULL, or something like "4,000 samples". */

@@ -2,12 +2,14 @@
 
 #include "client/kperfctl/cli/progress.h"
 #include "client/kperfctl/cli/signals.h"
+#include "client/kperfctl/cli/user_processes.h"
 #include "client/kperfctl/output/text.h"
 #include "lib/base/clock.h"
 
 #include <signal.h>
 
 #define COMMAND_COLUMNS_MAX 120
+#define OPEN_ATTEMPTS_MAX 64
 
 void run_init(struct run *run) {
     *run = (struct run){.out = OUTPUT_IN_MEMORY, .report = REPORT_INIT, .deadline_ns = NO_DEADLINE};
@@ -55,7 +57,8 @@ int run_need_target(struct run *run) {
     if (run->options.has_target)
         return 0;
     error_set(&run->error, ERROR_INVALID_ARGUMENT, "", "%s needs something to observe.", run->verb);
-    error_remedy(&run->error, "Give -p PID, -t TID, -a, -C CPUS, -G CGROUP or --unit UNIT%s.",
+    error_remedy(&run->error,
+                 "Give -p PID, -t TID, -a, -C CPUS, -G CGROUP, -u USER or --unit UNIT%s.",
                  strcmp(run->verb, "start") == 0 ? "" : ", or a command after --");
     return -EINVAL;
 }
@@ -69,20 +72,78 @@ static int run_complete_config(struct run *run, enum kperf_kind kind) {
     if (kperf_config_number(config, KPERF_OPT_KIND, kind) < 0 ||
         kperf_config_number(config, on_exec ? KPERF_OPT_ON_EXEC : KPERF_OPT_START, 1) < 0 ||
         (on_exec && kperf_config_number(config, KPERF_OPT_PID, run->child.pid) < 0) ||
+        (run->options.auto_call_graph &&
+         kperf_config_number(config, KPERF_OPT_CALL_GRAPH, KPERF_CALL_GRAPH_AUTO) < 0) ||
+        (run->options.all_cpus && kperf_config_number(config, KPERF_OPT_ALL_CPUS, 1) < 0) ||
+        (run->options.detached && kperf_config_number(config, KPERF_OPT_DETACHED, 1) < 0) ||
         (lines && kperf_config_number(config, KPERF_OPT_LINES, 1) < 0))
         return -ENOMEM;
     return 0;
 }
 
-int run_open_session(struct run *run, enum kperf_kind kind) {
-    int r = run_complete_config(run, kind);
+static int run_add_user(struct run *run) {
+    size_t withheld;
+    int r = user_processes_add(run->options.config, run->options.uid, &withheld);
 
-    if (r < 0)
-        return r;
-    r = run_connect(run);
-    if (r < 0)
-        return r;
-    return run_check(run, kperf_session_open(run->client, run->options.config, &run->session));
+    if (r == 0)
+        return error_set(&run->error, ERROR_NO_SUCH_PROCESS, "Start one, or choose another target.",
+                         "The user %s has no process that you can see.", run->options.user);
+    if (r > 0 && withheld)
+        warnings_add(&run->report.own_warnings, "processesLeftOut",
+                     "%zu of your processes %s left out, for having privileges or not being "
+                     "dumpable.",
+                     withheld, withheld == 1 ? "is" : "are");
+    return MIN(r, 0);
+}
+
+/* What is left of the quota sample-rate, or 0. */
+static int64_t run_sample_rate_left(struct run *run) {
+    CLEANUP(resultp) const struct kperf_host *host = NULL;
+
+    if (kperf_describe_host(run->client, false, &host) < 0)
+        return 0;
+    for (size_t i = 0; i < host->quota_count; i++) {
+        const struct kperf_quota *quota = host->quotas[i];
+
+        if (strcmp(quota->name, "sample-rate") == 0 && quota->used < quota->limit)
+            return (int64_t)MIN(quota->limit - quota->used, INT64_MAX);
+    }
+    return 0;
+}
+
+/*
+ * Two things are known only by trying: that no process of -u has exited since it was listed, and
+ * how many events must share the quota under -F max.
+ */
+int run_open_session(struct run *run, enum kperf_kind kind) {
+    struct options *options = &run->options;
+    int64_t rate = options->max_rate, rate_left = 0, shares = 0;
+    int r = run->client ? 0 : run_connect(run);
+
+    if (r == 0 && rate)
+        rate_left = run_sample_rate_left(run);
+    for (size_t attempt = 1; r == 0; attempt++) {
+        if ((r = run_complete_config(run, kind)) < 0 ||
+            (options->user && (r = run_add_user(run)) < 0) ||
+            (rate && (r = kperf_config_number(options->config, KPERF_OPT_FREQUENCY, rate)) < 0))
+            return r;
+        r = kperf_session_open(run->client, options->config, &run->session);
+
+        bool over_rate = r == -EDQUOT && rate_left > shares &&
+                         strstr(kperf_last_error(run->client)->cause, "sample-rate");
+
+        if (attempt == OPEN_ATTEMPTS_MAX || !(over_rate || (r == -ESRCH && options->user)))
+            break;
+        while (over_rate && rate > 1 && rate_left / ++shares >= rate) {
+        }
+        rate = over_rate ? MAX(rate_left / MAX(shares, 1), 1) : rate;
+        r = options_renew_config(options);
+    }
+    if (r == 0 && rate < options->max_rate)
+        warnings_add(&run->report.own_warnings, "rateLimited",
+                     "-F max is %s Hz, as the quota sample-rate allows no more.",
+                     figure_count((uint64_t)rate).text);
+    return run_check(run, r);
 }
 
 /* NULL if --format names none. */
@@ -136,7 +197,7 @@ int run_open_report(struct run *run, enum kperf_kind kind) {
         return r;
 
     /* A limit on file size is then an error, like a full disk. */
-    signal(SIGXFSZ, SIG_IGN);
+    run->ignores_sigxfsz |= signal(SIGXFSZ, SIG_IGN) != SIG_IGN;
 
     bool live =
         options->interval_ns || (options->follow && (report->format->flags & FORMAT_STREAMS));
@@ -151,6 +212,7 @@ int run_open_report(struct run *run, enum kperf_kind kind) {
                          "The format %s is not for a terminal.", report->format->name);
     report->sort = options->sort;
     report->limit = options->limit;
+    report->separator = options->separator;
     report->intervals = options->interval_ns > 0;
     report_set_format(report, report->format, &run->out, &run->error);
     return 0;
@@ -174,7 +236,7 @@ int run_open_listing(struct run *run) {
 }
 
 void run_print_warnings(struct run *run) {
-    warnings_gather(&run->report.warnings, kperf_session_info(run->session), NULL);
+    report_gather_warnings(&run->report, kperf_session_info(run->session), NULL);
     report_warn_on_stderr(&run->report);
 }
 
@@ -189,6 +251,64 @@ static void run_describe_command(struct run *run) {
     text_fit(&run->command, buffer_cstring(&words) ?: "", COMMAND_COLUMNS_MAX);
     buffer_byte(&run->command, '\'');
     run->report.subject = buffer_cstring(&run->command);
+}
+
+/* The session runs during -D too, so that it follows the exec and the forks, and is then reset. */
+static int run_delay(struct run *run) {
+    uint64_t end_ns = clock_now_ns() + run->options.delay_ns;
+
+    while (!run_is_over(run) && clock_now_ns() < end_ns)
+        signals_wait(-1, -1, end_ns);
+    if (run_is_over(run))
+        warnings_add(&run->report.own_warnings, "endedInDelay",
+                     "The run ended within the delay of -D, so nothing was measured.");
+
+    int r = run_check(run, kperf_session_reset(run->session));
+
+    run->report.info = kperf_session_info(run->session);
+    return r;
+}
+
+static int run_release(struct run *run) {
+    int r = run->child.pid ? child_release(&run->child, &run->error) : 0;
+
+    run->deadline_ns = NO_DEADLINE;
+    if (r == 0 && run->options.delay_ns)
+        r = run_delay(run);
+    if (run->options.duration_ns)
+        run->deadline_ns = clock_now_ns() + run->options.duration_ns;
+    return r;
+}
+
+int run_relaunch(struct run *run) {
+    struct options *options = &run->options;
+
+    run->report.info = NULL;
+    kperf_watch_free(TAKE_PTR(run->watch));
+
+    int r = run_check(run, kperf_session_close(TAKE_PTR(run->session)));
+
+    if (r < 0 || (r = options_renew_config(options)) < 0)
+        return r;
+    if (options->argument_count) {
+        signal(SIGXFSZ, run->ignores_sigxfsz ? SIG_DFL : SIG_IGN);
+        r = child_fork(&run->child, options->arguments, &run->error);
+        signal(SIGXFSZ, SIG_IGN);
+    }
+    if (r < 0 || (r = run_open_session(run, KPERF_KIND_COUNTING)) < 0)
+        return r;
+    run->report.info = kperf_session_info(run->session);
+    return run_release(run);
+}
+
+/* perf's formats say how many CPUs a core, a node or a socket has. */
+static int run_fetch_topology(struct run *run) {
+    const struct format *format = run->report.format;
+
+    if ((format != &format_stat_csv && format != &format_stat_json) ||
+        run->options.per <= KPERF_PER_CPU || run->options.per > KPERF_PER_SOCKET)
+        return 0;
+    return run_check(run, kperf_describe_host(run->client, false, &run->report.topology));
 }
 
 int run_launch(struct run *run, enum kperf_kind kind) {
@@ -212,11 +332,8 @@ int run_launch(struct run *run, enum kperf_kind kind) {
         run_describe_command(run);
     if (kind != KPERF_KIND_COUNTING && (r = report_begin(&run->report)) < 0)
         return r;
-    if (run->child.pid && (r = child_release(&run->child, &run->error)) < 0)
-        return r;
-    if (options->duration_ns)
-        run->deadline_ns = clock_now_ns() + options->duration_ns;
-    return 0;
+    r = run_fetch_topology(run);
+    return r < 0 ? r : run_release(run);
 }
 
 bool run_is_over(struct run *run) {

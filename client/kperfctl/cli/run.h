@@ -27,6 +27,7 @@ struct run {
     struct child child;
     struct buffer command; /* the COMMAND, for people */
     uint64_t deadline_ns;  /* from --duration */
+    bool ignores_sigxfsz;  /* we do, and a COMMAND should not */
     struct error error;
 };
 
@@ -59,6 +60,8 @@ void run_print_warnings(struct run *run);
 
 /* For stat and record: forks any COMMAND, opens the report and the session, and sets both going. */
 MUST_CHECK int run_launch(struct run *run, enum kperf_kind kind);
+/* After run_stop and child_reap of a counting run: the same again, into the same report. */
+MUST_CHECK int run_relaunch(struct run *run);
 /* Whether the COMMAND has exited, the duration is over, or a signal has asked us to finish. */
 bool run_is_over(struct run *run);
 /* Waits until the run is over or the session ends, with a report at each -I. */

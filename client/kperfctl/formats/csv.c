@@ -36,10 +36,18 @@ static void csv_count_row(struct report *report, const struct interval_counts *i
     buffer_byte(out, ',');
     csv_text(out, event ? event->unit : NULL);
     buffer_double(out, event && event->scale > 0 ? event->scale : 1);
-    buffer_printf(out, ",%" PRIu64 ",%" PRIu64 ",%" PRIu64 ",%s,%s,%" PRIu64 "\r\n", counted->raw,
+    buffer_printf(out, ",%" PRIu64 ",%" PRIu64 ",%" PRIu64 ",%s,%s,%" PRIu64, counted->raw,
                   counted->enabled_ns, counted->running_ns,
                   enum_name(&status_names, counted->status), counted->partial ? "true" : "false",
                   interval->counts->elapsed_ns);
+    if (counted->runs && counted->runs->count) {
+        struct spread spread = run_values_spread(counted->runs);
+
+        buffer_printf(out, ",%zu,%.3f,%.3f", spread.count, spread.mean, spread.stddev);
+    } else if (counted->runs) {
+        buffer_text(out, ",0,,");
+    }
+    buffer_text(out, "\r\n");
 }
 
 static int csv_counts(struct report *report, const struct interval_counts *interval) {
@@ -50,7 +58,9 @@ static int csv_counts(struct report *report, const struct interval_counts *inter
         for (size_t i = 0; i < key_count; i++)
             buffer_printf(&report->out->buffer, "%s,", keys[i].name);
         buffer_text(&report->out->buffer,
-                    "event,value,unit,scale,raw,enabledNs,runningNs,status,partial,elapsedNs\r\n");
+                    "event,value,unit,scale,raw,enabledNs,runningNs,status,partial,elapsedNs");
+        buffer_text(&report->out->buffer,
+                    interval->elapsed_runs ? ",runs,mean,stddev\r\n" : "\r\n");
     }
     ARRAY_FOREACH (counted, &interval->rows) {
         csv_count_row(report, interval, counted);

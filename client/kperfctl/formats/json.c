@@ -54,6 +54,22 @@ void json_event_names(struct buffer *out, const struct kperf_session_info *info)
     json_end(out, "]");
 }
 
+static void json_runs(struct buffer *out, const struct run_values *runs) {
+    struct spread spread = run_values_spread(runs);
+
+    json_begin(out, "runs", '[');
+    ARRAY_FOREACH (value, runs)
+        json_unsigned(out, NULL, *value);
+    json_end(out, "]");
+    if (runs->count) {
+        json_double(out, "mean", spread.mean);
+        json_double(out, "stddev", spread.stddev);
+    } else {
+        json_string(out, "mean", NULL);
+        json_string(out, "stddev", NULL);
+    }
+}
+
 void json_count_row(struct buffer *out, const struct report *report,
                     const struct interval_counts *interval, const struct interval_count *counted) {
     const struct kperf_event_info *event = report_event(report, counted->row->event_index);
@@ -77,6 +93,8 @@ void json_count_row(struct buffer *out, const struct report *report,
     json_string(out, "status", enum_name(&status_names, counted->status));
     if (counted->partial)
         json_boolean(out, "partial", true);
+    if (counted->runs)
+        json_runs(out, counted->runs);
     if (report->info->kind != KPERF_KIND_COUNTING) {
         json_unsigned(out, "period", counted->row->period);
     } else if (event) {
@@ -105,6 +123,11 @@ static int json_counts(struct report *report, const struct interval_counts *inte
     json_begin(out, NULL, '{');
     json_count_rows(report, interval);
     json_unsigned(out, "elapsedNs", interval->counts->elapsed_ns);
+    if (interval->elapsed_runs) {
+        json_begin(out, "elapsed", '{');
+        json_runs(out, interval->elapsed_runs);
+        json_end(out, "}");
+    }
     if (report->intervals)
         json_unsigned(out, "intervalNs", interval->span_ns);
     json_string(out, "state", enum_name(&state_names, interval->counts->state));

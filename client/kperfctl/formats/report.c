@@ -5,8 +5,9 @@
 #include <strings.h>
 
 static const struct format *const formats[] = {
-    &format_text,       &format_json,  &format_jsonl, &format_folded, &format_csv,
-    &format_flamegraph, &format_pprof, &format_perf,  &format_trace,  &format_prometheus,
+    &format_text,       &format_json,      &format_jsonl,  &format_folded, &format_csv,
+    &format_flamegraph, &format_pprof,     &format_perf,   &format_trace,  &format_prometheus,
+    &format_stat_csv,   &format_stat_json, &format_script,
 };
 
 const struct format *format_named(const char *name) {
@@ -66,6 +67,8 @@ void report_deinit(struct report *report) {
     profile_deinit(&report->profile);
     hardware_deinit(&report->hardware);
     warnings_deinit(&report->warnings);
+    warnings_deinit(&report->own_warnings);
+    kperf_result_free(report->topology);
     intern_deinit(&report->printed);
 }
 
@@ -104,6 +107,13 @@ void warnings_gather(struct warnings *warnings, const struct kperf_session_info 
                      figure_count(summary->spe_bad_packets).text);
 }
 
+void report_gather_warnings(struct report *report, const struct kperf_session_info *info,
+                            const struct interval_counts *interval) {
+    warnings_gather(&report->warnings, info, interval);
+    ARRAY_FOREACH (warning, &report->own_warnings.list)
+        warnings_add(&report->warnings, warning->code, "%s", warning->message);
+}
+
 size_t report_print_warnings(struct report *report, struct output *out) {
     size_t count = 0;
 
@@ -121,7 +131,8 @@ void report_warn_on_stderr(struct report *report) {
     CLEANUP(output_deinit) struct output out = OUTPUT_IN_MEMORY;
 
     /* Having nowhere to warn is no reason to withhold the result. */
-    if (output_open(&out, NULL, OUTPUT_STDERR, NULL) == 0 && report_print_warnings(report, &out))
+    if (!report->quiet && output_open(&out, NULL, OUTPUT_STDERR, NULL) == 0 &&
+        report_print_warnings(report, &out))
         (void)!output_flush(&out, NULL);
 }
 
@@ -134,7 +145,7 @@ static int report_finish(struct report *report) {
 }
 
 int report_interval_counts(struct report *report, const struct interval_counts *interval) {
-    warnings_gather(&report->warnings, report->info, interval);
+    report_gather_warnings(report, report->info, interval);
 
     int r = report->format->counts(report, interval);
 
@@ -212,7 +223,7 @@ static void report_add_own_warnings(struct report *report) {
 }
 
 int report_end(struct report *report) {
-    warnings_gather(&report->warnings, report->info, report->rows);
+    report_gather_warnings(report, report->info, report->rows);
     report_add_own_warnings(report);
 
     int r = report->format->end ? report->format->end(report) : 0;

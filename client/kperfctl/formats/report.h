@@ -40,6 +40,7 @@ struct format {
 
 extern const struct format format_text, format_json, format_jsonl, format_folded, format_csv,
     format_flamegraph, format_pprof, format_perf, format_trace, format_prometheus;
+extern const struct format format_stat_csv, format_stat_json, format_script;
 
 /* NULL if there is none. */
 const struct format *format_named(const char *name);
@@ -59,6 +60,10 @@ struct report {
     struct sort_order sort;
     size_t limit; /* of rows in a ranking; 0 for the format's own default */
     bool intervals;
+    bool quiet;                         /* no warnings on standard error */
+    const char *separator;              /* of stat-csv; NULL for a comma */
+    const struct kperf_host *topology;  /* for stat-csv and stat-json; or NULL */
+    struct warnings own_warnings;       /* kperfctl's, about how the run went */
     bool cut_short;                     /* the daemon went away, so `info` is out of date */
     const struct interval_counts *rows; /* of a sampling session under --per; or NULL */
 
@@ -70,7 +75,7 @@ struct report {
     void *state;
 };
 
-#define REPORT_INIT ((struct report){.warnings = WARNINGS_INIT})
+#define REPORT_INIT ((struct report){.warnings = WARNINGS_INIT, .own_warnings = WARNINGS_INIT})
 
 /* Chooses the format and the output of a REPORT_INIT report, after `sort` is set. */
 void report_set_format(struct report *report, const struct format *format, struct output *out,
@@ -91,6 +96,9 @@ const char *report_subject(const struct report *report);
 const struct kperf_event_info *report_event(const struct report *report, uint32_t index);
 /* Appends the warnings that have not been shown yet, for people. Returns how many. */
 size_t report_print_warnings(struct report *report, struct output *out);
+/* warnings_gather, with `own_warnings` added. */
+void report_gather_warnings(struct report *report, const struct kperf_session_info *info,
+                            const struct interval_counts *interval);
 void report_warn_on_stderr(struct report *report);
 /*
  * Replaces `warnings` with the daemon's own, and with what the session's summary and state imply

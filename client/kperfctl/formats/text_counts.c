@@ -173,6 +173,19 @@ static void add_status(struct grid *grid, const struct interval_count *counted) 
     grid_style(grid, STYLE_YELLOW);
 }
 
+static double stddev_percent(const struct run_values *runs) {
+    struct spread spread = run_values_spread(runs);
+
+    return spread.mean > 0 ? 100 * spread.stddev / spread.mean : 0;
+}
+
+static void add_spread(struct grid *grid, const struct run_values *runs) {
+    if (runs->count > 1)
+        grid_printf(grid, "%s%.1f%%", text_plus_minus(), stddev_percent(runs));
+    else
+        grid_text(grid, NULL);
+}
+
 static void add_row(struct grid *grid, const struct interval_counts *interval,
                     const struct count_group *group, const struct interval_count *counted) {
     bool counting = group->report->info->kind == KPERF_KIND_COUNTING;
@@ -188,6 +201,8 @@ static void add_row(struct grid *grid, const struct interval_counts *interval,
             grid_printf(grid, "%d", keys[i].number);
     }
     add_value(grid, counting ? group_event(group, counted) : NULL, counted);
+    if (counted->runs)
+        add_spread(grid, counted->runs);
     grid_text(grid, counted->row->event);
     add_status(grid, counted);
     if (counting)
@@ -212,6 +227,8 @@ static void print_table(struct report *report, const struct interval_counts *int
                                     : "Count",
                 GRID_RIGHT);
     grid_column(&grid, "", 0);
+    if (interval->elapsed_runs)
+        grid_column(&grid, "Stddev", GRID_RIGHT);
     grid_column(&grid, "Event", 0);
     grid_column(&grid, "", 0);
     if (counting)
@@ -238,6 +255,9 @@ int text_counts(struct report *report, const struct interval_counts *interval) {
         buffer_printf(&heading, "Counts for %s over %s%s", report_subject(report),
                       figure_duration(interval->span_ns).text,
                       interval->counts->state == KPERF_STATE_RUNNING ? ", still running" : "");
+        if (interval->elapsed_runs && interval->elapsed_runs->count > 1)
+            buffer_printf(&heading, " %s%.1f%%, the mean of %zu runs", text_plus_minus(),
+                          stddev_percent(interval->elapsed_runs), interval->elapsed_runs->count);
         text_heading(report->out, buffer_cstring(&heading) ?: "");
         buffer_byte(&report->out->buffer, '\n');
     }

@@ -20,6 +20,10 @@ void text_notice(struct output *out, const char *style, const char *label, const
 /* Whether the user's locale can show more than ASCII. */
 bool text_unicode(void);
 
+static inline const char *text_plus_minus(void) {
+    return text_unicode() ? "±" : "+-";
+}
+
 /* A short text that is returned by value: use `.text` within the same expression. */
 struct figure {
     char text[40];

@@ -88,8 +88,8 @@ int interval_counts_build(struct interval_counts *interval, const struct kperf_c
     for (size_t i = 0; i < counts->count; i++) {
         const struct kperf_count *row = counts->counts[i];
         uint64_t before = table_find(&index, row_hash(row), row_matches, row);
-        struct interval_count counted = {row,      row->status,     row->partial,   row->value,
-                                         row->raw, row->enabled_ns, row->running_ns};
+        struct interval_count counted = {row,      row->status,     row->partial,    row->value,
+                                         row->raw, row->enabled_ns, row->running_ns, NULL};
 
         if (before)
             interval_count_subtract(&counted, table_pointer(before));

@@ -1,6 +1,7 @@
 /* Counts as a report shows them: totals, or what was added between two readings. */
 #pragma once
 
+#include "client/kperfctl/profile/spread.h"
 #include "lib/base/array.h"
 
 #include <kperf/client.h>
@@ -13,12 +14,14 @@ struct interval_count {
     uint64_t raw;
     uint64_t enabled_ns;
     uint64_t running_ns;
+    const struct run_values *runs; /* with -r, when the numbers above are means; else NULL */
 };
 
 struct interval_counts {
     ARRAY(struct interval_count) rows;
-    const struct kperf_counts *counts; /* borrowed */
-    uint64_t span_ns;                  /* the time that the rows cover */
+    const struct kperf_counts *counts;     /* borrowed */
+    uint64_t span_ns;                      /* the time that the rows cover */
+    const struct run_values *elapsed_runs; /* with -r; else NULL */
 };
 
 /* `interval` is all zeros. `earlier` is NULL for totals. */

@@ -5,6 +5,7 @@
 #include <curses.h>
 
 #define ESCAPE 27
+#define DELETE 127
 #define ESCAPE_DELAY_MS 50
 
 int screen_init(struct screen *screen, struct error *error) {
@@ -77,11 +78,11 @@ int screen_key(void) {
     static const struct {
         int code, key;
     } keys[] = {
-        {ERR, SCREEN_NO_KEY},          {KEY_UP, SCREEN_UP},   {'k', SCREEN_UP},
-        {KEY_DOWN, SCREEN_DOWN},       {'j', SCREEN_DOWN},    {KEY_PPAGE, SCREEN_PAGE_UP},
-        {KEY_NPAGE, SCREEN_PAGE_DOWN}, {'\n', SCREEN_ENTER},  {KEY_ENTER, SCREEN_ENTER},
-        {KEY_RIGHT, SCREEN_ENTER},     {ESCAPE, SCREEN_BACK}, {KEY_LEFT, SCREEN_BACK},
-        {KEY_RESIZE, SCREEN_REDRAW},
+        {ERR, SCREEN_NO_KEY},        {KEY_UP, SCREEN_UP},           {KEY_BACKSPACE, SCREEN_ERASE},
+        {KEY_DOWN, SCREEN_DOWN},     {DELETE, SCREEN_ERASE},        {'\b', SCREEN_ERASE},
+        {KEY_PPAGE, SCREEN_PAGE_UP}, {KEY_NPAGE, SCREEN_PAGE_DOWN}, {'\n', SCREEN_ENTER},
+        {KEY_ENTER, SCREEN_ENTER},   {KEY_RIGHT, SCREEN_ENTER},     {ESCAPE, SCREEN_BACK},
+        {KEY_LEFT, SCREEN_BACK},     {KEY_RESIZE, SCREEN_REDRAW},
     };
     int code = getch();
 

@@ -12,6 +12,7 @@ enum {
     SCREEN_PAGE_DOWN,
     SCREEN_ENTER,
     SCREEN_BACK,
+    SCREEN_ERASE,
     SCREEN_REDRAW
 };
 

@@ -11,6 +11,22 @@
 #define BURST 4096
 #define CALLER_DEPTH 64
 #define CALLER_LEAST_PERCENT 0.5
+#define SEARCH_BYTES_MAX 200
+
+static const char help[] = "Keys\n"
+                           " Up Down j k    Move; Page Up and Page Down move by half a screen\n"
+                           " Enter Right    Show the callers of the function\n"
+                           " Esc Left       Go back, or end the search\n"
+                           " /              Show only the rows that hold some text\n"
+                           " s              Sort by self, total, module, thread or CPU\n"
+                           " e              Show the next event\n"
+                           " p Space        Pause; going on starts afresh\n"
+                           " r              Start afresh\n"
+                           " ? h            Show this help\n"
+                           " q              Quit\n"
+                           "\n"
+                           " Self is the share of the last 10 to 20 s spent in the function.\n"
+                           " Total adds all that it calls. A search changes neither.\n";
 
 static const struct top_order {
     const char *name;
@@ -28,7 +44,10 @@ struct top {
     size_t order;
     uint32_t series;
     size_t row, caller_row;
-    bool paused, ended, quit;
+    bool paused, ended, quit, in_help;
+    bool typing; /* into `search` */
+    char search[SEARCH_BYTES_MAX + 1];
+    const char *subject;     /* NULL for the session's target */
     bool in_callers;         /* of `function` in `module` */
     char *function, *module; /* of the selected row; by name, as window_advance changes ids */
     uint64_t last_ns;        /* of sampling into the window */
@@ -64,6 +83,21 @@ static uint32_t top_selected_function(const struct top *top) {
     return 0;
 }
 
+static void keep_matches(rank_list *ranking, const struct profile *profile, const char *text) {
+    size_t kept = 0;
+
+    ARRAY_FOREACH (row, ranking) {
+        const char *function =
+            row->code.function ? profile_function_name(profile, row->code.function) : NULL;
+
+        if (strcasestr(function ?: "", text) ||
+            strcasestr(path_leaf(profile_string(profile, row->code.module) ?: ""), text) ||
+            strcasestr(profile_string(profile, row->context.comm) ?: "", text))
+            ranking->items[kept++] = *row;
+    }
+    ranking->count = kept;
+}
+
 static int write_ranking(struct top *top, struct output *body) {
     CLEANUP(array_cleanup) rank_list ranking = {0};
     const struct profile *profile = window_profile(&top->window);
@@ -71,11 +105,15 @@ static int write_ranking(struct top *top, struct output *body) {
 
     if (ranking_build(&ranking, profile, top->series, sort) < 0)
         return -ENOMEM;
+
+    bool has_samples = ranking.count;
+
+    keep_matches(&ranking, profile, top->search);
     top->row = MIN(top->row, MAX(ranking.count, 1) - 1);
     top_select(top, ranking.count ? ranking.items[top->row].code.function : 0);
     text_ranking(body, profile, top->series, &ranking, sort.keys, top->row + screen_height());
     if (!ranking.count)
-        buffer_text(&body->buffer, "No samples yet.\n");
+        buffer_text(&body->buffer, has_samples ? "No row matches.\n" : "No samples yet.\n");
     return 0;
 }
 
@@ -102,13 +140,15 @@ static void write_heading(struct top *top, struct output *heading) {
                   top->ended    ? end
                   : top->paused ? "[paused] "
                                 : "",
-                  info->target, figure_count(series->total.samples).text,
+                  top->subject ?: info->target, figure_count(series->total.samples).text,
                   plural(series->total.samples), series->name,
                   figure_duration(top->last_ns - top->window.since_ns[top->window.older]).text,
                   orders[top->order].name);
+    if (*top->search)
+        buffer_printf(&line, ", matching '%s'", top->search);
     text_safe(&heading->buffer, buffer_cstring(&line) ?: "");
     buffer_byte(&heading->buffer, '\n');
-    warnings_gather(&top->run->report.warnings, info, NULL);
+    report_gather_warnings(&top->run->report, info, NULL);
     ARRAY_FOREACH (warning, &top->run->report.warnings.list)
         text_notice(heading, STYLE_YELLOW, "Warning", warning->message);
 }
@@ -124,25 +164,41 @@ static uint32_t top_next_series(const struct top *top, uint32_t first) {
     return 0;
 }
 
+static void write_keys(const struct top *top, struct buffer *keys) {
+    if (top->typing) {
+        buffer_text(keys, " Search: ");
+        text_safe(keys, top->search);
+        buffer_text(keys, "_  (Enter keeps it, Esc drops it)");
+    } else if (top->in_help || top->in_callers) {
+        buffer_text(keys, top->in_help ? " Any key goes back"
+                                       : " q quit  ? help  Esc back  p pause  r reset");
+    } else {
+        buffer_text(keys, " q quit  ? help  / search  Enter callers  s sort  p pause  r reset");
+        if (profile_series_in_use(window_profile(&top->window)) > 1)
+            buffer_text(keys, "  e event");
+    }
+}
+
 static int top_draw(struct top *top) {
     CLEANUP(output_deinit) struct output heading = OUTPUT_IN_MEMORY, body = OUTPUT_IN_MEMORY;
+    CLEANUP(buffer_deinit) struct buffer keys = {0};
 
     heading.width = body.width = screen_width();
     top->series = top_next_series(top, top->series);
     write_heading(top, &heading);
+    write_keys(top, &keys);
 
     int r = (top->in_callers ? write_callers : write_ranking)(top, &body);
     struct screen_page page = {
         .heading = buffer_cstring(&heading.buffer),
-        .body = buffer_cstring(&body.buffer),
-        .keys = top->in_callers ? " q quit  Esc back  p pause  r reset"
-                : profile_series_in_use(window_profile(&top->window)) > 1
-                    ? " q quit  Enter callers  s sort  p pause  r reset  e event"
-                    : " q quit  Enter callers  s sort  p pause  r reset",
-        .selected = top->in_callers ? top->caller_row : top->row,
+        .body = top->in_help ? help : buffer_cstring(&body.buffer),
+        .keys = buffer_cstring(&keys),
+        .selected = top->in_help      ? 0
+                    : top->in_callers ? top->caller_row
+                                      : top->row,
     };
 
-    if (r < 0 || !page.heading || !page.body)
+    if (r < 0 || !page.heading || !page.body || !page.keys)
         return -ENOMEM;
     screen_draw(&top->screen, &page);
     return 0;
@@ -154,7 +210,36 @@ static int top_reset(struct top *top) {
                         top->last_ns);
 }
 
+static void top_type(struct top *top, int key) {
+    size_t length = strlen(top->search);
+
+    top->row = 0;
+    top->typing = key != SCREEN_ENTER && key != SCREEN_BACK;
+    if (key == SCREEN_BACK) {
+        length = 0;
+    } else if (key == SCREEN_ERASE) {
+        /* A whole UTF-8 character. */
+        while (length && (top->search[--length] & 0xc0) == 0x80) {
+        }
+    } else if (key >= ' ' && key <= UINT8_MAX && length < SEARCH_BYTES_MAX) {
+        top->search[length++] = (char)key;
+    }
+    top->search[length] = '\0';
+}
+
 static int top_press(struct top *top, int key) {
+    if (key == SCREEN_REDRAW)
+        return 0;
+    if (top->typing) {
+        top_type(top, key);
+        return 0;
+    }
+    if (top->in_help) {
+        top->in_help = false;
+        return 0;
+    }
+    key = key == 'k' ? SCREEN_UP : key == 'j' ? SCREEN_DOWN : key;
+
     size_t *row = top->in_callers ? &top->caller_row : &top->row;
     size_t step = key == SCREEN_UP || key == SCREEN_DOWN ? 1 : screen_height() / 2;
 
@@ -169,8 +254,18 @@ static int top_press(struct top *top, int key) {
         return 0;
     case SCREEN_ENTER:
     case SCREEN_BACK:
+        if (key == SCREEN_BACK && !top->in_callers)
+            *top->search = '\0';
         top->in_callers = key == SCREEN_ENTER && !top->in_callers && top->function;
         top->caller_row = 0;
+        return 0;
+    case '/':
+        top->typing = true;
+        top->in_callers = false;
+        return 0;
+    case '?':
+    case 'h':
+        top->in_help = true;
         return 0;
     case 's':
         top->order = (top->order + 1) % COUNT_OF(orders);
@@ -259,22 +354,46 @@ static int top_loop(struct top *top) {
     return 0;
 }
 
+static bool host_grants(const struct kperf_host *host, const char *right) {
+    for (size_t i = 0; i < host->right_count; i++)
+        if (strcmp(host->rights[i], right) == 0)
+            return true;
+    return false;
+}
+
+/* With no target: the host, or as much of it as the caller may see. */
+static int top_choose_target(struct top *top) {
+    CLEANUP(resultp) const struct kperf_host *host = NULL;
+    struct run *run = top->run;
+    int r = run_connect(run);
+
+    if (r < 0 || (r = run_check(run, kperf_describe_host(run->client, false, &host))) < 0)
+        return r;
+    if (host_grants(host, "system-sample")) {
+        run->options.all_cpus = true;
+        return 0;
+    }
+    run->options.user = "that you are";
+    run->options.uid = geteuid();
+    top->subject = "your processes";
+    warnings_add(&run->report.own_warnings, "ownProcesses",
+                 "These are only your processes and their children. The whole system takes the "
+                 "right 'system-sample'.");
+    return 0;
+}
+
 int verb_top(struct run *run) {
     CLEANUP(top_deinit) struct top top = {.run = run};
-    struct kperf_config *config = run->options.config;
 
     if (!isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO))
         return error_set(&run->error, ERROR_INVALID_ARGUMENT,
                          "In a script or a pipe, use 'kperfctl record --duration 5s'.",
                          "top needs a terminal.");
-    if ((!run->options.has_target && kperf_config_number(config, KPERF_OPT_ALL_CPUS, 1) < 0) ||
-        (!run->options.has_call_graph &&
-         kperf_config_number(config, KPERF_OPT_CALL_GRAPH, KPERF_CALL_GRAPH_AUTO) < 0))
-        return -ENOMEM;
+    run->options.auto_call_graph = !run->options.has_call_graph;
 
     int r = signals_catch();
 
-    if (r < 0)
+    if (r < 0 || (!run->options.has_target && (r = top_choose_target(&top)) < 0))
         return r;
     r = run_open_session(run, KPERF_KIND_SAMPLING);
     if (r < 0)

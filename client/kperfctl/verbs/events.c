@@ -130,9 +130,16 @@ static int events_encode(struct run *run, bool json) {
     return run_finish(run);
 }
 
+/* As in `perf list hw`. */
+static const char *expand_perf_kind(const char *pattern) {
+    if (pattern && strcmp(pattern, "hw") == 0)
+        return "hardware";
+    return pattern && strcmp(pattern, "sw") == 0 ? "software" : pattern;
+}
+
 static int events_list(struct run *run, bool json) {
     CLEANUP(resultp) const struct kperf_catalog *catalog = NULL;
-    const char *pattern = run->options.arguments[0];
+    const char *pattern = expand_perf_kind(run->options.arguments[0]);
     int r = run_check(run, kperf_list_events(run->client, pattern, &catalog));
 
     if (r < 0)

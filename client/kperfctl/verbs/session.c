@@ -12,9 +12,7 @@ int verb_start(struct run *run) {
     r = output_open(&run->out, NULL, 0, &run->error);
     if (r < 0)
         return r;
-    r = kperf_config_number(run->options.config, KPERF_OPT_DETACHED, 1);
-    if (r < 0)
-        return r;
+    run->options.detached = true;
     r = run_open_session(run, kind);
     if (r < 0)
         return r;

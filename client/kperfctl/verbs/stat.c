@@ -1,6 +1,9 @@
 #include "client/kperfctl/verbs/verbs.h"
 
 int verb_stat(struct run *run) {
+    if (run->options.repeats || run->options.warmups)
+        return stat_repeat(run);
+
     int r = run_launch(run, KPERF_KIND_COUNTING);
 
     if (r < 0)

@@ -16,5 +16,8 @@ int verb_events(struct run *run);
 int verb_doctor(struct run *run);
 int verb_top(struct run *run);
 
+/* stat, with -r or --warmup. */
+int stat_repeat(struct run *run);
+
 /* Adds the rest of the samples to the report, from a new reader if the run has none. */
 MUST_CHECK int read_to_end(struct run *run);

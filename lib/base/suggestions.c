@@ -1,4 +1,4 @@
-#include "lib/event/suggestions.h"
+#include "lib/base/suggestions.h"
 
 #include "lib/base/buffer.h"
 

@@ -1,0 +1,56 @@
+#include "client/kperfctl/profile/spread.h"
+
+#include <math.h>
+
+struct spread run_values_spread(const struct run_values *values) {
+    struct spread spread = {.count = values->count};
+    double squares = 0;
+
+    for (size_t i = 0; i < values->count; i++) {
+        double value = (double)values->items[i], step = value - spread.mean;
+
+        spread.mean += step / (double)(i + 1);
+        squares += step * (value - spread.mean);
+    }
+    spread.stddev = values->count > 1 ? sqrt(squares / (double)(values->count - 1)) : 0;
+    return spread;
+}
+
+double spread_standard_error(struct spread spread) {
+    return spread.count ? spread.stddev / sqrt((double)spread.count) : 0;
+}
+
+/* Student's t at 0.995. Between the rows it is close to linear in 1 / degrees. */
+static double critical_t(double degrees) {
+    static const struct {
+        double degrees, t;
+    } rows[] = {{1, 63.657}, {2, 9.925},  {3, 5.841},  {4, 4.604},  {5, 4.032},  {6, 3.707},
+                {8, 3.355},  {10, 3.169}, {15, 2.947}, {30, 2.750}, {1e9, 2.576}};
+    size_t i = 1;
+
+    while (i + 1 < COUNT_OF(rows) && rows[i].degrees < degrees)
+        i++;
+
+    double low = 1 / rows[i].degrees, high = 1 / rows[i - 1].degrees;
+
+    return rows[i].t + (rows[i - 1].t - rows[i].t) * (1 / degrees - low) / (high - low);
+}
+
+bool spreads_differ(struct spread a, struct spread b) {
+    double a_count = (double)a.count, b_count = (double)b.count, change = b.mean - a.mean;
+    double a_stddev = a.count > 1 ? a.stddev : b.stddev;
+    double b_stddev = b.count > 1 ? b.stddev : a.stddev;
+    double a_part = a_stddev * a_stddev / a_count, b_part = b_stddev * b_stddev / b_count;
+    double variance = a_part + b_part;
+
+    if (variance == 0)
+        return change != 0;
+
+    double degrees = a.count < 2 || b.count < 2
+                         ? a_count + b_count - 2
+                         : variance * variance /
+                               (a_part * a_part / (a_count - 1) + b_part * b_part / (b_count - 1));
+    double t = critical_t(degrees);
+
+    return change * change > t * t * variance;
+}
