@@ -13,3 +13,4 @@
 #define PROTO_NAME_MAX 64      /* bytes in a session's name */
 #define PROTO_COUNTS_PAGE 4096 /* rows in one reply */
 #define PROTO_EVENTS_PAGE 1024 /* catalogue entries in one reply */
+#define PROTO_FDS_MAX 64       /* that come with one reply */

@@ -66,6 +66,9 @@ PARAMETERS(open_request,
           .doc = "timestamps, physical-addresses, physical-timestamps, jitter, loads, stores,\n"
                  "branches, retired, l1d-refill, tlb-walk, mispredict, u or k."),
     OPTIONAL("speMinLatency", spe_min_latency, UINT64, .doc = "Cycles."));
+PARAMETERS(open_self_request,
+    LIST("events", events.items, events.count, STRING, .doc = "They make one group."),
+    LIST("tids", tids.items, tids.count, INT32, .doc = "One thread of the process that connected."));
 #undef SUBJECT
 
 #define SUBJECT struct session_request
@@ -216,5 +219,8 @@ const struct method_info method_table[METHOD_COUNT] = {
         "What an event's name stands for. It may be another CPU model's."),
     [METHOD_DESCRIBE_HOST] = METHOD(INTERFACE, "DescribeHost", host_request, host_reply,
         "The host's CPUs, and the caller's rights and quotas."),
+    [METHOD_OPEN_SELF] = METHOD(INTERFACE, "OpenSelf", open_self_request, session_reply,
+        "Opens a running counting session on one of the caller's own threads. The fd of each event\n"
+        "comes as SCM_RIGHTS, no later than the reply's first byte. Needs the right self-read."),
 };
 /* clang-format on */

@@ -25,6 +25,7 @@ enum method {
     METHOD_LIST_EVENTS,   /* events_request -> events_reply */
     METHOD_ENCODE_EVENT,  /* encode_request -> struct kperf_encodings */
     METHOD_DESCRIBE_HOST, /* host_request -> struct kperf_host */
+    METHOD_OPEN_SELF,     /* open_request -> session_reply, and fds */
     METHOD_COUNT,
 };
 
@@ -56,6 +57,7 @@ struct description_reply {
 
 /* The members mean what enum kperf_option says of them. */
 struct open_request {
+    int32_t self_pid; /* not on the wire: for OpenSelf, the pid of the caller; else 0 */
     enum kperf_kind kind;
     struct string_list events;
     struct int_list pids;

@@ -181,6 +181,30 @@ static int finish_call(struct kperf *client, struct client_connection *conn, int
     return answer->reply.result;
 }
 
+/* A peek gives copies of the fds, and leaves the bytes for the frame reader. */
+static int peek_fds(int fd, uint64_t deadline, struct received_fds *fds) {
+    union {
+        struct cmsghdr header;
+        uint8_t room[CMSG_SPACE(sizeof(fds->items))];
+    } control;
+    struct msghdr message = {.msg_iov = &(struct iovec){&(char){0}, 1},
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = CMSG_LEN(sizeof(fds->items))};
+    int r = wait_for(fd, POLLIN, -1, deadline);
+
+    if (r < 0)
+        return r;
+    if (TEMP_FAILURE_RETRY(recvmsg(fd, &message, MSG_PEEK | MSG_CMSG_CLOEXEC)) < 0)
+        return errno == ENOMEM ? -ENOMEM : -ECONNRESET;
+    fds->truncated = message.msg_flags & MSG_CTRUNC;
+    if (CMSG_FIRSTHDR(&message) && control.header.cmsg_type == SCM_RIGHTS) {
+        fds->count = (control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
+        memcpy(fds->items, CMSG_DATA(&control.header), fds->count * sizeof(int));
+    }
+    return 0;
+}
+
 int client_call(struct kperf *client, const void *request, struct call_reply *answer) {
     struct client_connection *conn = &client->conn;
     uint64_t deadline = deadline_after(client->timeout_ms);
@@ -188,7 +212,9 @@ int client_call(struct kperf *client, const void *request, struct call_reply *an
 
     if (r < 0)
         return r;
-    if (!frame_reader_pending(&conn->input))
+    if (answer->fds)
+        r = peek_fds(conn->fd, deadline, answer->fds);
+    if (r == 0 && !frame_reader_pending(&conn->input))
         r = read_more(conn);
     if (r < 0)
         return conn_break(client, conn, r);

@@ -21,6 +21,9 @@ static const struct {
     [FAILURE_INTERRUPTED] = {"io.kperf.Interrupted", "Call again to go on."},
     [FAILURE_RESOURCES] = {"io.kperf.OutOfResources",
                            "Free some memory or file descriptors, and try again."},
+    [FAILURE_FORKED] = {"io.kperf.Forked",
+                        "Close them, and open the child's own on a new connection."},
+    [FAILURE_COUNTERS_LOST] = {"io.kperf.CountersLost", "Close them, and open others."},
 };
 
 void client_set_error(struct kperf *client, const struct kperf_error *error) {

@@ -47,6 +47,8 @@ enum client_failure {
     FAILURE_BAD_REPLY,
     FAILURE_INTERRUPTED,
     FAILURE_RESOURCES,
+    FAILURE_FORKED,
+    FAILURE_COUNTERS_LOST,
 };
 
 int client_fail(struct kperf *client, enum client_failure failure, int r, const char *cause, ...)
@@ -63,12 +65,20 @@ void conn_close(struct client_connection *conn);
 void conn_deinit(struct client_connection *conn);
 void conn_apply_timeout(const struct kperf *client, const struct client_connection *conn);
 
+/* The caller's to close, whatever the outcome of the call. */
+struct received_fds {
+    int items[PROTO_FDS_MAX];
+    size_t count;
+    bool truncated; /* this process had no room for them all */
+};
+
 /* Where a reply goes: see varlink_decode_reply. */
 struct call_reply {
     enum method method;
     struct arena *arena;
     void *result;
     struct varlink_reply reply;
+    struct received_fds *fds; /* NULL unless the reply brings some */
 };
 
 /* A call and its reply on the client's own connection, within the client's timeout. */

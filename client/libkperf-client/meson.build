@@ -2,7 +2,7 @@ client_include = [include_directories('include'), include_directories('../../lib
 client_symbols = files('libkperf-client.sym')
 client_objects = static_library(
   'client-objects',
-  files('client.c', 'config.c', 'error.c', 'connection.c', 'reader.c', 'result.c', 'session.c', 'watch.c'),
+  files('client.c', 'config.c', 'error.c', 'connection.c', 'perf_page.c', 'reader.c', 'result.c', 'self.c', 'session.c', 'watch.c'),
   include_directories: client_include,
   dependencies: proto,
   pic: true,

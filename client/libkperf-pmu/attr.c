@@ -246,6 +246,37 @@ static int add_sampling(struct config_builder *builder, const struct PmuAttr *at
     return 0;
 }
 
+int attr_check_modes(const struct PmuAttr *attr) {
+    if (attr->excludeGuest || attr->excludeHost)
+        return fail(LIBPERF_ERR_DEVICE_INVAL,
+                    "excludeGuest and excludeHost are not offered. Add :H or :G to the events.");
+    if (attr->perThread)
+        return fail(LIBPERF_ERR_NOT_SUPPORT_PER_THREAD, "perThread is not offered. Leave it out.");
+    if (attr->enableBpf)
+        return fail(LIBPERF_ERR_INVALID_BPF_PARAM,
+                    "enableBpf is not offered. Leave it out: the rows are the same.");
+    if (attr->enableHwMetric)
+        return fail(LIBPERF_ERR_NOT_SUPPORT_HWMETRIC,
+                    "enableHwMetric needs a driver that Linux does not have. Leave it out.");
+    return 0;
+}
+
+int attr_list_events(const struct PmuAttr *attr, struct pmu_task *task, struct buffer *list) {
+    CLEANUP(builder_deinit) struct config_builder builder = {0};
+
+    if (attr->numEvt == 0)
+        return fail(LIBPERF_ERR_INVALID_EVTLIST, "evtList names no event.");
+    if (check_names(attr->evtList, attr->numEvt, LIBPERF_ERR_INVALID_EVTLIST, "evtList") < 0)
+        return -1;
+    for (unsigned i = 0; i < attr->numEvt; i++) {
+        buffer_text(&builder.text, i ? "," : "");
+        if (write_event(&builder, attr, i, task) < 0)
+            return -1;
+    }
+    SWAP(*list, builder.text);
+    return buffer_cstring(list) ? 0 : fail_memory();
+}
+
 int attr_translate(const struct PmuAttr *attr, struct pmu_task *task, struct kperf_config *config) {
     static const enum kperf_kind kinds[] = {
         [COUNTING] = KPERF_KIND_COUNTING,

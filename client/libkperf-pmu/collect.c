@@ -50,6 +50,9 @@ static int join(struct pmu_collect *collect, size_t index, int pd) {
         return fail(LIBPERF_ERR_DEVICE_BUSY, "Descriptor %d is already in a collect.", pd);
     task_ref->joined = true;
     task->wake_fd = collect->wake_fd;
+    collect->fds[index].fd = -1;
+    if (task->user_access.self)
+        return 0;
 
     int r = kperf_watch_new(&task->session, 1, &task_ref->watch);
     if (r < 0)

@@ -6,6 +6,7 @@
 
 #include "lib/base/arena.h"
 #include "lib/base/array.h"
+#include "lib/base/buffer.h"
 #include "lib/base/table.h"
 #include "lib/base/thread.h"
 
@@ -47,6 +48,14 @@ struct last_counts {
 
 void last_counts_deinit(struct last_counts *last_counts);
 
+/* Of a task with enableUserAccess, which has no session. */
+struct user_access {
+    struct kperf_self *self;
+    bool enabled;
+    const struct kperf_counts *counts; /* since the latest enable; NULL before the first */
+    struct last_count *last;           /* by event */
+};
+
 struct pmu_task {
     unsigned references;  /* under the registry's lock */
     pthread_mutex_t lock; /* of the rest */
@@ -61,6 +70,7 @@ struct pmu_task {
 
     struct table first_threads; /* the set of tids that were there at the start */
     struct last_counts last_counts;
+    struct user_access user_access;
 
     struct kperf_reader *reader;
     uint64_t missed, throttled; /* as of the previous read */
@@ -80,6 +90,10 @@ int task_disable(struct pmu_task *task);
 
 /* attr.c: checks `attr`, and fills in `config` and the task's events. */
 int attr_translate(const struct PmuAttr *attr, struct pmu_task *task, struct kperf_config *config);
+/* Refuses the members that have no meaning here. */
+int attr_check_modes(const struct PmuAttr *attr);
+/* Fills in the task's events, and writes them as one list. For an attr with no groups. */
+int attr_list_events(const struct PmuAttr *attr, struct pmu_task *task, struct buffer *list);
 
 /* data.c. What the rows of one read point to; every PmuData that has some of them holds it. */
 struct row_storage {
@@ -113,6 +127,13 @@ void row_builder_cache(struct row_builder *builder, struct table *table, uint64_
 struct PmuData *row_builder_add(struct row_builder *builder, uint32_t event, int32_t cpu);
 /* Hands the rows over to the caller, and gives their number. */
 int row_builder_publish(struct row_builder *builder, struct PmuData **data);
+
+/* user_access.c */
+int user_access_check(const struct PmuAttr *attr, enum PmuTaskType type);
+int user_access_open(struct pmu_task *task, const char *events);
+int user_access_enable(struct pmu_task *task);
+int user_access_disable(struct pmu_task *task);
+int user_access_read(struct pmu_task *task, struct row_builder *builder);
 
 /* counts.c, samples.c */
 int counts_save_threads(struct pmu_task *task);

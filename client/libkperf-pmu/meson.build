@@ -13,6 +13,7 @@ pmu_objects = static_library(
     'samples.c',
     'status.c',
     'task.c',
+    'user_access.c',
   ),
   include_directories: [pmu_include, client_include],
   dependencies: base,
@@ -20,6 +21,8 @@ pmu_objects = static_library(
 )
 pmu_shared = shared_library(
   'kperf-pmu',
+  'compat.c',
+  include_directories: pmu_include,
   link_whole: pmu_objects,
   dependencies: [base, kperf_client],
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'libkperf-pmu.sym',

@@ -6,6 +6,7 @@ DEFINE_CLEANUP(struct kperf_config, kperf_config_free)
 
 void task_free(struct pmu_task *task) {
     kperf_reader_free(task->reader);
+    kperf_self_close(task->user_access.self);
     kperf_session_free(task->session);
     kperf_result_free(task->host);
     kperf_free(task->client);
@@ -47,6 +48,14 @@ static int unsupported_code(const struct pmu_task *task, const struct PmuAttr *a
                                                               : LIBPERF_ERR_INVALID_EVENT;
 }
 
+static int task_open_in_process(struct pmu_task *task, const struct PmuAttr *attr) {
+    CLEANUP(buffer_deinit) struct buffer events = {0};
+
+    if (user_access_check(attr, task->type) < 0 || attr_list_events(attr, task, &events) < 0)
+        return -1;
+    return user_access_open(task, buffer_cstring(&events));
+}
+
 static int task_open(struct pmu_task *task, const struct PmuAttr *attr) {
     CLEANUP(kperf_config_freep) struct kperf_config *config = NULL;
 
@@ -58,6 +67,8 @@ static int task_open(struct pmu_task *task, const struct PmuAttr *attr) {
     int r = kperf_describe_host(task->client, false, &task->host);
     if (r < 0)
         return fail_client(task->client, r, UNKNOWN_ERROR);
+    if (attr->enableUserAccess)
+        return task_open_in_process(task, attr);
     if (attr_translate(attr, task, config) < 0)
         return -1;
     r = kperf_session_open(task->client, config, &task->session);
@@ -79,6 +90,8 @@ int PmuOpen(enum PmuTaskType collectType, struct PmuAttr *attr) {
         return fail(LIBPERF_ERR_INVALID_TASK_TYPE, "%d is no PmuTaskType.", (int)collectType);
     if (!attr)
         return fail(LIBPERF_ERR_INVALID_EVTLIST, "The PmuAttr is NULL.");
+    if (attr_check_modes(attr) < 0)
+        return -1;
 
     struct pmu_task *task = malloc(sizeof(*task));
     if (!task)
@@ -93,6 +106,9 @@ int PmuOpen(enum PmuTaskType collectType, struct PmuAttr *attr) {
 }
 
 int task_enable(struct pmu_task *task) {
+    if (task->user_access.self)
+        return user_access_enable(task);
+
     int r = kperf_session_refresh(task->session);
     enum kperf_state state = kperf_session_info(task->session)->state;
 
@@ -114,6 +130,9 @@ int task_enable(struct pmu_task *task) {
 }
 
 int task_disable(struct pmu_task *task) {
+    if (task->user_access.self)
+        return user_access_disable(task);
+
     int r = kperf_session_stop(task->session);
 
     return r < 0 ? fail_client(task->client, r, LIBPERF_ERR_FAILED_PMU_DISABLE) : 0;
@@ -164,7 +183,9 @@ int PmuRead(int pd, struct PmuData **pmuData) {
 
     LOCK_SCOPE(&task->lock);
     CLEANUP(row_builder_deinit) struct row_builder builder = {.task = task};
-    if ((task->type == COUNTING ? counts_read : samples_read)(task, &builder) < 0)
+    if ((task->user_access.self   ? user_access_read
+         : task->type == COUNTING ? counts_read
+                                  : samples_read)(task, &builder) < 0)
         return -1;
     return row_builder_publish(&builder, pmuData);
 }

@@ -13,9 +13,10 @@ enum right {
     RIGHT_SYSTEM_SAMPLE = 1 << 3,
     RIGHT_TRACEPOINTS = 1 << 4,
     RIGHT_ADDRESSES = 1 << 5,
+    RIGHT_SELF_READ = 1 << 6,
 };
 
-#define RIGHT_COUNT 6
+#define RIGHT_COUNT 7
 #define RIGHTS_ALL ((1U << RIGHT_COUNT) - 1)
 
 enum quota_kind {

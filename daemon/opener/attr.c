@@ -102,6 +102,11 @@ static int check_pmu(const struct perf_event_attr *attr, bool sampling, struct n
         need_modes(needs, attr);
     if (use.physical)
         needs->rights |= RIGHT_ADDRESSES;
+    /* The task could then read the PMU's registers. */
+    if (use.has_rdpmc && attr->config1 & ARM_CONFIG1_RDPMC) {
+        needs->rights |= RIGHT_SELF_READ;
+        needs->system = NO_SYSTEM_RIGHT;
+    }
     return (int)use.class;
 }
 

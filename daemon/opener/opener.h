@@ -91,6 +91,7 @@ struct pmu_use {
     enum pmu_class class;
     bool whole_core; /* counts the sibling threads too */
     bool physical;   /* addresses or time */
+    bool has_rdpmc;  /* the PMU has, or may have, that term of Arm's */
 };
 
 /* -ENOENT if there is no such PMU; -EPERM for probes and hardware tracers. */

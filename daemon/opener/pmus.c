@@ -74,7 +74,7 @@ int pmu_classify(uint32_t type, uint64_t config, struct pmu_use *use) {
     char text[TEXT_SIZE];
     int r = find_name(type, name);
 
-    *use = (struct pmu_use){.class = PMU_CLASS_CORE};
+    *use = (struct pmu_use){.class = PMU_CLASS_CORE, .has_rdpmc = r < 0};
     /* Arm's core PMUs take raw events, though none has that type. */
     if (r < 0)
         return r == -ENOENT && type == PERF_TYPE_RAW ? 0 : r;
@@ -91,6 +91,7 @@ int pmu_classify(uint32_t type, uint64_t config, struct pmu_use *use) {
         use->class = PMU_CLASS_OTHER;
     } else {
         use->whole_core = has_term(name, "format/any", config);
+        use->has_rdpmc = read_attribute(name, "format/rdpmc", text) != -ENOENT;
     }
     return 0;
 }

@@ -1,5 +1,6 @@
 #include "daemon/worker/access.h"
 
+#include "lib/base/compat.h"
 #include "lib/event/trace_format.h"
 #include "lib/proc/topology.h"
 
@@ -123,6 +124,8 @@ static int check_software(const struct access_check *check, struct event *event)
 static int check_hardware(const struct access_check *check, struct event *event) {
     int r = event->whole_core ? require_system(check, event) : 0;
 
+    if (r == 0 && event->parts[0].attr.config1 & CONFIG1_USER_ACCESS)
+        r = require_right(check, RIGHT_SELF_READ, event);
     return r < 0 ? r : check_modes(check, event);
 }
 

@@ -1,3 +1,3 @@
-foreach name : ['count', 'sample']
+foreach name : ['count', 'region', 'sample']
   executable(name, name + '.c', dependencies: kperf_client)
 endforeach

@@ -62,6 +62,10 @@ effect. Sections may repeat, in any order.
 *addresses*
 	Kernel and physical addresses. These defeat kernel address randomization.
 
+*self-read*
+	With *own*, copies of the fds that count one of the caller's own threads, so
+	that it can read them with no round trip. An fd cannot be taken back.
+
 # QUOTAS
 
 A quota counts all that one uid holds. Each connection, and each session that it

@@ -21,6 +21,13 @@
 #ifndef PERF_PMU_TYPE_SHIFT /* Linux 5.13 */
 #define PERF_PMU_TYPE_SHIFT 32
 #endif
+/* Arm's term rdpmc, from Linux 5.17, which asks that the task may read the counter's register. */
+#define ARM_CONFIG1_RDPMC (1U << 1)
+#ifdef __aarch64__
+#define CONFIG1_USER_ACCESS ARM_CONFIG1_RDPMC
+#else
+#define CONFIG1_USER_ACCESS 0U
+#endif
 #ifndef R_RISCV_IRELATIVE
 #define R_RISCV_IRELATIVE 58
 #endif

@@ -20,6 +20,11 @@ def read(bench: Bench) -> Iterator[Row]:
     yield probed(bench, "Reading 4 counters, beside a bare round trip", 1 / 1.5, "read", 10_000)
 
 
+def self_read(bench: Bench) -> Iterator[Row]:
+    work = "Reading 4 counters in process, beside a bare `read` of the group"
+    yield probed(bench, work, 1 / 1.2, "self", 50_000)
+
+
 def threads(bench: Bench) -> Iterator[Row]:
     yield probed(bench, "4 counters on 1,000 threads, beside 4,000 reads", 2, "threads", 1000)
 

@@ -27,6 +27,7 @@ ROWS = {
     "dwarf": sampling.dwarf,
     "tracepoint": sampling.tracepoint,
     "read": latency.read,
+    "self-read": latency.self_read,
     "threads": latency.threads,
     "stat": latency.stat,
     "record": latency.record,

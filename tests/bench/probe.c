@@ -10,6 +10,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -20,6 +21,7 @@
 #define TRACEPOINT "syscalls:sys_enter_getppid"
 #define GET_INFO "{\"method\":\"org.varlink.service.GetInfo\"}"
 #define TIMINGS_MAX 1000000
+#define SELF_BATCH 1000
 
 static _Thread_local struct kperf *client;
 static char **command;
@@ -145,6 +147,50 @@ static void run_read(long times) {
     for (long i = 0; i < times; i++)
         TIME(sure(write(echo.fd, bytes, sizeof(bytes))); sure(read(echo.fd, bytes, sizeof(bytes))));
     print_percentile("bare_ns", 50);
+}
+
+/* self TIMES: timed in batches, as one read takes little more than reading the clock. */
+static void run_self(long times) {
+    static const uint64_t configs[] = {PERF_COUNT_SW_TASK_CLOCK, PERF_COUNT_SW_PAGE_FAULTS,
+                                       PERF_COUNT_SW_CONTEXT_SWITCHES,
+                                       PERF_COUNT_SW_CPU_MIGRATIONS};
+    const struct kperf_counts *counts;
+    struct kperf_self *self;
+    uint64_t values[3 + COUNT_OF(configs)], ours = UINT64_MAX, bare = UINT64_MAX;
+    int leader = -1;
+
+    connect_once();
+    must(kperf_self_open(client, FOUR_EVENTS, &self));
+    for (size_t i = 0; i < COUNT_OF(configs); i++) {
+        struct perf_event_attr attr = {
+            .type = PERF_TYPE_SOFTWARE,
+            .size = sizeof(attr),
+            .config = configs[i],
+            .read_format =
+                PERF_FORMAT_GROUP | PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING,
+            .disabled = i == 0,
+        };
+        int fd = (int)sure(syscall(SYS_perf_event_open, &attr, 0, -1, leader, 0));
+
+        leader = i ? leader : fd;
+    }
+    sure(ioctl(leader, PERF_EVENT_IOC_ENABLE, 0));
+    for (long batch = 0; batch < times / SELF_BATCH; batch++) {
+        uint64_t start = clock_now_ns();
+
+        for (int i = 0; i < SELF_BATCH; i++)
+            must(kperf_self_read(self, &counts));
+
+        uint64_t middle = clock_now_ns();
+
+        for (int i = 0; i < SELF_BATCH; i++)
+            sure(read(leader, values, sizeof(values)));
+        bare = MIN(bare, clock_now_ns() - middle);
+        ours = MIN(ours, middle - start);
+        if (!counts->counts[0]->value || values[0] != counts->count || !values[3])
+            errx(1, "a group did not count");
+    }
+    printf("ours_ns %" PRIu64 "\nbare_ns %" PRIu64 "\n", ours / SELF_BATCH, bare / SELF_BATCH);
 }
 
 static void read_each(const int *fds, long count) {
@@ -373,6 +419,7 @@ int main(int argc, char **argv) {
         void (*run)(long number);
     } modes[] = {
         {"read", run_read},
+        {"self", run_self},
         {"threads", run_threads},
         {"attach", run_attach},
         {"sessions", run_sessions},

@@ -15,6 +15,13 @@ foreach name : ['pmu', 'pmu-errors']
   )
 endforeach
 executable('pmu-count', 'pmu-count.c', dependencies: kperf_pmu)
+executable(
+  'self',
+  ['self.c', 'scenario.c'],
+  include_directories: root_include,
+  dependencies: [kperf_client, kperf_pmu, threads],
+  override_options: ['b_lto=false'],
+)
 
 if add_languages('cpp', native: false, required: false)
   executable('both', 'both.cc', cpp_args: '-Wpedantic', dependencies: [kperf_client, kperf_pmu])

@@ -10,7 +10,7 @@ import pytest
 from harness import VarlinkError, processes, program
 from harness.counting import Puppet, Session
 
-RIGHTS = ["own", "kernel", "system-count", "system-sample", "tracepoints", "addresses"]
+RIGHTS = ["own", "kernel", "system-count", "system-sample", "tracepoints", "self-read", "addresses"]
 KERNEL_ADDRESS = re.compile(r"(?i)ffff[0-9a-f]{12}|\b184467\d{14}\b")
 
 # What each needs, as alternatives, when counting and when sampling.
@@ -76,6 +76,19 @@ def test_every_right_against_every_target_and_kind_of_data(start_daemon, alice, 
                     continue
                 assert error.name == "PermissionDenied" and missing, (held, target, data, error)
                 assert any(f"'{right}'" in str(error) for right in missing), (held, target, data, error)
+
+
+def test_every_right_against_reading_in_process(start_daemon, alice, bob):
+    daemon = start_daemon()
+    client = alice.connect()
+    threads = {"caller's": client.peer.pid, "own": Puppet(alice).pid, "other's": Puppet(bob).pid}
+    for held in [RIGHTS, *([o for o in RIGHTS if o != r] for r in RIGHTS), *(["own", r] for r in RIGHTS)]:
+        daemon.reload(policy(*held))
+        for (whose, tid), (event, needs) in itertools.product(threads.items(), [("faults", []), ("faults:k", ["kernel"])]):
+            if whose == "caller's" and {"own", "self-read", *needs} <= set(held):
+                client.call("Close", session=client.call("OpenSelf", events=[event], tids=[tid])["session"]["id"])
+            else:
+                assert client.refused("OpenSelf", events=[event], tids=[tid]).name == "PermissionDenied", (held, whose)
 
 
 @pytest.mark.parametrize("held", [["own"], ["own", "kernel"], RIGHTS[:-1], RIGHTS], ids="+".join)

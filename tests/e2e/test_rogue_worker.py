@@ -21,7 +21,7 @@ from harness.fd_store import FdStore
 from harness.rogue import PROC_FILES, QUOTAS, Rogue, start_with_rogue
 from profiles import install, start, stop
 
-RIGHTS = ["own", "kernel", "system-count", "system-sample", "tracepoints", "addresses"]
+RIGHTS = ["own", "kernel", "system-count", "system-sample", "tracepoints", "addresses", "self-read"]
 SO_PASSRIGHTS = 83
 ELF = b"\x7fELF"
 IP, TID, TIME, ADDR, CALLCHAIN, RAW = 1, 2, 4, 8, 32, 1024
@@ -127,8 +127,11 @@ def test_rights_by_targets_by_kinds_of_data(take_over, alice, bob, root):
     set_rights(rogue, RIGHTS)
     assert [rogue.open(attr, -1, 0).outcome for attr in (call, waker)] == ["ok", "ok"]
     wrong = []
+    # 'self-read' opens none of these, so it is tried alone and with all the others.
     for size in range(1, len(RIGHTS) + 1):
         for held in itertools.combinations(RIGHTS, size):
+            if "self-read" in held and 1 < size < len(RIGHTS):
+                continue
             set_rights(rogue, held)
             for target, kind in itertools.product(targets, kinds):
                 (where, is_own), (attr, system, needed) = targets[target], kinds[kind]
@@ -194,6 +197,9 @@ def test_a_pmu_is_judged_by_what_sysfs_says(take_over, alice):
         "cpu_atom/type": 9003,
         "cpu_atom/cpus": 0,
         "cpu_atom/format/any": "config:21",
+        "armv8_pmuv3/type": 9005,
+        "armv8_pmuv3/cpus": 0,
+        "armv8_pmuv3/format/rdpmc": "config1:1",
         "arm_spe_0/type": 9004,
         "arm_spe_0/format/pa_enable": "config:1",
     }
@@ -209,6 +215,9 @@ def test_a_pmu_is_judged_by_what_sysfs_says(take_over, alice):
         ({"type": 9003, "config": 1 << 21, **USER}, "system-count"),
         ({"type": 9003, "branch_type": 2 | 8, **USER, **SAMPLED}, "kernel"),
         ({"type": 9004, **USER, **SAMPLED}, "own"),
+        ({"type": 9003, "config1": 2, **USER}, "own"),
+        ({"type": 9005, **USER}, "own"),
+        ({"type": 9005, "config1": 2, **USER}, "self-read"),
         ({"type": 9004, "config": 2, **USER, **SAMPLED}, "addresses"),
     ]
     for attr, right in cases:
@@ -219,6 +228,16 @@ def test_a_pmu_is_judged_by_what_sysfs_says(take_over, alice):
     set_rights(rogue, RIGHTS)
     for attr in {"type": 9001}, {"type": 0, "config": 9002 << 32}, {"type": 9002, **SAMPLED}:
         assert rogue.open(attr, pid).outcome == "EPERM", attr
+
+
+def test_access_to_registers_is_only_for_ones_own_tasks(take_over, alice, bob):
+    """With no PMU of the raw type, as on Arm, the bit is taken for the term rdpmc."""
+    rogue = take_over(*RIGHTS, setup="mount -t tmpfs none /sys/bus/event_source/devices")
+    attr = {"type": 4, "config": 8, "config1": 2, "disabled": 1, **USER}
+    assert rogue.open(attr, alice.known().pid).outcome != "EACCES"
+    assert rogue.open(attr | {"config1": 0}, bob.known().pid).outcome != "EACCES"
+    assert rogue.open(attr, bob.known().pid).outcome == "EACCES"
+    assert rogue.open(attr, -1, 0).outcome == "EACCES"
 
 
 def test_the_daemons_own_tasks_and_trials_give_nothing(take_over):

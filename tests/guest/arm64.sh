@@ -230,6 +230,48 @@ test_a_breakpoint_counts_exactly() {
     expect writes "$(cells counts.csv value)" 1000
 }
 
+# printed FILE WORD: what follows that word, in each line that begins with it.
+printed() {
+    sed -n "s/^$2 //p" "$1"
+}
+
+test_self_read_takes_a_system_call_unless_the_kernel_allows_more() {
+    if alice self-read instructions 1 2>refusal; then fail "alice was allowed"; fi
+    expect_text refusal "right 'self-read'"
+    if alice kperfctl stat -e armv8_pmuv3/event=8,config1=2/ -- loop 1 2>refusal; then
+        fail "alice was given the registers"
+    fi
+    expect_text refusal "right 'self-read'"
+    olga self-read instructions:u 100 >out
+    expect way "$(printed out way)" read
+    expect_near instructions "$(printed out exact)" 100000000 1
+}
+
+allow_user_access() {
+    echo 1 >/proc/sys/kernel/perf_user_access
+    trap 'echo 0 >/proc/sys/kernel/perf_user_access' EXIT
+}
+
+# The counters have 32 bits, so the longer region takes the cycles past an overflow.
+test_self_read_takes_the_registers() {
+    allow_user_access
+    olga self-read instructions:u,cycles:u 2200 >out
+    expect ways "$(printed out way) $(printed out other-thread)" "registers read"
+    expect_between instructions "$(printed out exact | head -n 1)" 2200000000 2200100000
+    expect_between cycles "$(printed out exact | tail -n 1)" 4400000000 4400200000
+    expect_near nanoseconds "$(printed out time)" 4400000000 2
+    expect_between "an empty region's instructions" "$(printed out empty)" 1 400
+    olga self-read instructions:u,page-faults 1 >out
+    expect "way with a software event" "$(printed out way)" read
+}
+
+test_self_read_says_when_it_shared_the_counters() {
+    allow_user_access
+    olga kperfctl stat -e "$(repeat 12 instructions)" -o counts.csv -- \
+        self-read instructions:u 600 >out
+    expect_near instructions "$(printed out scaled)" 600000000 3
+}
+
 test_a_libkperf_program_counts_cycles_and_instructions() {
     alice pmu-count >counts
     expect_near cycles "$(sed -n 's/^cycles[:u]* //p' counts)" 200000000 1

@@ -230,6 +230,7 @@ static const struct {
     {RIGHT_SYSTEM_SAMPLE, "sample others' processes, whole CPUs or cgroups"},
     {RIGHT_TRACEPOINTS, "use tracepoints"},
     {RIGHT_ADDRESSES, "see kernel or physical addresses"},
+    {RIGHT_SELF_READ, "read your own counters in process"},
 };
 
 /* A refusal says best why a right is missing, and how to get it. */

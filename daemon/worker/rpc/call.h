@@ -1,6 +1,7 @@
 /* The call that a connection is being served, from its decoding to its last reply. */
 #pragma once
 
+#include "daemon/worker/fd_list.h"
 #include "daemon/worker/host/host.h"
 #include "daemon/worker/session/maintenance.h"
 #include "proto/varlink.h"
@@ -46,6 +47,7 @@ struct call {
     int result;
     struct error error;
     struct buffer reply;
+    struct fd_list reply_fds;
     bool continues; /* more replies are to come */
 
     struct subscription *subscriptions;

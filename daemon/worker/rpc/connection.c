@@ -77,8 +77,11 @@ static void call_finish(struct connection *connection, int result) {
 
     if (result >= 0 && !call->message.oneway)
         result = transport_send(&connection->transport, &call->reply, &call->error);
+    if (result >= 0 && !call->message.oneway && call->reply_fds.count)
+        SWAP(connection->transport.fds, call->reply_fds);
     if (result < 0 && !call->message.oneway)
         call_send_error(connection, result);
+    fd_list_deinit(&call->reply_fds);
     buffer_clear(&call->reply);
     if (call->reply.capacity > REPLY_KEPT_MAX)
         buffer_deinit(&call->reply);

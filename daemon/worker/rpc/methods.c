@@ -3,6 +3,7 @@
 #include "daemon/worker/rpc/list_sessions.h"
 #include "daemon/worker/rpc/relay.h"
 #include "daemon/worker/rpc/streams.h"
+#include "daemon/worker/stat/self_read.h"
 #include "lib/target/event_spec.h"
 
 static int reply_with(struct call *call, const void *reply) {
@@ -70,6 +71,12 @@ static int open_begin(struct call *call) {
     return r ?: STEP_RUN;
 }
 
+static int open_self_begin(struct call *call) {
+    call->message.request.open.self_pid = call->peer->notice.pid ?: -1;
+    call->message.request.open.start = true;
+    return open_begin(call);
+}
+
 /*
  * The first per-task event on an idle system takes milliseconds to open, while the kernel patches
  * its scheduler. So a worker that has needed one keeps one.
@@ -93,6 +100,9 @@ static int open_and_describe(struct call *call) {
         return r;
     if (call->session->ctx.target.kind == TARGET_TASKS)
         hold_task_event(call->service);
+    if (call->message.method == METHOD_OPEN_SELF &&
+        (r = self_read_copy_fds(call->session->priv, &call->reply_fds)) < 0)
+        return r;
     r = describe(call);
     return r < 0 ? r : buffer_status(&call->reply);
 }
@@ -210,6 +220,7 @@ static const struct method_handler method_handlers[METHOD_COUNT] = {
     [METHOD_LIST_EVENTS] = {.run = host_run},
     [METHOD_ENCODE_EVENT] = {.run = host_run},
     [METHOD_DESCRIBE_HOST] = {.run = host_run},
+    [METHOD_OPEN_SELF] = {.begin = open_self_begin, .run = open_run, .end = open_end},
 };
 
 const struct method_handler *method_handler(const struct call *call) {

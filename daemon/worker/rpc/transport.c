@@ -8,6 +8,7 @@
 
 void transport_deinit(struct transport *transport) {
     closep(&transport->fd);
+    fd_list_deinit(&transport->fds);
     frame_reader_deinit(&transport->input);
     buffer_deinit(&transport->outbox);
     charge_deinit(&transport->queue_charge);
@@ -18,7 +19,7 @@ size_t transport_unsent(const struct transport *transport) {
 }
 
 bool transport_backed_up(const struct transport *transport) {
-    return transport_unsent(transport) >= BACKLOG_MAX;
+    return transport_unsent(transport) >= BACKLOG_MAX || transport->fds.count;
 }
 
 static uint64_t transport_queued(const struct transport *transport) {
@@ -54,10 +55,36 @@ int transport_send(struct transport *transport, struct buffer *reply, struct err
     return 0;
 }
 
+static ssize_t transport_send_some(struct transport *transport) {
+    struct iovec bytes = {transport->outbox.data + transport->sent, transport_unsent(transport)};
+    size_t fd_bytes = transport->fds.count * sizeof(int);
+
+    if (!fd_bytes)
+        return send(transport->fd, bytes.iov_base, bytes.iov_len, MSG_NOSIGNAL);
+
+    union {
+        struct cmsghdr header;
+        uint8_t room[CMSG_SPACE(sizeof(transport->fds.items))];
+    } control = {.room = {0}};
+    struct msghdr message = {.msg_iov = &bytes,
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = CMSG_SPACE(fd_bytes)};
+
+    control.header = (struct cmsghdr){
+        .cmsg_len = CMSG_LEN(fd_bytes), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(CMSG_DATA(&control.header), transport->fds.items, fd_bytes);
+
+    ssize_t sent = sendmsg(transport->fd, &message, MSG_NOSIGNAL);
+
+    if (sent > 0)
+        fd_list_deinit(&transport->fds);
+    return sent;
+}
+
 void transport_write(struct transport *transport) {
     if (transport_unsent(transport) && !transport->hung_up) {
-        ssize_t sent = send(transport->fd, transport->outbox.data + transport->sent,
-                            transport_unsent(transport), MSG_NOSIGNAL);
+        ssize_t sent = transport_send_some(transport);
 
         if (sent >= 0)
             transport->sent += (size_t)sent;
@@ -66,6 +93,7 @@ void transport_write(struct transport *transport) {
     }
     if (transport_unsent(transport) && !transport->hung_up)
         return;
+    fd_list_deinit(&transport->fds);
     transport->sent = 0;
     buffer_clear(&transport->outbox);
     if (transport->outbox.capacity > BACKLOG_MAX)

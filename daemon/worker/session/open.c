@@ -1,6 +1,7 @@
 /* From a request to an open session: its target and events, held against the caller's rights. */
 #include "daemon/worker/session/session.h"
 
+#include "daemon/worker/stat/self_read.h"
 #include "lib/target/event_spec.h"
 #include "lib/target/open_need.h"
 
@@ -67,7 +68,8 @@ static int choose_tasks(struct session *session, const struct open_request *requ
     struct session_ctx *ctx = &session->ctx;
     int r = 0;
 
-    ctx->target.any_process = ctx->access.held & session_system_right(session);
+    ctx->target.any_process =
+        !request->self_pid && ctx->access.held & session_system_right(session);
 
     for (size_t i = 0; i < request->pids.count && r == 0; i++)
         r = target_add_task(&ctx->target, request->pids.items[i], false, error);
@@ -207,8 +209,11 @@ int session_open(struct session *session, const struct open_request *request, st
     session->ops = request->kind == KPERF_KIND_COUNTING ? &counting_ops : &sampling_ops;
     ctx->access = access;
     ctx->per = request->per == KPERF_PER_DEFAULT ? KPERF_PER_SYSTEM : request->per;
+    if (request->self_pid)
+        session->ops = &self_read_ops;
 
-    int r = charge_set(&session->fd_charge, session->detached, error);
+    int r = request->self_pid ? self_read_check_request(&ctx->access, request, error)
+                              : charge_set(&session->fd_charge, session->detached, error);
 
     if (r < 0)
         return r;

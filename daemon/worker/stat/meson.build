@@ -1,4 +1,5 @@
 counting_sources = files(
   'counting.c',
   'counts_pages.c',
+  'self_read.c',
 )

@@ -21,6 +21,7 @@ extern "C" {
 
 struct kperf;
 struct kperf_config;
+struct kperf_self;
 struct kperf_session;
 struct kperf_reader;
 struct kperf_watch;
@@ -144,6 +145,30 @@ int kperf_watch_fd(struct kperf_watch *watch);
 /* Gives a session's index and state; -EAGAIN after `timeout_ms`; -ENOENT if one was closed. */
 int kperf_watch_next(struct kperf_watch *watch, int timeout_ms, size_t *index,
                      enum kperf_state *state);
+
+/*
+ * Counts the calling thread alone, and reads with no round trip: from the PMU's registers where the
+ * kernel allows it, and else with one read(2). Needs the right 'self-read'. `events` is a list of
+ * up to 64 hardware, software and breakpoint events, which count as one group from now on.
+ *
+ * The counters go on if the daemon goes away. After fork they give the child -ECHILD, and it may
+ * only close them. Reading uses the client only to record a failure.
+ */
+int kperf_self_open(struct kperf *client, const char *events, struct kperf_self **self);
+/* Call it before kperf_free. Takes NULL. */
+void kperf_self_close(struct kperf_self *self);
+/* The events and warnings, as of the open. */
+const struct kperf_session_info *kperf_self_info(const struct kperf_self *self);
+/*
+ * The counts since the open, in the order of the events. They belong to `self`, and last until its
+ * next read or end: do not free them. Their times pass only while the thread is on a CPU.
+ */
+int kperf_self_read(struct kperf_self *self, const struct kperf_counts **counts);
+/* A region. Ending gives the counts since the latest begin, as above, and may be repeated. */
+int kperf_self_begin(struct kperf_self *self);
+int kperf_self_end(struct kperf_self *self, const struct kperf_counts **counts);
+/* 1 if the latest reading came from the registers, and 0 if it took a system call. */
+int kperf_self_used_registers(const struct kperf_self *self);
 
 struct kperf_session_list {
     const struct kperf_session_info *const *sessions;

@@ -127,6 +127,13 @@ struct PmuAttr {
     char **cgroupNameList;
     unsigned numCgroup;
     unsigned enableOnExec : 1;
+    unsigned excludeGuest : 1; /* these three are refused */
+    unsigned excludeHost : 1;
+    unsigned perThread : 1;
+    /* Counts the calling thread, and reads with no round trip. pidList is {0} and cpuList {-1}. */
+    unsigned enableUserAccess : 1;
+    unsigned enableBpf : 1; /* these two are refused */
+    unsigned enableHwMetric : 1;
 };
 
 /* -1 where unknown, or where a row is not one CPU's. */
