@@ -13,7 +13,7 @@
  *   UNWIND          to the end: the number of an earlier list of mappings, or 0 and a new one (its
  *                   length, and the start, end, offset and DSO of each); raw registers; the stack's
  *                   offset and size in shared memory; the callchain's length, and it raw
- *     reply         per query: complete, stack end, depth, raw addresses, raw is_return
+ *     reply         per query: complete, cut, stack end, depth, raw addresses, raw is_return
  *   FRAME_POINTERS  nothing
  *     reply         whether the first DSO keeps them
  *   FILE_REQUEST    DSO, role, candidate, name

@@ -13,7 +13,7 @@ struct unwind_batch {
     uint64_t chain[STACK_DEPTH_MAX];
 };
 
-static const struct cfi_rule *rule_at(void *owner, uint64_t offset) {
+static const struct cfi_rule *rule_at(void *owner, uint64_t offset, enum code_site site) {
     static struct cfi_rule guess;
     struct request_dso *dso = owner;
 
@@ -98,6 +98,7 @@ static int unwind_one(struct symbolizer_request *request, struct unwind_batch *b
 
     unwind(&input, &out);
     buffer_varint(request->out, out.complete);
+    buffer_varint(request->out, out.cut);
     buffer_varint(request->out, out.stack_end);
     buffer_varint(request->out, out.depth);
     buffer_append(request->out, out.addresses, out.depth * sizeof(*out.addresses));

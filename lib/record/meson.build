@@ -11,6 +11,7 @@ record_sources = files(
   'sampling_evlist.c',
   'sampling_plan.c',
   'spe.c',
+  'stack_faults.c',
   'stack_table.c',
   'store_writer.c',
   'task_table.c',

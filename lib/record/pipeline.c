@@ -3,6 +3,7 @@
 #include "lib/base/clock.h"
 
 #define UNWIND_QUEUE_BYTES (512 * KIB)
+#define FULL_COPY_BYTES (48 * KIB) /* the kernel shortens a copy to keep its record in 64 KiB */
 #define SPARES_MAX 4
 #define BLOCKS_PER_WAKE 4 /* a follower costs less per sample in larger batches */
 #define STOP_TIMEOUT_NS (15 * NS_PER_S)
@@ -167,6 +168,10 @@ pipeline_unwind(struct pipeline *pipeline, const struct buffer *unwind_queue, st
         };
     }
     resolver_unwind(pipeline->config.resolver, queries, count, arena);
+    for (query = queries; query < queries + count; query++)
+        if (query->cut == CUT_COPY &&
+            query->stack_size < MIN(pipeline->config.options->stack_bytes, FULL_COPY_BYTES))
+            query->cut = CUT_ABSENT_PAGE;
     return queries;
 }
 

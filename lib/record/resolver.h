@@ -11,7 +11,7 @@
 
 #include "lib/base/arena.h"
 
-#define STACK_DEPTH_MAX 1024
+#define STACK_DEPTH_MAX 4096
 #define UNWIND_REGISTERS_MAX 34
 #define RESOLVER_STRING_MAX 4096 /* longer ones are truncated */
 /* Once a call has taken this much from its arena, it leaves the remaining queries unanswered. */
@@ -89,6 +89,19 @@ struct mapping {
     struct dso *dso;
 };
 
+/* Why a stack does not reach its outermost frame. */
+enum stack_cut {
+    CUT_UNKNOWN,
+    CUT_COPY,             /* the copy of the stack ended */
+    CUT_ABSENT_PAGE,      /* the same, but short of the size that was asked for */
+    CUT_CHAIN_LIMIT,      /* the kernel's callchain reached perf_event_max_stack */
+    CUT_DEPTH,            /* STACK_DEPTH_MAX */
+    CUT_NO_RULE,          /* code without unwind tables keeps no frame pointer either */
+    CUT_OTHER_STACK,      /* the caller runs on a stack that was not copied */
+    CUT_NO_FRAME_POINTER, /* the kernel's callchain went astray */
+    CUT_COUNT,
+};
+
 struct unwind_query {
     const struct mapping *mappings; /* sorted; queries with equal pointers have equal mappings */
     size_t mapping_count;
@@ -103,6 +116,7 @@ struct unwind_query {
     const uint8_t *is_return;  /* by address: 0 for the leaf, and where a signal interrupted */
     size_t depth;
     bool complete;      /* it reached the outermost frame */
+    enum stack_cut cut; /* if not, why */
     uint64_t stack_end; /* that frame's stack pointer, above which nothing was read; or 0 */
 };
 

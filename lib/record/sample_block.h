@@ -15,7 +15,9 @@ struct location {
     bool in_kernel;
 };
 
-#define STACK_TRUNCATED (UINT32_C(1) << 31)
+/* The bits above a stack's id: 0 if it is whole, else 1 + its enum stack_cut. */
+#define STACK_CUT_SHIFT 28
+#define STACK_TRUNCATED (UINT32_MAX << STACK_CUT_SHIFT)
 
 struct sample_block {
     uint32_t generation;

@@ -100,6 +100,13 @@ static void sampler_set_defaults(struct sampler *sampler, bool on_exec) {
         while (steady && !options->ring_bytes && bytes < AUTO_STACK_BYTES_MAX &&
                2 * bytes * sampler_rate(sampler) <= AUTO_STACK_BYTES_PER_S)
             bytes *= 2;
+        /*
+         * An open event's copy cannot be made larger when stacks come back cut. But the kernel
+         * stops at the end of the stack, so asking for the most costs a shallow one only ring
+         * space.
+         */
+        if (bytes == AUTO_STACK_BYTES_MAX && sampling_plan_fits_largest_copy(&sampler->config))
+            bytes = STACK_BYTES_MAX;
     }
     options->stack_bytes = options->stack_bytes ?: (uint32_t)bytes;
 }
@@ -242,6 +249,7 @@ void sampler_flush(struct sampler *sampler) {
 int sampler_reset(struct sampler *sampler) {
     reader_thread_stop(&sampler->reader, clock_now_ns(), true);
     store_clear(sampler->config.store);
+    stack_faults_clear(sampler->config.faults);
     pipeline_reset(sampler->processor.pipeline);
     return sampler->running ? sampler_run(sampler) : 0;
 }

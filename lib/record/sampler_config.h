@@ -4,6 +4,7 @@
 #include "lib/event/event.h"
 #include "lib/profile/store.h"
 #include "lib/record/resolver.h"
+#include "lib/record/stack_faults.h"
 #include "lib/target/target.h"
 
 /* What a sampling session collects, after the check of the caller's rights. */
@@ -29,6 +30,7 @@ struct sampler_config {
     struct warnings *warnings;
     struct resolver *resolver;
     struct store *store;
+    struct stack_faults *faults;
     void (*stored)(void *context); /* there is more to read; called from any thread */
     void *context;
 };

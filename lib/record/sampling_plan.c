@@ -271,14 +271,27 @@ static uint64_t shrink_to_fit(uint64_t size, uint64_t room, uint64_t least) {
     return size;
 }
 
+/* For each CPU: half of what is left, so that the user's next session has some too. */
+static uint64_t ring_room(const struct sampler_config *config) {
+    return MIN(quota_room(config->quotas->ring_bytes) / 2, RINGS_TOTAL_MAX) /
+           cpus_count(&config->topology->present);
+}
+
+bool sampling_plan_fits_largest_copy(const struct sampler_config *config) {
+    struct sampling_options options = *config->options;
+    struct sampler_config largest = *config;
+
+    options.stack_bytes = STACK_BYTES_MAX;
+    largest.options = &options;
+    return default_ring_size(&largest) <= ring_room(config);
+}
+
 static int plan_size_rings(struct sampling_plan *plan, const struct sampler_config *config,
                            struct error *error) {
     const struct sampling_options *options = config->options;
     struct ring_sizes *sizes = &plan->sizes;
     uint64_t record = record_bytes(config, kernel_max_stack() + 8);
-    /* Half of what is left, so that the user's next session has some too. */
-    uint64_t room = MIN(quota_room(config->quotas->ring_bytes) / 2, RINGS_TOTAL_MAX) /
-                    cpus_count(&config->topology->present);
+    uint64_t room = ring_room(config);
 
     sizes->largest_record = record + RAW_BYTES_MAX;
     sizes->sideband = shrink_to_fit(ring_size_for(RING_FOR_SIDEBAND), room / 4, 32 * KIB);

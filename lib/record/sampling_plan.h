@@ -37,6 +37,9 @@ MUST_CHECK int sampling_plan_init(struct sampling_plan *plan, const struct sampl
                                   const char *filter, bool on_exec, struct error *error);
 void sampling_plan_deinit(struct sampling_plan *plan);
 
+/* Whether the quota has room for rings of full size with a copy of STACK_BYTES_MAX. */
+bool sampling_plan_fits_largest_copy(const struct sampler_config *config);
+
 /* Samples a second on a busy CPU; a nominal figure where that depends on the workload. */
 uint64_t event_rate(const struct event *event);
 /* The kernel's limits, as they are now. */

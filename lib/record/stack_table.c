@@ -49,8 +49,8 @@ static uint64_t hash_addresses(uint64_t seed, const uint64_t *addresses, const u
 uint64_t stack_table_hash_unwound(const struct stack_table *table, const struct raw_sample *raw,
                                   const struct unwind_query *unwound) {
     struct callchain chain = raw_sample_callchain(raw);
-    uint64_t hash =
-        hash_addresses(table->seed + unwound->complete, chain.kernel, NULL, chain.kernel_length);
+    uint64_t hash = hash_addresses(table->seed + (unwound->complete ? CUT_COUNT : unwound->cut),
+                                   chain.kernel, NULL, chain.kernel_length);
 
     return hash_addresses(hash, unwound->addresses, unwound->is_return, unwound->depth);
 }
@@ -145,7 +145,7 @@ static int stack_table_descend(struct stack_table *table, struct sample_block *b
     if (*stack)
         return 0;
     *stack = (uint32_t)table->nodes.count + 1;
-    if (*stack == STACK_TRUNCATED || array_reserve(&block->nodes, 1) < 0 ||
+    if (*stack & STACK_TRUNCATED || array_reserve(&block->nodes, 1) < 0 ||
         table_add(&table->nodes, key, *stack) < 0)
         return -ENOMEM;
     block->nodes.items[block->nodes.count++] = node;
@@ -196,6 +196,23 @@ static int stack_table_add_callers(struct stack_table *table, struct sample_bloc
     return stack_table_cache_stack(table, key, *stack);
 }
 
+static enum stack_cut find_cut(const struct stack_table *table, const struct raw_sample *raw,
+                               const struct unwind_query *unwound) {
+    struct callchain chain = raw_sample_callchain(raw);
+    size_t walked = chain.user_length;
+    bool at_limit = walked && walked + chain.kernel_length >= table->chain_limit;
+
+    if (unwound)
+        return at_limit && unwound->addresses[unwound->depth - 1] == chain.user[walked - 1] &&
+                       unwound->cut != CUT_DEPTH && unwound->cut != CUT_NO_RULE
+                   ? CUT_CHAIN_LIMIT
+                   : unwound->cut;
+    if (raw->truncated)
+        return CUT_UNKNOWN;
+    chain_trim(&chain, raw->maps, table->chain_limit);
+    return at_limit && chain.user_length == walked ? CUT_CHAIN_LIMIT : CUT_NO_FRAME_POINTER;
+}
+
 int stack_table_add_stack(struct stack_table *table, struct sample_block *block, uint64_t key,
                           const struct raw_sample *raw, const struct unwind_query *unwound,
                           uint32_t *stack) {
@@ -221,6 +238,8 @@ int stack_table_add_stack(struct stack_table *table, struct sample_block *block,
             0)
             return -ENOMEM;
     complete &= chain.user_length <= STACK_DEPTH_MAX;
-    *stack = table->chain_limit && chain.user_length && !complete ? id | STACK_TRUNCATED : id;
+    *stack = id;
+    if (table->chain_limit && chain.user_length && !complete)
+        *stack |= (1U + find_cut(table, raw, unwound)) << STACK_CUT_SHIFT;
     return stack_table_cache_stack(table, key, *stack);
 }

@@ -143,6 +143,8 @@ static struct location_info store_writer_location(struct store_writer *writer,
         .symbol_size = query->symbol_size,
     };
 
+    info.module = frame.module;
+    info.kind = (uint8_t)frame.kind;
     frame.build_id = store_writer_string(writer, string_kind, query->build_id);
     if (!functions || !store_writer_can_store_names(writer, query)) {
         frame.name = store_writer_raw_name(writer, location);
@@ -198,11 +200,12 @@ static int store_writer_stacks(struct store_writer *writer, const struct sample_
         return -ENOMEM;
     ARRAY_FOREACH (node, &block->nodes) {
         const struct location_info *frame = &writer->locations.items[node->frame - 1];
-        struct stack_info info = {0};
+        struct stack_info info = {.outermost = node->frame};
 
         if (node->caller)
             info = writer->stacks.items[node->caller - 1];
         info.depth++;
+        info.unnamed = frame->named ? info.unnamed : node->frame;
         info.named = (uint16_t)(info.named + frame->named);
         info.has_user_frames |= !frame->in_kernel;
         writer->stacks.items[writer->stacks.count++] = info;
@@ -240,9 +243,35 @@ static void store_writer_renumber_branches(const struct store_writer *writer,
     }
 }
 
+/* Samples in a row that have the same fault, so that it is looked up once. */
+struct fault_run {
+    unsigned cause;
+    struct location_info where;
+    uint64_t count;
+};
+
+static void fault_run_end(const struct store_writer *writer, struct fault_run *run) {
+    if (run->count)
+        stack_faults_add(
+            writer->config->faults, run->cause, run->where.kind,
+            run->where.module ? intern_get(&writer->strings, run->where.module)->bytes + 1 : NULL,
+            run->count);
+    run->count = 0;
+}
+
+static void fault_run_add(const struct store_writer *writer, struct fault_run *run, unsigned cause,
+                          uint32_t location, uint64_t count) {
+    const struct location_info *where = &writer->locations.items[location - 1];
+
+    if (run->cause != cause || run->where.module != where->module)
+        fault_run_end(writer, run);
+    *run = (struct fault_run){cause, *where, run->count + count};
+}
+
 static struct kperf_summary store_writer_totals(const struct store_writer *writer,
                                                 const struct sample_block *block) {
     struct kperf_summary totals = {.samples = block->stacks.count, .switches = block->switches};
+    struct fault_run cut = {0}, unnamed = {0};
 
     ARRAY_FOREACH (stack, &block->stacks) {
         uint32_t id = *stack & ~STACK_TRUNCATED;
@@ -254,11 +283,18 @@ static struct kperf_summary store_writer_totals(const struct store_writer *write
 
         totals.frames += info->depth;
         totals.named_frames += info->named;
+        if (info->unnamed)
+            fault_run_add(writer, &unnamed, FAULT_UNNAMED, info->unnamed,
+                          (uint64_t)(info->depth - info->named));
+        if (*stack & STACK_TRUNCATED)
+            fault_run_add(writer, &cut, (*stack >> STACK_CUT_SHIFT) - 1, info->outermost, 1);
         if (info->has_user_frames && writer->config->options->call_graph != KPERF_CALL_GRAPH_NONE) {
             totals.stacks++;
             totals.whole_stacks += !(*stack & STACK_TRUNCATED);
         }
     }
+    fault_run_end(writer, &cut);
+    fault_run_end(writer, &unnamed);
     return totals;
 }
 

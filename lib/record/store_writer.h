@@ -6,11 +6,13 @@
 #include "lib/record/sampler_config.h"
 
 struct location_info {
-    uint32_t id;
+    uint32_t id, module;
+    uint8_t kind; /* enum kperf_frame_kind */
     bool named, in_kernel;
 };
 
 struct stack_info {
+    uint32_t outermost, unnamed; /* location ids; the latter is the innermost such, or 0 */
     uint16_t depth, named;
     bool has_user_frames;
 };

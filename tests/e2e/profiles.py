@@ -15,6 +15,8 @@ from harness import ROOT, Workload, program, wait_until
 WORKLOADS = ROOT / "tests/workloads"
 SAMPLING = ["-e", "cpu-clock:u", "-F", "2000"]
 
+x86_only = pytest.mark.skipif(os.uname().machine != "x86_64", reason="needs x86-64")
+
 
 def run(*command, **options):
     """Runs a tool, and returns its output. Skips the test if the tool is not installed."""

@@ -126,7 +126,7 @@ NAME, UNWIND, FRAME_POINTERS, REPLY, FILE_REQUEST = (bytes([kind]) for kind in r
 ROOT_FILES = ["bin/program", "bin/.debug/debug", "usr/lib/debug/.build-id/ab/cd.debug", "alt"]
 FILES = [(0, ""), (1, "abcd"), (2, "debug"), (3, "/alt"), (3, "../alt"), (3, "/bin")]
 NAMED = strings("abcd", "[ext4]") + varints(1, 2, 3, 1) + strings("f", "_Z1f", "a.c") + varints(7)
-UNWOUND = varints(1, 0x7000, 2) + words(0x1000, 0x2000) + b"\0\1"
+UNWOUND = varints(1, 0, 0x7000, 2) + words(0x1000, 0x2000) + b"\0\1"
 CLAIM = varints(1, 2)  # the DSO and the phase
 SYMBOLIZER_SCRIPTS = [
     *(

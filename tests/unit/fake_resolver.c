@@ -87,8 +87,8 @@ void resolver_unwind(struct resolver *resolver, struct unwind_query *queries, si
     LOCK_SCOPE(&fake_resolver_gate);
 
     for (struct unwind_query *query = queries; query < queries + count; query++) {
-        uint64_t *addresses = arena_alloc(arena, STACK_DEPTH_MAX, 8);
-        uint8_t *is_return = arena_alloc(arena, STACK_DEPTH_MAX, 1);
+        uint64_t *addresses = arena_alloc(arena, query->stack_size / 8 + 1, 8);
+        uint8_t *is_return = arena_alloc(arena, query->stack_size / 8 + 1, 1);
         const uint64_t *words = (const uint64_t *)query->stack;
 
         addresses[0] = query->registers[0];

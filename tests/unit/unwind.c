@@ -28,7 +28,7 @@ struct unwind_fixture {
     struct unwind_result out;
 };
 
-static const struct cfi_rule *rule_at(void *owner, uint64_t offset) {
+static const struct cfi_rule *rule_at(void *owner, uint64_t offset, enum code_site site) {
     return &((struct unwind_fixture *)owner)->rules[offset / 0x1000];
 }
 

@@ -11,6 +11,7 @@ workloads = {
   'writer': {},
   'shapes': {'c_args': frame_pointers + ['-g']},
   'puppet': {},
+  'awkward': {'c_args': ['-O2', '-fomit-frame-pointer', '-fasynchronous-unwind-tables']},
   'frames': {'c_args': ['-O2', '-fomit-frame-pointer', '-fasynchronous-unwind-tables']},
   'jit': {'c_args': frame_pointers + ['-fno-stack-protector']},
   'plugins': {'dependencies': [cc.find_library('dl')]},

@@ -30,6 +30,12 @@ enum cfi_rule_kind {
     RULE_OUTERMOST, /* there is no caller */
 };
 
+/* What an offset that is looked up stands for. */
+enum code_site {
+    SITE_INSTRUCTION, /* the one that was about to run */
+    SITE_RETURN,      /* the byte before a return address */
+};
+
 /* One row of CFI. Registers without a location keep their values. */
 struct cfi_rule {
     uint8_t kind;

@@ -1,6 +1,8 @@
 #include "daemon/symbolizer/unwind/unwind.h"
 
 #define BIT(number) (UINT64_C(1) << (number))
+/* An address that is further above the copy than this is taken to be in another stack. */
+#define STACK_SPAN_MAX (8 * MIB)
 
 struct unwind_state {
     const struct unwind_input *input;
@@ -46,7 +48,8 @@ static const struct cfi_rule *newest_rule(const struct unwind_state *state) {
     uint64_t address = state->out->addresses[state->out->depth - 1] - newest_is_return(state);
 
     return state->input->rule_at(state->code->owner,
-                                 address - state->code->start + state->code->offset);
+                                 address - state->code->start + state->code->offset,
+                                 newest_is_return(state) ? SITE_RETURN : SITE_INSTRUCTION);
 }
 
 static bool location_value(const struct unwind_state *state, const struct cfi_location *location,
@@ -158,11 +161,24 @@ static void follow_chain(struct unwind_state *state, const struct cfi_rule *rule
     }
 }
 
+/* Why no caller was found by `rule`, which gave `cfa`, or 0 if it gave none. */
+static enum stack_cut find_cut(const struct unwind_state *state, const struct cfi_rule *rule,
+                               uint64_t cfa) {
+    uint64_t height = cfa - state->frame.stack_start;
+
+    if (height > state->frame.stack_size && height < STACK_SPAN_MAX)
+        return CUT_COPY;
+    if (rule->kind == RULE_GUESS)
+        return CUT_NO_RULE;
+    return cfa && height >= STACK_SPAN_MAX ? CUT_OTHER_STACK : CUT_UNKNOWN;
+}
+
 static bool step(struct unwind_state *state) {
     const struct cfi_rule *rule = newest_rule(state);
     struct unwind_result *out = state->out;
-    uint64_t cfa;
+    uint64_t cfa = 0;
 
+    out->cut = CUT_UNKNOWN;
     if (!rule)
         return false;
     if (rule->kind == RULE_OUTERMOST) {
@@ -173,7 +189,11 @@ static bool step(struct unwind_state *state) {
     /* A handler "returns" to the first instruction of the trampoline, which no call precedes. */
     if (rule->kind == RULE_SIGNAL)
         out->is_return[out->depth - 1] = false;
-    if (!find_cfa(state, rule, &cfa))
+
+    bool found = find_cfa(state, rule, &cfa);
+
+    out->cut = find_cut(state, rule, cfa);
+    if (!found)
         return false;
     if (!restore_caller(state, rule, cfa)) {
         follow_chain(state, rule, cfa);
@@ -209,7 +229,10 @@ void unwind(const struct unwind_input *input, struct unwind_result *out) {
     out->is_return[0] = false;
     out->depth = 1;
     out->complete = false;
+    out->cut = CUT_UNKNOWN;
     out->stack_end = 0;
     for (bool going = find_code(&state, out->addresses[0]); going;)
         going = step(&state);
+    if (out->depth == STACK_DEPTH_MAX)
+        out->cut = CUT_DEPTH;
 }

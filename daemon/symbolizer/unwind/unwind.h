@@ -14,7 +14,7 @@ struct unwind_input {
     const struct code_range *code; /* sorted */
     size_t code_count;
     /* NULL ends the stack there. */
-    const struct cfi_rule *(*rule_at)(void *owner, uint64_t offset);
+    const struct cfi_rule *(*rule_at)(void *owner, uint64_t offset, enum code_site site);
     const uint64_t *registers; /* as in PERF_SAMPLE_REGS_USER */
     const uint8_t *stack;
     size_t stack_size;
@@ -27,6 +27,7 @@ struct unwind_result {
     uint8_t is_return[STACK_DEPTH_MAX];
     size_t depth;
     bool complete;
+    enum stack_cut cut; /* if it is not */
     uint64_t stack_end; /* as in struct unwind_query */
 };
 

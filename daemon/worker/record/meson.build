@@ -4,5 +4,6 @@ sampling_sources = files(
   'sample_counts.c',
   'sampling.c',
   'spe.c',
+  'stack_warnings.c',
   'summary.c',
 )

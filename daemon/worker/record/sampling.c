@@ -43,6 +43,7 @@ static struct sampler_config sampling_config(struct sampling *sampling) {
         .warnings = &ctx->warnings,
         .resolver = sampling->resolver,
         .store = sampling->store,
+        .faults = &sampling->faults,
         .stored = sampling_wake,
         .context = ctx,
     };

@@ -10,7 +10,7 @@ struct sampled_event {
     bool supported;
 };
 
-/* All but the last two members stay as they are from open to close. */
+/* The members before `resolver` stay as they are from open to close. */
 struct sampling {
     struct session_ctx *ctx;
     struct sampling_options options;
@@ -21,6 +21,7 @@ struct sampling {
 
     struct resolver *resolver; /* NULL once the session has finished */
     struct sampler *sampler;
+    struct stack_faults faults;
 };
 
 /* request.c: checks a request, and completes the session's events with defaults and rates. */
@@ -32,6 +33,8 @@ MUST_CHECK int spe_event_add(struct session_ctx *ctx, const struct open_request 
 
 /* summary.c: the totals so far. It also updates the warnings about them. Never blocks. */
 struct kperf_summary sampling_summarize(struct sampling *sampling);
+/* stack_warnings.c: those of them that are about cut stacks and unnamed frames. */
+void sampling_warn_of_stacks(struct sampling *sampling, const struct kperf_summary *totals);
 /* export.c: the next batch, with what the reader may not see left out. */
 MUST_CHECK int sampling_export(struct sampling *sampling, struct store_cursor cursor,
                                struct samples_call *call, struct error *error);

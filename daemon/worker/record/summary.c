@@ -3,11 +3,6 @@
 
 #include <inttypes.h>
 
-/* No warning about a percentage is given for fewer samples. */
-#define SHARE_SAMPLES_MIN 20
-#define COMPLETE_PERCENT_LOW 80
-#define NAMED_PERCENT_LOW 70
-
 /* `format` takes the figure. The warning goes when its cause does, as after a reset. */
 static void warn_if(struct warnings *warnings, bool found, const char *code, const char *format,
                     uint64_t figure) {
@@ -48,33 +43,11 @@ static void warn_of_losses(struct warnings *warnings, const struct kperf_summary
             totals->spe_collisions);
 }
 
-static void warn_of_stack_quality(struct warnings *warnings, const struct kperf_summary *totals,
-                                  bool dwarf) {
-    uint64_t complete = totals->whole_stacks * 100 / MAX(totals->stacks, 1);
-    uint64_t named = totals->named_frames * 100 / MAX(totals->frames, 1);
-
-    warn_if(warnings, totals->stacks >= SHARE_SAMPLES_MIN && complete < COMPLETE_PERCENT_LOW,
-            "cutStacks",
-            dwarf ? "Only %" PRIu64 "%% of the stacks are whole. If they are deep, copy more of "
-                    "each with --call-graph dwarf,65528."
-                  : "Only %" PRIu64 "%% of the stacks are whole. Use --call-graph dwarf, or build "
-                    "the program and its libraries with -fno-omit-frame-pointer.",
-            complete);
-    warn_if(warnings,
-            totals->samples >= SHARE_SAMPLES_MIN && totals->frames && named < NAMED_PERCENT_LOW,
-            "unnamedFrames",
-            "Only %" PRIu64 "%% of the frames have names. Install the debug symbols (the -dbgsym "
-            "or -dbg packages), or have a JIT compiler write its perf map.",
-            named);
-}
-
 struct kperf_summary sampling_summarize(struct sampling *sampling) {
     struct store_status status = store_status(sampling->store);
     const struct kperf_summary *totals = &status.totals;
 
     warn_of_losses(&sampling->ctx->warnings, totals);
-    warn_of_stack_quality(&sampling->ctx->warnings, totals,
-                          sampling->options.call_graph == KPERF_CALL_GRAPH_DWARF);
-    status.totals.cpu_ns = status.totals.sampled_ns = status.totals.kernel_ns = -1;
+    sampling_warn_of_stacks(sampling, totals);
     return status.totals;
 }

@@ -89,12 +89,13 @@ static bool is_plausible(const struct unwind_query *query, const uint64_t *addre
 
 static int take_stack(struct cursor *in, struct arena *arena, struct unwind_query *query) {
     bool complete = cursor_varint(in);
+    uint64_t cut = cursor_varint(in);
     uint64_t stack_end = cursor_varint(in);
     uint64_t depth = cursor_varint(in);
     size_t size = depth * (sizeof(uint64_t) + 1);
     const uint8_t *bytes = depth && depth <= STACK_DEPTH_MAX ? cursor_take(in, size) : NULL;
 
-    if (!bytes)
+    if (!bytes || cut >= CUT_COUNT)
         return -EPROTO;
 
     const uint64_t *addresses = (void *)arena_copy(arena, bytes, size);
@@ -107,6 +108,7 @@ static int take_stack(struct cursor *in, struct arena *arena, struct unwind_quer
     query->is_return = (const uint8_t *)(addresses + depth);
     query->depth = depth;
     query->complete = complete;
+    query->cut = (enum stack_cut)cut;
     query->stack_end = stack_end;
     return 0;
 }
