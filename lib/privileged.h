@@ -37,9 +37,10 @@ enum proc_file {
     PROC_TASKS, /* the directory task/ */
     PROC_PID_NAMESPACE,
     PROC_USER_NAMESPACE,
-    PROC_ROOT, /* O_PATH; never given to a worker */
-    PROC_EXE,  /* likewise */
-    PROC_ALL,  /* /proc itself, for listing; the task is ignored */
+    PROC_ROOT,         /* O_PATH; never given to a worker */
+    PROC_EXE,          /* likewise */
+    PROC_ALL,          /* /proc itself, for listing; the task is ignored */
+    PROC_PROCESS_STAT, /* of all its threads together */
     PROC_FILE_COUNT,
 };
 

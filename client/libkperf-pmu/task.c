@@ -78,6 +78,13 @@ static int task_open(struct pmu_task *task, const struct PmuAttr *attr) {
 
     const struct kperf_session_info *info = kperf_session_info(task->session);
     add_warnings(info->warnings, info->warning_count);
+    /* Of a sampled clock, the daemon warns only once it has measured what is missed. */
+    for (size_t i = 0; i < info->event_count && GetWarn() != KPERF_WARN_NARROWED; i++)
+        if (info->events[i]->narrowed && info->events[i]->supported)
+            add_warning(
+                KPERF_WARN_NARROWED,
+                "'%s' leaves out what happened in the kernel, which needs the right 'kernel'.",
+                info->events[i]->name);
     if (adopt_events(task, attr) < 0)
         return -1;
     return task->type == COUNTING && attr->numPid ? counts_save_threads(task) : 0;

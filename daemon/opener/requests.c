@@ -37,7 +37,8 @@ static int serve_proc(struct opener_call *call) {
     CLEANUP(grant_match_deinit) struct grant_match match = {0};
     int32_t tid = call->request.pid;
 
-    if (!is_namespace && !is_maps && file != PROC_STATUS && file != PROC_STAT && file != PROC_TASKS)
+    if (!is_namespace && !is_maps && file != PROC_STATUS && file != PROC_STAT &&
+        file != PROC_TASKS && file != PROC_PROCESS_STAT)
         return -EPERM;
     if (is_namespace && worker_creds.confined)
         return serve_namespace(call, tid, file);

@@ -86,6 +86,7 @@ struct evsel {
     uint32_t event;
     int32_t cgroup;  /* or -1 */
     uint64_t period; /* where the layout has none */
+    bool cpu_wide;   /* it samples a whole CPU, of which only some tasks are wanted */
 };
 
 /*

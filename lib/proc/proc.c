@@ -103,6 +103,8 @@ int proc_reread_stat(int fd, struct proc_stat *stat) {
         CHILD_FAULTS = 11,
         USER_TIME = 14,
         SYSTEM_TIME = 15,
+        CHILD_USER_TIME = 16,
+        CHILD_SYSTEM_TIME = 17,
         START_TIME = 22
     };
     uint64_t fields[START_TIME + 1] = {0};
@@ -128,6 +130,9 @@ int proc_reread_stat(int fd, struct proc_stat *stat) {
     stat->exiting = fields[FLAGS] & PF_EXITING;
     stat->reaped_faults = fields[CHILD_FAULTS];
     stat->cpu_ticks = fields[USER_TIME] + fields[SYSTEM_TIME];
+    stat->system_ticks = fields[SYSTEM_TIME];
+    stat->reaped_user_ticks = fields[CHILD_USER_TIME];
+    stat->reaped_system_ticks = fields[CHILD_SYSTEM_TIME];
     stat->start_time = fields[START_TIME];
     return 0;
 }

@@ -35,7 +35,8 @@ struct proc_stat {
     int32_t parent;
     bool exiting;
     uint64_t reaped_faults; /* of the children that it has waited for */
-    uint64_t cpu_ticks;
+    uint64_t reaped_user_ticks, reaped_system_ticks;
+    uint64_t cpu_ticks, system_ticks; /* the second is part of the first */
     uint64_t start_time;
 };
 

@@ -11,6 +11,7 @@ static const struct {
 } files[PROC_FILE_COUNT] = {
     [PROC_STATUS] = {"/proc/%1$d/status", O_RDONLY},
     [PROC_STAT] = {"/proc/%1$d/task/%1$d/stat", O_RDONLY},
+    [PROC_PROCESS_STAT] = {"/proc/%1$d/stat", O_RDONLY},
     [PROC_MAPS] = {"/proc/%1$d/maps", O_RDONLY},
     [PROC_TASKS] = {"/proc/%1$d/task", O_RDONLY | O_DIRECTORY},
     [PROC_PID_NAMESPACE] = {"/proc/%1$d/ns/pid", O_RDONLY},

@@ -38,6 +38,7 @@ struct store_header {
     uint64_t totals[COUNT_OF(total_offsets)];
     uint64_t complete_until;
     uint64_t generation;
+    struct coverage coverage; /* the first release's header ends before this */
 };
 
 struct store {
@@ -109,6 +110,7 @@ static int store_commit(struct store *store) {
 
     store->status = (struct store_status){
         .totals = store->totals,
+        .coverage = store->header.coverage,
         .complete_until = store->header.complete_until,
         .generation = (uint32_t)store->header.generation,
     };
@@ -168,10 +170,10 @@ int store_new(struct retention retention, const struct quotas *quotas, struct st
 }
 
 int store_reopen(int fd, const struct quotas *quotas, struct store **store) {
-    struct store_header header;
+    struct store_header header = {0};
 
-    if (file_pread_all(fd, &header, sizeof(header), 0) < 0 || header.magic != STORE_MAGIC ||
-        header.version != STORE_VERSION) {
+    if (pread(fd, &header, sizeof(header), 0) < (ssize_t)offsetof(struct store_header, coverage) ||
+        header.magic != STORE_MAGIC || header.version != STORE_VERSION) {
         closep(&fd);
         return -EBADMSG;
     }
@@ -298,12 +300,19 @@ void store_account(struct store *store, const struct kperf_summary *totals, uint
     store_commit(store);
 }
 
+void store_set_coverage(struct store *store, const struct coverage *coverage) {
+    LOCK_SCOPE(&store->lock);
+
+    store->header.coverage = *coverage;
+}
+
 void store_clear(struct store *store) {
     LOCK_SCOPE(&store->lock);
 
     while (block_log_oldest(&store->rows))
         block_log_discard(&store->rows);
     store->totals = (struct kperf_summary){0};
+    store->header.coverage = (struct coverage){.measured = store->header.coverage.measured};
     store->header.generation++;
     store->header.compacted_from = store->header.compacted_to = store->compacted_bytes = 0;
     store_commit(store);

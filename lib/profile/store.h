@@ -10,6 +10,7 @@
 
 #include "lib/base/quota.h"
 #include "lib/profile/block_log.h"
+#include "lib/profile/coverage.h"
 
 #include <kperf/types.h>
 
@@ -25,11 +26,12 @@ struct retention {
     bool aggregate; /* equal rows are summed */
 };
 
-/* Adds every member but stored_bytes. */
+/* Adds the members that are sums: not stored_bytes, nor the CPU times. */
 void summary_add(struct kperf_summary *sum, const struct kperf_summary *more);
 
 struct store_status {
     struct kperf_summary totals;
+    struct coverage coverage;
     uint64_t complete_until; /* all that happened before this time is accounted for */
     uint32_t generation;     /* the latest */
 };
@@ -57,6 +59,8 @@ MUST_CHECK int store_append(struct store *store, struct log_block block, const v
                             const struct kperf_summary *totals);
 /* Adds to the totals, and ages a flight recorder to `until`. */
 void store_account(struct store *store, const struct kperf_summary *totals, uint64_t until);
+/* Takes effect with the next store_account. */
+void store_set_coverage(struct store *store, const struct coverage *coverage);
 /* Discards everything, the totals too. What is written next must begin a generation. */
 void store_clear(struct store *store);
 /* The part of a quota that samples leave free, so that tasks can still be followed. */

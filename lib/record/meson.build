@@ -1,5 +1,8 @@
 record_sources = files(
   'backlog_thread.c',
+  'coverage_meter.c',
+  'cpu_ticks.c',
+  'cpu_wide.c',
   'maps.c',
   'offcpu.c',
   'pipeline.c',

@@ -20,6 +20,7 @@ struct pipeline_item {
 /* Totals from the reader thread, to be stored after the items that were sent before them. */
 struct stats_update {
     struct kperf_summary totals;
+    struct coverage coverage;
     uint64_t until, flush_seq;
     uint64_t after; /* a count of items */
     bool pending;
@@ -37,6 +38,7 @@ struct pipeline {
     /* The reader thread's. */
     struct pipeline_item *filling;
     struct kperf_summary totals;
+    struct coverage coverage;
 
     _Atomic size_t queued;
     _Atomic uint64_t deadline; /* after a stop: when to give up symbolizing and unwinding */
@@ -231,6 +233,7 @@ static void pipeline_store_update(struct pipeline *pipeline) {
     pthread_mutex_unlock(&pipeline->lock);
     if (pipeline->unwinds)
         pipeline_commit(pipeline, sample_encoder_take(&pipeline->encoder));
+    store_set_coverage(pipeline->config.store, &update.coverage);
     store_account(pipeline->config.store, &update.totals, update.until);
     pipeline_notify(pipeline, 1);
     pthread_mutex_lock(&pipeline->lock);
@@ -393,6 +396,10 @@ struct kperf_summary *pipeline_totals(struct pipeline *pipeline) {
     return &pipeline->totals;
 }
 
+void pipeline_set_coverage(struct pipeline *pipeline, const struct coverage *coverage) {
+    pipeline->coverage = *coverage;
+}
+
 bool pipeline_has_unsent(const struct pipeline *pipeline) {
     static const struct kperf_summary nothing;
 
@@ -408,6 +415,7 @@ void pipeline_send(struct pipeline *pipeline, uint64_t until, uint64_t flush_seq
 
     summary_add(&update->totals, &pipeline->totals);
     pipeline->totals = (struct kperf_summary){0};
+    update->coverage = pipeline->coverage;
     /* A pending update keeps its place, or a queue that never empties would starve it. */
     if (!update->pending || flush_seq > update->flush_seq) {
         update->pending = true;

@@ -35,6 +35,8 @@ void pipeline_wait(struct pipeline *pipeline, uint64_t flush_seq, uint64_t deadl
 void pipeline_add(struct pipeline *pipeline, const struct raw_sample *raw);
 /* Where to count what happened besides samples; it goes with the next send. */
 struct kperf_summary *pipeline_totals(struct pipeline *pipeline);
+/* Goes with the next send too. */
+void pipeline_set_coverage(struct pipeline *pipeline, const struct coverage *coverage);
 /* Whether a send would carry anything. */
 bool pipeline_has_unsent(const struct pipeline *pipeline);
 /* Sends what has gathered, which is all that happened before `until`. */

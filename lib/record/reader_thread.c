@@ -7,6 +7,9 @@
 #define SEND_EVERY_NS (200 * NS_PER_MS)
 #define SWEEP_EVERY_NS NS_PER_S
 #define FLUSH_TIMEOUT_NS (3 * NS_PER_S)
+/* Reading the CPU time visits every fd. It may take one part in this many of the thread's time. */
+#define METER_PARTS 1000
+#define METER_PARTS_IN_FLUSH 4
 /* After a sideband wakeup, the next is put off for this long: an exec makes a dozen records. */
 #define SIDEBAND_DELAY_MS 1
 #define SIDEBAND_RECORD_MAX (5 * KIB) /* an MMAP2 with the longest path */
@@ -105,7 +108,7 @@ static void reader_count_lost(struct reader_thread *reader, struct ring_reader *
         struct lost_counts lost = sampling_evlist_take_lost(
             reader->sampling, (size_t)(ring - reader->ordered.readers.items));
 
-        reader_totals(reader)->lost += lost.samples;
+        reader_totals(reader)->lost += lost.samples + cpu_wide_take_lost(&reader->cpu_wide);
         if (lost.switches)
             reader_switches_lost(reader);
     }
@@ -137,6 +140,15 @@ static void reader_pass(struct reader_thread *reader) {
         if (ring->overflowed || ring->damaged || ring->ring->size <= ring->largest_record)
             reader_count_lost(reader, ring);
     reader_restart_stalled(reader);
+}
+
+static void reader_pass_and_measure(struct reader_thread *reader) {
+    backlog_thread_unlock(&reader->backlog);
+    coverage_meter_read(&reader->meter);
+    backlog_thread_lock(&reader->backlog);
+    reader_pass(reader);
+    coverage_meter_add_samples(&reader->meter);
+    pipeline_set_coverage(reader->processor->pipeline, &reader->meter.totals);
 }
 
 /* A CPU-wide SPE event emits no PERF_RECORD_AUX until it reaches aux_watermark. */
@@ -198,16 +210,24 @@ static void *reader_main(void *argument) {
     for (bool delaying = false; !reader->stop_at; delaying = reader_sleep(reader, delaying)) {
         uint64_t flush_seq = reader->flush_seq;
         uint64_t now = clock_now_ns();
-        bool due = flush_seq != reader->sent_flush_seq || now - reader->sent_at >= SEND_EVERY_NS;
+        bool flushing = flush_seq != reader->sent_flush_seq;
+        bool due = flushing || now - reader->sent_at >= SEND_EVERY_NS;
 
         if (due)
             reader_flush_aux(reader);
-        reader_pass(reader);
+        if (due && coverage_meter_is_due(&reader->meter, now,
+                                         flushing ? METER_PARTS_IN_FLUSH : METER_PARTS))
+            reader_pass_and_measure(reader);
+        else
+            reader_pass(reader);
         if (due)
             reader_send(reader, now, flush_seq);
+        cpu_wide_update(&reader->cpu_wide, now);
         backlog_thread_idle(&reader->backlog);
     }
-    reader_pass(reader);
+    cpu_wide_close(&reader->cpu_wide);
+    reader_pass_and_measure(reader);
+    cpu_wide_deinit(&reader->cpu_wide);
     if (reader->processor->options->off_cpu)
         offcpu_flush(reader->processor, reader->stop_at, reader->pausing);
     pipeline_send(reader->processor->pipeline, reader->stop_at, ++reader->flush_seq);
@@ -246,6 +266,7 @@ static int reader_try_start(struct reader_thread *reader) {
     if (reader->polled.items[0].fd < 0)
         return negative_errno();
     reader->stop_at = 0;
+    pipeline_set_coverage(reader->processor->pipeline, &reader->meter.totals);
     reader->sent_at = reader->swept_at = clock_now_ns();
     reader->sent_flush_seq = reader->flush_seq;
     reader->ordered.backlog_charge.quota = reader->processor->tasks.charge.quota;

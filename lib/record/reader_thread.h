@@ -2,6 +2,8 @@
 #pragma once
 
 #include "lib/record/backlog_thread.h"
+#include "lib/record/coverage_meter.h"
+#include "lib/record/cpu_wide.h"
 #include "lib/record/record_processor.h"
 #include "lib/record/sampling_evlist.h"
 
@@ -10,6 +12,8 @@
 struct reader_thread {
     struct sampling_evlist *sampling;
     struct record_processor *processor; /* the thread's, while it runs */
+    struct coverage_meter meter;        /* likewise; the caller initializes these two */
+    struct cpu_wide cpu_wide;
     struct thread thread;
     struct backlog_thread backlog;
     struct ordered_events ordered; /* the sample rings, and then the sideband rings */

@@ -1,11 +1,19 @@
 #include "lib/record/record_processor.h"
 
+#include "lib/base/clock.h"
+
+#define THROTTLE_MAX_NS (10 * NS_PER_MS) /* the next tick ends it, if the task is still running */
+#define EXIT_TAIL_NS (2 * NS_PER_MS)
+
 void record_processor_init(struct record_processor *processor, const struct sampler_config *config,
                            const struct id_map *id_map) {
     *processor = (struct record_processor){
         .options = config->options,
         .id_map = id_map,
         .offcpu_event = (uint32_t)config->events->events.count - 1,
+        .timed_event = NO_TIMED_EVENT,
+        .balances_clock = config->options->off_cpu && config->target->kind == TARGET_TASKS &&
+                          event_is_clock(config->events->events.items),
     };
     task_table_init(&processor->tasks, config);
 }
@@ -14,7 +22,33 @@ void record_processor_deinit(struct record_processor *processor) {
     ARRAY_FOREACH (queue, &processor->spe_queues)
         array_deinit(&queue->timeslices);
     array_deinit(&processor->spe_queues);
+    table_deinit(&processor->throttled_at);
     task_table_deinit(&processor->tasks);
+}
+
+static bool is_in_cpu_wide_span(const struct record_processor *processor, uint64_t time) {
+    return time < processor->cpu_wide_until && time >= processor->cpu_wide_since;
+}
+
+/*
+ * Whether a sample is to be passed over, because it is of no target or another event has its task.
+ * Only the inherited events' records bring a task into the table, so all those there are targets.
+ */
+static bool is_left_to_twin(const struct record_processor *processor, const struct evsel *evsel,
+                            const struct perf_sample *sample) {
+    if (!is_in_cpu_wide_span(processor, sample->time))
+        return evsel->cpu_wide;
+
+    const struct sampled_task *task = task_table_find(&processor->tasks, sample->tid);
+
+    if (!task || task->process->pid != sample->pid ||
+        task->generation <= processor->tasks.generation)
+        return evsel->cpu_wide;
+    /* After its EXIT a task only frees its memory, unless that was for a privileged exec. */
+    if (task->exited_at &&
+        (!address_is_kernel(sample->ip) || sample->time > task->exited_at + EXIT_TAIL_NS))
+        return evsel->cpu_wide;
+    return !evsel->cpu_wide;
 }
 
 static bool process_sample(struct record_processor *processor, const struct ordered_event *record,
@@ -23,6 +57,8 @@ static bool process_sample(struct record_processor *processor, const struct orde
     struct raw_sample raw;
 
     if (evsel && record_decode_sample(&evsel->layout, record->header, &raw.sample) >= 0) {
+        if (is_left_to_twin(processor, evsel, &raw.sample))
+            return true;
         if (!may_wait && !task_table_has_loaded(&processor->tasks, raw.sample.pid, raw.sample.tid))
             return false;
         task = task_table_get(&processor->tasks, raw.sample.pid, raw.sample.tid);
@@ -43,6 +79,12 @@ static bool process_sample(struct record_processor *processor, const struct orde
     raw.spe = NULL;
     if (!(evsel->layout.sample_type & PERF_SAMPLE_PERIOD))
         raw.sample.period = evsel->period;
+    if (processor->balances_clock && raw.event == 0)
+        offcpu_weigh_sample(processor, task, &raw);
+    if (raw.event == processor->timed_event && (task->tid || !processor->skips_idle)) {
+        processor->sampled.periods += raw.sample.period;
+        processor->recent.samples++;
+    }
     if (processor->options->off_cpu && raw.event == processor->offcpu_event)
         offcpu_begin(processor, task, &raw);
     else
@@ -81,6 +123,38 @@ static void process_switch(struct record_processor *processor, const struct orde
         record_processor_emit(processor, task, &raw);
 }
 
+static void process_task(struct record_processor *processor, const struct perf_event_header *header,
+                         const struct record_sideband *sideband) {
+    if (header->type == PERF_RECORD_FORK)
+        processor->sampled.tasks += processor->tasks.target->kind == TARGET_TASKS;
+    processor->recent.exits += header->type == PERF_RECORD_EXIT;
+    task_table_apply(&processor->tasks, header, sideband);
+
+    struct sampled_task *task =
+        processor->balances_clock ? task_table_find(&processor->tasks, sideband->tid) : NULL;
+
+    if (task && header->type == PERF_RECORD_EXIT)
+        offcpu_exit(processor, task, sideband->time);
+    else if (task && header->type == PERF_RECORD_COMM && header->misc & PERF_RECORD_MISC_COMM_EXEC)
+        offcpu_assume_running(processor, task, sideband->time);
+}
+
+static void process_throttle(struct record_processor *processor, const struct ordered_event *record,
+                             const struct evsel *evsel, uint64_t time) {
+    uint64_t cpu = (uint32_t)record->reader->cpu;
+    uint64_t since = table_get(&processor->throttled_at, cpu);
+    bool begins = record->header->type == PERF_RECORD_THROTTLE;
+
+    pipeline_totals(processor->pipeline)->throttled += begins;
+    if (evsel->event != processor->timed_event ||
+        evsel->cpu_wide != is_in_cpu_wide_span(processor, time))
+        return;
+    if (since && time > since)
+        processor->sampled.throttled_ns += MIN(time - since, THROTTLE_MAX_NS);
+    if (!begins || !time || table_put(&processor->throttled_at, cpu, time) < 0)
+        table_remove(&processor->throttled_at, cpu, 0);
+}
+
 static bool sideband_may_wait(struct record_processor *processor, uint32_t type,
                               const struct record_sideband *sideband) {
     return (type != PERF_RECORD_SWITCH && type != PERF_RECORD_SWITCH_CPU_WIDE) ||
@@ -104,7 +178,7 @@ static bool process_any(struct record_processor *processor, const struct ordered
     case PERF_RECORD_COMM:
     case PERF_RECORD_MMAP:
     case PERF_RECORD_MMAP2:
-        task_table_apply(&processor->tasks, record->header, &sideband);
+        process_task(processor, record->header, &sideband);
         break;
     case PERF_RECORD_SWITCH:
     case PERF_RECORD_SWITCH_CPU_WIDE:
@@ -114,7 +188,8 @@ static bool process_any(struct record_processor *processor, const struct ordered
         spe_process_aux(processor, record->reader, evsel, &sideband);
         break;
     case PERF_RECORD_THROTTLE:
-        pipeline_totals(processor->pipeline)->throttled++;
+    case PERF_RECORD_UNTHROTTLE:
+        process_throttle(processor, record, evsel, sideband.time);
         break;
     case PERF_RECORD_LOST_SAMPLES: /* by the hardware, so not in PERF_FORMAT_LOST */
         pipeline_totals(processor->pipeline)->lost += sideband.lost;

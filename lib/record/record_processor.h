@@ -20,6 +20,15 @@ struct spe_queue {
     bool stalled; /* the AUX area filled, which disables the event; the caller clears this */
 };
 
+/* What struct coverage takes from the records. */
+struct sampled_sums {
+    uint64_t periods, throttled_ns, tasks;
+};
+
+struct recent_counts {
+    uint64_t exits, samples; /* the timed event's */
+};
+
 struct record_processor {
     const struct sampling_options *options;
     const struct id_map *id_map;
@@ -29,6 +38,14 @@ struct record_processor {
     uint64_t enabled_at;                /* the caller keeps this current */
     struct spe_clock spe_clock;         /* and this */
     ARRAY(struct spe_queue) spe_queues; /* by CPU */
+
+    uint32_t timed_event;        /* the caller's: see sampling_evlist_find_timed */
+    bool skips_idle;             /* likewise: it is a clock, which runs on in idle */
+    struct sampled_sums sampled; /* the caller takes these two */
+    struct recent_counts recent;
+    struct table throttled_at;               /* by CPU */
+    uint64_t cpu_wide_since, cpu_wide_until; /* the span in which CPU-wide samples count */
+    bool balances_clock;                     /* see offcpu_weigh_sample */
 };
 
 void record_processor_init(struct record_processor *processor, const struct sampler_config *config,
@@ -60,6 +77,20 @@ void offcpu_switch(struct record_processor *processor, struct sampled_task *task
 /* For a thread that was already asleep at `enabled_at`, so that where it waits is unknown. */
 void offcpu_begin_without_stack(struct record_processor *processor, struct sampled_task *task,
                                 int32_t cgroup);
+/*
+ * A clock's samples miss the kernel without the right to see it, and overlap the waits when
+ * switches are frequent. So the switch records measure each thread's time on the CPU too. This cuts
+ * a sample's period down to the part of that time which no sample has had yet, and what is left
+ * over is emitted with no stack. Together with the waits, that is the thread's wall time.
+ */
+void offcpu_weigh_sample(struct record_processor *processor, struct sampled_task *task,
+                         struct raw_sample *raw);
+/* For a thread that is running or runnable at `time`, when it is first seen. */
+void offcpu_assume_running(struct record_processor *processor, struct sampled_task *task,
+                           uint64_t time);
+/* Forgets the time on the CPU before `time`. */
+void offcpu_restart_running(struct record_processor *processor, uint64_t time);
+void offcpu_exit(struct record_processor *processor, struct sampled_task *task, uint64_t time);
 /* Ends every wait at `time`. With `resume`, each goes on as a new one from then. */
 void offcpu_flush(struct record_processor *processor, uint64_t time, bool resume);
 /* Drops every wait, because the record that ends one may have been lost. */

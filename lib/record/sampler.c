@@ -5,8 +5,6 @@
 #include "lib/record/reader_thread.h"
 #include "lib/target/open_need.h"
 
-/* Copying stacks from every CPU of a larger machine costs too much to be the default. */
-#define AUTO_DWARF_CPUS_MAX 16
 /* By default, copy as much of the stack as keeps a CPU's samples within this. */
 #define AUTO_STACK_BYTES_PER_S (32 * MIB)
 #define AUTO_STACK_BYTES_MAX (32 * KIB)
@@ -32,6 +30,8 @@ static struct sampler *sampler_alloc(const struct sampler_config *config) {
     sampler->config = *config;
     record_processor_init(&sampler->processor, config, &sampler->sampling.id_map);
     reader_thread_init(&sampler->reader, &sampler->sampling, &sampler->processor);
+    cpu_wide_init(&sampler->reader.cpu_wide, &sampler->config, &sampler->sampling,
+                  &sampler->processor);
     sampler->rate_charge.quota = config->quotas->sample_rate;
     sampler->thread_charge.quota = config->quotas->threads;
     sampler->fd_charge.quota = config->quotas->fds;
@@ -44,6 +44,7 @@ void sampler_free(struct sampler *sampler) {
         return;
     reader_thread_stop(&sampler->reader, clock_now_ns(), false);
     pipeline_free(sampler->processor.pipeline);
+    coverage_meter_deinit(&sampler->reader.meter);
     record_processor_deinit(&sampler->processor);
     sampling_evlist_deinit(&sampler->sampling);
     charge_deinit(&sampler->rate_charge);
@@ -111,8 +112,26 @@ static void sampler_set_defaults(struct sampler *sampler, bool on_exec) {
     options->stack_bytes = options->stack_bytes ?: (uint32_t)bytes;
 }
 
+/* Once the events are open. */
+static int sampler_prepare(struct sampler *sampler) {
+    const struct sampler_config *config = &sampler->config;
+    struct record_processor *processor = &sampler->processor;
+    uint32_t timed = sampling_evlist_find_timed(&sampler->sampling, config);
+    int r = coverage_meter_init(&sampler->reader.meter, config, &sampler->sampling, processor);
+
+    processor->timed_event = timed;
+    processor->skips_idle =
+        timed != NO_TIMED_EVENT && event_is_clock(&config->events->events.items[timed]);
+    return r < 0 ? r : pipeline_new(config, kernel_max_stack(), &processor->pipeline);
+}
+
+static void sampler_store_coverage(struct sampler *sampler, uint64_t until) {
+    store_set_coverage(sampler->config.store, &sampler->reader.meter.totals);
+    store_account(sampler->config.store, &(struct kperf_summary){0}, until);
+}
+
 static int sampler_run(struct sampler *sampler) {
-    store_account(sampler->config.store, &(struct kperf_summary){0}, clock_now_ns());
+    sampler_store_coverage(sampler, clock_now_ns());
 
     int r = reader_thread_start(&sampler->reader);
 
@@ -154,9 +173,12 @@ int sampler_new(const struct sampler_config *config, const char *filter, bool on
         config->target->need->fds += made->fd_charge.amount + sampler_count_file_fds(made);
     if (r < 0)
         return r;
-    r = pipeline_new(config, kernel_max_stack(), &made->processor.pipeline);
+    r = sampler_prepare(made);
     if (r < 0)
         return r;
+    if (on_exec)
+        coverage_meter_skip(&made->reader.meter);
+    sampler_store_coverage(made, 0);
     r = on_exec ? sampler_run(made) : 0;
     if (r < 0)
         return r;
@@ -172,9 +194,13 @@ static void sampler_synthesize_thread(struct sampler *sampler, int32_t pid, int3
     struct sampled_task *task = task_table_get(&sampler->processor.tasks, pid, tid);
     struct proc_stat stat;
 
-    if (task && sampler->config.options->off_cpu && proc_read_stat(tid, &stat) >= 0 &&
-        strchr("SDTtI", stat.state) && task_table_recheck(&sampler->processor.tasks, pid, tid))
+    if (!task || !sampler->config.options->off_cpu || proc_read_stat(tid, &stat) < 0 ||
+        !task_table_recheck(&sampler->processor.tasks, pid, tid))
+        return;
+    if (strchr("SDTtI", stat.state))
         offcpu_begin_without_stack(&sampler->processor, task, -1);
+    else if (stat.state == 'R')
+        offcpu_assume_running(&sampler->processor, task, clock_now_ns());
 }
 
 /*
@@ -210,8 +236,10 @@ static int sampler_enable(struct sampler *sampler) {
     if (r < 0)
         return r;
     sampler_synthesize(sampler);
+    coverage_meter_skip(&sampler->reader.meter);
     r = sampling_evlist_enable_events(&sampler->sampling, true);
     sampler->processor.enabled_at = clock_now_ns();
+    offcpu_restart_running(&sampler->processor, sampler->processor.enabled_at);
     return r < 0 ? r : sampler_run(sampler);
 }
 
@@ -231,6 +259,7 @@ int sampler_start(struct sampler *sampler, struct error *error) {
 
     if (r < 0 || sampler->running)
         return r;
+    sampling_evlist_discard(&sampler->sampling);
     r = sampler_enable(sampler);
     if (r < 0)
         sampler_disable(sampler);
@@ -238,7 +267,10 @@ int sampler_start(struct sampler *sampler, struct error *error) {
 }
 
 int sampler_stop(struct sampler *sampler) {
-    return sampler_disable(sampler);
+    int r = sampler_disable(sampler);
+
+    sampling_evlist_cancel_on_exec(&sampler->sampling, sampler->config.target);
+    return r;
 }
 
 void sampler_flush(struct sampler *sampler) {
@@ -247,9 +279,13 @@ void sampler_flush(struct sampler *sampler) {
 }
 
 int sampler_reset(struct sampler *sampler) {
-    reader_thread_stop(&sampler->reader, clock_now_ns(), true);
+    uint64_t now = clock_now_ns();
+
+    reader_thread_stop(&sampler->reader, now, true);
     store_clear(sampler->config.store);
     stack_faults_clear(sampler->config.faults);
+    coverage_meter_reset(&sampler->reader.meter);
+    offcpu_restart_running(&sampler->processor, now);
     pipeline_reset(sampler->processor.pipeline);
     return sampler->running ? sampler_run(sampler) : 0;
 }
@@ -272,6 +308,7 @@ int sampler_cpu_returned(struct sampler *sampler, int cpu) {
 
     if (!sampler->running)
         return r;
+    coverage_meter_skip(&sampler->reader.meter);
     /* Tasks have been running there with no sideband. */
     task_table_invalidate(&sampler->processor.tasks);
 
@@ -299,11 +336,12 @@ int sampler_restore(const struct sampler_config *config, struct snapshot_reader 
     ARRAY_FOREACH (role, &made->sampling.roles)
         if (*role >= (int64_t)config->events->events.count)
             return -EBADMSG;
-    r = pipeline_new(config, kernel_max_stack(), &made->processor.pipeline);
+    r = sampler_prepare(made);
     if (r < 0)
         return r;
     if (running) {
         store_account(config->store, &(struct kperf_summary){.gap_ns = now - MIN(since, now)}, now);
+        coverage_meter_add_gap(&made->reader.meter);
         charge_force(&made->thread_charge, reader_thread_count(&made->reader));
         r = sampler_enable(made);
         if (r < 0)

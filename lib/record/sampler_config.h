@@ -21,6 +21,13 @@ struct sampling_options {
     bool spe;     /* the only event is the SPE PMU */
 };
 
+#define NO_TIMED_EVENT UINT32_MAX
+
+/* Whether an event goes on for as long as a task runs, so that its samples stand for CPU time. */
+static inline bool event_is_timed(const struct event *event) {
+    return event_is_clock(event) || event_traits(event)->core_pmu;
+}
+
 struct sampler_config {
     struct sampling_options *options; /* sampler_new fills in the defaults */
     const struct event_list *events;  /* each has either its period or its frequency set */

@@ -1,8 +1,11 @@
 #include "lib/record/sampling_evlist.h"
 
+#include "lib/base/compat.h"
 #include "lib/base/thread.h"
 #include "lib/target/attach.h"
 #include "lib/target/open_need.h"
+#include "lib/target/task_exit_event.h"
+#include "lib/target/thread_map.h"
 
 #include <sys/ioctl.h>
 
@@ -180,7 +183,7 @@ static int connect_rings(struct sampling_evlist *sampling, const struct quotas *
         return error_from_errno(error, r, "connect the events to their rings");
     sampling->id_map.fallback = find_fallback_evsel(sampling);
     SPEC_FOREACH (spec, sampling)
-        sampling->has_format_lost |= spec->attr.read_format != 0;
+        sampling->has_format_lost |= !!(spec->attr.read_format & PERF_FORMAT_LOST);
     return 0;
 }
 
@@ -313,17 +316,110 @@ bool sampling_evlist_has_event(const struct sampling_evlist *sampling, size_t ev
     return false;
 }
 
-static uint64_t read_lost(const struct evlist *evlist, size_t spec) {
-    uint64_t sum = 0;
+uint32_t sampling_evlist_find_timed(const struct sampling_evlist *sampling,
+                                    const struct sampler_config *config) {
+    for (uint32_t i = 0; !config->options->spe && i < config->events->events.count; i++)
+        if (event_is_timed(&config->events->events.items[i]) &&
+            sampling_evlist_has_event(sampling, i))
+            return i;
+    return NO_TIMED_EVENT;
+}
+
+static struct event_reading read_event(int fd, uint64_t format) {
+    bool has_time = format & PERF_FORMAT_TOTAL_TIME_RUNNING, has_lost = format & PERF_FORMAT_LOST;
+    size_t size = (1U + has_time + has_lost) * sizeof(uint64_t);
+    uint64_t values[3];
+
+    if (fd < 0 || read(fd, values, size) != (ssize_t)size)
+        return (struct event_reading){0};
+    return (struct event_reading){values[0], has_time ? values[1] : 0,
+                                  has_lost ? values[1 + has_time] : 0};
+}
+
+struct event_reading sampling_evlist_read(const struct evlist *evlist, size_t spec) {
+    struct event_reading sum = {0};
 
     ARRAY_FOREACH (point, &evlist->points) {
-        uint64_t values[2]; /* the count, and PERF_FORMAT_LOST */
+        struct event_reading one =
+            read_event(point->fds[spec], evlist->specs.items[spec].attr.read_format);
 
-        if (point->fds[spec] >= 0 &&
-            read(point->fds[spec], values, sizeof(values)) == sizeof(values))
-            sum += values[1];
+        sum.count += one.count;
+        sum.running_ns += one.running_ns;
+        sum.lost += one.lost;
     }
     return sum;
+}
+
+/* Whether the thread lives, and neither it nor a child has run with its events enabled. */
+static bool point_awaits_exec(const struct sampling_evlist *sampling,
+                              const struct attach_point *point) {
+    SPEC_FOREACH (spec, sampling) {
+        int fd = point->fds[spec_index(sampling, spec)];
+
+        if (spec_role(sampling, spec) == ROLE_SIDEBAND &&
+            (!spec->attr.read_format || event_has_pollhup(fd) ||
+             read_event(fd, spec->attr.read_format).running_ns))
+            return false;
+    }
+    return true;
+}
+
+static void reopen_point(struct sampling_evlist *sampling, const struct target *target,
+                         size_t index) {
+    struct evlist *evlist = &sampling->evlist;
+    size_t last = evlist->points.count;
+
+    if (evlist_add_point(evlist, target, evlist->points.items[index], NULL) < 0)
+        return;
+
+    /* If the old events are still there, the tid has not passed to another task. */
+    bool same_task = point_awaits_exec(sampling, &evlist->points.items[index]);
+    int r = 0;
+
+    SPEC_FOREACH (spec, sampling)
+        r = r < 0 ? r : redirect_fd(sampling, spec, &evlist->points.items[last]);
+    evlist_drop_point(evlist, same_task && r >= 0 ? index : last);
+}
+
+/* Closing an event takes it from the tasks that have inherited it. */
+static bool may_have_children(const struct sampling_evlist *sampling, const struct target *target) {
+    CLEANUP(thread_map_deinit) struct thread_map thread_map = {0};
+    struct target whole_tree = *target;
+
+    whole_tree.awaits_exec = false;
+    return thread_map_take(&thread_map, &whole_tree) < 0 ||
+           thread_map.threads.count > sampling->evlist.points.count;
+}
+
+void sampling_evlist_cancel_on_exec(struct sampling_evlist *sampling, const struct target *target) {
+    if (!sampling->evlist.specs.items[0].attr.enable_on_exec)
+        return;
+    SPEC_FOREACH (spec, sampling)
+        spec->attr.enable_on_exec = 0;
+
+    bool checked = false;
+
+    for (size_t i = sampling->evlist.points.count; i-- > 0;) {
+        if (!point_awaits_exec(sampling, &sampling->evlist.points.items[i]))
+            continue;
+        if (!checked && may_have_children(sampling, target))
+            return;
+        checked = true;
+        reopen_point(sampling, target, i);
+    }
+}
+
+void sampling_evlist_discard(struct sampling_evlist *sampling) {
+    ARRAY_FOREACH (ring, &sampling->sideband.rings)
+        ring_release(&ring->ring, ring_head(&ring->ring));
+    for (size_t i = 0; i < sampling->samples.rings.count; i++) {
+        struct ring *ring = &sampling->samples.rings.items[i].ring;
+
+        if (ring_head(ring) == ring->tail)
+            continue;
+        ring_release(ring, ring_head(ring));
+        sampling_evlist_take_lost(sampling, i);
+    }
 }
 
 struct lost_counts sampling_evlist_take_lost(struct sampling_evlist *sampling, size_t ring) {
@@ -332,9 +428,10 @@ struct lost_counts sampling_evlist_take_lost(struct sampling_evlist *sampling, s
     struct lost_counts now = {0};
 
     SPEC_FOREACH (spec, sampling)
-        if (spec->cpu == sampling->samples.rings.items[ring].cpu && spec->attr.read_format)
+        if (spec->cpu == sampling->samples.rings.items[ring].cpu &&
+            spec->attr.read_format & PERF_FORMAT_LOST)
             *(spec_role(sampling, spec) >= 0 ? &now.samples : &now.switches) +=
-                read_lost(&sampling->evlist, spec_index(sampling, spec));
+                sampling_evlist_read(&sampling->evlist, spec_index(sampling, spec)).lost;
     *seen =
         (struct lost_counts){MAX(now.samples, before.samples), MAX(now.switches, before.switches)};
     return (struct lost_counts){seen->samples - before.samples, seen->switches - before.switches};

@@ -18,6 +18,11 @@ struct lost_counts {
     uint64_t samples, switches;
 };
 
+/* What an event's read_format lacks is 0. */
+struct event_reading {
+    uint64_t count, running_ns, lost;
+};
+
 struct sampling_evlist {
     struct evlist evlist;
     ARRAY(int32_t) roles; /* by spec */
@@ -51,6 +56,20 @@ MUST_CHECK int sampling_evlist_reopen_cpu(struct sampling_evlist *sampling,
                                           const struct target *target, int cpu);
 /* Whether the event with this index is open on any CPU. */
 bool sampling_evlist_has_event(const struct sampling_evlist *sampling, size_t event);
+
+/* The first of them whose samples stand for CPU time; or NO_TIMED_EVENT. */
+uint32_t sampling_evlist_find_timed(const struct sampling_evlist *sampling,
+                                    const struct sampler_config *config);
+/*
+ * For a stopped session that was to start at an exec. No ioctl takes back enable_on_exec, so this
+ * opens new events without it on the tasks that are still to exec.
+ */
+void sampling_evlist_cancel_on_exec(struct sampling_evlist *sampling, const struct target *target);
+/* Empties the rings of a stopped session, which a child's exec can fill all the same. */
+void sampling_evlist_discard(struct sampling_evlist *sampling);
+
+/* One spec's sums over every attach point. */
+struct event_reading sampling_evlist_read(const struct evlist *evlist, size_t spec);
 
 /* These two may be called while another thread enables or disables. */
 /* What a sample ring has lost since the last call. It reads an fd for each attach point. */

@@ -48,10 +48,27 @@ void sampling_plan_deinit(struct sampling_plan *plan) {
     array_deinit(&plan->roles);
 }
 
+bool sampling_suits_cpus(const struct sampler_config *config) {
+    const struct target *target = config->target;
+
+    ARRAY_FOREACH (event, &config->events->events)
+        if (!event_is_timed(event))
+            return false;
+    return target->kind == TARGET_TASKS && target->creds && !target->creds->confined &&
+           !config->options->spe &&
+           (config->options->call_graph != KPERF_CALL_GRAPH_DWARF ||
+            cpus_count(&target->cpus) <= AUTO_DWARF_CPUS_MAX);
+}
+
+bool sampling_may_use_cpus(const struct sampler_config *config) {
+    return config->target->any_process && sampling_suits_cpus(config);
+}
+
 /* What all the records in a session's rings must agree on. */
 static void attr_set_common(struct perf_event_attr *attr, const struct sampler_config *config) {
     attr->sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
-    if (config->events->events.count > 1 || config->target->cgroups.count > 1)
+    if (config->events->events.count > 1 || config->target->cgroups.count > 1 ||
+        sampling_may_use_cpus(config))
         attr->sample_type |= PERF_SAMPLE_IDENTIFIER;
     attr->sample_id_all = 1;
     attr->use_clockid = 1;
@@ -95,7 +112,7 @@ static struct perf_event_attr event_attr(const struct sampler_config *config,
     attr_set_rate(&attr, event);
     if (options->spe)
         return attr;
-    attr.read_format = read_format;
+    attr.read_format = read_format | PERF_FORMAT_TOTAL_TIME_RUNNING;
     attr_set_stacks(&attr, options);
     if (options->off_cpu &&
         event == &config->events->events.items[config->events->events.count - 1])
@@ -134,7 +151,7 @@ static int try_event(const struct sampler_config *config, const struct event *ev
     return 0;
 }
 
-static int plan_add(struct sampling_plan *plan, struct event_spec spec, int32_t role) {
+int sampling_plan_add(struct sampling_plan *plan, struct event_spec spec, int32_t role) {
     return array_push(&plan->specs, spec) < 0 ? -ENOMEM : array_push(&plan->roles, role);
 }
 
@@ -159,7 +176,7 @@ static int plan_add_events(struct sampling_plan *plan, const struct sampler_conf
                                   .leader = members,
                                   .name = event->name};
 
-        if (plan_add(plan, spec, (int32_t)i) < 0)
+        if (sampling_plan_add(plan, spec, (int32_t)i) < 0)
             return -ENOMEM;
     }
     return 0;
@@ -178,14 +195,15 @@ static int plan_add_dummies(struct sampling_plan *plan, const struct sampler_con
     sideband.attr.mmap = sideband.attr.mmap2 = 1;
     sideband.attr.comm = sideband.attr.comm_exec = 1;
     sideband.attr.task = 1;
+    sideband.attr.read_format = PERF_FORMAT_TOTAL_TIME_RUNNING;
     switches.attr.context_switch = 1;
     switches.attr.read_format = read_format;
 
-    if (plan_add(plan, sideband, ROLE_SIDEBAND) < 0)
+    if (sampling_plan_add(plan, sideband, ROLE_SIDEBAND) < 0)
         return -ENOMEM;
     if (options->switches || options->off_cpu ||
         (options->spe && config->target->kind != TARGET_TASKS))
-        return plan_add(plan, switches, ROLE_SWITCHES);
+        return sampling_plan_add(plan, switches, ROLE_SWITCHES);
     return 0;
 }
 

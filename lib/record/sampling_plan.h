@@ -5,6 +5,9 @@
 
 #define RING_FOR_SIDEBAND (256 * KIB)
 
+/* Copying stacks from every CPU of a larger machine costs too much to be done unasked. */
+#define AUTO_DWARF_CPUS_MAX 16
+
 #define STACK_BYTES_DEFAULT 8192
 #define STACK_BYTES_MAX 65528
 
@@ -36,6 +39,12 @@ struct sampling_plan {
 MUST_CHECK int sampling_plan_init(struct sampling_plan *plan, const struct sampler_config *config,
                                   const char *filter, bool on_exec, struct error *error);
 void sampling_plan_deinit(struct sampling_plan *plan);
+MUST_CHECK int sampling_plan_add(struct sampling_plan *plan, struct event_spec spec, int32_t role);
+
+/* Whether sampling whole CPUs could stand in for a session's inherited events: see cpu_wide.h. */
+bool sampling_suits_cpus(const struct sampler_config *config);
+/* Whether it may, too. */
+bool sampling_may_use_cpus(const struct sampler_config *config);
 
 /* Whether the quota has room for rings of full size with a copy of STACK_BYTES_MAX. */
 bool sampling_plan_fits_largest_copy(const struct sampler_config *config);

@@ -30,6 +30,8 @@ struct sampled_task {
     uint64_t exited_at;      /* when the exit was seen; or 0 */
     struct raw_sample *wait; /* how it left the CPU, while it is off it: a copy in `wait_memory` */
     struct buffer wait_memory;
+    uint64_t running_since; /* its time on the CPU is accounted for up to here; 0 while off it */
+    uint64_t unsampled_ns;  /* on the CPU, and in no sample's period yet */
     bool maps_unreadable;
 };
 

@@ -163,12 +163,17 @@ def test_both_kperfctls_report_a_session_alike(start_daemon, alice, version):
     workload = alice.known("--threads", 2, "pages", 20, "getppid", 5, "sleep", 5, "spin", 30)
     request = {"events": ["cpu-clock,raw_syscalls:sys_enter"], "pids": [workload.pid]}
     counting = Session(alice.connect(), per="thread", **request)
-    sampling = Session(
-        alice.connect(), kind="sampling", callGraph="dwarf", lines=True, offCpu=True, **request
-    )
+    request |= {"kind": "sampling", "callGraph": "dwarf", "lines": True}
+    sampling = Session(alice.connect(), **request)
+    off_cpu = Session(alice.connect(), offCpu=True, **request)
     workload.work()
-    counting.call("Stop")
-    sampling.call("Stop")
+    for session in counting, sampling, off_cpu:
+        session.call("Stop")
+    # The release calls time that has no stack [unknown], and ranks it with the rest.
+    renamed = re.sub(r"\[(already waiting|not sampled)\]", "[unknown]", new.read(off_cpu, "folded"))
+    assert renamed == old.read(off_cpu, "folded") != ""
+    expected = lines(old.read(off_cpu, "jsonl"))
+    assert known_to(expected, lines(new.read(off_cpu, "jsonl"))) == expected != []
     for session, format in (counting, "csv"), (counting, "prometheus"), (sampling, "folded"):
         assert new.read(session, format) == old.read(session, format) != ""
     for session in counting, sampling:

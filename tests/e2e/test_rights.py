@@ -101,7 +101,7 @@ def test_kernel_frames_and_addresses_show_only_with_their_rights(start_daemon, a
     session.call("Stop")
     replies = json.dumps([*client.stream("ReadSamples", session=session.id), session.info])
     assert session.info["summary"]["samples"] > 0
-    assert ("narrowed" in session.warnings) == ("kernel" not in held)
+    assert session.info["events"][0]["narrowed"] == ("kernel" not in held)
     assert bool(re.search(r"syscall_64|el0_svc|ecall", replies)) == ("kernel" in held)
     assert bool(KERNEL_ADDRESS.search(replies)) == ("addresses" in held)
 

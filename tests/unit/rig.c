@@ -158,13 +158,18 @@ struct rig_event *rig_spec(size_t n) {
     return NULL;
 }
 
-void rig_set_lost(size_t n, uint64_t lost) {
-    uint64_t reading[] = {0, lost};
-    int fd = rig_spec(n)->fd;
+void rig_set_reading(const struct rig_event *event, uint64_t count, uint64_t running_ns,
+                     uint64_t lost) {
+    uint64_t reading[] = {count, running_ns, lost};
+    size_t size = event->request.attr.read_format & PERF_FORMAT_LOST ? 24 : 16;
 
     /* Each read() takes the next reading. */
-    for (off_t i = 0, at = lseek(fd, 0, SEEK_CUR); i < 100; i++)
-        ck_assert_int_eq(pwrite(fd, reading, sizeof(reading), at + i * 16), sizeof(reading));
+    for (off_t i = 0, at = lseek(event->fd, 0, SEEK_CUR); i < 100; i++)
+        ck_assert_int_eq(pwrite(event->fd, reading, size, at + i * (off_t)size), (ssize_t)size);
+}
+
+void rig_set_lost(size_t n, uint64_t lost) {
+    rig_set_reading(rig_spec(n), 0, 0, lost);
 }
 
 struct record_words {

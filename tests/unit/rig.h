@@ -46,6 +46,8 @@ void rig_close(void);
 struct rig_event *rig_spec(size_t n);
 /* Makes that event's read() say that it has lost this many samples. */
 void rig_set_lost(size_t n, uint64_t lost);
+void rig_set_reading(const struct rig_event *event, uint64_t count, uint64_t running_ns,
+                     uint64_t lost);
 
 void rig_map(int cpu, int32_t pid, uint64_t start, uint64_t end, const char *path);
 void rig_exec(int cpu, int32_t pid, const char *comm);

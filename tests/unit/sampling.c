@@ -228,7 +228,7 @@ static void leave_cpu(int cpu, int32_t pid, uint64_t address, uint16_t misc) {
 }
 
 static void return_after(int cpu, int32_t pid, uint64_t ns) {
-    rig.time += ns - 2;
+    rig.time += ns - 1;
     rig_record(cpu, pid, PERF_RECORD_SWITCH, 0, NULL, 0);
 }
 

@@ -7,6 +7,7 @@ frame_pointers += cc.get_supported_arguments('-mno-omit-leaf-frame-pointer')
 workloads = {
   'churn': {},
   'known': {},
+  'loads': {},
   'secretive': {},
   'writer': {},
   'shapes': {'c_args': frame_pointers + ['-g']},

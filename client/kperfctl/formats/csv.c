@@ -80,7 +80,7 @@ static void csv_rank(struct report *report, const struct profile_series *series,
                      const struct rank *row) {
     const struct profile *profile = &report->profile;
     struct buffer *out = &report->out->buffer;
-    unsigned keys = report->sort.keys;
+    unsigned keys = series_keys(series, report->sort.keys);
 
     csv_text(out, series->name);
     csv_text(out, row->code.function ? profile_function_name(profile, row->code.function) : NULL);

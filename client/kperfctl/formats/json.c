@@ -166,7 +166,7 @@ static int json_ranking(struct report *report, uint32_t index) {
         const struct rank *row = &ranking.items[i];
 
         json_begin(out, NULL, '{');
-        json_rank_keys(out, &report->profile, row, report->sort.keys);
+        json_rank_keys(out, &report->profile, row, series_keys(series, report->sort.keys));
         json_string(out, "event", series->name);
         json_unsigned(out, "samples", row->self.samples);
         json_unsigned(out, "total", row->total.samples);

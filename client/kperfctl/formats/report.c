@@ -169,6 +169,9 @@ int report_begin(struct report *report) {
     if ((format->flags & FORMAT_PROFILE) &&
         profile_init(&report->profile, report->info, report->sort.keys) < 0)
         return -ENOMEM;
+    if ((format->flags & FORMAT_ROWS) && report->info->off_cpu &&
+        profile_split_already_waiting(&report->profile) < 0)
+        return -ENOMEM;
     return format->begin ? format->begin(report) : 0;
 }
 

@@ -127,24 +127,69 @@ static int print_caller_trees(struct report *report, uint32_t series, const rank
     return 0;
 }
 
+static void print_already_waiting(struct report *report, const struct profile_series *series,
+                                  const rank_list *ranking, size_t limit) {
+    CLEANUP(buffer_deinit) struct buffer line = {0};
+    CLEANUP(grid_deinit) struct grid grid = {0};
+
+    buffer_printf(&line, "Already waiting at the start, with no stack: %s in %s thread%s",
+                  figure_duration(series->total.weight).text, figure_count(ranking->count).text,
+                  plural(ranking->count));
+    buffer_byte(&report->out->buffer, '\n');
+    text_heading(report->out, buffer_cstring(&line) ?: "");
+    grid_column(&grid, "Waited", GRID_RIGHT);
+    grid_column(&grid, "TID", GRID_RIGHT);
+    grid_column(&grid, "Command", GRID_SHRINKS);
+    for (size_t i = 0; i < MIN(limit, ranking->count); i++) {
+        const struct rank *row = &ranking->items[i];
+
+        grid_text(&grid, figure_duration(row->self.weight).text);
+        grid_printf(&grid, "%d", row->context.tid);
+        grid_text(&grid, profile_string(&report->profile, row->context.comm));
+    }
+    grid_print(&grid, report->out);
+}
+
 static int print_series(struct report *report, uint32_t series) {
     CLEANUP(array_cleanup) rank_list ranking = {0};
     size_t limit = report->limit ?: report->info->off_cpu ? DEFAULT_ROWS_OFF_CPU : DEFAULT_ROWS;
 
     if (ranking_build(&ranking, &report->profile, series, report->sort) < 0)
         return -ENOMEM;
-    print_series_heading(report, &report->profile.series.items[series]);
-    text_ranking(report->out, &report->profile, series, &ranking, report->sort.keys, limit);
+
+    const struct profile_series *shown = &report->profile.series.items[series];
+
+    if (shown->already_waiting) {
+        print_already_waiting(report, shown, &ranking, limit);
+    } else {
+        print_series_heading(report, shown);
+        text_ranking(report->out, &report->profile, series, &ranking, report->sort.keys, limit);
+    }
     if (ranking.count > limit) {
         output_style(report->out, STYLE_DIM);
         buffer_printf(&report->out->buffer, "and %s more; --limit 0 shows them all\n",
                       figure_count(ranking.count - limit).text);
         output_style(report->out, STYLE_PLAIN);
     }
-    if (report->info->call_graph == KPERF_CALL_GRAPH_NONE ||
+    if (report->info->call_graph == KPERF_CALL_GRAPH_NONE || shown->already_waiting ||
         (report->sort.keys & ~(unsigned)KEY_MODULE) != KEY_FUNCTION)
         return 0;
     return print_caller_trees(report, series, &ranking);
+}
+
+static void describe_cpu_time(struct buffer *line, const struct kperf_summary *summary) {
+    uint64_t cpu_ns = (uint64_t)summary->cpu_ns;
+
+    if (summary->cpu_ns <= 0)
+        return;
+    buffer_printf(line, "CPU time: %s", figure_duration(cpu_ns).text);
+    if (summary->sampled_ns >= 0)
+        buffer_printf(line, ", %s sampled",
+                      figure_percent((uint64_t)summary->sampled_ns, cpu_ns).text);
+    if (summary->kernel_ns > 0)
+        buffer_printf(line, ", about %s unseen in the kernel",
+                      figure_duration((uint64_t)summary->kernel_ns).text);
+    buffer_text(line, ". ");
 }
 
 static void describe_samples(struct buffer *line, const struct report *report) {
@@ -157,6 +202,7 @@ static void describe_samples(struct buffer *line, const struct report *report) {
             buffer_printf(line, "%s%s", i ? ", " : "", info->events[i]->name);
         buffer_text(line, ". ");
     }
+    describe_cpu_time(line, summary);
     if (summary->stacks)
         buffer_printf(line, "Stacks by %s: %s whole. ",
                       info->call_graph == KPERF_CALL_GRAPH_FP

@@ -41,12 +41,20 @@ int profile_init(struct profile *profile, const struct kperf_session_info *info,
     if (!info->off_cpu)
         return 0;
     profile->has_wall_event = info->event_count && event_measures_time(info->events[0]);
-    profile->off_cpu_series = (uint32_t)profile->series.count;
+    profile->off_cpu_series = profile->waiting_series = (uint32_t)profile->series.count;
     return array_push(
         &profile->series,
         (struct profile_series){.name = profile->has_wall_event ? "wall-time" : "off-cpu",
                                 .timed = true,
                                 .off_cpu = true});
+}
+
+int profile_split_already_waiting(struct profile *profile) {
+    profile->waiting_series = (uint32_t)profile->series.count;
+    return array_push(&profile->series, (struct profile_series){.name = "already-waiting",
+                                                                .timed = true,
+                                                                .off_cpu = true,
+                                                                .already_waiting = true});
 }
 
 void profile_deinit(struct profile *profile) {
@@ -191,9 +199,11 @@ static bool profile_intern_pointer(struct profile *profile, const char *text, ui
 static uint32_t profile_add_context(struct profile *profile, const struct kperf_sample *sample,
                                     struct sample_context context) {
     const char *cgroup = profile->keys & KEY_CGROUP ? sample->cgroup : NULL;
+    unsigned keys =
+        profile->keys | (profile->series.items[context.series].already_waiting ? KEY_THREAD : 0);
 
-    context.pid = profile->keys & (KEY_PROCESS | KEY_THREAD) ? sample->pid : 0;
-    context.tid = profile->keys & KEY_THREAD ? sample->tid : 0;
+    context.pid = keys & (KEY_PROCESS | KEY_THREAD) ? sample->pid : 0;
+    context.tid = keys & KEY_THREAD ? sample->tid : 0;
     context.cpu = profile->keys & KEY_CPU ? sample->cpu : 0;
     context.comm = profile->last_context.comm;
     context.cgroup = profile->last_context.cgroup;
@@ -211,14 +221,8 @@ static uint32_t profile_add_context(struct profile *profile, const struct kperf_
     return profile->last_context_id = intern_add(&profile->contexts, &context, sizeof(context));
 }
 
-static struct profile_entry *profile_entry(struct profile *profile, const struct kperf_stack *stack,
-                                           uint32_t context) {
-    uint32_t id = stack ? stack->id : 0;
-
-    if (id < profile->known_stacks.count && profile->known_stacks.items[id].context == context)
-        return &profile->entries.items[profile->known_stacks.items[id].entry];
-
-    uint32_t node = profile_add_stack(profile, stack);
+static struct profile_entry *profile_entry_of_node(struct profile *profile, uint32_t node,
+                                                   uint32_t context) {
     uint64_t key = id_pair(node, context), entry = table_get(&profile->entry_index, key);
 
     if (!node)
@@ -230,9 +234,37 @@ static struct profile_entry *profile_entry(struct profile *profile, const struct
             table_add(&profile->entry_index, key, entry) < 0)
             return NULL;
     }
-    profile->known_stacks.items[id].context = context;
-    profile->known_stacks.items[id].entry = (uint32_t)entry - 1;
     return &profile->entries.items[entry - 1];
+}
+
+static struct profile_entry *profile_entry(struct profile *profile, const struct kperf_stack *stack,
+                                           uint32_t context) {
+    uint32_t id = stack ? stack->id : 0;
+
+    if (id < profile->known_stacks.count && profile->known_stacks.items[id].context == context)
+        return &profile->entries.items[profile->known_stacks.items[id].entry];
+
+    struct profile_entry *entry =
+        profile_entry_of_node(profile, profile_add_stack(profile, stack), context);
+
+    if (!entry)
+        return NULL;
+    profile->known_stacks.items[id].context = context;
+    profile->known_stacks.items[id].entry = (uint32_t)(entry - profile->entries.items);
+    return entry;
+}
+
+/* For a sample that the daemon worked out from switch records: one frame says what it is. */
+static struct profile_entry *profile_entry_without_stack(struct profile *profile, bool waiting,
+                                                         uint32_t context) {
+    struct kperf_frame frame = {.kind = KPERF_FRAME_UNKNOWN,
+                                .name = waiting ? "[already waiting]" : "[not sampled]"};
+    uint32_t *node = &profile->stackless_nodes[waiting];
+    uint32_t id = *node ? 0 : profile_intern_frame(profile, &frame, 0);
+
+    if (id)
+        *node = profile_add_node(profile, 0, id);
+    return profile_entry_of_node(profile, *node, context);
 }
 
 static int profile_enter_generation(struct profile *profile, uint32_t generation) {
@@ -253,8 +285,12 @@ int profile_add(struct profile *profile, const struct kperf_sample *sample) {
         return -ENOMEM;
     if (sample_kind_is_switch(sample->kind))
         return 0;
-    if (sample->kind != KPERF_SAMPLE_EVENT) {
-        context.series = profile->off_cpu_series;
+
+    bool waiting = sample->kind != KPERF_SAMPLE_EVENT;
+    bool stackless = !sample->stack && sample->cpu < 0 && (waiting || profile->has_wall_event);
+
+    if (waiting) {
+        context.series = stackless ? profile->waiting_series : profile->off_cpu_series;
         context.activity =
             sample->kind == KPERF_SAMPLE_BLOCKED ? ACTIVITY_BLOCKED : ACTIVITY_PREEMPTED;
     } else if (profile->has_wall_event && sample->event_index == 0) {
@@ -267,8 +303,13 @@ int profile_add(struct profile *profile, const struct kperf_sample *sample) {
         return -EBADMSG;
 
     uint32_t context_id = profile_add_context(profile, sample, context);
-    struct profile_entry *entry =
-        context_id ? profile_entry(profile, sample->stack, context_id) : NULL;
+
+    if (!context_id)
+        return -ENOMEM;
+
+    struct profile_entry *entry = stackless
+                                      ? profile_entry_without_stack(profile, waiting, context_id)
+                                      : profile_entry(profile, sample->stack, context_id);
     struct profile_series *series = &profile->series.items[context.series];
 
     if (!entry)

@@ -72,6 +72,7 @@ struct profile_series {
     const char *name;
     bool timed;
     bool off_cpu;
+    bool already_waiting; /* waits that began before the profile did: no stacks, but by thread */
     struct sample_sum total;
     uint64_t by_activity[ACTIVITY_COUNT];
 };
@@ -87,8 +88,10 @@ struct profile {
 
     bool merges_stacks; /* node_index is in use: see profile_merge_stacks */
     struct table node_index, entry_index;
-    uint32_t off_cpu_series; /* an index */
-    bool has_wall_event;     /* the first event's samples go there too */
+    uint32_t off_cpu_series;     /* an index */
+    uint32_t waiting_series;     /* likewise; the same one unless profile_split_already_waiting */
+    bool has_wall_event;         /* the first event's samples go there too */
+    uint32_t stackless_nodes[2]; /* of time on the CPU, and of waits; or 0 */
 
     /* What the reader's ids and pointers stand for, in this generation. */
     uint32_t generation;
@@ -104,6 +107,8 @@ struct profile {
 /* Samples are always split by event, activity and comm, and by `keys` besides. */
 MUST_CHECK int profile_init(struct profile *profile, const struct kperf_session_info *info,
                             unsigned keys);
+/* Gives the waits that have no stack a series of their own, so that they dilute no ranking. */
+MUST_CHECK int profile_split_already_waiting(struct profile *profile);
 void profile_deinit(struct profile *profile);
 /*
  * At first the reader's stacks become nodes with no lookup, so a few nodes may be equal. After this

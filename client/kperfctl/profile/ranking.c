@@ -115,7 +115,7 @@ int ranking_build(rank_list *ranking, const struct profile *profile, uint32_t se
     struct ranking_builder builder = {
         .profile = profile,
         .ranking = ranking,
-        .keys = sort.keys,
+        .keys = series_keys(&profile->series.items[series], sort.keys),
         .code_of_frame = calloc(profile->frames.entries.count + 1, sizeof(uint32_t)),
     };
 

@@ -28,6 +28,11 @@ struct rank {
 
 typedef ARRAY(struct rank) rank_list;
 
+/* What a series is ranked by, when `keys` were asked for. */
+static inline unsigned series_keys(const struct profile_series *series, unsigned keys) {
+    return series->already_waiting ? KEY_FUNCTION | KEY_THREAD : keys;
+}
+
 /* `ranking` is all zeros. The profile must have been split by `sort.keys`. */
 MUST_CHECK int ranking_build(rank_list *ranking, const struct profile *profile, uint32_t series,
                              struct sort_order sort);

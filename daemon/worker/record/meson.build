@@ -1,4 +1,5 @@
 sampling_sources = files(
+  'coverage.c',
   'export.c',
   'request.c',
   'sample_counts.c',

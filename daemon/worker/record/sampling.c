@@ -31,7 +31,7 @@ static void sampling_wake(void *context) {
     ctx->wake(ctx);
 }
 
-static struct sampler_config sampling_config(struct sampling *sampling) {
+struct sampler_config sampling_config(struct sampling *sampling) {
     struct session_ctx *ctx = sampling->ctx;
 
     return (struct sampler_config){
@@ -122,6 +122,7 @@ static int sampling_setup(struct sampling *sampling, const struct open_request *
 
     if (r < 0)
         return r;
+    sampling_drop_narrowed_warning(ctx);
     r = sampling_load_formats(sampling, error);
     if (r < 0)
         return r;

@@ -24,6 +24,8 @@ struct sampling {
     struct stack_faults faults;
 };
 
+struct sampler_config sampling_config(struct sampling *sampling);
+
 /* request.c: checks a request, and completes the session's events with defaults and rates. */
 MUST_CHECK int sampling_options_parse(struct sampling_options *options, struct session_ctx *ctx,
                                       const struct open_request *request, struct error *error);
@@ -35,6 +37,10 @@ MUST_CHECK int spe_event_add(struct session_ctx *ctx, const struct open_request 
 struct kperf_summary sampling_summarize(struct sampling *sampling);
 /* stack_warnings.c: those of them that are about cut stacks and unnamed frames. */
 void sampling_warn_of_stacks(struct sampling *sampling, const struct kperf_summary *totals);
+/* coverage.c: fills in the CPU times of the totals, and updates the warning `undersampled`. */
+void sampling_judge_coverage(struct sampling *sampling, struct store_status *status);
+/* Leaves it to that warning to say what events that were narrowed to user mode have missed. */
+void sampling_drop_narrowed_warning(struct session_ctx *ctx);
 /* export.c: the next batch, with what the reader may not see left out. */
 MUST_CHECK int sampling_export(struct sampling *sampling, struct store_cursor cursor,
                                struct samples_call *call, struct error *error);

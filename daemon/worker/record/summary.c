@@ -49,5 +49,6 @@ struct kperf_summary sampling_summarize(struct sampling *sampling) {
 
     warn_of_losses(&sampling->ctx->warnings, totals);
     sampling_warn_of_stacks(sampling, totals);
+    sampling_judge_coverage(sampling, &status);
     return status.totals;
 }
