@@ -1,12 +1,12 @@
 json_c = dependency('json-c', version: '>= 0.14')
-enum_names_source = files('enum_names.c')
-proto_sources = enum_names_source + files(
+proto_sources = files(
   'base64.c',
   'batch_schema.c',
   'call.c',
   'decode.c',
   'decoder.c',
   'describe.c',
+  'enum_names.c',
   'frame_reader.c',
   'interface.c',
   'pack.c',

@@ -61,6 +61,12 @@ TYPE(summary_schema, "Summary", "samples + lost + dropped is what the kernel pro
     MEASURED("kernelNs", kernel_ns, .doc = "The part in the kernel, if that is not sampled."));
 #undef SUBJECT
 
+#define SUBJECT struct kperf_clock
+TYPE(clock_schema, "Clock", "A reading of both clocks. Their difference holds until the next.",
+    MEMBER("time", time, UINT64),
+    MEMBER("wallTime", wall_time, UINT64, .doc = "Nanoseconds since 1970."));
+#undef SUBJECT
+
 #define SUBJECT struct kperf_session_info
 TYPE(session_schema, "Session", "Events being collected on a target.",
     MEMBER("id", id, STRING),
@@ -78,7 +84,11 @@ TYPE(session_schema, "Session", "Events being collected on a target.",
     OPTIONAL("expiresInNs", expires_in_ns, UINT64, .doc = "Until it is discarded, if left unread."),
     LIST("events", events, event_count, OBJECT, .schema = &event_schema),
     LIST("warnings", warnings, warning_count, OBJECT, .schema = &warning_schema),
-    OPTIONAL("summary", summary, OBJECT, .schema = &summary_schema, .doc = "Unless counting."));
+    OPTIONAL("summary", summary, OBJECT, .schema = &summary_schema, .doc = "Unless counting."),
+    OPTIONAL("startTime", start_time, UINT64, .doc = "When it first ran, since the last reset."),
+    OPTIONAL("endTime", end_time, UINT64, .doc = "When it last ran."),
+    OPTIONAL_LIST("clocks", clocks, clock_count, OBJECT, .schema = &clock_schema,
+                  .doc = "The first, and one for each setting of the clock or resume."));
 #undef SUBJECT
 
 static bool count_has_no_value(const void *object) {

@@ -1,18 +1,20 @@
 subdir('formats/flamegraph')
 
-kperfctl_dependencies = [base, kperf_client, dependency('zlib'), dependency('ncursesw')]
+kperfctl_dependencies = [proto, kperf_client, zlib, dependency('ncursesw')]
 # Without errno, sqrt is an instruction, and the linker drops libm from every start.
 kperfctl_dependencies += declare_dependency(compile_args: '-fno-math-errno', dependencies: cc.find_library('m'))
 
 kperfctl_lib = static_library(
   'kperfctl',
   flamegraph_sources,
-  enum_names_source,
+  file_format_source,
   files(
     'cli/child.c',
     'cli/dispatch.c',
     'cli/flags.c',
+    'cli/last_recording.c',
     'cli/options.c',
+    'cli/outputs.c',
     'cli/perf_equivalents.c',
     'cli/progress.c',
     'cli/run.c',
@@ -22,6 +24,7 @@ kperfctl_lib = static_library(
     'formats/folded.c',
     'formats/json.c',
     'formats/jsonl.c',
+    'formats/kperf.c',
     'formats/perf.c',
     'formats/perf_file.c',
     'formats/perf_stat.c',
@@ -34,12 +37,21 @@ kperfctl_lib = static_library(
     'formats/text_counts.c',
     'formats/text_hardware.c',
     'formats/trace.c',
+    'output/date.c',
     'output/grid.c',
     'output/output.c',
+    'output/rotation.c',
+    'output/state_folder.c',
     'output/text.c',
+    'profile/filter.c',
     'profile/hardware_stats.c',
     'profile/profile.c',
     'profile/ranking.c',
+    'profile/recordings.c',
+    'profile/sample_split.c',
+    'profile/stack_filter.c',
+    'profile/time_window.c',
+    'profile/totals.c',
     'profile/interval_counts.c',
     'profile/spread.c',
     'profile/tree.c',
@@ -48,6 +60,7 @@ kperfctl_lib = static_library(
     'top/window.c',
     'verbs/doctor.c',
     'verbs/events.c',
+    'verbs/report.c',
     'verbs/samples.c',
     'verbs/session.c',
     'verbs/sessions.c',

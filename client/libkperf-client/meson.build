@@ -1,16 +1,19 @@
 client_include = [include_directories('include'), include_directories('../../lib/include')]
 client_symbols = files('libkperf-client.sym')
+zlib = dependency('zlib')
+file_format_source = files('file_format.c')
 client_objects = static_library(
   'client-objects',
   files('client.c', 'config.c', 'error.c', 'connection.c', 'perf_page.c', 'reader.c', 'result.c', 'self.c', 'session.c', 'watch.c'),
+  file_format_source + files('file_reader.c'),
   include_directories: client_include,
-  dependencies: proto,
+  dependencies: [proto, zlib],
   pic: true,
 )
 client_shared = shared_library(
   'kperf-client',
   link_whole: client_objects,
-  dependencies: proto,
+  dependencies: [proto, zlib],
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'libkperf-client.sym',
   link_depends: client_symbols,
   version: meson.project_version(),
@@ -29,7 +32,7 @@ kperf_client = declare_dependency(link_with: client_shared, include_directories:
 kperf_client_static = declare_dependency(
   link_with: client_static,
   include_directories: client_include,
-  dependencies: json_c,
+  dependencies: [json_c, zlib],
 )
 
 install_headers('include/kperf/client.h', '../../lib/include/kperf/types.h', subdir: 'kperf')
@@ -37,5 +40,5 @@ pkgconfig.generate(
   name: 'kperf-client',
   description: 'Count and sample performance events through kperfd',
   libraries: ['-L${libdir}', '-lkperf-client'],
-  requires_private: 'json-c',
+  requires_private: ['json-c', 'zlib'],
 )

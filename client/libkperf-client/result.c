@@ -1,6 +1,7 @@
 /* The calls that give the caller something to free with kperf_result_free. */
 #include "client/libkperf-client/internal.h"
 #include "lib/base/array.h"
+#include "lib/profile/wall_clock.h"
 #include "proto/interface.h"
 
 /* More than any host has: a daemon that pages on for ever must not take all memory. */
@@ -87,6 +88,18 @@ static bool description_fits(const struct kperf_session_info *info,
     return !last || (info->kind == last->kind && info->event_count == last->event_count);
 }
 
+/* Release 0.1 gives no times. These are right for a session that has run without a pause. */
+static int estimate_times(struct kperf_session_info *info, struct arena *arena) {
+    struct kperf_clock now = wall_clock_read();
+    const void *clock = arena_copy(arena, &now, sizeof(now));
+
+    info->clocks = clock ? (const void *)arena_copy(arena, &clock, sizeof(clock)) : NULL;
+    info->clock_count = 1;
+    info->start_time = now.time - MIN(info->elapsed_ns, now.time);
+    info->end_time = now.time;
+    return info->clocks ? 0 : -ENOMEM;
+}
+
 int fetch_session(struct kperf *client, enum method method, const void *request,
                   const struct kperf_session_info **info) {
     CLEANUP(result_freep) struct client_result *result = calloc(1, sizeof(*result));
@@ -97,6 +110,8 @@ int fetch_session(struct kperf *client, enum method method, const void *request,
     result->as.info = *result->as.session.session;
     if (!description_fits(&result->as.info, *info))
         return client_fail_errno(client, -EBADMSG);
+    if (!result->as.info.clock_count && estimate_times(&result->as.info, &result->arena) < 0)
+        return client_fail_errno(client, -ENOMEM);
     *info = &TAKE_PTR(result)->as.info;
     return 0;
 }

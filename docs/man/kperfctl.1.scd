@@ -8,8 +8,9 @@ kperfctl - count and profile through kperfd, with no privileges
 
 *kperfctl stat* [_FLAGS_] (_TARGET_ | *--* _COMMAND_)++
 *kperfctl record* [_FLAGS_] (_TARGET_ | *--* _COMMAND_)++
+*kperfctl report* [_FILE_|_DIR_ ...] [_FLAGS_]++
 *kperfctl top* [_FLAGS_] [_TARGET_]++
-*kperfctl start* [_FLAGS_] _TARGET_++
+*kperfctl start* [_FLAGS_] (_TARGET_ | *--* _COMMAND_)++
 *kperfctl stop*|*resume*|*reset*|*close* _SESSION_++
 *kperfctl read* _SESSION_ [_FLAGS_]++
 *kperfctl sessions*++
@@ -31,7 +32,12 @@ result.
 	Ctrl-C is pressed, and prints the counts.
 
 *record*
-	Samples in the same way, and prints or exports a profile.
+	Samples in the same way, and prints or exports a profile. It also keeps the
+	samples as the last recording.
+
+*report*
+	Reports _.kperf_ files, and folders of them, as one profile; with none, the
+	last recording. It needs no daemon.
 
 *top*
 	Shows the hottest functions of the last 10 to 20 seconds. Keys: *q* quit,
@@ -41,7 +47,8 @@ result.
 
 *start*
 	Starts a session that outlives this command, and prints its id. It samples
-	if any sampling flag is given, and otherwise counts.
+	if any sampling flag is given, and otherwise counts. A _COMMAND_ is left
+	running, with its standard output on standard error.
 
 *stop*, *resume*, *reset*, *close*
 	Pause a session, go on with it, set it to zero, or end it and discard its
@@ -154,16 +161,40 @@ result.
 	*stat* runs this many times, after that many which it does not report, and
 	shows each count's mean and standard deviation.
 
+# FILTERS
+
+These are for *record*, *read* and *report*.
+
+*--since* _TIME_; *--until* _TIME_
+	Only samples from this time on, or before it: 03:00, 2026-12-26T03:00, either
+	with seconds and with Z or +01:00; -5min before the end; +1.5s after the start.
+
+*--comm* _REGEX_; *--only-pid* _PID_,...; *--only-tid* _TID_,...
+	Only threads whose names match, these processes, or these threads.
+
+*--focus* _REGEX_; *--ignore* _REGEX_
+	Keep, or drop, the samples whose stacks have a function, source file or module
+	that matches. Expressions are those of *grep -E*.
+
+*--show* _REGEX_; *--hide* _REGEX_
+	Keep, or drop, the frames that match. Self goes to the nearest that is left.
+
 # OUTPUT
 
 *-o*, *--output* _FILE_
-	The file appears whole or not at all. Its extension picks the format. *-* is
-	standard output.
+	Its extension picks the format, and *-* is standard output. Give it again for
+	another file. A file appears whole or not at all, but for one that is meant to
+	be read as it grows.
+
+*--rotate* _TIME_; *--retain* _TIME_|_SIZE_
+	*record* begins a new _.kperf_ file this often in the folder that *-o* names,
+	and removes the oldest beyond this age or total size.
+	_kperf-record@.service_ runs it.
 
 *--format* _FORMAT_
 	For counts: text, json, jsonl, csv, prometheus (.prom), stat-csv, stat-json. For samples: text,
 	json, jsonl, folded, csv, flamegraph (.html), pprof (.pb.gz), perf (.data),
-	trace (.trace.json), script.
+	trace (.trace.json), kperf, script.
 
 *--per* system|cpu|core|numa|socket|thread|process|cgroup
 	A row for each. Given to *start*, it is the default of *read*.
@@ -185,8 +216,9 @@ result.
 	Print what was counted in each interval.
 
 *-s*, *--sort* _KEY_,...
-	Rank by function, module, file, line, command, process, thread, cpu or
-	cgroup. Add total to order by total rather than self cost.
+	Rank by function, module, file, line, address, command, process, thread, cpu,
+	cgroup, time[=_SLICE_] or a tracepoint's field=_NAME_. Add total to order by
+	total rather than self cost.
 
 *--limit* _ROWS_
 	Rows in a ranking; 0 for all.
@@ -212,6 +244,12 @@ result.
 	The daemon's socket, if there is no *--socket*. The default is
 	_/run/kperfd/kperfd.sock_.
 
+*XDG_STATE_HOME*
+	The last recording is _kperf/last.kperf_ in here, or else in _~/.local/state_.
+
+*TZ*
+	The zone of the times that are typed and shown.
+
 *NO_COLOR*
 	Turns colour off, if it is not empty.
 
@@ -226,6 +264,7 @@ not found, 126 if it could not be run, and 0 if *--duration* ended it.
 ```
 kperfctl stat -- gzip -9 -k big.txt
 kperfctl record -g -o profile.html -- gzip -9 -k big.txt
+kperfctl report --focus deflate --sort address
 kperfctl start -g --keep last:5min --name recorder -p 1234
 kperfctl read recorder --sort thread,function
 ```

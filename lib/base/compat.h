@@ -7,6 +7,7 @@
 #include <elf.h>
 #include <linux/perf_event.h>
 #include <linux/version.h>
+#include <sys/stat.h>
 
 /* These are enumerators, which #ifndef cannot see. A macro may hide one that was backported. */
 #if LINUX_VERSION_CODE < KERNEL_VERSION(6, 1, 0)
@@ -30,4 +31,8 @@
 #endif
 #ifndef R_RISCV_IRELATIVE
 #define R_RISCV_IRELATIVE 58
+#endif
+
+#ifndef STATX_ATTR_MOUNT_ROOT
+#define STATX_ATTR_MOUNT_ROOT 0x00002000
 #endif

@@ -434,6 +434,14 @@ int batch_decoder_next(struct batch_decoder *decoder, const struct kperf_sample 
     return r;
 }
 
+size_t batch_decoder_footprint(const struct batch_decoder *decoder) {
+    size_t bytes = decoder->arena.bytes;
+
+    for (size_t i = 0; i < COUNT_OF(decoder->entries); i++)
+        bytes += decoder->entries[i].capacity * sizeof(void *);
+    return bytes;
+}
+
 bool batch_decoder_done(const struct batch_decoder *decoder) {
     return decoder->tables[TABLE_SAMPLES].rows == 0;
 }

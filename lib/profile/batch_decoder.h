@@ -21,5 +21,7 @@ MUST_CHECK int batch_decoder_load(struct batch_decoder *decoder, uint32_t genera
 /* 1 with a sample that lasts until the next call; 0 at the batch's end; -EBADMSG or -ENOMEM. */
 MUST_CHECK int batch_decoder_next(struct batch_decoder *decoder,
                                   const struct kperf_sample **sample);
+/* The memory that this generation's table entries take. */
+size_t batch_decoder_footprint(const struct batch_decoder *decoder);
 /* Whether the batch has no more samples. */
 bool batch_decoder_done(const struct batch_decoder *decoder);

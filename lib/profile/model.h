@@ -54,6 +54,11 @@ static inline bool sample_kind_is_switch(enum kperf_sample_kind kind) {
     return kind >= KPERF_SAMPLE_SWITCH_IN;
 }
 
+/* Whether the sample is a stretch off the CPU, which lasts for its period. */
+static inline bool sample_kind_is_wait(enum kperf_sample_kind kind) {
+    return kind == KPERF_SAMPLE_BLOCKED || kind == KPERF_SAMPLE_PREEMPTED;
+}
+
 /* An integer member of a struct. An encoding lists them in its own order. */
 struct model_member {
     uint8_t offset, size;

@@ -241,6 +241,7 @@ class Service:
         info.pop("expiresInNs", None)
         if info["state"] == "running":
             del info["elapsedNs"]
+            info.pop("endTime", None)
             for count in results["counts"] + results["total"]:
                 del count["enabledNs"], count["runningNs"]
             if "summary" in info:

@@ -10,7 +10,7 @@ import signal
 import pytest
 from harness import ROOT, SANITIZED, program, wait_until
 
-VERBS = "stat record top start stop resume reset read close sessions events doctor serve".split()
+VERBS = "stat record report top start stop resume reset read close sessions events doctor serve".split()
 FAULTS = ["-e", "page-faults", "-c", 1, "--call-graph", "fp", "-m", "8M"]
 
 
@@ -79,7 +79,19 @@ def test_every_verb_has_examples_and_every_flag_is_documented(alice):
         ("record --sort colour true", "'colour'", "function"),
         ("record --per cpu -o x.html true", "no rows", "text, json or csv"),
         ("read", "needs a session", "kperfctl sessions"),
-        ("start -- true", "does not expect 'true'", "stat and record"),
+        ("top -- true", "does not expect 'true'", "stat, record and start"),
+        ("record --since teatime true", "'teatime'", "2026-12-26T03:00"),
+        ("record --since 2026-02-30 true", "'2026-02-30'", "2026-12-26T03:00"),
+        ("record --focus f( true", "'f(' is not a regular expression for --focus", "grep -E"),
+        ("record --hide f\\d true", "escape of Perl's", "[0-9]"),
+        ("record --hide a --hide b true", "'b' is not a value for --hide", "join several with |"),
+        ("record --per cpu --comm sh true", "cannot be filtered", "--sort"),
+        ("record --retain 1h -o d true", "--retain needs --rotate", "--rotate 10min"),
+        ("record --rotate 1h true", "names a folder", "-o DIR"),
+        ("record --rotate 1h --aggregate -o d true", "cannot go with", "-o DIR"),
+        ("record --rotate 1h --retain 5 -o d true", "'5'", "7d or 2G"),
+        ("record -o a.json -o ./a.json true", "Two outputs", "of its own"),
+        ("doctor -o a -o b", "writes one output", "once for each"),
         ("events --encode", "needs an event", "cycles:u"),
         ("top -p 1", "needs a terminal", "record"),
     ],
@@ -315,7 +327,7 @@ def test_memory_does_not_grow_with_the_samples_streamed(daemon, alice):
 @pytest.mark.parametrize(
     "line, offers",
     [
-        ("re", {"record", "resume", "reset", "read"}),
+        ("re", {"record", "resume", "reset", "read", "report"}),
         ("record --call", {"--call-graph"}),
         ("stat --format p", {"prometheus"}),
         ("stat -e task-clock,page-f", {"task-clock,page-faults"}),

@@ -11,6 +11,7 @@
 
 #define HELP_WIDTH 100
 #define ANY_NUMBER SIZE_MAX
+#define ANY_FILES (SIZE_MAX - 1) /* flags may follow these, as they may not a COMMAND */
 #define GROUPS_WHAT (GROUP_EVENTS | GROUP_SAMPLING | GROUP_STORE)
 #define GROUPS_RUN (GROUP_TARGET | GROUP_PER | GROUP_DURATION | GROUP_OUTPUT)
 
@@ -29,27 +30,36 @@ static const struct verb {
      "  kperfctl stat -e task-clock,page-faults -p 1234 --per thread --duration 5s\n"
      "  kperfctl stat -e cycles,instructions -a --per socket -I 1000\n"
      "  kperfctl stat -r 10 --warmup 1 -o before.json -- ./bench\n"},
-    {"record", verb_record, GROUPS_WHAT | GROUPS_RUN | GROUP_RANKING, 0, ANY_NUMBER,
-     "[FLAGS] (TARGET | -- COMMAND)", "Profile while a command runs, or for a time",
+    {"record", verb_record, GROUPS_WHAT | GROUPS_RUN | GROUP_RANKING | GROUP_FILTER | GROUP_ROTATE,
+     0, ANY_NUMBER, "[FLAGS] (TARGET | -- COMMAND)", "Profile while a command runs, or for a time",
      "  kperfctl record -g -- gzip -9 -k big.txt\n"
      "  kperfctl record -g -o profile.html -p 1234 --duration 10s\n"
+     "  kperfctl record -g -o run.kperf -o run.html -- make\n"
+     "  kperfctl record -g -F 99 -a --rotate 10min --retain 7d -o profiles\n"
      "  kperfctl record -g --off-cpu -- ./server\n"
      "  kperfctl record -e syscalls:sys_enter_write --filter 'fd == 2' -o writes.jsonl -- make\n"},
+    {"report", verb_report, GROUP_OUTPUT | GROUP_RANKING | GROUP_FILTER, 0, ANY_FILES,
+     "[FILE|DIR ...] [FLAGS]", "Report saved profiles, or else the last recording",
+     "  kperfctl report --sort line\n"
+     "  kperfctl report run.kperf --focus parse --hide libc -o parse.html\n"
+     "  kperfctl report profiles --since 03:00 --until 03:05\n"},
     {"top", verb_top, GROUP_EVENTS | GROUP_SAMPLING | GROUP_TARGET, 0, 0, "[FLAGS] [TARGET]",
      "Show the hottest functions live; of the whole system if you may, or else of your processes",
      "  kperfctl top -p 1234\n"
      "  kperfctl top --unit postgresql.service --off-cpu\n"},
-    {"start", verb_start, GROUPS_WHAT | GROUP_TARGET | GROUP_NAME | GROUP_PER, 0, 0,
-     "[FLAGS] TARGET", "Start a session that outlives this command, and print its id",
+    {"start", verb_start, GROUPS_WHAT | GROUP_TARGET | GROUP_NAME | GROUP_PER, 0, ANY_NUMBER,
+     "[FLAGS] (TARGET | -- COMMAND)",
+     "Start a session that outlives this command, and print its id",
      "  id=$(kperfctl start -e task-clock,page-faults -p 1234)\n"
-     "  kperfctl start -g --keep last:5min --name recorder --unit nginx.service\n"},
+     "  kperfctl start -g --keep last:5min --name recorder --unit nginx.service\n"
+     "  kperfctl start -g --name server -- ./server --port 8080\n"},
     {"stop", verb_stop, 0, 1, 1, "SESSION", "Pause a session; its data stays",
      "  kperfctl stop \"$id\"\n"},
     {"resume", verb_resume, 0, 1, 1, "SESSION", "Go on with a session that was stopped",
      "  kperfctl resume \"$id\"\n"},
     {"reset", verb_reset, 0, 1, 1, "SESSION",
      "Set a session's counts to zero and discard its samples", "  kperfctl reset \"$id\"\n"},
-    {"read", verb_read, GROUP_PER | GROUP_OUTPUT | GROUP_RANKING | GROUP_READ, 1, 1,
+    {"read", verb_read, GROUP_PER | GROUP_OUTPUT | GROUP_RANKING | GROUP_READ | GROUP_FILTER, 1, 1,
      "SESSION [FLAGS]", "Report a session's counts or samples so far",
      "  kperfctl read \"$id\" --format json\n"
      "  kperfctl read recorder -o incident.html\n"
@@ -101,8 +111,8 @@ static int refuse_verb(const char *name, struct error *error) {
 static void be_quiet(struct run *run, const struct verb *verb) {
     run->report.quiet = true;
     progress_disable();
-    if ((verb->groups & GROUP_DURATION) && !run->options.output && !run->options.format)
-        run->options.output = "/dev/null";
+    if ((verb->groups & GROUP_DURATION) && !run->options.output_count && !run->options.format)
+        run->options.outputs[0] = "/dev/null";
 }
 
 static void print_overview(struct buffer *out) {
@@ -133,7 +143,7 @@ static void print_help(struct output *out, const struct verb *verb) {
         print_formats(&out->buffer, "counts", KPERF_KIND_COUNTING);
     if (verb->groups & GROUP_RANKING)
         print_formats(&out->buffer, "samples", KPERF_KIND_SAMPLING);
-    if ((verb->groups & GROUP_OUTPUT) && !(verb->groups & GROUP_PER))
+    if ((verb->groups & GROUP_OUTPUT) && !(verb->groups & (GROUP_PER | GROUP_RANKING)))
         buffer_text(&out->buffer, "Formats: text, json\n");
     buffer_printf(&out->buffer, "\nExamples:\n%s", verb->examples);
 }
@@ -167,7 +177,7 @@ static int check_arguments(struct run *run, const struct verb *verb) {
     error_set(&run->error, ERROR_INVALID_ARGUMENT, "", "%s does not expect '%s'.", verb->name,
               options->arguments[verb->most]);
     error_remedy(&run->error, "Usage: kperfctl %s %s.%s", verb->name, verb->usage,
-                 verb->groups & GROUP_TARGET ? " Only stat and record run a command." : "");
+                 verb->groups & GROUP_TARGET ? " Only stat, record and start run a command." : "");
     return -EINVAL;
 }
 

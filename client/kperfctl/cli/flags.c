@@ -13,6 +13,7 @@
 #define DURATION_MAX (3650 * 86400 * NS_PER_S)
 #define CLOCK_RATE_MAX 100000 /* the kernel's, for cpu-clock and task-clock */
 #define RUNS_MAX 100000
+#define RETAIN_BYTES_MIN (64 * KIB)
 
 static struct kperf_config *config_for(const struct options *options, const struct flag *flag) {
     return options->profile && flag->group == GROUP_SAMPLING ? options->profile : options->config;
@@ -156,22 +157,37 @@ static int apply_spe(struct options *options, const struct flag *flag, const cha
 }
 
 /* "5m" is minutes and "5M" is mebibytes. A bare number could be either, and is refused. */
+static int parse_time_or_size(const char *value, uint64_t *amount, bool *is_time) {
+    const char *unit = value + strspn(value, "0123456789. ");
+
+    *is_time = strcmp(unit, "M") != 0 && parse_duration(value, amount) == 0;
+    if (!*unit || (!*is_time && parse_size(value, amount) < 0) || !*amount || *amount > INT64_MAX)
+        return -EINVAL;
+    return 0;
+}
+
 static int apply_keep(struct options *options, const struct flag *flag, const char *value) {
     static const char prefix[] = "last:";
     uint64_t amount;
+    bool is_time;
 
-    if (strncmp(value, prefix, strlen(prefix)) != 0)
-        return -EINVAL;
-    value += strlen(prefix);
-
-    const char *unit = value + strspn(value, "0123456789. ");
-    bool is_time = strcmp(unit, "M") != 0 && parse_duration(value, &amount) == 0;
-
-    if (!*unit || (!is_time && parse_size(value, &amount) < 0) || !amount || amount > INT64_MAX)
+    if (strncmp(value, prefix, strlen(prefix)) != 0 ||
+        parse_time_or_size(value + strlen(prefix), &amount, &is_time) < 0)
         return -EINVAL;
     options->keeps = true;
     return set_number(options, flag, is_time ? KPERF_OPT_KEEP_NS : KPERF_OPT_KEEP_BYTES,
                       (int64_t)amount);
+}
+
+static int apply_retain(struct options *options, const struct flag *flag, const char *value) {
+    uint64_t amount;
+    bool is_time;
+
+    if (parse_time_or_size(value, &amount, &is_time) < 0 || (!is_time && amount < RETAIN_BYTES_MIN))
+        return -EINVAL;
+    options->rotation.retain_ns = is_time ? amount : 0;
+    options->rotation.retain_bytes = is_time ? 0 : amount;
+    return 0;
 }
 
 static int apply_per(struct options *options, const struct flag *flag, const char *value) {
@@ -204,6 +220,23 @@ static int store_runs(struct options *options, const struct flag *flag, const ch
     return 0;
 }
 
+static int apply_time_key(struct sort_order *sort, const char *length) {
+    sort->keys |= KEY_TIME;
+    if (parse_duration(length, &sort->split.slice_ns) < 0)
+        return -EINVAL;
+    return sort->split.slice_ns < NS_PER_MS || sort->split.slice_ns > DURATION_MAX ? -ERANGE : 0;
+}
+
+static int apply_field_key(struct sort_order *sort, const char *name) {
+    size_t length = strlen(name);
+
+    if (!length || length >= SPLIT_NAME_BYTES || sort->split.field_count == SPLIT_FIELDS_MAX)
+        return -EINVAL;
+    sort->keys |= KEY_FIELD;
+    memcpy(sort->split.fields[sort->split.field_count++], name, length + 1);
+    return 0;
+}
+
 static int apply_sort_key(struct options *options, const struct flag *flag, const char *value) {
     static const struct {
         const char *name, *in_perf;
@@ -219,8 +252,15 @@ static int apply_sort_key(struct options *options, const struct flag *flag, cons
         {"thread", "tid", KEY_THREAD},
         {"cpu", "cpu", KEY_CPU},
         {"cgroup", "cgroup", KEY_CGROUP},
+        {"address", "addr", KEY_ADDRESS},
     };
 
+    if (strcasecmp(value, "time") == 0)
+        return apply_time_key(&options->sort, "1s");
+    if (strncasecmp(value, "time=", strlen("time=")) == 0)
+        return apply_time_key(&options->sort, value + strlen("time="));
+    if (strncasecmp(value, "field=", strlen("field=")) == 0)
+        return apply_field_key(&options->sort, value + strlen("field="));
     if (strcasecmp(value, "total") == 0) {
         options->sort.by_total = true;
         return 0;
@@ -265,10 +305,46 @@ static int store_text(struct options *options, const struct flag *flag, const ch
     return *value ? 0 : -EINVAL;
 }
 
+/* A second one would silently replace the first. */
+static int store_text_once(struct options *options, const struct flag *flag, const char *value) {
+    const char *earlier;
+
+    memcpy(&earlier, (char *)options + flag->where, sizeof(earlier));
+    return earlier ? -EINVAL : store_text(options, flag, value);
+}
+
+static int store_bound(struct options *options, const struct flag *flag, const char *value) {
+    struct time_bound bound;
+
+    return time_bound_parse(value, &bound) ?: store_text(options, flag, value);
+}
+
+static int store_id(struct options *options, const struct flag *flag, const char *value) {
+    id_list *list = (void *)((char *)options + flag->where);
+    int64_t id;
+
+    return parse_int(value, 0, INT32_MAX, &id) ?: array_push(list, (int32_t)id);
+}
+
+static int store_ids(struct options *options, const struct flag *flag, const char *value) {
+    return for_each_item(options, flag, value, ", \n", store_id);
+}
+
+static int apply_output(struct options *options, const struct flag *flag, const char *value) {
+    if (!*value || options->output_count == OUTPUTS_MAX)
+        return -EINVAL;
+    options->outputs[options->output_count++] = value;
+    return 0;
+}
+
 static int store_true(struct options *options, const struct flag *flag, const char *value) {
     *((bool *)options + flag->where) = true;
     return 0;
 }
+
+#define EXPECTS_TIME \
+    "a time, as 03:00, 2026-12-26T03:00, -5min before the end or +1.5s after the start"
+#define EXPECTS_REGEX "one regular expression; join several with |, as 'parse|lex'"
 
 const struct flag flag_table[] = {
     {"event", 'e', "EVENT,...", GROUP_EVENTS, apply_string, KPERF_OPT_EVENT,
@@ -348,8 +424,9 @@ const struct flag flag_table[] = {
      "perf stat's columns, with this between them", "a separator, as -x,"},
     {"interval-print", 'I', "MS", GROUP_INTERVAL, store_time, FIELD(interval_ns),
      "Print what was counted in each interval", "milliseconds, as 1000"},
-    {"output", 'o', "FILE", GROUP_OUTPUT, store_text, FIELD(output),
-     "Write here; the extension picks the format, and - is standard output", "a file's name"},
+    {"output", 'o', "FILE", GROUP_OUTPUT, apply_output, 0,
+     "Write here; the extension picks the format, and - is standard output",
+     "a file's name, in up to 16 of these flags"},
     {"format", 0, "FORMAT", GROUP_OUTPUT, store_text, FIELD(format), "One of the formats below",
      "a format's name"},
     {"json", 0, NULL, GROUP_OUTPUT, store_true, FIELD(json),
@@ -357,11 +434,37 @@ const struct flag flag_table[] = {
     {"quiet", 'q', NULL, GROUP_OUTPUT, store_true, FIELD(quiet),
      "No progress or warnings beside the output, and none of a run that has no -o or format", NULL},
     {"sort", 's', "KEY,...", GROUP_RANKING, apply_sort, 0,
-     "Rank by function, module, file, line, command, process, thread, cpu or cgroup; add total to "
-     "put callers first",
-     "some of function, module, file, line, command, process, thread, cpu, cgroup and total"},
+     "Rank by function, module, file, line, address, command, process, thread, cpu, cgroup, "
+     "time[=SLICE] or a tracepoint's field=NAME; add total to put callers first",
+     "some of function, module, file, line, address, command, process, thread, cpu, cgroup, total, "
+     "time or time=100ms, and up to three of field=NAME"},
     {"limit", 0, "ROWS", GROUP_RANKING, apply_limit, 0, "Rows in a ranking; 0 for all",
      "a number of rows, or 0 for all"},
+    {"rotate", 0, "TIME", GROUP_ROTATE, store_time, FIELD(rotation.every_ns),
+     "Begin a new file this often, in the folder that -o names", "a time, as 10min or 1h"},
+    {"retain", 0, "TIME|SIZE", GROUP_ROTATE, apply_retain, 0,
+     "Remove the folder's oldest files beyond this",
+     "a time, or a size of 64K or more, as 7d or 2G"},
+    {"since", 0, "TIME", GROUP_FILTER, store_bound, FIELD(filter.since),
+     "Only samples from this time: 03:00, 2026-12-26T03:00, -5min before the end or +1.5s after "
+     "the start",
+     EXPECTS_TIME},
+    {"until", 0, "TIME", GROUP_FILTER, store_bound, FIELD(filter.until),
+     "Only samples before this time", EXPECTS_TIME},
+    {"comm", 0, "REGEX", GROUP_FILTER, store_text_once, FIELD(filter.comm),
+     "Only threads whose names match", EXPECTS_REGEX},
+    {"only-pid", 0, "PID,...", GROUP_FILTER, store_ids, FIELD(filter.pids), "Only these processes",
+     "process ids, as 1200,1201"},
+    {"only-tid", 0, "TID,...", GROUP_FILTER, store_ids, FIELD(filter.tids), "Only these threads",
+     "thread ids, as 1200,1201"},
+    {"focus", 0, "REGEX", GROUP_FILTER, store_text_once, FIELD(filter.focus),
+     "Keep the samples with a function, source file or module that matches", EXPECTS_REGEX},
+    {"ignore", 0, "REGEX", GROUP_FILTER, store_text_once, FIELD(filter.ignore),
+     "Drop those samples", EXPECTS_REGEX},
+    {"show", 0, "REGEX", GROUP_FILTER, store_text_once, FIELD(filter.show),
+     "Keep only the frames that match; Self goes to the nearest that is left", EXPECTS_REGEX},
+    {"hide", 0, "REGEX", GROUP_FILTER, store_text_once, FIELD(filter.hide), "Drop those frames",
+     EXPECTS_REGEX},
     {"consume", 0, NULL, GROUP_READ, store_true, FIELD(consume),
      "Discard the samples once they are safely written", NULL},
     {"follow", 0, NULL, GROUP_READ, store_true, FIELD(follow),

@@ -169,6 +169,8 @@ int options_renew_config(struct options *options) {
 void options_deinit(struct options *options) {
     kperf_config_free(options->config);
     kperf_config_free(options->profile);
+    array_deinit(&options->filter.pids);
+    array_deinit(&options->filter.tids);
 }
 
 static void flag_print_help(struct output *out, const struct flag *flag) {

@@ -2,6 +2,10 @@
 #pragma once
 
 #include "client/kperfctl/formats/report.h"
+#include "client/kperfctl/output/rotation.h"
+#include "client/kperfctl/profile/filter.h"
+
+#define OUTPUTS_MAX 16
 
 /* A verb takes some of these groups of flags. */
 enum flag_group {
@@ -19,6 +23,8 @@ enum flag_group {
     GROUP_ENCODE = 1 << 11,
     GROUP_SERVE = 1 << 12,
     GROUP_COMMON = 1 << 13,
+    GROUP_FILTER = 1 << 14,
+    GROUP_ROTATE = 1 << 15,
     GROUP_STAT = 1 << 24,
     GROUP_DIFF = 1 << 25,
     GROUP_ANNOTATE = 1 << 26,
@@ -41,7 +47,10 @@ struct options {
     uid_t uid;
 
     const char *socket;
-    const char *output;
+    const char *outputs[OUTPUTS_MAX]; /* with no -o, the first is NULL */
+    size_t output_count;
+    struct filter_options filter;
+    struct rotation_limits rotation;
     const char *format;
     struct sort_order sort;
     size_t limit;

@@ -1,5 +1,6 @@
 #include "client/kperfctl/cli/run.h"
 
+#include "client/kperfctl/cli/outputs.h"
 #include "client/kperfctl/cli/progress.h"
 #include "client/kperfctl/cli/signals.h"
 #include "client/kperfctl/cli/user_processes.h"
@@ -9,15 +10,25 @@
 #include <signal.h>
 
 #define COMMAND_COLUMNS_MAX 120
+#define COMMAND_BYTES_MAX (16 * KIB)
+#define SHELL_PLAIN "%+,-./0123456789:=@ABCDEFGHIJKLMNOPQRSTUVWXYZ_abcdefghijklmnopqrstuvwxyz"
 #define OPEN_ATTEMPTS_MAX 64
 
 void run_init(struct run *run) {
-    *run = (struct run){.out = OUTPUT_IN_MEMORY, .report = REPORT_INIT, .deadline_ns = NO_DEADLINE};
+    *run = (struct run){.out = OUTPUT_IN_MEMORY,
+                        .report = REPORT_INIT,
+                        .rotation = ROTATION_NONE,
+                        .deadline_ns = NO_DEADLINE};
+    gethostname(run->host, sizeof(run->host) - 1);
+    run->report.host = run->host;
 }
 
 void run_deinit(struct run *run) {
-    report_deinit(&run->report);
-    output_deinit(&run->out);
+    outputs_deinit(run);
+    last_recording_deinit(&run->last);
+    rotation_deinit(&run->rotation);
+    filter_free(run->filter);
+    buffer_deinit(&run->command_line);
     kperf_result_free(run->counts);
     kperf_reader_free(run->reader);
     kperf_watch_free(run->watch);
@@ -56,11 +67,10 @@ enum kperf_kind run_sampling_kind(const struct run *run) {
 int run_need_target(struct run *run) {
     if (run->options.has_target)
         return 0;
-    error_set(&run->error, ERROR_INVALID_ARGUMENT, "", "%s needs something to observe.", run->verb);
-    error_remedy(&run->error,
-                 "Give -p PID, -t TID, -a, -C CPUS, -G CGROUP, -u USER or --unit UNIT%s.",
-                 strcmp(run->verb, "start") == 0 ? "" : ", or a command after --");
-    return -EINVAL;
+    return error_set(&run->error, ERROR_INVALID_ARGUMENT,
+                     "Give -p PID, -t TID, -a, -C CPUS, -G CGROUP, -u USER or --unit UNIT, or a "
+                     "command after --.",
+                     "%s needs something to observe.", run->verb);
 }
 
 static int run_complete_config(struct run *run, enum kperf_kind kind) {
@@ -146,88 +156,64 @@ int run_open_session(struct run *run, enum kperf_kind kind) {
     return run_check(run, r);
 }
 
-/* NULL if --format names none. */
-static const struct format *options_format(const struct options *options) {
-    if (options->format)
-        return format_named(options->format);
-    return format_of_path(options->output ?: "") ?: &format_text;
-}
-
-static int run_check_format(struct run *run, enum kperf_kind kind) {
-    const struct format *format = run->report.format;
-
-    if (run->options.interval_ns && !(format->flags & FORMAT_INTERVALS))
-        return error_set(&run->error, ERROR_INVALID_ARGUMENT,
-                         "Use text, json, jsonl or csv with -I.",
-                         "The format %s cannot show intervals.", format->name);
-    if (kind != KPERF_KIND_COUNTING && run->options.per > KPERF_PER_SYSTEM &&
-        !(format->flags & FORMAT_ROWS))
-        return error_set(&run->error, ERROR_INVALID_ARGUMENT, "Use text, json or csv with --per.",
-                         "The format %s has no rows to split samples into.", format->name);
-    return 0;
-}
-
-static int run_pick_format(struct run *run, enum kperf_kind kind) {
-    CLEANUP(buffer_deinit) struct buffer names = {0};
-    const struct options *options = &run->options;
-    const struct format *format = options_format(options);
-    const char *subject = kind == KPERF_KIND_COUNTING ? "counts" : "samples";
-
-    if (format && format_shows(format, kind)) {
-        run->report.format = format;
-        return run_check_format(run, kind);
-    }
-    if (format)
-        error_set(&run->error, ERROR_INVALID_ARGUMENT, "", "The format %s cannot show %s.",
-                  format->name, subject);
-    else
-        error_set(&run->error, ERROR_INVALID_ARGUMENT, "", "There is no format '%s'.",
-                  options->format);
-    format_list(&names, kind);
-    error_remedy(&run->error, "For %s, --format takes %s.", subject, buffer_cstring(&names) ?: "");
-    return -EINVAL;
-}
-
 int run_open_report(struct run *run, enum kperf_kind kind) {
     const struct options *options = &run->options;
     struct report *report = &run->report;
-    int r = run_pick_format(run, kind);
+    int r = run->filter ? 0 : filter_new(&options->filter, &run->filter, &run->error);
 
     if (r < 0)
         return r;
-
-    /* A limit on file size is then an error, like a full disk. */
-    run->ignores_sigxfsz |= signal(SIGXFSZ, SIG_IGN) != SIG_IGN;
-
-    bool live =
-        options->interval_ns || (options->follow && (report->format->flags & FORMAT_STREAMS));
-
-    r = output_open(&run->out, options->output,
-                    (run->child.pid ? OUTPUT_STDERR : 0U) | (live ? OUTPUT_IN_PLACE : 0U),
-                    &run->error);
-    if (r < 0)
-        return r;
-    if (run->out.terminal && (report->format->flags & FORMAT_BINARY))
-        return error_set(&run->error, ERROR_INVALID_ARGUMENT, "Name a file with -o.",
-                         "The format %s is not for a terminal.", report->format->name);
+    if (run->filter && kind == KPERF_KIND_COUNTING)
+        return error_set(&run->error, ERROR_INVALID_ARGUMENT, "Use --per to split its counts.",
+                         "Filters are for samples, and this session counts.");
+    if (run->filter && options->per > KPERF_PER_SYSTEM)
+        return error_set(&run->error, ERROR_INVALID_ARGUMENT, "Use --sort in place of --per.",
+                         "The rows of --per count every sample, so they cannot be filtered.");
     report->sort = options->sort;
     report->limit = options->limit;
     report->separator = options->separator;
     report->intervals = options->interval_ns > 0;
-    report_set_format(report, report->format, &run->out, &run->error);
-    return 0;
+    /* A limit on file size is then an error, like a full disk. */
+    run->ignores_sigxfsz |= signal(SIGXFSZ, SIG_IGN) != SIG_IGN;
+    return outputs_open(run, kind);
+}
+
+int run_renew_info(struct run *run) {
+    run->report.info = filter_describe(run->filter, kperf_session_info(run->session));
+    return run->report.info ? 0 : -ENOMEM;
+}
+
+int run_fit_filter(struct run *run) {
+    int r =
+        filter_start(run->filter, kperf_session_info(run->session), run->launching, &run->error);
+
+    return r < 0 ? r : run_renew_info(run);
+}
+
+int run_begin_samples(struct run *run) {
+    int r = run_fit_filter(run);
+
+    return r < 0 ? r : report_begin(&run->report);
+}
+
+int run_open_output(struct run *run) {
+    if (run->options.output_count > 1)
+        return error_set(&run->error, ERROR_INVALID_ARGUMENT, "Run it once for each.",
+                         "%s writes one output, and -o was given %zu times.", run->verb,
+                         run->options.output_count);
+    return output_open(&run->out, run->options.outputs[0], 0, &run->error);
 }
 
 int run_open_listing(struct run *run) {
     const struct options *options = &run->options;
-    const struct format *format = options_format(options);
+    const struct format *format = outputs_format(options, 0);
 
     if (format != &format_text && format != &format_json)
         return error_set(&run->error, ERROR_INVALID_ARGUMENT, "Use --format text or --format json.",
                          "%s has no format '%s'.", run->verb,
                          format ? format->name : options->format);
 
-    int r = output_open(&run->out, options->output, 0, &run->error);
+    int r = run_open_output(run);
 
     if (r < 0)
         return r;
@@ -265,8 +251,7 @@ static int run_delay(struct run *run) {
 
     int r = run_check(run, kperf_session_reset(run->session));
 
-    run->report.info = kperf_session_info(run->session);
-    return r;
+    return r < 0 ? r : run_fit_filter(run);
 }
 
 static int run_release(struct run *run) {
@@ -311,6 +296,32 @@ static int run_fetch_topology(struct run *run) {
     return run_check(run, kperf_describe_host(run->client, false, &run->report.topology));
 }
 
+static void quote_for_shell(struct buffer *out, const char *word) {
+    if (*word && !word[strspn(word, SHELL_PLAIN)]) {
+        buffer_text(out, word);
+        return;
+    }
+    buffer_byte(out, '\'');
+    for (; *word; word++)
+        buffer_append(out, *word == '\'' ? "'\\''" : word, *word == '\'' ? 4 : 1);
+    buffer_byte(out, '\'');
+}
+
+static void run_quote_command(struct run *run) {
+    struct buffer *line = &run->command_line;
+
+    buffer_clear(line);
+    for (char **word = run->options.arguments; *word; word++) {
+        buffer_text(line, line->size ? " " : "");
+        quote_for_shell(line, *word);
+    }
+    if (line->size > COMMAND_BYTES_MAX) {
+        line->size = COMMAND_BYTES_MAX;
+        buffer_text(line, "...");
+    }
+    run->report.command = line->size ? buffer_cstring(line) : NULL;
+}
+
 int run_launch(struct run *run, enum kperf_kind kind) {
     struct options *options = &run->options;
     int r = options->argument_count ? child_fork(&run->child, options->arguments, &run->error)
@@ -318,6 +329,8 @@ int run_launch(struct run *run, enum kperf_kind kind) {
 
     if (r < 0)
         return r;
+    run->launching = true;
+    run_quote_command(run);
     r = run_open_report(run, kind);
     if (r < 0)
         return r;
@@ -330,7 +343,7 @@ int run_launch(struct run *run, enum kperf_kind kind) {
     run->report.info = kperf_session_info(run->session);
     if (!options->has_target)
         run_describe_command(run);
-    if (kind != KPERF_KIND_COUNTING && (r = report_begin(&run->report)) < 0)
+    if (kind != KPERF_KIND_COUNTING && (r = run_begin_samples(run)) < 0)
         return r;
     r = run_fetch_topology(run);
     return r < 0 ? r : run_release(run);
@@ -397,15 +410,15 @@ int run_wait(struct run *run, const char *progress_text) {
 int run_stop(struct run *run) {
     int r = run_check(run, kperf_session_stop(run->session));
 
-    run->report.info = kperf_session_info(run->session);
-    if (r < 0)
-        return r;
+    if (run_renew_info(run) < 0 || r < 0)
+        return r < 0 ? r : -ENOMEM;
     child_terminate(&run->child);
     return 0;
 }
 
 int run_finish(struct run *run) {
-    int r = output_commit(&run->out, false, &run->error);
+    int r = run->report.out ? report_commit(&run->report, false)
+                            : output_commit(&run->out, false, &run->error);
 
     return r < 0 ? r : child_reap(&run->child);
 }

@@ -2,7 +2,10 @@
 #pragma once
 
 #include "client/kperfctl/cli/child.h"
+#include "client/kperfctl/cli/last_recording.h"
 #include "client/kperfctl/cli/options.h"
+
+#include <limits.h>
 
 #define STATUS_USAGE 2
 
@@ -24,6 +27,13 @@ struct run {
     const struct kperf_counts *counts; /* the latest reading */
     struct output out;
     struct report report;
+    struct filter *filter; /* between `reader` and `report` */
+    struct last_recording last;
+    struct rotation rotation;
+    struct report_baseline baseline; /* of the current file of `rotation` */
+    bool launching;                  /* the session is this run's own */
+    char host[HOST_NAME_MAX + 1];
+    struct buffer command_line; /* the COMMAND, for a shell */
     struct child child;
     struct buffer command; /* the COMMAND, for people */
     uint64_t deadline_ns;  /* from --duration */
@@ -51,8 +61,16 @@ MUST_CHECK int run_open_session(struct run *run, enum kperf_kind kind);
 /* The kind of sampling that the options ask for. */
 enum kperf_kind run_sampling_kind(const struct run *run);
 MUST_CHECK int run_need_target(struct run *run);
-/* Picks the format, opens the output, and readies run->report. */
+/* Picks the formats, opens the outputs, and readies run->report and run->filter. */
 MUST_CHECK int run_open_report(struct run *run, enum kperf_kind kind);
+/* Gives the report the session's latest description, as the filter narrows it. */
+MUST_CHECK int run_renew_info(struct run *run);
+/* The same, after working out the filter's window from the session's start and end. */
+MUST_CHECK int run_fit_filter(struct run *run);
+/* run_fit_filter, and report_begin. */
+MUST_CHECK int run_begin_samples(struct run *run);
+/* For a verb that has no run->report: opens run->out, and refuses a second -o. */
+MUST_CHECK int run_open_output(struct run *run);
 /* Connects, and opens the output of a verb that has only text and JSON. Returns 1 for JSON. */
 MUST_CHECK int run_open_listing(struct run *run);
 /* Shows the session's warnings on standard error. */

@@ -31,7 +31,7 @@ _kperfctl_candidates() {
     -e | --event | --encode) _kperfctl_values name events ;;
     -p | --pid | -t | --tid) (cd /proc && printf '%s\n' [0-9]*) ;;
     --per) printf '%s\n' system cpu core numa socket thread process cgroup ;;
-    -s | --sort) printf '%s\n' function module file line command process thread cpu cgroup total ;;
+    -s | --sort) printf '%s\n' function module file line address command process thread cpu cgroup time field= total ;;
     --call-graph) printf '%s\n' fp dwarf ;;
     --format) sed -n 's/^Formats[a-z ]*: //p' <<<"$help" | tr -s ', ' '\n' | sort -u ;;
     --unit) systemctl list-units --plain --no-legend --state=running 2>/dev/null | cut -d ' ' -f 1 ;;

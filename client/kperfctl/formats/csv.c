@@ -1,6 +1,6 @@
 /* RFC 4180 tables for spreadsheets: counts, or a profile's ranking. */
 #include "client/kperfctl/formats/report.h"
-#include "client/kperfctl/output/text.h"
+#include "client/kperfctl/output/date.h"
 #include "lib/base/json.h"
 #include "proto/enum_names.h"
 
@@ -76,6 +76,29 @@ static void csv_number(struct buffer *out, bool present, int64_t number) {
     buffer_byte(out, ',');
 }
 
+/* Replaces the comma after a row's last cell. */
+static void csv_end_row(struct buffer *out) {
+    out->size -= !out->failed;
+    buffer_text(out, "\r\n");
+}
+
+/* These columns are there only when the ranking has their keys. */
+static void csv_further_keys(struct buffer *out, const struct profile *profile,
+                             const struct rank *row) {
+    if (profile->keys & KEY_ADDRESS)
+        buffer_printf(out, row->code.address ? "0x%" PRIx64 "," : ",", row->code.address);
+    if (profile->keys & KEY_TIME)
+        buffer_printf(out, "%s,", row->context.slice ? figure_utc(row->context.slice).text : "");
+    for (size_t i = 0; i < profile->split.field_count; i++) {
+        const char *value = profile_string(profile, row->context.fields[i]);
+
+        if (value && *value == SPLIT_JSON && !strchr(value, '['))
+            buffer_printf(out, "%s,", split_value_text(value));
+        else
+            csv_text(out, split_value_text(value));
+    }
+}
+
 static void csv_rank(struct report *report, const struct profile_series *series,
                      const struct rank *row) {
     const struct profile *profile = &report->profile;
@@ -92,17 +115,24 @@ static void csv_rank(struct report *report, const struct profile_series *series,
     csv_number(out, keys & (KEY_PROCESS | KEY_THREAD), row->context.pid);
     csv_number(out, keys & KEY_THREAD, row->context.tid);
     csv_number(out, keys & KEY_CPU, row->context.cpu);
-    buffer_printf(out, "%" PRIu64 ",%" PRIu64 ",%" PRIu64 ",%.2f,%.2f\r\n", row->self.samples,
+    buffer_printf(out, "%" PRIu64 ",%" PRIu64 ",%" PRIu64 ",%.2f,%.2f,", row->self.samples,
                   row->total.samples, row->self.weight,
                   percent_of(row->self.weight, series->total.weight),
                   percent_of(row->total.weight, series->total.weight));
+    csv_further_keys(out, profile, row);
+    csv_end_row(out);
 }
 
 static int csv_profile(struct report *report) {
     if (report->rows)
         return csv_counts(report, report->rows);
     buffer_text(&report->out->buffer, "event,function,module,file,line,comm,cgroup,pid,tid,cpu,"
-                                      "samples,total,period,percent,totalPercent\r\n");
+                                      "samples,total,period,percent,totalPercent,");
+    buffer_text(&report->out->buffer, report->sort.keys & KEY_ADDRESS ? "address," : "");
+    buffer_text(&report->out->buffer, report->sort.keys & KEY_TIME ? "time," : "");
+    for (size_t i = 0; i < report->sort.split.field_count; i++)
+        buffer_printf(&report->out->buffer, "fields.%s,", report->sort.split.fields[i]);
+    csv_end_row(&report->out->buffer);
     for (uint32_t series = 0; series < report->profile.series.count; series++) {
         CLEANUP(array_cleanup) rank_list ranking = {0};
 

@@ -1,7 +1,7 @@
 /* One JSON document: counts, or a profile's summary and ranking. */
 #include "client/kperfctl/formats/json.h"
 
-#include "client/kperfctl/output/text.h"
+#include "client/kperfctl/output/date.h"
 #include "proto/enum_names.h"
 
 #define HARDWARE_ROWS 1000
@@ -45,6 +45,12 @@ void json_summary(struct buffer *out, const struct kperf_summary *summary) {
     json_if_measured(out, "sampledNs", summary->sampled_ns);
     json_if_measured(out, "kernelNs", summary->kernel_ns);
     json_end(out, "}");
+}
+
+void json_origin(struct buffer *out, const struct report *report) {
+    json_string(out, "startedAt", figure_utc(report_started_at(report)).text);
+    json_string(out, "host", report->host);
+    json_string(out, "command", report->command);
 }
 
 void json_event_names(struct buffer *out, const struct kperf_session_info *info) {
@@ -131,9 +137,25 @@ static int json_counts(struct report *report, const struct interval_counts *inte
     if (report->intervals)
         json_unsigned(out, "intervalNs", interval->span_ns);
     json_string(out, "state", enum_name(&state_names, interval->counts->state));
+    json_origin(out, report);
     json_warnings(out, &report->warnings);
     json_end(out, "}\n");
     return 0;
+}
+
+static void json_rank_fields(struct buffer *out, const struct profile *profile,
+                             const struct rank *row) {
+    json_begin(out, "fields", '{');
+    for (size_t i = 0; i < profile->split.field_count; i++) {
+        const char *value = profile_string(profile, row->context.fields[i]);
+
+        json_key(out, profile->split.fields[i]);
+        if (value && *value == SPLIT_JSON)
+            json_printf(out, NULL, "%s", split_value_text(value));
+        else
+            json_string(out, NULL, split_value_text(value));
+    }
+    json_end(out, "}");
 }
 
 static void json_rank_keys(struct buffer *out, const struct profile *profile,
@@ -153,6 +175,14 @@ static void json_rank_keys(struct buffer *out, const struct profile *profile,
         json_signed(out, "tid", row->context.tid);
     if (keys & KEY_CPU)
         json_signed(out, "cpu", row->context.cpu);
+    if (row->code.address)
+        json_hex(out, "address", row->code.address);
+    else if (keys & KEY_ADDRESS)
+        json_string(out, "address", NULL);
+    if (keys & KEY_TIME)
+        json_string(out, "time", row->context.slice ? figure_utc(row->context.slice).text : NULL);
+    if (keys & KEY_FIELD)
+        json_rank_fields(out, profile, row);
 }
 
 static int json_ranking(struct report *report, uint32_t index) {
@@ -258,6 +288,7 @@ static int json_profile(struct report *report) {
     json_string(out, "callGraph", enum_name(&call_graph_names, info->call_graph));
     json_unsigned(out, "elapsedNs", info->elapsed_ns);
     json_string(out, "state", enum_name(&state_names, info->state));
+    json_origin(out, report);
     if (report->rows)
         json_count_rows(report, report->rows);
     json_begin(out, "top", '[');

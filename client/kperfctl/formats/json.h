@@ -11,5 +11,7 @@ void json_count_row(struct buffer *out, const struct report *report,
 void json_event_names(struct buffer *out, const struct kperf_session_info *info);
 void json_summary(struct buffer *out, const struct kperf_summary *summary);
 void json_warnings(struct buffer *out, const struct warnings *warnings);
+/* The members "startedAt", "host" and "command". */
+void json_origin(struct buffer *out, const struct report *report);
 /* The member "fields", if the sample has any. */
 void json_fields(struct buffer *out, const struct kperf_sample *sample);

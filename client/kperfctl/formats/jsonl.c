@@ -1,5 +1,7 @@
 /* A JSON object a line: a sample, a switch record or a count. */
 #include "client/kperfctl/formats/json.h"
+#include "client/kperfctl/output/date.h"
+#include "lib/profile/wall_clock.h"
 #include "proto/enum_names.h"
 
 /* Where a frame's JSON is in `texts`: its names, then its details, with inlined ones expanded. */
@@ -11,6 +13,8 @@ struct jsonl {
     uint32_t generation;
     ARRAY(struct jsonl_frame) frames; /* by id */
     struct buffer texts;
+    uint64_t second; /* that `date` is in */
+    struct figure date;
 };
 
 static void jsonl_deinit(void *state) {
@@ -153,6 +157,17 @@ static void json_spe(struct buffer *out, const struct kperf_spe *spe) {
     json_end(out, "}");
 }
 
+/* The calendar is consulted once a second, and the nine digits before the Z are replaced. */
+static const char *jsonl_date(struct jsonl *jsonl, uint64_t wall_ns) {
+    if (!*jsonl->date.text || wall_ns / NS_PER_S != jsonl->second) {
+        jsonl->second = wall_ns / NS_PER_S;
+        jsonl->date = figure_utc(wall_ns);
+    }
+    for (char *digit = strchr(jsonl->date.text, 'Z') - 1; *digit != '.'; digit--, wall_ns /= 10)
+        *digit = (char)('0' + wall_ns % 10);
+    return jsonl->date.text;
+}
+
 static int jsonl_sample(struct report *report, const struct kperf_sample *sample) {
     struct buffer *out = &report->out->buffer;
     struct jsonl *jsonl = report->state;
@@ -164,6 +179,8 @@ static int jsonl_sample(struct report *report, const struct kperf_sample *sample
     }
     json_begin(out, NULL, '{');
     json_unsigned(out, "time", sample->time);
+    if (sample->time)
+        json_string(out, "wallTime", jsonl_date(jsonl, wall_time(report->info, sample->time)));
     json_signed(out, "pid", sample->pid);
     json_signed(out, "tid", sample->tid);
     json_signed(out, "cpu", sample->cpu);

@@ -6,9 +6,7 @@
 #include "client/kperfctl/formats/report.h"
 #include "client/kperfctl/output/text.h"
 #include "client/kperfctl/profile/address_layout.h"
-#include "lib/base/clock.h"
 
-#include <time.h>
 #define ZLIB_CONST
 #include <zlib.h>
 
@@ -254,13 +252,8 @@ static void write_mappings(struct pprof *pprof, bool programs) {
 }
 
 static void write_trailer(struct pprof *pprof) {
-    uint64_t elapsed = pprof->report->info->elapsed_ns;
-    struct timespec now;
-
-    clock_gettime(CLOCK_REALTIME, &now);
-    put_number(&pprof->plain, PROFILE_TIME,
-               (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec - elapsed);
-    put_number(&pprof->plain, PROFILE_DURATION, elapsed);
+    put_number(&pprof->plain, PROFILE_TIME, report_started_at(pprof->report));
+    put_number(&pprof->plain, PROFILE_DURATION, pprof->report->info->elapsed_ns);
     ARRAY_FOREACH (warning, &pprof->report->warnings.list)
         put_number(&pprof->plain, PROFILE_COMMENT, pprof_string(pprof, warning->message));
     /* pprof prints names as they are, on a terminal too. */

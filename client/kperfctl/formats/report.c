@@ -1,13 +1,15 @@
 #include "client/kperfctl/formats/report.h"
 
 #include "client/kperfctl/output/text.h"
+#include "client/kperfctl/profile/filter.h"
+#include "lib/profile/wall_clock.h"
 
 #include <strings.h>
 
 static const struct format *const formats[] = {
     &format_text,       &format_json,      &format_jsonl,  &format_folded, &format_csv,
     &format_flamegraph, &format_pprof,     &format_perf,   &format_trace,  &format_prometheus,
-    &format_stat_csv,   &format_stat_json, &format_script,
+    &format_stat_csv,   &format_stat_json, &format_script, &format_kperf,
 };
 
 const struct format *format_named(const char *name) {
@@ -51,25 +53,77 @@ void format_list(struct buffer *out, enum kperf_kind kind) {
     }
 }
 
+void format_list_extensions(struct buffer *out, enum kperf_kind kind) {
+    for (size_t i = 0; i < COUNT_OF(formats); i++)
+        if (format_shows(formats[i], kind))
+            buffer_printf(out, "%s%s (%.*s)", out->size ? ", " : "", formats[i]->name,
+                          (int)strcspn(formats[i]->extensions, " "), formats[i]->extensions);
+}
+
 void report_set_format(struct report *report, const struct format *format, struct output *out,
                        struct error *error) {
     report->format = format;
     report->out = out;
     report->error = error;
-    if (!(format->flags & FORMAT_ROWS))
-        report->sort.keys = format == &format_pprof ? KEY_CGROUP : 0;
+}
+
+void report_restart(struct report *report) {
+    if (report->state && report->format->deinit)
+        report->format->deinit(report->state);
+    free(TAKE_PTR(report->state));
+    profile_deinit(&report->profile);
+    hardware_deinit(&report->hardware);
+    report->hardware = (struct hardware_stats){0};
 }
 
 void report_deinit(struct report *report) {
-    if (report->state && report->format->deinit)
-        report->format->deinit(report->state);
-    free(report->state);
-    profile_deinit(&report->profile);
-    hardware_deinit(&report->hardware);
+    report_restart(report);
     warnings_deinit(&report->warnings);
+    intern_deinit(&report->printed);
+    if (report->borrows)
+        return;
     warnings_deinit(&report->own_warnings);
     kperf_result_free(report->topology);
-    intern_deinit(&report->printed);
+}
+
+void report_inherit(struct report *report, const struct report *from) {
+    size_t start = offsetof(struct report, error);
+
+    report->borrows = true;
+    memcpy((char *)report + start, (const char *)from + start,
+           offsetof(struct report, profile) - start);
+}
+
+bool report_all_formats(const struct report *report, enum format_flags flag) {
+    while (report && (report->format->flags & flag))
+        report = report->next;
+    return !report;
+}
+
+bool report_any_format(const struct report *report, enum format_flags flag) {
+    while (report && !(report->format->flags & flag))
+        report = report->next;
+    return report;
+}
+
+/* Takes a step in each report that has not failed. It fails once they all have. */
+static inline int for_each_report(struct report *first,
+                                  int (*step)(struct report *report, const void *argument),
+                                  const void *argument) {
+    bool alive = false;
+
+    for (struct report *at = first; at; at = at->next) {
+        if (at != first)
+            report_inherit(at, first);
+        if (!at->failure)
+            at->failure = step(at, argument);
+        alive |= !at->failure;
+    }
+    return alive ? 0 : first->failure;
+}
+
+uint64_t report_started_at(const struct report *report) {
+    return wall_time(report->info, report->info->start_time);
 }
 
 const char *report_subject(const struct report *report) {
@@ -121,7 +175,10 @@ size_t report_print_warnings(struct report *report, struct output *out) {
         if (intern_find(&report->printed, warning->message, strlen(warning->message)))
             continue;
         intern_add(&report->printed, warning->message, strlen(warning->message));
-        text_notice(out, STYLE_YELLOW, "Warning", warning->message);
+        if (strcmp(warning->code, WARNING_FILTERED) == 0)
+            text_notice(out, STYLE_BOLD, "Filtered", warning->message);
+        else
+            text_notice(out, STYLE_YELLOW, "Warning", warning->message);
         count++;
     }
     return count;
@@ -139,18 +196,25 @@ void report_warn_on_stderr(struct report *report) {
 static int report_finish(struct report *report) {
     int r = output_flush(report->out, report->error);
 
-    if (r == 0 && !(report->format->flags & FORMAT_HAS_WARNINGS) && report->out->fd >= 0)
+    if (r == 0 && !(report->format->flags & FORMAT_HAS_WARNINGS) && report->out->fd >= 0 &&
+        !report->warned_elsewhere)
         report_warn_on_stderr(report);
     return r;
 }
 
-int report_interval_counts(struct report *report, const struct interval_counts *interval) {
+static int counts_step(struct report *report, const void *argument) {
+    const struct interval_counts *interval = argument;
+
     report_gather_warnings(report, report->info, interval);
 
     int r = report->format->counts(report, interval);
 
     report->readings++;
     return r < 0 ? r : report_finish(report);
+}
+
+int report_interval_counts(struct report *report, const struct interval_counts *interval) {
+    return for_each_report(report, counts_step, interval);
 }
 
 int report_counts(struct report *report, const struct kperf_counts *counts,
@@ -161,22 +225,44 @@ int report_counts(struct report *report, const struct kperf_counts *counts,
     return r < 0 ? r : report_interval_counts(report, &interval);
 }
 
-int report_begin(struct report *report) {
+static unsigned report_keys(const struct report *report) {
+    if (report->format->flags & FORMAT_ROWS)
+        return report->sort.keys;
+    return report->format == &format_pprof ? KEY_CGROUP : 0;
+}
+
+static int begin_one(struct report *report) {
     const struct format *format = report->format;
 
     if (format->state_size && !(report->state = calloc(1, format->state_size)))
         return -ENOMEM;
     if ((format->flags & FORMAT_PROFILE) &&
-        profile_init(&report->profile, report->info, report->sort.keys) < 0)
+        profile_init(&report->profile, report->info, report_keys(report)) < 0)
         return -ENOMEM;
     if ((format->flags & FORMAT_ROWS) && report->info->off_cpu &&
         profile_split_already_waiting(&report->profile) < 0)
         return -ENOMEM;
+    report->profile.split = report->sort.split;
     return format->begin ? format->begin(report) : 0;
 }
 
-int report_sample(struct report *report, const struct kperf_sample *sample) {
+int report_begin(struct report *report) {
+    int r = sample_split_check(&report->sort.split, report->info, report->error);
+
+    for (struct report *at = report; at && r == 0; at = at->next) {
+        if (at != report)
+            report_inherit(at, report);
+        r = begin_one(at);
+    }
+    return r;
+}
+
+static inline int sample_step(struct report *report, const void *argument) {
+    const struct kperf_sample *sample = argument;
     const struct format *format = report->format;
+
+    report->profile.info = report->info;
+
     int r = format->flags & FORMAT_PROFILE ? profile_add(&report->profile, sample) : 0;
 
     if (r < 0)
@@ -191,6 +277,32 @@ int report_sample(struct report *report, const struct kperf_sample *sample) {
     return output_spill(report->out) < 0 ? output_flush(report->out, report->error) : 0;
 }
 
+int report_sample(struct report *report, const struct kperf_sample *sample) {
+    return for_each_report(report, sample_step, sample);
+}
+
+static int flush_step(struct report *report, const void *everything) {
+    if (!(report->format->flags & FORMAT_STREAMS))
+        return 0;
+
+    int r = report->format->flush ? report->format->flush(report, *(const bool *)everything) : 0;
+
+    return r < 0 ? r : output_flush(report->out, report->error);
+}
+
+static int first_failure(const struct report *report) {
+    while (report && !report->failure)
+        report = report->next;
+    return report ? report->failure : 0;
+}
+
+int report_flush(struct report *report, bool everything) {
+    int r = for_each_report(report, flush_step, &everything);
+
+    report->clock_changed = false;
+    return everything ? first_failure(report) : r;
+}
+
 static bool profile_has_lines(const struct profile *profile) {
     for (uint32_t id = 1; id <= profile->frames.entries.count; id++)
         if (profile_frame(profile, id)->file)
@@ -199,7 +311,7 @@ static bool profile_has_lines(const struct profile *profile) {
 }
 
 static void report_add_own_warnings(struct report *report) {
-    unsigned keys = report->sort.keys;
+    unsigned keys = report_keys(report);
 
     if (report->cut_short)
         warnings_add(
@@ -212,11 +324,12 @@ static void report_add_own_warnings(struct report *report) {
             &report->warnings, "noLines",
             "No frame has a source line. Start the session with --lines, and build the program "
             "with -g or install its debug symbols.");
-    if ((keys & (KEY_PROCESS | KEY_THREAD | KEY_CPU)) && report->info->aggregate)
+    if ((keys & (KEY_PROCESS | KEY_THREAD | KEY_CPU | KEY_TIME | KEY_FIELD)) &&
+        report->info->aggregate)
         warnings_add(
             &report->warnings, "aggregated",
-            "An aggregating session does not keep a sample's process, thread or CPU. Leave out "
-            "--aggregate to sort by them.");
+            "An aggregating session does not keep a sample's process, thread, CPU, time or fields. "
+            "Leave out --aggregate to sort by them.");
     if (report->hardware.records_omitted)
         warnings_add(&report->warnings, "cacheLines",
                      "%s records are left out of the cache lines, of which only the first %s are "
@@ -225,11 +338,23 @@ static void report_add_own_warnings(struct report *report) {
                      figure_count(CACHE_LINES_MAX).text);
 }
 
-int report_end(struct report *report) {
+static int end_step(struct report *report, const void *unused) {
     report_gather_warnings(report, report->info, report->rows);
     report_add_own_warnings(report);
 
     int r = report->format->end ? report->format->end(report) : 0;
 
     return r < 0 ? r : report_finish(report);
+}
+
+int report_end(struct report *report) {
+    return for_each_report(report, end_step, NULL);
+}
+
+static int commit_step(struct report *report, const void *durable) {
+    return output_commit(report->out, *(const bool *)durable, report->error);
+}
+
+int report_commit(struct report *report, bool durable) {
+    return for_each_report(report, commit_step, &durable) ?: first_failure(report);
 }

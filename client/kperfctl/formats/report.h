@@ -3,7 +3,10 @@
  * here and listed in report.c.
  *
  * For counts, call report_counts once per reading. For samples, call report_begin, report_sample
- * for each, and report_end.
+ * for each, and report_end. Then call report_commit.
+ *
+ * With several outputs, each has a report, and those calls on the first go to them all. One that
+ * fails to write is left behind: the others go on, and report_commit gives its failure.
  */
 #pragma once
 
@@ -23,6 +26,7 @@ enum format_flags {
     FORMAT_STREAMS = 16,     /* what has been written is of use even if the end never comes */
     FORMAT_ROWS = 32,        /* can show --per rows of a sampling session */
     FORMAT_INTERVALS = 64,   /* can show one reading of counts after another */
+    FORMAT_SAVES = 1 << 15,  /* keeps the samples and rows, for a later report */
 };
 
 /* A format shows counts if it has `counts`, and samples if it has `sample` or `end`. */
@@ -34,12 +38,14 @@ struct format {
     size_t state_size; /* of report->state, which starts as zeros */
     int (*begin)(struct report *report);
     int (*sample)(struct report *report, const struct kperf_sample *sample);
+    int (*flush)(struct report *report, bool everything); /* what `sample` has held back */
     int (*end)(struct report *report);
     void (*deinit)(void *state);
 };
 
 extern const struct format format_text, format_json, format_jsonl, format_folded, format_csv,
     format_flamegraph, format_pprof, format_perf, format_trace, format_prometheus;
+extern const struct format format_kperf;
 extern const struct format format_stat_csv, format_stat_json, format_script;
 
 /* NULL if there is none. */
@@ -48,15 +54,34 @@ const struct format *format_of_path(const char *path);
 bool format_shows(const struct format *format, enum kperf_kind kind);
 /* Appends the names of the formats that show `kind`, with commas. */
 void format_list(struct buffer *out, enum kperf_kind kind);
+/* The same, each with its first extension. */
+void format_list_extensions(struct buffer *out, enum kperf_kind kind);
+
+/* The part of a session that the earlier files of a series hold. */
+struct report_baseline {
+    struct kperf_summary summary;
+    uint64_t time, elapsed_ns;
+};
 
 struct report {
     const struct format *format;
     struct output *out;
-    struct error *error;
+    struct report *next; /* that of another output */
+    int failure;
+    bool warned_elsewhere; /* another report shows the warnings on standard error */
+    bool borrows;
 
-    /* Set by the caller, who also renews `info` whenever the library does. */
+    /*
+     * Set by the caller, who also renews `info` whenever the library does. The other reports borrow
+     * everything from here to `profile` from the first.
+     */
+    struct error *error;
     const struct kperf_session_info *info;
     const char *subject; /* what was measured, for people; NULL for the session's target */
+    const char *host;
+    const char *command;                    /* quoted for a shell; or NULL */
+    const struct report_baseline *baseline; /* for one file of a series; or NULL */
+    bool clock_changed;                     /* since the last report_flush */
     struct sort_order sort;
     size_t limit; /* of rows in a ranking; 0 for the format's own default */
     bool intervals;
@@ -77,10 +102,15 @@ struct report {
 
 #define REPORT_INIT ((struct report){.warnings = WARNINGS_INIT, .own_warnings = WARNINGS_INIT})
 
-/* Chooses the format and the output of a REPORT_INIT report, after `sort` is set. */
+/* Chooses the format and the output of a REPORT_INIT report. */
 void report_set_format(struct report *report, const struct format *format, struct output *out,
                        struct error *error);
 void report_deinit(struct report *report);
+/* Gives a report what the caller has set in another. */
+void report_inherit(struct report *report, const struct report *from);
+/* Whether every output's format has this flag; and whether any has. */
+bool report_all_formats(const struct report *report, enum format_flags flag);
+bool report_any_format(const struct report *report, enum format_flags flag);
 /* `earlier` is the reading before, if `intervals` is set and there was one. */
 MUST_CHECK int report_counts(struct report *report, const struct kperf_counts *counts,
                              const struct kperf_counts *earlier);
@@ -88,10 +118,18 @@ MUST_CHECK int report_interval_counts(struct report *report,
                                       const struct interval_counts *interval);
 MUST_CHECK int report_begin(struct report *report);
 MUST_CHECK int report_sample(struct report *report, const struct kperf_sample *sample);
+/* Writes out the formats that stream. Without `everything` they may hold the last second back. */
+MUST_CHECK int report_flush(struct report *report, bool everything);
 MUST_CHECK int report_end(struct report *report);
+/* output_commit, for every output. */
+MUST_CHECK int report_commit(struct report *report, bool durable);
+/* Readies an ended report, which has one output, for report_begin again. */
+void report_restart(struct report *report);
 
 /* For the formats. */
 const char *report_subject(const struct report *report);
+/* When the measurement began, by the wall clock. */
+uint64_t report_started_at(const struct report *report);
 /* NULL if the daemon named no such event. */
 const struct kperf_event_info *report_event(const struct report *report, uint32_t index);
 /* Appends the warnings that have not been shown yet, for people. Returns how many. */

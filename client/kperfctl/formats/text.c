@@ -1,9 +1,13 @@
 /* A profile for people: what was lost, the hottest functions, and who calls them. */
 #include "client/kperfctl/formats/text.h"
 
+#include "client/kperfctl/output/date.h"
 #include "client/kperfctl/output/grid.h"
 #include "client/kperfctl/output/text.h"
+#include "client/kperfctl/profile/filter.h"
 #include "proto/enum_names.h"
+
+#include <inttypes.h>
 
 #define DEFAULT_ROWS 20
 #define DEFAULT_ROWS_OFF_CPU 30 /* what matters there is a caller, further down */
@@ -17,7 +21,8 @@ void text_heading(struct output *out, const char *heading) {
     output_style(out, STYLE_PLAIN);
 }
 
-static void add_columns(struct grid *grid, const struct profile_series *series, unsigned keys) {
+static void add_columns(struct grid *grid, const struct profile *profile,
+                        const struct profile_series *series, unsigned keys) {
     grid_column(grid, "Self", GRID_RIGHT);
     if (keys & KEYS_OF_CODE)
         grid_column(grid, "Total", GRID_RIGHT);
@@ -28,6 +33,12 @@ static void add_columns(struct grid *grid, const struct profile_series *series, 
     } else {
         grid_column(grid, "Samples", GRID_RIGHT);
     }
+    if (keys & KEY_TIME)
+        grid_column(grid, "Time", 0);
+    for (size_t i = 0; (keys & KEY_FIELD) && i < profile->split.field_count; i++)
+        grid_column(grid, profile->split.fields[i], GRID_SHRINKS);
+    if (keys & KEY_ADDRESS)
+        grid_column(grid, "Address", GRID_RIGHT);
     if (keys & KEY_CPU)
         grid_column(grid, "CPU", GRID_RIGHT);
     if (keys & KEY_PROCESS)
@@ -61,6 +72,12 @@ static void add_keys(struct grid *grid, const struct profile *profile, const str
     const char *file = profile_string(profile, row->code.file);
     const char *module = profile_string(profile, row->code.module);
 
+    if (keys & KEY_TIME)
+        grid_text(grid, row->context.slice ? figure_local(row->context.slice).text : "?");
+    for (size_t i = 0; (keys & KEY_FIELD) && i < profile->split.field_count; i++)
+        grid_text(grid, split_value_text(profile_string(profile, row->context.fields[i])) ?: "-");
+    if (keys & KEY_ADDRESS)
+        grid_printf(grid, row->code.address ? "0x%" PRIx64 : "?", row->code.address);
     if (keys & KEY_CPU)
         grid_printf(grid, "%d", row->context.cpu);
     if (keys & KEY_PROCESS)
@@ -82,7 +99,7 @@ void text_ranking(struct output *out, const struct profile *profile, uint32_t se
                   const rank_list *ranking, unsigned keys, size_t limit) {
     CLEANUP(grid_deinit) struct grid grid = {0};
 
-    add_columns(&grid, &profile->series.items[series], keys);
+    add_columns(&grid, profile, &profile->series.items[series], keys);
     for (size_t i = 0; i < MIN(limit, ranking->count); i++) {
         add_costs(&grid, &profile->series.items[series], &ranking->items[i], keys);
         add_keys(&grid, profile, &ranking->items[i], keys);
@@ -192,10 +209,20 @@ static void describe_cpu_time(struct buffer *line, const struct kperf_summary *s
     buffer_text(line, ". ");
 }
 
+static bool is_filtered(const struct report *report) {
+    ARRAY_FOREACH (warning, &report->warnings.list)
+        if (strcmp(warning->code, WARNING_FILTERED) == 0)
+            return true;
+    return false;
+}
+
 static void describe_samples(struct buffer *line, const struct report *report) {
     const struct kperf_session_info *info = report->info;
     const struct kperf_summary *summary = info->summary;
 
+    if (report->host)
+        buffer_printf(line, "From %s %s on %s. ", figure_local(report_started_at(report)).text,
+                      figure_zone(report_started_at(report)).text, report->host);
     if (!report->profile.samples) {
         buffer_text(line, "No samples of ");
         for (size_t i = 0; i < info->event_count; i++)
@@ -212,7 +239,7 @@ static void describe_samples(struct buffer *line, const struct report *report) {
     if (summary->frames)
         buffer_printf(line, "Frames: %s named. ",
                       figure_percent(summary->named_frames, summary->frames).text);
-    if (summary->samples > report->profile.samples)
+    if (summary->samples > report->profile.samples && !is_filtered(report))
         buffer_printf(line, "%s other samples were consumed before this reading or came after it. ",
                       figure_count(summary->samples - report->profile.samples).text);
     if (summary->switches)

@@ -216,6 +216,8 @@ static int trace_end(struct report *report) {
     json_end(out, "]");
     json_begin(out, "metadata", '{');
     json_summary(out, report->info->summary);
+    json_origin(out, report);
+    json_unsigned(out, "startTime", report->info->start_time);
     json_warnings(out, &report->warnings);
     json_end(out, "}}\n");
     return 0;

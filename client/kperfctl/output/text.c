@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <langinfo.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <wchar.h>
 
@@ -101,6 +102,20 @@ void text_notice(struct output *out, const char *style, const char *label, const
     output_style(out, STYLE_PLAIN);
     buffer_byte(&out->buffer, ' ');
     text_wrap(out, strlen(label) + 2, text);
+}
+
+void text_warn(const char *format, ...) {
+    CLEANUP(output_deinit) struct output out = OUTPUT_IN_MEMORY;
+    char text[1024];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    if (output_open(&out, NULL, OUTPUT_STDERR, NULL) < 0)
+        return;
+    text_notice(&out, STYLE_YELLOW, "Warning", text);
+    (void)!output_flush(&out, NULL);
 }
 
 bool text_unicode(void) {

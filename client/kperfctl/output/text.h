@@ -17,6 +17,8 @@ void text_pad(struct buffer *out, size_t columns);
 void text_wrap(struct output *out, size_t indent, const char *text);
 /* Appends "label: text" in the same way, with the label in a style. */
 void text_notice(struct output *out, const char *style, const char *label, const char *text);
+/* Prints a warning on standard error, if that can be done. */
+void text_warn(const char *format, ...) PRINTF_LIKE(1, 2);
 /* Whether the user's locale can show more than ASCII. */
 bool text_unicode(void);
 

@@ -1,7 +1,13 @@
 #include "client/kperfctl/profile/profile.h"
 
+#include "lib/profile/wall_clock.h"
+
 #define UNKNOWN "[unknown]"
 #define INLINE_DEPTH_MAX 256
+#define WAIT_SLICES_MAX 100000 /* the last of them gets the rest of a longer wait */
+
+static const struct kperf_frame unknown_frame = {.kind = KPERF_FRAME_UNKNOWN, .name = UNKNOWN};
+const struct kperf_stack unknown_stack = {.depth = 1, .frame = &unknown_frame};
 
 struct known_stack {
     uint32_t node;
@@ -27,7 +33,7 @@ static bool profile_intern(struct profile *profile, const char *text, uint32_t *
 }
 
 int profile_init(struct profile *profile, const struct kperf_session_info *info, unsigned keys) {
-    *profile = (struct profile){.keys = keys};
+    *profile = (struct profile){.keys = keys, .info = info};
     for (size_t i = 0; i < info->event_count; i++) {
         struct profile_series series = {.timed = event_is_clock(info->events[i])};
         uint32_t name;
@@ -72,6 +78,7 @@ void profile_deinit(struct profile *profile) {
     array_deinit(&profile->known_stacks);
     array_deinit(&profile->path);
     table_deinit(&profile->string_of_pointer);
+    buffer_deinit(&profile->scratch);
     *profile = (struct profile){0};
 }
 
@@ -95,6 +102,11 @@ static uint32_t profile_intern_frame(struct profile *profile, const struct kperf
     copy.line = frame->line;
     copy.inlined_in = inlined_in;
     copy.offset = frame->offset;
+    if (frame->kind == KPERF_FRAME_USER || frame->kind == KPERF_FRAME_KERNEL) {
+        copy.file_address = frame->file_address;
+        copy.symbol_start = frame->symbol_start;
+        copy.symbol_size = frame->symbol_size;
+    }
     if (!profile_intern(profile, frame->name, &copy.name) ||
         !profile_intern(profile, frame->module ?: UNKNOWN, &copy.module) ||
         !profile_intern(profile, frame->symbol, &copy.symbol) ||
@@ -166,8 +178,6 @@ static uint32_t profile_descend(struct profile *profile, uint32_t caller,
 }
 
 uint32_t profile_add_stack(struct profile *profile, const struct kperf_stack *stack) {
-    static const struct kperf_frame unknown_frame = {.kind = KPERF_FRAME_UNKNOWN, .name = UNKNOWN};
-    static const struct kperf_stack unknown_stack = {.depth = 1, .frame = &unknown_frame};
     uint32_t node = 0;
 
     profile->path.count = 0;
@@ -276,6 +286,62 @@ static int profile_enter_generation(struct profile *profile, uint32_t generation
     return profile->nodes.count ? profile_merge_stacks(profile) : 0;
 }
 
+static inline bool is_stackless(const struct profile *profile, const struct kperf_sample *sample) {
+    return !sample->stack && sample->cpu < 0 &&
+           (sample->kind != KPERF_SAMPLE_EVENT || profile->has_wall_event);
+}
+
+static inline int profile_charge(struct profile *profile, const struct kperf_sample *sample,
+                                 struct sample_context context, struct sample_sum amount) {
+    uint32_t context_id = profile_add_context(profile, sample, context);
+
+    if (!context_id)
+        return -ENOMEM;
+
+    struct profile_entry *entry =
+        is_stackless(profile, sample)
+            ? profile_entry_without_stack(profile, sample->kind != KPERF_SAMPLE_EVENT, context_id)
+            : profile_entry(profile, sample->stack, context_id);
+    struct profile_series *series = &profile->series.items[context.series];
+
+    if (!entry)
+        return -ENOMEM;
+    sample_sum_add(&entry->amount, amount);
+    sample_sum_add(&series->total, amount);
+    series->by_activity[context.activity] += amount.weight;
+    profile->samples += amount.samples;
+    return 0;
+}
+
+static int profile_add_fields(struct profile *profile, const struct kperf_sample *sample,
+                              struct sample_context *context) {
+    for (size_t i = 0; i < profile->split.field_count; i++) {
+        const char *value = sample_split_value(&profile->split, i, sample, &profile->scratch);
+
+        if (profile->scratch.failed || !profile_intern(profile, value, &context->fields[i]))
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+/* A wait is shared between the slices that it spans. */
+static int profile_charge_slices(struct profile *profile, const struct kperf_sample *sample,
+                                 struct sample_context context, struct sample_sum amount) {
+    uint64_t length = profile->split.slice_ns;
+
+    for (uint64_t time = sample->time, count = 1;; count++) {
+        uint64_t wall = wall_time(profile->info, time), room = length - wall % length;
+
+        context.slice = wall - wall % length;
+        if (!sample_kind_is_wait(sample->kind) || amount.weight <= room || count == WAIT_SLICES_MAX)
+            return profile_charge(profile, sample, context, amount);
+        if (profile_charge(profile, sample, context, (struct sample_sum){amount.samples, room}) < 0)
+            return -ENOMEM;
+        amount = (struct sample_sum){.weight = amount.weight - room};
+        time += room;
+    }
+}
+
 int profile_add(struct profile *profile, const struct kperf_sample *sample) {
     struct sample_context context = {.series = sample->event_index};
     struct sample_sum amount = {.samples = sample->count, .weight = sample->period};
@@ -285,12 +351,9 @@ int profile_add(struct profile *profile, const struct kperf_sample *sample) {
         return -ENOMEM;
     if (sample_kind_is_switch(sample->kind))
         return 0;
-
-    bool waiting = sample->kind != KPERF_SAMPLE_EVENT;
-    bool stackless = !sample->stack && sample->cpu < 0 && (waiting || profile->has_wall_event);
-
-    if (waiting) {
-        context.series = stackless ? profile->waiting_series : profile->off_cpu_series;
+    if (sample->kind != KPERF_SAMPLE_EVENT) {
+        context.series =
+            is_stackless(profile, sample) ? profile->waiting_series : profile->off_cpu_series;
         context.activity =
             sample->kind == KPERF_SAMPLE_BLOCKED ? ACTIVITY_BLOCKED : ACTIVITY_PREEMPTED;
     } else if (profile->has_wall_event && sample->event_index == 0) {
@@ -301,24 +364,11 @@ int profile_add(struct profile *profile, const struct kperf_sample *sample) {
     }
     if (context.series >= profile->series.count)
         return -EBADMSG;
-
-    uint32_t context_id = profile_add_context(profile, sample, context);
-
-    if (!context_id)
+    if (UNLIKELY(profile->keys & KEY_FIELD) && profile_add_fields(profile, sample, &context) < 0)
         return -ENOMEM;
-
-    struct profile_entry *entry = stackless
-                                      ? profile_entry_without_stack(profile, waiting, context_id)
-                                      : profile_entry(profile, sample->stack, context_id);
-    struct profile_series *series = &profile->series.items[context.series];
-
-    if (!entry)
-        return -ENOMEM;
-    sample_sum_add(&entry->amount, amount);
-    sample_sum_add(&series->total, amount);
-    series->by_activity[context.activity] += amount.weight;
-    profile->samples += amount.samples;
-    return 0;
+    if (UNLIKELY(profile->keys & KEY_TIME) && profile->split.slice_ns && sample->time)
+        return profile_charge_slices(profile, sample, context, amount);
+    return profile_charge(profile, sample, context, amount);
 }
 
 size_t profile_series_in_use(const struct profile *profile) {

@@ -3,11 +3,12 @@
  * stack has been seen before costs a few comparisons and two additions.
  *
  * It holds the model of lib/profile/model.h, with ids that last for the life of the profile,
- * whatever the reader's generation. Frames leave out their addresses but for the offset, so that
- * the same code is one frame in every process. An inlined function has a stack node of its own.
+ * whatever the reader's generation. Frames leave out their addresses at run time, so that the same
+ * code is one frame in every process. An inlined function has a stack node of its own.
  */
 #pragma once
 
+#include "client/kperfctl/profile/sample_split.h"
 #include "lib/base/clock.h"
 #include "lib/base/intern.h"
 #include "lib/profile/model.h"
@@ -27,9 +28,12 @@ enum sort_key {
     KEY_THREAD = 1 << 6,
     KEY_CPU = 1 << 7,
     KEY_CGROUP = 1 << 8,
+    KEY_ADDRESS = 1 << 9,
+    KEY_TIME = 1 << 10,
+    KEY_FIELD = 1 << 11,
 };
 
-#define KEYS_OF_CODE (KEY_FUNCTION | KEY_MODULE | KEY_FILE | KEY_LINE)
+#define KEYS_OF_CODE (KEY_FUNCTION | KEY_MODULE | KEY_FILE | KEY_LINE | KEY_ADDRESS)
 
 /* What the thread was doing. */
 enum activity {
@@ -54,6 +58,8 @@ struct sample_context {
     int32_t pid;
     int32_t tid;
     int32_t cpu;
+    uint32_t fields[SPLIT_FIELDS_MAX]; /* strings, as sample_split_value makes them */
+    uint64_t slice;                    /* its start, by the wall clock */
 };
 
 struct sample_sum {
@@ -79,6 +85,9 @@ struct profile_series {
 
 struct profile {
     unsigned keys;
+    struct sample_split split;             /* set it for KEY_TIME and KEY_FIELD */
+    const struct kperf_session_info *info; /* and for KEY_TIME keep this up to date */
+    struct buffer scratch;
     struct intern strings, functions, frames, contexts;
     ARRAY(uint32_t) function_of_frame; /* by frame id */
     ARRAY(struct stack_node) nodes;    /* a caller comes before its callees */
@@ -103,6 +112,9 @@ struct profile {
     struct sample_context last_context;
     uint32_t last_context_id;
 };
+
+/* What stands for a stack that is NULL. Its ids are 0. */
+extern const struct kperf_stack unknown_stack;
 
 /* Samples are always split by event, activity and comm, and by `keys` besides. */
 MUST_CHECK int profile_init(struct profile *profile, const struct kperf_session_info *info,

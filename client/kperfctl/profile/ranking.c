@@ -24,12 +24,13 @@ static uint32_t builder_code(struct ranking_builder *builder, uint32_t frame_id)
     unsigned keys = builder->keys;
     struct rank_code code = {
         /* A line with no function beside it is hard to recognize. */
-        .function = keys & (KEY_FUNCTION | KEY_LINE)
+        .function = keys & (KEY_FUNCTION | KEY_LINE | KEY_ADDRESS)
                         ? builder->profile->function_of_frame.items[frame_id]
                         : 0,
         .module = keys & KEYS_OF_CODE ? frame->module : 0,
         .file = keys & (KEY_FILE | KEY_LINE) ? frame->file : 0,
         .line = keys & KEY_LINE ? frame->line : 0,
+        .address = keys & KEY_ADDRESS ? frame->file_address ?: frame->offset : 0,
     };
 
     return builder->code_of_frame[frame_id] = intern_add(&builder->codes, &code, sizeof(code));
@@ -44,6 +45,9 @@ static uint32_t builder_context(struct ranking_builder *builder, struct sample_c
     context.tid = keys & KEY_THREAD ? context.tid : 0;
     context.cpu = keys & KEY_CPU ? context.cpu : 0;
     context.cgroup = keys & KEY_CGROUP ? context.cgroup : 0;
+    context.slice = keys & KEY_TIME ? context.slice : 0;
+    if (!(keys & KEY_FIELD))
+        memset(context.fields, 0, sizeof(context.fields));
     return intern_add(&builder->contexts, &context, sizeof(context));
 }
 

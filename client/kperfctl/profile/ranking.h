@@ -6,6 +6,7 @@
 struct sort_order {
     unsigned keys; /* enum sort_key */
     bool by_total;
+    struct sample_split split;
 };
 
 /* What the keys leave out is 0. All but the numbers are ids in the profile. */
@@ -14,6 +15,7 @@ struct rank_code {
     uint32_t module;
     uint32_t file;
     uint32_t line;
+    uint64_t address; /* as linked; for code in no file, at run time */
 };
 
 struct rank {

@@ -32,9 +32,9 @@ static const struct top_order {
     const char *name;
     struct sort_order sort;
 } orders[] = {
-    {"self", {KEY_FUNCTION, false}}, {"total", {KEY_FUNCTION, true}},
-    {"module", {KEY_MODULE, false}}, {"thread", {KEY_THREAD, false}},
-    {"CPU", {KEY_CPU, false}},
+    {"self", {.keys = KEY_FUNCTION}}, {"total", {.keys = KEY_FUNCTION, .by_total = true}},
+    {"module", {.keys = KEY_MODULE}}, {"thread", {.keys = KEY_THREAD}},
+    {"CPU", {.keys = KEY_CPU}},
 };
 
 struct top {

@@ -11,6 +11,7 @@ int verb_close(struct run *run);
 int verb_read(struct run *run);
 int verb_stat(struct run *run);
 int verb_record(struct run *run);
+int verb_report(struct run *run);
 int verb_sessions(struct run *run);
 int verb_events(struct run *run);
 int verb_doctor(struct run *run);

@@ -38,6 +38,16 @@ int session_warnings(struct session *session, const struct kperf_warning *const 
     return list ? 0 : -ENOMEM;
 }
 
+static int describe_times(struct session *session, struct kperf_session_info *info,
+                          struct arena *arena) {
+    session_note_clock(session);
+
+    LOCK_SCOPE(&session->lock);
+
+    return session_times_describe(&session->times, session->state == KPERF_STATE_RUNNING,
+                                  clock_now_ns(), info, arena);
+}
+
 int session_describe(struct session *session, struct kperf_session_info *info,
                      struct arena *arena) {
     uint64_t expiry = session_expiry(session);
@@ -55,7 +65,8 @@ int session_describe(struct session *session, struct kperf_session_info *info,
         .elapsed_ns = session_elapsed_ns(session),
         .expires_in_ns = expiry == UINT64_MAX ? 0 : MAX(expiry, now + 1) - now,
     };
-    int r = session->ops->describe(session->priv, info, arena);
+    int r =
+        describe_times(session, info, arena) ?: session->ops->describe(session->priv, info, arena);
 
     if (r < 0)
         return r;

@@ -10,7 +10,7 @@
 
 #include "lib/base/snapshot.h"
 
-#define SNAPSHOT_VERSION 1
+#define SNAPSHOT_VERSION 2
 
 struct fdstore_entry {
     int fd;      /* -1 if nothing is stored */

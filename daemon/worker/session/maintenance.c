@@ -5,6 +5,7 @@
 #include "proto/varlink.h"
 
 #include <fcntl.h>
+#include <sys/timerfd.h>
 
 #define TICK_US 200000
 #define CHECKS_PER_TICK 128
@@ -243,6 +244,41 @@ static int maintenance_on_tick(sd_event_source *source, uint64_t now, void *cont
     return 0;
 }
 
+static int maintenance_on_clock_change(sd_event_source *source, int fd, uint32_t events,
+                                       void *context) {
+    struct maintenance *maintenance = context;
+    uint64_t expirations;
+
+    /* This fails with ECANCELED, and the timer stays set. */
+    (void)!read(fd, &expirations, sizeof(expirations));
+    for (size_t i = 0; i < maintenance->registry->sessions.count; i++) {
+        struct session *session = maintenance->registry->sessions.items[i];
+
+        if (session->listed && session_note_clock(session))
+            session_ask(session, WORK_SAVE);
+    }
+    return 0;
+}
+
+/* A timer that never expires, but is cancelled when the clock is set or the machine resumes. */
+static int maintenance_watch_clock(struct maintenance *maintenance) {
+    static const struct itimerspec never = {.it_value.tv_sec = INT64_MAX};
+    CLEANUP(closep) int fd = timerfd_create(CLOCK_REALTIME, TFD_CLOEXEC | TFD_NONBLOCK);
+
+    if (fd < 0 ||
+        timerfd_settime(fd, TFD_TIMER_ABSTIME | TFD_TIMER_CANCEL_ON_SET, &never, NULL) < 0)
+        return negative_errno();
+
+    int r = sd_event_add_io(maintenance->event, &maintenance->clock_source, fd, EPOLLIN,
+                            maintenance_on_clock_change, maintenance);
+
+    if (r < 0)
+        return r;
+    fd = -1;
+    sd_event_source_set_priority(maintenance->clock_source, SD_EVENT_PRIORITY_IMPORTANT);
+    return sd_event_source_set_io_fd_own(maintenance->clock_source, true);
+}
+
 int maintenance_init(struct maintenance *maintenance, sd_event *event, struct jobs *jobs,
                      struct registry *registry) {
     *maintenance = (struct maintenance){.event = event, .jobs = jobs, .registry = registry};
@@ -250,9 +286,13 @@ int maintenance_init(struct maintenance *maintenance, sd_event *event, struct jo
     int r = sd_event_add_time_relative(event, &maintenance->tick_source, CLOCK_MONOTONIC, 0, 20000,
                                        maintenance_on_tick, maintenance);
 
-    return r < 0 ? r : sd_event_source_set_enabled(maintenance->tick_source, SD_EVENT_OFF);
+    if (r < 0)
+        return r;
+    r = sd_event_source_set_enabled(maintenance->tick_source, SD_EVENT_OFF);
+    return r < 0 ? r : maintenance_watch_clock(maintenance);
 }
 
 void maintenance_deinit(struct maintenance *maintenance) {
     sd_event_source_disable_unref(maintenance->tick_source);
+    sd_event_source_disable_unref(maintenance->clock_source);
 }

@@ -11,6 +11,7 @@ struct maintenance {
     struct jobs *jobs;
     struct registry *registry;
     sd_event_source *tick_source; /* on only while a session is running */
+    sd_event_source *clock_source;
     size_t tick_position;
     int64_t uevents_seen;
     uint64_t cpus_seen;

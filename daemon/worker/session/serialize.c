@@ -34,6 +34,9 @@ static void session_snapshot(struct session *session, struct snapshot *out) {
     ARRAY_FOREACH (place, &ctx->topology.places)
         buffer_varint(bytes, place->hotplug_seq);
     warnings_save(&ctx->warnings, bytes);
+    pthread_mutex_lock(&session->lock);
+    session_times_save(&session->times, bytes);
+    pthread_mutex_unlock(&session->lock);
     buffer_append(bytes, (const uint8_t[CREDS_NUMBERS]){0}, CREDS_NUMBERS);
     target_save(&ctx->target, out);
     event_list_save(&ctx->events, out);
@@ -116,13 +119,26 @@ static int restore_state(struct session *session, struct cursor *bytes) {
     return bytes->failed ? -EBADMSG : r;
 }
 
+/* Version 1 has none. Its own figures give them, for a session that has never been paused. */
+static int restore_times(struct session *session, struct snapshot_reader *in) {
+    if (in->version >= 2) {
+        session_times_restore(&session->times, &in->bytes);
+    } else {
+        session_times_reset(&session->times, false, session->resumed_at);
+        session->times.started_at =
+            session->resumed_at - MIN(session->elapsed_ns, session->resumed_at);
+    }
+    session_note_clock(session);
+    return in->bytes.failed ? -EBADMSG : 0;
+}
+
 int session_restore(struct session *session, struct snapshot_reader *in) {
     struct session_ctx *ctx = &session->ctx;
     int r = restore_names(session, &in->bytes);
 
     if (r < 0)
         return r;
-    r = restore_state(session, &in->bytes);
+    r = restore_state(session, &in->bytes) ?: restore_times(session, in);
     if (r < 0)
         return r;
     skip_numbers(&in->bytes, CREDS_NUMBERS);

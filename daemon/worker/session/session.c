@@ -95,6 +95,19 @@ uint64_t session_elapsed_ns(struct session *session) {
     return elapsed_at(session, clock_now_ns());
 }
 
+bool session_note_clock(struct session *session) {
+    LOCK_SCOPE(&session->lock);
+
+    if (session->state != KPERF_STATE_RUNNING || !session_times_note_clock(&session->times))
+        return false;
+    if (session->times.clocks_lost)
+        warnings_add(&session->ctx.warnings, "clockChanges",
+                     "The clock was set, or the machine suspended, more than %d times, so the "
+                     "wall-clock times from before those are wrong. Reset the session.",
+                     SESSION_CLOCKS_MAX - 1);
+    return true;
+}
+
 uint64_t session_expiry(struct session *session) {
     LOCK_SCOPE(&session->lock);
 
@@ -106,6 +119,12 @@ uint64_t session_expiry(struct session *session) {
 static void session_enter_state(struct session *session, enum kperf_state state, uint64_t when) {
     pthread_mutex_lock(&session->lock);
     session->elapsed_ns = elapsed_at(session, when);
+    if (state == KPERF_STATE_RUNNING)
+        session_times_start(&session->times, when);
+    else if (session->state == KPERF_STATE_RUNNING)
+        session->times.stopped_at = when;
+    else if (!session->times.clock_count)
+        session_times_reset(&session->times, false, when);
     session->state = state;
     session->resumed_at = session->touched_at = when;
     pthread_mutex_unlock(&session->lock);
@@ -296,7 +315,10 @@ int session_reset(struct session *session, struct error *error) {
     pthread_mutex_lock(&session->lock);
     session->elapsed_ns = 0;
     session->resumed_at = clock_now_ns();
+    session_times_reset(&session->times, session->state == KPERF_STATE_RUNNING,
+                        session->resumed_at);
     pthread_mutex_unlock(&session->lock);
+    warnings_remove(&session->ctx.warnings, "clockChanges");
     session_save(session);
     return 0;
 }
@@ -365,6 +387,8 @@ void session_do_work(struct session *session, unsigned work) {
         session_release(session, work & WORK_SUSPEND);
         return;
     }
+    if (work & WORK_SAVE)
+        session_save(session);
     if (work & WORK_CHECK_ACCESS)
         (void)session_check_access(session);
     if (work & WORK_CHECK_EXIT)

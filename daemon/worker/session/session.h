@@ -11,6 +11,7 @@
 #include "daemon/worker/peer.h"
 #include "daemon/worker/session/fdstore.h"
 #include "daemon/worker/session/session_ops.h"
+#include "daemon/worker/session/times.h"
 #include "daemon/worker/stat/counts_pages.h"
 #include "lib/target/target_monitor.h"
 
@@ -35,6 +36,7 @@ enum session_work {
     WORK_REVOKE = 8,
     WORK_CLOSE = 16,
     WORK_SUSPEND = 32, /* with CLOSE: leave it in the fd store for the next worker */
+    WORK_SAVE = 1 << 10,
 };
 
 struct session {
@@ -65,7 +67,8 @@ struct session {
     enum kperf_state state;
     uint64_t elapsed_ns; /* before `resumed_at` */
     uint64_t resumed_at;
-    uint64_t touched_at; /* when it ended or was last read, whichever is later */
+    uint64_t touched_at;        /* when it ended or was last read, whichever is later */
+    struct session_times times; /* under `lock` too; any thread notes the clock */
     _Atomic uint32_t wakes;
 
     /* The main thread's. */
@@ -97,6 +100,8 @@ MUST_CHECK int session_describe(struct session *session, struct kperf_session_in
                                 struct arena *arena);
 MUST_CHECK int session_warnings(struct session *session, const struct kperf_warning *const **out,
                                 size_t *count, struct arena *arena);
+/* Gives whether the wall clock had been set, or the machine suspended, while it was running. */
+bool session_note_clock(struct session *session);
 uint64_t session_elapsed_ns(struct session *session);
 /* When an ended session is to be discarded; UINT64_MAX for never. */
 uint64_t session_expiry(struct session *session);

@@ -110,7 +110,13 @@ struct kperf_summary {
     /* These three are -1 where they were not measured. */
     int64_t cpu_ns;     /* the targets' CPU time, from a counter */
     int64_t sampled_ns; /* the part of it that the samples stand for */
-    int64_t kernel_ns;  /* the part of it spent in the kernel, if that is not sampled; an estimate */
+    int64_t kernel_ns; /* the part of it spent in the kernel, if that is not sampled; an estimate */
+};
+
+/* A reading of both clocks. Their difference holds until the next one: see kperf_wall_time(). */
+struct kperf_clock {
+    uint64_t time;
+    uint64_t wall_time; /* since 1970-01-01T00:00:00Z */
 };
 
 struct kperf_session_info {
@@ -132,6 +138,11 @@ struct kperf_session_info {
     const struct kperf_warning *const *warnings;
     size_t warning_count;
     const struct kperf_summary *summary; /* NULL in a counting session */
+    uint64_t start_time;                 /* when it first ran, since it was opened or last reset */
+    uint64_t end_time;                   /* when it last ran */
+    /* In order: the first, and one more whenever the clock was set or the machine resumed. */
+    const struct kperf_clock *const *clocks;
+    size_t clock_count;
 };
 
 enum kperf_status {
@@ -171,6 +182,18 @@ struct kperf_counts {
     uint64_t elapsed_ns;
     const struct kperf_warning *const *warnings;
     size_t warning_count;
+};
+
+/* What a profile file says besides its samples. */
+struct kperf_recording {
+    const struct kperf_session_info *session; /* it has a summary and at least one clock */
+    const char *host;
+    const char *command; /* what kperfctl ran, quoted for a shell; or NULL */
+    const char *subject; /* what was measured, for people; NULL for the session's target */
+    uint64_t first_time; /* of the samples; 0 if none has a time */
+    uint64_t last_time;
+    const struct kperf_counts *rows; /* the samples by some key, if those were saved; or NULL */
+    bool whole;                      /* else it is cut short, and the session has a warning */
 };
 
 enum kperf_frame_kind {

@@ -24,6 +24,7 @@ struct kperf_config;
 struct kperf_self;
 struct kperf_session;
 struct kperf_reader;
+struct kperf_file;
 struct kperf_watch;
 
 const char *kperf_version(void);
@@ -135,6 +136,21 @@ int kperf_reader_next(struct kperf_reader *reader, int timeout_ms,
 int kperf_reader_release(struct kperf_reader *reader);
 /* For a follower: an fd that polls readable when, after -EAGAIN, there is reason to call again. */
 int kperf_reader_fd(struct kperf_reader *reader);
+
+/* A time of this session, such as a sample's, in nanoseconds since 1970-01-01T00:00:00Z. */
+uint64_t kperf_wall_time(const struct kperf_session_info *info, uint64_t time);
+
+/*
+ * Opens a .kperf profile. The client need not be connected, and must outlive the file. -ENOEXEC if
+ * it is no profile, -ENOTSUP if it needs a later release, -ENODATA if it ends before its first
+ * description, and -EBADMSG if it is damaged.
+ */
+int kperf_file_open(struct kperf *client, const char *path, struct kperf_file **file);
+void kperf_file_free(struct kperf_file *file);
+/* Valid for as long as the file is. */
+const struct kperf_recording *kperf_file_recording(const struct kperf_file *file);
+/* As kperf_reader_next. Damage can show at any sample, so trust the whole only after a 0. */
+int kperf_file_next(struct kperf_file *file, const struct kperf_sample **sample);
 
 /* Reports each session's state at first, and then whenever it changes. */
 int kperf_watch_new(struct kperf_session *const *sessions, size_t count,
