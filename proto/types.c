@@ -146,7 +146,8 @@ TYPE(encoding_schema, "Encoding", "The perf_event_attr that a name stands for.",
     MEMBER("excludeHost", exclude_host, BOOL),
     MEMBER("excludeGuest", exclude_guest, BOOL),
     MEMBER("precise", precise, UINT32),
-    OPTIONAL("period", period, UINT64));
+    OPTIONAL("period", period, UINT64),
+    OPTIONAL("config3", config3, HEX));
 #undef SUBJECT
 
 #define SUBJECT struct kperf_cpu

@@ -17,7 +17,8 @@
 static void copy_allowed(const struct perf_event_attr *asked, struct perf_event_attr *attr) {
     memset(attr, 0, sizeof(*attr));
 #define COPY(field) attr->field = asked->field
-    COPY(type), COPY(size), COPY(config), COPY(config1), COPY(config2), COPY(bp_type);
+    COPY(type), COPY(size), COPY(config), COPY(config1), COPY(config2), COPY(attr_config3);
+    COPY(bp_type), COPY(pinned), COPY(exclusive), COPY(exclude_idle);
     COPY(disabled), COPY(inherit), COPY(inherit_stat), COPY(enable_on_exec);
     COPY(exclude_user), COPY(exclude_kernel), COPY(exclude_hv);
     COPY(exclude_host), COPY(exclude_guest), COPY(exclude_callchain_kernel);
@@ -121,6 +122,11 @@ int attr_build(const struct perf_event_attr *asked, int32_t pid, struct perf_eve
 
     if (!idle)
         needs->system |= sampling ? RIGHT_SYSTEM_SAMPLE : RIGHT_SYSTEM_COUNT;
+    /* These keep other users' events off the PMU, so only root may have them beyond own tasks. */
+    if (attr->pinned || attr->exclusive) {
+        need_system(needs, sampling);
+        needs->system |= worker_creds.uid ? NO_SYSTEM_RIGHT : 0;
+    }
     if ((attr->sample_type & PERF_SAMPLE_CALLCHAIN && !attr->exclude_callchain_kernel) ||
         attr->branch_sample_type & (PERF_SAMPLE_BRANCH_KERNEL | PERF_SAMPLE_BRANCH_HV))
         needs->rights |= RIGHT_KERNEL;

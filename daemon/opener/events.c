@@ -1,14 +1,23 @@
 /* The requests that open events. */
 #include "daemon/opener/opener.h"
+#include "lib/base/compat.h"
 
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 
 int perf_open(struct perf_event_attr *attr, int32_t pid, int cpu, int leader, unsigned long flags) {
-    attr->size = sizeof(*attr);
+    union {
+        struct perf_event_attr attr;
+        uint64_t words[PERF_ATTR_CONFIG3_OFFSET / 8 + 1];
+    } whole = {.words = {0}};
+
+    whole.attr = *attr;
+    whole.attr.size = sizeof(whole);
+    whole.attr.attr_config3 = 0;
+    whole.words[PERF_ATTR_CONFIG3_OFFSET / 8] = attr->attr_config3;
     return or_errno(
-        syscall(SYS_perf_event_open, attr, pid, cpu, leader, flags | PERF_FLAG_FD_CLOEXEC));
+        syscall(SYS_perf_event_open, &whole, pid, cpu, leader, flags | PERF_FLAG_FD_CLOEXEC));
 }
 
 static int open_on_target(const struct opener_call *call, struct perf_event_attr *attr, int32_t pid,

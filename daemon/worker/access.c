@@ -141,11 +141,36 @@ static int check_other_pmu(const struct access_check *check, struct event *event
     return is_user_only(event) ? 0 : require_right(check, RIGHT_KERNEL, event);
 }
 
+static int check_tool(const struct access_check *check, struct event *event) {
+    return check->sampling
+               ? error_set(check->error, ERROR_UNSUPPORTED,
+                           "Count it instead, or sample cpu-clock.",
+                           "'%s' is a total of time, so it cannot be sampled.", event->name)
+               : 0;
+}
+
+/* The target is checked with the session's: see check_pinned_target. */
+static int check_pinned(const struct access_check *check, const struct event *event) {
+    char what[EVENT_NAME_MAX + 64];
+
+    snprintf(what, sizeof(what), "Keeping other users' events off the PMU for '%s', with D or e,",
+             event->name);
+    if (check->access->confined)
+        return error_set(check->error, ERROR_PERMISSION_DENIED, "Leave out the modifier.",
+                         "%s is not allowed from a container or a sandbox.", what);
+    return access_require(check->access, check->sampling ? RIGHT_SYSTEM_SAMPLE : RIGHT_SYSTEM_COUNT,
+                          what, check->error);
+}
+
 /* A class that has no row is denied to everyone. */
 static int (*const class_checks[])(const struct access_check *check, struct event *event) = {
-    [EVENT_SOFTWARE] = check_software,     [EVENT_HARDWARE] = check_hardware,
-    [EVENT_TRACEPOINT] = check_tracepoint, [EVENT_BREAKPOINT] = check_breakpoint,
-    [EVENT_UNCORE] = require_system,       [EVENT_OTHER_PMU] = check_other_pmu,
+    [EVENT_SOFTWARE] = check_software,
+    [EVENT_HARDWARE] = check_hardware,
+    [EVENT_TRACEPOINT] = check_tracepoint,
+    [EVENT_BREAKPOINT] = check_breakpoint,
+    [EVENT_UNCORE] = require_system,
+    [EVENT_OTHER_PMU] = check_other_pmu,
+    [EVENT_TOOL] = check_tool,
 };
 
 int access_parse_events(const struct access *access, struct event_list *events, const char *text,
@@ -181,6 +206,8 @@ int access_check_events(struct access *access, struct event_list *events, bool s
 
         int r = class_checks[event->class](&check, event);
 
+        if (r == 0 && event_is_pinned(event))
+            r = check_pinned(&check, event);
         if (r < 0)
             return r;
         narrowed |= event->narrowed;

@@ -29,6 +29,16 @@
 #else
 #define CONFIG1_USER_ACCESS 0U
 #endif
+
+/* perf's own type for duration_time and the like, which no kernel has. */
+#define PERF_PMU_TYPE_TOOL 0xfffffffeU
+/*
+ * config3 came with Linux 6.3. So that an attr has it whatever the headers, it is kept in a field
+ * that we have no other use for, and the opener moves it to its place for the system call.
+ */
+#define attr_config3 sample_regs_intr
+#define PERF_ATTR_CONFIG3_OFFSET 128
+
 #ifndef R_RISCV_IRELATIVE
 #define R_RISCV_IRELATIVE 58
 #endif

@@ -12,6 +12,7 @@ enum catalog_kind {
     CATALOG_UNCORE,
     CATALOG_VENDOR,
     CATALOG_TRACEPOINT,
+    CATALOG_TOOL,
 };
 
 struct catalog_entry {
@@ -34,6 +35,7 @@ MUST_CHECK int catalog_add(struct catalog *catalog, enum catalog_kind kind, cons
 
 /* Each adds the events of one source, always in the same order. */
 MUST_CHECK int catalog_add_generic(struct catalog *catalog);
+MUST_CHECK int catalog_add_tools(struct catalog *catalog);
 /* The instances of an uncore PMU are listed once, under their common name. */
 MUST_CHECK int catalog_add_sysfs(struct catalog *catalog, const struct pmus *pmus);
 /* This machine's; or if `hint` begins with a model, as in "skx::", that one's. It may be NULL. */

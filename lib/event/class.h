@@ -16,6 +16,7 @@ enum event_class {
     EVENT_BREAKPOINT,
     EVENT_UNCORE,
     EVENT_OTHER_PMU, /* follows tasks but is no core PMU, as msr; may refuse every exclude bit */
+    EVENT_TOOL,      /* duration_time, user_time and system_time */
     EVENT_CLASS_COUNT,
 };
 
@@ -37,4 +38,5 @@ static const struct event_traits event_classes[EVENT_CLASS_COUNT] = {
     [EVENT_BREAKPOINT] = {.period_of_one = true, .user_attr = true},
     [EVENT_UNCORE] = {.multiplexed = true, .system_only = true},
     [EVENT_OTHER_PMU] = {0},
+    [EVENT_TOOL] = {.no_trial_open = true},
 };

@@ -3,6 +3,7 @@
 
 #include "lib/base/arena.h"
 #include "lib/base/array.h"
+#include "lib/base/compat.h"
 #include "lib/base/error.h"
 #include "lib/base/snapshot.h"
 #include "lib/event/class.h"
@@ -14,15 +15,26 @@
 #define EVENT_PARTS_MAX 8192 /* of all those events together */
 #define EVENT_NAME_MAX 255
 
+/* The config of an EVENT_TOOL, as perf numbers them. */
+enum tool_event {
+    TOOL_DURATION_TIME = 1,
+    TOOL_USER_TIME,
+    TOOL_SYSTEM_TIME,
+};
+
+/* Intel's fixed counter TOPDOWN.SLOTS, which must lead the group of the topdown-* events. */
+#define TOPDOWN_SLOTS_CONFIG 0x400
+
 /* The event on one PMU. Hybrid CPUs and uncore prefixes give an event several parts. */
 struct event_part {
     struct perf_event_attr attr; /* what to count, and in which modes; nothing about how */
     const char *pmu;             /* or NULL */
     const struct cpus *cpus;     /* where it can be opened; NULL for anywhere */
+    bool needs_slots; /* it can only be counted, and only behind TOPDOWN_SLOTS_CONFIG; not saved */
 };
 
 struct event {
-    const char *name; /* as written, or as a glob expanded, with its group's modifiers */
+    const char *name; /* as written, or as a glob expanded, with its group's modes */
     enum event_class class;
     int32_t group;          /* equal and adjacent within a {group}; -1 outside any */
     bool modes_given;       /* u, k or h was written, so event_narrow must not apply */
@@ -35,6 +47,11 @@ struct event {
     bool snapshot;          /* its value is a level, not a running total */
     bool whole_core;        /* also counts other tasks on the core's sibling threads (any=1) */
     const char *tracepoint; /* "subsystem/name"; or NULL */
+    /* These matter only until the event is opened, and are not saved. */
+    bool weak;         /* W: if its group can never be scheduled, the members take turns */
+    bool most_precise; /* P: precise_ip is to be the highest that the PMU takes */
+    bool sample_read;  /* S */
+    bool guests_given; /* G or H was written, so exclude_guest is more than a default */
     struct event_part *parts;
     size_t part_count; /* at least 1, even where the machine has no PMU for it */
 };
@@ -91,6 +108,11 @@ static inline const struct event_part *event_nth_part(const struct event *event,
         if (part_covers(&event->parts[i], cpu) && instance-- == 0)
             return &event->parts[i];
     return NULL;
+}
+
+/* D or e: it takes a PMU's counters out of the rotation that shares them among users. */
+static inline bool event_is_pinned(const struct event *event) {
+    return event->parts[0].attr.pinned || event->parts[0].attr.exclusive;
 }
 
 static inline bool event_is_clock(const struct event *event) {

@@ -9,6 +9,7 @@ event_sources = files(
   'pmu.c',
   'syntax.c',
   'sysfs.c',
+  'tool.c',
   'trace_format.c',
   'tracefs.c',
   'tracepoint.c',

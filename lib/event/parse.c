@@ -14,9 +14,9 @@ static const struct {
     int (*resolve)(struct event_parser *parser, const struct parsed_event *parsed);
     bool takes_terms; /* besides period, freq and name */
 } resolvers[] = {
-    {resolve_breakpoint, false}, {resolve_generic, false}, {resolve_raw, false},
-    {resolve_pmu, true},         {resolve_alias, true},    {resolve_vendor, false},
-    {resolve_tracepoint, false},
+    {resolve_breakpoint, false}, {resolve_generic, false},    {resolve_tool, false},
+    {resolve_raw, false},        {resolve_pmu, true},         {resolve_alias, true},
+    {resolve_vendor, false},     {resolve_tracepoint, false},
 };
 
 /* Failing to gather the names only leaves the remedy as it is. */
@@ -24,7 +24,7 @@ static void suggest(struct event_parser *parser, const struct parsed_event *pars
     CLEANUP(catalog_deinit) struct catalog catalog = {0};
 
     if (parser_need_pmus(parser) < 0 || catalog_add_generic(&catalog) < 0 ||
-        catalog_add_sysfs(&catalog, &parser->pmus) < 0 ||
+        catalog_add_tools(&catalog) < 0 || catalog_add_sysfs(&catalog, &parser->pmus) < 0 ||
         catalog_add_vendor(&catalog, parsed->head) < 0)
         return;
     if (!(parser->flags & EVENT_PARSE_NO_TRACEPOINTS) && catalog_add_tracepoints(&catalog) < 0)
@@ -49,6 +49,7 @@ static int parse_name(struct event_parser *parser, const char *text) {
 
     if (r < 0)
         return r;
+    modifiers_add_others(&parsed.modifiers, parser->group_modifiers ?: "");
     for (size_t i = 0; i < COUNT_OF(resolvers); i++) {
         r = resolvers[i].resolve(parser, &parsed);
         if (r > 0 && parsed.term_count && !resolvers[i].takes_terms)
@@ -158,13 +159,20 @@ static int parse_group(struct event_parser *parser, const char **at) {
     if (*suffix && (*suffix != ':' || !is_modifiers(suffix + 1)))
         return error_set(parser->error, ERROR_INVALID_EVENT, MODIFIERS_REMEDY,
                          "A group is followed by '%s', which is no modifier.", suffix);
-    while (member < end) {
+
+    /* The members' names gain only the modes. */
+    char modes[sizeof(suffix)] = "";
+
+    for (size_t i = 0, length = 0; suffix[i]; i++)
+        if (strchr(MODE_MODIFIERS, suffix[i]))
+            modes[length++] = suffix[i];
+    parser->group_modifiers = suffix;
+    while (r >= 0 && member < end) {
         member++;
-        r = parse_member(parser, &member, *suffix ? suffix + 1 : "");
-        if (r < 0)
-            return r;
+        r = parse_member(parser, &member, modes);
     }
-    return number_group(parser, first);
+    parser->group_modifiers = NULL;
+    return r < 0 ? r : number_group(parser, first);
 }
 
 static int parse_list(struct event_parser *parser, const char *at) {

@@ -39,6 +39,10 @@ int parser_add_event(struct event_parser *parser, const struct parsed_event *par
         .class = class,
         .group = -1,
         .modes_given = modifiers->user || modifiers->kernel || modifiers->hypervisor,
+        .weak = modifiers->weak,
+        .most_precise = modifiers->most_precise,
+        .sample_read = modifiers->sample_read,
+        .guests_given = modifiers->guest || modifiers->host,
         .period = parsed->period,
         .frequency = parsed->frequency,
         .scale = 1,
@@ -63,6 +67,18 @@ static void apply_modifiers(struct perf_event_attr *attr, const struct event_mod
     }
     if (modifiers->precise)
         attr->precise_ip = modifiers->precise & 3;
+    attr->exclude_idle = modifiers->not_idle;
+    attr->pinned = modifiers->pinned;
+    attr->exclusive = modifiers->exclusive;
+}
+
+/* Intel's topdown metric events, wherever the config came from: event 0, unit masks 0x80 to 0x87.
+ */
+static bool needs_slots(const struct pmu *pmu, const struct perf_event_attr *attr) {
+    char text[PMU_TEXT_MAX];
+
+    return pmu->kind == PMU_CORE && attr->type == pmu->type && (attr->config & 0xf8ff) == 0x8000 &&
+           pmu_read(pmu, "events", "slots", text) >= 0;
 }
 
 /* Intel's AnyThread bit, wherever the config came from. */
@@ -83,6 +99,11 @@ int parser_add_part(struct event_parser *parser, const struct parsed_event *pars
 
     part->attr = attr;
     part->attr.size = sizeof(attr);
+    /*
+     * Apple's PMUs count nothing else, and a kernel that gives its guests the whole PMU starts none
+     * while an event would count them. Other kinds of PMU refuse every exclude bit.
+     */
+    part->attr.exclude_guest = event_traits(event)->core_pmu;
     apply_modifiers(&part->attr, &parsed->modifiers);
     if (!pmu)
         return 1;
@@ -91,6 +112,7 @@ int parser_add_part(struct event_parser *parser, const struct parsed_event *pars
     bool anywhere = !pmu->cpus || (pmu->kind == PMU_CORE && parser->pmus.core_count == 1);
 
     event->whole_core |= counts_siblings(pmu, &attr);
+    part->needs_slots = needs_slots(pmu, &attr);
     part->pmu = arena_strdup(&parser->list->arena, pmu->name);
     part->cpus = anywhere ? NULL : event_list_keep_cpus(parser->list, pmu->cpus);
     return part->pmu && (anywhere || part->cpus) ? 1 : -ENOMEM;

@@ -11,7 +11,7 @@
 #include "lib/event/pmu.h"
 
 #define LIST_REMEDY "See 'kperfctl events' for the names that this machine knows."
-#define MODIFIERS_REMEDY "The modifiers are u, k, h, G, H and up to three p."
+#define MODIFIERS_REMEDY "The modifiers are u, k, h, G, H, I, P, S, W, D, e and up to three p."
 
 struct event_parser {
     struct event_list *list;
@@ -20,10 +20,12 @@ struct event_parser {
     struct error *error;
     struct pmus pmus; /* read by parser_need_pmus */
     bool pmus_read;
+    const char *group_modifiers; /* of the group whose members are being parsed; or NULL */
 };
 
 struct event_modifiers {
     bool user, kernel, hypervisor, guest, host;
+    bool not_idle, most_precise, sample_read, weak, pinned, exclusive;
     unsigned precise;
 };
 
@@ -54,6 +56,10 @@ MUST_CHECK int event_parse_name(struct parsed_event *parsed, const char *text, s
 /* Splits "a=1,b" in place. Returns how many there are, -EINVAL or -E2BIG. */
 MUST_CHECK int terms_split(char *text, struct event_term terms[TERMS_MAX]);
 bool is_modifiers(const char *text);
+/* Those that can follow any name. The others could be read as a unit mask, as in L2_LINES_IN:S. */
+#define MODE_MODIFIERS "ukhUKGHp"
+/* Adds the modifiers in `text` that are not among MODE_MODIFIERS. */
+void modifiers_add_others(struct event_modifiers *modifiers, const char *text);
 /* What goes between a name and more modifiers: ":" or nothing. */
 const char *modifier_separator(const char *name);
 
@@ -80,6 +86,7 @@ MUST_CHECK int parser_add_core(struct event_parser *parser, const struct parsed_
                                struct perf_event_attr attr);
 
 MUST_CHECK int resolve_generic(struct event_parser *parser, const struct parsed_event *parsed);
+MUST_CHECK int resolve_tool(struct event_parser *parser, const struct parsed_event *parsed);
 MUST_CHECK int resolve_raw(struct event_parser *parser, const struct parsed_event *parsed);
 MUST_CHECK int resolve_breakpoint(struct event_parser *parser, const struct parsed_event *parsed);
 MUST_CHECK int resolve_pmu(struct event_parser *parser, const struct parsed_event *parsed);
@@ -87,6 +94,8 @@ MUST_CHECK int resolve_alias(struct event_parser *parser, const struct parsed_ev
 MUST_CHECK int resolve_tracepoint(struct event_parser *parser, const struct parsed_event *parsed);
 MUST_CHECK int resolve_vendor(struct event_parser *parser, const struct parsed_event *parsed);
 
+/* vendor.c: whether libpfm4 takes all of this name. */
+bool vendor_knows(const char *name);
 /* generic.c: the attr of a software, hardware or cache name, for no PMU in particular. */
 bool generic_find(const char *name, struct perf_event_attr *attr);
 /* Makes such an attr select one core PMU of a hybrid CPU. */

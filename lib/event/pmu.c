@@ -1,5 +1,6 @@
 #include "lib/event/pmu.h"
 
+#include "lib/base/compat.h"
 #include "lib/base/file.h"
 #include "lib/base/parse.h"
 
@@ -139,7 +140,7 @@ uint64_t pmu_capability(const struct pmu *pmu, const char *name) {
 }
 
 static int word_named(const char *name) {
-    static const char *const words[] = {"config", "config1", "config2"};
+    static const char *const words[] = {"config", "config1", "config2", "config3"};
 
     for (size_t i = 0; i < COUNT_OF(words); i++)
         if (strcmp(name, words[i]) == 0)
@@ -173,7 +174,7 @@ int pmu_find_term(const struct pmu *pmu, const char *name, struct pmu_term *out)
 
 int pmu_set_term(const struct pmu *pmu, const char *name, uint64_t value,
                  struct perf_event_attr *attr) {
-    __u64 *words[] = {&attr->config, &attr->config1, &attr->config2};
+    __u64 *words[] = {&attr->config, &attr->config1, &attr->config2, &attr->attr_config3};
     struct pmu_term term;
     uint64_t bits = 0;
     int r = pmu_find_term(pmu, name, &term);

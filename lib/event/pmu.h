@@ -49,11 +49,11 @@ uint64_t pmu_capability(const struct pmu *pmu, const char *name);
 
 /* Where a term of format/ goes. The value's bits fill the mask's from the lowest up. */
 struct pmu_term {
-    unsigned word; /* 0 to 2: config, config1 or config2 */
+    unsigned word; /* 0 to 3: config to config3 */
     uint64_t mask;
 };
 
-/* -ENOENT if the PMU has no such term; -EOPNOTSUPP if it lies beyond config2. */
+/* -ENOENT if the PMU has no such term; -EOPNOTSUPP if it lies beyond config3. */
 MUST_CHECK int pmu_find_term(const struct pmu *pmu, const char *name, struct pmu_term *out);
 /* Replaces a term's bits in `attr`. Fails as pmu_find_term, or with -ERANGE if it won't fit. */
 MUST_CHECK int pmu_set_term(const struct pmu *pmu, const char *name, uint64_t value,

@@ -7,8 +7,18 @@
 
 #define TERMS_REMEDY "Write terms as in cpu/event=0x3c,umask=0,period=1000/u."
 
+#define OTHER_MODIFIERS "IPSWDe"
+
+static bool has_only(const char *text, const char *letters) {
+    return *text && !text[strspn(text, letters)];
+}
+
 bool is_modifiers(const char *text) {
-    return *text && !text[strspn(text, "ukhUKGHp")];
+    /* So that a word such as "keep" can name a tracepoint. */
+    for (const char *at = text; (at = strpbrk(at, OTHER_MODIFIERS)); at++)
+        if (strchr(at + 1, *at))
+            return false;
+    return has_only(text, MODE_MODIFIERS OTHER_MODIFIERS);
 }
 
 const char *modifier_separator(const char *name) {
@@ -16,10 +26,20 @@ const char *modifier_separator(const char *name) {
 
     while (last > name && last[-1] != ':' && last[-1] != '/')
         last--;
-    return last > name && (!*last || is_modifiers(last)) ? "" : ":";
+    return last > name && (!*last || has_only(last, MODE_MODIFIERS)) ? "" : ":";
+}
+
+void modifiers_add_others(struct event_modifiers *modifiers, const char *text) {
+    modifiers->not_idle |= strchr(text, 'I') != NULL;
+    modifiers->most_precise |= strchr(text, 'P') != NULL;
+    modifiers->sample_read |= strchr(text, 'S') != NULL;
+    modifiers->weak |= strchr(text, 'W') != NULL;
+    modifiers->pinned |= strchr(text, 'D') != NULL;
+    modifiers->exclusive |= strchr(text, 'e') != NULL;
 }
 
 static void add_modifiers(struct event_modifiers *modifiers, const char *text) {
+    modifiers_add_others(modifiers, text);
     modifiers->user |= strpbrk(text, "uU") != NULL;
     modifiers->kernel |= strpbrk(text, "kK") != NULL;
     modifiers->hypervisor |= strchr(text, 'h') != NULL;
@@ -29,10 +49,22 @@ static void add_modifiers(struct event_modifiers *modifiers, const char *text) {
         modifiers->precise += *text == 'p';
 }
 
+/* Whether what follows `colon`, the last, is a breakpoint's access or a vendor's unit mask. */
+static bool belongs_to_name(const char *text, const char *colon) {
+    if (has_only(colon + 1, MODE_MODIFIERS))
+        return false;
+    if (strncasecmp(text, "mem:", 4) == 0)
+        return strchr(text + 4, ':') == colon && has_only(colon + 1, "W");
+    return vendor_knows(text);
+}
+
 /* Cuts every ":MODIFIERS" off the end. */
 static void take_modifiers(struct event_modifiers *modifiers, char *text) {
-    for (char *colon; (colon = strrchr(text, ':')) && is_modifiers(colon + 1); *colon = 0)
+    for (char *colon; (colon = strrchr(text, ':')); *colon = 0) {
+        if (!is_modifiers(colon + 1) || belongs_to_name(text, colon))
+            return;
         add_modifiers(modifiers, colon + 1);
+    }
 }
 
 /* Quotes go too, as perf wants them around some values. */

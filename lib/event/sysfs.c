@@ -74,8 +74,7 @@ static int apply_format_term(struct event_parser *parser, const struct parsed_ev
 
     if (r == -EOPNOTSUPP)
         return event_refuse(parsed, parser->error, "Leave it out.",
-                            "has the term '%s', which lies outside config, config1 and config2.",
-                            name);
+                            "has the term '%s', which lies outside config to config3.", name);
     if (r < 0)
         return r == -ENOENT ? 0 : r;
     if (term->value && parse_u64(term->value, &value) < 0)

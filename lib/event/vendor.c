@@ -76,6 +76,13 @@ static int encode(const char *name, struct libpfm_encoding *out) {
     return code;
 }
 
+bool vendor_knows(const char *name) {
+    struct libpfm_encoding encoding;
+    int code = encode(name, &encoding);
+
+    return code == PFM_SUCCESS || code == PFM_ERR_NOTSUPP;
+}
+
 /* libpfm4 gets the modifiers too, as it knows which of them a model has. */
 static void name_for_library(const struct parsed_event *parsed, char *out, size_t size) {
     const struct event_modifiers *modifiers = &parsed->modifiers;
@@ -192,7 +199,7 @@ int resolve_vendor(struct event_parser *parser, const struct parsed_event *parse
                          encoding.model.desc);
     if (encoding.attr.pinned || encoding.attr.exclusive || encoding.cpu >= 0)
         return event_refuse(parsed, parser->error,
-                            "Leave that out; give the session a list of CPUs.",
+                            "Use the modifiers D and e, and give the session a list of CPUs.",
                             "sets pinned, excl or cpu, which are the daemon's to decide.");
 
     struct parsed_event merged = *parsed;

@@ -1,7 +1,7 @@
 /* What counter.c needs of a way of counting. Not for use outside lib/stat. */
 #pragma once
 
-#include "lib/stat/open_plan.h"
+#include "lib/stat/tool_counts.h"
 
 /* The first member of each back end's own struct. */
 struct counter {
@@ -9,6 +9,7 @@ struct counter {
     struct count_request request;
     bool *supported; /* by event */
     bool running;
+    struct tool_counts tools;
     /* Saved for every counter, though only shared_backend sets them. */
     bool attach_incomplete;  /* the attach may have missed threads */
     struct cpus missed_cpus; /* came online while running, and were not counted at once */

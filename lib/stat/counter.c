@@ -54,6 +54,9 @@ int counter_new(const struct count_request *request, struct counter **counter,
         counter_find_need(request, &groups, need);
     if (r < 0)
         return r;
+    r = tool_counts_init(&made->tools, request);
+    if (r < 0)
+        return r;
     made->request.filter = NULL;
     made->running = request->target->awaits_exec;
     *counter = TAKE_PTR(made);
@@ -66,8 +69,10 @@ void counter_abandon(struct counter *counter) {
 }
 
 void counter_free(struct counter *counter) {
-    if (counter)
-        counter->backend->deinit(counter);
+    if (!counter)
+        return;
+    counter->backend->deinit(counter);
+    tool_counts_deinit(&counter->tools);
     free(counter);
 }
 
@@ -99,6 +104,7 @@ bool counter_can_aggregate(const struct counter *counter, enum aggr_mode mode) {
 int counter_start(struct counter *counter) {
     int r = counter->backend->start(counter);
 
+    tool_counts_update(&counter->tools, counter->request.target, false);
     counter->running = r >= 0;
     return r;
 }
@@ -108,12 +114,18 @@ int counter_stop(struct counter *counter) {
 
     if (r < 0)
         return r;
+    tool_counts_update(&counter->tools, counter->request.target, true);
     counter->running = false;
     return 0;
 }
 
 int counter_reset(struct counter *counter) {
-    return counter->backend->reset(counter);
+    int r = counter->backend->reset(counter);
+
+    if (r < 0)
+        return r;
+    tool_counts_reset(&counter->tools, counter->request.target);
+    return 0;
 }
 
 void counter_finish(struct counter *counter) {
@@ -131,7 +143,7 @@ static void warn_of_unscheduled_groups(const struct counter *counter,
         const struct event *event = &counter->request.events->events.items[i];
         struct scaled_count total = {0};
 
-        if (event->group < 0)
+        if (event->group < 0 || event->class == EVENT_TOOL)
             continue;
         ARRAY_FOREACH (row, &table->rows)
             scaled_count_add(&total, &row->counts[i]);
@@ -148,6 +160,11 @@ int counter_read(struct counter *counter, struct count_table *table) {
 
     if (r < 0)
         return r;
+    if (counter->running)
+        tool_counts_update(&counter->tools, counter->request.target, true);
+    r = tool_counts_fill(&counter->tools, &counter->request, table);
+    if (r < 0)
+        return r;
     ARRAY_FOREACH (row, &table->rows)
         for (size_t i = 0; i < table->event_count; i++)
             if (!counter->supported[i])
@@ -157,7 +174,9 @@ int counter_read(struct counter *counter, struct count_table *table) {
 }
 
 size_t counter_read_cost(const struct counter *counter) {
-    return counter->backend->read_cost ? counter->backend->read_cost(counter) : SIZE_MAX;
+    if (!counter->backend->read_cost || counter->tools.accounts.count)
+        return SIZE_MAX;
+    return counter->backend->read_cost(counter);
 }
 
 void counter_save(struct counter *counter, struct snapshot *out) {
@@ -170,6 +189,7 @@ void counter_save(struct counter *counter, struct snapshot *out) {
     buffer_varint(bytes, 0);
     for (size_t i = 0; i < counter->request.events->events.count; i++)
         buffer_varint(bytes, counter->supported[i]);
+    tool_counts_save(&counter->tools, bytes);
     counter->backend->save(counter, out);
 }
 
@@ -189,8 +209,11 @@ int counter_restore(const struct count_request *request, struct snapshot_reader 
     for (size_t i = 0; i < request->events->events.count; i++)
         made->supported[i] = cursor_varint(bytes);
 
-    int r = made->backend->restore(made, in, running);
+    int r = tool_counts_restore(&made->tools, request, bytes);
 
+    if (r < 0)
+        return r;
+    r = made->backend->restore(made, in, running);
     if (r < 0)
         return r;
     made->running = running;

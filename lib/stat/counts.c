@@ -21,8 +21,10 @@ static int read_event(int fd, void *out, size_t size, bool may_sleep) {
 
         if (got >= (ssize_t)sizeof(struct counter_value))
             return 0;
-        if (got >= 0 || errno != ECHILD || tries == READ_TRIES)
-            return got >= 0 ? -EIO : negative_errno();
+        if (got == 0)
+            return -ENODATA;
+        if (got > 0 || errno != ECHILD || tries == READ_TRIES)
+            return got > 0 ? -EIO : negative_errno();
         if (!may_sleep)
             return -EWOULDBLOCK;
         clock_sleep_ns(READ_PAUSE_NS);
@@ -36,6 +38,12 @@ static int apply_group(struct counter_value *counts, const struct event_spec *sp
         struct group_read_format group;
         int r = read_event(fds[i], &group, sizeof(group), sign != COUNT_ADD_AT_ONCE);
 
+        /* A pinned group that found no counter cannot be read, so all that it counted is lost. */
+        if (r == -ENODATA) {
+            for (; sign != COUNT_SUBTRACT && i < size; i++)
+                counts[i] = (struct counter_value){0};
+            return 0;
+        }
         if (r < 0)
             return r;
         if (!(specs[i].attr.read_format & PERF_FORMAT_GROUP)) {

@@ -3,6 +3,7 @@ stat_sources = files(
   'fork_tracker.c',
   'counter.c',
   'thread_counts.c',
+  'tool_counts.c',
   'per_thread_backend.c',
   'open_plan.c',
   'count_table.c',

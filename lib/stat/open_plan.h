@@ -21,6 +21,7 @@ struct planned_event {
     uint64_t group_hash;
     size_t event;     /* NO_SPEC for a time base */
     size_t time_base; /* an index into the same list, or NO_SPEC */
+    bool leads_only;  /* it is opened as the leader that `event` needs, and its count is not used */
 };
 
 /* What can be shared only as a whole: one event, or one {group}. */

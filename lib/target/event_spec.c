@@ -141,6 +141,10 @@ int event_specs_open(const struct event_spec *specs, size_t count, int32_t tid, 
         requests[i] = (struct perf_request){specs[i].attr, tid, specs[i].cpu, specs[i].leader, -1};
         requests[i].attr.size = sizeof(requests[i].attr);
         requests[i].attr.inherit = tid >= 0 && !specs[i].own_thread_only;
+        /* The kernel takes these two only from a leader, and applies them to its whole group. */
+        requests[i].attr.pinned = requests[i].attr.exclusive = 0;
+        requests[i - (size_t)specs[i].leader].attr.pinned |= specs[i].attr.pinned;
+        requests[i - (size_t)specs[i].leader].attr.exclusive |= specs[i].attr.exclusive;
         /* Nothing may count before its group is complete and its filter is set. */
         if (leads_group(specs, count, i) || (specs[i].filter && !specs[i].leader))
             requests[i].attr.disabled = 1;
@@ -154,7 +158,7 @@ int event_specs_open(const struct event_spec *specs, size_t count, int32_t tid, 
             return r;
     }
     return error_set(error, ERROR_UNSUPPORTED,
-                     "Split the group, or leave out the braces to let its events take turns.",
+                     "Split the group, or add :W after it to let its events take turns.",
                      "The group can never be scheduled: with '%s' it needs more counters than the "
                      "PMU has, or spans two PMUs.",
                      specs[failed_spec].name);

@@ -143,3 +143,23 @@ int target_try(const struct target *target, const struct perf_event_attr *attr, 
     return privileged_perf_try(attr, target->kind == TARGET_TASKS, cpu,
                                target->kind == TARGET_CGROUPS ? target->cgroups.items[0].fd : -1);
 }
+
+bool target_takes_group(const struct target *target, const struct event_spec *specs, size_t count) {
+    const struct target_task *task = target->kind == TARGET_TASKS ? target->tasks.items : NULL;
+    struct event_spec idle[PERF_GROUP_MAX];
+    int fds[PERF_GROUP_MAX];
+
+    for (size_t i = 0; i < count; i++) {
+        idle[i] = specs[i];
+        idle[i].attr.disabled = i == 0; /* Arm's driver takes no account of a disabled member. */
+        idle[i].attr.enable_on_exec = idle[i].attr.inherit_stat = 0;
+        idle[i].own_thread_only = true;
+        idle[i].filter = NULL;
+    }
+
+    int r = event_specs_open(idle, count, task ? task->tid ?: task->pid : -1,
+                             target->cgroups.count ? target->cgroups.items[0].fd : -1, fds, NULL);
+
+    event_specs_close(fds, count);
+    return r != -EOPNOTSUPP;
+}

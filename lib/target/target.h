@@ -11,6 +11,8 @@
 
 #include <linux/perf_event.h>
 
+struct event_spec;
+
 #define TARGET_CGROUPS_MAX 256
 
 enum target_kind {
@@ -62,3 +64,5 @@ MUST_CHECK int target_restore(struct target *target, struct snapshot_reader *in)
  * Use it to tell unsupported events from the rest, since attaching is all or nothing.
  */
 int target_try(const struct target *target, const struct perf_event_attr *attr, int cpu);
+/* False only if the kernel refuses these specs as one group: too large, or on two PMUs. */
+bool target_takes_group(const struct target *target, const struct event_spec *specs, size_t count);

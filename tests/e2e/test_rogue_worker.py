@@ -148,6 +148,19 @@ def test_rights_by_targets_by_kinds_of_data(take_over, alice, bob, root):
     assert wrong == []
 
 
+@pytest.mark.parametrize("flag", ["pinned", "exclusive"])
+def test_only_an_operator_pins_events_and_only_on_own_tasks(take_over, alice, bob, flag):
+    rogue, own, other = take_over("own"), alice.known().pid, bob.known().pid
+    counted, sampled = FAULTS | {flag: 1}, FAULTS | USER | SAMPLED | {flag: 1}
+    assert [rogue.open(attr, own).outcome for attr in (counted, sampled)] == ["EACCES", "EACCES"]
+    set_rights(rogue, ["own", "system-count"])
+    assert [rogue.open(attr, own).outcome for attr in (counted, sampled)] == ["ok", "EACCES"]
+    set_rights(rogue, RIGHTS)
+    for attr in counted, sampled:
+        outcomes = [rogue.open(attr, *where).outcome for where in ([own], [other], [-1, 0])]
+        assert outcomes == ["ok", "EACCES", "EACCES"]
+
+
 def test_counting_gets_sideband_only_of_tasks(take_over, bob):
     rogue = take_over("system-count")
     for record in "task", "comm", "context_switch":
@@ -168,11 +181,11 @@ def test_rights_of_two_grants_do_not_add_up(take_over, make_user, alice, bob):
 
 def test_no_right_allows_what_is_not_on_the_list(take_over, alice):
     rogue, pid = take_over(*RIGHTS), alice.known().pid
-    flags = """sigtrap remove_on_exec aux_output ksymbol bpf_event text_poke namespaces cgroup pinned
-        exclusive mmap_data write_backward build_id""".split()
+    flags = """sigtrap remove_on_exec aux_output ksymbol bpf_event text_poke namespaces cgroup
+        mmap_data write_backward build_id""".split()
     changes = [{flag: 1} for flag in flags] + [{"flags": 1 << bit} for bit in range(38, 64)]
     changes += [{"sample_type": bit} for bit in (ADDR, RAW, 1 << 18, 1 << 19, 1 << 20, 1 << 63)]
-    changes += [{"read_format": 1 << 5}, {"branch_type": 1 << 40}, {"regs_intr": 1}]
+    changes += [{"read_format": 1 << 5}, {"branch_type": 1 << 40}]
     changes += [{"reserved": 1}, {"aux_sample_size": 8}, {"use_clockid": 1, "clockid": 0}]
     for operation, where in ("PERF", pid), ("TRY_PERF", 0):
         assert rogue.open(FAULTS | SAMPLED, where, operation=operation).outcome == "ok"

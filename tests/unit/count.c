@@ -4,6 +4,7 @@
 #include "tests/unit/suite.h"
 #include "tests/unit/tree.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
@@ -11,16 +12,41 @@
 #define X86_FORMAT "format/event config:0-7\nformat/umask config:8-15\n"
 #define ABSENT_CONFIG 0xee
 
-/* A kernel that takes every event but one. */
+#define COUNTERS 6
+#define ATOM_TYPE 10
+
+/* The rules of the kernel's drivers. */
+static int check_attr(const struct perf_event_attr *attr, const struct perf_event_attr *leader) {
+    bool metric = attr->type == PERF_TYPE_RAW && (attr->config & ~UINT64_C(0x700)) == 0x8000;
+
+    /* intel_pmu_hw_config(), and the group check of perf_event_open itself */
+    if ((metric && leader->config != 0x400) || (attr != leader && attr->pinned))
+        return -EINVAL;
+    /* m1_pmu_set_event_filter() */
+    if (attr->type == PERF_TYPE_HARDWARE && !attr->exclude_guest)
+        return -EOPNOTSUPP;
+    /* PERF_PMU_CAP_NO_EXCLUDE */
+    if (attr->type > ATOM_TYPE && attr->exclude_guest)
+        return -EINVAL;
+    if (attr->config == ((uint64_t)ATOM_TYPE << 32 | PERF_COUNT_HW_BUS_CYCLES))
+        return -ENOENT;
+    return attr->config == ABSENT_CONFIG ? -ENOENT : 0;
+}
+
 int privileged_perf_open(struct perf_request *requests, size_t count, int cgroup_fd) {
-    for (size_t i = 0; i < count; i++)
-        requests[i].result =
-            requests[i].attr.config == ABSENT_CONFIG ? -ENOENT : dup(STDERR_FILENO);
+    for (size_t i = 0; i < count; i++) {
+        const struct perf_request *request = &requests[i];
+
+        requests[i].result = request->leader >= COUNTERS
+                                 ? -EINVAL
+                                 : check_attr(&request->attr, &request[-request->leader].attr)
+                                       ?: open("/dev/null", O_RDONLY | O_CLOEXEC);
+    }
     return 0;
 }
 
 int privileged_perf_try(const struct perf_event_attr *attr, bool on_task, int cpu, int cgroup_fd) {
-    return attr->config == ABSENT_CONFIG ? -ENOENT : 0;
+    return check_attr(attr, attr);
 }
 
 int privileged_perf_filter(int fd, const char *filter) {
@@ -36,6 +62,7 @@ struct planned_machine {
     struct target target;
     struct event_list events;
     struct open_plan plan;
+    struct warnings warnings;
     struct buffer text;
 };
 
@@ -43,6 +70,7 @@ static void machine_deinit(struct planned_machine *machine) {
     topology_deinit(&machine->topology);
     event_list_deinit(&machine->events);
     open_plan_deinit(&machine->plan);
+    warnings_deinit(&machine->warnings);
     buffer_deinit(&machine->text);
 }
 
@@ -52,12 +80,15 @@ static const char *plan_events(struct planned_machine *machine, const char *sysf
     struct count_request request = {.target = &machine->target,
                                     .topology = &machine->topology,
                                     .events = &machine->events,
+                                    .warnings = &machine->warnings,
                                     .quotas = &(struct quotas){0}};
     CLEANUP(event_groups_deinit) struct event_groups groups = {0};
     struct error error = {0};
 
     machine_deinit(machine);
     *machine = (struct planned_machine){.target = {.kind = kind, .cpus_given = cpus}};
+    machine->warnings = WARNINGS_INIT;
+    machine->target.tasks.items = &(struct target_task){.pid = 1};
     ck_assert_int_eq(topology_init(&machine->topology, sysfs), 0);
     machine->target.cpus = machine->topology.present;
     ck_assert_int_eq(cpus ? cpus_parse(cpus, &machine->target.cpus) : 0, 0);
@@ -127,6 +158,77 @@ START_TEST(a_hybrid_cpu_gets_each_kinds_event_on_its_own_cores) {
         sysfs, "{cycles,instructions}", TARGET_SYSTEM, NULL);
     EXPECT_PLAN("10:3c@2", sysfs, "cpu_atom/event=0x3c/", TARGET_SYSTEM, NULL);
     EXPECT_PLAN("", sysfs, "cpu_atom/event=0x3c/", TARGET_SYSTEM, "0-1");
+}
+
+#define TOPDOWN                                                                             \
+    X86_FORMAT "events/slots event=0,umask=4\nevents/topdown-retiring event=0,umask=0x80\n" \
+               "events/topdown-fe-bound event=0,umask=0x82\n"
+
+START_TEST(topdown_events_are_counted_behind_slots_however_they_are_written) {
+    static const char *const plans[][2] = {
+        {"{slots,topdown-retiring}", "4:400@-1+4:8000@-1"},
+        {"{topdown-retiring,cycles,slots}", "4:400@-1+4:8000@-1+0:0@-1"},
+        {"{cycles,r8200}", "4:400@-1+0:0@-1+4:8200@-1"},
+        {"topdown-retiring,cycles,slots,topdown-fe-bound", "4:400@-1+4:8000@-1+4:8200@-1 0:0@-1"},
+        {"topdown-retiring:u,topdown-fe-bound:k", "4:400@-1+4:8000@-1 4:400@-1+4:8200@-1"},
+        {"topdown-retiring,topdown-retiring", "4:400@-1+4:8000@-1 4:400@-1+4:8000@-1"},
+        {"{r1,r2,r3,r4,r8000,r8200}:W", "4:1@-1 4:2@-1 4:3@-1 4:4@-1 4:400@-1+4:8000@-1+4:8200@-1"},
+    };
+    CLEANUP(machine_deinit) struct planned_machine machine = {0};
+    const char *sysfs = tree_new();
+
+    tree_add_cpus(1, 1, 2, 1);
+    tree_add_pmu("cpu", 4, TOPDOWN);
+    for (size_t i = 0; i < COUNT_OF(plans); i++) {
+        EXPECT_PLAN(plans[i][1], sysfs, plans[i][0], TARGET_TASKS, NULL);
+        /* A leader that nobody named adds to no event's count. */
+        ck_assert_uint_eq(machine.plan.map.entries.count, machine.events.events.count);
+    }
+}
+
+START_TEST(a_topdown_event_needs_no_slots_on_an_efficient_core) {
+    CLEANUP(machine_deinit) struct planned_machine machine = {0};
+    const char *sysfs = hybrid();
+
+    tree_add_pmu("cpu_core", 4, TOPDOWN);
+    tree_add_pmu("cpu_atom", ATOM_TYPE, "events/topdown-retiring event=0xc2");
+    EXPECT_PLAN("4:400@1+4:8000@1 10:c2@2", sysfs, "topdown-retiring", TARGET_SYSTEM, "1-2");
+}
+
+START_TEST(an_event_that_one_kind_of_core_lacks_names_the_spelling_that_works) {
+    CLEANUP(machine_deinit) struct planned_machine machine = {0};
+    const char *sysfs = hybrid();
+
+    EXPECT_PLAN("", sysfs, "bus-cycles:u", TARGET_SYSTEM, NULL);
+    ck_assert_ptr_nonnull(strstr(machine.warnings.list.items->message, "cpu_core/bus-cycles/"));
+    EXPECT_PLAN("0:400000006@0 0:400000006@1", sysfs, "cpu_core/bus-cycles/", TARGET_SYSTEM, NULL);
+}
+
+START_TEST(a_weak_group_is_split_only_if_it_cannot_be_scheduled) {
+    CLEANUP(machine_deinit) struct planned_machine machine = {0};
+    const char *sysfs = tree_new();
+
+    tree_add_cpus(1, 1, 1, 1);
+    tree_add_pmu("cpu", 4, X86_FORMAT);
+    EXPECT_PLAN("4:1@0 4:2@0 4:3@0 4:4@0 4:5@0 4:6@0 4:7@0 4:8@0+4:9@0 1:9@0", sysfs,
+                "{r1,r2,r3,r4,r5,r6,r7}:W,{r8,duration_time,r9}:W", TARGET_SYSTEM, NULL);
+}
+
+START_TEST(a_pinned_event_that_lost_its_counter_is_not_counted_rather_than_exact) {
+    CLEANUP(machine_deinit) struct planned_machine machine = {0};
+    const char *sysfs = tree_new();
+
+    tree_add_cpus(1, 1, 1, 1);
+    tree_add_pmu("cpu", 4, X86_FORMAT);
+    EXPECT_PLAN("1:9@0 0:0@0", sysfs, "cycles:D", TARGET_TASKS, NULL);
+
+    /* In the error state, its own clocks stand still. */
+    struct scaled_count half =
+        total_of(&machine, (struct counter_value[]){{0, 80, 80}, {5, 40, 40}});
+    struct scaled_count none = total_of(&machine, (struct counter_value[]){{0, 80, 80}, {0}});
+
+    ck_assert(half.scaled && half.value == 10);
+    ck_assert(none.enabled_ns == 80 && !none.running_ns);
 }
 
 START_TEST(a_task_that_moves_between_kinds_of_core_is_exact_unless_multiplexed) {
@@ -266,8 +368,7 @@ static const struct leader_list first_leader = {(size_t[]){0}, 1, 1};
 
 static void fake_evlist_init(struct evlist *evlist) {
     ck_assert_int_eq(
-        evlist_add_spec(evlist, (struct event_spec){.attr.type = PERF_TYPE_HARDWARE, .cpu = -1}),
-        0);
+        evlist_add_spec(evlist, (struct event_spec){.attr.type = PERF_TYPE_RAW, .cpu = -1}), 0);
     ck_assert_int_eq(evlist_add_point(evlist, &(struct target){0},
                                       (struct attach_point){.pid = 1, .tid = 1, .cgroup = -1},
                                       NULL),
@@ -324,6 +425,11 @@ START_TEST(a_restored_hardware_counter_is_disabled_unless_another_process_may_sh
 }
 
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, topdown_events_are_counted_behind_slots_however_they_are_written);
+    tcase_add_test(tests, a_topdown_event_needs_no_slots_on_an_efficient_core);
+    tcase_add_test(tests, an_event_that_one_kind_of_core_lacks_names_the_spelling_that_works);
+    tcase_add_test(tests, a_weak_group_is_split_only_if_it_cannot_be_scheduled);
+    tcase_add_test(tests, a_pinned_event_that_lost_its_counter_is_not_counted_rather_than_exact);
     tcase_add_test(tests, software_events_are_read_as_one_group_and_hardware_events_are_not);
     tcase_add_test(tests, a_hybrid_cpu_gets_each_kinds_event_on_its_own_cores);
     tcase_add_test(tests, a_task_that_moves_between_kinds_of_core_is_exact_unless_multiplexed);

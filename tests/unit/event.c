@@ -54,7 +54,7 @@ START_TEST(hardware_names_parse_where_there_is_no_pmu) {
 START_TEST(modifiers_and_rates_apply_to_every_family) {
     static const struct expectation table[] = {
         {"cycles:u,cycles:k,cycles:h,cycles:uk", "hw 0:0-kh; hw 0:0-uh; hw 0:0-uk; hw 0:0-h"},
-        {"cycles:G,cycles:H,cycles:GH", "hw 0:0-H; hw 0:0-G; hw 0:0"},
+        {"cycles:G,cycles:H,cycles:GH", "hw 0:0-H+G; hw 0:0; hw 0:0+G"},
         {"cycles:ppu,r11:p", "hw 0:0-kh precise=2; hw 4:11 precise=1"},
         {"cpu/slots/u,cpu/slots/:k,slots:u", "hw 4:400-kh; hw 4:400-uh; hw 4:400-kh"},
         {"cs/period=10/,cycles/freq=99/u", "sw 1:3 period=10; hw 0:0-kh freq=99"},
@@ -62,7 +62,14 @@ START_TEST(modifiers_and_rates_apply_to_every_family) {
         {"sched:sched_switch/period=5/k", "tp 2:12c-uh period=5 sched/sched_switch"},
         {"mem:0x10/8:w/period=2/,cs", "bp 5:0:10:8 access=2 period=2; sw 1:3"},
         {"cycles:pppp", "!more precision"},
-        {"cycles:D", "!unknown modifier 'D'"},
+        {"cycles:Du,cs:I,cpu/slots/e", "hw 0:0-kh pinned; sw 1:3 not-idle; hw 4:400 exclusive"},
+        {"{cycles,r11:k}:DWSP", "hw 0:0 group=0 pinned; hw 4:11-uh group=0 pinned"},
+        {"mem:8:W,mem:8:w:D", "bp 5:0:8:4 access=2; bp 5:0:8:4 access=2 pinned"},
+        {"sched:keep,sched:keep:e", "tp 2:12f sched/keep; tp 2:12f sched/keep exclusive"},
+        {"DURATION_TIME,{user_time,system_time}:u",
+         "tool 4294967294:1 ns; tool 4294967294:2 group=0 ns; tool 4294967294:3 group=0 ns"},
+        {"cycles:b", "!unknown modifier 'b'"},
+        {"cycles:DD", "!unknown modifier 'DD'"},
         {"cpu/slots/x", "!unknown modifier 'x'"},
         {"cs/period=0/", "!needs a positive number for 'period'"},
         {"cs/period=0x8000000000000000/", "!needs a positive number"},
@@ -70,6 +77,7 @@ START_TEST(modifiers_and_rates_apply_to_every_family) {
     };
     const char *sysfs = small_machine();
 
+    tree_write("303", "tracing/sched/keep/id");
     EXPECT_ALL(sysfs, 0, table);
 }
 
@@ -187,6 +195,9 @@ START_TEST(vendor_names_encode_for_other_cpus) {
         {"skx::INST_RETIRED:ANY_P/period=9/k", "hw 4:c0-uh period=9"},
         {"skx::INST_RETIRED:ANY_P:pinned=1", "!the daemon's to decide"},
         {"skx::INST_RETIRED:ANY_P:u=0:k=0", "!excludes every mode"},
+        {"snb::L2_LINES_IN:S,snb::L2_LINES_IN:S:D", "hw 4:2f1; hw 4:2f1 pinned"},
+        {"snb::L2_LINES_IN:I,{snb::L2_LINES_IN:E}:SI", "hw 4:1f1; hw 4:4f1 group=0 not-idle"},
+        {"skx::INST_RETIRED:ANY_P:c=1:e", "hw 4:10400c0"},
         {"skx::MEM_LOAD_RETIRED", "!needs a unit mask"},
         {"skx::MEM_LOAD_RETIRED:L3_MIS", "!Did you mean 'skx::MEM_LOAD_RETIRED:L3_MISS'"},
     };

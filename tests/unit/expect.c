@@ -2,23 +2,26 @@
 
 #include <check.h>
 
-static void describe_part(const struct event_part *part, struct buffer *out) {
+static void describe_part(const struct event_part *part, bool core, struct buffer *out) {
     const struct perf_event_attr *attr = &part->attr;
     const bool excluded[] = {attr->exclude_user, attr->exclude_kernel, attr->exclude_hv,
-                             attr->exclude_guest, attr->exclude_host};
+                             attr->exclude_guest && !core, attr->exclude_host};
     const char *dash = "-";
 
     buffer_printf(out, "%u:%llx", attr->type, attr->config);
-    if (attr->config1 || attr->config2)
+    if (attr->config1 || attr->config2 || attr->attr_config3)
         buffer_printf(out, ":%llx", attr->config1);
-    if (attr->config2)
+    if (attr->config2 || attr->attr_config3)
         buffer_printf(out, ":%llx", attr->config2);
+    if (attr->attr_config3)
+        buffer_printf(out, ":%llx", attr->attr_config3);
     for (size_t i = 0; i < COUNT_OF(excluded); i++) {
         if (excluded[i]) {
             buffer_printf(out, "%s%c", dash, "ukhGH"[i]);
             dash = "";
         }
     }
+    buffer_text(out, core && !attr->exclude_guest ? "+G" : "");
     if (part->cpus) {
         buffer_byte(out, '@');
         cpus_format(part->cpus, out);
@@ -31,13 +34,13 @@ static void describe_number(struct buffer *out, const char *name, uint64_t value
 }
 
 void describe_events(const struct event_list *list, struct buffer *out) {
-    static const char *const classes[] = {"sw", "hw", "tp", "bp", "uncore", "other"};
+    static const char *const classes[] = {"sw", "hw", "tp", "bp", "uncore", "other", "tool"};
 
     ARRAY_FOREACH (event, &list->events) {
         buffer_printf(out, "%s%s ", event == list->events.items ? "" : "; ", classes[event->class]);
         for (size_t i = 0; i < event->part_count; i++) {
             buffer_text(out, i ? " + " : "");
-            describe_part(&event->parts[i], out);
+            describe_part(&event->parts[i], event_traits(event)->core_pmu, out);
         }
         describe_number(out, "access", event->parts[0].attr.bp_type);
         describe_number(out, "precise", event->parts[0].attr.precise_ip);
@@ -51,6 +54,9 @@ void describe_events(const struct event_list *list, struct buffer *out) {
             buffer_printf(out, " %s", event->unit);
         if (event->tracepoint)
             buffer_printf(out, " %s", event->tracepoint);
+        buffer_text(out, event->parts[0].attr.exclude_idle ? " not-idle" : "");
+        buffer_text(out, event->parts[0].attr.pinned ? " pinned" : "");
+        buffer_text(out, event->parts[0].attr.exclusive ? " exclusive" : "");
         buffer_text(out, event->snapshot ? " snapshot" : "");
         buffer_text(out, event->whole_core ? " whole-core" : "");
     }

@@ -6,6 +6,7 @@
 /*
  * Each event is "CLASS TYPE:CONFIG[:CONFIG1[:CONFIG2]][-EXCLUDED][@CPUS]", with further parts after
  * " + " and then its other properties; "; " comes between events. Configs are hexadecimal.
+ * A core PMU's event excludes guests unless it has "+G".
  */
 void describe_events(const struct event_list *list, struct buffer *out);
 

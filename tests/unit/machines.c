@@ -9,6 +9,7 @@
 #define X86_FORMAT "format/event config:0-7\nformat/umask config:8-15\n"
 #define ARM_CORE                                                                    \
     "format/event config:0-15\nformat/long config1:0\nformat/filter config3:0-63\n" \
+    "format/later config4:0\n"                                                      \
     "events/cpu_cycles event=0x0011\nevents/inst_retired event=0x0008\n"
 
 START_TEST(the_xeon_gives_the_right_attrs_on_the_right_cpus) {
@@ -134,7 +135,8 @@ START_TEST(a_kunpeng_gives_each_unit_its_own_die) {
         {"smmuv3_pmcg/tlb_miss/", "uncore 50:2@0 + 51:2@48"},
         {"arm_cmn/watch,node=3/", "uncore 52:300000005@0"},
         {"arm_cmn/watch/", "!needs the term 'node'"},
-        {"armv8_pmuv3/filter=1/", "!outside config, config1 and config2"},
+        {"armv8_pmuv3/filter=5/,armv8_pmuv3/config3=6/", "hw 8:0:0:0:5; hw 8:0:0:0:6"},
+        {"armv8_pmuv3/later=1/", "!outside config to config3"},
         {"arm_spe/jitter=1/", "!an SPE session"},
     };
     const char *sysfs = kunpeng();

@@ -3,6 +3,7 @@
 #include "client/kperfctl/output/grid.h"
 #include "client/kperfctl/output/text.h"
 #include "lib/base/clock.h"
+#include "lib/base/compat.h"
 
 #include <linux/perf_event.h>
 
@@ -73,6 +74,7 @@ static const struct interval_count *find_base(const struct count_group *group,
 static const struct interval_count *find_clock(const struct count_group *group) {
     for (const struct interval_count *counted = group->first; counted < group->end; counted++)
         if (group_event(group, counted) && event_is_clock(group_event(group, counted)) &&
+            group_event(group, counted)->type != PERF_PMU_TYPE_TOOL &&
             interval_count_has_value(counted) && counted->value)
             return counted;
     return NULL;
@@ -128,7 +130,8 @@ static void add_derived(struct grid *grid, const struct count_group *group,
                         const struct interval_count *counted) {
     const struct kperf_event_info *event = group_event(group, counted);
 
-    if (!event || !interval_count_has_value(counted) || !group->span_ns)
+    if (!event || event->type == PERF_PMU_TYPE_TOOL || !interval_count_has_value(counted) ||
+        !group->span_ns)
         grid_text(grid, NULL);
     else if (event_is_clock(event))
         grid_printf(grid, "%s%.3f CPUs used", estimate_mark(counted, counted),
@@ -162,9 +165,12 @@ static void add_value(struct grid *grid, const struct kperf_event_info *event,
     }
 }
 
-static void add_status(struct grid *grid, const struct interval_count *counted) {
+static void add_status(struct grid *grid, const struct kperf_event_info *event,
+                       const struct interval_count *counted) {
     if (counted->partial)
         grid_text(grid, "partial");
+    else if (counted->status == KPERF_STATUS_SCALED && event && event->type == PERF_PMU_TYPE_TOOL)
+        grid_text(grid, "estimated from ticks");
     else if (counted->status == KPERF_STATUS_SCALED)
         grid_printf(grid, "scaled, ran %s",
                     figure_percent(counted->running_ns, counted->enabled_ns).text);
@@ -204,7 +210,7 @@ static void add_row(struct grid *grid, const struct interval_counts *interval,
     if (counted->runs)
         add_spread(grid, counted->runs);
     grid_text(grid, counted->row->event);
-    add_status(grid, counted);
+    add_status(grid, group_event(group, counted), counted);
     if (counting)
         add_derived(grid, group, counted);
 }

@@ -64,6 +64,7 @@ static void encoding_json(struct buffer *out, const struct kperf_encoding *encod
     json_hex(out, "config", encoding->config);
     json_hex(out, "config1", encoding->config1);
     json_hex(out, "config2", encoding->config2);
+    json_hex(out, "config3", encoding->config3);
     json_boolean(out, "excludeUser", encoding->exclude_user);
     json_boolean(out, "excludeKernel", encoding->exclude_kernel);
     json_boolean(out, "excludeHv", encoding->exclude_hv);
@@ -101,6 +102,8 @@ static void encoding_text(struct output *output, const struct kperf_encoding *en
                   "  type      %u\n  config    0x%" PRIx64 "\n  config1   0x%" PRIx64
                   "\n  config2   0x%" PRIx64 "\n",
                   encoding->type, encoding->config, encoding->config1, encoding->config2);
+    if (encoding->config3)
+        buffer_printf(out, "  config3   0x%" PRIx64 "\n", encoding->config3);
     if (encoding->exclude_user || encoding->exclude_kernel || encoding->exclude_hv ||
         encoding->exclude_host || encoding->exclude_guest)
         buffer_printf(out, "  excludes %s%s%s%s%s\n", encoding->exclude_user ? " user" : "",

@@ -33,6 +33,7 @@ static const struct perf_event_attr user_cycles = {
     .config = PERF_COUNT_HW_CPU_CYCLES,
     .exclude_kernel = 1,
     .exclude_hv = 1,
+    .exclude_guest = 1,
 };
 static const struct perf_event_attr cpu_clock = {
     .type = PERF_TYPE_SOFTWARE,

@@ -17,6 +17,7 @@ static struct kperf_encoding *encode_part(const struct event *event, const struc
         .config = attr->config,
         .config1 = attr->config1,
         .config2 = attr->config2,
+        .config3 = attr->attr_config3,
         .exclude_user = attr->exclude_user,
         .exclude_kernel = attr->exclude_kernel,
         .exclude_hv = attr->exclude_hv,

@@ -19,6 +19,7 @@ static const struct {
     [CATALOG_UNCORE] = {"uncore", NULL, false},
     [CATALOG_VENDOR] = {"vendor", NULL, true},
     [CATALOG_TRACEPOINT] = {"tracepoint", "tracepoints", false},
+    [CATALOG_TOOL] = {"tool", NULL, false},
 };
 
 struct event_listing {
@@ -70,6 +71,9 @@ static int listing_gather(struct event_listing *listing) {
     if (r < 0)
         return r;
     r = catalog_add_generic(&listing->catalog);
+    if (r < 0)
+        return r;
+    r = catalog_add_tools(&listing->catalog);
     if (r < 0)
         return r;
     r = catalog_add_sysfs(&listing->catalog, &listing->pmus);

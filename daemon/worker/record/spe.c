@@ -108,7 +108,8 @@ static int spe_add_part(struct event_list *list, struct event *event, const stru
     struct event_part *part = &event->parts[event->part_count++];
     const struct cpus *cpus = pmu->cpus ? event_list_keep_cpus(list, pmu->cpus) : NULL;
 
-    *part = (struct event_part){attr, arena_strdup(&list->arena, pmu->name), cpus};
+    *part = (struct event_part){
+        .attr = attr, .pmu = arena_strdup(&list->arena, pmu->name), .cpus = cpus};
     return part->pmu && (cpus || !pmu->cpus) ? 0 : -ENOMEM;
 }
 

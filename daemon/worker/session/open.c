@@ -123,6 +123,36 @@ static int choose_system_wide(struct session *session, const struct open_request
     return r < 0 ? r : check_cgroups(&ctx->target, &ctx->topology, error);
 }
 
+/* Anywhere else, a pinned or exclusive event would leave other users no counter at all. */
+static int check_pinned_target(struct session_ctx *ctx, const struct event *event,
+                               struct error *error) {
+    struct target *target = &ctx->target;
+    bool own = target->kind == TARGET_TASKS && ctx->access.held & RIGHT_OWN;
+
+    if (target->creds->uid == 0)
+        return 0;
+    ARRAY_FOREACH (task, &target->tasks)
+        own = own && may_access_task(target->creds, task->tid ?: task->pid, false, NULL) != -EACCES;
+    if (!own)
+        return error_set(error, ERROR_PERMISSION_DENIED,
+                         "Leave out the modifier, or observe only processes of your own.",
+                         "Only root may use D or e, as '%s' does, on CPUs, cgroups or other users' "
+                         "processes: they keep other users' events off the PMU.",
+                         event->name);
+    target->any_process = false;
+    return access_require(&ctx->access, RIGHT_OWN, "Observing your own processes", error);
+}
+
+/* The kernel takes exclude_idle from most PMUs, but heeds it only in the samples of a clock. */
+static void warn_of_idle_time(struct session_ctx *ctx, const struct event *event, bool sampling) {
+    if (event->parts[0].attr.exclude_idle && ctx->target.kind == TARGET_SYSTEM &&
+        !(sampling && event_is_clock(event)))
+        warnings_add(&ctx->warnings, "idleIncluded",
+                     "'%s' includes the idle task: the kernel heeds the modifier I only when "
+                     "cpu-clock or task-clock is sampled.",
+                     event->name);
+}
+
 static int choose_events(struct session *session, const struct open_request *request,
                          struct error *error) {
     struct session_ctx *ctx = &session->ctx;
@@ -132,8 +162,17 @@ static int choose_events(struct session *session, const struct open_request *req
         r = access_parse_events(&ctx->access, &ctx->events, request->events.items[i], 0, error);
     if (r < 0)
         return r;
-    return access_check_events(&ctx->access, &ctx->events, session->kind != KPERF_KIND_COUNTING,
-                               request->filter, &ctx->warnings, error);
+
+    bool sampling = session->kind != KPERF_KIND_COUNTING;
+
+    r = access_check_events(&ctx->access, &ctx->events, sampling, request->filter, &ctx->warnings,
+                            error);
+    ARRAY_FOREACH (event, &ctx->events.events) {
+        warn_of_idle_time(ctx, event, sampling);
+        if (r == 0 && event_is_pinned(event))
+            r = check_pinned_target(ctx, event, error);
+    }
+    return r;
 }
 
 /* A session on the caller's own processes relies on 'own', even if the caller has more. */

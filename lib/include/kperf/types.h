@@ -334,6 +334,7 @@ struct kperf_encoding {
     bool exclude_guest;
     uint32_t precise;
     uint64_t period;
+    uint64_t config3;
 };
 
 struct kperf_encodings {

@@ -46,7 +46,6 @@ _FIELDS = {
     "config2": (64, "Q"),
     "branch_type": (72, "Q"),
     "clockid": (92, "i"),
-    "regs_intr": (96, "Q"),
     "reserved": (110, "H"),
     "aux_sample_size": (112, "I"),
 }
