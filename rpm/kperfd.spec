@@ -27,6 +27,7 @@ BuildRequires:  pkgconfig(libcap)
 BuildRequires:  pkgconfig(libdw)
 BuildRequires:  pkgconfig(libelf)
 BuildRequires:  pkgconfig(liblzma)
+BuildRequires:  pkgconfig(libzstd)
 BuildRequires:  pkgconfig(libmicrohttpd)
 BuildRequires:  pkgconfig(libseccomp) >= 2.5.1
 BuildRequires:  pkgconfig(libsystemd) >= 247

@@ -55,6 +55,7 @@ enum file_role {
     FILE_BY_BUILD_ID,  /* the name is hexadecimal */
     FILE_BY_DEBUGLINK, /* the name has no directory */
     FILE_BY_ALTLINK,   /* the name is a path */
+    FILE_BY_SUFFIX,    /* the name is added to the DSO's own */
     FILE_ROLE_COUNT,
 };
 

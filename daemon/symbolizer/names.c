@@ -24,8 +24,9 @@ static void find_in_image(struct request_dso *dso, uint64_t offset, bool is_retu
     if (!image_address(image, offset - is_return, &address))
         return;
     answer->address = address + is_return;
-    if (request_dso_begin(dso, PHASE_SYMBOLS))
-        image_find_symbol(image, &dso->source, address, &answer->symbol);
+    if (request_dso_begin(dso, PHASE_SYMBOLS) &&
+        !image_find_symbol(image, &dso->source, address, &answer->symbol))
+        image_find_unwind_entry(image, &dso->source, address, &answer->symbol);
     if (lines && request_dso_begin(dso, PHASE_LINES))
         answer->frame_count = image_find_lines(image, &dso->source, address, answer->frames);
 }

@@ -28,7 +28,7 @@ static const struct cfi_rule *rule_at(void *owner, uint64_t offset, enum code_si
     if (!image || image->machine != arch_regs_native()->elf_machine ||
         !request_dso_begin(dso, PHASE_UNWIND))
         return NULL;
-    return rules_find(&dso->entry->rules, image, &dso->source, offset);
+    return rules_find(&dso->entry->rules, image, &dso->source, offset, site);
 }
 
 static int take_list(struct symbolizer_request *request, struct unwind_batch *batch) {

@@ -148,19 +148,72 @@ static uint64_t take_number(char **at, int base) {
     return value;
 }
 
-bool mapping_event_parse(char **text, struct mapping_event *event, uint64_t *offset) {
-    for (char *at; (at = strsep(text, "\n"));) {
-        event->start = take_number(&at, 16);
-        event->end = take_number(&at, 16);
-        if (strnlen(at, 5) < 5 || at[2] != 'x')
-            continue;
-        at += 5;
-        *offset = take_number(&at, 16);
-        event->major = (uint32_t)take_number(&at, 16);
-        event->minor = (uint32_t)take_number(&at, 16);
-        event->inode = take_number(&at, 10);
-        event->path = at + strspn(at, " ");
-        return true;
+/* Takes a line of a maps file. False at the end. */
+static bool listed_mapping_parse(char **text, struct listed_mapping *out) {
+    char *at = strsep(text, "\n");
+
+    if (!at)
+        return false;
+    *out = (struct listed_mapping){.event.start = take_number(&at, 16)};
+    out->event.end = take_number(&at, 16);
+    out->executable = strnlen(at, 5) == 5 && at[2] == 'x';
+    at += strnlen(at, 5);
+    out->offset = take_number(&at, 16);
+    out->event.major = (uint32_t)take_number(&at, 16);
+    out->event.minor = (uint32_t)take_number(&at, 16);
+    out->event.inode = take_number(&at, 10);
+    out->event.path = at + strspn(at, " ");
+    return true;
+}
+
+static bool is_file(struct mapping_event event) {
+    return event.path && mapping_event_classify(&event) && event.kind == DSO_FILE;
+}
+
+/*
+ * Programs copy their own code to anonymous memory at the same address, to have it on huge pages.
+ * The file still describes it, and its mappings on both sides show which part it is.
+ */
+static void restore_moved_text(const struct listed_mapping *before, struct listed_mapping *mapping,
+                               const struct listed_mapping *after) {
+    uint64_t start = mapping->event.start, end = mapping->event.end;
+    uint64_t from_before = before->offset + (start - before->event.start);
+    uint64_t from_after = after->offset - (end - start);
+
+    if (is_file(mapping->event) || !is_file(after->event) || after->event.start != end ||
+        after->offset < end - start)
+        return;
+
+    bool enclosed = is_file(before->event) && before->event.end == start &&
+                    before->event.inode == after->event.inode &&
+                    strcmp(before->event.path, after->event.path) == 0;
+
+    if (enclosed ? !before->executable && !after->executable && from_before != from_after
+                 : from_after != 0)
+        return;
+    mapping->offset = enclosed && before->executable ? from_before : from_after;
+    mapping->event = after->event;
+    mapping->event.start = start;
+    mapping->event.end = end;
+}
+
+bool mapping_event_parse(struct maps_parser *parser, struct mapping_event *event,
+                         uint64_t *offset) {
+    for (;;) {
+        struct listed_mapping mapping = parser->next;
+        struct listed_mapping before = parser->previous;
+
+        parser->previous = mapping;
+        if (!listed_mapping_parse(&parser->text, &parser->next))
+            parser->next = (struct listed_mapping){0};
+        if (mapping.executable) {
+            restore_moved_text(&before, &mapping, &parser->next);
+            mapping.event.time = event->time;
+            *event = mapping.event;
+            *offset = mapping.offset;
+            return true;
+        }
+        if (!parser->next.event.path)
+            return false;
     }
-    return false;
 }

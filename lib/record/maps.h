@@ -28,8 +28,21 @@ const struct mapping *maps_find(const struct maps *maps, uint64_t address);
 /* Sets the kind from the path and inode. False for what never has a name, as [vsyscall]. */
 bool mapping_event_classify(struct mapping_event *event);
 
+/* A line of a maps file. */
+struct listed_mapping {
+    struct mapping_event event;
+    uint64_t offset;
+    bool executable;
+};
+
+/* Set `text` to that of a maps file, which will be changed, and the rest to zeros. */
+struct maps_parser {
+    char *text;
+    struct listed_mapping previous, next;
+};
+
 /*
- * Takes the next executable mapping from the text of a maps file, which it changes. Fills in what
- * the file has: the range, device, inode and path. False at the end.
+ * Takes the next executable mapping, and keeps only the event's time. Code that was moved from a
+ * file to anonymous memory is given as that part of the file. False at the end.
  */
-bool mapping_event_parse(char **text, struct mapping_event *event, uint64_t *offset);
+bool mapping_event_parse(struct maps_parser *parser, struct mapping_event *event, uint64_t *offset);

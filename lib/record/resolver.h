@@ -42,6 +42,7 @@ void dso_unref(struct dso *dso);
 struct mapping_event {
     enum dso_kind kind;
     int32_t pid;
+    int32_t tid;    /* the thread to go by if the leader has exited; or 0 */
     int32_t parent; /* whose root directory is tried if `pid` has exited; or 0 */
     uint64_t time;  /* when it was mapped, or listed */
     uint64_t start, end;

@@ -77,9 +77,15 @@ static enum kperf_frame_kind location_kind(const struct location *location) {
     return location->dso->kind == DSO_JIT ? KPERF_FRAME_JIT : KPERF_FRAME_USER;
 }
 
-/* Only an offset in a file is put in a name: any other may be an address that must be hidden. */
-static uint32_t store_writer_raw_name(struct store_writer *writer,
-                                      const struct location *location) {
+/*
+ * Only an offset in a file is put in a name: any other may be an address that must be hidden. It is
+ * that of the function's start where that is known, so that all its samples have one name.
+ */
+static uint32_t store_writer_raw_name(struct store_writer *writer, const struct location *location,
+                                      const struct frame_query *query) {
+    uint64_t inside = query->symbol_size && !query->function_count
+                          ? query->file_address - query->symbol_start
+                          : 0;
     char name[320];
 
     if (location->in_kernel || !location->dso)
@@ -90,7 +96,7 @@ static uint32_t store_writer_raw_name(struct store_writer *writer,
     const char *file = slash ? slash + 1 : location->dso->path;
 
     snprintf(name, sizeof(name), "%.255s+0x%" PRIx64,
-             location->dso->kind == DSO_JIT ? "[jit]" : file, location->offset);
+             location->dso->kind == DSO_JIT ? "[jit]" : file, location->offset - inside);
     return store_writer_string(writer, ENTRY_STRING, name);
 }
 
@@ -147,7 +153,7 @@ static struct location_info store_writer_location(struct store_writer *writer,
     info.kind = (uint8_t)frame.kind;
     frame.build_id = store_writer_string(writer, string_kind, query->build_id);
     if (!functions || !store_writer_can_store_names(writer, query)) {
-        frame.name = store_writer_raw_name(writer, location);
+        frame.name = store_writer_raw_name(writer, location, query);
         info.id = store_writer_frame(writer, &frame);
         return info;
     }
@@ -156,7 +162,7 @@ static struct location_info store_writer_location(struct store_writer *writer,
 
         frame.named = info.named = function->name;
         frame.name = function->name ? store_writer_string(writer, string_kind, function->name)
-                                    : store_writer_raw_name(writer, location);
+                                    : store_writer_raw_name(writer, location, query);
         frame.symbol = store_writer_string(writer, string_kind, function->symbol);
         frame.file = store_writer_string(writer, string_kind, function->file);
         frame.line = function->line;

@@ -119,8 +119,11 @@ static void process_load(struct task_table *tasks, struct sampled_task *task) {
 
     process_drop_maps(process);
     process->generation = tasks->generation + 1;
-    for (char *text = (char *)file.data; read && mapping_event_parse(&text, &event, &offset);)
+    for (struct maps_parser parser = {.text = (char *)file.data};
+         read && mapping_event_parse(&parser, &event, &offset);) {
+        event.tid = task->tid;
         process_map(tasks, process, &event, offset);
+    }
     maps_unref(old);
 }
 
@@ -258,9 +261,37 @@ static void apply_exit(struct task_table *tasks, struct sampled_task *task) {
         task->exited_at = clock_now_ns();
 }
 
+/*
+ * Whether anonymous code in the place of a file's is that code, moved to huge pages. No record says
+ * when a library is unmapped, so only of the program, which is lowest, is that known without /proc.
+ */
+static bool is_moved_text(const struct task_table *tasks, const struct sampled_task *task,
+                          struct mapping_event event) {
+    const struct maps *maps = task->process->maps;
+    const struct mapping *old = maps_find(maps, event.start);
+    CLEANUP(buffer_deinit) struct buffer file = {0};
+    uint64_t start = event.start, offset;
+
+    if (!old || old->dso->kind != DSO_FILE || old->end < event.end ||
+        !mapping_event_classify(&event) || event.kind != DSO_JIT)
+        return false;
+    if (old == maps->mappings.items)
+        return true;
+    if (!can_read_proc(tasks, task->tid) ||
+        proc_read(task->tid, PROC_MAPS, MAPS_BYTES_MAX, &file) < 0)
+        return false;
+    for (struct maps_parser parser = {.text = (char *)file.data};
+         mapping_event_parse(&parser, &event, &offset);)
+        if (event.start <= start && start < event.end)
+            return event.start - offset == old->start - old->offset &&
+                   strcmp(event.path, old->dso->path) == 0;
+    return false;
+}
+
 static void apply_mmap(struct task_table *tasks, const struct record_sideband *record) {
     struct sampled_task *task = task_table_get(tasks, record->pid, record->tid);
     struct mapping_event event = {
+        .tid = record->tid,
         .time = record->time,
         .start = record->map.start,
         .end = record->map.start + record->map.length,
@@ -271,7 +302,7 @@ static void apply_mmap(struct task_table *tasks, const struct record_sideband *r
         .path = record->text,
     };
 
-    if (task)
+    if (task && !is_moved_text(tasks, task, event))
         process_map(tasks, task->process, &event, record->map.offset);
 }
 

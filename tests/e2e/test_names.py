@@ -84,11 +84,15 @@ def test_a_program_from_each_linker_is_profiled(daemon, alice, home, linker):
 def test_a_function_without_a_symbol_never_gets_its_neighbours_name(daemon, alice, home):
     # The function then comes just after frame_dummy, whose symbol has no size.
     binary = build(home / "spinner", "spinner.c", "-O1", "-fno-toplevel-reorder", "-finline")
+    starts = {name: offset for _, offset, name in reversed(instructions(binary))}.values()
     run("objcopy", "--strip-symbol=spin_red", "--strip-symbol=cpu_microseconds", binary)
     profile = record(alice, [binary, 40])
     assert profile.top() is None and "frame_dummy" not in profile.names()
-    raw = next(leaf for leaf in profile.leaves(binary) if not leaf["named"])
-    assert raw["function"] == f"spinner+{raw['offset']}"
+    raw = [leaf for leaf in profile.leaves(binary) if not leaf["named"]]
+    for leaf in raw:
+        start = max(start for start in starts if start <= int(leaf["offset"], 16))
+        assert leaf["function"] == f"spinner+{start:#x}"
+    assert len({leaf["offset"] for leaf in raw}) > len({leaf["function"] for leaf in raw})
 
 
 def split(home, *flags, name="spin_red"):

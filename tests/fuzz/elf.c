@@ -88,7 +88,7 @@ static void name(struct mapped_file *file, uint64_t offset) {
 static const struct cfi_rule *rule_at(void *owner, uint64_t offset, enum code_site site) {
     struct mapped_file *file = owner;
 
-    return rules_find(&file->rules, file->image, &file->source, offset);
+    return rules_find(&file->rules, file->image, &file->source, offset, site);
 }
 
 /* Random words would seldom point anywhere. */

@@ -70,19 +70,19 @@ START_TEST(a_maps_file_gives_its_executable_mappings_by_kind) {
                   "ffffffffff600000-ffffffffff601000 --xp 00000000 00:00 0 [vsyscall]\n";
     static const enum dso_kind kinds[] = {DSO_JIT, DSO_JIT, DSO_VDSO};
     struct mapping_event event;
-    char *text = file;
+    struct maps_parser parser = {.text = file};
     uint64_t offset;
 
-    ck_assert(mapping_event_parse(&text, &event, &offset) && mapping_event_classify(&event));
+    ck_assert(mapping_event_parse(&parser, &event, &offset) && mapping_event_classify(&event));
     ck_assert(event.kind == DSO_FILE && event.start == 0x2000 && event.end == 0x3000);
     ck_assert(offset == 0x1000 && event.major == 0xfd && event.minor == 1 && event.inode == 77);
     ck_assert_str_eq(event.path, "/bin/a b (deleted)");
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
-        ck_assert(mapping_event_parse(&text, &event, &offset) && mapping_event_classify(&event));
+        ck_assert(mapping_event_parse(&parser, &event, &offset) && mapping_event_classify(&event));
         ck_assert_int_eq(event.kind, kinds[i]);
     }
-    ck_assert(mapping_event_parse(&text, &event, &offset) && !mapping_event_classify(&event));
-    ck_assert(!mapping_event_parse(&text, &event, &offset));
+    ck_assert(mapping_event_parse(&parser, &event, &offset) && !mapping_event_classify(&event));
+    ck_assert(!mapping_event_parse(&parser, &event, &offset));
 }
 
 void add_tests(TCase *tests) {

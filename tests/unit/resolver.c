@@ -409,8 +409,8 @@ START_TEST(stacks_that_trickle_in_share_one_deadline) {
 
     for (size_t i = 0; i < QUERIES; i++)
         queries[i] = (struct unwind_query){&mapping, 1, .registers = registers};
-    /* Complete, with no stack end, and one frame deep. */
-    buffer_append(&canned, (uint8_t[12]){1, 0, 1}, 12);
+    /* Complete, with no cut or stack end, and one frame deep. */
+    buffer_append(&canned, (uint8_t[13]){1, 0, 0, 1}, 13);
     reply_in_a_trickle();
     resolver_unwind(resolver, queries, QUERIES, &arena);
     ck_assert(!queries[QUERIES - 1].complete);

@@ -142,6 +142,16 @@ START_TEST(a_link_register_serves_only_the_leaf_and_loses_its_signature) {
     EXPECT(&fixture, false, FRAMELESS + 4, FRAMELESS + 8);
 }
 
+START_TEST(a_null_return_address_is_a_root_only_by_the_tables) {
+    struct unwind_fixture fixture;
+
+    scene_init(&fixture, machines[_i], FRAMELESS + 4);
+    EXPECT(&fixture, true, FRAMELESS + 4);
+    scene_init(&fixture, machines[_i], JIT + 4);
+    put_record(&fixture, 4, 10, FRAMED + 8);
+    EXPECT(&fixture, false, JIT + 4, FRAMED + 8);
+}
+
 START_TEST(random_stacks_give_only_addresses_in_code) {
     uint64_t seed = 7;
 
@@ -150,7 +160,7 @@ START_TEST(random_stacks_give_only_addresses_in_code) {
 
         scene_init(&fixture, machines[_i], JIT + test_random(&seed) % (START - JIT));
         for (size_t i = 0; i < WORDS; i++)
-            fixture.stack[i] = test_random(&seed) % 2 ? test_random(&seed) % (CODE_END + JIT)
+            fixture.stack[i] = test_random(&seed) % 2 ? 1 + test_random(&seed) % (CODE_END + JIT)
                                                       : fp_at(&fixture, test_random(&seed) % 80);
         unwind(&fixture.input, &fixture.out);
         ck_assert_uint_le(fixture.out.depth, WORDS / 2 + 1);
@@ -208,6 +218,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, the_chain_goes_on_only_where_it_joins_up_and_while_it_is_sound, 0,
                         count);
     tcase_add_test(tests, a_link_register_serves_only_the_leaf_and_loses_its_signature);
+    tcase_add_loop_test(tests, a_null_return_address_is_a_root_only_by_the_tables, 0, count);
     tcase_add_loop_test(tests, random_stacks_give_only_addresses_in_code, 0, count);
     tcase_add_test(tests, the_plt_expression_counts_the_push);
     tcase_add_test(tests, an_expression_that_needs_the_unknown_fails);

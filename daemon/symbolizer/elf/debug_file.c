@@ -31,9 +31,31 @@ static bool has_crc(const struct elf_file *file, uint32_t wanted) {
     return crc == wanted;
 }
 
+/*
+ * DWARF 5's form of .gnu_debugaltlink: a version, whether this is the shared file, that one's path,
+ * and a checksum that serves as its build id.
+ */
+static struct build_id read_debug_sup(const struct elf_file *file, bool shared, const char **path) {
+    Elf_Data *data = elf_section_data(elf_file_section(file, ".debug_sup", NULL));
+    struct cursor in = cursor_over(data ? data->d_buf : NULL, data ? data->d_size : 0);
+    const uint8_t *head = cursor_take(&in, 3);
+
+    if (!head || head[2] != shared)
+        return (struct build_id){""};
+
+    const char *name = (const char *)cursor_take(&in, strnlen((const char *)in.at, in.left) + 1);
+    struct cursor checksum = cursor_section(&in);
+
+    *path = name;
+    return build_id_from(checksum.at, checksum.left);
+}
+
 static bool matches_link(const struct elf_file *file, const struct debug_link *link) {
     struct build_id id = elf_file_build_id(file);
+    const char *unused;
 
+    if (!*id.hex)
+        id = read_debug_sup(file, true, &unused);
     if (*link->build_id.hex && *id.hex)
         return strcmp(id.hex, link->build_id.hex) == 0;
     return *link->name && has_crc(file, link->crc);
@@ -61,15 +83,17 @@ int debug_file_open(const struct debug_link *link, struct file_source *source,
     return r < 0 ? open_matching(link, source, FILE_BY_DEBUGLINK, link->name, file) : 0;
 }
 
-int debug_file_open_alt(Dwarf *dwarf, struct file_source *source, struct elf_file *file) {
-    const char *path;
+int debug_file_open_shared(const struct dwarf_file *own, struct file_source *source,
+                           struct elf_file *file) {
+    const char *path = NULL;
     const void *id;
-    ssize_t size = dwelf_dwarf_gnu_debugaltlink(dwarf, &path, &id);
+    ssize_t size = dwelf_dwarf_gnu_debugaltlink(own->dwarf, &path, &id);
+    struct debug_link link = {.build_id = size > 0 ? build_id_from(id, (size_t)size)
+                                                   : read_debug_sup(&own->file, false, &path)};
 
-    if (size <= 0)
+    if (!path)
         return -ENOENT;
 
-    struct debug_link link = {.build_id = build_id_from(id, (size_t)size)};
     int r = open_matching(&link, source, FILE_BY_ALTLINK, path, file);
 
     return r < 0 ? debug_file_open(&link, source, file) : 0;

@@ -1,5 +1,7 @@
 #include "daemon/symbolizer/elf/elf_file.h"
 
+#include "lib/base/file.h"
+
 #include <dwarf.h>
 #include <elfutils/libdwelf.h>
 #include <stdio.h>
@@ -88,6 +90,50 @@ int elf_section_error(const struct elf_file *file, Elf_Scn *section) {
                : -EBADMSG;
 }
 
+bool elf_file_segment(const struct elf_file *file, GElf_Word type, GElf_Phdr *header) {
+    for (int i = 0; i < SEGMENTS_MAX && gelf_getphdr(file->elf, i, header); i++)
+        if (header->p_type == type)
+            return true;
+    return false;
+}
+
+static int read_bytes(const struct elf_file *file, uint64_t offset, uint64_t size,
+                      struct buffer *out) {
+    uint64_t file_size = (uint64_t)file->opened.st_size;
+
+    if (offset > file_size || size > file_size - offset)
+        return -EBADMSG;
+
+    uint8_t *room = size <= SECTION_BYTES_MAX ? buffer_reserve(out, size) : NULL;
+
+    if (!room)
+        return -EFBIG;
+    if (file->fd < 0)
+        memcpy(room, elf_rawfile(file->elf, NULL) + offset, size);
+    else if (file_pread_all(file->fd, room, size, offset) < 0)
+        return -EBADMSG;
+    out->size += size;
+    return 0;
+}
+
+int elf_file_read_at(const struct elf_file *file, uint64_t address, uint64_t size,
+                     struct buffer *out) {
+    GElf_Phdr header;
+
+    for (int i = 0; i < SEGMENTS_MAX && gelf_getphdr(file->elf, i, &header); i++) {
+        uint64_t skipped = address - header.p_vaddr;
+
+        if (header.p_type == PT_LOAD && skipped < header.p_filesz)
+            return read_bytes(file, header.p_offset + skipped, MIN(size, header.p_filesz - skipped),
+                              out);
+    }
+    return -EBADMSG;
+}
+
+bool elf_file_has_sections(const struct elf_file *file) {
+    return elf_nextscn(file->elf, NULL);
+}
+
 bool elf_file_is_complete(const struct elf_file *file) {
     uint64_t size = (uint64_t)file->opened.st_size;
 
@@ -114,23 +160,32 @@ int elf_file_read_starts(const struct elf_file *file, struct function_starts *st
     /* The one encoding that linkers write. */
     static const uint8_t usual[] = {1, DW_EH_PE_pcrel | DW_EH_PE_sdata4, DW_EH_PE_udata4,
                                     DW_EH_PE_datarel | DW_EH_PE_sdata4};
-    GElf_Shdr header;
-    Elf_Data *data = elf_section_data(elf_file_section(file, ".eh_frame_hdr", &header));
+    CLEANUP(buffer_deinit) struct buffer data = {0};
+    GElf_Phdr header;
     int32_t pair[2];
 
-    if (!data || data->d_size < 12 || memcmp(data->d_buf, usual, sizeof(usual)) != 0)
+    if (!elf_file_segment(file, PT_GNU_EH_FRAME, &header) ||
+        elf_file_read_at(file, header.p_vaddr, header.p_filesz, &data) < 0 || data.size < 12 ||
+        memcmp(data.data, usual, sizeof(usual)) != 0)
         return 0;
-    for (size_t at = 12; at + sizeof(pair) <= data->d_size; at += sizeof(pair)) {
-        memcpy(pair, (const uint8_t *)data->d_buf + at, sizeof(pair));
+    starts->bias = header.p_vaddr - header.p_offset;
+    for (size_t at = 12; at + sizeof(pair) <= data.size; at += sizeof(pair)) {
+        memcpy(pair, data.data + at, sizeof(pair));
 
-        uint64_t start = header.sh_addr + (uint64_t)(int64_t)pair[0];
+        uint64_t start = header.p_vaddr + (uint64_t)(int64_t)pair[0];
 
         if (starts->count && start <= starts->items[starts->count - 1])
             continue;
-        if (array_push(starts, start) < 0)
+        if (array_push(&starts->entries, header.p_offset + (uint64_t)(int64_t)pair[1]) < 0 ||
+            array_push(starts, start) < 0)
             return -ENOMEM;
     }
     return 0;
+}
+
+void function_starts_deinit(struct function_starts *starts) {
+    array_deinit(&starts->entries);
+    array_deinit(starts);
 }
 
 uint64_t function_starts_after(const struct function_starts *starts, uint64_t address) {
@@ -153,7 +208,7 @@ static uint64_t code_after(const struct elf_file *file, const GElf_Sym *symbol) 
     return section.sh_addr + section.sh_size - symbol->st_value;
 }
 
-static enum symbol_binding binding_of(const GElf_Sym *symbol) {
+enum symbol_binding elf_symbol_binding(const GElf_Sym *symbol) {
     int binding = GELF_ST_BIND(symbol->st_info);
 
     return binding == STB_LOCAL ? SYMBOL_LOCAL : binding == STB_WEAK ? SYMBOL_WEAK : SYMBOL_GLOBAL;
@@ -184,7 +239,7 @@ static int add_symbols(const struct elf_file *file, Elf_Scn *section, const GElf
         if (!entry.st_size && header->sh_type == SHT_SYMTAB)
             symbol.size = MIN(room, function_starts_after(starts, symbol.start) - symbol.start);
 
-        int r = symtab_add(table, symbol, binding_of(&entry), !entry.st_size);
+        int r = symtab_add(table, symbol, elf_symbol_binding(&entry), !entry.st_size);
 
         if (r < 0)
             return r;

@@ -1,20 +1,15 @@
 #include "daemon/symbolizer/elf/image.h"
 
+#include "daemon/symbolizer/elf/dynamic.h"
+#include "daemon/symbolizer/elf/go_module.h"
 #include "daemon/symbolizer/elf/plt.h"
 
 #include <sys/auxv.h>
 
-#define SEGMENTS_MAX 256
-
-static const struct debug_info no_debug_info = {.file.fd = -1, .alt_file.fd = -1};
-
 static void debug_info_deinit(struct debug_info *debug) {
-    lines_free(debug->lines);
-    dwarf_end(debug->dwarf);
-    dwarf_end(debug->alt);
-    elf_file_deinit(&debug->file);
-    elf_file_deinit(&debug->alt_file);
-    *debug = no_debug_info;
+    lines_free(TAKE_PTR(debug->lines));
+    dwarf_file_deinit(&debug->own);
+    dwarf_file_deinit(&debug->shared);
 }
 
 static void drop_eh_frame(struct elf_image *image) {
@@ -31,7 +26,11 @@ void image_free(struct elf_image *image) {
     symtab_deinit(&image->debug_symbols);
     symtab_deinit(&image->symbols);
     symtab_deinit(&image->stubs);
-    array_deinit(&image->starts);
+    go_table_deinit(&image->go);
+    TABLE_FOREACH (chunk, &image->chunks)
+        free(table_pointer(chunk->value));
+    table_deinit(&image->chunks);
+    function_starts_deinit(&image->starts);
     array_deinit(&image->segments);
     buffer_deinit(&image->memory);
     free(image);
@@ -79,7 +78,9 @@ static int read_symbols(struct elf_image *image, const struct elf_file *file) {
         if (r < 0)
             return r;
         r = record_partial_error(
-            image, elf_file_read_symbols(file, SHT_DYNSYM, &image->starts, &image->symbols));
+            image, elf_file_has_sections(file)
+                       ? elf_file_read_symbols(file, SHT_DYNSYM, &image->starts, &image->symbols)
+                       : dynamic_read_symbols(file, &image->symbols));
         if (r < 0)
             return r;
     }
@@ -109,7 +110,7 @@ int image_new(struct elf_file *file, struct elf_image **out) {
         .has_eh_frame = elf_file_section(file, ".eh_frame", NULL),
         .has_dwarf = has_debug_section(file, ".debug_info", ".zdebug_info"),
         .has_debug_frame = has_debug_frame(file),
-        .debug = no_debug_info,
+        .debug = {.own = DWARF_FILE_INIT, .shared = DWARF_FILE_INIT},
         .eh_file = ELF_FILE_INIT,
     };
     debug_link_read(file, &image->link);
@@ -122,6 +123,9 @@ int image_new(struct elf_file *file, struct elf_image **out) {
     if (r < 0)
         return r;
     r = read_symbols(image, file);
+    if (r < 0)
+        return r;
+    r = record_partial_error(image, go_module_read(file, &image->go));
     if (r < 0)
         return r;
     r = elf_file_detach(file);
@@ -197,6 +201,13 @@ static void load_debug_symbols(struct elf_image *image, struct file_source *sour
 
 bool image_find_symbol(struct elf_image *image, struct file_source *source, uint64_t address,
                        struct symbol *found) {
+    struct go_function function;
+
+    /* Go's own names are those of its stack traces, and the same once the file is stripped. */
+    if (go_table_find(&image->go, address, &function)) {
+        *found = (struct symbol){function.name, function.start, function.size};
+        return true;
+    }
     if (symtab_find(&image->stubs, address, found) || symtab_find(&image->symbols, address, found))
         return true;
     if (image->stripped && !image->debug_symbols.entries.count &&
@@ -205,55 +216,41 @@ bool image_find_symbol(struct elf_image *image, struct file_source *source, uint
     return symtab_find(&image->debug_symbols, address, found);
 }
 
-/* libdw 0.188 runs off the end of a section of strings that lacks its last NUL. */
-static Dwarf *begin_dwarf(const struct elf_file *file) {
-    static const char *const sections[] = {".debug_str", ".debug_line_str"};
-    Dwarf *dwarf = dwarf_begin_elf(file->elf, DWARF_C_READ, NULL);
-
-    for (size_t i = 0; dwarf && i < COUNT_OF(sections); i++) {
-        Elf_Data *strings = elf_section_data(elf_file_section(file, sections[i], NULL));
-
-        if (strings && strings->d_size && ((const char *)strings->d_buf)[strings->d_size - 1])
-            dwarf_end(TAKE_PTR(dwarf));
-    }
-    return dwarf;
-}
-
-/* Reads the DWARF of `debug.file`, which is open. */
+/* Reads the DWARF of `debug.own.file`, which is open. */
 static void read_debug_info(struct elf_image *image, struct file_source *source) {
     struct debug_info *debug = &image->debug;
-    Elf_Scn *units = elf_file_section(&debug->file, ".debug_info", NULL);
+    int r = dwarf_file_read(&debug->own);
 
-    debug->dwarf = begin_dwarf(&debug->file);
-    if (!debug->dwarf && units)
-        record_partial_error(image, elf_section_error(&debug->file, units));
-    if (!debug->dwarf || elf_file_detach(&debug->file) < 0) {
+    if (r < 0) {
+        record_partial_error(image, r);
         debug_info_deinit(debug);
-        return;
+    } else if (debug_file_open_shared(&debug->own, source, &debug->shared.file) >= 0 &&
+               dwarf_file_read(&debug->shared) >= 0) {
+        dwarf_setalt(debug->own.dwarf, debug->shared.dwarf);
+    } else {
+        dwarf_file_deinit(&debug->shared);
     }
-    if (debug_file_open_alt(debug->dwarf, source, &debug->alt_file) < 0)
-        return;
-    debug->alt = begin_dwarf(&debug->alt_file);
-    if (elf_file_detach(&debug->alt_file) >= 0 && debug->alt)
-        dwarf_setalt(debug->dwarf, debug->alt);
 }
 
 static int open_debug_info(struct elf_image *image, struct file_source *source, bool in_dso) {
-    return in_dso ? open_dso_file(image, source, &image->debug.file)
-                  : debug_file_open(&image->link, source, &image->debug.file);
+    return in_dso ? open_dso_file(image, source, &image->debug.own.file)
+                  : debug_file_open(&image->link, source, &image->debug.own.file);
 }
 
 size_t image_find_lines(struct elf_image *image, struct file_source *source, uint64_t address,
                         struct source_frame frames[static INLINE_DEPTH_MAX]) {
     struct debug_info *debug = &image->debug;
+    struct go_function function;
 
+    if (go_table_find(&image->go, address, &function))
+        return go_table_lines(&image->go, &function, address, frames);
     if (!debug->lines && file_source_is_newer(source, &image->debug_tried)) {
-        if (!debug->dwarf && open_debug_info(image, source, image->has_dwarf) >= 0)
+        if (!debug->own.dwarf && open_debug_info(image, source, image->has_dwarf) >= 0)
             read_debug_info(image, source);
-        if (debug->dwarf && lines_new(debug->dwarf, &debug->lines) < 0)
+        if (debug->own.dwarf && lines_new(&debug->own, &debug->lines) < 0)
             record_partial_error(image, -EFBIG);
     }
-    return debug->lines ? lines_find(debug->lines, address, frames) : 0;
+    return debug->lines ? lines_find(debug->lines, source, address, frames) : 0;
 }
 
 static void load_eh_frame(struct elf_image *image, struct file_source *source) {
@@ -268,7 +265,7 @@ static void load_eh_frame(struct elf_image *image, struct file_source *source) {
 static void load_debug_frame(struct elf_image *image, struct file_source *source) {
     if (open_debug_info(image, source, image->has_debug_frame || image->has_dwarf) < 0)
         return;
-    if (has_debug_frame(&image->debug.file))
+    if (has_debug_frame(&image->debug.own.file))
         read_debug_info(image, source);
     else
         debug_info_deinit(&image->debug);
@@ -281,10 +278,10 @@ int image_find_frame(struct elf_image *image, struct file_source *source, uint64
         load_eh_frame(image, source);
     if (image->eh_frame && dwarf_cfi_addrframe(image->eh_frame, address, frame) == 0)
         return 0;
-    if (!image->debug.dwarf && file_source_is_newer(source, &image->debug_frame_tried))
+    if (!image->debug.own.dwarf && file_source_is_newer(source, &image->debug_frame_tried))
         load_debug_frame(image, source);
 
-    Dwarf_CFI *debug_frame = image->debug.dwarf ? dwarf_getcfi(image->debug.dwarf) : NULL;
+    Dwarf_CFI *debug_frame = image->debug.own.dwarf ? dwarf_getcfi(image->debug.own.dwarf) : NULL;
 
     if (debug_frame && dwarf_cfi_addrframe(debug_frame, address, frame) == 0)
         return 0;

@@ -5,7 +5,8 @@
 #pragma once
 
 #include "daemon/symbolizer/elf/debug_file.h"
-#include "daemon/symbolizer/elf/lines.h"
+#include "daemon/symbolizer/elf/go_table.h"
+#include "lib/base/table.h"
 
 struct image_segment {
     uint64_t offset, size, address;
@@ -13,8 +14,7 @@ struct image_segment {
 
 /* DWARF that has been read into memory. */
 struct debug_info {
-    struct elf_file file, alt_file;
-    Dwarf *dwarf, *alt;
+    struct dwarf_file own, shared;
     struct line_index *lines;
 };
 
@@ -26,6 +26,7 @@ struct elf_image {
     ARRAY(struct image_segment) segments; /* the executable ones */
     struct function_starts starts;
     struct symtab symbols, stubs;
+    struct go_table go;
     int partial_error; /* -EBADMSG or -EFBIG, if some of it could not be read */
     bool stripped;     /* `symbols` lacks local functions */
     bool has_eh_frame, has_dwarf, has_debug_frame;
@@ -36,6 +37,8 @@ struct elf_image {
     struct debug_info debug;
     struct elf_file eh_file;
     Dwarf_CFI *eh_frame;
+    struct table chunks;    /* parts of the file, by their number */
+    uint64_t chunks_failed; /* the generation in which one could not be read */
     uint64_t symbols_tried, debug_tried, eh_frame_tried, debug_frame_tried; /* generations */
 };
 
@@ -52,6 +55,12 @@ bool image_matches(const struct elf_image *image, const struct elf_file *file);
 bool image_address(const struct elf_image *image, uint64_t offset, uint64_t *address);
 bool image_find_symbol(struct elf_image *image, struct file_source *source, uint64_t address,
                        struct symbol *found);
+/* The bounds of the function at `address` by its entry in .eh_frame, with no name. */
+bool image_find_unwind_entry(struct elf_image *image, struct file_source *source, uint64_t address,
+                             struct symbol *found);
+/* Reads up to `size` bytes of an executable segment. Returns how many. */
+size_t image_read_code(struct elf_image *image, struct file_source *source, uint64_t address,
+                       uint8_t *out, size_t size);
 /* As lines_find. */
 size_t image_find_lines(struct elf_image *image, struct file_source *source, uint64_t address,
                         struct source_frame frames[static INLINE_DEPTH_MAX]);

@@ -36,10 +36,11 @@ static uint64_t sign_extend(uint64_t value, unsigned bits) {
     return (value ^ sign) - sign;
 }
 
-/* [endbr64] [bnd] jmp *SLOT(%rip), and then a push if it binds lazily. */
+/* [endbr64] [mov $N, %r11d] [bnd] jmp *SLOT(%rip), and then a push if it binds lazily. */
 static bool decode_x86_64(const uint8_t *code, struct plt_stub *stub) {
     size_t at = word_at(code, 0) == 0xfa1e0ff3 ? 4 : 0;
 
+    at += code[at] == 0x41 && code[at + 1] == 0xbb ? 6 : 0;
     at += code[at] == 0xf2;
     if (code[at] != 0xff || code[at + 1] != 0x25)
         return false;

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #define EXPRESSION_OPERATIONS_MAX 64
+#define RED_ZONE_BYTES 128
 
 struct frame_state {
     uint64_t registers[ARCH_REGS_MAX];
@@ -13,6 +14,7 @@ struct frame_state {
     const uint8_t *stack;
     uint64_t stack_start;
     size_t stack_size;
+    uint64_t red_zone; /* what to take for any word just below the copy; or 0 */
 };
 
 /* As libdw decodes it. */
@@ -36,6 +38,10 @@ static inline bool frame_register(const struct frame_state *frame, uint64_t numb
 static inline bool frame_read(const struct frame_state *frame, uint64_t address, uint64_t *out) {
     uint64_t offset = address - frame->stack_start;
 
+    if (UNLIKELY(frame->red_zone) && -offset - 1 < RED_ZONE_BYTES) {
+        *out = frame->red_zone;
+        return true;
+    }
     if (offset >= frame->stack_size || frame->stack_size - offset < sizeof(*out))
         return false;
     memcpy(out, frame->stack + offset, sizeof(*out));

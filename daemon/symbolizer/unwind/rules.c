@@ -1,5 +1,8 @@
 #include "daemon/symbolizer/unwind/rules.h"
 
+#include "daemon/symbolizer/unwind/go_rules.h"
+#include "daemon/symbolizer/unwind/infer.h"
+
 #include <dwarf.h>
 
 #define CACHED_OFFSETS_MAX (512 * KIB)
@@ -18,13 +21,13 @@ static const void *store(struct cfi_rules *rules, const void *bytes, size_t size
     return id ? intern_get(&rules->stored, id)->bytes : NULL;
 }
 
-static void rule_save_at(struct cfi_rule *rule, uint8_t target, int32_t offset) {
+void rule_save_at(struct cfi_rule *rule, uint8_t target, int32_t offset) {
     rule->locations[rule->count++] =
         (struct cfi_location){.target = target, .kind = LOCATION_AT_CFA, .offset = offset};
 }
 
-static void rule_init(struct cfi_rule *rule, const struct arch_regs *arch, enum cfi_rule_kind kind,
-                      uint8_t base, int32_t offset) {
+void rule_init(struct cfi_rule *rule, const struct arch_regs *arch, enum cfi_rule_kind kind,
+               uint8_t base, int32_t offset) {
     *rule = (struct cfi_rule){
         .kind = (uint8_t)kind,
         .return_address = arch->return_address,
@@ -112,9 +115,10 @@ static void find_frame_record(const struct arch_regs *arch, struct cfi_rule *rul
     const struct cfi_location *pc = rule_location(rule, rule->return_address);
 
     /* arm64 code counts its CFA from sp even when it keeps a frame pointer. */
-    rule->has_frame_record = fp && pc && fp->kind == LOCATION_AT_CFA &&
-                             pc->kind == LOCATION_AT_CFA && pc->offset == (int64_t)fp->offset + 8 &&
-                             (rule->cfa.base == arch->fp || !arch->record_ends_frame);
+    rule->has_frame_record =
+        fp && pc && fp->kind == LOCATION_AT_CFA && pc->kind == LOCATION_AT_CFA &&
+        pc->offset == (int64_t)fp->offset + 8 &&
+        (rule->cfa.base == arch->fp || !arch->record_ends_frame || rule->kind == RULE_INFERRED);
     rule->record = rule->has_frame_record ? fp->offset : 0;
 }
 
@@ -182,9 +186,41 @@ static bool is_entry_code(const struct elf_image *image, uint64_t address) {
     return image->starts.count;
 }
 
-static void rule_without_table(const struct arch_regs *arch, const struct elf_image *image,
-                               uint64_t address, struct cfi_rule *rule) {
+/* musl's has no table. The registers are in a ucontext_t on top of the stack. */
+static bool rule_for_x86_sigreturn(const struct arch_regs *arch, struct elf_image *image,
+                                   struct file_source *source, uint64_t address,
+                                   struct cfi_rule *rule) {
+    static const uint8_t sigreturn[] = {0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05};
+    static const uint8_t saved[] = {8, 9, 10, 11, 12, 13, 14, 15, 5, 4, 6, 3, 1, 0, 2, 7, 16};
+    uint8_t code[sizeof(sigreturn)];
+
+    if (arch->elf_machine != EM_X86_64 ||
+        image_read_code(image, source, address, code, sizeof(code)) != sizeof(code) ||
+        memcmp(code, sigreturn, sizeof(code)) != 0)
+        return false;
+    rule_init(rule, arch, RULE_SIGNAL, arch->sp, 0);
+    for (size_t i = 0; i < COUNT_OF(saved); i++)
+        rule_save_at(rule, saved[i], 40 + 8 * (int32_t)i);
+    return true;
+}
+
+/* A coroutine's first function is entered with a return address that its library has made up. */
+static bool rule_if_planted(const struct arch_regs *arch, struct elf_image *image,
+                            struct file_source *source, uint64_t address, struct cfi_rule *rule) {
+    int32_t callee;
+
+    if (infer_call_before(image, source, address, &callee) != 0)
+        return false;
+    rule_guess(arch, rule);
+    rule->is_planted = true;
+    return true;
+}
+
+static void rule_without_table(const struct arch_regs *arch, struct elf_image *image,
+                               struct file_source *source, uint64_t address, bool is_return,
+                               struct cfi_rule *rule) {
     bool pushes = arch->return_address == arch->pc;
+    uint64_t next = address + is_return;
     struct symbol symbol;
 
     if (symtab_find(&image->stubs, address, &symbol)) {
@@ -196,48 +232,81 @@ static void rule_without_table(const struct arch_regs *arch, const struct elf_im
             rule_save_at(rule, arch->return_address, -8);
     } else if (is_entry_code(image, address)) {
         rule_init(rule, arch, RULE_OUTERMOST, arch->sp, 0);
+    } else if (rule_for_x86_sigreturn(arch, image, source, next, rule) ||
+               (is_return && rule_if_planted(arch, image, source, next, rule))) {
+        return;
+    } else if (infer_rule(image, source, next, is_return, rule)) {
+        find_frame_record(arch, rule);
     } else {
         rule_guess(arch, rule);
     }
 }
 
-static bool rule_make(struct cfi_rules *rules, struct elf_image *image, struct file_source *source,
-                      uint64_t offset, struct cfi_rule *rule) {
+static bool rule_for_address(struct cfi_rules *rules, struct elf_image *image,
+                             struct file_source *source, uint64_t address, enum code_site site,
+                             struct cfi_rule *rule) {
     const struct arch_regs *arch = arch_regs_for(image->machine);
     CLEANUP(freep) Dwarf_Frame *frame = NULL;
+    int r = go_rule(&image->go, arch, address, site, rule);
+
+    if (r != -ENOENT)
+        return r >= 0;
+    r = image_find_frame(image, source, address, &frame);
+    if (r == -ENOENT)
+        rule_without_table(arch, image, source, address, site == SITE_RETURN, rule);
+    else if (r < 0 || !rule_from_frame(rules, arch, frame, rule))
+        return false;
+    else if (site == SITE_RETURN && rule->kind == RULE_CALL &&
+             function_starts_after(&image->starts, address) == address + 1)
+        rule_if_planted(arch, image, source, address + 1, rule);
+    return true;
+}
+
+static bool rule_make(struct cfi_rules *rules, struct elf_image *image, struct file_source *source,
+                      uint64_t offset, enum code_site site, struct cfi_rule *rule) {
+    const struct arch_regs *arch = arch_regs_for(image->machine);
+    struct symbol symbol;
     uint64_t address;
 
     if (!arch || !image_address(image, offset, &address))
         return false;
+    if (site == SITE_CALL) {
+        rule_init(rule, arch, RULE_CALL, 0, 0);
+        return infer_call_before(image, source, address + 1, &rule->callee) > 0;
+    }
     if (is_sigreturn(arch, image, offset)) {
         rule_for_sigreturn(arch, rule);
         return true;
     }
-
-    int r = image_find_frame(image, source, address, &frame);
-
-    if (r == -ENOENT)
-        rule_without_table(arch, image, address, rule);
-    return r == -ENOENT || (r >= 0 && rule_from_frame(rules, arch, frame, rule));
+    if (!rule_for_address(rules, image, source, address, site, rule))
+        return false;
+    if (site == SITE_RETURN && image_find_symbol(image, source, address, &symbol)) {
+        rule->is_main = strcmp(symbol.name, "main") == 0;
+        rule->starts_thread = strcmp(symbol.name, "start_thread") == 0;
+    }
+    return true;
 }
 
 const struct cfi_rule *rules_find(struct cfi_rules *rules, struct elf_image *image,
-                                  struct file_source *source, uint64_t offset) {
-    const struct cfi_rule *found = table_pointer(table_get(&rules->by_offset, offset));
+                                  struct file_source *source, uint64_t offset,
+                                  enum code_site site) {
+    uint64_t key = offset << 2 | site;
+    const struct cfi_rule *found = table_pointer(table_get(&rules->by_offset, key));
     struct cfi_rule rule;
 
     /* A debug file with tables may have been installed since a guess was made. */
-    if (found && (found->kind != RULE_GUESS || source->generation <= rules->generation))
+    if (found && ((found->kind != RULE_GUESS && found->kind != RULE_INFERRED) ||
+                  source->generation <= rules->generation))
         return found;
     if (found || rules->by_offset.count >= CACHED_OFFSETS_MAX)
         table_clear(&rules->by_offset);
     if (!rules->by_offset.count)
         rules->generation = MAX(rules->generation, source->generation);
-    if (!rule_make(rules, image, source, offset, &rule))
+    if (!rule_make(rules, image, source, offset, site, &rule))
         return NULL;
     found = store(rules, &rule,
                   offsetof(struct cfi_rule, locations) + rule.count * sizeof(*rule.locations));
-    return found && table_put(&rules->by_offset, offset, (uintptr_t)found) >= 0 ? found : NULL;
+    return found && table_put(&rules->by_offset, key, (uintptr_t)found) >= 0 ? found : NULL;
 }
 
 enum frame_style {
@@ -279,8 +348,9 @@ bool rules_keep_frame_pointers(struct cfi_rules *rules, struct elf_image *image,
 
     if (!arch_regs_for(image->machine))
         return true;
-    if (!image->starts.count)
-        return !image->has_eh_frame && !image->has_debug_frame;
+    /* Go gives a leaf function no frame, which hides its caller. Nothing speaks for other code. */
+    if (image->go.count || !image->starts.count)
+        return false;
     for (size_t i = 0; i < image->starts.count; i += step)
         counts[function_style(rules, image, source, image->starts.items[i])]++;
     /* Even a C library that is built with frame pointers has some assembly without them. */

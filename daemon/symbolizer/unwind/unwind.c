@@ -3,6 +3,7 @@
 #define BIT(number) (UINT64_C(1) << (number))
 /* An address that is further above the copy than this is taken to be in another stack. */
 #define STACK_SPAN_MAX (8 * MIB)
+#define SEARCHED_FRAME_BYTES (4 * KIB)
 
 struct unwind_state {
     const struct unwind_input *input;
@@ -12,6 +13,9 @@ struct unwind_state {
     const struct code_range *code; /* that holds the newest frame */
     uint64_t address_mask;
     uint64_t first_fp;
+    uint64_t second_record; /* the first frame record that was passed and is not at that; or 0 */
+    bool guessed;           /* some frame was found by a guess */
+    bool by_table;          /* the newest frame was found by an unwind table */
     bool sp_is_lower_bound; /* the real stack pointer may be higher */
 };
 
@@ -44,12 +48,18 @@ static bool newest_is_return(const struct unwind_state *state) {
 }
 
 /* A call can be the last instruction of its function, so a return address is looked up less one. */
-static const struct cfi_rule *newest_rule(const struct unwind_state *state) {
-    uint64_t address = state->out->addresses[state->out->depth - 1] - newest_is_return(state);
-
+static const struct cfi_rule *rule_at(struct unwind_state *state, uint64_t address,
+                                      enum code_site site) {
+    address -= site != SITE_INSTRUCTION;
+    if (!find_code(state, address))
+        return NULL;
     return state->input->rule_at(state->code->owner,
-                                 address - state->code->start + state->code->offset,
-                                 newest_is_return(state) ? SITE_RETURN : SITE_INSTRUCTION);
+                                 address - state->code->start + state->code->offset, site);
+}
+
+static const struct cfi_rule *newest_rule(struct unwind_state *state) {
+    return rule_at(state, state->out->addresses[state->out->depth - 1],
+                   newest_is_return(state) ? SITE_RETURN : SITE_INSTRUCTION);
 }
 
 static bool location_value(const struct unwind_state *state, const struct cfi_location *location,
@@ -137,28 +147,60 @@ static size_t find_in_chain(const struct unwind_state *state, uint64_t record) {
 
         if (at == record)
             return i;
-        if (!frame_read(&state->frame, at, &fp) || !frame_read(&state->frame, at + 8, &address) ||
+        /* On arm64, Go saves the frame pointer just below the stack pointer. */
+        if (i == 1 && at + 8 == state->frame.stack_start)
+            fp = state->second_record;
+        else if (!frame_read(&state->frame, at, &fp))
+            return 0;
+        if (!frame_read(&state->frame, at + 8, &address) ||
             (address ^ input->chain[i]) & state->address_mask)
             return 0;
     }
     return 0;
 }
 
-/* The callchain is valid for as long as each function in it keeps a frame pointer. */
-static void follow_chain(struct unwind_state *state, const struct cfi_rule *rule, uint64_t cfa) {
+static bool is_outermost(const struct cfi_rule *rule) {
+    return rule->kind == RULE_OUTERMOST || rule->kind == RULE_ROOT;
+}
+
+/* The callchain, from entry `i`, is valid for as long as each function in it keeps a frame pointer.
+ */
+static void follow_chain(struct unwind_state *state, const struct cfi_rule *rule, size_t i) {
     const struct unwind_input *input = state->input;
-    size_t i =
-        rule->has_frame_record ? find_in_chain(state, cfa + (uint64_t)(int64_t)rule->record) : 0;
 
     for (; i && i < input->chain_length && rule && rule->has_frame_record; i++) {
+        bool from_main = rule->is_main;
+
         if (!add_frame(state, input->chain[i] & state->address_mask, true))
             return;
         rule = newest_rule(state);
-        if (rule && rule->kind == RULE_OUTERMOST) {
-            state->out->complete = true;
+        /* The C library may keep none, but then only its own start-up code is left. */
+        state->out->complete |= from_main || (rule && (is_outermost(rule) || rule->starts_thread));
+        if (rule && is_outermost(rule))
             return;
-        }
     }
+}
+
+/* The other stack was not copied, but the kernel has followed the frame pointer into it. */
+static void follow_switch(struct unwind_state *state, const struct cfi_rule *rule) {
+    const struct unwind_input *input = state->input;
+    uint64_t newest = state->out->addresses[state->out->depth - 1];
+    uint64_t fp;
+    size_t i = frame_register(&state->frame, state->arch->fp, &fp)
+                   ? find_in_chain(state, fp - state->arch->record_offset)
+                   : 0;
+
+    state->out->cut = CUT_OTHER_STACK;
+    /* A leaf's saved frame pointer is not known if it is below the copy, so fp may be its own. */
+    if (i && input->chain[i] == newest)
+        i++;
+    if (i && i < input->chain_length && rule->hides_caller) {
+        const struct cfi_rule *call = rule_at(state, input->chain[i], SITE_CALL);
+
+        if (call && call->callee)
+            add_frame(state, input->chain[i] + (uint64_t)(int64_t)call->callee, false);
+    }
+    follow_chain(state, rule, i);
 }
 
 /* Why no caller was found by `rule`, which gave `cfa`, or 0 if it gave none. */
@@ -173,33 +215,104 @@ static enum stack_cut find_cut(const struct unwind_state *state, const struct cf
     return cfa && height >= STACK_SPAN_MAX ? CUT_OTHER_STACK : CUT_UNKNOWN;
 }
 
+static bool is_return_address(struct unwind_state *state, uint64_t address) {
+    if (rule_at(state, address, SITE_CALL))
+        return true;
+
+    const struct cfi_rule *rule = rule_at(state, address, SITE_RETURN);
+
+    return rule && rule->kind == RULE_SIGNAL;
+}
+
+/* As restore_caller, for a rule that may be wrong: only if a call precedes the return address. */
+static bool restore_if_sound(struct unwind_state *state, const struct cfi_rule *rule,
+                             uint64_t *cfa) {
+    struct unwind_state trial = *state;
+
+    if (!find_cfa(&trial, rule, cfa) || !restore_caller(&trial, rule, *cfa) ||
+        !is_return_address(&trial, trial.frame.registers[state->arch->pc]))
+        return false;
+    *state = trial;
+    return true;
+}
+
+/*
+ * Some assembly, as OpenSSL's SHA-512, keeps its caller's stack pointer below its own, where the
+ * copy does not reach. It has it in its frame too: the first word there that serves is taken.
+ */
+static bool restore_from_red_zone(struct unwind_state *state, const struct cfi_rule *rule) {
+    struct frame_state *frame = &state->frame;
+    uint64_t start = frame->stack_start;
+    bool found = false;
+    uint64_t word, cfa;
+
+    for (uint64_t at = start;
+         !found && at - start < SEARCHED_FRAME_BYTES && frame_read(frame, at, &word); at += 8) {
+        frame->red_zone = word;
+        found =
+            word > at && word - start < SEARCHED_FRAME_BYTES && restore_if_sound(state, rule, &cfa);
+    }
+    frame->red_zone = 0;
+    return found;
+}
+
+static bool step_by(struct unwind_state *state, const struct cfi_rule *rule) {
+    const struct arch_regs *arch = state->arch;
+    struct unwind_result *out = state->out;
+    struct cfi_rule guess;
+    uint64_t cfa = 0;
+    bool restored = rule->kind == RULE_INFERRED && restore_if_sound(state, rule, &cfa);
+
+    if (rule->kind == RULE_INFERRED && !restored && find_cut(state, rule, cfa) != CUT_COPY) {
+        rule_guess(arch, &guess);
+        rule = &guess;
+        cfa = 0;
+    }
+    if (!restored && find_cfa(state, rule, &cfa)) {
+        restored = restore_caller(state, rule, cfa);
+        out->cut = find_cut(state, rule, cfa);
+        if (!restored && rule->has_frame_record)
+            follow_chain(state, rule, find_in_chain(state, cfa + (uint64_t)(int64_t)rule->record));
+    } else if (!restored) {
+        out->cut = find_cut(state, rule, cfa);
+        restored = out->depth == 1 && rule->cfa.kind == LOCATION_EXPRESSION &&
+                   restore_from_red_zone(state, rule);
+    }
+    if (!restored)
+        return false;
+
+    uint64_t caller = state->frame.registers[arch->pc];
+
+    if (rule->has_frame_record && !state->second_record &&
+        cfa + (uint64_t)(int64_t)rule->record != state->first_fp)
+        state->second_record = cfa + (uint64_t)(int64_t)rule->record;
+    state->by_table = rule->kind == RULE_CALL;
+    state->guessed |= rule->kind == RULE_GUESS;
+    /* Some libraries start a thread or a coroutine with a return address of 0. */
+    out->complete = state->by_table && !state->guessed && !caller;
+    return add_frame(state, caller, rule->kind != RULE_SIGNAL);
+}
+
 static bool step(struct unwind_state *state) {
     const struct cfi_rule *rule = newest_rule(state);
     struct unwind_result *out = state->out;
-    uint64_t cfa = 0;
 
     out->cut = CUT_UNKNOWN;
     if (!rule)
         return false;
-    if (rule->kind == RULE_OUTERMOST) {
-        out->complete = true;
-        out->stack_end = state->sp_is_lower_bound ? 0 : state->frame.registers[state->arch->sp];
-        return false;
-    }
     /* A handler "returns" to the first instruction of the trampoline, which no call precedes. */
-    if (rule->kind == RULE_SIGNAL)
+    if (rule->kind == RULE_SIGNAL || (rule->is_planted && state->by_table))
         out->is_return[out->depth - 1] = false;
-
-    bool found = find_cfa(state, rule, &cfa);
-
-    out->cut = find_cut(state, rule, cfa);
-    if (!found)
-        return false;
-    if (!restore_caller(state, rule, cfa)) {
-        follow_chain(state, rule, cfa);
+    if (is_outermost(rule) || (rule->is_planted && state->by_table && rule->kind == RULE_GUESS)) {
+        out->complete = true;
+        if (rule->kind == RULE_OUTERMOST && !state->sp_is_lower_bound)
+            out->stack_end = state->frame.registers[state->arch->sp];
         return false;
     }
-    return add_frame(state, state->frame.registers[state->arch->pc], rule->kind != RULE_SIGNAL);
+    if (rule->kind != RULE_SWITCH)
+        return step_by(state, rule);
+    follow_switch(state, rule);
+    return false;
 }
 
 /* A pointer authentication code takes the bits that no user address uses. */

@@ -320,7 +320,7 @@ static int lookup_under_root(struct file_lookups *lookups, const struct mapping_
     return r;
 }
 
-int file_ref_from_mapping(struct file_lookups *lookups, const struct mapping_event *event,
+static int lookup_in_task(struct file_lookups *lookups, const struct mapping_event *event,
                           const char *path, struct file_ref *ref) {
     int r = lookup_via_proc(lookups, event, event->start, event->end, ref);
 
@@ -334,8 +334,21 @@ int file_ref_from_mapping(struct file_lookups *lookups, const struct mapping_eve
         ref->root = root_get(lookups, event->pid);
     if (r != -ENOENT || path[0] != '/')
         return r;
+    return lookup_under_root(lookups, event, path, root_get(lookups, event->pid), ref);
+}
+
+int file_ref_from_mapping(struct file_lookups *lookups, const struct mapping_event *event,
+                          const char *path, struct file_ref *ref) {
+    struct mapping_event in_thread = *event;
+    int r = lookup_in_task(lookups, event, path, ref);
+
+    /* A leader that has exited has neither mappings nor a root. */
+    in_thread.pid = event->tid;
+    if (r == -ENOENT && event->tid > 0 && event->tid != event->pid)
+        r = lookup_in_task(lookups, &in_thread, path, ref);
+    if (r != -ENOENT || path[0] != '/')
+        return r;
     /* The process may have exited. Any root is safe to try, since the inode is checked. */
-    r = lookup_under_root(lookups, event, path, root_get(lookups, event->pid), ref);
     if (r == -ENOENT && event->parent > 0)
         r = lookup_under_root(lookups, event, path, root_get(lookups, event->parent), ref);
     for (size_t age = 0; r == -ENOENT && age < CACHED_ROOTS_TRIED; age++)

@@ -26,8 +26,8 @@ static bool debug_path(const char *dso, enum file_role role, const char *name, u
     else if (role == FILE_BY_ALTLINK && name[0] == '/' && candidate == 0)
         length = snprintf(path, PATH_MAX, "%s", name);
     else if (role != FILE_BY_BUILD_ID && name[0] != '/' && slash)
-        length = snprintf(path, PATH_MAX, "%s%.*s%s/%s", around[candidate][0], (int)(slash - dso),
-                          dso, around[candidate][1], name);
+        length = snprintf(path, PATH_MAX, "%s%.*s%s/%s%s", around[candidate][0], (int)(slash - dso),
+                          dso, around[candidate][1], role == FILE_BY_SUFFIX ? slash + 1 : "", name);
     return length < PATH_MAX;
 }
 
