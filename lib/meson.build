@@ -21,6 +21,10 @@ base = declare_dependency(link_with: base_lib, include_directories: root_include
 batch_lib = static_library('batch', batch_sources, dependencies: base, gnu_symbol_visibility: 'hidden', pic: true)
 batch = declare_dependency(link_with: batch_lib, dependencies: base)
 
+libiberty = cc.find_library('iberty')
+demangle_lib = static_library('demangle', 'profile/demangle.c', dependencies: base, gnu_symbol_visibility: 'hidden', pic: true)
+demangle = declare_dependency(link_with: demangle_lib, dependencies: libiberty)
+
 # /proc, sysfs and the kernel's perf ABI, with no other library.
 kernel = declare_dependency(
   link_with: static_library('kernel', proc_sources + perf_sources, dependencies: base),

@@ -22,6 +22,7 @@ static const struct schema_field frame_columns[] = {
     COLUMN("symbolStart", HEX),
     COLUMN("symbolSize", UINT64),
     COLUMN("inlinedIn", UINT32, .doc = "A frame id, or 0."),
+    COLUMN("firstLine", UINT32, .doc = "Where the function is declared, or 0."),
 };
 
 static const struct schema_field stack_columns[] = {

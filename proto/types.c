@@ -21,7 +21,8 @@ TYPE(warning_schema, "Warning",
 TYPE(field_info_schema, "Field", "A field of a tracepoint.",
     MEMBER("name", name, STRING),
     MEMBER("type", type, ENUM, .names = &field_type_names),
-    MEMBER("size", size, UINT32, .doc = "Bytes in the integer, or in one element of the array."));
+    MEMBER("size", size, UINT32, .doc = "Bytes in the integer, or in one element of the array."),
+    OPTIONAL("format", format, STRING, .doc = "Its line in tracefs's format file."));
 #undef SUBJECT
 
 #define SUBJECT struct kperf_event_info

@@ -6,6 +6,7 @@
 
 # A static library has no debuginfo package to take what would be stripped.
 %global __brp_strip_static_archive %{nil}
+%global python_dir %(python3 -c "import sysconfig; print(sysconfig.get_path('purelib', 'posix_prefix', {'base': '%{_prefix}'}))")
 %global unit_dir %{_prefix}/lib/systemd/system
 
 Name:           kperfd
@@ -35,6 +36,7 @@ BuildRequires:  pkgconfig(libtraceevent) >= 1.1
 BuildRequires:  pkgconfig(libxxhash) >= 0.8.0
 BuildRequires:  pkgconfig(ncursesw)
 BuildRequires:  pkgconfig(zlib)
+BuildRequires:  python3
 %if %{with man}
 BuildRequires:  scdoc
 %endif
@@ -74,6 +76,16 @@ Requires:       %{name}-devel%{?_isa} = %{version}-%{release}
 %description static
 The kperfd client libraries, for programs that are linked statically.
 
+%package -n python3-kperf
+Summary:        Python packages for the kperfd performance daemon
+Group:          Development/Libraries
+BuildArch:      noarch
+Requires:       %{name}-libs = %{version}-%{release}
+
+%description -n python3-kperf
+These packages count or profile a region of a Python program, read saved
+profiles, and run scripts that were written for openEuler's libkperf.
+
 %prep
 %autosetup
 
@@ -82,7 +94,8 @@ The kperfd client libraries, for programs that are linked statically.
 # The tests need root and a kernel with perf events, so they are left to ./dev test.
 meson setup --buildtype=plain --wrap-mode=nodownload --prefix=%{_prefix} --libdir=%{_libdir} \
     --sbindir=%{_sbindir} --libexecdir=%{_libexecdir} --sysconfdir=%{_sysconfdir} \
-    -Dunit_dir=%{unit_dir} -Dtests=false %{?with_werror:--werror} build
+    -Dunit_dir=%{unit_dir} -Dpython_dir=%{python_dir} \
+    -Dtests=false %{?with_werror:--werror} build
 ninja -C build %{?_smp_mflags}
 
 %install
@@ -160,6 +173,13 @@ fi
 %doc docs/library.md
 %{_libdir}/libkperf-client.a
 %{_libdir}/libkperf-pmu.a
+
+%files -n python3-kperf
+%doc docs/python.md
+%{python_dir}/_libkperf/
+%{python_dir}/kperf/
+%{python_dir}/kperf_client/
+%{python_dir}/ksym/
 
 %changelog
 * Fri Dec 25 2026 The kperfd authors <maintainers@kperfd.example> - 0.1.0-1

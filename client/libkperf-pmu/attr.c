@@ -2,6 +2,8 @@
 #include "client/libkperf-pmu/internal.h"
 #include "lib/base/buffer.h"
 
+#define DEFAULT_RATE 4000
+
 struct spe_flag_name {
     uint64_t bit;
     const char *name;
@@ -76,8 +78,18 @@ static int check_names(char *const *list, unsigned count, int code, const char *
     return 0;
 }
 
+/* The length of cpuList; 0 if it allows any CPU. */
+static unsigned count_cpus(const struct PmuAttr *attr) {
+    for (unsigned i = 0; attr->cpuList && i < attr->numCpu; i++)
+        if (attr->cpuList[i] == -1)
+            return 0;
+    return attr->numCpu;
+}
+
 static int add_targets(struct config_builder *builder, const struct PmuAttr *attr, bool counting) {
-    if (check_numbers(attr->cpuList, attr->numCpu, LIBPERF_ERR_INVALID_CPULIST, "cpuList") < 0 ||
+    unsigned cpus = count_cpus(attr);
+
+    if (check_numbers(attr->cpuList, cpus, LIBPERF_ERR_INVALID_CPULIST, "cpuList") < 0 ||
         check_numbers(attr->pidList, attr->numPid, LIBPERF_ERR_INVALID_PIDLIST, "pidList") < 0 ||
         check_names(attr->cgroupNameList, attr->numCgroup, LIBPERF_ERR_DEVICE_INVAL,
                     "cgroupNameList") < 0)
@@ -87,11 +99,11 @@ static int add_targets(struct config_builder *builder, const struct PmuAttr *att
         set_number(builder, KPERF_OPT_PID, attr->pidList[i] ? attr->pidList[i] : getpid());
     for (unsigned i = 0; i < attr->numCgroup; i++)
         set_string(builder, KPERF_OPT_CGROUP, attr->cgroupNameList[i]);
-    for (unsigned i = 0; i < attr->numCpu; i++)
+    for (unsigned i = 0; i < cpus; i++)
         buffer_printf(&builder->text, "%s%d", i ? "," : "", attr->cpuList[i]);
-    if (attr->numCpu)
+    if (cpus)
         set_text(builder, KPERF_OPT_CPUS);
-    set_number(builder, KPERF_OPT_ALL_CPUS, !attr->numPid && !attr->numCgroup && !attr->numCpu);
+    set_number(builder, KPERF_OPT_ALL_CPUS, !attr->numPid && !attr->numCgroup && !cpus);
     set_number(builder, KPERF_OPT_ON_EXEC, attr->enableOnExec);
     if (counting)
         set_number(builder, KPERF_OPT_PER,
@@ -104,11 +116,20 @@ static int add_targets(struct config_builder *builder, const struct PmuAttr *att
 static struct EvtAttr event_attr(const struct PmuAttr *attr, unsigned index) {
     struct EvtAttr own = {.groupId = -1};
 
-    if (attr->evtAttr && (attr->numEvtAttr == 0 || index < attr->numEvtAttr))
+    if (attr->evtAttr && index < attr->numEvtAttr)
         own = attr->evtAttr[index];
     own.excludeUser |= attr->excludeUser;
     own.excludeKernel |= attr->excludeKernel;
     return own;
+}
+
+unsigned attr_rate(const struct PmuAttr *attr, unsigned index) {
+    return attr->period ?: event_attr(attr, index).period;
+}
+
+static bool is_clock(const char *name) {
+    return strncmp(name, "cpu-clock", strlen("cpu-clock")) == 0 ||
+           strncmp(name, "task-clock", strlen("task-clock")) == 0;
 }
 
 /* Where the ":pp" or "u" that ends a name begins; else its end. */
@@ -130,20 +151,25 @@ static int write_event(struct config_builder *builder, const struct PmuAttr *att
     const char *modifiers = find_modifiers(name);
     const char *mode = own.excludeUser ? "k" : own.excludeKernel ? "u" : "";
     bool has_terms = modifiers > name && modifiers[-1] == '/';
+    const char *machine = attr->excludeGuest ? "H" : attr->excludeHost ? "G" : "";
+    /* The task's rate is in the config. */
+    unsigned rate = task->is_0_1 ? own.period : attr->period ? 0 : own.period ?: DEFAULT_RATE;
+    /* The kernel's timer has no period as short as the default. */
+    bool is_frequency = attr->useFreq || (!own.period && is_clock(name));
 
     if (own.excludeUser && own.excludeKernel)
         return fail(LIBPERF_ERR_INVALID_EVTLIST,
                     "With both user and kernel mode excluded, '%s' would see nothing.", name);
     buffer_append(text, name, (size_t)(modifiers - name));
-    if (own.period && task->type == SAMPLING && !text->failed) {
+    if (rate && task->type == SAMPLING && !text->failed) {
         text->size -= has_terms;
-        buffer_printf(text, "%c%s=%u/", has_terms ? ',' : '/', attr->useFreq ? "freq" : "period",
-                      own.period);
+        buffer_printf(text, "%c%s=%u/", has_terms ? ',' : '/', is_frequency ? "freq" : "period",
+                      rate);
         has_terms = true;
     }
     modifiers += *modifiers == ':';
-    if (*modifiers || *mode)
-        buffer_printf(text, "%s%s%s", has_terms ? "" : ":", modifiers, mode);
+    if (*modifiers || *mode || *machine)
+        buffer_printf(text, "%s%s%s%s", has_terms ? "" : ":", modifiers, mode, machine);
 
     struct pmu_task_event event = {arena_strdup(&task->arena, name), MAX(own.groupId, -1)};
     return event.name && array_push(&task->events, event) == 0 ? 0 : fail_memory();
@@ -215,6 +241,8 @@ static int add_spe(struct config_builder *builder, const struct PmuAttr *attr,
     }
     if (attr->excludeUser && attr->excludeKernel)
         return fail(LIBPERF_ERR_DEVICE_INVAL, "Both user and kernel mode are excluded.");
+    if (attr->excludeHost)
+        return fail(LIBPERF_ERR_DEVICE_INVAL, "SPE sees no guests, so excludeHost leaves nothing.");
     if (attr->excludeUser || attr->excludeKernel)
         set_string(builder, KPERF_OPT_SPE_FLAG, attr->excludeUser ? "k" : "u");
     set_number(builder, KPERF_OPT_SPE_MIN_LATENCY, (int64_t)MIN(attr->minLatency, INT64_MAX));
@@ -225,11 +253,15 @@ static int add_spe(struct config_builder *builder, const struct PmuAttr *attr,
 
 static int add_sampling(struct config_builder *builder, const struct PmuAttr *attr,
                         struct pmu_task *task) {
-    if ((unsigned)attr->symbolMode > RESOLVE_ELF_DWARF)
+    if ((unsigned)attr->symbolMode > RESOLVE_DELAY_DWARF)
         return fail(LIBPERF_ERR_DEVICE_INVAL, "%d is no SymbolMode.", (int)attr->symbolMode);
     task->stacks = attr->symbolMode != NO_SYMBOL_RESOLVE;
-    set_number(builder, attr->useFreq ? KPERF_OPT_FREQUENCY : KPERF_OPT_PERIOD, attr->period);
-    set_number(builder, KPERF_OPT_LINES, attr->symbolMode == RESOLVE_ELF_DWARF);
+    set_number(builder, attr->useFreq ? KPERF_OPT_FREQUENCY : KPERF_OPT_PERIOD,
+               attr->period
+                   ?: task->type == SPE_SAMPLING && !task->is_0_1 ? DEFAULT_RATE
+                                                                  : 0);
+    set_number(builder, KPERF_OPT_LINES,
+               attr->symbolMode == RESOLVE_ELF_DWARF || attr->symbolMode == RESOLVE_DELAY_DWARF);
     if (task->type == SPE_SAMPLING)
         return add_spe(builder, attr, task);
 
@@ -246,15 +278,30 @@ static int add_sampling(struct config_builder *builder, const struct PmuAttr *at
     return 0;
 }
 
-int attr_check_modes(const struct PmuAttr *attr) {
-    if (attr->excludeGuest || attr->excludeHost)
+static bool has_group_or_repeat(const struct PmuAttr *attr) {
+    for (unsigned i = 0; attr->evtList && i < attr->numEvt; i++) {
+        if (event_attr(attr, i).groupId >= 0)
+            return true;
+        for (unsigned j = 0; j < i; j++)
+            if (attr->evtList[i] && attr->evtList[j] &&
+                strcmp(attr->evtList[i], attr->evtList[j]) == 0)
+                return true;
+    }
+    return false;
+}
+
+int attr_check_modes(const struct PmuAttr *attr, enum PmuTaskType type) {
+    if (attr->excludeGuest && attr->excludeHost)
         return fail(LIBPERF_ERR_DEVICE_INVAL,
-                    "excludeGuest and excludeHost are not offered. Add :H or :G to the events.");
-    if (attr->perThread)
-        return fail(LIBPERF_ERR_NOT_SUPPORT_PER_THREAD, "perThread is not offered. Leave it out.");
-    if (attr->enableBpf)
+                    "excludeGuest and excludeHost together leave nothing.");
+    if (attr->perThread && (type != SAMPLING || !attr->numPid || attr->numCpu))
+        return fail(LIBPERF_ERR_NOT_SUPPORT_PER_THREAD,
+                    "perThread is for SAMPLING, with a pidList and no cpuList.");
+    if (attr->enableBpf &&
+        (type != COUNTING || !(attr->numPid || attr->numCgroup) || has_group_or_repeat(attr)))
         return fail(LIBPERF_ERR_INVALID_BPF_PARAM,
-                    "enableBpf is not offered. Leave it out: the rows are the same.");
+                    "enableBpf is for COUNTING pids or cgroups, with no group and no repeated "
+                    "event. Leave it out: the rows are the same.");
     if (attr->enableHwMetric)
         return fail(LIBPERF_ERR_NOT_SUPPORT_HWMETRIC,
                     "enableHwMetric needs a driver that Linux does not have. Leave it out.");

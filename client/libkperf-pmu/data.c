@@ -4,6 +4,8 @@
 #include <limits.h>
 #include <string.h>
 
+#define FOREIGN_DATA "This PmuData is not from PmuRead or PmuAppendData, or has been freed."
+
 struct pmu_dataset {
     ARRAY(struct PmuData) rows;
     ARRAY(struct row_storage *) storages;
@@ -129,8 +131,7 @@ int row_builder_publish(struct row_builder *builder, struct PmuData **data) {
 static int find_dataset(const struct PmuData *data, struct pmu_dataset **dataset) {
     *dataset = table_pointer(table_get(&datasets, (uintptr_t)data));
     if (data && !*dataset)
-        return fail(LIBPERF_ERR_INVALID_PMU_DATA,
-                    "This PmuData is not from PmuRead or PmuAppendData, or has been freed.");
+        return fail(LIBPERF_ERR_INVALID_PMU_DATA, FOREIGN_DATA);
     return 0;
 }
 
@@ -201,43 +202,15 @@ void PmuDataFree(struct PmuData *pmuData) {
         dataset_free(dataset);
 }
 
-static void put_integer(void *out, uint64_t value, size_t size) {
-    bool little = __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__;
-
-    memcpy(out, (const char *)&value + (little ? 0 : sizeof(value) - size), size);
-}
-
-static int copy_field(const struct kperf_field *field, void *out, size_t room) {
-    const char *name = field->info->name;
-    size_t width = MIN(field->info->size, sizeof(uint64_t));
-    size_t needed = field->string     ? field->length + 1
-                    : field->elements ? field->length * width
-                                      : width;
-
-    if (field->hidden)
-        return fail(LIBPERF_ERR_NO_PERMISSION,
-                    "The field '%s' is a kernel address, which needs the right 'addresses'.", name);
-    if (!out || room < needed)
-        return fail(KPERF_ERR_FIELD_SIZE, "The field '%s' needs %zu bytes.", name, needed);
-    if (field->string)
-        memcpy(out, field->string, needed);
-    else if (!field->elements)
-        put_integer(out, field->number, MIN(room, sizeof(uint64_t)));
-    for (size_t i = 0; field->elements && i < field->length; i++)
-        put_integer((char *)out + i * width, field->elements[i], width);
-    return 0;
-}
-
-int PmuGetField(struct SampleRawData *rawData, const char *fieldName, void *value, uint32_t vSize) {
+int ResolvePmuDataSymbol(struct PmuData *pmuData) {
     LOCK_SCOPE(registry_lock());
 
     status_clear();
-    if (!table_get(&raws, (uintptr_t)rawData))
-        return fail(LIBPERF_ERR_INVALID_PMU_DATA,
-                    "This is not the rawData of a tracepoint's sample, or it has been freed.");
-    for (size_t i = 0; fieldName && i < rawData->count; i++)
-        if (strcmp(rawData->fields[i].info->name, fieldName) == 0)
-            return copy_field(&rawData->fields[i], value, vSize);
-    return fail(KPERF_ERR_NO_FIELD, "This tracepoint has no field '%s'.",
-                fieldName ? fieldName : "");
+    if (!table_get(&datasets, (uintptr_t)pmuData))
+        fail(LIBPERF_ERR_PMU_DATA_NO_FOUND, FOREIGN_DATA);
+    return Perrorno();
+}
+
+bool raw_data_is_live(const struct SampleRawData *raw) {
+    return table_get(&raws, (uintptr_t)raw);
 }

@@ -15,6 +15,7 @@
 
 /* status.c */
 void status_clear(void);
+void status_set_code(int code);
 void warning_clear(void);
 int fail(int code, const char *format, ...) PRINTF_LIKE(2, 3);
 int fail_memory(void);
@@ -64,6 +65,7 @@ struct pmu_task {
     const struct kperf_host *host;
     enum PmuTaskType type;
     bool stacks, new_threads, closed;
+    bool is_0_1; /* its program was built against the first release; see compat.c */
     int wake_fd; /* of the collect that it is in; or -1 */
     struct arena arena;
     ARRAY(struct pmu_task_event) events; /* in the session's order */
@@ -87,11 +89,16 @@ DEFINE_CLEANUP(struct pmu_task, task_unref)
 void task_free(struct pmu_task *task);
 int task_enable(struct pmu_task *task);
 int task_disable(struct pmu_task *task);
+/* PmuOpen of an attr that is not NULL, which keeps the warnings so far. */
+int task_add(enum PmuTaskType type, const struct PmuAttr *attr, bool is_0_1);
+int pmu_open(enum PmuTaskType type, const struct PmuAttr *attr, bool is_0_1);
 
 /* attr.c: checks `attr`, and fills in `config` and the task's events. */
 int attr_translate(const struct PmuAttr *attr, struct pmu_task *task, struct kperf_config *config);
-/* Refuses the members that have no meaning here. */
-int attr_check_modes(const struct PmuAttr *attr);
+/* Holds the modes that change nothing here to libkperf's rules. */
+int attr_check_modes(const struct PmuAttr *attr, enum PmuTaskType type);
+/* An event's period or frequency, as given; or 0. */
+unsigned attr_rate(const struct PmuAttr *attr, unsigned index);
 /* Fills in the task's events, and writes them as one list. For an attr with no groups. */
 int attr_list_events(const struct PmuAttr *attr, struct pmu_task *task, struct buffer *list);
 
@@ -100,11 +107,6 @@ struct row_storage {
     unsigned references; /* under the registry's lock */
     struct arena arena;
     ARRAY(struct SampleRawData *) raws;
-};
-
-struct SampleRawData {
-    struct kperf_field *fields; /* copies, as are their infos */
-    size_t count;
 };
 
 /* The PmuData of one PmuRead. Failure to allocate is remembered until row_builder_publish. */
@@ -127,6 +129,14 @@ void row_builder_cache(struct row_builder *builder, struct table *table, uint64_
 struct PmuData *row_builder_add(struct row_builder *builder, uint32_t event, int32_t cpu);
 /* Hands the rows over to the caller, and gives their number. */
 int row_builder_publish(struct row_builder *builder, struct PmuData **data);
+
+/* Whether this is a live row's. It needs the registry's lock. */
+bool raw_data_is_live(const struct SampleRawData *raw);
+
+/* fields.c. `formats` holds what has been copied of each event, and starts empty for each builder.
+ */
+struct SampleRawData *fields_copy(struct row_builder *builder, struct table *formats,
+                                  const struct kperf_sample *sample);
 
 /* user_access.c */
 int user_access_check(const struct PmuAttr *attr, enum PmuTaskType type);

@@ -1,6 +1,7 @@
 # The second folder lets a program say #include "pmu.h", as kperf-pmu.pc does.
 pmu_include = include_directories('include', 'include/kperf')
 pmu_symbols = files('libkperf-pmu.sym')
+pmu_dependencies = [batch, demangle, dependency('libdw'), dependency('libelf')]
 pmu_objects = static_library(
   'pmu-objects',
   files(
@@ -8,15 +9,24 @@ pmu_objects = static_library(
     'catalog.c',
     'collect.c',
     'counts.c',
+    'cpufreq.c',
     'data.c',
+    'disassembly.c',
+    'dump.c',
+    'fields.c',
+    'module.c',
+    'process.c',
     'registry.c',
+    'resolver.c',
     'samples.c',
     'status.c',
+    'symbol_list.c',
     'task.c',
     'user_access.c',
+    'write.c',
   ),
   include_directories: [pmu_include, client_include],
-  dependencies: base,
+  dependencies: pmu_dependencies,
   pic: true,
 )
 pmu_shared = shared_library(
@@ -24,7 +34,7 @@ pmu_shared = shared_library(
   'compat.c',
   include_directories: pmu_include,
   link_whole: pmu_objects,
-  dependencies: [base, kperf_client],
+  dependencies: [pmu_dependencies, kperf_client],
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'libkperf-pmu.sym',
   link_depends: pmu_symbols,
   version: meson.project_version(),
@@ -34,7 +44,7 @@ pmu_shared = shared_library(
 custom_target(
   'libkperf-pmu.a',
   output: 'libkperf-pmu.a',
-  input: [pmu_symbols, pmu_objects, base_lib],
+  input: [pmu_symbols, pmu_objects, batch_lib, demangle_lib, base_lib],
   command: [prelink, '@OUTPUT@', '@INPUT@', '--', prelink_cc],
   install: true,
   install_dir: get_option('libdir'),
@@ -46,7 +56,7 @@ pkgconfig.generate(
   name: 'kperf-pmu',
   description: 'The interface of libkperf, served by kperfd',
   libraries: ['-L${libdir}', '-lkperf-pmu'],
-  libraries_private: '-pthread',
-  requires_private: 'kperf-client',
+  libraries_private: ['-pthread', '-liberty'],
+  requires_private: ['kperf-client', 'libdw', 'libelf'],
   subdirs: ['.', 'kperf'],
 )

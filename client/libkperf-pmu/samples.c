@@ -1,5 +1,6 @@
 /* Samples as rows. Everything is copied, since PmuData may outlive its task. */
 #include "client/libkperf-pmu/internal.h"
+#include "client/libkperf-pmu/process.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -10,13 +11,26 @@ struct sample_copies {
     uint32_t generation;
     struct table symbols; /* by frame id */
     struct table stacks;  /* by stack id */
-    struct table infos;   /* by the original's address */
+    struct table formats; /* for fields_copy */
+    struct table roots;   /* by pid */
+    char *root;           /* of the sample's process */
 };
 
 static void copies_deinit(struct sample_copies *copies) {
     table_deinit(&copies->symbols);
     table_deinit(&copies->stacks);
-    table_deinit(&copies->infos);
+    table_deinit(&copies->formats);
+    table_deinit(&copies->roots);
+}
+
+static char *find_root(struct row_builder *builder, struct sample_copies *copies, int32_t pid) {
+    char *root = table_pointer(table_get(&copies->roots, (uint32_t)pid));
+
+    if (!root) {
+        root = arena_strdup(&builder->storage.arena, process_root(pid).path);
+        row_builder_cache(builder, &copies->roots, (uint32_t)pid, root);
+    }
+    return root;
 }
 
 /* libkperf has one entry a frame: the function that the symbol table knows, and the line in it. */
@@ -40,6 +54,8 @@ static struct Symbol *copy_symbol(struct row_builder *builder, struct sample_cop
         .offset = function->named ? frame->file_address - function->symbol_start : 0,
         .codeMapEndAddr = function->symbol_start + function->symbol_size,
         .codeMapAddr = frame->file_address,
+        .firstLine = function->first_line,
+        .mntPoint = frame->kind == KPERF_FRAME_USER ? copies->root : row_builder_text(builder, ""),
     };
     row_builder_cache(builder, &copies->symbols, frame->id, symbol);
     return symbol;
@@ -61,48 +77,14 @@ static struct Stack *copy_stack(struct row_builder *builder, struct sample_copie
     return entries;
 }
 
-static const void *copy_bytes(struct row_builder *builder, const void *bytes, size_t size) {
-    void *copy = bytes ? row_builder_alloc(builder, 1, size) : NULL;
+static unsigned spe_op_bits(const struct kperf_spe *spe) {
+    /* In the Operation Type packet, an extended load or store has three flags from bit 2. */
+    uint32_t flags = (spe->subclass & 0xe2) == 0x02 ? spe->subclass >> 2 & 7 : 0;
 
-    return copy ? memcpy(copy, bytes, size) : NULL;
-}
-
-static const struct kperf_field_info *copy_info(struct row_builder *builder,
-                                                struct sample_copies *copies,
-                                                const struct kperf_field_info *info) {
-    struct kperf_field_info *copy = table_pointer(table_get(&copies->infos, (uintptr_t)info));
-
-    if (copy || !(copy = row_builder_alloc(builder, 1, sizeof(*copy))))
-        return copy;
-    *copy =
-        (struct kperf_field_info){row_builder_text(builder, info->name), info->type, info->size};
-    row_builder_cache(builder, &copies->infos, (uintptr_t)info, copy);
-    return copy;
-}
-
-static struct SampleRawData *copy_fields(struct row_builder *builder, struct sample_copies *copies,
-                                         const struct kperf_sample *sample) {
-    struct SampleRawData *raw = row_builder_alloc(builder, 1, sizeof(*raw));
-    struct kperf_field *fields = row_builder_alloc(builder, sample->field_count, sizeof(*fields));
-
-    if (!raw || !fields || array_push(&builder->storage.raws, raw) < 0) {
-        builder->failed = true;
-        return NULL;
-    }
-    for (size_t i = 0; i < sample->field_count; i++) {
-        const struct kperf_field *field = sample->fields[i];
-
-        fields[i] = (struct kperf_field){
-            .info = copy_info(builder, copies, field->info),
-            .hidden = field->hidden,
-            .number = field->number,
-            .string = copy_bytes(builder, field->string, field->length + 1),
-            .elements = copy_bytes(builder, field->elements, field->length * sizeof(uint64_t)),
-            .length = field->length,
-        };
-    }
-    *raw = (struct SampleRawData){fields, sample->field_count};
-    return raw;
+    if (spe->operation != KPERF_SPE_LOAD && spe->operation != KPERF_SPE_STORE)
+        return 1;
+    return 1U << 1 | (spe->operation == KPERF_SPE_LOAD ? SPE_OP_LD : SPE_OP_ST) |
+           flags * SPE_OP_ATOMIC;
 }
 
 static struct PmuDataExt *copy_extras(struct row_builder *builder,
@@ -121,7 +103,7 @@ static struct PmuDataExt *copy_extras(struct row_builder *builder,
             .event = spe->events,
             .lat = (unsigned short)MIN(spe->total_latency, USHRT_MAX),
             .source = (unsigned short)spe->source,
-            .op = spe->operation,
+            .op = builder->task->is_0_1 ? spe->operation : spe_op_bits(spe),
         };
     for (size_t i = 0; i < sample->branch_count; i++) {
         const struct kperf_branch *branch = sample->branches[i];
@@ -155,10 +137,12 @@ static void add_sample(struct row_builder *builder, struct sample_copies *copies
     row->comm = row_builder_text(builder, sample->comm);
     row->cgroupName = row_builder_text(builder, sample->cgroup);
     row->period = sample->period;
-    if (sample->stack && builder->task->stacks)
+    if (sample->stack && builder->task->stacks) {
+        copies->root = find_root(builder, copies, sample->pid);
         row->stack = copy_stack(builder, copies, sample->stack);
+    }
     if (sample->field_count)
-        row->rawData = copy_fields(builder, copies, sample);
+        row->rawData = fields_copy(builder, &copies->formats, sample);
     if (sample->spe || sample->branch_count)
         row->ext = copy_extras(builder, sample);
 }

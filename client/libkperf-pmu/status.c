@@ -38,6 +38,10 @@ void status_clear(void) {
     error.code = SUCCESS;
 }
 
+void status_set_code(int code) {
+    error.code = code;
+}
+
 void warning_clear(void) {
     warning.code = SUCCESS;
     warning.message[0] = 0;

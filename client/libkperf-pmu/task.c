@@ -90,26 +90,34 @@ static int task_open(struct pmu_task *task, const struct PmuAttr *attr) {
     return task->type == COUNTING && attr->numPid ? counts_save_threads(task) : 0;
 }
 
-int PmuOpen(enum PmuTaskType collectType, struct PmuAttr *attr) {
-    status_clear();
-    warning_clear();
-    if ((unsigned)collectType >= MAX_TASK_TYPE)
-        return fail(LIBPERF_ERR_INVALID_TASK_TYPE, "%d is no PmuTaskType.", (int)collectType);
-    if (!attr)
-        return fail(LIBPERF_ERR_INVALID_EVTLIST, "The PmuAttr is NULL.");
-    if (attr_check_modes(attr) < 0)
-        return -1;
-
+int task_add(enum PmuTaskType type, const struct PmuAttr *attr, bool is_0_1) {
     struct pmu_task *task = malloc(sizeof(*task));
     if (!task)
         return fail_memory();
-    *task = (struct pmu_task){
-        .references = 1, .lock = PTHREAD_MUTEX_INITIALIZER, .type = collectType, .wake_fd = -1};
+    *task = (struct pmu_task){.references = 1,
+                              .lock = PTHREAD_MUTEX_INITIALIZER,
+                              .type = type,
+                              .is_0_1 = is_0_1,
+                              .wake_fd = -1};
 
     int pd = task_open(task, attr) < 0 ? -1 : registry_add(task);
     if (pd < 0)
         task_unref(task);
     return pd;
+}
+
+int pmu_open(enum PmuTaskType type, const struct PmuAttr *attr, bool is_0_1) {
+    status_clear();
+    warning_clear();
+    if ((unsigned)type >= MAX_TASK_TYPE)
+        return fail(LIBPERF_ERR_INVALID_TASK_TYPE, "%d is no PmuTaskType.", (int)type);
+    if (!attr)
+        return fail(LIBPERF_ERR_INVALID_EVTLIST, "The PmuAttr is NULL.");
+    return attr_check_modes(attr, type) < 0 ? -1 : task_add(type, attr, is_0_1);
+}
+
+int PmuOpen(enum PmuTaskType collectType, struct PmuAttr *attr) {
+    return pmu_open(collectType, attr, false);
 }
 
 int task_enable(struct pmu_task *task) {
@@ -175,6 +183,15 @@ void PmuStop(int pd) {
 
 void PmuClose(int pd) {
     with_task(pd, true, task_wake);
+}
+
+void PmuExit(int pd) {
+    status_clear();
+
+    struct pmu_task *task = registry_find(pd, false);
+
+    if (task)
+        task_unref(task);
 }
 
 int PmuRead(int pd, struct PmuData **pmuData) {

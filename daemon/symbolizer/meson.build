@@ -4,12 +4,11 @@ symbolizer_dependencies = [
   dependency('libdw'),
   dependency('liblzma'),
   dependency('libzstd'),
-  cc.find_library('iberty'),
+  demangle,
 ]
 symbolizer_sources = files(
   'cache.c',
   'elf/debug_file.c',
-  'elf/demangle.c',
   'elf/die_name.c',
   'elf/dwarf_file.c',
   'elf/dynamic.c',

@@ -1,6 +1,6 @@
 #include "daemon/symbolizer/request.h"
 
-#include "daemon/symbolizer/elf/demangle.h"
+#include "lib/profile/demangle.h"
 
 #include <stdio.h>
 
@@ -61,6 +61,7 @@ static void put_function(struct buffer *out, const struct source_frame *frame) {
     buffer_string(out, name == symbol ? NULL : symbol);
     buffer_string(out, frame->file ? path : NULL);
     buffer_varint(out, frame->line);
+    buffer_varint(out, frame->first_line);
 }
 
 static void put_answer(struct buffer *out, const struct name_answer *answer) {

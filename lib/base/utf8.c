@@ -73,3 +73,17 @@ bool unicode_is_control(uint32_t character) {
            (character >= 0x2028 && character <= 0x202e) ||
            (character >= 0x2066 && character <= 0x2069);
 }
+
+void text_safe(struct buffer *out, const char *text) {
+    while (*text) {
+        const char *start = text;
+        uint32_t character = utf8_next(&text);
+
+        if (unicode_is_control(character))
+            buffer_printf(out, character < 0x100 ? "\\x%02x" : "\\u%04x", character);
+        else if (character == UNICODE_REPLACEMENT)
+            buffer_text(out, "\ufffd");
+        else
+            buffer_append(out, start, (size_t)(text - start));
+    }
+}

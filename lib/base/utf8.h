@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/base/arena.h"
+#include "lib/base/buffer.h"
 
 #define UNICODE_REPLACEMENT 0xfffd
 #define UTF8_REPLACEMENT "\xef\xbf\xbd"
@@ -16,3 +17,5 @@ uint8_t *utf8_put(uint8_t *to, const uint8_t **from, const uint8_t *end);
 char *utf8_copy(struct arena *arena, const void *bytes, size_t size);
 /* Whether a character controls a terminal, breaks a line or reorders its neighbours. */
 bool unicode_is_control(uint32_t character);
+/* Appends `text` as valid UTF-8, with control characters spelt out as \x1b or \u202e. */
+void text_safe(struct buffer *out, const char *text);

@@ -277,9 +277,16 @@ static int add_on_pmus(struct event_parser *parser, const struct parsed_event *p
 }
 
 static bool is_instance_of(const char *name, const char *prefix) {
-    return fnmatch(prefix, name, FNM_CASEFOLD) == 0 ||
-           (strlen(prefix) == pmu_prefix_length(name) &&
-            strncasecmp(prefix, name, strlen(prefix)) == 0);
+    size_t length = strlen(prefix);
+
+    if (fnmatch(prefix, name, FNM_CASEFOLD) == 0)
+        return true;
+    if (!length || strncasecmp(prefix, name, length) != 0)
+        return false;
+    /* HiSilicon gives some two numbers: hisi_sccl3_ddrc0_1. */
+    return length == pmu_prefix_length(name) ||
+           (!isdigit((unsigned char)prefix[length - 1]) && isdigit((unsigned char)name[length]) &&
+            !name[length + strspn(name + length, "0123456789_")]);
 }
 
 static bool pmu_is_covered(const struct pmu *pmu, const char *head) {

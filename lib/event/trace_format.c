@@ -5,6 +5,7 @@
 
 #include <event-parse.h>
 #include <fnmatch.h>
+#include <stdio.h>
 
 #define WORD_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 
@@ -94,8 +95,21 @@ static struct trace_field convert_field(const struct tep_format_field *field, bo
     return out;
 }
 
+static const char *copy_line(struct arena *arena, const char *text,
+                             const struct tep_format_field *field) {
+    char place[64];
+
+    snprintf(place, sizeof(place), ";\toffset:%d;\tsize:%d;", field->offset, field->size);
+
+    const char *line = strstr(text, place);
+
+    while (line && line > text && line[-1] != '\n')
+        line--;
+    return line ? arena_copy(arena, line, strcspn(line, "\n")) : NULL;
+}
+
 static int convert_fields(struct trace_format *format, const struct tep_event *event,
-                          bool from_user) {
+                          const char *text, bool from_user) {
     size_t count = 0;
 
     for (const struct tep_format_field *field = event->format.fields; field; field = field->next)
@@ -109,6 +123,7 @@ static int convert_fields(struct trace_format *format, const struct tep_event *e
 
         *out = convert_field(field, from_user);
         out->name = arena_strdup(&format->arena, field->name);
+        out->line = copy_line(&format->arena, text, field);
         if (!out->name)
             return -ENOMEM;
     }
@@ -133,7 +148,7 @@ int trace_format_parse(struct trace_format *format, const char *tracepoint, cons
         return -EBADMSG;
 
     /* A system call's arguments and result are what its caller passed and got. */
-    int r = convert_fields(format, event,
+    int r = convert_fields(format, event, text,
                            fnmatch("syscalls/*", tracepoint, 0) == 0 ||
                                fnmatch("raw_syscalls/*", tracepoint, 0) == 0);
 

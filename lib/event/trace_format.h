@@ -19,6 +19,7 @@ enum trace_location {
 
 struct trace_field {
     const char *name;
+    const char *line; /* of the format file; it is not saved */
     enum kperf_field_type type;
     enum trace_location place;
     uint32_t offset;

@@ -14,10 +14,10 @@
 
 const struct batch_layout batch_layouts[TABLE_COUNT] = {
     [TABLE_STRINGS] = {.columns = 1},
-    [TABLE_FRAMES] =
-        LAYOUT(FRAME(kind), FRAME(named), FRAME(name), FRAME(symbol), FRAME(module),
-               FRAME(build_id), FRAME(file), FRAME(line), FRAME(offset), FRAME(address),
-               FRAME(file_address), FRAME(symbol_start), FRAME(symbol_size), FRAME(inlined_in)),
+    [TABLE_FRAMES] = LAYOUT(FRAME(kind), FRAME(named), FRAME(name), FRAME(symbol), FRAME(module),
+                            FRAME(build_id), FRAME(file), FRAME(line), FRAME(offset),
+                            FRAME(address), FRAME(file_address), FRAME(symbol_start),
+                            FRAME(symbol_size), FRAME(inlined_in), FRAME(first_line)),
     [TABLE_STACKS] = LAYOUT(STACK(frame), STACK(caller)),
     [TABLE_TASKS] = LAYOUT(TASK(pid), TASK(tid), TASK(comm), TASK(cgroup)),
     [TABLE_SAMPLES] = {.columns = SAMPLE_FIELDS + 1},

@@ -12,7 +12,7 @@
 #include "lib/profile/model.h"
 
 #define BATCH_ROWS_MAX (512 * KIB) /* in one table */
-#define COLUMNS_MAX 14
+#define COLUMNS_MAX 15
 
 /* The tables, by their encoded numbers. */
 enum batch_table {

@@ -4,7 +4,8 @@
 #include "lib/base/utf8.h"
 #include "lib/profile/batch.h"
 
-#define SAMPLE_BRANCHES_MAX 4096 /* more than a kernel record can hold */
+#define SAMPLE_BRANCHES_MAX 4096  /* more than a kernel record can hold */
+#define FRAME_COLUMNS_RELEASED 14 /* the first release sends no first line */
 #define KIND_UNKNOWN (KPERF_SAMPLE_SWITCH_OUT_PREEMPTED + 1)
 
 /* A struct sample_task with its strings looked up. */
@@ -115,6 +116,7 @@ static const void *decode_frame(struct batch_decoder *decoder) {
         .build_id = lookup(decoder, TABLE_STRINGS, row.build_id),
         .file = lookup(decoder, TABLE_STRINGS, row.file),
         .line = row.line,
+        .first_line = row.first_line,
         .offset = row.offset,
         .address = row.address,
         .file_address = row.file_address,
@@ -197,6 +199,8 @@ static int find_tables(struct batch_decoder *decoder, struct cursor in) {
             if (i < COLUMNS_MAX)
                 table.columns[i].bytes = bytes;
         }
+        if (which == TABLE_FRAMES && columns == FRAME_COLUMNS_RELEASED)
+            table.columns[FRAME_COLUMNS_RELEASED].run = UINT64_MAX; /* of zeros */
         if (in.failed || table.rows > BATCH_ROWS_MAX)
             return -EBADMSG;
         if (which < TABLE_COUNT)

@@ -16,7 +16,7 @@ struct frame {
     enum kperf_frame_kind kind;
     bool named;
     uint32_t name, symbol, module, build_id, file; /* string ids */
-    uint32_t line;
+    uint32_t line, first_line;
     uint32_t inlined_in; /* a frame id */
     uint64_t offset, address, file_address, symbol_start, symbol_size;
 };

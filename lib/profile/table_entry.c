@@ -1,6 +1,8 @@
 #include "lib/profile/table_entry.h"
 
 #define KIND_BITS 3
+/* In a tag: an ENTRY_FRAME that ends with its first line, which the first release never wrote. */
+#define FRAME_WITH_FIRST_LINE 5
 
 #define FRAME(name) MODEL_MEMBER(struct frame, name)
 
@@ -15,7 +17,10 @@ static uint32_t take_u32(struct cursor *in) {
 }
 
 void table_entry_write(struct buffer *out, const struct table_entry *entry) {
-    buffer_varint(out, (uint64_t)entry->id << KIND_BITS | entry->kind);
+    bool has_first_line = entry->kind == ENTRY_FRAME && entry->frame.first_line;
+
+    buffer_varint(out, (uint64_t)entry->id << KIND_BITS |
+                           (has_first_line ? FRAME_WITH_FIRST_LINE : entry->kind));
     switch (entry->kind) {
     case ENTRY_STRING:
     case ENTRY_KERNEL_STRING:
@@ -24,6 +29,8 @@ void table_entry_write(struct buffer *out, const struct table_entry *entry) {
     case ENTRY_FRAME:
         for (size_t i = 0; i < COUNT_OF(frame_members); i++)
             buffer_varint(out, model_load(&entry->frame, frame_members[i]));
+        if (has_first_line)
+            buffer_varint(out, entry->frame.first_line);
         break;
     case ENTRY_STACK:
         buffer_varint(out, entry->stack.frame);
@@ -42,8 +49,9 @@ bool table_entry_read(struct cursor *in, struct table_entry *entry) {
         return false;
 
     uint64_t tag = cursor_varint(in);
+    uint64_t kind = tag & ((1U << KIND_BITS) - 1);
 
-    entry->kind = (enum table_entry_kind)(tag & ((1U << KIND_BITS) - 1));
+    entry->kind = kind == FRAME_WITH_FIRST_LINE ? ENTRY_FRAME : (enum table_entry_kind)kind;
     entry->id = (uint32_t)(tag >> KIND_BITS);
     switch (entry->kind) {
     case ENTRY_STRING:
@@ -55,6 +63,7 @@ bool table_entry_read(struct cursor *in, struct table_entry *entry) {
         for (size_t i = 0; i < COUNT_OF(frame_members); i++)
             if (!model_store(&entry->frame, frame_members[i], cursor_varint(in)))
                 in->failed = true;
+        entry->frame.first_line = kind == FRAME_WITH_FIRST_LINE ? take_u32(in) : 0;
         in->failed |= entry->frame.kind > KPERF_FRAME_UNKNOWN;
         break;
     case ENTRY_STACK:

@@ -1,4 +1,5 @@
-/* How the store encodes strings, frames, stacks and tasks. A change needs a new STORE_VERSION. */
+/* How the store encodes strings, frames, stacks and tasks. Stores of earlier releases stay
+ * readable. */
 #pragma once
 
 #include "lib/base/buffer.h"

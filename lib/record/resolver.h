@@ -63,7 +63,7 @@ struct function_name {
     const char *name;   /* demangled */
     const char *symbol; /* NULL if the same */
     const char *file;   /* or NULL */
-    uint32_t line;
+    uint32_t line, first_line;
 };
 
 struct frame_query {

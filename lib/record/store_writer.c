@@ -166,6 +166,7 @@ static struct location_info store_writer_location(struct store_writer *writer,
         frame.symbol = store_writer_string(writer, string_kind, function->symbol);
         frame.file = store_writer_string(writer, string_kind, function->file);
         frame.line = function->line;
+        frame.first_line = function->first_line;
         frame.inlined_in = info.id;
         info.id = store_writer_frame(writer, &frame);
     }

@@ -5,13 +5,13 @@ executable(
   include_directories: root_include,
   dependencies: [kperf_client_static, threads],
 )
-foreach name : ['pmu', 'pmu-errors']
+foreach name : ['pmu', 'pmu-errors', 'pmu-local']
   executable(
     name,
     [name + '.c', 'scenario.c'],
     c_args: ['-g', '-fno-optimize-sibling-calls'],
     include_directories: root_include,
-    dependencies: [kperf_pmu, threads],
+    dependencies: [kperf_pmu, threads, cc.find_library('dl')],
   )
 endforeach
 executable('pmu-count', 'pmu-count.c', dependencies: kperf_pmu)

@@ -41,6 +41,12 @@ static void bad_arguments_have_their_codes(void) {
     if (access("/sys/bus/event_source/devices/arm_spe_0", F_OK) < 0)
         EXPECT_ERROR(try_open(SPE_SAMPLING, "", SELF, (struct PmuAttr){.dataFilter = SPE_DATA_ALL}),
                      LIBPERF_ERR_SPE_UNAVAIL);
+    EXPECT_ERROR(try_open(COUNTING, "cs", SELF, (struct PmuAttr){.perThread = 1}),
+                 LIBPERF_ERR_NOT_SUPPORT_PER_THREAD);
+    EXPECT_ERROR(try_open(SAMPLING, "cs", SELF, (struct PmuAttr){.enableBpf = 1}),
+                 LIBPERF_ERR_INVALID_BPF_PARAM);
+    EXPECT_ERROR(try_open(SAMPLING, "cs", SELF, (struct PmuAttr){.enableHwMetric = 1}),
+                 LIBPERF_ERR_NOT_SUPPORT_HWMETRIC);
     EXPECT_ERROR(PmuCollect(pd, -2), LIBPERF_ERR_INVALID_TIME);
     EXPECT_ERROR(PmuCollect(pd, 1, 99), LIBPERF_ERR_INVALID_TIME);
     EXPECT_ERROR(PmuCollectV((int[]){pd, -1}, 2, 1), LIBPERF_ERR_INVALID_PD);
@@ -111,7 +117,8 @@ static void spe_and_branch_records_reach_the_rows(void) {
 
     const struct PmuDataExt *ext = data->ext;
     const struct BranchSampleRecord *record = ext->branchRecords;
-    EXPECT(ext->op == 1 && ext->event == 0xa && ext->va == 0x1000 && ext->pa == 0x2000);
+    EXPECT(ext->op == (2 | SPE_OP_LD | SPE_OP_EXCL) && ext->event == 0xa && ext->va == 0x1000 &&
+           ext->pa == 0x2000);
     EXPECT(ext->lat == 70 && ext->source == 9 && ext->nr == 1);
     EXPECT(record->fromAddr == 0x10 && record->toAddr == 0x20 && record->cycles == 3);
     EXPECT(record->misPred && !record->predicted);

@@ -85,8 +85,12 @@ static void later_threads_are_counted_and_get_rows_if_asked(void) {
 static void groups_are_kept_together_under_the_given_names(void) {
     char *events[] = {"page-faults", "task-clock", watched_event()};
     struct EvtAttr each[] = {{.groupId = 5}, {.groupId = -1}, {.groupId = 5, .excludeKernel = 1}};
-    struct PmuAttr attr = {
-        .evtList = events, .numEvt = 3, .evtAttr = each, .pidList = (int[]){SELF}, .numPid = 1};
+    struct PmuAttr attr = {.evtList = events,
+                           .numEvt = 3,
+                           .evtAttr = each,
+                           .numEvtAttr = 3,
+                           .pidList = (int[]){SELF},
+                           .numPid = 1};
     int pd = PmuOpen(COUNTING, &attr);
     struct PmuData *data;
 
@@ -150,20 +154,104 @@ static void samples_have_stacks_and_lines_and_append_across_reads(void) {
     PmuDataFree(all);
 }
 
-static void each_event_may_have_its_own_period(void) {
-    struct PmuAttr attr = {.period = 1, .evtAttr = &(struct EvtAttr){.groupId = -1, .period = 10}};
+static void expect_period(struct PmuAttr attr, int period) {
     int pd = open_task(SAMPLING, watched_event(), SELF, attr);
     struct PmuData *data;
 
     EXPECT_EQ(PmuEnable(pd), 0);
-    write_watched(1000);
+    write_watched(20000);
 
     /* Each CPU keeps its own remainder. */
     int count = PmuRead(pd, &data);
-    EXPECT(count <= 100 && count > 100 - sysconf(_SC_NPROCESSORS_ONLN));
-    EXPECT(data->period == 10 && !data->stack);
+    EXPECT(count <= 20000 / period && count > 20000 / period - sysconf(_SC_NPROCESSORS_ONLN));
+    EXPECT(!count || (data->period == (uint64_t)period && !data->stack));
     PmuDataFree(data);
     PmuClose(pd);
+}
+
+static void the_period_is_the_tasks_or_else_the_events_or_else_4000(void) {
+    struct EvtAttr own = {.groupId = -1, .period = 10};
+
+    expect_period((struct PmuAttr){.period = 100, .evtAttr = &own, .numEvtAttr = 1}, 100);
+    expect_period((struct PmuAttr){.evtAttr = &own, .numEvtAttr = 1}, 10);
+    expect_period((struct PmuAttr){.evtAttr = &own}, 4000);
+    expect_period((struct PmuAttr){0}, 4000);
+}
+
+static void libkperfs_modes_change_no_count(void) {
+    const struct PmuAttr modes[] = {
+        {.cpuList = (int[]){-1}, .numCpu = 1}, {.enableBpf = 1}, {.excludeGuest = 1}};
+
+    for (size_t i = 0; i < sizeof(modes) / sizeof(*modes); i++) {
+        int pd = open_task(COUNTING, watched_event(), SELF, modes[i]);
+
+        EXPECT_EQ(PmuEnable(pd), 0);
+        write_watched(12);
+        EXPECT_EQ(read_total(pd), 12);
+        PmuClose(pd);
+    }
+    expect_period((struct PmuAttr){.period = 50, .perThread = 1}, 50);
+}
+
+static void names_may_be_asked_for_later(void) {
+    int pd = open_task(SAMPLING, watched_event(), SELF,
+                       (struct PmuAttr){.period = 1, .symbolMode = RESOLVE_DELAY_DWARF});
+    struct PmuData *data, foreign = {0};
+
+    EXPECT_EQ(PmuEnable(pd), 0);
+    write_watched(1);
+    EXPECT_EQ(PmuRead(pd, &data), 1);
+    EXPECT_EQ(ResolvePmuDataSymbol(data), SUCCESS);
+    EXPECT_TEXT(data->stack->symbol->symbolName, "write_watched");
+    EXPECT_EQ(data->stack->symbol->firstLine, watched_line - 2);
+    EXPECT_TEXT(data->stack->symbol->mntPoint, "");
+    EXPECT_EQ(ResolvePmuDataSymbol(&foreign), LIBPERF_ERR_PMU_DATA_NO_FOUND);
+    EXPECT_EQ((PmuExit(pd), Perrorno()), SUCCESS);
+    PmuDataFree(data);
+    PmuClose(pd);
+    EXPECT_EQ((PmuExit(pd), Perrorno()), LIBPERF_ERR_INVALID_PD);
+}
+
+static const char *field_in_record(struct SampleRawData *raw, const char *name) {
+    const struct SampleRawField *field = PmuGetFieldExp(raw, name);
+
+    EXPECT(field && strstr(field->fieldStr, name));
+    EXPECT_TEXT(field->fieldName, name);
+    return raw->data + field->offset;
+}
+
+static void a_tracepoints_record_has_the_layout_of_its_format(void) {
+    struct child child = {0};
+    int pd = open_task(SAMPLING, "syscalls:sys_enter_write", SELF, (struct PmuAttr){.period = 1});
+    int execs =
+        open_task(SAMPLING, "sched:sched_process_exec", SELF, (struct PmuAttr){.period = 1});
+    struct PmuData *data;
+    uint32_t word;
+    uint64_t number;
+
+    EXPECT_EQ(PmuEnable(pd) | PmuEnable(execs), 0);
+    EXPECT_EQ(write(777, "", 0), -1);
+    EXPECT_EQ(PmuRead(pd, &data), 1);
+    memcpy(&number, field_in_record(data->rawData, "fd"), sizeof(number));
+    EXPECT_EQ(number, 777);
+    memcpy(&word, field_in_record(data->rawData, "common_pid"), sizeof(word));
+    EXPECT_EQ(word, getpid());
+
+    const struct SampleRawField *field = PmuGetFieldExp(data->rawData, "count");
+    EXPECT(field->offset == 32 && field->size == 8 && !field->isSigned);
+    EXPECT(!PmuGetFieldExp(data->rawData, "size") && Perrorno() == LIBPERF_ERR_FIND_FIELD_LOSS);
+    PmuDataFree(data);
+
+    if (!(child.pid = fork()))
+        _exit(execl("/bin/true", "true", NULL));
+    child_wait(child);
+    EXPECT_EQ(PmuRead(execs, &data), 1);
+    memcpy(&word, field_in_record(data->rawData, "filename"), sizeof(word));
+    EXPECT_TEXT(data->rawData->data + (word & 0xffff), "/bin/true");
+    EXPECT_EQ(word >> 16, sizeof("/bin/true"));
+    PmuDataFree(data);
+    PmuClose(pd);
+    PmuClose(execs);
 }
 
 static void blocked_time_comes_as_context_switches(void) {
@@ -208,11 +296,12 @@ static void tracepoint_fields_are_read_by_name(void) {
     EXPECT(PmuGetField(raw, "buf", &number, sizeof(number)) == 0 && number == (uintptr_t)text);
     EXPECT_EQ(PmuGetField(renamed->rawData, "newcomm", text, sizeof(text)), 0);
     EXPECT_TEXT(text, "renamed");
-    EXPECT_ERROR(PmuGetField(renamed->rawData, "newcomm", text, 7), KPERF_ERR_FIELD_SIZE);
-    EXPECT_ERROR(PmuGetField(raw, "size", &number, sizeof(number)), KPERF_ERR_NO_FIELD);
+    EXPECT_EQ(PmuGetField(renamed->rawData, "newcomm", text, 7), LIBPERF_ERR_INVALID_FIELD_ARGS);
+    EXPECT_EQ(PmuGetField(NULL, "fd", text, 8), LIBPERF_ERR_INVALID_FIELD_ARGS);
+    EXPECT_EQ(PmuGetField(raw, "size", &number, sizeof(number)), LIBPERF_ERR_FIND_FIELD_LOSS);
     PmuDataFree(data);
     PmuDataFree(renamed);
-    EXPECT_ERROR(PmuGetField(raw, "fd", &number, sizeof(number)), LIBPERF_ERR_INVALID_PMU_DATA);
+    EXPECT_EQ(PmuGetField(raw, "fd", &number, sizeof(number)), LIBPERF_ERR_INVALID_PMU_DATA);
 }
 
 static void two_tasks_collect_until_their_targets_exit(void) {
@@ -349,7 +438,10 @@ const struct scenario scenarios[] = {
     SCENARIO(groups_are_kept_together_under_the_given_names),
     SCENARIO(the_system_is_counted_by_cpu_with_its_topology),
     SCENARIO(samples_have_stacks_and_lines_and_append_across_reads),
-    SCENARIO(each_event_may_have_its_own_period),
+    SCENARIO(the_period_is_the_tasks_or_else_the_events_or_else_4000),
+    SCENARIO(libkperfs_modes_change_no_count),
+    SCENARIO(names_may_be_asked_for_later),
+    SCENARIO(a_tracepoints_record_has_the_layout_of_its_format),
     SCENARIO(blocked_time_comes_as_context_switches),
     SCENARIO(tracepoint_fields_are_read_by_name),
     SCENARIO(two_tasks_collect_until_their_targets_exit),

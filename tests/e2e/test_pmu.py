@@ -47,7 +47,10 @@ def refusal(user, **options):
         ("groups_are_kept_together_under_the_given_names", "own"),
         ("the_system_is_counted_by_cpu_with_its_topology", "system-count"),
         ("samples_have_stacks_and_lines_and_append_across_reads", "own"),
-        ("each_event_may_have_its_own_period", "own"),
+        ("the_period_is_the_tasks_or_else_the_events_or_else_4000", "own"),
+        ("libkperfs_modes_change_no_count", "own"),
+        ("names_may_be_asked_for_later", "own"),
+        ("a_tracepoints_record_has_the_layout_of_its_format", "own, tracepoints"),
         ("blocked_time_comes_as_context_switches", "own"),
         ("tracepoint_fields_are_read_by_name", "own, tracepoints"),
         ("two_tasks_collect_until_their_targets_exit", "own"),
@@ -190,7 +193,7 @@ def packed_row(table, *values):
 def test_spe_and_branch_options_and_records_are_translated(home, alice):
     sample = packed_row(4, 0, 0, 5, 0, 0, 0, 0, 1, 1, 1, 1, 0, 0)
     branch = packed_row(5, 0, 0, 0x10, 0x20, 3, 1, 0)
-    spe = packed_row(6, 1, 0, 0xA, 0x1000, 0x2000, 0, 70, 0, 0, 9)
+    spe = packed_row(6, 1, 0x0A, 0xA, 0x1000, 0x2000, 0, 70, 0, 0, 9)
     packed = base64.b64encode(b"\1" + sample + branch + spe).decode()
     daemon = scripted(home, ReadSamples=[dict(packed=packed, generation=1, cursor="c", end=True)])
     alice.run(errors(), "spe_and_branch_records_reach_the_rows")

@@ -1,7 +1,7 @@
-#include "daemon/symbolizer/elf/demangle.h"
 #include "daemon/symbolizer/elf/image.h"
 #include "daemon/symbolizer/elf/kallsyms.h"
 #include "daemon/symbolizer/runtime/jit_map.h"
+#include "lib/profile/demangle.h"
 #include "tests/unit/suite.h"
 
 #include <inttypes.h>

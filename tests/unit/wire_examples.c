@@ -4,7 +4,8 @@
 
 #include <stdio.h>
 
-#define FIELD(name, type, size) (&(const struct kperf_field_info){name, KPERF_FIELD_##type, size})
+#define FIELD(name, type, size) \
+    (&(const struct kperf_field_info){name, KPERF_FIELD_##type, size, NULL})
 
 static const struct kperf_field_info *const fields[] = {
     FIELD("fd", SIGNED, 4),   FIELD("count", UNSIGNED, 8),      FIELD("buf", POINTER, 8),

@@ -91,6 +91,7 @@ static uint32_t writer_define_frame(struct file_writer *writer, const struct kpe
         .kind = frame->kind,
         .named = frame->named,
         .line = frame->line,
+        .first_line = frame->first_line,
         .inlined_in = inlined_in,
         .offset = frame->offset,
         .address = frame->address,

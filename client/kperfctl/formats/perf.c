@@ -4,11 +4,18 @@
  * Kernel functions get a PERF_RECORD_KSYMBOL at a made-up address, as BPF programs do. That needs
  * no real kernel address, and no kallsyms where the file is read.
  */
-#include "client/kperfctl/formats/perf_file.h"
+#include "client/kperfctl/formats/report.h"
+#include "client/kperfctl/profile/address_layout.h"
 #include "lib/base/compat.h"
+#include "lib/base/file.h"
+#include "lib/profile/perf_file.h"
 
-#include <sys/mman.h>
+#include <fcntl.h>
 
+/* The fields of every sample, in this order; PERF_SAMPLE_CALLCHAIN is added with a call graph. */
+#define SAMPLE_TYPE                                                                 \
+    (PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | \
+     PERF_SAMPLE_CPU | PERF_SAMPLE_PERIOD | PERF_SAMPLE_BRANCH_STACK)
 #define KERNEL_BASE (UINT64_C(1) << 63)
 #define KERNEL_FUNCTION_SPAN 16
 #define JIT_SPAN (UINT64_C(1) << 30)
@@ -36,6 +43,7 @@ struct perf_writer {
 static void writer_deinit(void *state) {
     struct perf_writer *writer = state;
 
+    perf_file_deinit(&writer->file);
     intern_deinit(&writer->layout);
     array_deinit(&writer->addresses);
     array_deinit(&writer->has_ksymbol);
@@ -48,23 +56,9 @@ static void writer_deinit(void *state) {
 
 static void put_mapping(struct buffer *out, int32_t pid, uint64_t start, uint64_t length,
                         const char *path, const char *build_id) {
-    uint8_t identity[4 + PERF_FILE_BUILD_ID_MAX] = {0};
+    struct perf_mapping mapping = {start, length, 0, path, build_id};
 
-    identity[0] = perf_build_id(build_id, identity + 4);
-
-    size_t record = perf_record_begin(out, PERF_RECORD_MMAP2,
-                                      PERF_RECORD_MISC_USER |
-                                          (identity[0] ? PERF_RECORD_MISC_MMAP_BUILD_ID : 0));
-
-    perf_u32(out, (uint32_t)pid);
-    perf_u32(out, (uint32_t)pid);
-    perf_u64(out, start);
-    perf_u64(out, length);
-    perf_u64(out, 0);
-    buffer_append(out, identity, sizeof(identity));
-    perf_u32(out, PROT_READ | PROT_EXEC);
-    perf_u32(out, MAP_PRIVATE);
-    perf_record_end(out, record, path);
+    perf_record_end(out, perf_mmap_begin(out, pid, &mapping), NULL);
 }
 
 static int synthesize_thread(struct report *report, const struct kperf_sample *sample) {
@@ -76,12 +70,7 @@ static int synthesize_thread(struct report *report, const struct kperf_sample *s
 
     if (table_get(&writer->comm_of_thread, thread) == hash)
         return 0;
-
-    size_t record = perf_record_begin(out, PERF_RECORD_COMM, 0);
-
-    perf_u32(out, (uint32_t)sample->pid);
-    perf_u32(out, (uint32_t)sample->tid);
-    perf_record_end(out, record, comm);
+    perf_record_end(out, perf_comm_begin(out, sample->pid, sample->tid, comm), NULL);
     return table_put(&writer->comm_of_thread, thread, hash);
 }
 
@@ -189,8 +178,7 @@ static int gather_branches(struct report *report, const struct kperf_sample *sam
     for (size_t i = 0; i < MIN(sample->branch_count, BRANCHES_MAX); i++) {
         const struct kperf_branch *branch = sample->branches[i];
         uint64_t from, to;
-        uint64_t flags = branch->mispredicted | (uint64_t)branch->predicted << 1 |
-                         (uint64_t)MIN(branch->cycles, UINT16_MAX) << 4;
+        uint64_t flags = perf_branch_flags(branch->mispredicted, branch->predicted, branch->cycles);
 
         if (synthesize_frame(report, sample->pid, branch->from, &from) < 0 ||
             synthesize_frame(report, sample->pid, branch->to, &to) < 0 ||
@@ -243,10 +231,16 @@ static int perf_sample(struct report *report, const struct kperf_sample *sample)
 static int perf_begin(struct report *report) {
     struct perf_writer *writer = report->state;
     struct buffer *out = &report->out->buffer;
-    int r = perf_file_begin(&writer->file, report);
 
-    if (r < 0)
-        return r;
+    if (lseek(report->out->fd, 0, SEEK_CUR) != 0 || (fcntl(report->out->fd, F_GETFL) & O_APPEND))
+        return error_set(report->error, ERROR_INVALID_ARGUMENT, "Name a file with -o.",
+                         "The format perf needs a file of its own, which %s is not.",
+                         report->out->name);
+    writer->file =
+        (struct perf_file){report->info->events, report->info->event_count,
+                           SAMPLE_TYPE | (report->info->call_graph ? PERF_SAMPLE_CALLCHAIN : 0),
+                           .sample_id_all = false};
+    perf_file_begin(&writer->file, out);
 
     /* No sample falls in it, but without one perf says that kernel frames cannot be named. */
     size_t record = perf_record_begin(out, PERF_RECORD_MMAP, PERF_RECORD_MISC_KERNEL);
@@ -272,7 +266,23 @@ static int perf_end(struct report *report) {
         perf_u64(out, missing);
         perf_record_end(out, record, NULL);
     }
-    return perf_file_end(&writer->file, report, &writer->layout);
+    for (uint32_t id = 1; id <= writer->layout.entries.count; id++) {
+        const struct layout_module *module = layout_module(&writer->layout, id);
+
+        perf_file_add_build_id(&writer->file, profile_string(&report->profile, module->build_id),
+                               profile_string(&report->profile, module->path));
+    }
+    /* The session's description is replaced as it runs. */
+    writer->file.events = report->info->events;
+
+    struct perf_file_header header =
+        perf_file_end(&writer->file, out, output_position(report->out));
+    int r = output_flush(report->out, report->error);
+
+    if (r < 0)
+        return r;
+    report->out->failure = file_pwrite_all(report->out->fd, &header, sizeof(header), 0);
+    return 0;
 }
 
 const struct format format_perf = {

@@ -54,7 +54,8 @@ enum {
     FUNCTION_ID = 1,
     FUNCTION_NAME,
     FUNCTION_SYMBOL,
-    FUNCTION_FILE
+    FUNCTION_FILE,
+    FUNCTION_START_LINE
 };
 
 struct pprof {
@@ -209,6 +210,7 @@ static uint32_t write_function(struct pprof *pprof, const struct frame *frame) {
         put_number(&pprof->part, FUNCTION_NAME, frame->name);
         put_number(&pprof->part, FUNCTION_SYMBOL, frame->symbol ?: frame->name);
         put_number(&pprof->part, FUNCTION_FILE, frame->file);
+        put_number(&pprof->part, FUNCTION_START_LINE, frame->first_line);
         put_bytes(&pprof->plain, PROFILE_FUNCTION, &pprof->part);
     }
     return id;

@@ -8,20 +8,6 @@
 #include <stdio.h>
 #include <wchar.h>
 
-void text_safe(struct buffer *out, const char *text) {
-    while (*text) {
-        const char *start = text;
-        uint32_t character = utf8_next(&text);
-
-        if (unicode_is_control(character))
-            buffer_printf(out, character < 0x100 ? "\\x%02x" : "\\u%04x", character);
-        else if (character == UNICODE_REPLACEMENT)
-            buffer_text(out, "\ufffd");
-        else
-            buffer_append(out, start, (size_t)(text - start));
-    }
-}
-
 void text_escaped(struct buffer *out, const char *text, char escape) {
     CLEANUP(buffer_deinit) struct buffer safe = {0};
 

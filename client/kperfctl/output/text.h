@@ -4,9 +4,7 @@
 #include "client/kperfctl/output/output.h"
 #include "lib/base/utf8.h"
 
-/* Appends `text` as valid UTF-8, with control characters spelt out as \x1b or \u202e. */
-void text_safe(struct buffer *out, const char *text);
-/* The same for a quoted string: `escape` goes before each quote and each `escape`. */
+/* text_safe for a quoted string: `escape` goes before each quote and each `escape`. */
 void text_escaped(struct buffer *out, const char *text, char escape);
 /* The columns that safe text takes. */
 size_t text_width(const char *text);

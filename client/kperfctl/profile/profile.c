@@ -100,6 +100,7 @@ static uint32_t profile_intern_frame(struct profile *profile, const struct kperf
     memset(&copy, 0, sizeof(copy)); /* the padding is hashed too */
     copy.kind = frame->kind;
     copy.line = frame->line;
+    copy.first_line = frame->first_line;
     copy.inlined_in = inlined_in;
     copy.offset = frame->offset;
     if (frame->kind == KPERF_FRAME_USER || frame->kind == KPERF_FRAME_KERNEL) {

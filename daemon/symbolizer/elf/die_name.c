@@ -1,7 +1,7 @@
 #include "daemon/symbolizer/elf/die_name.h"
 
-#include "daemon/symbolizer/elf/demangle.h"
 #include "lib/base/buffer.h"
+#include "lib/profile/demangle.h"
 
 #include <dwarf.h>
 

@@ -207,6 +207,15 @@ static bool is_cplusplus(Dwarf_Die *unit) {
            language == DW_LANG_C_plus_plus_11 || language == DW_LANG_C_plus_plus_14;
 }
 
+static struct source_frame function_frame(struct line_index *lines, Dwarf_Die *function,
+                                          bool qualify) {
+    int first_line = 0;
+
+    dwarf_decl_line(function, &first_line);
+    return (struct source_frame){.symbol = die_name(&lines->names, function, qualify),
+                                 .first_line = (uint32_t)first_line};
+}
+
 /* Outermost first. The last frame's line is left to the line table. */
 static size_t find_calls(struct line_index *lines, Dwarf_Die *unit, struct unit_index *index,
                          uint64_t address, struct source_frame *frames) {
@@ -219,15 +228,14 @@ static size_t find_calls(struct line_index *lines, Dwarf_Die *unit, struct unit_
     Dwarf_Die scope = *function;
     size_t count = 1;
 
-    frames[0].symbol = die_name(&lines->names, &scope, qualify);
+    frames[0] = function_frame(lines, &scope, qualify);
     for (size_t level = 0; level < NESTING_MAX && descend(&scope, index->base, address); level++) {
         if (dwarf_tag(&scope) != DW_TAG_inlined_subroutine)
             continue;
         /* Beyond the limit, the innermost function takes the place of those just around it. */
         if (count < INLINE_DEPTH_MAX)
             set_call_site(&frames[count++ - 1], unit, &scope);
-        frames[count - 1] =
-            (struct source_frame){.symbol = die_name(&lines->names, &scope, qualify)};
+        frames[count - 1] = function_frame(lines, &scope, qualify);
     }
     return count;
 }

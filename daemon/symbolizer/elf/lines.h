@@ -12,6 +12,7 @@ struct source_frame {
     const char *directory; /* that `file` is relative to */
     const char *file;
     uint32_t line;
+    uint32_t first_line; /* of the function */
 };
 
 /* `file` must outlive the result. */

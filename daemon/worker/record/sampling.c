@@ -60,7 +60,8 @@ static int fields_describe(const struct trace_format *format, struct kperf_event
     for (size_t i = 0; i < format->field_count; i++) {
         const struct trace_field *field = &format->fields[i];
 
-        fields[i] = (struct kperf_field_info){field->name, field->type, field->element_size};
+        fields[i] =
+            (struct kperf_field_info){field->name, field->type, field->element_size, field->line};
         list[i] = &fields[i];
     }
     info->fields = list;

@@ -61,6 +61,7 @@ static int take_answer(struct cursor *in, struct arena *arena, struct frame_quer
         functions[i].symbol = take_string(in, arena);
         functions[i].file = take_string(in, arena);
         functions[i].line = (uint32_t)cursor_varint(in);
+        functions[i].first_line = (uint32_t)cursor_varint(in);
         if (!functions[i].name)
             return -EPROTO;
     }

@@ -72,6 +72,9 @@ struct kperf_field_info {
     const char *name;
     enum kperf_field_type type;
     uint32_t size; /* bytes in the kernel's integer, or in one element of an array */
+    /* Its line in tracefs's format file, which has its offset; NULL in a session that was restored.
+     */
+    const char *format;
 };
 
 /* An event of a session. Globs are expanded, so there can be more than were asked for. */
@@ -222,6 +225,7 @@ struct kperf_frame {
     uint64_t symbol_start; /* as linked */
     uint64_t symbol_size;
     const struct kperf_frame *inlined_in; /* the function that this one was inlined into, or NULL */
+    uint32_t first_line; /* where the function is declared, when lines were asked for; or 0 */
 };
 
 /* A call stack, leaf first. Equal stacks mostly share an id; ids are as for frames. */

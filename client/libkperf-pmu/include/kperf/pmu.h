@@ -62,10 +62,59 @@ enum SpeEventFilter {
     SPE_EVENT_MISPREDICTED = 0x80,
 };
 
+/* The bits of PmuDataExt.event. */
+enum SPE_EVENTS {
+    SPE_EV_EXCEPT = 1 << 0,
+    SPE_EV_RETIRED = 1 << 1,
+    SPE_EV_L1D_ACCESS = 1 << 2,
+    SPE_EV_L1D_REFILL = 1 << 3,
+    SPE_EV_TLB_ACCESS = 1 << 4,
+    SPE_EV_TLB_WALK = 1 << 5,
+    SPE_EV_NOT_TAKEN = 1 << 6,
+    SPE_EV_MISPRED = 1 << 7,
+    SPE_EV_LLC_ACCESS = 1 << 8,
+    SPE_EV_LLC_MISS = 1 << 9,
+    SPE_EV_REMOTE_ACCESS = 1 << 10,
+    SPE_EV_ALIGNMENT = 1 << 11,
+    SPE_EV_PARTIAL_PRED = 1 << 17,
+    SPE_EV_EMPTY_PRED = 1 << 18,
+    SPE_FORWARD_HAZARD = 1 << 24,
+    SPE_STRUCTURE_HAZARD = 1 << 25,
+};
+
+/* The bits of PmuDataExt.op for a load or store, which also has the bit 1 << 1. */
+enum SpeLdStOpType {
+    SPE_OP_LD = 1 << 20,
+    SPE_OP_ST = 1 << 21,
+    SPE_OP_ATOMIC = 1 << 22,
+    SPE_OP_EXCL = 1 << 23,
+    SPE_OP_AR = 1 << 24, /* acquire or release */
+};
+
+/* PmuDataExt.source on HiSilicon's processors. */
+enum HIP_DATA_SOURCE {
+    HIP_PEER_CPU = 0,
+    HIP_PEER_CPU_HITM = 1,
+    HIP_L3 = 2,
+    HIP_L3_HITM = 3,
+    HIP_PEER_CLUSTER = 4,
+    HIP_PEER_CLUSTER_HITM = 5,
+    HIP_REMOTE_SOCKET = 6,
+    HIP_REMOTE_SOCKET_HITM = 7,
+    HIP_LOCAL_MEM = 8,
+    HIP_REMOTE_MEM = 9,
+    HIP_NC_DEV = 13,
+    HIP_L2 = 16,
+    HIP_L2_HITM = 17,
+    HIP_L1 = 18,
+};
+
 enum SymbolMode {
     NO_SYMBOL_RESOLVE, /* `stack` is NULL */
     RESOLVE_ELF,
     RESOLVE_ELF_DWARF, /* with files and lines */
+    RESOLVE_DELAY_ELF, /* the same as those two: the daemon names frames as they come */
+    RESOLVE_DELAY_DWARF,
 };
 
 /* The bits of the kernel's PERF_SAMPLE_BRANCH_*. */
@@ -86,6 +135,7 @@ enum BranchSampleFilter {
     KPERF_SAMPLE_BRANCH_IND_JUMP = 1 << 12,
     KPERF_SAMPLE_BRANCH_CALL = 1 << 13,
     KPERF_SAMPLE_BRANCH_NO_FLAGS = 1 << 14,
+    KPERF_SAMPLE_BRANCH_NO_FLAGES = KPERF_SAMPLE_BRANCH_NO_FLAGS,
     KPERF_SAMPLE_BRANCH_NO_CYCLES = 1 << 15,
     KPERF_SAMPLE_BRANCH_TYPE_SAVE = 1 << 16,
     KPERF_SAMPLE_BRANCH_HW_INDEX = 1 << 17,
@@ -94,7 +144,7 @@ enum BranchSampleFilter {
 
 struct EvtAttr {
     int groupId;     /* events with the same one are scheduled together; -1 for none */
-    unsigned period; /* replaces the task's period or frequency, unless 0 */
+    unsigned period; /* or frequency; used where the task's is 0 */
     unsigned excludeUser : 1;
     unsigned excludeKernel : 1;
 };
@@ -105,11 +155,11 @@ struct PmuAttr {
     unsigned numEvt;
     int *pidList; /* with their threads and later children; 0 is the caller. None: the system */
     unsigned numPid;
-    int *cpuList; /* none: every CPU */
+    int *cpuList; /* none, or with a -1: every CPU */
     unsigned numCpu;
-    struct EvtAttr *evtAttr; /* for the first `numEvtAttr` events; for all of them if that is 0 */
+    struct EvtAttr *evtAttr; /* for the first `numEvtAttr` events */
     unsigned numEvtAttr;
-    __extension__ union {
+    __extension__ union { /* 0: each event's own, or else 4000 */
         unsigned period;
         unsigned freq;
     };
@@ -127,13 +177,13 @@ struct PmuAttr {
     char **cgroupNameList;
     unsigned numCgroup;
     unsigned enableOnExec : 1;
-    unsigned excludeGuest : 1; /* these three are refused */
+    unsigned excludeGuest : 1;
     unsigned excludeHost : 1;
-    unsigned perThread : 1;
+    unsigned perThread : 1; /* checked, and changes nothing */
     /* Counts the calling thread, and reads with no round trip. pidList is {0} and cpuList {-1}. */
     unsigned enableUserAccess : 1;
-    unsigned enableBpf : 1; /* these two are refused */
-    unsigned enableHwMetric : 1;
+    unsigned enableBpf : 1;      /* checked, and changes nothing */
+    unsigned enableHwMetric : 1; /* refused */
 };
 
 /* -1 where unknown, or where a row is not one CPU's. */
@@ -155,17 +205,35 @@ struct PmuDataExt {
     /* SPE */
     unsigned long pa;
     unsigned long va;
-    unsigned long event;   /* the architecture's bits, as in enum SpeEventFilter */
+    unsigned long event;   /* enum SPE_EVENTS */
     unsigned short lat;    /* cycles in all */
     unsigned short source; /* 0xffff if absent */
-    unsigned op;           /* 0 other, 1 load, 2 store, 3 branch */
+    unsigned op;           /* enum SpeLdStOpType; 1 if it is neither load nor store */
     /* Branch stacks, newest first */
     unsigned long nr;
     struct BranchSampleRecord *branchRecords;
 };
 
-/* A tracepoint sample's fields, for PmuGetField. */
-struct SampleRawData;
+struct SampleRawData {
+    char *data; /* the tracepoint's record, with zeros for the addresses that you may not see */
+};
+
+struct SampleRawField {
+    char *fieldName;
+    char *fieldStr; /* its line in tracefs's format file */
+    unsigned offset;
+    unsigned size;
+    unsigned isSigned;
+};
+
+struct PmuCpuFreqDetail {
+    int cpuId;
+    uint64_t minFreq; /* Hz; all three are 0 for a CPU that could not be read */
+    uint64_t maxFreq;
+    uint64_t avgFreq;
+};
+
+typedef void *PmuFile;
 
 /* A sample, or one event's count on one CPU, thread or cgroup. */
 struct PmuData {
@@ -214,11 +282,34 @@ int PmuAppendData(struct PmuData *fromData, struct PmuData **toData);
 /* Data and its task may be released in either order. Takes NULL. */
 void PmuDataFree(struct PmuData *pmuData);
 void PmuClose(int pd);
+/* These two only check their argument, since rows come with their names. The first gives a code. */
+int ResolvePmuDataSymbol(struct PmuData *pmuData);
+void PmuExit(int pd);
 
 /* The events that the caller can use, or NULL on failure. The list lasts as long as the process. */
 const char **PmuEventList(enum PmuEventType eventType, unsigned *numEvt);
-/* Copies a field. An integer is widened to `vSize`, and a string ends with a NUL. */
+/* Copies a field, and gives 0 or a code. An integer is widened to `vSize`; a string gets a NUL. */
 int PmuGetField(struct SampleRawData *rawData, const char *fieldName, void *value, uint32_t vSize);
+/* Where a field is in the record, or NULL. The result lasts as long as the row. */
+struct SampleRawField *PmuGetFieldExp(struct SampleRawData *rawData, const char *fieldName);
+
+/* Appends the rows to a text file; with `dumpDwf`, each frame's source line too. */
+int PmuDumpData(struct PmuData *pmuData, unsigned len, char *filepath, int dumpDwf);
+/* Begins a perf.data for the rows of a task with this attr, while its processes still run; or NULL.
+ */
+PmuFile PmuBeginWrite(const char *path, const struct PmuAttr *pattr, const int addIdHdr);
+/* 0 or a code. Sets the warning. */
+int PmuWriteData(PmuFile file, struct PmuData *data, int len);
+/* Perrorno() then says whether the file is whole. */
+void PmuEndWrite(PmuFile file);
+
+/* Hz, from cpufreq. These four need no daemon. */
+int64_t PmuGetCpuFreq(unsigned core);
+/* Starts a thread that reads every CPU's frequency each `period` ms, from 1 to 10,000. */
+int PmuOpenCpuFreqSampling(unsigned period);
+/* For each CPU, over the readings since the last call, or else now. Valid until the next call. */
+struct PmuCpuFreqDetail *PmuReadCpuFreqDetail(unsigned *cpuNum);
+void PmuCloseCpuFreqSampling(void);
 
 #ifdef __cplusplus
 }

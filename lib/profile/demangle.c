@@ -1,4 +1,4 @@
-#include "daemon/symbolizer/elf/demangle.h"
+#include "lib/profile/demangle.h"
 
 #define HAVE_DECL_BASENAME 1
 #if __has_include(<libiberty/demangle.h>)
