@@ -9,8 +9,10 @@
 #define POLL_NS (100 * NS_PER_MS) /* how long a profile can hold up our exit */
 
 static int open_counters(struct run *run) {
-    int r = run_open_session(run, KPERF_KIND_COUNTING);
+    int r = run_connect(run);
 
+    if (r == 0)
+        r = run_open_session(run, KPERF_KIND_COUNTING);
     if (r < 0)
         return r;
     run_print_warnings(run);

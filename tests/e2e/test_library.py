@@ -118,7 +118,7 @@ def test_each_option_sets_the_parameter_of_its_name(home, alice):
 @pytest.mark.parametrize("name", ["libkperf-client", "libkperf-pmu"])
 def test_the_libraries_export_their_headers_functions_and_nothing_else(name):
     text = "".join(path.read_text() for path in (ROOT / "client" / name / "include/kperf").iterdir())
-    declared = set(re.findall(r"^(?:int|void|const)\b[^(\n]*?(\w+)\(", text, re.M))
+    declared = set(re.findall(r"^(?:u?int(?:64_t)?|void|const|struct|PmuFile)\b[^(\n]*?(\w+)\(", text, re.M))
     for flag, suffix in ("--dynamic", ".so.0"), ("--extern-only", ".a"):
         listing = subprocess.check_output(
             ["nm", "--defined-only", flag, BUILD / "client" / name / (name + suffix)], text=True

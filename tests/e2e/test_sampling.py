@@ -77,7 +77,8 @@ def test_the_top_functions_of_python_agree_with_perf_report(daemon, alice, home)
     report = subprocess.run(command, cwd=home, capture_output=True, text=True, check=True).stdout
     theirs = re.findall(r"([\d.]+)%  \[\.\] (?!0x)(\S+)", report)[:5]
     ours = shares(sample["stack"][0] for sample in read(alice, session))
-    assert len(theirs) == 5 and theirs[0][1] == ours.most_common(1)[0][0]
+    named = [function for function, _ in ours.most_common() if "+0x" not in function]
+    assert len(theirs) == 5 and theirs[0][1] == named[0]
     for percent, function in theirs:
         assert ours[function] == pytest.approx(float(percent), abs=5), function
 

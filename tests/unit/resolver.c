@@ -349,6 +349,7 @@ static void can_answer(unsigned functions, const char *text) {
     for (unsigned i = 0; i < functions; i++) {
         for (int field = 0; field < 3; field++)
             buffer_string(&canned, text);
+        buffer_varint(&canned, 2);
         buffer_varint(&canned, 1);
     }
     local_symbolizer = give_canned_replies;
