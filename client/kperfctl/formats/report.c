@@ -228,6 +228,8 @@ int report_counts(struct report *report, const struct kperf_counts *counts,
 static unsigned report_keys(const struct report *report) {
     if (report->format->flags & FORMAT_ROWS)
         return report->sort.keys;
+    if (report->format == &format_flamegraph)
+        return KEY_THREAD;
     return report->format == &format_pprof ? KEY_CGROUP : 0;
 }
 

@@ -311,6 +311,8 @@ static inline int profile_charge(struct profile *profile, const struct kperf_sam
     sample_sum_add(&series->total, amount);
     series->by_activity[context.activity] += amount.weight;
     profile->samples += amount.samples;
+    profile->last_entry = (uint32_t)(entry - profile->entries.items);
+    profile->last_amount = amount;
     return 0;
 }
 

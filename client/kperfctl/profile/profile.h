@@ -94,6 +94,8 @@ struct profile {
     ARRAY(struct profile_entry) entries;
     ARRAY(struct profile_series) series; /* one per event; some stay empty */
     uint64_t samples;
+    uint32_t last_entry; /* the index of the one that was added to last, and by how much */
+    struct sample_sum last_amount;
 
     bool merges_stacks; /* node_index is in use: see profile_merge_stacks */
     struct table node_index, entry_index;

@@ -1,5 +1,5 @@
-flamegraph_sources = files('flamegraph.c')
-foreach name : ['page.html', 'page.js']
+flamegraph_sources = files('flamegraph.c', 'timeline.c')
+foreach name : ['page.html', 'profile.js', 'timeline.js', 'graph.js', 'table.js', 'page.js']
   flamegraph_sources += custom_target(
     name,
     input: name,
