@@ -1,3 +1,5 @@
+binutils_source = files('binutils/binutils.c')
+
 pkgconfig = import('pkgconfig')
 prelink = find_program('prelink')
 

@@ -118,9 +118,9 @@ fi
 
 %preun
 if [ "$1" -eq 0 ]; then
-    systemctl --no-reload disable kperfd.socket kperf-exporter.service || :
+    systemctl --no-reload disable kperfd.socket kperf-exporter.service kperf-record@.service || :
     if [ -d /run/systemd/system ]; then
-        systemctl stop kperf-exporter.service kperfd.socket kperfd.service || :
+        systemctl stop 'kperf-record@*' kperf-exporter.service kperfd.socket kperfd.service || :
     fi
 fi
 
@@ -148,6 +148,7 @@ fi
 %{unit_dir}/kperfd.service
 %{unit_dir}/kperfd.socket
 %{unit_dir}/kperf-exporter.service
+%{unit_dir}/kperf-record@.service
 %{_prefix}/lib/sysusers.d/kperfd.conf
 %{_datadir}/bash-completion/completions/kperfctl
 %if %{with man}

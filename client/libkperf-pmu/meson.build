@@ -4,6 +4,7 @@ pmu_symbols = files('libkperf-pmu.sym')
 pmu_dependencies = [batch, demangle, dependency('libdw'), dependency('libelf')]
 pmu_objects = static_library(
   'pmu-objects',
+  binutils_source,
   files(
     'attr.c',
     'catalog.c',

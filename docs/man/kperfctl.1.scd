@@ -8,7 +8,9 @@ kperfctl - count and profile through kperfd, with no privileges
 
 *kperfctl stat* [_FLAGS_] (_TARGET_ | *--* _COMMAND_)++
 *kperfctl record* [_FLAGS_] (_TARGET_ | *--* _COMMAND_)++
-*kperfctl report* [_FILE_|_DIR_ ...] [_FLAGS_]++
+*kperfctl report*|*script* [_FILE_|_DIR_ ...] [_FLAGS_]++
+*kperfctl annotate* [_FILE_|_DIR_] [_FUNCTION_] [_FLAGS_]++
+*kperfctl diff* _BEFORE_ _AFTER_ [_FLAGS_]++
 *kperfctl top* [_FLAGS_] [_TARGET_]++
 *kperfctl start* [_FLAGS_] (_TARGET_ | *--* _COMMAND_)++
 *kperfctl stop*|*resume*|*reset*|*close* _SESSION_++
@@ -38,6 +40,21 @@ result.
 *report*
 	Reports _.kperf_ files, and folders of them, as one profile; with none, the
 	last recording. It needs no daemon.
+
+*script*
+	The same, with every sample in the text of *perf script*.
+
+*annotate*
+	Shows the source lines and the instructions of a function, by default the
+	hottest, with their shares. It runs *objdump*(1), and says when the binary or
+	the source is not the one recorded. *--binary* _FILE_ names a copy of the
+	binary, and *--source-dir* _DIR_ the sources.
+
+*diff*
+	Compares two profiles, or two JSON reports of counts, and says which changes
+	are more than noise; as text, json or a differential flame graph (.html). With
+	*--fail-above* _PERCENT_, it exits with 3 if an event's total grew by more
+	than that, and by more than noise.
 
 *top*
 	Shows the hottest functions of the last 10 to 20 seconds. Keys: *q* quit,
@@ -163,7 +180,7 @@ result.
 
 # FILTERS
 
-These are for *record*, *read* and *report*.
+These are for *record*, *read*, *report*, *script*, *annotate* and *diff*.
 
 *--since* _TIME_; *--until* _TIME_
 	Only samples from this time on, or before it: 03:00, 2026-12-26T03:00, either
@@ -255,7 +272,8 @@ These are for *record*, *read* and *report*.
 
 # EXIT STATUS
 
-0 on success, 2 for a mistake on the command line, and 1 for any other failure.
+0 on success, 2 for a mistake on the command line, 3 if *--fail-above* was
+exceeded, and 1 for any other failure.
 With a _COMMAND_, its status: 128 plus the signal if one killed it, 127 if it was
 not found, 126 if it could not be run, and 0 if *--duration* ended it.
 

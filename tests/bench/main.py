@@ -17,6 +17,7 @@ from pathlib import Path
 import growth
 import latency
 import release
+import reports
 import sampling
 import workers
 from harness import processes, stage
@@ -36,6 +37,10 @@ ROWS = {
     "first-call": workers.first_call,
     "idle-worker": workers.idle_worker,
     "isolation": workers.isolation,
+    "file": reports.file_size,
+    "report": reports.report,
+    "page": reports.page,
+    "gate": reports.gate,
     "release": release.record,
     "grow-threads": growth.threads,
     "grow-sessions": growth.sessions,

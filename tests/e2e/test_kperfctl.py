@@ -10,7 +10,8 @@ import signal
 import pytest
 from harness import ROOT, SANITIZED, program, wait_until
 
-VERBS = "stat record report top start stop resume reset read close sessions events doctor serve".split()
+VERBS = """stat record report script annotate diff top start stop resume reset read close sessions
+           events doctor serve""".split()
 FAULTS = ["-e", "page-faults", "-c", 1, "--call-graph", "fp", "-m", "8M"]
 
 

@@ -15,6 +15,7 @@ fuzz_targets = {
     'wraps': ['elf_begin', 'elf_end', 'elf_memory'],
   },
   'event': {'dependencies': [engine]},
+  'file': {'dependencies': [kperfctl_parts]},
   'jit': {'dependencies': [symbolizer]},
   'opener': {
     'dependencies': [ipc],

@@ -1,9 +1,13 @@
 """Writes the fuzzers' other first inputs, and the trees that they read, into the current folder."""
 
 import struct
+import sys
 from pathlib import Path
 
 import elf_seeds
+
+sys.path.append(str(Path(__file__).parent.parent / "e2e"))
+import kperf_file  # noqa: E402
 
 EVENTS = [
     "cycles:ukhGHppp",
@@ -156,10 +160,17 @@ STORE_ENTRIES = [
     ),
     bytes([4, 3, 9]) + section(varints(7, 0, 1000) + OWNER + varints(0, 1) + GROUPS),
 ]
+SECTIONS = kperf_file.sections(kperf_file.steady({"main;parse": 3, "main;render;main": 2}))
+PROFILES = [
+    varints(choice) + b"".join(varints(kind) + section(payload.replace(*change)) for kind, payload in SECTIONS)
+    for choice in range(0, 0x40, 3)
+    for change in [(b"", b""), (b'"offCpu": false', b'"offCpu": true')]
+]
 SEEDS = {
     "broker": BROKER_STEPS,
     "elf": elf_seeds.libraries(),
     "event": EVENTS,
+    "file": PROFILES,
     "jit": JIT_MAPS,
     "ring": RINGS,
     "snapshot": STORE_ENTRIES,

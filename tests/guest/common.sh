@@ -42,3 +42,21 @@ test_code_without_frame_pointers_unwinds_to_main() {
     expect_between "in a signal handler, %" "$(share profile.folded ';main;.*;on_signal;')" 5 50
     expect_between "called back by libc, %" "$(share profile.folded ';work;.*;compare')" 5 90
 }
+
+# Only a guest has a clock that a test may set. No client is connected while it changes.
+test_samples_keep_their_wall_clock_times_when_the_clock_is_set() {
+    date -u -s '2030-01-01 02:00:00'
+    hold known --wait pages 300 pause 0 pages 500 pause 0 pages 700
+    id=$(alice kperfctl start -e page-faults -c 1 -m 4M -p "$pid")
+    work
+    for hour in 05 01; do
+        date -u -s "2030-01-01 $hour:00:00"
+        sleep 0.5
+        work
+    done
+    alice kperfctl read "$id" -o all.kperf
+    for pair in 02:300 05:500 01:700; do
+        alice kperfctl report all.kperf --since "${pair%:*}:00Z" --until "${pair%:*}:30Z" -o top.csv
+        expect "faults at ${pair%:*}" "$(cells top.csv samples function=touch_pages)" "${pair#*:}"
+    done
+}

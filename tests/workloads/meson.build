@@ -6,6 +6,7 @@ frame_pointers += cc.get_supported_arguments('-mno-omit-leaf-frame-pointer')
 
 workloads = {
   'churn': {},
+  'hotspots': {},
   'known': {},
   'loads': {},
   'secretive': {},

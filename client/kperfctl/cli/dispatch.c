@@ -43,6 +43,18 @@ static const struct verb {
      "  kperfctl report --sort line\n"
      "  kperfctl report run.kperf --focus parse --hide libc -o parse.html\n"
      "  kperfctl report profiles --since 03:00 --until 03:05\n"},
+    {"script", verb_script, GROUP_OUTPUT | GROUP_FILTER, 0, ANY_FILES, "[FILE|DIR ...] [FLAGS]",
+     "Print every saved sample, as perf script does",
+     "  kperfctl script run.kperf --since +2s --until +3s\n"},
+    {"annotate", verb_annotate, GROUP_OUTPUT | GROUP_FILTER | GROUP_ANNOTATE, 0, 2,
+     "[FILE|DIR] [FUNCTION] [FLAGS]",
+     "Show a function's source lines and instructions with their shares; by default the hottest's",
+     "  kperfctl annotate parse_row\n"
+     "  kperfctl annotate run.kperf parse_row --binary ./server-1.2 --source-dir ~/src/server\n"},
+    {"diff", verb_diff, GROUP_OUTPUT | GROUP_FILTER | GROUP_DIFF, 0, 2, "BEFORE AFTER [FLAGS]",
+     "Compare two profiles, or two JSON reports of counts",
+     "  kperfctl diff before.json after.json --fail-above 5\n"
+     "  kperfctl diff before.kperf after.kperf -o - -o change.html\n"},
     {"top", verb_top, GROUP_EVENTS | GROUP_SAMPLING | GROUP_TARGET, 0, 0, "[FLAGS] [TARGET]",
      "Show the hottest functions live; of the whole system if you may, or else of your processes",
      "  kperfctl top -p 1234\n"
@@ -143,7 +155,11 @@ static void print_help(struct output *out, const struct verb *verb) {
         print_formats(&out->buffer, "counts", KPERF_KIND_COUNTING);
     if (verb->groups & GROUP_RANKING)
         print_formats(&out->buffer, "samples", KPERF_KIND_SAMPLING);
-    if ((verb->groups & GROUP_OUTPUT) && !(verb->groups & (GROUP_PER | GROUP_RANKING)))
+    if (verb->groups & GROUP_DIFF)
+        buffer_text(&out->buffer, "Formats: text, json, flamegraph\n");
+    else if (verb->run == verb_script)
+        buffer_text(&out->buffer, "Formats: script, jsonl\n");
+    else if ((verb->groups & GROUP_OUTPUT) && !(verb->groups & (GROUP_PER | GROUP_RANKING)))
         buffer_text(&out->buffer, "Formats: text, json\n");
     buffer_printf(&out->buffer, "\nExamples:\n%s", verb->examples);
 }

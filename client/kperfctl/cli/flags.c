@@ -287,6 +287,15 @@ static int apply_limit(struct options *options, const struct flag *flag, const c
     return 0;
 }
 
+static int apply_fail_above(struct options *options, const struct flag *flag, const char *value) {
+    const char *after = value + strspn(value, "0123456789.");
+    char *end;
+
+    options->has_gate = true;
+    options->fail_above = strtod(value, &end);
+    return end > value && end == after && (!*end || strcmp(end, "%") == 0) ? 0 : -EINVAL;
+}
+
 static int store_time(struct options *options, const struct flag *flag, const char *value) {
     uint64_t ns;
     int64_t ms;
@@ -433,13 +442,20 @@ const struct flag flag_table[] = {
      "--format json; in stat, perf stat's line for each count", NULL},
     {"quiet", 'q', NULL, GROUP_OUTPUT, store_true, FIELD(quiet),
      "No progress or warnings beside the output, and none of a run that has no -o or format", NULL},
-    {"sort", 's', "KEY,...", GROUP_RANKING, apply_sort, 0,
+    {"sort", 's', "KEY,...", GROUP_RANKING | GROUP_DIFF, apply_sort, 0,
      "Rank by function, module, file, line, address, command, process, thread, cpu, cgroup, "
      "time[=SLICE] or a tracepoint's field=NAME; add total to put callers first",
      "some of function, module, file, line, address, command, process, thread, cpu, cgroup, total, "
      "time or time=100ms, and up to three of field=NAME"},
-    {"limit", 0, "ROWS", GROUP_RANKING, apply_limit, 0, "Rows in a ranking; 0 for all",
-     "a number of rows, or 0 for all"},
+    {"limit", 0, "ROWS", GROUP_RANKING | GROUP_DIFF | GROUP_ANNOTATE, apply_limit, 0,
+     "Rows in a ranking; 0 for all", "a number of rows, or 0 for all"},
+    {"fail-above", 0, "PERCENT", GROUP_DIFF, apply_fail_above, 0,
+     "Exit with 3 if a total has grown by more than this, and by more than noise",
+     "a percentage, as 5 or 2.5%"},
+    {"binary", 0, "FILE", GROUP_ANNOTATE, store_text, FIELD(binary),
+     "A copy of the program or library that was recorded", "a file's name"},
+    {"source-dir", 0, "DIR", GROUP_ANNOTATE, store_text, FIELD(source_dir),
+     "Where the sources are, if not where they were built", "a folder's name"},
     {"rotate", 0, "TIME", GROUP_ROTATE, store_time, FIELD(rotation.every_ns),
      "Begin a new file this often, in the folder that -o names", "a time, as 10min or 1h"},
     {"retain", 0, "TIME|SIZE", GROUP_ROTATE, apply_retain, 0,

@@ -61,6 +61,9 @@ struct options {
     const char *separator;
     bool json;
     bool quiet;
+    bool has_gate;
+    double fail_above;
+    const char *binary, *source_dir;
     const char *listen;
     bool profiles;
     bool consume;

@@ -36,21 +36,20 @@ static double critical_t(double degrees) {
     return rows[i].t + (rows[i - 1].t - rows[i].t) * (1 / degrees - low) / (high - low);
 }
 
-bool spreads_differ(struct spread a, struct spread b) {
-    double a_count = (double)a.count, b_count = (double)b.count, change = b.mean - a.mean;
+double spreads_noise(struct spread a, struct spread b) {
+    double a_count = (double)a.count, b_count = (double)b.count;
     double a_stddev = a.count > 1 ? a.stddev : b.stddev;
     double b_stddev = b.count > 1 ? b.stddev : a.stddev;
     double a_part = a_stddev * a_stddev / a_count, b_part = b_stddev * b_stddev / b_count;
     double variance = a_part + b_part;
 
     if (variance == 0)
-        return change != 0;
+        return 0;
 
     double degrees = a.count < 2 || b.count < 2
                          ? a_count + b_count - 2
                          : variance * variance /
                                (a_part * a_part / (a_count - 1) + b_part * b_part / (b_count - 1));
-    double t = critical_t(degrees);
 
-    return change * change > t * t * variance;
+    return critical_t(degrees) * sqrt(variance);
 }

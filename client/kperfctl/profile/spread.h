@@ -19,7 +19,11 @@ struct spread {
 struct spread run_values_spread(const struct run_values *values);
 double spread_standard_error(struct spread spread);
 /*
- * Welch's t-test at 99%, two-sided. A side with one value is taken to vary as the other does, so
- * at least one must have two.
+ * How far two means may differ by chance: Welch's t-test at 99%, two-sided. A side with one value
+ * is taken to vary as the other does, so at least one must have two.
  */
-bool spreads_differ(struct spread a, struct spread b);
+double spreads_noise(struct spread a, struct spread b);
+
+/* For what was measured only once. */
+#define ASSUMED_RUN_SPREAD 0.02
+#define NOISE_SIGMAS 3.3

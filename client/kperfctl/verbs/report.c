@@ -39,3 +39,8 @@ int verb_report(struct run *run) {
     r = report_recordings(run, recordings);
     return r < 0 ? r : run_finish(run);
 }
+
+int verb_script(struct run *run) {
+    run->options.format = run->options.format ?: format_script.name;
+    return verb_report(run);
+}

@@ -7,6 +7,8 @@
 #include "lib/profile/wall_clock.h"
 #include "proto/enum_names.h"
 
+#include <inttypes.h>
+
 #define DATA_MARK "@DATA@"
 #define NUMBERS_MARK "@NUMBERS@"
 #define SCRIPT_MARK "@SCRIPT@"
@@ -297,6 +299,10 @@ int flamegraph_write_diff(struct output *out, const struct profile *before,
         timeline_add_entries(&timeline, after, 0) < 0)
         return -ENOMEM;
     write_start(&out->buffer, subject, warnings);
+    json_printf(&out->buffer, "sessionSamples", "[%" PRIu64 ",%" PRIu64 "]",
+                before->info->summary->samples, after->info->summary->samples);
+    json_double(&out->buffer, "sigmas", NOISE_SIGMAS);
+    json_double(&out->buffer, "runSpread", ASSUMED_RUN_SPREAD);
     write_rest(out, &page, &timeline, 0);
     return 0;
 }

@@ -193,10 +193,13 @@ const share = (weight) => `${percent(weight)} (${amount(weight)})`;
 function compare(weight, other) {
   const { total, samples, otherSamples } = view.graph;
   const [before, after] = view.before ? [weight, other] : [other, weight];
-  const variance = (weight * total[0]) / (samples || 1) + (other * view.graph.other[0]) / (otherSamples || 1);
+  const varianceOf = (part, period, all) =>
+    period * part * Math.max(1 - part / (period * all || 1), 0) + period ** 2 + (data.runSpread * part) ** 2;
+  const variance = varianceOf(weight, total[0] / (samples || 1), data.sessionSamples[view.before ? 0 : 1]) +
+    varianceOf(other, view.graph.other[0] / (otherSamples || 1), data.sessionSamples[view.before ? 1 : 0]);
   const ratio = (100 * (after - before)) / before;
   const text = before ? `${ratio < 0 ? "−" : "+"}${Math.abs(ratio).toFixed(1)}%` : after ? "new" : "";
-  const significant = (after - before) ** 2 > 3.3 ** 2 * (variance + 0.01 ** 2 * (before ** 2 + after ** 2));
+  const significant = (after - before) ** 2 > data.sigmas ** 2 * variance;
   return { before, after, text, significant };
 }
 
