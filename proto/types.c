@@ -118,7 +118,8 @@ TYPE(count_schema, "Count", "One event in one row. When sampling, it counts the 
     KEY("pid", pid),
     KEY("tid", tid),
     OPTIONAL("comm", comm, STRING),
-    OPTIONAL("cgroup", cgroup, STRING));
+    OPTIONAL("cgroup", cgroup, STRING),
+    OPTIONAL("reuse", reuse, UINT32, .doc = "How many earlier tasks had the row's pid or tid."));
 #undef SUBJECT
 
 #define SUBJECT struct kperf_catalog_event

@@ -90,6 +90,8 @@ static int fold_threads(const struct pmu_task *task, const struct kperf_counts *
 static uint64_t row_key(const struct kperf_count *count) {
     uint64_t key = event_key(count->event_index, count->tid >= 0 ? count->tid : count->cpu);
 
+    if (count->reuse)
+        return hash_bytes(key, &count->reuse, sizeof(count->reuse));
     return count->cgroup ? hash_bytes(key, count->cgroup, strlen(count->cgroup)) : key;
 }
 

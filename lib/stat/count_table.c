@@ -21,10 +21,12 @@ static struct count_row row_for(const struct count_table *table, const struct ag
         break;
     case AGGR_THREAD:
         row.tid = MAX(id->tid, 0);
+        row.reuse = id->tid_reuse;
         row.pid = MAX(id->pid, 0);
         break;
     case AGGR_PROCESS:
         row.pid = MAX(id->pid, 0);
+        row.reuse = id->pid_reuse;
         break;
     case AGGR_CGROUP:
         row.cgroup = id->cgroup;

@@ -22,7 +22,8 @@ struct aggr_id {
     int32_t cpu;
     int32_t pid, tid;
     const char *comm;
-    int32_t cgroup; /* an index into the target's cgroups */
+    int32_t cgroup;               /* an index into the target's cgroups */
+    int32_t pid_reuse, tid_reuse; /* how many earlier tasks had each number */
 };
 
 struct scaled_count {
@@ -41,8 +42,9 @@ struct count_row {
     union {
         struct {
             int32_t cgroup, socket, numa, core, cpu, pid, tid; /* -1 unless part of the key */
+            int32_t reuse;
         };
-        int32_t key[7]; /* in the order of sorting */
+        int32_t key[8]; /* in the order of sorting */
     };
     const char *comm;
     struct scaled_count *counts; /* by event */

@@ -43,9 +43,9 @@ static void collect_record(const struct perf_event_header *header, void *context
     if (event.record.text)
         memcpy(event.comm, event.record.text, strnlen(event.record.text, sizeof(event.comm) - 1));
     event.record.text = NULL;
-    /* A READ has no time, and is sorted after the EXIT of its thread. */
+    /* A READ has no time, and is sorted after the EXIT of its thread, in its ring's order. */
     if (event.type == PERF_RECORD_READ)
-        event.record.time = UINT64_MAX;
+        event.record.time = UINT64_MAX / 2 + events->list.count;
     events->lost |= array_push(&events->list, event) < 0;
 }
 
@@ -92,14 +92,20 @@ static int open_thread(struct per_thread_counts *set, struct thread_counts *thre
 
 static void process_fork(struct per_thread_counts *set, const struct task_record *event) {
     const struct thread_counts *parent = find_thread(set, event->record.parent.tid);
-    struct thread_counts *thread = find_thread(set, event->record.tid);
+    struct thread_counts *earlier = find_thread(set, event->record.tid);
 
     /* The listing after the attach may have found it first. */
-    if (thread && thread->point < 0 && !thread->exited)
+    if (earlier && earlier->point < 0 && !earlier->exited)
         return;
-    thread = thread_counts_add(set, event->record.pid, event->record.tid);
+
+    struct thread_counts *thread = thread_counts_add(set, event->record.pid, event->record.tid);
+
     if (!thread)
         return;
+    /* After a loss, the earlier one's PERF_RECORD_READs may never come. */
+    if (earlier && earlier->point < 0 && earlier->exit_reads < set->spec_count &&
+        !set->records_lost)
+        thread->earlier = earlier;
     if (parent)
         memcpy(thread->comm, parent->comm, sizeof(thread->comm));
     thread->pending_exit_read = set->running;
@@ -124,8 +130,18 @@ static uint64_t unless_negative(uint64_t difference) {
     return (int64_t)difference < 0 ? 0 : difference;
 }
 
+static bool *has_exit_read(const struct per_thread_counts *set, struct thread_counts *thread,
+                           size_t spec) {
+    return (bool *)(thread->values + 2 * set->spec_count) + spec;
+}
+
 static void process_read(struct per_thread_counts *set, struct thread_counts *thread,
                          const struct task_record *event) {
+    /* A tid can be reused between two looks at the rings. */
+    while (thread->earlier && !*has_exit_read(set, thread->earlier, event->spec))
+        thread = thread->earlier;
+    *has_exit_read(set, thread, event->spec) = true;
+
     struct counter_value *early = thread->values + set->spec_count;
     const struct counter_value value = {event->record.read.value, event->record.read.enabled_ns,
                                         event->record.read.running_ns};

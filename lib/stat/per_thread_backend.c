@@ -202,22 +202,26 @@ static int per_thread_reset(struct counter *counter) {
     struct per_thread_counts *set = &self->set;
     LOCK_SCOPE(&set->lock);
     bool was_running = set->running;
+    size_t kept = 0;
 
     fork_tracker_drain(&self->tracker);
     set->running = false;
     memset(self->totals, 0, set->point_count * counts_bytes(set));
-    for (size_t i = set->threads.count; i-- > 0;) {
-        struct thread_counts *thread = set->threads.items[i];
+    ARRAY_FOREACH (each, &set->threads) {
+        struct thread_counts *thread = *each;
 
         memset(thread->values, 0, counts_bytes(set));
         thread->pending_exit_read = false;
-        if (!thread->exited)
+        thread->earlier = NULL;
+        if (!thread->exited) {
+            set->threads.items[kept++] = thread;
             continue;
+        }
         table_remove(&set->by_tid, (uint32_t)thread->tid, (uintptr_t)thread);
-        array_swap_remove(&set->threads, i);
         thread_counts_close(set, thread);
         free(thread);
     }
+    set->threads.count = kept;
     charge_force(&set->memory_charge, set->threads.count * thread_counts_bytes(set));
     return was_running ? update_totals(self, COUNT_SUBTRACT) : 0;
 }
@@ -231,8 +235,9 @@ static int per_thread_cpu_returned(struct counter *counter, int cpu) {
 }
 
 static struct aggr_id thread_aggr_id(const struct thread_counts *thread, int32_t cpu) {
-    return (struct aggr_id){cpu, thread->client_pid, thread->client_tid,
-                            thread->client_tid ? thread->comm : "(exited)", -1};
+    return (struct aggr_id){
+        cpu, thread->client_pid, thread->client_tid, thread->client_tid ? thread->comm : "(exited)",
+        -1,  thread->pid_reuse,  thread->tid_reuse};
 }
 
 /* Adds what the total has over the threads' own counts to its row, as far as that is known. */
@@ -254,10 +259,11 @@ static int add_remainder(const struct per_thread_counts *set, const struct event
         row = counts;
     }
 
-    int r = unattributed
-                ? count_table_find(table, &(struct aggr_id){entry->cpu, 0, 0, "(unattributed)", -1},
-                                   &row)
-                : 0;
+    int r =
+        unattributed
+            ? count_table_find(
+                  table, &(struct aggr_id){entry->cpu, 0, 0, "(unattributed)", .cgroup = -1}, &row)
+            : 0;
 
     if (r < 0 || !row)
         return r;
@@ -322,7 +328,7 @@ static int per_thread_read(struct counter *counter, struct count_table *table) {
 
     CLEANUP(freep) struct counter_value *all = copy_counts(downcast(counter));
 
-    if (!all)
+    if (!all || thread_counts_number_reuses(set) < 0)
         return -ENOMEM;
 
     int r = set->running ? apply_all(set, all, COUNT_ADD) : 0;

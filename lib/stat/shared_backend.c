@@ -263,7 +263,7 @@ static int add_entry_to_table(const struct counter *counter, const struct counte
 
     for (size_t point = 0; point < ref->point_count; point++) {
         struct scaled_count count = counts_scale(ref->scratch + point * ref->spec_count, entry);
-        struct aggr_id id = {entry->cpu, -1, -1, NULL, cgroups ? (int32_t)point : -1};
+        struct aggr_id id = {entry->cpu, -1, -1, .cgroup = cgroups ? (int32_t)point : -1};
 
         if (offline && !count.enabled_ns)
             continue;

@@ -19,6 +19,22 @@ struct thread_counts *thread_counts_add(struct per_thread_counts *set, int32_t p
     return TAKE_PTR(thread);
 }
 
+int thread_counts_number_reuses(struct per_thread_counts *set) {
+    CLEANUP(table_deinit) struct table uses = {0};
+
+    ARRAY_FOREACH (each, &set->threads) {
+        struct thread_counts *thread = *each;
+        uint64_t earlier = table_get(&uses, (uint32_t)thread->client_tid);
+
+        /* Those that were gone before their numbers could be translated share the row 0. */
+        if (thread->client_tid && table_put(&uses, (uint32_t)thread->client_tid, earlier + 1) < 0)
+            return -ENOMEM;
+        thread->tid_reuse = (int32_t)earlier;
+        thread->pid_reuse = (int32_t)MAX(table_get(&uses, (uint32_t)thread->client_pid), 1) - 1;
+    }
+    return 0;
+}
+
 void thread_counts_close(struct per_thread_counts *set, struct thread_counts *thread) {
     if (!thread->fds)
         return;

@@ -9,14 +9,19 @@
 struct thread_counts {
     int32_t tid;
     int32_t client_pid, client_tid; /* in the client's pid namespace */
+    int32_t pid_reuse, tid_reuse;   /* as of the latest thread_counts_number_reuses */
     char comm[16];
     int32_t point;          /* its attach point; -1 for a child, forked after the attach */
     int *fds;               /* a child's own events; NULL if it has none, or has exited */
     bool pending_exit_read; /* it counted before it had fds; PERF_RECORD_READ will say how much */
     bool no_fds;            /* its own events could not be opened, so its row is short */
     bool exited;
-    size_t exit_reads; /* PERF_RECORD_READs seen, of one for each spec */
-    /* Its totals by spec; then as many again, for the PERF_RECORD_READs less its own counts. */
+    size_t exit_reads;             /* PERF_RECORD_READs seen, of one for each spec */
+    struct thread_counts *earlier; /* the one before it with its tid, if that is owed any */
+    /*
+     * Its totals by spec; then as many again, for the PERF_RECORD_READs less its own counts; then a
+     * bool for each, set once that record has come.
+     */
     struct counter_value values[];
 };
 
@@ -29,7 +34,7 @@ struct per_thread_counts {
     pthread_mutex_t lock; /* for all below */
     /* `spec_count` inherited events, as many that are not, and a sideband dummy for each CPU. */
     struct evlist evlist;
-    ARRAY(struct thread_counts *) threads;
+    ARRAY(struct thread_counts *) threads; /* oldest first */
     struct table by_tid;
     bool running;
     bool attach_incomplete; /* the attach may have missed threads */
@@ -42,11 +47,13 @@ static inline size_t counts_bytes(const struct per_thread_counts *set) {
 }
 
 static inline size_t thread_counts_bytes(const struct per_thread_counts *set) {
-    return sizeof(struct thread_counts) + 2 * counts_bytes(set);
+    return sizeof(struct thread_counts) + 2 * counts_bytes(set) + set->spec_count * sizeof(bool);
 }
 
 /* Adds a thread with no fds; NULL if there is no room for it. */
 struct thread_counts *thread_counts_add(struct per_thread_counts *set, int32_t pid, int32_t tid);
+/* Tells apart the threads and processes that have had the same numbers, as the client sees them. */
+MUST_CHECK int thread_counts_number_reuses(struct per_thread_counts *set);
 void thread_counts_close(struct per_thread_counts *set, struct thread_counts *thread);
 /* counts_apply with a thread's own events, if it has any. */
 MUST_CHECK int thread_counts_apply(const struct per_thread_counts *set,

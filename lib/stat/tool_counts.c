@@ -219,7 +219,7 @@ static int fill_cpu_time(const struct tool_counts *tools, const struct count_req
     for (int32_t i = 0; i < (int32_t)tools->accounts.count; i++) {
         struct scaled_count count = account_estimate(&tools->accounts.items[i], event, clock_ns);
         bool by_cpu = target->kind == TARGET_SYSTEM;
-        struct aggr_id id = {by_cpu ? i : -1, -1, -1, NULL, target->cgroups.count ? i : -1};
+        struct aggr_id id = {by_cpu ? i : -1, -1, -1, .cgroup = target->cgroups.count ? i : -1};
         struct scaled_count *row;
 
         if (by_cpu && !(cpus_has(&target->cpus, i) && tools->accounts.items[i].members))

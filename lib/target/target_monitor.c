@@ -3,10 +3,12 @@
 #include "lib/proc/proc.h"
 #include "lib/target/attach.h"
 
+#include <linux/capability.h>
 #include <sys/epoll.h>
+#include <sys/stat.h>
 
-static uint64_t credentials_hash(const struct proc_status *status) {
-    const uint64_t parts[] = {status->uids[1], status->gids[1], status->capabilities};
+static uint64_t credentials_hash(const struct proc_status *status, uint64_t capabilities) {
+    const uint64_t parts[] = {status->uids[1], status->gids[1], capabilities};
 
     return snapshot_v1_hash(parts, COUNT_OF(parts));
 }
@@ -64,7 +66,9 @@ static int target_monitor_add_process(struct target_monitor *monitor,
     if (r < 0)
         return r;
     process.start_time = stat.start_time;
-    process.credentials = credentials_hash(&status);
+    process.credentials = credentials_hash(&status, status.capabilities);
+    process.ids = credentials_hash(&status, 0);
+    process.sets_ids = status.capabilities & (1U << CAP_SETUID | 1U << CAP_SETGID);
     monitor->processes.items[monitor->processes.count++] = process;
     return target_monitor_watch(monitor, process.exit_event.fd);
 }
@@ -117,8 +121,34 @@ static bool process_read_status(const struct target_process *process, struct pro
            proc_read_status(process->pid, status) == 0;
 }
 
+static bool is_in_other_user_namespace(int32_t pid, const struct client_creds *creds) {
+    CLEANUP(closep) int fd = proc_open(pid, PROC_USER_NAMESPACE);
+    struct stat info;
+
+    return fd >= 0 && fstat(fd, &info) == 0 &&
+           (info.st_dev != creds->user_namespace.device ||
+            info.st_ino != creds->user_namespace.inode);
+}
+
+/*
+ * Whether a zombie has credentials that only a privileged exec can have given it. Giving up root,
+ * dropping capabilities and entering a user namespace all change them, and detach nothing.
+ */
+static bool process_gained_privilege(const struct target_process *process,
+                                     const struct proc_status *status,
+                                     const struct client_creds *creds) {
+    if (credentials_hash(status, status->capabilities) == process->credentials)
+        return false;
+    if (credentials_hash(status, 0) != process->ids)
+        return !process->sets_ids || status->uids[0] != status->uids[1] ||
+               status->gids[0] != status->gids[1];
+    return status->capabilities && !process->sets_ids &&
+           !is_in_other_user_namespace(process->pid, creds);
+}
+
 /* For a process whose exit event has polled POLLHUP. */
-static bool process_was_detached(const struct target_process *process) {
+static bool process_was_detached(const struct target_process *process,
+                                 const struct client_creds *creds) {
     struct proc_status status;
     struct proc_stat thread;
 
@@ -126,7 +156,7 @@ static bool process_was_detached(const struct target_process *process) {
     if (!process_read_status(process, &status))
         return proc_read_stat(process->pid, &thread) == -EACCES;
     /* A thread that lives on without its events has execed; in a zombie, only the ids tell. */
-    return credentials_hash(&status) != process->credentials ||
+    return process_gained_privilege(process, &status, creds) ||
            (proc_read_stat(process->tid, &thread) == 0 && !thread.exiting && status.has_memory &&
             status.file_owner != status.uids[1]);
 }
@@ -149,14 +179,15 @@ static bool process_move_exit_event(struct target_monitor *monitor,
     return false;
 }
 
-static void target_monitor_update_processes(struct target_monitor *monitor) {
+static void target_monitor_update_processes(struct target_monitor *monitor,
+                                            const struct client_creds *creds) {
     for (size_t i = monitor->processes.count; i-- > 0;) {
         struct target_process *process = &monitor->processes.items[i];
 
         if (!event_has_pollhup(process->exit_event.fd))
             continue;
 
-        bool detached = process_was_detached(process);
+        bool detached = process_was_detached(process, creds);
 
         target_monitor_unwatch(monitor, process->exit_event.fd);
         task_exit_event_deinit(&process->exit_event);
@@ -166,8 +197,8 @@ static void target_monitor_update_processes(struct target_monitor *monitor) {
     }
 }
 
-bool target_monitor_update(struct target_monitor *monitor) {
-    target_monitor_update_processes(monitor);
+bool target_monitor_update(struct target_monitor *monitor, const struct client_creds *creds) {
+    target_monitor_update_processes(monitor, creds);
     while (monitor->tree_exit_events.points.count) {
         /* An unmapped event always polls POLLHUP; better to wait on than to end early. */
         if (!monitor->tree_exit_ring.page && target_monitor_watch_tree_exit(monitor) < 0)
@@ -179,7 +210,7 @@ bool target_monitor_update(struct target_monitor *monitor) {
         evlist_drop_point(&monitor->tree_exit_events, monitor->tree_exit_events.points.count - 1);
     }
     /* Both kinds of event get POLLHUP at exit; poll again to close the race. */
-    target_monitor_update_processes(monitor);
+    target_monitor_update_processes(monitor, creds);
     return !monitor->tree_exit_events.attach_complete && monitor->processes.count;
 }
 
@@ -219,6 +250,8 @@ void target_monitor_save(const struct target_monitor *monitor, struct snapshot *
         buffer_varint(&out->bytes, (uint32_t)process->tid);
         buffer_varint(&out->bytes, process->start_time);
         buffer_varint(&out->bytes, process->credentials);
+        buffer_varint(&out->bytes, process->ids);
+        buffer_varint(&out->bytes, process->sets_ids);
         snapshot_put_fd(out, process->exit_event.fd);
     }
 }
@@ -233,6 +266,9 @@ static int process_restore(struct target_monitor *monitor, struct snapshot_reade
     process->tid = (int32_t)cursor_varint(&in->bytes);
     process->start_time = cursor_varint(&in->bytes);
     process->credentials = cursor_varint(&in->bytes);
+    /* Right for a process with no capability; any other is judged as it was in version 1. */
+    process->ids = in->version < 2 ? process->credentials : cursor_varint(&in->bytes);
+    process->sets_ids = in->version >= 2 && cursor_varint(&in->bytes);
     process->exit_event.fd = snapshot_take_fd(in);
     if (in->bytes.failed)
         return -EBADMSG;

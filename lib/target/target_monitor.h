@@ -13,6 +13,8 @@ struct target_process {
     int32_t tid; /* the thread that `exit_event` is on */
     uint64_t start_time;
     uint64_t credentials; /* a hash, to tell a privileged exec from an exit */
+    uint64_t ids;         /* the same hash without the capabilities */
+    bool sets_ids;        /* it had the capabilities to change its ids itself */
     struct task_exit_event exit_event;
 };
 
@@ -35,7 +37,7 @@ MUST_CHECK int target_monitor_init(struct target_monitor *monitor, const struct 
 void target_monitor_end(struct target_monitor *monitor);
 void target_monitor_deinit(struct target_monitor *monitor);
 /* Whether anything of the target is left. */
-bool target_monitor_update(struct target_monitor *monitor);
+bool target_monitor_update(struct target_monitor *monitor, const struct client_creds *creds);
 /* One system call per process. True if all are the client's own; if false, do the full check. */
 bool target_monitor_check_quickly(const struct target_monitor *monitor,
                                   const struct client_creds *creds);

@@ -1,14 +1,17 @@
 """A profile stands for its targets' CPU time, or says how far it falls short, and why."""
 
+import itertools
 import json
+import os
 import re
 import signal
 from pathlib import Path
 
 import pytest
 from harness import program, wait_until
+from harness.cgroups import Cgroups
 from harness.fd_store import FdStore
-from samples import describe, read, start, summary, warnings
+from samples import describe, read, record, start, summary, warnings
 
 SHORT_TASKS = "short-lived tasks"
 RATE = "the rate is too high"
@@ -219,3 +222,57 @@ def test_threads_that_were_already_asleep_are_shown_apart(daemon, alice):
     assert "nap" in ranking and "[already waiting]" not in ranking and "in 5 threads" in apart
     assert asleep <= {int(tid) for tid in re.findall(r"(\d+) +known$", apart, re.M)}
     assert "known;[already waiting];[blocked]" in alice.kperfctl("read", session, "--format", "folded").stdout
+
+
+def test_cpus_and_cgroups_have_their_cpu_time_too(start_daemon, alice):
+    start_daemon(policy("own, system-sample"))
+    groups = Cgroups()
+    target = groups.hold("busy", alice.known("spin", 400))
+    in_cgroup = start(alice, "--sample", *CLOCK, "-G", f"{groups.slice}/busy")
+    on_cpus = start(alice, "--sample", *CLOCK, "-a")
+    target.work()
+    for session in in_cgroup, on_cpus:
+        alice.kperfctl("stop", session)
+    assert summary(alice, in_cgroup)["cpuNs"] == pytest.approx(400e6, rel=0.05)
+    assert "undersampled" not in warnings(alice, in_cgroup)
+    whole = describe(alice, on_cpus)
+    assert 300e6 < whole["summary"]["cpuNs"] < 1.1 * os.cpu_count() * whole["elapsedNs"]
+
+
+# What programs do: compute, sleep, use threads, fault in memory, start other programs, end at once.
+ORDINARY = [
+    ["known", "spin", 120],
+    ["known", "--threads", 4, "spin", 40],
+    ["known", "sleep", 30, "spin", 60, "sleep", 30],
+    ["known", "pages", 1000, "spin", 100],
+    ["known", *["spin", 5, "sleep", 1] * 15],
+    ["known", "spin", 0],
+    ["sh", "-c", "seq 300000 | gzip -9 | wc -c"],
+    ["sh", "-c", "for i in 1 2 3 4; do ls /usr/bin | sort >/dev/null; done"],
+    ["awk", "BEGIN { for (i = 0; i < 2000000; i++) sum += i }"],
+    ["/usr/bin/python3", "-c", "import json; sum(i * i for i in range(1000000))"],
+]
+USUAL_FLAGS = [[], ["-g"], ["-F", 99], ["-F", 4000, "--call-graph", "fp"], ["--off-cpu"]]
+
+
+def false_alarms(user, runs):
+    alarms = []
+    for (name, *arguments), flags in runs:
+        command = [program(name) if name == "known" else name, *arguments]
+        report = json.loads(record(user, *flags, "--", *command, format="json"))
+        codes = ("undersampled", "narrowed")
+        alarms += [(command, flags, w) for w in report["warnings"] if w["code"] in codes]
+    return alarms
+
+
+def test_ordinary_profiles_raise_no_alarm(daemon, alice):
+    assert false_alarms(alice, zip(ORDINARY, itertools.cycle(USUAL_FLAGS))) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rights, rivals", [("own", 1), ("own, kernel", 0)])
+def test_a_hundred_ordinary_profiles_raise_no_alarm(start_daemon, alice, bob, rights, rivals):
+    start_daemon(policy(rights))
+    for _ in range(rivals * min(os.cpu_count(), 8)):
+        bob.spawn(program("known"), "spin", 600_000)
+    assert false_alarms(alice, itertools.product(ORDINARY, USUAL_FLAGS)) == []

@@ -78,7 +78,7 @@ def test_quiet_prints_only_what_was_asked_for(daemon, alice, home):
         result = alice.kperfctl(*words, "-q", program("known"), "spin", 20)
         assert result.stdout + result.stderr == ""
     assert "heavy" in (home / "x.folded").read_text()
-    assert report(alice, "record", "-q", "true")["warnings"]
+    assert report(alice, "record", "-q", "-e", "page-faults", "true")["warnings"]
 
 
 def test_uid_covers_a_users_processes_and_nobody_elses(daemon, alice, bob):

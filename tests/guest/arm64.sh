@@ -26,6 +26,54 @@ test_sampling_defaults_to_cycles_at_999_hz() {
     expect_near samples "$(cells profile.csv samples | sum)" 800 10
 }
 
+# number FILE KEY: a member of a JSON report.
+number() {
+    grep -o "\"$2\": *[0-9]*" "$1" | sed 's/.*: *//'
+}
+
+# expect_coverage FILE LOWEST HIGHEST: the percentage of the CPU time that was sampled.
+expect_coverage() {
+    expect_between "coverage in $1" $((100 * $(number "$1" sampledNs) / $(number "$1" cpuNs))) "$2" "$3"
+}
+
+test_coverage_of_cycles_agrees_with_getrusage() {
+    for rate in "-F 999" "-c 1000003"; do
+        # shellcheck disable=SC2086 # a flag and its value
+        alice kperfctl record $rate -o whole.json -- loads steady 500 >usage
+        expect_near "CPU time" "$(number whole.json cpuNs)" "$(tr ' ' '\n' <usage | sum)" 5
+        expect_coverage whole.json 95 100
+        expect warnings "$(grep -c undersampled whole.json)" 0
+    done
+    alice kperfctl record -o kernel.json -- loads kernel 300
+    expect_text kernel.json 'undersampled.*spent in the kernel'
+}
+
+test_coverage_shows_a_multiplexed_sampling_event() {
+    alice kperfctl record -e "$(repeat 12 instructions)" -c 1000003 -o shared.json -- loop 300
+    expect_coverage shared.json 35 65
+    expect_text shared.json 'undersampled.*it was multiplexed'
+    alice kperfctl record -e "cpu-clock,$(repeat 12 instructions)" -o second.json -- loop 300
+    expect_text second.json 'undersampled.*it was multiplexed'
+}
+
+# Events on a whole CPU are scheduled before any task's.
+test_coverage_shows_a_sampling_event_that_never_gets_a_counter() {
+    olga kperfctl start -a -e "{$(repeat 6 instructions)}"
+    alice kperfctl record -e instructions -o starved.json -- loop 200
+    expect_coverage starved.json 0 0
+    expect_text starved.json 'undersampled.*never scheduled. Sample cpu-clock'
+    alice kperfctl record -e cpu-clock -o clock.json -- loop 200
+    expect_coverage clock.json 95 100
+    expect warnings "$(grep -c undersampled clock.json)" 0
+}
+
+test_coverage_of_short_threads_is_whole_on_whole_cpus() {
+    alice kperfctl record -c 2000003 -o inherited.json -- loads threads 500
+    expect_text inherited.json 'undersampled.*short-lived tasks'
+    olga kperfctl record -o cpus.json -- loads threads 1000
+    expect_coverage cpus.json 93 100
+}
+
 test_arm_and_kunpeng_vendor_names_encode() {
     alice kperfctl events --encode arm_n1::L2D_CACHE_REFILL:u >neoverse
     expect_text neoverse 'type 4 config 0x17 .* excludes kernel'

@@ -317,9 +317,10 @@ START_TEST(rows_of_512_cpus_add_up_by_every_key) {
         ARRAY_FOREACH (entry, &machine.plan.map.entries) {
             struct scaled_count *counts;
 
-            ck_assert_int_eq(
-                count_table_find(&table, &(struct aggr_id){entry->cpu, -1, -1, NULL, -1}, &counts),
-                0);
+            ck_assert_int_eq(count_table_find(&table,
+                                              &(struct aggr_id){entry->cpu, -1, -1, .cgroup = -1},
+                                              &counts),
+                             0);
             scaled_count_add(counts, &(struct scaled_count){.value = 1});
         }
         ck_assert_uint_eq(table.rows.count, expected[mode]);

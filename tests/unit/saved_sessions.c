@@ -140,14 +140,17 @@ void saved_sessions_make(void (*see)(const struct buffer *saved)) {
         quotas[i] = (struct quota){.label = quota_label(QUOTA_FDS, false), .limit = GIB};
     only_grant.creds = (struct client_creds){.uid = getuid(), .gid = getgid()};
     on_saved = see;
-    run_session("{task-clock,cs},page-faults", (struct open_request){count, .per = KPERF_PER_CPU});
-    run_session("task-clock", (struct open_request){count, .pids = self});
+    run_session("{task-clock,cs},page-faults",
+                (struct open_request){.kind = count, .per = KPERF_PER_CPU});
+    run_session("task-clock", (struct open_request){.kind = count, .pids = self});
     run_session("task-clock,cs",
-                (struct open_request){count, .pids = self, .per = KPERF_PER_THREAD});
-    run_session("cpu-clock", (struct open_request){sample, .call_graph = KPERF_CALL_GRAPH_FP});
-    run_session("cpu-clock", (struct open_request){sample, .pids = self, .aggregate = true});
+                (struct open_request){.kind = count, .pids = self, .per = KPERF_PER_THREAD});
+    run_session("cpu-clock",
+                (struct open_request){.kind = sample, .call_graph = KPERF_CALL_GRAPH_FP});
+    run_session("cpu-clock",
+                (struct open_request){.kind = sample, .pids = self, .aggregate = true});
     run_session("sched:sched_switch",
-                (struct open_request){sample, .keep_bytes = MIB, .ring_bytes = MIB});
+                (struct open_request){.kind = sample, .keep_bytes = MIB, .ring_bytes = MIB});
     on_saved = NULL;
 }
 

@@ -9,7 +9,6 @@
 
 #define STATUS_CANNOT_RUN 126
 #define STATUS_NOT_FOUND 127
-#define STATUS_SIGNALLED 128
 
 __attribute__((noreturn)) static void child_main(int go_fd, char **argv) {
     char go;
@@ -33,6 +32,11 @@ int child_fork(struct child *child, char **argv, struct error *error) {
     CLEANUP(closep) int ours = ends[0], theirs = ends[1];
     pid_t pid = fork();
 
+    if (pid < 0 && errno == EAGAIN)
+        return error_set(
+            error, ERROR_OUT_OF_RESOURCES,
+            "End some of your processes, or raise 'ulimit -u' or your cgroup's pids.max.",
+            "Could not start the command: you are at your limit on processes.");
     if (pid < 0)
         return error_from_errno(error, negative_errno(), "start the command");
     if (pid == 0) {

@@ -8,6 +8,8 @@
 
 #include <sys/types.h>
 
+#define STATUS_SIGNALLED 128 /* plus the signal */
+
 struct child {
     pid_t pid; /* 0 if there is none */
     int go_fd; /* valid while `waiting` */

@@ -2,12 +2,14 @@
 
 #include "client/kperfctl/cli/perf_equivalents.h"
 #include "client/kperfctl/cli/progress.h"
+#include "client/kperfctl/cli/signals.h"
 #include "client/kperfctl/output/text.h"
 #include "client/kperfctl/verbs/verbs.h"
 #include "lib/base/suggestions.h"
 
 #include <fcntl.h>
 #include <locale.h>
+#include <sys/resource.h>
 
 #define HELP_WIDTH 100
 #define ANY_NUMBER SIZE_MAX
@@ -243,11 +245,35 @@ static int run_arguments(struct run *run, char **words, char **end, int (*serve)
     return r < 0 ? r : (verb->run ?: serve)(run);
 }
 
+/* The daemon's failures never come with these numbers, so they are this process's own limits. */
+static void advise_on_limits(struct error *error, int r) {
+    struct rlimit files = {0};
+
+    if (r == -ENFILE)
+        error_remedy(error, "Close other programs, or have the sysctl fs.file-max raised.");
+    if (r == -EMFILE && getrlimit(RLIMIT_NOFILE, &files) == 0)
+        error_remedy(error, "Raise the limit on open files from %ju, as with 'ulimit -n %ju'.",
+                     (uintmax_t)files.rlim_cur, (uintmax_t)MAX(2 * files.rlim_cur, 64));
+}
+
+/* A signal before the COMMAND's exec is no failure, whatever it made fail. 0 if there was none. */
+static int status_if_interrupted(struct run *run) {
+    if (!run->child.waiting)
+        return 0;
+
+    int status = child_reap(&run->child);
+
+    if (signals_stop_request())
+        return STATUS_SIGNALLED + signals_stop_request();
+    return status > STATUS_SIGNALLED ? status : 0;
+}
+
 static int report_failure(struct run *run, int r) {
     CLEANUP(output_deinit) struct output out = OUTPUT_IN_MEMORY;
     bool usage = run->error.kind == ERROR_INVALID_ARGUMENT;
 
     error_from_errno(&run->error, r, "finish");
+    advise_on_limits(&run->error, r);
     if (output_open(&out, NULL, OUTPUT_STDERR, NULL) == 0) {
         text_notice(&out, STYLE_RED, "kperfctl", run->error.cause);
         if (*run->error.remedy) {
@@ -282,5 +308,5 @@ int dispatch(int argc, char **argv, int (*serve)(struct run *run)) {
 
     int r = run_arguments(&run, take_socket(&run.options, argv + (argc > 0)), argv + argc, serve);
 
-    return r < 0 ? report_failure(&run, r) : r;
+    return r < 0 ? status_if_interrupted(&run) ?: report_failure(&run, r) : r;
 }

@@ -46,8 +46,10 @@ void run_keep_error(struct run *run) {
 }
 
 int run_connect(struct run *run) {
-    if (!run->client && kperf_new(&run->client) < 0)
-        return -ENOMEM;
+    int r = run->client ? 0 : kperf_new(&run->client);
+
+    if (r < 0)
+        return error_from_errno(&run->error, r, "connect to kperfd");
     return run_check(run, kperf_connect(run->client, run->options.socket));
 }
 
@@ -346,6 +348,9 @@ int run_launch(struct run *run, enum kperf_kind kind) {
     if (kind != KPERF_KIND_COUNTING && (r = run_begin_samples(run)) < 0)
         return r;
     r = run_fetch_topology(run);
+    /* A COMMAND that nobody wants any more is never started. */
+    if (r == 0 && run->child.pid && signals_stop_request())
+        return -EINTR;
     return r < 0 ? r : run_release(run);
 }
 

@@ -89,6 +89,8 @@ void json_count_row(struct buffer *out, const struct report *report,
         else
             json_signed(out, keys[i].name, keys[i].number);
     }
+    if (counted->row->reuse)
+        json_unsigned(out, "reuse", counted->row->reuse);
     if (interval_count_has_value(counted))
         json_unsigned(out, "value", counted->value);
     else

@@ -52,6 +52,8 @@ static void prometheus_labels(struct buffer *out, enum kperf_per per, const stru
         else
             buffer_printf(out, "%s=\"%d\"", keys[i].name, keys[i].number);
     }
+    if (row->reuse)
+        buffer_printf(out, ",reuse=\"%u\"", row->reuse);
     buffer_text(out, "} ");
 }
 

@@ -33,11 +33,13 @@ size_t row_keys(enum kperf_per per, const struct kperf_count *row,
 /* Not by comm, which a thread may change. */
 bool rows_share_key(const struct kperf_count *a, const struct kperf_count *b) {
     return a->cpu == b->cpu && a->core == b->core && a->numa == b->numa && a->socket == b->socket &&
-           a->pid == b->pid && a->tid == b->tid && strcmp(a->cgroup ?: "", b->cgroup ?: "") == 0;
+           a->pid == b->pid && a->tid == b->tid && a->reuse == b->reuse &&
+           strcmp(a->cgroup ?: "", b->cgroup ?: "") == 0;
 }
 
 static uint64_t row_hash(const struct kperf_count *row) {
-    int32_t numbers[] = {row->cpu, row->core, row->numa, row->socket, row->pid, row->tid};
+    int32_t numbers[] = {row->cpu, row->core, row->numa,          row->socket,
+                         row->pid, row->tid,  (int32_t)row->reuse};
     const char *cgroup = row->cgroup ?: "";
 
     return hash_bytes(hash_bytes(row->event_index, numbers, sizeof(numbers)), cgroup,

@@ -52,7 +52,7 @@ static int sample_counter_add_rows(const struct sample_counter *counter) {
             return -EBADMSG;
 
         const struct task_identity *task = &counter->tasks.items[row.task - 1];
-        struct aggr_id id = {row.cpu, task->pid, task->tid, task->comm, task->cgroup};
+        struct aggr_id id = {row.cpu, task->pid, task->tid, task->comm, .cgroup = task->cgroup};
 
         if (id.cgroup >= (int64_t)counter->sampling->ctx->target.cgroups.count)
             return -EBADMSG;
@@ -93,7 +93,7 @@ int sampling_count_samples(struct sampling *sampling, struct count_table *rows,
     if (r < 0)
         return r;
     r = rows->mode == AGGR_GLOBAL
-            ? sample_counter_find(&counter, &(struct aggr_id){-1, -1, -1, NULL, -1}, &total)
+            ? sample_counter_find(&counter, &(struct aggr_id){-1, -1, -1, .cgroup = -1}, &total)
             : 0;
     if (r < 0)
         return r;

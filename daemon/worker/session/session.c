@@ -230,7 +230,7 @@ static void session_check_exit(struct session *session) {
         poll(&(struct pollfd){.fd = monitor->fd, .events = POLLIN}, 1, 0) == 0)
         return;
 
-    bool alive = target_monitor_update(monitor);
+    bool alive = target_monitor_update(monitor, &session->grant->creds);
 
     if (monitor->detached)
         warnings_add(

@@ -76,7 +76,8 @@ int counts_pages_fill(struct counts_pages *pages, const struct session_ctx *ctx,
                                   .numa = row->numa,
                                   .socket = row->socket,
                                   .pid = row->pid,
-                                  .tid = row->tid};
+                                  .tid = row->tid,
+                                  .reuse = (uint32_t)row->reuse};
 
         if (arena_strdup_to(&pages->arena, row->comm, &key.comm) < 0 ||
             arena_strdup_to(&pages->arena,

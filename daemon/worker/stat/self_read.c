@@ -213,7 +213,7 @@ static int self_read_counts(void *priv, struct count_table *table, struct error 
 
     if (r < 0)
         return r;
-    r = count_table_find(table, &(struct aggr_id){-1, -1, -1, NULL, -1}, &row);
+    r = count_table_find(table, &(struct aggr_id){-1, -1, -1, .cgroup = -1}, &row);
     for (size_t i = 0; r >= 0 && i < table->event_count; i++) {
         struct scaled_count count =
             counts_scale(values, &(struct event_map_entry){.spec = i, .multiplexable = true});

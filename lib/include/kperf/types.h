@@ -175,6 +175,7 @@ struct kperf_count {
     int32_t tid;
     const char *comm;
     const char *cgroup;
+    uint32_t reuse; /* how many earlier rows' tasks had this tid, or per process this pid */
 };
 
 struct kperf_counts {
