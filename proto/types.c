@@ -119,7 +119,8 @@ TYPE(count_schema, "Count", "One event in one row. When sampling, it counts the 
     KEY("tid", tid),
     OPTIONAL("comm", comm, STRING),
     OPTIONAL("cgroup", cgroup, STRING),
-    OPTIONAL("reuse", reuse, UINT32, .doc = "How many earlier tasks had the row's pid or tid."));
+    OPTIONAL("reuse", reuse, UINT32, .doc = "How many earlier tasks had the row's pid or tid."),
+    OPTIONAL("snapshot", snapshot, BOOL, .doc = "The value is a level, not a running total."));
 #undef SUBJECT
 
 #define SUBJECT struct kperf_catalog_event

@@ -44,6 +44,9 @@ int exporter_start(struct exporter *exporter) {
         if (settings[i].wanted &&
             kperf_config_number(settings[i].config, settings[i].option, settings[i].value) < 0)
             return -ENOMEM;
+    /* Scrapers know a CPU profile by its type, which must not depend on whether there is a PMU. */
+    if (kperf_config_string(options->profile, KPERF_OPT_EVENT, "cpu-clock") < 0)
+        return -ENOMEM;
     return open_counters(exporter->run);
 }
 
@@ -53,17 +56,29 @@ static void totals_deinit(struct exporter_counts *totals) {
 }
 
 void exporter_deinit(struct exporter *exporter) {
-    totals_deinit(&exporter->carried);
+    totals_deinit(&exporter->totals);
 }
 
-static int read_totals(struct exporter *exporter, struct exporter_counts *totals) {
+/*
+ * Adds what was counted since the last reading. A lifetime total that is scaled as a whole can fall
+ * when multiplexing ends, which Prometheus would take for a reset.
+ */
+static int read_totals(struct exporter *exporter) {
+    CLEANUP(totals_deinit) struct exporter_counts next = {0};
+    struct exporter_counts *totals = &exporter->totals;
     struct run *run = exporter->run;
-    int r = run_check(run, kperf_session_counts(run->session, run->options.per, &totals->counts));
+    int r = run_check(run, kperf_session_counts(run->session, run->options.per, &next.counts));
 
     if (r < 0)
         return r;
-    r = interval_counts_build(&totals->interval, totals->counts, NULL);
-    return r < 0 ? r : interval_counts_carry(&totals->interval, &exporter->carried.interval);
+    r = interval_counts_build(&next.interval, next.counts,
+                              exporter->renewed ? NULL : totals->counts)
+            ?: interval_counts_carry(&next.interval, &totals->interval);
+    if (r < 0)
+        return r;
+    SWAP(*totals, next);
+    exporter->renewed = false;
+    return 0;
 }
 
 /*
@@ -71,57 +86,52 @@ static int read_totals(struct exporter *exporter, struct exporter_counts *totals
  * opened on. So a new session takes over from time to time. If it cannot, the old one goes on.
  */
 static void renew_session(struct exporter *exporter) {
-    CLEANUP(totals_deinit) struct exporter_counts last = {0};
     struct run *run = exporter->run;
     struct kperf_session *next = NULL;
 
     exporter->renew_at_ns = clock_now_ns() + RENEW_NS;
     if (kperf_session_open(run->client, run->options.config, &next) < 0)
         return;
-    if (read_totals(exporter, &last) < 0 || kperf_session_reset(next) < 0) {
+    if (read_totals(exporter) < 0 || kperf_session_reset(next) < 0) {
         kperf_session_close(next);
         return;
     }
     kperf_session_close(run->session);
     run->session = next;
-    totals_deinit(&exporter->carried);
-    exporter->carried = last;
-    last = (struct exporter_counts){0};
+    exporter->renewed = true;
 }
 
-static int read_counters(struct exporter *exporter, struct exporter_counts *totals) {
+static int read_counters(struct exporter *exporter) {
     struct run *run = exporter->run;
 
     if (run->session && run->options.has_cgroups && clock_now_ns() >= exporter->renew_at_ns)
         renew_session(exporter);
-    if (run->session && read_totals(exporter, totals) == 0 &&
-        totals->counts->state == KPERF_STATE_RUNNING)
+    if (run->session && read_totals(exporter) == 0 &&
+        exporter->totals.counts->state == KPERF_STATE_RUNNING)
         return 0;
     /* The counts then start from zero, which Prometheus's rate() expects of a counter. */
-    totals_deinit(totals);
-    totals_deinit(&exporter->carried);
+    totals_deinit(&exporter->totals);
     kperf_session_close(TAKE_PTR(run->session));
     run->error = (struct error){0};
 
     int r = open_counters(run);
 
-    return r < 0 ? r : read_totals(exporter, totals);
+    return r < 0 ? r : read_totals(exporter);
 }
 
 int exporter_metrics(struct exporter *exporter, struct output *out, struct error *error) {
     CLEANUP(report_deinit) struct report report = REPORT_INIT;
-    CLEANUP(totals_deinit) struct exporter_counts totals = {0};
 
     report_set_format(&report, &format_prometheus, out, error);
     pthread_mutex_lock(&exporter->lock);
 
-    int r = read_counters(exporter, &totals);
+    int r = read_counters(exporter);
 
     if (r < 0) {
         *error = exporter->run->error;
     } else {
         report.info = kperf_session_info(exporter->run->session);
-        r = report_interval_counts(&report, &totals.interval);
+        r = report_interval_counts(&report, &exporter->totals.interval);
     }
     pthread_mutex_unlock(&exporter->lock);
     return r;

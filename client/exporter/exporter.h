@@ -16,8 +16,9 @@ struct exporter_counts {
 struct exporter {
     pthread_mutex_t lock;
     struct run *run; /* under `lock`, but for its options; holds the counting session */
-    struct exporter_counts carried; /* under `lock`: what the sessions before this one counted */
-    uint64_t renew_at_ns;           /* under `lock` */
+    struct exporter_counts totals; /* under `lock`: the last reading, and the sums until then */
+    bool renewed;                  /* under `lock`: that reading was of an earlier session */
+    uint64_t renew_at_ns;          /* under `lock` */
     atomic_int profiles;
 };
 

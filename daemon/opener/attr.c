@@ -83,7 +83,6 @@ static int check_tracepoint(uint64_t id, bool sampling, struct needs *needs) {
     return MIN(MIN(ftrace, of_waker), MIN(of_own_calls, 0));
 }
 
-/* Returns the PMU's class. */
 static int check_pmu(const struct perf_event_attr *attr, bool sampling, struct needs *needs) {
     bool generic = attr->type == PERF_TYPE_HARDWARE || attr->type == PERF_TYPE_HW_CACHE;
     uint32_t extended = (uint32_t)(attr->config >> PERF_PMU_TYPE_SHIFT) ?: PERF_TYPE_RAW;
@@ -108,7 +107,7 @@ static int check_pmu(const struct perf_event_attr *attr, bool sampling, struct n
         needs->rights |= RIGHT_SELF_READ;
         needs->system = NO_SYSTEM_RIGHT;
     }
-    return (int)use.class;
+    return 0;
 }
 
 int attr_build(const struct perf_event_attr *asked, int32_t pid, struct perf_event_attr *attr,
@@ -140,10 +139,7 @@ int attr_build(const struct perf_event_attr *asked, int32_t pid, struct perf_eve
         if ((int64_t)attr->bp_addr < 0)
             needs->rights |= RIGHT_KERNEL | RIGHT_ADDRESSES;
         return 0;
-    default: {
-        int r = check_pmu(attr, sampling, needs);
-
-        return r == PMU_CLASS_SPE ? ATTR_OWNS_RING : MIN(r, 0);
-    }
+    default:
+        return check_pmu(attr, sampling, needs);
     }
 }

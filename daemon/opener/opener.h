@@ -68,7 +68,7 @@ void grant_match_deinit(struct grant_match *match);
 
 /* attr.c */
 
-/* An idle dummy, or SPE, whose AUX area only an event of its own can own. */
+/* An idle dummy, which is all that may be opened on pid 0. */
 #define ATTR_OWNS_RING 1
 
 /*

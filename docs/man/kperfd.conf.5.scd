@@ -10,7 +10,8 @@ _/etc/kperfd.conf_
 
 # DESCRIPTION
 
-The file has sections of _KEY_ *=* _VALUE_ lines. A comment runs from *#* or *;*
+The file has sections of _KEY_ *=* _VALUE_ lines. A value, a right or an
+account may be in quotes. A comment runs from *#* or *;*
 to the end of its line. Letter case, blanks and line endings do not matter. An
 unknown section, key or right is an error that names its line. The file must be
 readable by the user _kperfd_, and writable by root alone.

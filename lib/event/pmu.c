@@ -204,3 +204,11 @@ size_t pmu_prefix_length(const char *name) {
         end--;
     return end < length && name[end - 1] == '_' ? end - 1 : end;
 }
+
+bool pmus_are_siblings(const struct pmu *a, const struct pmu *b) {
+    size_t length = pmu_prefix_length(a->name);
+
+    return a->kind == PMU_UNCORE && b->kind == PMU_UNCORE && a->name[length] &&
+           length == pmu_prefix_length(b->name) && strncmp(a->name, b->name, length) == 0 &&
+           b->name[length];
+}

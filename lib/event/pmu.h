@@ -61,3 +61,5 @@ MUST_CHECK int pmu_set_term(const struct pmu *pmu, const char *name, uint64_t va
 
 /* The length of a PMU's name without its instance number: 10 for "uncore_imc_3". */
 size_t pmu_prefix_length(const char *name);
+/* Whether two uncore PMUs are numbered units of one kind, as uncore_imc_0 and uncore_imc_1. */
+bool pmus_are_siblings(const struct pmu *a, const struct pmu *b);

@@ -398,19 +398,11 @@ static int list_pmu(struct catalog *catalog, const struct pmu *pmu, size_t insta
     return 0;
 }
 
-static bool are_siblings(const struct pmu *a, const struct pmu *b) {
-    size_t length = pmu_prefix_length(a->name);
-
-    return a->kind == PMU_UNCORE && b->kind == PMU_UNCORE && a->name[length] &&
-           length == pmu_prefix_length(b->name) && strncmp(a->name, b->name, length) == 0 &&
-           b->name[length];
-}
-
 int catalog_add_sysfs(struct catalog *catalog, const struct pmus *pmus) {
     for (size_t first = 0, end = 1; first < pmus->list.count; first = end++) {
         const struct pmu *pmu = &pmus->list.items[first];
 
-        while (end < pmus->list.count && are_siblings(pmu, &pmus->list.items[end]))
+        while (end < pmus->list.count && pmus_are_siblings(pmu, &pmus->list.items[end]))
             end++;
         if (pmu->kind != PMU_CORE && pmu->kind != PMU_UNCORE && pmu->kind != PMU_OTHER)
             continue;

@@ -127,14 +127,79 @@ static int adopt_settings(struct parsed_event *parsed, const struct perf_event_a
     return 0;
 }
 
-static int add_encoding(struct event_parser *parser, const struct parsed_event *parsed,
-                        const struct libpfm_encoding *encoding) {
-    struct perf_event_attr attr = {
+/* libpfm4 gives the first box that has a name. perf sums them all. */
+static int add_on_every_box(struct event_parser *parser, const struct parsed_event *parsed,
+                            const struct pmu *first, struct perf_event_attr attr) {
+    struct event *event;
+    size_t boxes = 0;
+
+    ARRAY_FOREACH (pmu, &parser->pmus.list)
+        boxes += pmu == first || pmus_are_siblings(first, pmu);
+
+    int r = parser_add_event(parser, parsed, EVENT_UNCORE, boxes, &event);
+
+    ARRAY_FOREACH (pmu, &parser->pmus.list) {
+        attr.type = pmu->type;
+        if (r >= 0 && (pmu == first || pmus_are_siblings(first, pmu)))
+            r = parser_add_part(parser, parsed, event, pmu, attr);
+    }
+    return r;
+}
+
+/* The name as the present core model that `pmu` serves has it. False if there is none. */
+static bool encode_for_core(const struct parsed_event *parsed, const struct pmu *pmu,
+                            struct libpfm_encoding *encoding) {
+    char name[EVENT_NAME_MAX + 128];
+    pfm_pmu_info_t model;
+
+    for (pfm_pmu_t number = PFM_PMU_NONE; number < PFM_PMU_MAX; number++) {
+        if (!read_model(number, &model) || !model.is_present || model.type != PFM_PMU_TYPE_CORE)
+            continue;
+
+        size_t length = (size_t)snprintf(name, 64, "%.60s::", model.name);
+
+        name_for_library(parsed, name + length, sizeof(name) - length);
+        if (encode(name, encoding) == PFM_SUCCESS && encoding->attr.type == pmu->type)
+            return true;
+    }
+    return false;
+}
+
+static struct perf_event_attr attr_of(const struct libpfm_encoding *encoding) {
+    return (struct perf_event_attr){
         .type = encoding->attr.type,
         .config = encoding->attr.config,
         .config1 = encoding->attr.config1,
         .config2 = encoding->attr.config2,
     };
+}
+
+/* On a hybrid CPU each kind of core has its own table, and a plain name stands for them all. */
+static int add_on_every_core(struct event_parser *parser, const struct parsed_event *parsed,
+                             const char *first_model) {
+    struct libpfm_encoding encoding;
+    struct event *event;
+    int r = parser_add_event(parser, parsed, EVENT_HARDWARE, parser->pmus.core_count, &event);
+
+    ARRAY_FOREACH (pmu, &parser->pmus.list) {
+        if (r < 0 || pmu->kind != PMU_CORE)
+            continue;
+        if (encode_for_core(parsed, pmu, &encoding)) {
+            r = parser_add_part(parser, parsed, event, pmu, attr_of(&encoding));
+            continue;
+        }
+        r = error_set(parser->error, ERROR_UNSUPPORTED, "",
+                      "The event '%s' has no total, as %s lacks it.", parsed->text, pmu->name);
+        error_remedy(parser->error, "To count it where it exists, write %s::%s.", first_model,
+                     parsed->text);
+    }
+    return r;
+}
+
+static int add_encoding(struct event_parser *parser, const struct parsed_event *parsed,
+                        const struct libpfm_encoding *encoding) {
+    struct perf_event_attr attr = attr_of(encoding);
+    bool names_model = strstr(parsed->head, "::");
     bool uncore = encoding->model.type == PFM_PMU_TYPE_UNCORE;
     const struct pmu *owner = NULL;
     enum event_class class = uncore ? EVENT_UNCORE : EVENT_HARDWARE;
@@ -154,6 +219,10 @@ static int add_encoding(struct event_parser *parser, const struct parsed_event *
         r = parser_classify(parser, parsed, owner, &class);
         if (r < 0)
             return r;
+        if (!names_model && class == EVENT_UNCORE)
+            return add_on_every_box(parser, parsed, owner, attr);
+        if (!names_model && class == EVENT_HARDWARE && parser->pmus.core_count > 1)
+            return add_on_every_core(parser, parsed, encoding->model.name);
     }
     return parser_add_single(parser, parsed, class, owner, attr);
 }

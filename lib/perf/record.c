@@ -7,13 +7,19 @@
     (PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID | \
      PERF_SAMPLE_CPU | PERF_SAMPLE_IDENTIFIER)
 
+#define ATTR_FLAG_BUILD_ID 34 /* among the bit fields; headers before Linux 5.12 lack its name */
+
 struct record_layout record_layout_of(const struct perf_event_attr *attr) {
+    uint64_t flags;
+
+    memcpy(&flags, (const char *)attr + offsetof(struct perf_event_attr, read_format) + 8, 8);
     return (struct record_layout){
         .sample_type = attr->sample_type,
         .read_format = attr->read_format,
         .branch_sample_type = attr->branch_sample_type,
         .sample_regs_user = attr->sample_regs_user,
         .sample_id_all = attr->sample_id_all,
+        .build_id = flags >> ATTR_FLAG_BUILD_ID & 1,
     };
 }
 
@@ -167,14 +173,15 @@ static void take_trailer(struct cursor *in, uint64_t type, struct record_sideban
         sideband->id = take_u64(&trailer);
 }
 
-static void take_mapping(struct cursor *in, const struct perf_event_header *header,
-                         struct record_sideband *sideband) {
+static void take_mapping(struct cursor *in, const struct record_layout *layout,
+                         const struct perf_event_header *header, struct record_sideband *sideband) {
     take_task(in, &sideband->pid, &sideband->tid);
     sideband->map.start = take_u64(in);
     sideband->map.length = take_u64(in);
     sideband->map.offset = take_u64(in);
     if (header->type == PERF_RECORD_MMAP2) {
-        if (header->misc & PERF_RECORD_MISC_MMAP_BUILD_ID) {
+        /* Many kernels leave this flag set after another event on the host has asked for it. */
+        if (layout->build_id && header->misc & PERF_RECORD_MISC_MMAP_BUILD_ID) {
             take_items(in, 3, 8);
         } else {
             sideband->map.major = take_u32(in);
@@ -209,7 +216,7 @@ int record_decode_sideband(const struct record_layout *layout,
     switch (header->type) {
     case PERF_RECORD_MMAP:
     case PERF_RECORD_MMAP2:
-        take_mapping(&in, header, sideband);
+        take_mapping(&in, layout, header, sideband);
         break;
     case PERF_RECORD_COMM:
         take_task(&in, &sideband->pid, &sideband->tid);

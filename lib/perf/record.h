@@ -16,6 +16,7 @@ struct record_layout {
     uint64_t branch_sample_type;
     uint64_t sample_regs_user;
     bool sample_id_all;
+    bool build_id;
 };
 
 struct record_layout record_layout_of(const struct perf_event_attr *attr);

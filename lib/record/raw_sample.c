@@ -90,6 +90,9 @@ struct callchain raw_sample_callchain(const struct raw_sample *raw) {
             chain.user_length = (size_t)(at - first);
         }
     }
+    /* A precise event in user code can skid into a system call. */
+    if (*ip && !address_is_kernel(*ip))
+        chain.kernel_length = 0;
     if (address_is_kernel(*ip) && !chain.kernel_length) {
         chain.kernel = ip;
         chain.kernel_length = 1;

@@ -51,6 +51,19 @@ static bool is_left_to_twin(const struct record_processor *processor, const stru
     return !evsel->cpu_wide;
 }
 
+/* A guest's addresses mean nothing in the host's kernel, nor in its VMM's mappings. */
+static void label_if_in_guest(struct perf_sample *sample, uint16_t misc) {
+    unsigned mode = misc & PERF_RECORD_MISC_CPUMODE_MASK;
+
+    if (mode != PERF_RECORD_MISC_GUEST_KERNEL && mode != PERF_RECORD_MISC_GUEST_USER)
+        return;
+    sample->ip =
+        mode == PERF_RECORD_MISC_GUEST_USER ? PERF_CONTEXT_GUEST_USER : PERF_CONTEXT_GUEST_KERNEL;
+    sample->chain = sample->registers = NULL;
+    sample->stack = NULL;
+    sample->chain_length = sample->register_count = sample->stack_size = sample->branch_count = 0;
+}
+
 static bool process_sample(struct record_processor *processor, const struct ordered_event *record,
                            const struct evsel *evsel, bool may_wait) {
     struct sampled_task *task = NULL;
@@ -77,6 +90,7 @@ static bool process_sample(struct record_processor *processor, const struct orde
     raw.maps = task->process->maps;
     raw.chain_hash = record->chain_hash;
     raw.spe = NULL;
+    label_if_in_guest(&raw.sample, record->header->misc);
     if (!(evsel->layout.sample_type & PERF_SAMPLE_PERIOD))
         raw.sample.period = evsel->period;
     if (processor->balances_clock && raw.event == 0)

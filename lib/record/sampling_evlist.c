@@ -7,6 +7,7 @@
 #include "lib/target/task_exit_event.h"
 #include "lib/target/thread_map.h"
 
+#include <fcntl.h>
 #include <sys/ioctl.h>
 
 #define WAKEUP_BYTES_MAX MIB /* so that samples are read while they are still in a cache */
@@ -21,39 +22,48 @@ static int32_t spec_role(const struct sampling_evlist *sampling, const struct ev
     return sampling->roles.items[spec_index(sampling, spec)];
 }
 
-/* An AUX area can only belong to an event of the PMU that writes to it. */
-static struct perf_event_attr ring_owner_attr(const struct sampling_evlist *sampling, int cpu,
-                                              bool sideband) {
+static void attr_set_wakeup(struct perf_event_attr *attr, const struct ring_sizes *sizes,
+                            bool sideband) {
+    attr->watermark = 1;
+    attr->wakeup_watermark = sideband ? 1 : (uint32_t)MIN(sizes->samples / 4, WAKEUP_BYTES_MAX);
+}
+
+/*
+ * An AUX area can only belong to an event of the PMU that writes to it. Such a PMU is exclusive: it
+ * takes no second event on a CPU or in a task, so one of the session's own has to own the ring.
+ */
+static int find_aux_owner(const struct sampling_evlist *sampling, int cpu) {
+    SPEC_FOREACH (spec, sampling)
+        ARRAY_FOREACH (point, &sampling->evlist.points)
+            if (spec_role(sampling, spec) >= 0 && spec->cpu == cpu &&
+                point->fds[spec_index(sampling, spec)] >= 0)
+                return point->fds[spec_index(sampling, spec)];
+    return -1;
+}
+
+static int open_ring_owner(const struct ring_sizes *sizes, int cpu, bool sideband) {
     struct perf_event_attr attr = dummy_attr();
 
-    SPEC_FOREACH (spec, sampling)
-        if (sampling->sizes.aux && !sideband && spec_role(sampling, spec) >= 0 &&
-            spec->cpu == cpu) {
-            attr = spec->attr;
-            attr.size = sizeof(attr);
-            attr.inherit = attr.enable_on_exec = 0;
-            attr.aux_watermark = (uint32_t)(sampling->sizes.aux / 4);
-        }
     attr.disabled = 1;
     attr.use_clockid = 1;
     attr.clockid = CLOCK_MONOTONIC;
-    attr.watermark = 1;
-    attr.wakeup_watermark =
-        sideband ? 1 : (uint32_t)MIN(sampling->sizes.samples / 4, WAKEUP_BYTES_MAX);
-    return attr;
+    attr_set_wakeup(&attr, sizes, sideband);
+    return event_open(&attr, 0, cpu);
 }
 
 static int add_ring(struct sampling_evlist *sampling, struct ring_set *set, int cpu, uint64_t size,
                     const struct quotas *quotas, struct error *error) {
-    struct perf_event_attr attr = ring_owner_attr(sampling, cpu, set == &sampling->sideband);
-    int fd = event_open(&attr, 0, cpu);
+    bool sideband = set == &sampling->sideband;
+    int aux_owner = sampling->sizes.aux && !sideband ? find_aux_owner(sampling, cpu) : -1;
+    int fd = aux_owner < 0 ? open_ring_owner(&sampling->sizes, cpu, sideband)
+                           : fcntl(aux_owner, F_DUPFD_CLOEXEC, 0);
 
     if (fd < 0)
-        return open_errno_explain(fd, "dummy", error);
+        return aux_owner < 0 ? open_errno_explain(fd, "dummy", error) : negative_errno();
 
     int r = ring_set_add(set, fd, cpu, size, quotas, error);
 
-    if (r < 0 || !attr.aux_watermark)
+    if (r < 0 || aux_owner < 0)
         return r;
     return ring_add_aux(&set->rings.items[set->rings.count - 1].ring, fd, sampling->sizes.aux,
                         error);
@@ -118,6 +128,9 @@ static int redirect_fd(struct sampling_evlist *sampling, const struct event_spec
 
     int r = ring_set_redirect(&sampling->samples, fd, spec->cpu);
 
+    /* The owner cannot be redirected to itself. */
+    if (r == -EINVAL && sampling->sizes.aux && fd == find_aux_owner(sampling, spec->cpu))
+        r = 0;
     if (r < 0 || !(spec->attr.sample_type & PERF_SAMPLE_IDENTIFIER))
         return r;
     if (ioctl(fd, PERF_EVENT_IOC_ID, &id) < 0)
@@ -215,6 +228,11 @@ int sampling_evlist_init(struct sampling_evlist *sampling, const struct sampler_
     ARRAY_FOREACH (role, &plan.roles)
         if (array_push(&sampling->roles, *role) < 0)
             return -ENOMEM;
+    for (size_t i = 0; plan.sizes.aux && i < plan.specs.count; i++)
+        if (plan.roles.items[i] >= 0) {
+            attr_set_wakeup(&plan.specs.items[i].attr, &plan.sizes, false);
+            plan.specs.items[i].attr.aux_watermark = (uint32_t)(plan.sizes.aux / 4);
+        }
 
     struct open_need *need = config->target->need;
 
@@ -392,7 +410,8 @@ static bool may_have_children(const struct sampling_evlist *sampling, const stru
 }
 
 void sampling_evlist_cancel_on_exec(struct sampling_evlist *sampling, const struct target *target) {
-    if (!sampling->evlist.specs.items[0].attr.enable_on_exec)
+    /* An exclusive PMU takes no new event beside the old, so its records are just discarded. */
+    if (!sampling->evlist.specs.items[0].attr.enable_on_exec || sampling->sizes.aux)
         return;
     SPEC_FOREACH (spec, sampling)
         spec->attr.enable_on_exec = 0;
@@ -418,6 +437,8 @@ void sampling_evlist_discard(struct sampling_evlist *sampling) {
         if (ring_head(ring) == ring->tail)
             continue;
         ring_release(ring, ring_head(ring));
+        if (ring->aux)
+            ring_aux_release(ring, __atomic_load_n(&ring->page->aux_head, __ATOMIC_ACQUIRE));
         sampling_evlist_take_lost(sampling, i);
     }
 }

@@ -10,7 +10,8 @@
 #include <inttypes.h>
 
 #define NOMINAL_RATE 1000
-#define RAW_BYTES_MAX 8192 /* the kernel's limit on a tracepoint's data */
+#define HARDWARE_EVENTS_PER_S (4 * NS_PER_S) /* cycles or instructions, on a fast core */
+#define RAW_BYTES_MAX 8192                   /* the kernel's limit on a tracepoint's data */
 #define BRANCHES_MAX 64
 
 /* A default ring holds this much of a busy CPU's samples. Setting one up is not free. */
@@ -30,7 +31,8 @@ static uint64_t kernel_setting(const char *path, int64_t fallback) {
 }
 
 uint64_t kernel_max_sample_rate(void) {
-    return kernel_setting("/proc/sys/kernel/perf_event_max_sample_rate", 100000);
+    return kernel_setting("/proc/sys/kernel/perf_event_max_sample_rate",
+                          KERNEL_SAMPLE_RATE_DEFAULT);
 }
 
 size_t kernel_max_stack(void) {
@@ -40,7 +42,13 @@ size_t kernel_max_stack(void) {
 uint64_t event_rate(const struct event *event) {
     if (event->frequency)
         return event->frequency;
-    return event_is_clock(event) ? MAX(NS_PER_S / event->period, 1) : NOMINAL_RATE;
+    if (event_is_clock(event))
+        return MAX(NS_PER_S / event->period, 1);
+    /* SPE takes no interrupt for a record. */
+    if (!event_traits(event)->core_pmu || !event->period ||
+        strncmp(event->parts[0].pmu ?: "", "arm_spe", strlen("arm_spe")) == 0)
+        return NOMINAL_RATE;
+    return MIN(MAX(HARDWARE_EVENTS_PER_S / event->period, 1), KERNEL_SAMPLE_RATE_DEFAULT);
 }
 
 void sampling_plan_deinit(struct sampling_plan *plan) {
@@ -211,10 +219,12 @@ static int explain_no_event(const struct sampler_config *config, struct error *e
     const char *name = config->events->events.items[0].name;
 
     if (config->options->branch_type)
-        return error_set(error, ERROR_UNSUPPORTED,
-                         "Branch stacks need Intel LBR, AMD LBR or Arm BRBE, which most virtual "
-                         "machines hide. Sample without them, or try another filter.",
-                         "This machine cannot sample '%s' with these branches.", name);
+        return error_set(
+            error, ERROR_UNSUPPORTED,
+            "Branch stacks need Intel LBR, AMD LBR or Arm BRBE, which most virtual "
+            "machines hide; on AMD Zen 3, -e branch-brs with -c. Sample without them, or "
+            "try another filter.",
+            "This machine cannot sample '%s' with these branches.", name);
     return error_set(error, ERROR_UNSUPPORTED,
                      "Sample cpu-clock, task-clock or page-faults, which every machine has.",
                      "This machine cannot sample '%s'%s.", name,

@@ -8,6 +8,9 @@
 /* Copying stacks from every CPU of a larger machine costs too much to be done unasked. */
 #define AUTO_DWARF_CPUS_MAX 16
 
+/* The sysctl perf_event_max_sample_rate, until slow interrupts make the kernel lower it. */
+#define KERNEL_SAMPLE_RATE_DEFAULT 100000
+
 #define STACK_BYTES_DEFAULT 8192
 #define STACK_BYTES_MAX 65528
 
@@ -49,7 +52,7 @@ bool sampling_may_use_cpus(const struct sampler_config *config);
 /* Whether the quota has room for rings of full size with a copy of STACK_BYTES_MAX. */
 bool sampling_plan_fits_largest_copy(const struct sampler_config *config);
 
-/* Samples a second on a busy CPU; a nominal figure where that depends on the workload. */
+/* Samples a second on a busy CPU; the most for a hardware period; else a nominal figure. */
 uint64_t event_rate(const struct event *event);
 /* The kernel's limits, as they are now. */
 uint64_t kernel_max_sample_rate(void);

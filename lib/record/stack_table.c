@@ -101,6 +101,8 @@ static int stack_table_intern_location(struct stack_table *table, struct sample_
 
 static struct location kernel_location(const struct stack_table *table, uint64_t address,
                                        bool is_return) {
+    if (address == PERF_CONTEXT_GUEST_KERNEL || address == PERF_CONTEXT_GUEST_USER)
+        return (struct location){.offset = address, .in_kernel = true};
     if (!table->kernel)
         return (struct location){.in_kernel = true};
     return (struct location){table->kernel, address, address, is_return, true};
@@ -218,6 +220,7 @@ int stack_table_add_stack(struct stack_table *table, struct sample_block *block,
                           uint32_t *stack) {
     struct callchain chain = raw_sample_callchain(raw);
     bool complete = chain_trim(&chain, raw->maps, table->chain_limit) && !raw->truncated;
+    uint64_t ip = raw->sample.ip;
     uint32_t id = 0;
 
     if (unwound) {
@@ -228,14 +231,21 @@ int stack_table_add_stack(struct stack_table *table, struct sample_block *block,
     /* Software events that fire together share one chain, whatever each of them asked for. */
     if (!table->kernel)
         chain.kernel_length = raw->kind == KPERF_SAMPLE_EVENT ? MIN(chain.kernel_length, 1) : 0;
+
+    /* A precise event's ip is exact, while its chain begins where the interrupt skidded to. */
+    uint64_t leaf = chain.user_length ? *chain.user : 0;
+
+    if (ip && !address_is_kernel(ip) && !unwound)
+        leaf = ip;
     if (chain.user_length &&
         (stack_table_add_callers(table, block, raw, &chain, unwound ? unwound->is_return : NULL,
                                  &id) < 0 ||
-         stack_table_descend(table, block, user_location(raw->maps, *chain.user, false), &id) < 0))
+         stack_table_descend(table, block, user_location(raw->maps, leaf, false), &id) < 0))
         return -ENOMEM;
     for (size_t i = MIN(chain.kernel_length, STACK_DEPTH_MAX); i-- > 0;)
-        if (stack_table_descend(table, block, kernel_location(table, chain.kernel[i], i > 0), &id) <
-            0)
+        if (stack_table_descend(table, block,
+                                kernel_location(table, i || !ip ? chain.kernel[i] : ip, i > 0),
+                                &id) < 0)
             return -ENOMEM;
     complete &= chain.user_length <= STACK_DEPTH_MAX;
     *stack = id;

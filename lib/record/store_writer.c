@@ -129,9 +129,21 @@ static bool store_writer_can_store_names(struct store_writer *writer,
     return false;
 }
 
+/* All of a KVM guest's code is one frame for each mode, under perf's names. */
+static struct location_info store_writer_guest(struct store_writer *writer, bool user) {
+    uint32_t name = store_writer_string(writer, ENTRY_STRING, user ? "[guest]" : "[guest.kernel]");
+    struct frame frame = {.kind = KPERF_FRAME_UNKNOWN, .name = name, .module = name};
+
+    return (struct location_info){
+        .id = store_writer_frame(writer, &frame), .named = true, .in_kernel = true};
+}
+
 static struct location_info store_writer_location(struct store_writer *writer,
                                                   const struct location *location,
                                                   const struct frame_query *query) {
+    if (location->in_kernel && !location->dso && location->offset)
+        return store_writer_guest(writer, location->offset == PERF_CONTEXT_GUEST_USER);
+
     enum table_entry_kind string_kind = location->in_kernel ? ENTRY_KERNEL_STRING : ENTRY_STRING;
     const char *path = location->dso ? location->dso->path : NULL;
     struct location_info info = {.in_kernel = location->in_kernel};

@@ -25,7 +25,7 @@ struct cgroup_walk {
 DEFINE_CLEANUP(DIR, closedir)
 DEFINE_CLEANUP(FILE, endmntent)
 
-/* The controller is on the v2 hierarchy unless it is mounted on v1. */
+/* The controller is on the v2 hierarchy unless it is mounted on v1, for which this returns 1. */
 static int hierarchy_find(char mount[PATH_MAX], struct error *error) {
     CLEANUP(endmntentp) FILE *mounts = setmntent("/proc/self/mounts", "re");
     struct mntent entry;
@@ -40,13 +40,19 @@ static int hierarchy_find(char mount[PATH_MAX], struct error *error) {
         if (v1 || (!mount[0] && strcmp(entry.mnt_type, "cgroup2") == 0))
             snprintf(mount, PATH_MAX, "%s", entry.mnt_dir);
         if (v1)
-            break;
+            return 1;
     }
     if (!mount[0])
         return error_set(error, ERROR_UNSUPPORTED,
                          "Have the administrator mount cgroup2, or the v1 controller perf_event.",
                          "No mounted cgroup hierarchy has the perf_event controller.");
     return 0;
+}
+
+bool cgroups_are_v1(void) {
+    char mount[PATH_MAX];
+
+    return hierarchy_find(mount, NULL) > 0;
 }
 
 static int walk_accept(struct cgroup_walk *walk, int directory) {
@@ -161,6 +167,13 @@ int target_add_cgroups(struct target *target, const char *pattern, struct error 
     struct cgroup_walk walk = {.target = target, .error = error, .pattern = pattern};
     int r = *pattern ? walk_hierarchy(&walk) : 0;
 
+    if (r == 0 && cgroups_are_v1())
+        return error_set(
+            error, ERROR_NO_SUCH_CGROUP,
+            "Give its path from the perf_event line of /proc/PID/cgroup. " CGROUP_V1_REMEDY,
+            "There is no cgroup '%s' in the v1 hierarchy perf_event, where systemd "
+            "makes none.",
+            pattern);
     if (r == 0)
         return error_set(
             error, ERROR_NO_SUCH_CGROUP,
@@ -183,6 +196,11 @@ int target_add_unit(struct target *target, const char *unit, struct error *error
     struct cgroup_walk walk = {.target = target, .error = error, .pattern = name, .by_unit = true};
     int r = strchr(name, '/') ? 0 : walk_hierarchy(&walk);
 
+    if (r == 0 && cgroups_are_v1())
+        return error_set(error, ERROR_NO_SUCH_CGROUP, CGROUP_V1_REMEDY,
+                         "The unit '%s' cannot be a target: the perf_event controller is on cgroup "
+                         "v1, where systemd gives units no cgroup.",
+                         name);
     if (r == 0)
         return error_set(
             error, ERROR_NO_SUCH_CGROUP,

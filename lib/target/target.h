@@ -66,3 +66,9 @@ MUST_CHECK int target_restore(struct target *target, struct snapshot_reader *in)
 int target_try(const struct target *target, const struct perf_event_attr *attr, int cpu);
 /* False only if the kernel refuses these specs as one group: too large, or on two PMUs. */
 bool target_takes_group(const struct target *target, const struct event_spec *specs, size_t count);
+
+/* Whether the perf_event controller is on a v1 hierarchy. */
+bool cgroups_are_v1(void);
+#define CGROUP_V1_REMEDY                                                  \
+    "For a systemd unit use -p, or boot with cgroup_no_v1=perf_event or " \
+    "systemd.unified_cgroup_hierarchy=1."

@@ -244,7 +244,8 @@ def test_record_keeps_what_had_arrived_if_the_daemon_goes_away(daemon, alice, ho
     assert result.returncode == 1 and "kperfd" in result.stderr
     report = json.loads((home / "x.json").read_text())
     assert "cutShort" in [warning["code"] for warning in report["warnings"]]
-    assert sum(row["samples"] for row in report["top"]) >= 500
+    assert sum(row["samples"] for row in report["top"]) == report["summary"]["samples"] >= 500
+    assert report["state"] == "stopped" and report["elapsedNs"] > 0 and report["summary"]["cpuNs"] is None
 
 
 def test_what_a_session_cannot_give_is_explained(daemon, alice):

@@ -49,5 +49,7 @@ def test_varlink_s_go_client_introspects_counts_and_samples(daemon, alice, go_cl
 
 def test_the_python_client_in_the_docs_works(daemon, alice):
     code = re.search(r"```python\n(.*?)```", (ROOT / "docs/protocol.md").read_text(), re.S)[1]
-    event, value = alice.run(sys.executable, "-c", code).stdout.split()
-    assert event.startswith("page-faults") and int(value) > 0
+    event, value, status = alice.run(sys.executable, "-c", code).stdout.split()
+    assert event.startswith("page-faults") and int(value) > 0 and status == "exact"
+    mistyped = alice.run(sys.executable, "-c", code.replace("page-faults", "page-fualts"), check=False)
+    assert mistyped.returncode == 1 and "InvalidEvent" in mistyped.stderr and "Did you mean" in mistyped.stderr

@@ -15,6 +15,7 @@ import urllib.request
 import pytest
 from harness import TIMEOUT, Process, program, wait_until
 from harness.cgroups import Cgroups
+from harness.scripted import ScriptedDaemon
 
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -57,6 +58,28 @@ def test_metrics_are_exact_and_survive_a_restart_of_the_daemon(daemon, alice):
     assert metric(address, "kperf_events_total") == [50]
     exporter.send_signal(signal.SIGTERM)
     exporter.finish()
+
+
+def test_a_counter_does_not_fall_when_multiplexing_ends(daemon, alice, home):
+    target = alice.known("pause", 0)
+    with alice.connect() as connection:
+        session = connection.call("Open", events=["page-faults"], pids=[target.pid], start=True)["session"]
+        counts = connection.call("ReadCounts", session=session["id"])
+    daemon.stop()
+    daemon.socket.unlink(missing_ok=True)
+    # Raw, enabled and running: half of the time, then all of a quiet while, then a third.
+    readings = iter([(1000, 3600, 1800), (1000, 3700, 1900), (1100, 4000, 2000)])
+
+    def answer(call):
+        if call["method"] != "io.kperf.ReadCounts":
+            return {"parameters": {"session": session}}
+        raw, enabled, running = next(readings)
+        numbers = {"raw": raw, "enabledNs": enabled, "runningNs": running, "value": raw * enabled // running}
+        return {"parameters": counts | {"counts": [counts["counts"][0] | numbers | {"status": "scaled"}]}}
+
+    ScriptedDaemon(home, answer)
+    _, address = serve(alice, "-p", target.pid)
+    assert [metric(address, "kperf_events_total") for _ in range(3)] == [[2000], [2000], [2300]]
 
 
 def test_a_new_cgroup_gets_a_row_and_the_old_counts_go_on(start_daemon, alice, bob):

@@ -137,6 +137,7 @@ def test_too_few_processes_is_said_so(daemon, make_user):
 )
 def test_a_signal_before_the_command_runs_gives_its_status_and_no_error(daemon, alice, home, verb, send, number):
     (home / "old.json").write_text("kept")
+    os.chown(home / "old.json", alice.uid, alice.gid)
     # The daemon is held, so that the signal comes while the session is being opened.
     daemon.process.send_signal(signal.SIGSTOP)
     try:

@@ -74,6 +74,50 @@ test_coverage_of_short_threads_is_whole_on_whole_cpus() {
     expect_coverage cpus.json 93 100
 }
 
+# Each new counter begins with a burst of short periods, in the loader.
+test_folded_agrees_with_the_table_on_a_short_command() {
+    alice kperfctl record -o short.folded -o short.csv -- loop 10
+    expect samples "$(samples short.folded)" "$(cells short.csv samples | sum)"
+    percent=$(cells short.csv percent function=heavy)
+    expect_between "the share of heavy" "$(share short.folded heavy)" $((${percent%.*} - 5)) $((${percent%.*} + 6))
+}
+
+test_the_exporters_profile_is_cpu_time_beside_a_pmu() {
+    ip link set lo up
+    hold known --wait spin 5000
+    as-user 1000 1000 - kperfctl serve --profiles -p "$pid" --listen 19464 >served &
+    exporter=$!
+    while [ ! -s served ]; do sleep 0.01; done
+    echo >&3
+    wget -qO- 'http://127.0.0.1:19464/debug/pprof/profile?seconds=1' | gunzip | strings -n 3 >names
+    kill $exporter "$pid"
+    expect_text names nanoseconds
+    expect cycles "$(grep -c cycles names)" 0
+}
+
+test_a_short_period_is_charged_and_a_lowered_limit_stops_nobody() {
+    if alice kperfctl record -e "$(repeat 3 cycles)" -c 1000 -- true 2>refusal; then fail "allowed"; fi
+    expect_text refusal sample-rate
+    limit=/proc/sys/kernel/perf_event_max_sample_rate
+    before=$(cat $limit)
+    trap 'echo $before >$limit' EXIT
+    echo 2000 >$limit
+    alice kperfctl record -e cpu-clock -F 4000 -o clamped.json -- loop 100
+    expect_text clamped.json 'rateClamped.* at 2000 Hz, not 4000'
+    expect_near samples "$(number clamped.json samples | head -n 1)" 400 10
+}
+
+test_guests_are_left_out_by_default_and_the_other_modifiers_open() {
+    alice kperfctl events --encode cycles >encoded
+    expect_text encoded 'excludes.* guest'
+    alice kperfctl record -e cycles:P -o precise.csv -- loop 100
+    expect_near samples "$(cells precise.csv samples function=heavy)" 200 10
+    alice kperfctl stat -e "{$(repeat 8 instructions)}:W" -o weak.csv -- loop 400
+    expect_all_near "$(cells weak.csv value)" 400000000 3
+    olga kperfctl stat -e "instructions:uD,$(repeat 8 instructions:u)" -o pinned.csv -- loop 200
+    expect status "$(cells pinned.csv status | uniq)" "exact scaled"
+}
+
 test_arm_and_kunpeng_vendor_names_encode() {
     alice kperfctl events --encode arm_n1::L2D_CACHE_REFILL:u >neoverse
     expect_text neoverse 'type 4 config 0x17 .* excludes kernel'
@@ -239,6 +283,15 @@ test_two_kinds_of_core_are_each_counted_once() {
     expect_near big "$(cells counts.csv value event=big/inst_retired/u)" 400000000 2
 }
 
+test_cycles_on_two_kinds_of_core_are_slices_in_a_trace() {
+    hide_real_pmus
+    describe_pmu little cpus=0-1 events/cpu_cycles=event=0x0011
+    describe_pmu big cpus=2-3 events/cpu_cycles=event=0x0011
+    alice kperfctl record -o big.trace -- loop 50
+    expect_text big.trace '"ph":"B"'
+    expect instants "$(grep -c '"ph":"i"' big.trace)" 0
+}
+
 test_uncore_units_are_summed_over_their_cpumasks() {
     hide_real_pmus
     set -- events/work=event=8 events/work.scale=1e-6 events/work.unit=Mega
@@ -259,10 +312,28 @@ test_a_cgroup_counts_its_own_instructions() {
     expect_near instructions "$(cells counts.csv value)" 100000000 1
 }
 
+test_rings_are_charged_to_no_memory_cgroup() {
+    echo +memory >/sys/fs/cgroup/cgroup.subtree_control
+    mkdir /sys/fs/cgroup/daemon
+    trap 'for pid in $(cat /sys/fs/cgroup/daemon/cgroup.procs); do echo $pid >/sys/fs/cgroup/cgroup.procs; done' EXIT
+    olga kperfctl sessions
+    for pid in $(pidof kperfd kperfd-worker); do echo "$pid" >/sys/fs/cgroup/daemon/cgroup.procs; done
+    olga kperfctl start -a -F 9 -m 32M
+    expect_between "bytes charged, beside 128 MiB of rings" "$(cat /sys/fs/cgroup/daemon/memory.current)" 1 32000000
+}
+
 test_a_v1_cgroup_counts_its_own_instructions() {
     mkdir -p /tmp/v1
     mount -t cgroup -o perf_event none /tmp/v1
     mkdir /tmp/v1/old
+    mkdir -p /sys/fs/cgroup/system.slice/web.service
+    for target in "--unit web" "-G system.slice/web.service"; do
+        # shellcheck disable=SC2086 # a flag and its value
+        if olga kperfctl start $target 2>refusal; then fail "$target was found"; fi
+        expect_text refusal 'v1.*cgroup_no_v1=perf_event'
+    done
+    olga kperfctl doctor >checks || true
+    expect_text checks 'systemd units cannot'
     id=$(olga kperfctl start -G old -e instructions:u)
     loop 50
     sh -c 'echo $$ >/tmp/v1/old/cgroup.procs; exec loop 100'

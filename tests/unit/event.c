@@ -5,7 +5,9 @@
 #include "tests/unit/tree.h"
 
 #include <ctype.h>
+#include <sched.h>
 #include <stdio.h>
+#include <sys/mount.h>
 
 static const char *small_machine(void) {
     const char *sysfs = tree_new();
@@ -216,6 +218,33 @@ START_TEST(this_cpus_vendor_names_need_no_model_and_go_to_its_pmu) {
                   "!Did you mean 'skx::MEM_LOAD_RETIRED:L3_MISS'");
     expect_events(sysfs, 0, "INST_RETIRED:ANY_P:t=1", "hw 4:2000c0 whole-core");
 }
+
+START_TEST(a_plain_vendor_name_never_counts_only_one_kind_of_core) {
+    const char *sysfs = tree_new();
+
+    tree_add_pmu("cpu_core", 4, "cpus 0-1");
+    tree_add_pmu("cpu_atom", 10, "cpus 2-3");
+    setenv("LIBPFM_FORCE_PMU", "skx", 1);
+    expect_events(sysfs, 0, "MEM_LOAD_RETIRED.L3_MISS", "!write skx::MEM_LOAD_RETIRED.L3_MISS");
+    expect_events(sysfs, 0, "skx::MEM_LOAD_RETIRED.L3_MISS", "hw 4:20d1@0-1");
+}
+
+/* libpfm4 reads a box's type from the real /sys, so the tree has to be there. */
+START_TEST(a_plain_uncore_name_sums_every_box) {
+    const char *sysfs = tree_new();
+
+    tree_add_pmu("uncore_imc_0", 17, "cpumask 0");
+    tree_add_pmu("uncore_imc_1", 18, "cpumask 0");
+    tree_add_pmu("uncore_imc_free_running_0", 19, "cpumask 0");
+    tree_write("17", "devices/uncore_imc_0/type");
+    setenv("LIBPFM_FORCE_PMU", "skx_unc_imc0", 1);
+    ck_assert_int_eq(unshare(CLONE_NEWNS), 0);
+    ck_assert_int_eq(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), 0);
+    ck_assert_int_eq(mount(sysfs, "/sys", NULL, MS_BIND, NULL), 0);
+    expect_events(sysfs, 0, "UNC_M_CAS_COUNT.RD", "uncore 17:304@0 + 18:304@0");
+    expect_events(sysfs, 0, "skx_unc_imc0::UNC_M_CAS_COUNT.RD", "uncore 17:304@0");
+    ck_assert_int_eq(umount("/sys"), 0);
+}
 #endif
 
 START_TEST(narrowing_renames_an_event_to_what_would_give_the_same) {
@@ -377,6 +406,8 @@ void add_tests(TCase *tests) {
 #if defined(__x86_64__)
     tcase_add_test(tests, vendor_names_encode_for_other_cpus);
     tcase_add_test(tests, this_cpus_vendor_names_need_no_model_and_go_to_its_pmu);
+    tcase_add_test(tests, a_plain_vendor_name_never_counts_only_one_kind_of_core);
+    add_test_unless(tests, a_plain_uncore_name_sums_every_box, geteuid() ? "needs root" : NULL);
 #endif
     tcase_add_test(tests, narrowing_renames_an_event_to_what_would_give_the_same);
     tcase_add_test(tests, each_size_has_a_stated_limit);

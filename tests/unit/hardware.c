@@ -93,6 +93,7 @@ START_TEST(both_ends_of_a_branch_are_named_and_kernel_addresses_need_their_right
 /* The bits are not where the driver has them, to show that they are read from sysfs. */
 static void rig_init_spe(unsigned rights) {
     rig_init(rights);
+    rig.exclusive_type = SPE_TYPE;
     tree_add_pmu("arm_spe_0", SPE_TYPE,
                  "cpumask 0-1\ncaps/min_interval 1024\nformat/ts_enable config:4\n"
                  "format/pa_enable config:5\nformat/pct_enable config:6\nformat/jitter config:20\n"
@@ -150,6 +151,30 @@ START_TEST(spe_is_refused_with_the_reason) {
     ck_assert_int_eq(rig_open(NULL, (struct open_request){.kind = KPERF_KIND_SPE}),
                      ERROR_UNSUPPORTED);
     ck_assert_ptr_nonnull(strstr(rig.error.cause, "no Arm SPE"));
+}
+
+/* So that it never stands in the way of another session, on other tasks or CPUs. */
+START_TEST(an_spe_ring_belongs_to_the_sessions_own_event) {
+    rig_init_spe(USER_RIGHTS);
+    if (_i) {
+        rig.ctx.target.kind = TARGET_CGROUPS;
+        ck_assert_int_eq(array_push(&rig.ctx.target.cgroups, (struct target_cgroup){.fd = -1}), 0);
+    }
+    ck_assert_int_eq(rig_open(NULL, (struct open_request){.kind = KPERF_KIND_SPE}), ERROR_NONE);
+    ARRAY_FOREACH (event, &rig.events)
+        ck_assert_int_ne(event->request.pid, 0);
+    ck_assert_uint_eq(rig_spec(0)->request.attr.aux_watermark, rig.rings.items[0].aux_size / 4);
+    ck_assert_uint_eq(quota_used(rig.engine.sample_rate), 1000);
+}
+
+START_TEST(spe_on_two_cgroups_is_refused_with_the_reason) {
+    rig_init_spe(USER_RIGHTS);
+    rig.ctx.target.kind = TARGET_CGROUPS;
+    for (int i = 0; i < 2; i++)
+        ck_assert_int_eq(array_push(&rig.ctx.target.cgroups, (struct target_cgroup){.fd = -1}), 0);
+    ck_assert_int_eq(rig_open(NULL, (struct open_request){.kind = KPERF_KIND_SPE}),
+                     ERROR_INVALID_ARGUMENT);
+    ck_assert_ptr_nonnull(strstr(rig.error.remedy, "one cgroup"));
 }
 
 static void begin_spe(unsigned rights) {
@@ -295,6 +320,8 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, both_ends_of_a_branch_are_named_and_kernel_addresses_need_their_right);
     tcase_add_test(tests, spe_options_go_where_sysfs_says);
     tcase_add_test(tests, spe_is_refused_with_the_reason);
+    tcase_add_loop_test(tests, an_spe_ring_belongs_to_the_sessions_own_event, 0, 2);
+    tcase_add_test(tests, spe_on_two_cgroups_is_refused_with_the_reason);
     tcase_add_test(tests, an_spe_record_gets_its_thread_from_its_context_or_else_from_switches);
     tcase_add_test(tests, spe_addresses_of_the_kernel_and_of_memory_need_their_right);
     tcase_add_test(tests, spe_records_are_joined_across_chunks_and_wraps);

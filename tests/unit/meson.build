@@ -49,6 +49,7 @@ unit_suites = {
   'ring': {'sources': ['fake_ring.c'], 'dependencies': [engine]},
   'sampling': {'dependencies': [on_rig]},
   'hardware': {'dependencies': [on_rig]},
+  'drivers': {'dependencies': [on_rig]},
   'coverage': {'dependencies': [on_rig]},
   'maps': {'sources': ['fake_resolver.c'], 'dependencies': [engine, ipc]},
   'spe': {'dependencies': [engine]},
@@ -72,7 +73,7 @@ unit_suites = {
 
 foreach name, extra : unit_suites
   # With LTO, the calls that --wrap would redirect are bound before the linker sees them.
-  if lto and name in ['sampling', 'coverage', 'hardware', 'snapshot']
+  if lto and name in ['sampling', 'coverage', 'drivers', 'hardware', 'snapshot']
     continue
   endif
   program = executable(

@@ -111,6 +111,9 @@ static const char *const spellings[] = {
     "\xef\xbb\xbf[group root]\nallow=own,system-count,\nring-memory=2097152",
     "[GROUP ROOT]\nALLOW = OWN, System_Count\nRing_Memory = 2 mib\n",
     " [ group \t 0 ] \n\tallow\xc2\xa0= own system-count \n\n    ring-memory: 2048K\n",
+    "[group \"root\"]\nallow = \"own, system-count\"\nring-memory = '2M' # quoted\n",
+    "[group 'root']\nallow = \"own\", 'system-count'\nring-memory = \" 2M \"\n",
+    "[group “root”]\nallow = “own, system-count”\nring-memory = ‘2M’\n",
     "; a\n[group root] # b\nallow = own# c\nallow = system-count ; kernel\nring-memory = 2M #\n",
     "[group root]\n#" TEN(TEN("long ")) "allow = kernel\nallow = own," TEN(
         TEN("   ")) "system-count\nring-memory = 2M\n",
@@ -131,6 +134,7 @@ static const struct {
 } mistakes[] = {
     {"allow = own", ":1: 'allow' is outside any section"},
     {"\r\n\r\n[defaults]\r\n", ":3: [defaults] is not a section"},
+    {"[default]\nallow = \"own, kernel", ":2: '\"own' is not a right"},
     {"[user]", ":1: [user] is not"},
     {"[default x]", ":1: [default x] is not"},
     {"[ ]", ":1: [] is not"},

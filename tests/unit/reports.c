@@ -166,6 +166,39 @@ START_TEST(ids_mean_nothing_in_the_next_generation) {
 }
 END_TEST
 
+/* At a frequency, each new counter begins with a burst of periods that weigh next to nothing. */
+START_TEST(folded_weighs_samples_by_their_periods_and_keeps_their_number) {
+    begin_samples(&format_folded);
+    for (int i = 0; i < 10; i++) {
+        add((struct kperf_sample){.stack = &in_first, .period = 100000});
+        add((struct kperf_sample){.stack = &in_second, .period = 900000});
+    }
+    ck_assert_str_eq(end_samples(), "app;first 2\napp;first;second 18\n");
+}
+
+START_TEST(a_short_period_of_cycles_is_not_a_whole_interval) {
+    static const struct kperf_event_info on_big_little = {
+        .name = "cycles:u", .type = 9, .config = 0x11, .frequency = 1000};
+    struct kperf_sample sample = {.event = &on_big_little, .count = 1, .period = 2000000};
+
+    ck_assert(event_measures_time(sample.event) && !event_measures_time(&instructions));
+    ck_assert_uint_eq(sample_cpu_ns(&sample), NS_PER_MS);
+    sample.period = 1;
+    ck_assert_uint_lt(sample_cpu_ns(&sample), 10);
+}
+
+START_TEST(a_level_is_a_gauge_and_is_never_subtracted) {
+    struct kperf_count row = count_of(1, KPERF_STATUS_EXACT, 40, 100, 100);
+    struct kperf_counts counts = {.counts = (const struct kperf_count *[]){&row}, .count = 1};
+    CLEANUP(interval_counts_deinit) struct interval_counts interval = {0};
+
+    row.snapshot = true;
+    assert_lacks(show_counts(&format_prometheus, counts.counts, 1), "kperf_events_total{");
+    assert_contains(buffer_cstring(&out.buffer), "kperf_level{event=\"instructions:u\"} 40\n");
+    ck_assert_int_eq(interval_counts_build(&interval, &counts, &counts), 0);
+    ck_assert_uint_eq(interval.rows.items[0].value, 40);
+}
+
 START_TEST(a_profile_does_not_grow_with_the_generations) {
     begin_samples(&format_folded);
     for (uint32_t generation = 1; generation <= 5; generation++)
@@ -333,6 +366,9 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, an_uncounted_event_is_never_shown_as_zero);
     tcase_add_loop_test(tests, an_interval_has_a_status_of_its_own, 0, 5);
     tcase_add_loop_test(tests, ids_mean_nothing_in_the_next_generation, 0, 2);
+    tcase_add_test(tests, folded_weighs_samples_by_their_periods_and_keeps_their_number);
+    tcase_add_test(tests, a_short_period_of_cycles_is_not_a_whole_interval);
+    tcase_add_test(tests, a_level_is_a_gauge_and_is_never_subtracted);
     tcase_add_test(tests, a_profile_does_not_grow_with_the_generations);
     tcase_add_loop_test(tests, equal_stacks_with_different_ids_are_reported_as_one, 0, 2);
     tcase_add_test(tests, recursion_counts_once_in_a_total);

@@ -63,6 +63,11 @@ static uint64_t fd_identity(int fd) {
 }
 
 int __wrap_ioctl(int fd, unsigned long request, void *argument) {
+    if (request == PERF_EVENT_IOC_SET_OUTPUT &&
+        fd_identity(fd) == fd_identity((int)(intptr_t)argument)) {
+        errno = EINVAL;
+        return -1;
+    }
     if (request == PERF_EVENT_IOC_ID)
         *(uint64_t *)argument = fd_identity(fd);
     ARRAY_FOREACH (event, &rig.events)
@@ -72,12 +77,27 @@ int __wrap_ioctl(int fd, unsigned long request, void *argument) {
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
+/* As exclusive_event_init and exclusive_event_installable. A pid of 0 is the daemon's own task. */
+static bool exclusive_pmu_is_busy(const struct perf_request *request) {
+    ARRAY_FOREACH (event, &rig.events) {
+        const struct perf_request *other = &event->request;
+
+        if (rig.exclusive_type && request->attr.type == rig.exclusive_type &&
+            other->attr.type == rig.exclusive_type &&
+            ((request->pid < 0) != (other->pid < 0) ||
+             (request->pid == other->pid && request->cpu == other->cpu)))
+            return true;
+    }
+    return false;
+}
+
 int privileged_perf_open(struct perf_request *requests, size_t count, int cgroup_fd) {
     for (struct perf_request *request = requests; request < requests + count; request++) {
-        request->result = privileged_perf_try(&request->attr, true, request->cpu, -1)
-                              ?: memfd_create("event", MFD_CLOEXEC);
-        /* The owners of the rings are opened on the daemon itself. */
-        if (request->result >= 0 && request->pid &&
+        request->result = exclusive_pmu_is_busy(request)
+                              ? -EBUSY
+                              : privileged_perf_try(&request->attr, true, request->cpu, -1)
+                                    ?: memfd_create("event", MFD_CLOEXEC);
+        if (request->result >= 0 && (request->pid || request->attr.type == rig.exclusive_type) &&
             array_push(&rig.events, (struct rig_event){*request, dup(request->result),
                                                        fd_identity(request->result), 0}) < 0)
             return -ENOMEM;
@@ -87,6 +107,12 @@ int privileged_perf_open(struct perf_request *requests, size_t count, int cgroup
 
 int privileged_perf_try(const struct perf_event_attr *attr, bool on_task, int cpu, int cgroup_fd) {
     if (rig.lacks_format_lost && attr->read_format & PERF_FORMAT_LOST)
+        return -EINVAL;
+    if (attr->precise_ip > (rig.has_ibs ? 2 : rig.max_precise))
+        return -EOPNOTSUPP;
+    /* PERF_PMU_CAP_NO_EXCLUDE */
+    if (attr->precise_ip && rig.has_ibs &&
+        (attr->exclude_user || attr->exclude_kernel || attr->exclude_hv || attr->exclude_guest))
         return -EINVAL;
     return rig.lacks_pmu && attr->type == PERF_TYPE_HARDWARE ? -ENOENT : 0;
 }
@@ -135,6 +161,10 @@ enum error_kind rig_open(const char *events, struct open_request request) {
     rig.error = (struct error){0};
     if (events)
         ck_assert_int_eq(event_list_parse(&rig.ctx.events, events, sysfs, 0, NULL), 0);
+    if (events && rig.has_ibs)
+        ck_assert_int_eq(access_check_events(&rig.ctx.access, &rig.ctx.events, true, NULL,
+                                             &rig.ctx.warnings, NULL),
+                         0);
     if (sampling_ops.open(&rig.ctx, &request, &rig.session, &rig.error) < 0)
         return rig.error.kind;
     ck_assert_int_eq(sampling_ops.start(rig.session, NULL), 0);
@@ -222,7 +252,8 @@ void rig_record(int cpu, int32_t pid, uint32_t type, uint16_t misc, const uint64
 void rig_map(int cpu, int32_t pid, uint64_t start, uint64_t end, const char *path) {
     uint64_t body[] = {pair(pid, pid), start, end - start, 0, 0, 1, 0, 0};
 
-    write_sideband(2 + (size_t)cpu, pid, PERF_RECORD_MMAP2, 0, body, COUNT_OF(body), path);
+    write_sideband(2 + (size_t)cpu, pid, PERF_RECORD_MMAP2, rig.map_misc, body, COUNT_OF(body),
+                   path);
 }
 
 void rig_exec(int cpu, int32_t pid, const char *comm) {
@@ -266,7 +297,7 @@ bool rig_write_sample(const struct rig_sample *sample, bool try) {
     if (type & PERF_SAMPLE_IDENTIFIER)
         put(&words, spec->id);
     if (type & PERF_SAMPLE_IP)
-        put(&words, sample->kernel_ip ?: sample->user[0]);
+        put(&words, sample->precise_ip ?: sample->kernel_ip ?: sample->user[0]);
     put(&words, pair(sample->pid, sample->pid));
     put(&words, ++rig.time);
     if (type & PERF_SAMPLE_PERIOD)
@@ -280,9 +311,9 @@ bool rig_write_sample(const struct rig_sample *sample, bool try) {
     if (type & PERF_SAMPLE_STACK_USER)
         put_stack(&words, sample);
     if (try)
-        return fake_ring_record(&rig.rings.items[sample->cpu], PERF_RECORD_SAMPLE, 0, words.items,
-                                words.count);
-    write_waiting((size_t)sample->cpu, PERF_RECORD_SAMPLE, 0, &words);
+        return fake_ring_record(&rig.rings.items[sample->cpu], PERF_RECORD_SAMPLE, sample->misc,
+                                words.items, words.count);
+    write_waiting((size_t)sample->cpu, PERF_RECORD_SAMPLE, sample->misc, &words);
     return true;
 }
 

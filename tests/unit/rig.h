@@ -29,6 +29,10 @@ struct rig {
     uint64_t time; /* of the latest record; each is a nanosecond after the one before */
 
     bool lacks_format_lost, lacks_pmu;
+    bool has_ibs;            /* precise events follow AMD's rules */
+    unsigned max_precise;    /* else this is the highest precise_ip */
+    uint32_t exclusive_type; /* of a PMU with PERF_PMU_CAP_EXCLUSIVE; or 0 */
+    uint16_t map_misc;       /* of the records that rig_map writes */
     ARRAY(struct rig_event) events;
     ARRAY(struct ring) rings; /* each CPU's for samples, then each one's for sideband */
 };
@@ -60,6 +64,8 @@ struct rig_sample {
     int cpu;
     int32_t pid;
     size_t spec;
+    uint16_t misc;
+    uint64_t precise_ip; /* if it is not where the chain begins */
     uint64_t kernel_ip;
     uint64_t user[8];     /* leaf first, up to a 0 */
     size_t stack_padding; /* bytes of copied stack beyond the callers */

@@ -3,6 +3,7 @@
 #include "client/kperfctl/output/text.h"
 #include "client/kperfctl/profile/tree.h"
 #include "lib/base/clock.h"
+#include "lib/base/scale.h"
 
 #include <inttypes.h>
 
@@ -13,12 +14,14 @@ struct folded_writer {
     ARRAY(uint32_t) path;
     ARRAY(size_t) name_at; /* by string: where in `names` it is, made safe; or 0 */
     struct buffer names;
+    ARRAY(struct sample_sum) written; /* by series */
 };
 
 static void folded_deinit(struct folded_writer *writer) {
     tree_deinit(&writer->functions);
     tree_deinit(&writer->lines);
     array_deinit(&writer->path);
+    array_deinit(&writer->written);
     array_deinit(&writer->name_at);
     buffer_deinit(&writer->names);
 }
@@ -49,7 +52,8 @@ static int folded_gather(struct folded_writer *writer) {
     uint32_t *tree_node_of_stack = calloc(profile->nodes.count + 1, sizeof(uint32_t));
 
     buffer_byte(&writer->names, 0);
-    if (!tree_node_of_stack || array_reach(&writer->name_at, profile->strings.entries.count) < 0)
+    if (!tree_node_of_stack || array_reach(&writer->written, profile->series.count) < 0 ||
+        array_reach(&writer->name_at, profile->strings.entries.count) < 0)
         return -ENOMEM;
     for (uint32_t node = 1; node <= profile->nodes.count; node++) {
         uint32_t caller = tree_node_of_stack[profile_node(profile, node)->caller];
@@ -59,15 +63,25 @@ static int folded_gather(struct folded_writer *writer) {
         if (!tree_node_of_stack[node])
             return -ENOMEM;
     }
-    ARRAY_FOREACH (entry, &profile->entries) {
-        bool timed =
-            profile->series.items[profile_context(profile, entry->context)->series].off_cpu;
-
+    ARRAY_FOREACH (entry, &profile->entries)
         if (!tree_add(&writer->lines, entry->context, tree_node_of_stack[entry->node],
-                      timed ? entry->amount.weight : entry->amount.samples))
+                      entry->amount.weight))
             return -ENOMEM;
-    }
     return 0;
+}
+
+/*
+ * A weight, in samples of the mean period. Where periods are equal that is the number of samples.
+ * What one line loses by rounding goes to the next, so that the lines add up to the samples.
+ */
+static uint64_t folded_samples(struct sample_sum *written, const struct sample_sum *total,
+                               uint64_t weight) {
+    uint64_t before = written->samples;
+
+    written->weight += weight;
+    written->samples =
+        (scale_count(written->weight, 2 * total->samples, MAX(total->weight, 1)) + 1) / 2;
+    return written->samples - before;
 }
 
 static int folded_write(struct folded_writer *writer, const struct tree_node *line, bool several,
@@ -76,7 +90,9 @@ static int folded_write(struct folded_writer *writer, const struct tree_node *li
     const struct profile *profile = writer->profile;
     const struct sample_context *context = profile_context(profile, line->parent);
     const struct profile_series *series = &profile->series.items[context->series];
-    uint64_t value = series->off_cpu ? (line->weight + NS_PER_US / 2) / NS_PER_US : line->weight;
+    uint64_t value = series->off_cpu ? (line->weight + NS_PER_US / 2) / NS_PER_US
+                                     : folded_samples(&writer->written.items[context->series],
+                                                      &series->total, line->weight);
 
     if (!value)
         return 0;

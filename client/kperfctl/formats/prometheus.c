@@ -6,6 +6,7 @@
 
 enum prometheus_metric {
     METRIC_EVENTS,
+    METRIC_LEVEL,
     METRIC_SECONDS,
     METRIC_ENABLED,
     METRIC_RUNNING,
@@ -18,6 +19,7 @@ static const struct {
 } metrics[] = {
     [METRIC_EVENTS] = {"kperf_events_total", "counter",
                        "Events counted, scaled up for the time that the counter did not run."},
+    [METRIC_LEVEL] = {"kperf_level", "gauge", "An event that gives a level, not a total."},
     [METRIC_SECONDS] = {"kperf_clock_seconds_total", "counter",
                         "Time counted by task-clock or cpu-clock."},
     [METRIC_ENABLED] = {"kperf_enabled_seconds_total", "counter",
@@ -59,9 +61,12 @@ static void prometheus_labels(struct buffer *out, enum kperf_per per, const stru
 
 static bool metric_has(enum prometheus_metric metric, const struct kperf_event_info *event,
                        const struct interval_count *counted) {
-    if (metric == METRIC_EVENTS || metric == METRIC_SECONDS)
-        return interval_count_has_value(counted) &&
-               event_is_clock(event) == (metric == METRIC_SECONDS);
+    enum prometheus_metric of_value = counted->row->snapshot  ? METRIC_LEVEL
+                                      : event_is_clock(event) ? METRIC_SECONDS
+                                                              : METRIC_EVENTS;
+
+    if (metric <= METRIC_SECONDS)
+        return metric == of_value && interval_count_has_value(counted);
     return metric == METRIC_EXACT || counted->status != KPERF_STATUS_UNSUPPORTED;
 }
 
@@ -69,6 +74,7 @@ static double metric_value(enum prometheus_metric metric, const struct kperf_eve
                            const struct interval_count *counted) {
     switch (metric) {
     case METRIC_EVENTS:
+    case METRIC_LEVEL:
         return (double)counted->value * (event->scale > 0 ? event->scale : 1);
     case METRIC_SECONDS:
         return (double)counted->value / NS_PER_S;
@@ -108,7 +114,7 @@ static void prometheus_metric(struct report *report, const struct interval_count
             continue;
         buffer_text(out, name);
         prometheus_labels(out, interval->counts->per, counted->row,
-                          metric == METRIC_EVENTS ? event->unit : NULL);
+                          metric < METRIC_SECONDS ? event->unit : NULL);
         buffer_double(out, metric_value(metric, event, counted));
         buffer_byte(out, '\n');
         output_spill(report->out);

@@ -319,7 +319,7 @@ static void report_add_own_warnings(struct report *report) {
         warnings_add(
             &report->warnings, "cutShort",
             "kperfd went away during the run. These are the samples that had arrived by then; "
-            "the summary, the time and the losses are unknown, and show as 0.");
+            "the losses and the other totals are lower bounds, and the CPU time is unknown.");
     if ((keys & (KEY_FILE | KEY_LINE)) && report->profile.samples &&
         !profile_has_lines(&report->profile))
         warnings_add(

@@ -93,7 +93,7 @@ int interval_counts_build(struct interval_counts *interval, const struct kperf_c
         struct interval_count counted = {row,      row->status,     row->partial,    row->value,
                                          row->raw, row->enabled_ns, row->running_ns, NULL};
 
-        if (before)
+        if (before && !row->snapshot)
             interval_count_subtract(&counted, table_pointer(before));
         if (array_push(&interval->rows, counted) < 0)
             return -ENOMEM;
@@ -129,7 +129,7 @@ int interval_counts_carry(struct interval_counts *interval, const struct interva
         uint64_t before =
             table_find(&index, row_hash(counted->row), interval_count_matches, counted->row);
 
-        if (before)
+        if (before && !counted->row->snapshot)
             interval_count_add(counted, table_pointer(before));
     }
     return 0;

@@ -143,16 +143,30 @@ static inline bool event_is_clock(const struct kperf_event_info *event) {
     return event->unit && strcmp(event->unit, "ns") == 0;
 }
 
-/* Whether a sample of this event stands for a known time on the CPU. */
-static inline bool event_measures_time(const struct kperf_event_info *event) {
-    return event_is_clock(event) || (event->frequency && event->type == PERF_TYPE_HARDWARE &&
-                                     (uint32_t)event->config == PERF_COUNT_HW_CPU_CYCLES);
+/* On big.LITTLE the type and config are each PMU's own, so the name counts too. */
+static inline bool event_is_cycles(const struct kperf_event_info *event) {
+    const char *name = event->name + (strncmp(event->name, "cpu-", 4) == 0 ? 4 : 0);
+
+    return (event->type == PERF_TYPE_HARDWARE &&
+            (uint32_t)event->config == PERF_COUNT_HW_CPU_CYCLES) ||
+           (strncmp(name, "cycles", 6) == 0 && strchr(":/", name[6]));
 }
 
-/* For such an event. */
+/* Whether a sample of this event stands for a known time on the CPU. */
+static inline bool event_measures_time(const struct kperf_event_info *event) {
+    return event_is_clock(event) || (event->frequency && event_is_cycles(event));
+}
+
+#define CYCLE_NS_MAX 3 /* no core that we run on is slower than 333 MHz */
+
+/*
+ * For such an event. At a frequency, a new counter begins with a burst of very short periods, which
+ * are not a whole interval each.
+ */
 static inline uint64_t sample_cpu_ns(const struct kperf_sample *sample) {
-    return event_is_clock(sample->event) ? sample->period
-                                         : sample->count * NS_PER_S / sample->event->frequency;
+    if (event_is_clock(sample->event))
+        return sample->period;
+    return MIN(sample->count * NS_PER_S / sample->event->frequency, sample->period * CYCLE_NS_MAX);
 }
 
 static inline void sample_sum_add(struct sample_sum *sum, struct sample_sum more) {

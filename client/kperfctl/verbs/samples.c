@@ -162,13 +162,26 @@ static int finish_report(struct run *run) {
 
 /* If the daemon went away, the samples that we have are the only copy. Passes on the failure. */
 static int write_partial_report(struct run *run, int r) {
-    if (r == -ECONNRESET && run->samples) {
-        run->report.cut_short = true;
-        run->report.error = NULL;
-        last_recording_end(&run->last, &run->report, kperf_session_info(run->session));
-        if (run_renew_info(run) == 0 && report_end(&run->report) == 0)
-            (void)!report_commit(&run->report, false);
-    }
+    if (r != -ECONNRESET || !run->samples)
+        return r;
+
+    struct kperf_session_info info = *kperf_session_info(run->session);
+    struct kperf_summary summary = *info.summary;
+    uint64_t now = clock_now_ns();
+
+    summary.samples = run->samples;
+    summary.cpu_ns = summary.sampled_ns = summary.kernel_ns = -1;
+    info.summary = &summary;
+    info.state = KPERF_STATE_STOPPED;
+    info.elapsed_ns += now - MIN(now, info.end_time);
+    info.end_time = now;
+    run->report.cut_short = true;
+    run->report.error = NULL;
+    last_recording_end(&run->last, &run->report, &info);
+    run->report.info = filter_describe(run->filter, &info);
+    if (run->report.info && report_end(&run->report) == 0)
+        (void)!report_commit(&run->report, false);
+    run->report.info = NULL;
     return r;
 }
 

@@ -185,6 +185,23 @@ static char *trim(char *text) {
     return text + (*text == ' ');
 }
 
+/* Takes off a pair of quotes, straight or as a word processor makes them. */
+static char *unquote(char *text) {
+    static const char *const pairs[][2] = {{"\"", "\""}, {"'", "'"}, {"“", "”"}, {"‘", "’"}};
+    size_t length = strlen(text);
+
+    for (size_t i = 0; i < COUNT_OF(pairs); i++) {
+        size_t size = strlen(pairs[i][0]);
+
+        if (length >= 2 * size && strncmp(text, pairs[i][0], size) == 0 &&
+            strstr(text + size, pairs[i][1]) == text + length - size) {
+            text[length - size] = '\0';
+            return trim(text + size);
+        }
+    }
+    return text;
+}
+
 static int parser_read_heading(struct policy_parser *parser, char *line) {
     static const char remedy[] = "Write [default], [group NAME], [user NAME] or [total].";
     char *close = strchr(line, ']');
@@ -195,7 +212,7 @@ static int parser_read_heading(struct policy_parser *parser, char *line) {
 
     char *heading = trim(line + 1);
     size_t length = strcspn(heading, " ");
-    char *name = trim(heading + length);
+    char *name = unquote(trim(heading + length));
 
     for (enum section_kind section = 0; section < SECTION_COUNT; section++) {
         bool named = section == SECTION_GROUP || section == SECTION_USER;
@@ -207,21 +224,27 @@ static int parser_read_heading(struct policy_parser *parser, char *line) {
     return parser_fail(parser, remedy, "[%s] is not a section.", heading);
 }
 
-static int parser_read_rights(struct policy_parser *parser, const char *list) {
+static int parser_refuse_right(struct policy_parser *parser, const char *word) {
+    char remedy[320] = "The rights are";
+
+    for (unsigned right = 1; right & RIGHTS_ALL; right <<= 1)
+        snprintf(remedy + strlen(remedy), sizeof(remedy) - strlen(remedy),
+                 right << 1 & RIGHTS_ALL ? " %s," : " and %s.", right_name(right));
+    return parser_fail(parser, remedy, "'%s' is not a right.", word);
+}
+
+static int parser_read_rights(struct policy_parser *parser, char *list) {
     if (parser->rule->section == SECTION_TOTAL)
         return parser_fail(parser, "Give rights in [default], [group NAME] or [user NAME].",
                            "[total] holds only quotas.");
-    for (size_t length; *(list += strspn(list, ", ")); list += length) {
+    for (char *word, *rest; (word = strtok_r(list, ", ", &rest)); list = NULL) {
         unsigned right = 1;
 
-        length = strcspn(list, ", ");
-        while (right & RIGHTS_ALL && !spells(list, length, right_name(right)))
+        word = unquote(word);
+        while (right & RIGHTS_ALL && !spells(word, strlen(word), right_name(right)))
             right <<= 1;
         if (!(right & RIGHTS_ALL))
-            return parser_fail(parser,
-                               "The rights are own, kernel, system-count, system-sample, "
-                               "tracepoints and addresses.",
-                               "'%.*s' is not a right.", (int)length, list);
+            return parser_refuse_right(parser, word);
         parser->rule->rights |= right;
         if (parser->rule == &parser->unplaced)
             parser->policy->unresolved_rights |= right;
@@ -251,7 +274,7 @@ static int parser_read_quota(struct policy_parser *parser, enum quota_kind kind,
     return 0;
 }
 
-static int parser_read_setting(struct policy_parser *parser, const char *key, const char *value) {
+static int parser_read_setting(struct policy_parser *parser, const char *key, char *value) {
     char remedy[320] = "The keys are allow";
 
     if (!parser->rule)
@@ -332,9 +355,10 @@ static char *on_line_wanted(char *out, int size, void *context) {
 
 static int on_setting(void *context, const char *section, const char *key, const char *value) {
     struct policy_parser *parser = context;
+    CLEANUP(freep) char *copy = strdup(value);
 
     (void)section;
-    parser->result = parser_read_setting(parser, key, value);
+    parser->result = copy ? parser_read_setting(parser, key, unquote(copy)) : -ENOMEM;
     return parser->result == 0;
 }
 

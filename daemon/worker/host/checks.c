@@ -157,6 +157,9 @@ static struct check_result check_cgroups(const struct check_ctx *ctx) {
         return check_result(
             "Run kperfd as root or as its service, on a kernel with CONFIG_CGROUP_PERF.",
             "The kernel does not count on cgroups: %s.", strerror(-r));
+    if (cgroups_are_v1())
+        return check_result(CGROUP_V1_REMEDY, "Cgroups can be targets, but systemd units cannot: "
+                                              "the perf_event controller is on cgroup v1.");
     return check_result(NULL, "Cgroups and systemd units can be targets.");
 }
 

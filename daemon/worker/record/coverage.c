@@ -18,7 +18,7 @@
 
 #define TICKS_MIN 3                      /* to tell the modes apart by */
 #define FAST_PERIOD_NS (200 * NS_PER_US) /* from here on, a sample can outlast a period */
-#define ADVISED_SAMPLES_PER_TASK 20
+#define ADVISED_SAMPLES_PER_TASK 40
 #define ADVISED_RATE_MAX 25000
 
 enum cause {

@@ -1,6 +1,7 @@
 sampling_sources = files(
   'coverage.c',
   'export.c',
+  'precision.c',
   'request.c',
   'sample_counts.c',
   'sampling.c',

@@ -169,8 +169,19 @@ static int add_off_cpu_event(struct session_ctx *ctx, struct error *error) {
     return 0;
 }
 
+/* The kernel lowers its limit when anyone's samples are slow, which must not stop other users. */
+static void event_clamp_rate(struct event *event, uint64_t limit, struct warnings *warnings) {
+    warnings_add(warnings, "rateClamped",
+                 "'%s' is sampled at %" PRIu64 " Hz, not %" PRIu64 ", as the sysctl "
+                 "kernel.perf_event_max_sample_rate has been lowered. Ask for no more, or have the "
+                 "administrator raise it.",
+                 event->name, limit, event_rate(event));
+    event->frequency = limit;
+    event->period = 0;
+}
+
 static int event_set_rate(struct event *event, const struct open_request *request,
-                          struct error *error) {
+                          struct warnings *warnings, struct error *error) {
     uint64_t limit = kernel_max_sample_rate();
 
     if (event_traits(event)->system_only)
@@ -191,13 +202,16 @@ static int event_set_rate(struct event *event, const struct open_request *reques
                          "The period of '%s' is longer than the kernel takes.", event->name);
     if (event_is_clock(event))
         limit = MIN(limit, NS_PER_S / CLOCK_PERIOD_MIN_NS);
-    if ((event->frequency || event_is_clock(event)) && event_rate(event) > limit)
+    if ((!event->frequency && !event_is_clock(event)) || event_rate(event) <= limit)
+        return 0;
+    if (event_rate(event) > KERNEL_SAMPLE_RATE_DEFAULT)
         return error_set(error, ERROR_INVALID_RATE,
                          "Ask for a lower rate, or have the administrator raise the sysctl "
                          "kernel.perf_event_max_sample_rate.",
                          "Sampling '%s' at %" PRIu64 " Hz is above the kernel's limit of %" PRIu64
                          " Hz.",
                          event->name, event_rate(event), limit);
+    event_clamp_rate(event, limit, warnings);
     return 0;
 }
 
@@ -211,9 +225,14 @@ static int complete_events(struct session_ctx *ctx, const struct open_request *r
     if (r < 0)
         return r;
     ARRAY_FOREACH (event, &ctx->events.events) {
-        r = event_set_rate(event, request, error);
+        r = event_set_rate(event, request, &ctx->warnings, error)
+                ?: event_fit_precision(ctx, event, error);
         if (r < 0)
             return r;
+        if (event->sample_read && event->group >= 0)
+            warnings_add(&ctx->warnings, "sampleRead",
+                         "The modifier S changes nothing: each event of its group takes samples of "
+                         "its own.");
     }
     return request->off_cpu ? add_off_cpu_event(ctx, error) : 0;
 }

@@ -47,3 +47,7 @@ MUST_CHECK int sampling_export(struct sampling *sampling, struct store_cursor cu
 /* sample_counts.c: adds the samples held to `rows`. */
 MUST_CHECK int sampling_count_samples(struct sampling *sampling, struct count_table *rows,
                                       struct error *error);
+
+/* precision.c: settles precise_ip for the modifiers p and P, by trial. */
+MUST_CHECK int event_fit_precision(struct session_ctx *ctx, struct event *event,
+                                   struct error *error);

@@ -182,6 +182,10 @@ int spe_event_add(struct session_ctx *ctx, const struct open_request *request, c
         return r;
     if (!event.part_count)
         return spe_explain_absence(error);
+    if (ctx->target.cgroups.count > 1)
+        return error_set(error, ERROR_INVALID_ARGUMENT, "Name one cgroup, or record all CPUs.",
+                         "SPE takes one event on each CPU, so it cannot follow %zu cgroups.",
+                         ctx->target.cgroups.count);
     if (array_push(&ctx->events.events, event) < 0)
         return -ENOMEM;
     return access_check_events(&ctx->access, &ctx->events, true, request->filter, &ctx->warnings,

@@ -90,6 +90,7 @@ int counts_pages_fill(struct counts_pages *pages, const struct session_ctx *ctx,
             counts[used] = key;
             counts[used].event = names[i];
             counts[used].event_index = i;
+            counts[used].snapshot = ctx->events.events.items[i].snapshot;
             count_from_scaled(&counts[used], &row->counts[i], partial);
             list[used] = &counts[used];
             used++;

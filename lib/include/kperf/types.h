@@ -176,6 +176,7 @@ struct kperf_count {
     const char *comm;
     const char *cgroup;
     uint32_t reuse; /* how many earlier rows' tasks had this tid, or per process this pid */
+    bool snapshot;  /* the value is a level, as of a cache's occupancy: never subtract two */
 };
 
 struct kperf_counts {
