@@ -81,7 +81,7 @@ static int finder_match(struct site_finder *finder, const char *name) {
         enum name_match match = match_name(profile, profile_frame(profile, id), name);
 
         if (outer == id)
-            finder->matches.items[id] = match;
+            finder->matches.items[id] = (uint8_t)match;
         else if (match && !table_get(&hosts, host) && table_add(&hosts, host, 1) < 0)
             return -ENOMEM;
     }

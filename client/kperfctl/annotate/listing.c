@@ -56,7 +56,7 @@ static void add_row(struct grid *grid, const struct annotation *annotation,
     add_share(grid, all->callees.weight ? code_cost_total(row->cost).weight : 0,
               code_cost_total(*all).weight);
     grid_text(grid, row->cost.self.samples ? figure_count(row->cost.self.samples).text : NULL);
-    grid_printf(grid, row->address ? "%" PRIx64 : "", row->address);
+    grid_printf(grid, "%.0" PRIx64, row->address); /* empty for 0 */
     if (row->source.file && !same_line)
         grid_printf(grid, "%s:%u", path_leaf(row->source.file), row->source.line);
     else
