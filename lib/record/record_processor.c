@@ -160,8 +160,9 @@ static void process_throttle(struct record_processor *processor, const struct or
     bool begins = record->header->type == PERF_RECORD_THROTTLE;
 
     pipeline_totals(processor->pipeline)->throttled += begins;
-    if (evsel->event != processor->timed_event ||
-        evsel->cpu_wide != is_in_cpu_wide_span(processor, time))
+    /* A whole CPU's event is paused for other tasks' time too, and shows in the periods' sum. */
+    if (evsel->event != processor->timed_event || evsel->cpu_wide ||
+        is_in_cpu_wide_span(processor, time))
         return;
     if (since && time > since)
         processor->sampled.throttled_ns += MIN(time - since, THROTTLE_MAX_NS);
