@@ -4,6 +4,10 @@
 #include "lib/base/macro.h"
 
 #define PROTO_DEFAULT_SOCKET "/run/kperfd/kperfd.sock"
+/* Of a counting session that names none. */
+#define PROTO_DEFAULT_EVENTS                                  \
+    "task-clock,context-switches,cpu-migrations,page-faults," \
+    "cycles,instructions,branches,branch-misses"
 
 #define PROTO_REQUEST_MAX (256 * KIB)
 #define PROTO_REPLY_MAX (4 * MIB)

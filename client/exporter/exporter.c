@@ -52,6 +52,7 @@ int exporter_start(struct exporter *exporter) {
 
 static void totals_deinit(struct exporter_counts *totals) {
     interval_counts_deinit(&totals->interval);
+    interval_counts_deinit(&totals->window);
     kperf_result_free(TAKE_PTR(totals->counts));
 }
 
@@ -71,11 +72,15 @@ static int read_totals(struct exporter *exporter) {
 
     if (r < 0)
         return r;
-    r = interval_counts_build(&next.interval, next.counts,
-                              exporter->renewed ? NULL : totals->counts)
-            ?: interval_counts_carry(&next.interval, &totals->interval);
-    if (r < 0)
-        return r;
+
+    const struct kperf_counts *earlier = exporter->renewed ? NULL : totals->counts;
+
+    if (interval_counts_build(&next.interval, next.counts, earlier) < 0 ||
+        interval_counts_build(&next.window, next.counts, earlier) < 0 ||
+        interval_counts_carry(&next.interval, &totals->interval) < 0 ||
+        interval_counts_carry(&next.window, &totals->window) < 0)
+        return -ENOMEM;
+    next.window.span_ns += totals->window.span_ns;
     SWAP(*totals, next);
     exporter->renewed = false;
     return 0;
@@ -131,7 +136,12 @@ int exporter_metrics(struct exporter *exporter, struct output *out, struct error
         *error = exporter->run->error;
     } else {
         report.info = kperf_session_info(exporter->run->session);
+        /* A ratio since the start would soon stop moving. */
+        report.plan = exporter->run->plan;
+        report.metric_window = &exporter->totals.window;
         r = report_interval_counts(&report, &exporter->totals.interval);
+        exporter->totals.window.rows.count = 0;
+        exporter->totals.window.span_ns = 0;
     }
     pthread_mutex_unlock(&exporter->lock);
     return r;

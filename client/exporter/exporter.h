@@ -10,7 +10,8 @@
 /* A reading, and the rows that point into it. */
 struct exporter_counts {
     const struct kperf_counts *counts;
-    struct interval_counts interval;
+    struct interval_counts interval; /* since the start */
+    struct interval_counts window;   /* since the last scrape */
 };
 
 struct exporter {

@@ -1,6 +1,8 @@
 subdir('formats/flamegraph')
+subdir('metrics')
 
 kperfctl_dependencies = [proto, kperf_client, zlib, dependency('ncursesw')]
+kperfctl_dependencies += metrics_dependencies
 # Without errno, sqrt is an instruction, and the linker drops libm from every start.
 kperfctl_dependencies += declare_dependency(compile_args: '-fno-math-errno', dependencies: cc.find_library('m'))
 
@@ -9,6 +11,7 @@ kperfctl_lib = static_library(
   flamegraph_sources,
   file_format_source,
   binutils_source,
+  metrics_sources,
   files(
     'annotate/annotation.c',
     'annotate/code.c',
@@ -31,10 +34,11 @@ kperfctl_lib = static_library(
     'formats/csv.c',
     'formats/folded.c',
     'formats/json.c',
+    'formats/json_metrics.c',
     'formats/jsonl.c',
     'formats/kperf.c',
     'formats/perf.c',
-      'formats/perf_stat.c',
+    'formats/perf_stat.c',
     'formats/pprof.c',
     'formats/prometheus.c',
     'formats/report.c',
@@ -43,6 +47,7 @@ kperfctl_lib = static_library(
     'formats/text_callers.c',
     'formats/text_counts.c',
     'formats/text_hardware.c',
+    'formats/text_metrics.c',
     'formats/trace.c',
     'output/date.c',
     'output/grid.c',
@@ -69,6 +74,7 @@ kperfctl_lib = static_library(
     'verbs/diff.c',
     'verbs/doctor.c',
     'verbs/events.c',
+    'verbs/metrics.c',
     'verbs/report.c',
     'verbs/samples.c',
     'verbs/session.c',

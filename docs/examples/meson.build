@@ -1,3 +1,4 @@
 foreach name : ['count', 'region', 'sample']
   executable(name, name + '.c', dependencies: kperf_client)
 endforeach
+executable('devices', 'devices.c', dependencies: kperf_pmu)

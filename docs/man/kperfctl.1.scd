@@ -17,6 +17,7 @@ kperfctl - count and profile through kperfd, with no privileges
 *kperfctl read* _SESSION_ [_FLAGS_]++
 *kperfctl sessions*++
 *kperfctl events* [_PATTERN_ | *--encode* _EVENT_]++
+*kperfctl metrics* [_PATTERN_]++
 *kperfctl doctor*++
 *kperfctl serve* [_FLAGS_] [_TARGET_]
 
@@ -81,6 +82,10 @@ result.
 	Lists the events that match a kind, a glob or some text, and whether you can
 	use each here. *--encode* shows the perf_event_attr of one.
 
+*metrics*
+	Lists the metrics and groups that *-M* takes here, with those of any
+	*--metric-file*.
+
 *doctor*
 	Says what this host and you can do, with the remedy for each thing you cannot.
 
@@ -122,6 +127,20 @@ result.
 *-e*, *--event* _EVENT_,...
 	Events in perf's syntax. The default is perf stat's set for counting, and
 	cycles, or cpu-clock where there is no PMU, for sampling.
+
+*-M*, *--metrics* _METRIC_,...
+	Metrics, or groups of them, such as ipc or Cache. Each has the status of its
+	worst count.
+
+*--metric-file* _FILE_
+	More metrics, in perf's JSON format. Without *-M*, all of them are shown.
+
+*--topdown*
+	The shares of the pipeline's slots: frontend-bound, bad speculation, retiring
+	and backend-bound.
+
+*-d*, *--detailed*
+	Adds cache events and their miss rates; more with *-dd* and *-ddd*.
 
 *--filter* _EXPRESSION_
 	A kernel filter for the tracepoints.

@@ -52,8 +52,13 @@ def evaluate_in_c(home, statements):
 @pytest.mark.parametrize("path, whole", [("_libkperf/structs.py", True), ("kperf_client/_c.py", False)])
 def test_every_member_is_where_c_has_it(home, path, whole):
     expected = {}
+
+    def members(struct):
+        for field in getattr(struct, "_fields_", ()):
+            yield from members(field[1]) if field[0] in getattr(struct, "_anonymous_", ()) else [field]
+
     for name, struct in load(path).items():
-        for member, kind, *bits in getattr(struct, "_fields_", ()):
+        for member, kind, *bits in () if name.startswith("_") else members(struct):
             of = f"((struct {name} *)0)->{member}"
             if bits:
                 value = bytes(struct(**{member: 1}))

@@ -17,6 +17,7 @@ fuzz_targets = {
   'event': {'dependencies': [engine]},
   'file': {'dependencies': [kperfctl_parts]},
   'jit': {'dependencies': [symbolizer]},
+  'metrics': {'sources': metric_file_sources, 'dependencies': [base, kperf_client.partial_dependency(includes: true)] + metrics_dependencies},
   'opener': {
     'dependencies': [ipc],
     'sources': opener_request_sources,

@@ -166,12 +166,22 @@ PROFILES = [
     for choice in range(0, 0x40, 3)
     for change in [(b"", b""), (b'"offCpu": false', b'"offCpu": true')]
 ]
+METRIC_FILES = [
+    r"""[{"MetricName": "a", "MetricExpr": "d_ratio(x\\-y, cpu@z\\,cmask\\=1@k) if #SMT_on else -1e3 % b",
+      "ScaleUnit": "100%", "MetricGroup": "G;H", "MetricThreshold": "a > 0.1 & ipc < 2 | 1 ^ 3"},
+     {"MetricName": "b", "Unit": "cpu_core", "MetricExpr": "min(TSC, max(duration_time, .5)) * source_count(e)"},
+     {"ArchStdEvent": "c", "MetricExpr": "has_event(e) + strcmp_cpuid_str(0x410fd493) / (a - #slots)"},
+     {"EventName": "e"}]""",
+    "(a + 1) * 2 if b < c else d_ratio(#num_cpus, -e)",
+]
+
 SEEDS = {
     "broker": BROKER_STEPS,
     "elf": elf_seeds.libraries(),
     "event": EVENTS,
     "file": PROFILES,
     "jit": JIT_MAPS,
+    "metrics": METRIC_FILES,
     "ring": RINGS,
     "snapshot": STORE_ENTRIES,
     "spe": SPE_STREAMS,

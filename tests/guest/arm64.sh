@@ -100,7 +100,8 @@ test_a_short_period_is_charged_and_a_lowered_limit_stops_nobody() {
     expect_text refusal sample-rate
     limit=/proc/sys/kernel/perf_event_max_sample_rate
     before=$(cat $limit)
-    trap 'echo $before >$limit' EXIT
+    trap 'echo $before >$limit; echo 0 >/proc/sys/kernel/perf_cpu_time_max_percent' EXIT
+    echo 25 >/proc/sys/kernel/perf_cpu_time_max_percent
     echo 2000 >$limit
     alice kperfctl record -e cpu-clock -F 4000 -o clamped.json -- loop 100
     expect_text clamped.json 'rateClamped.* at 2000 Hz, not 4000'
@@ -158,6 +159,19 @@ test_twelve_sessions_on_one_target_are_all_exact() {
         cells counts.csv value >>values
     done
     expect_all_near "$(cat values)" 200000000 1
+}
+
+# Here an instruction takes two cycles.
+test_ipc_is_right_and_says_when_it_is_an_estimate() {
+    alice kperfctl stat -M ipc,cpi -o exact.csv -- loop 200
+    expect status "$(cells exact.csv status metric=ipc)" exact
+    expect_between ipc "$(cells exact.csv value metric=ipc)" 0.499 0.501
+    expect_between cpi "$(cells exact.csv value metric=cpi)" 1.996 2.004
+    alice kperfctl stat -e "$(repeat 12 instructions)" -M ipc -o scaled.csv -- loop 400
+    expect status "$(cells scaled.csv status metric=ipc)" scaled
+    expect_between "ipc of a multiplexed group" "$(cells scaled.csv value metric=ipc)" 0.499 0.501
+    if alice kperfctl stat --topdown -- true 2>refusal; then fail "a Cortex-A76 has no top-down"; fi
+    expect_text refusal 'no top-down formulas for this CPU .0x414fd0b1'
 }
 
 test_a_group_counts_together() {
@@ -371,13 +385,14 @@ allow_user_access() {
     trap 'echo 0 >/proc/sys/kernel/perf_user_access' EXIT
 }
 
-# The counters have 32 bits, so the longer region takes the cycles past an overflow.
+# The counters have 32 bits, so the longer region takes the cycles past an overflow. QEMU's
+# counters also advance while it runs another CPU, where the daemon's timers tick.
 test_self_read_takes_the_registers() {
     allow_user_access
     olga self-read instructions:u,cycles:u 2200 >out
     expect ways "$(printed out way) $(printed out other-thread)" "registers read"
-    expect_between instructions "$(printed out exact | head -n 1)" 2200000000 2200100000
-    expect_between cycles "$(printed out exact | tail -n 1)" 4400000000 4400200000
+    expect_between instructions "$(printed out exact | head -n 1)" 2200000000 2210000000
+    expect_between cycles "$(printed out exact | tail -n 1)" 4400000000 4420000000
     expect_near nanoseconds "$(printed out time)" 4400000000 2
     expect_between "an empty region's instructions" "$(printed out empty)" 1 400
     olga self-read instructions:u,page-faults 1 >out

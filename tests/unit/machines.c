@@ -83,6 +83,15 @@ START_TEST(a_hybrid_cpu_counts_on_both_kinds_of_core) {
     EXPECT_ALL(sysfs, 0, table);
 }
 
+START_TEST(a_name_without_its_index_covers_units_that_have_two_numbers) {
+    const char *sysfs = tree_new();
+
+    tree_add_pmu("hisi_sccl3_ddrc0_0", 20, "cpumask 0\nformat/event config:0-7");
+    tree_add_pmu("hisi_sccl3_ddrc2_1", 21, "cpumask 0\nformat/event config:0-7");
+    tree_add_pmu("hisi_sccl31_ddrc0_0", 22, "cpumask 1\nformat/event config:0-7");
+    expect_events(sysfs, 0, "hisi_sccl3_ddrc/event=1/", "uncore 20:1@0 + 21:1@0");
+}
+
 START_TEST(big_little_uses_each_pmus_own_numbers_where_it_has_them) {
     static const struct expectation table[] = {
         {"cycles,instructions", "hw 8:11@0-3 + 9:11@4-5; hw 8:8@0-3 + 9:8@4-5"},
@@ -186,6 +195,7 @@ void add_tests(TCase *tests) {
     add_test_unless(tests, the_xeon_gives_the_right_attrs_on_the_right_cpus, tree_xeon_missing());
     add_test_unless(tests, every_event_that_the_xeon_lists_parses, tree_xeon_missing());
     tcase_add_test(tests, a_hybrid_cpu_counts_on_both_kinds_of_core);
+    tcase_add_test(tests, a_name_without_its_index_covers_units_that_have_two_numbers);
     tcase_add_test(tests, big_little_uses_each_pmus_own_numbers_where_it_has_them);
     tcase_add_test(tests, a_kunpeng_gives_each_unit_its_own_die);
     tcase_add_test(tests, a_pmus_capabilities_and_terms_can_be_read);

@@ -67,6 +67,7 @@ unit_suites = {
   'unwind': {'dependencies': [symbolizer]},
   'policy': {'sources': policy_sources, 'dependencies': [inih, ipc]},
   'reports': {'dependencies': [kperfctl_parts, json_c]},
+  'metrics': {'dependencies': [kperfctl_parts]},
   'opener': {'sources': opener_request_sources, 'dependencies': [ipc]},
   'sandbox': {'dependencies': [ipc]},
 }

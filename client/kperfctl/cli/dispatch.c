@@ -15,6 +15,7 @@
 #define ANY_NUMBER SIZE_MAX
 #define ANY_FILES (SIZE_MAX - 1) /* flags may follow these, as they may not a COMMAND */
 #define GROUPS_WHAT (GROUP_EVENTS | GROUP_SAMPLING | GROUP_STORE)
+#define GROUPS_METRICS (GROUP_METRICS | GROUP_METRIC_FILE)
 #define GROUPS_RUN (GROUP_TARGET | GROUP_PER | GROUP_DURATION | GROUP_OUTPUT)
 
 static const struct verb {
@@ -26,9 +27,11 @@ static const struct verb {
     const char *summary;
     const char *examples;
 } verbs[] = {
-    {"stat", verb_stat, GROUP_EVENTS | GROUPS_RUN | GROUP_INTERVAL | GROUP_STAT, 0, ANY_NUMBER,
-     "[FLAGS] (TARGET | -- COMMAND)", "Count events while a command runs, or for a time",
+    {"stat", verb_stat, GROUP_EVENTS | GROUPS_METRICS | GROUPS_RUN | GROUP_INTERVAL | GROUP_STAT, 0,
+     ANY_NUMBER, "[FLAGS] (TARGET | -- COMMAND)",
+     "Count events while a command runs, or for a time",
      "  kperfctl stat -- gzip -9 -k big.txt\n"
+     "  kperfctl stat --topdown -M ipc -- ./solver\n"
      "  kperfctl stat -e task-clock,page-faults -p 1234 --per thread --duration 5s\n"
      "  kperfctl stat -e cycles,instructions -a --per socket -I 1000\n"
      "  kperfctl stat -r 10 --warmup 1 -o before.json -- ./bench\n"},
@@ -88,9 +91,14 @@ static const struct verb {
      "  kperfctl events cache\n"
      "  kperfctl events 'sched:*'\n"
      "  kperfctl events --encode skx::MEM_LOAD_RETIRED:L3_MISS\n"},
+    {"metrics", verb_metrics, GROUP_OUTPUT | GROUP_METRIC_FILE, 0, 1, "[PATTERN] [FLAGS]",
+     "List and search the metrics that -M takes",
+     "  kperfctl metrics cache\n"
+     "  kperfctl metrics --metric-file pipeline.json\n"},
     {"doctor", verb_doctor, GROUP_OUTPUT, 0, 0, "[FLAGS]",
      "Say what you can do on this host, and how to get the rest", "  kperfctl doctor\n"},
-    {"serve", NULL, GROUP_EVENTS | GROUP_SAMPLING | GROUP_TARGET | GROUP_PER | GROUP_SERVE, 0, 0,
+    {"serve", NULL,
+     GROUP_EVENTS | GROUPS_METRICS | GROUP_SAMPLING | GROUP_TARGET | GROUP_PER | GROUP_SERVE, 0, 0,
      "[FLAGS] [TARGET]", "Serve counts to Prometheus, and profiles if asked to",
      "  kperfctl serve -a -e cycles,instructions --per socket\n"
      "  kperfctl serve -G 'system.slice/*' --per cgroup --listen 0.0.0.0:9464\n"

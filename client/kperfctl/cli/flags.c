@@ -354,6 +354,17 @@ static int store_true(struct options *options, const struct flag *flag, const ch
 #define EXPECTS_TIME \
     "a time, as 03:00, 2026-12-26T03:00, -5min before the end or +1.5s after the start"
 #define EXPECTS_REGEX "one regular expression; join several with |, as 'parse|lex'"
+static int apply_metrics(struct options *options, const struct flag *flag, const char *value) {
+    if (!*value)
+        return -EINVAL;
+    return flag->letter ? array_push(&options->metrics.names, value)
+                        : array_push(&options->metrics.files, value);
+}
+
+static int apply_detail(struct options *options, const struct flag *flag, const char *value) {
+    options->metrics.detail++;
+    return 0;
+}
 
 const struct flag flag_table[] = {
     {"event", 'e', "EVENT,...", GROUP_EVENTS, apply_string, KPERF_OPT_EVENT,
@@ -361,6 +372,14 @@ const struct flag flag_table[] = {
      "event names, as task-clock,page-faults"},
     {"filter", 0, "EXPRESSION", GROUP_EVENTS, apply_string, KPERF_OPT_FILTER,
      "A kernel filter for the tracepoints", "an expression, as 'fd == 1'"},
+    {"metrics", 'M', "METRIC,...", GROUP_METRICS, apply_metrics, 0,
+     "Metrics or their groups; 'kperfctl metrics' lists them", "metrics' names, as ipc,Cache"},
+    {"metric-file", 0, "FILE", GROUP_METRIC_FILE, apply_metrics, 0,
+     "More metrics, in perf's JSON format; without -M, all of them", "a file's name"},
+    {"topdown", 0, NULL, GROUP_METRICS, store_true, FIELD(metrics.topdown),
+     "Where the pipeline's slots go: frontend, speculation, backend or useful work", NULL},
+    {"detailed", 'd', NULL, GROUP_METRICS, apply_detail, 0,
+     "Also the data caches; twice, instruction caches and TLBs; three times, prefetches", NULL},
 
     {"sample", 0, NULL, GROUP_SAMPLING, store_true, FIELD(sampling),
      "Sample, at the default rate of 999 Hz", NULL},

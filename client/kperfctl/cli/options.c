@@ -111,6 +111,8 @@ static int options_apply(struct options *options, int code, const char *value,
 
     options->sampling |= (flag->group & (GROUP_SAMPLING | GROUP_STORE)) != 0;
     options->has_target |= flag->group == GROUP_TARGET;
+    options->part_of_cores |= flag->group == GROUP_TARGET && flag->letter != 'a';
+    options->has_events |= flag->letter == 'e';
     if (r == 0 || r == -ENOMEM)
         return r;
     error_set(error, ERROR_INVALID_ARGUMENT, "", "'%.200s' is not a value for %s.", value ?: "",
@@ -163,6 +165,7 @@ int options_renew_config(struct options *options) {
         return r;
     kperf_config_free(options->config);
     options->config = TAKE_PTR(fresh.config);
+    options->has_metric_events = false;
     return 0;
 }
 
@@ -171,6 +174,8 @@ void options_deinit(struct options *options) {
     kperf_config_free(options->profile);
     array_deinit(&options->filter.pids);
     array_deinit(&options->filter.tids);
+    array_deinit(&options->metrics.names);
+    array_deinit(&options->metrics.files);
 }
 
 static void flag_print_help(struct output *out, const struct flag *flag) {

@@ -25,6 +25,8 @@ enum flag_group {
     GROUP_COMMON = 1 << 13,
     GROUP_FILTER = 1 << 14,
     GROUP_ROTATE = 1 << 15,
+    GROUP_METRICS = 1 << 22,
+    GROUP_METRIC_FILE = 1 << 23,
     GROUP_STAT = 1 << 24,
     GROUP_DIFF = 1 << 25,
     GROUP_ANNOTATE = 1 << 26,
@@ -43,7 +45,11 @@ struct options {
     bool keeps;       /* --keep or --aggregate: the daemon bounds the store */
     int64_t max_rate; /* what -F max stands for, before any quota; or 0 */
     enum kperf_per per;
-    const char *user; /* -u, as it was typed; or NULL */
+    struct metric_request metrics;
+    bool has_events;
+    bool has_metric_events; /* `config` has been given them */
+    bool part_of_cores;     /* a target other than -a */
+    const char *user;       /* -u, as it was typed; or NULL */
     uid_t uid;
 
     const char *socket;

@@ -30,6 +30,7 @@ void run_deinit(struct run *run) {
     filter_free(run->filter);
     buffer_deinit(&run->command_line);
     kperf_result_free(run->counts);
+    metric_plan_free(run->plan);
     kperf_reader_free(run->reader);
     kperf_watch_free(run->watch);
     kperf_session_free(run->session);
@@ -108,6 +109,39 @@ static int run_add_user(struct run *run) {
     return MIN(r, 0);
 }
 
+static int run_add_metrics(struct run *run) {
+    struct options *options = &run->options;
+    bool all_cpus = !options->part_of_cores && (options->has_target || !run->child.pid);
+    struct metric_scope scope = {options->has_events, all_cpus && options->per != KPERF_PER_CPU};
+
+    if (metric_request_is_empty(&options->metrics) || options->has_metric_events)
+        return 0;
+
+    int r = run->plan
+                ? 0
+                : metric_plan_new(&options->metrics, scope, run->client, &run->plan, &run->error);
+
+    if (r < 0)
+        return r;
+    run->report.plan = run->plan;
+    options->has_metric_events = true;
+    return metric_plan_configure(run->plan, options->config);
+}
+
+/* `r` is how the open went. */
+static int run_check_metrics(struct run *run, int r) {
+    if (!run->plan)
+        return r;
+    if (r < 0) {
+        metric_plan_explain(run->plan, &run->error);
+        return r;
+    }
+    r = metric_plan_check(run->plan, kperf_session_info(run->session), &run->error);
+    if (r < 0)
+        kperf_session_close(TAKE_PTR(run->session));
+    return r;
+}
+
 /* What is left of the quota sample-rate, or 0. */
 static int64_t run_sample_rate_left(struct run *run) {
     CLEANUP(resultp) const struct kperf_host *host = NULL;
@@ -135,7 +169,7 @@ int run_open_session(struct run *run, enum kperf_kind kind) {
     if (r == 0 && rate)
         rate_left = run_sample_rate_left(run);
     for (size_t attempt = 1; r == 0; attempt++) {
-        if ((r = run_complete_config(run, kind)) < 0 ||
+        if ((r = run_complete_config(run, kind)) < 0 || (r = run_add_metrics(run)) < 0 ||
             (options->user && (r = run_add_user(run)) < 0) ||
             (rate && (r = kperf_config_number(options->config, KPERF_OPT_FREQUENCY, rate)) < 0))
             return r;
@@ -155,7 +189,7 @@ int run_open_session(struct run *run, enum kperf_kind kind) {
         warnings_add(&run->report.own_warnings, "rateLimited",
                      "-F max is %s Hz, as the quota sample-rate allows no more.",
                      figure_count((uint64_t)rate).text);
-    return run_check(run, r);
+    return run_check_metrics(run, run_check(run, r));
 }
 
 int run_open_report(struct run *run, enum kperf_kind kind) {
@@ -206,7 +240,7 @@ int run_open_output(struct run *run) {
     return output_open(&run->out, run->options.outputs[0], 0, &run->error);
 }
 
-int run_open_listing(struct run *run) {
+int run_open_local_listing(struct run *run) {
     const struct options *options = &run->options;
     const struct format *format = outputs_format(options, 0);
 
@@ -217,10 +251,14 @@ int run_open_listing(struct run *run) {
 
     int r = run_open_output(run);
 
-    if (r < 0)
-        return r;
-    r = run_connect(run);
     return r < 0 ? r : format == &format_json;
+}
+
+int run_open_listing(struct run *run) {
+    int json = run_open_local_listing(run);
+    int r = json < 0 ? json : run_connect(run);
+
+    return r < 0 ? r : json;
 }
 
 void run_print_warnings(struct run *run) {

@@ -22,6 +22,7 @@ struct run {
     struct kperf_session *session;
     struct kperf_watch *watch;
     struct kperf_reader *reader;
+    struct metric_plan *plan;          /* made for the first session, if metrics were asked for */
     uint64_t samples;                  /* that `reader` has given */
     bool unreleased;                   /* something has been read since the latest release */
     const struct kperf_counts *counts; /* the latest reading */
@@ -73,6 +74,8 @@ MUST_CHECK int run_begin_samples(struct run *run);
 MUST_CHECK int run_open_output(struct run *run);
 /* Connects, and opens the output of a verb that has only text and JSON. Returns 1 for JSON. */
 MUST_CHECK int run_open_listing(struct run *run);
+/* The same without connecting. */
+MUST_CHECK int run_open_local_listing(struct run *run);
 /* Shows the session's warnings on standard error. */
 void run_print_warnings(struct run *run);
 

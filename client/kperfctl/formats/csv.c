@@ -15,21 +15,26 @@ static void csv_text(struct buffer *out, const char *text) {
     buffer_text(out, "\",");
 }
 
-static void csv_count_row(struct report *report, const struct interval_counts *interval,
-                          const struct interval_count *counted) {
-    const struct kperf_event_info *event = report_event(report, counted->row->event_index);
-    struct buffer *out = &report->out->buffer;
+static void csv_keys(struct buffer *out, enum kperf_per per, const struct kperf_count *row) {
     struct row_key keys[ROW_KEYS_MAX];
-    size_t key_count = row_keys(interval->counts->per, counted->row, keys);
+    size_t key_count = row_keys(per, row, keys);
 
-    if (report->info->kind != KPERF_KIND_COUNTING)
-        event = NULL;
     for (size_t i = 0; i < key_count; i++) {
         if (keys[i].text)
             csv_text(out, keys[i].text);
         else
             buffer_printf(out, "%d,", keys[i].number);
     }
+}
+
+static void csv_count_row(struct report *report, const struct interval_counts *interval,
+                          const struct interval_count *counted) {
+    const struct kperf_event_info *event = report_event(report, counted->row->event_index);
+    struct buffer *out = &report->out->buffer;
+
+    if (report->info->kind != KPERF_KIND_COUNTING)
+        event = NULL;
+    csv_keys(out, interval->counts->per, counted->row);
     csv_text(out, counted->row->event);
     if (interval_count_has_value(counted))
         buffer_printf(out, "%" PRIu64, counted->value);
@@ -47,7 +52,25 @@ static void csv_count_row(struct report *report, const struct interval_counts *i
     } else if (counted->runs) {
         buffer_text(out, ",0,,");
     }
-    buffer_text(out, "\r\n");
+    buffer_text(out, report->plan ? ",,\r\n" : "\r\n");
+}
+
+/* It has no event, and its name is in a column that only a table with metrics has. */
+static void csv_metric_row(struct report *report, const struct interval_counts *interval,
+                           const struct metric_value *value) {
+    struct buffer *out = &report->out->buffer;
+
+    csv_keys(out, report->metrics.per, value->row);
+    buffer_byte(out, ',');
+    if (metric_has_value(value))
+        buffer_double(out, value->value);
+    buffer_byte(out, ',');
+    csv_text(out, value->metric->definition->unit);
+    buffer_printf(out, "1,,,,%s,%s,%" PRIu64 ",%s", metric_status_name(value),
+                  value->partial ? "true" : "false", report->metrics.elapsed_ns,
+                  interval->elapsed_runs ? ",,," : "");
+    csv_text(out, value->metric->name);
+    buffer_printf(out, "%s\r\n", value->narrowed ? "true" : "false");
 }
 
 static int csv_counts(struct report *report, const struct interval_counts *interval) {
@@ -59,11 +82,16 @@ static int csv_counts(struct report *report, const struct interval_counts *inter
             buffer_printf(&report->out->buffer, "%s,", keys[i].name);
         buffer_text(&report->out->buffer,
                     "event,value,unit,scale,raw,enabledNs,runningNs,status,partial,elapsedNs");
-        buffer_text(&report->out->buffer,
-                    interval->elapsed_runs ? ",runs,mean,stddev\r\n" : "\r\n");
+        buffer_printf(&report->out->buffer, "%s%s\r\n",
+                      interval->elapsed_runs ? ",runs,mean,stddev" : "",
+                      report->plan ? ",metric,narrowed" : "");
     }
     ARRAY_FOREACH (counted, &interval->rows) {
         csv_count_row(report, interval, counted);
+        output_spill(report->out);
+    }
+    ARRAY_FOREACH (value, &report->metrics.list) {
+        csv_metric_row(report, interval, value);
         output_spill(report->out);
     }
     return 0;

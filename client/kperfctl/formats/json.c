@@ -76,21 +76,26 @@ static void json_runs(struct buffer *out, const struct run_values *runs) {
     }
 }
 
-void json_count_row(struct buffer *out, const struct report *report,
-                    const struct interval_counts *interval, const struct interval_count *counted) {
-    const struct kperf_event_info *event = report_event(report, counted->row->event_index);
+void json_row_keys(struct buffer *out, enum kperf_per per, const struct kperf_count *row) {
     struct row_key keys[ROW_KEYS_MAX];
-    size_t key_count = row_keys(interval->counts->per, counted->row, keys);
+    size_t key_count = row_keys(per, row, keys);
 
-    json_string(out, "event", counted->row->event);
     for (size_t i = 0; i < key_count; i++) {
         if (keys[i].text)
             json_string(out, keys[i].name, keys[i].text);
         else
             json_signed(out, keys[i].name, keys[i].number);
     }
-    if (counted->row->reuse)
-        json_unsigned(out, "reuse", counted->row->reuse);
+    if (row->reuse)
+        json_unsigned(out, "reuse", row->reuse);
+}
+
+void json_count_row(struct buffer *out, const struct report *report,
+                    const struct interval_counts *interval, const struct interval_count *counted) {
+    const struct kperf_event_info *event = report_event(report, counted->row->event_index);
+
+    json_string(out, "event", counted->row->event);
+    json_row_keys(out, interval->counts->per, counted->row);
     if (interval_count_has_value(counted))
         json_unsigned(out, "value", counted->value);
     else
@@ -130,6 +135,7 @@ static int json_counts(struct report *report, const struct interval_counts *inte
 
     json_begin(out, NULL, '{');
     json_count_rows(report, interval);
+    json_metrics(report);
     json_unsigned(out, "elapsedNs", interval->counts->elapsed_ns);
     if (interval->elapsed_runs) {
         json_begin(out, "elapsed", '{');

@@ -4,6 +4,11 @@
 #include "client/kperfctl/formats/report.h"
 #include "lib/base/json.h"
 
+/* The members that make up a row's key. */
+void json_row_keys(struct buffer *out, enum kperf_per per, const struct kperf_count *row);
+/* The member "metrics", if any were asked for; or a line for each. */
+void json_metrics(struct report *report);
+void jsonl_metrics(struct report *report);
 /* The members of one count, within an open object. */
 void json_count_row(struct buffer *out, const struct report *report,
                     const struct interval_counts *interval, const struct interval_count *counted);

@@ -216,6 +216,7 @@ static int jsonl_counts(struct report *report, const struct interval_counts *int
         json_end(out, "}\n");
         output_spill(report->out);
     }
+    jsonl_metrics(report);
     return 0;
 }
 

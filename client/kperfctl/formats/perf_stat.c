@@ -167,6 +167,51 @@ static void stat_json_row(struct report *report, const struct interval_counts *i
     json_end(out, "}\n");
 }
 
+/* As perf's further metrics: a row with no count, whose unit ends with the name. */
+static void stat_metric_row(struct report *report, const struct interval_counts *interval,
+                            const struct metric_value *value, bool json) {
+    CLEANUP(row_deinit) struct perf_stat_row row = {0};
+    CLEANUP(buffer_deinit) struct buffer unit = {0};
+    const char *separator = report->separator ?: ",";
+    double seconds = (double)report->metrics.elapsed_ns / NS_PER_S;
+    struct buffer *out = &report->out->buffer;
+    enum kperf_per per = report->metrics.per;
+
+    row_set_key(&row, per, value->row, json);
+    buffer_printf(&unit, "%s%s%s%s", value->metric->definition->unit ?: "",
+                  value->metric->definition->unit ? "  " : "", value->metric->name,
+                  value->narrowed ? ":u" : "");
+    if (!metric_has_value(value) || value->status != KPERF_STATUS_EXACT)
+        buffer_printf(&unit, " (%s)", value->partial ? "partial" : metric_status_name(value));
+    if (json) {
+        json_begin(out, NULL, '{');
+        if (report->intervals)
+            json_printf(out, "interval", "%.9f", seconds);
+        if (row.key_name)
+            json_string(out, row.key_name, buffer_cstring(&row.key));
+        json_double(out, "metric-value", value->value);
+        json_string(out, "metric-unit", buffer_cstring(&unit));
+        json_end(out, "}\n");
+        return;
+    }
+    if (report->intervals)
+        buffer_printf(out, "%16.9f%s", seconds, separator);
+    if (row.key_name && per != KPERF_PER_CGROUP)
+        csv_name(out, buffer_cstring(&row.key), separator);
+    if (per_has_cpu_count(per))
+        buffer_printf(out, "%u%s", cpus_of_row(report->topology, per, value->row), separator);
+    buffer_printf(out, "%s%s%s", separator, separator, separator);
+    if (per == KPERF_PER_CGROUP)
+        csv_name(out, buffer_cstring(&row.key), separator);
+    buffer_printf(out, "%s%s%s", interval->elapsed_runs ? separator : "", separator, separator);
+    if (metric_has_value(value))
+        buffer_printf(out, "%.6f", value->value);
+    buffer_text(out, separator);
+    csv_name(out, buffer_cstring(&unit), separator);
+    out->size -= out->failed ? 0 : strlen(separator);
+    buffer_byte(out, '\n');
+}
+
 /* perf lists CPUs and threads event by event, and other keys one after another. */
 static int perf_stat_counts(struct report *report, const struct interval_counts *interval) {
     enum kperf_per per = interval->counts->per;
@@ -180,6 +225,10 @@ static int perf_stat_counts(struct report *report, const struct interval_counts 
                                                                                 counted);
             output_spill(report->out);
         }
+    }
+    ARRAY_FOREACH (value, &report->metrics.list) {
+        stat_metric_row(report, interval, value, report->format == &format_stat_json);
+        output_spill(report->out);
     }
     return 0;
 }

@@ -39,12 +39,12 @@ static void prometheus_label(struct buffer *out, const char *name, const char *v
     buffer_byte(out, '"');
 }
 
+/* The labels after the first, and the closing brace. */
 static void prometheus_labels(struct buffer *out, enum kperf_per per, const struct kperf_count *row,
                               const char *unit) {
     struct row_key keys[ROW_KEYS_MAX];
     size_t key_count = row_keys(per, row, keys);
 
-    prometheus_label(out, "{event", row->event);
     if (unit)
         prometheus_label(out, ",unit", unit);
     for (size_t i = 0; i < key_count; i++) {
@@ -113,6 +113,7 @@ static void prometheus_metric(struct report *report, const struct interval_count
             is_repeated(report, counted->row->event_index))
             continue;
         buffer_text(out, name);
+        prometheus_label(out, "{event", counted->row->event);
         prometheus_labels(out, interval->counts->per, counted->row,
                           metric < METRIC_SECONDS ? event->unit : NULL);
         buffer_double(out, metric_value(metric, event, counted));
@@ -121,11 +122,48 @@ static void prometheus_metric(struct report *report, const struct interval_count
     }
 }
 
+static void prometheus_derived(struct report *report, const char *name, const char *help,
+                               bool exactness) {
+    struct buffer *out = &report->out->buffer;
+
+    buffer_printf(out, "# HELP %s %s\n# TYPE %s gauge\n", name, help, name);
+    ARRAY_FOREACH (value, &report->metrics.list) {
+        bool exact = metric_has_value(value) && value->status == KPERF_STATUS_EXACT;
+
+        if (!exactness && !metric_has_value(value))
+            continue;
+        buffer_text(out, name);
+        prometheus_label(out, "{metric", value->metric->name);
+        if (value->narrowed)
+            prometheus_label(out, ",mode", "user");
+        prometheus_labels(out, report->metrics.per, value->row,
+                          exactness ? NULL : value->metric->definition->unit);
+        buffer_double(out, exactness ? exact : value->value);
+        buffer_byte(out, '\n');
+        output_spill(report->out);
+    }
+}
+
+static void prometheus_derived_metrics(struct report *report) {
+    struct buffer *out = &report->out->buffer;
+
+    prometheus_derived(report, "kperf_metric", "A metric, over kperf_metric_window_seconds.",
+                       false);
+    prometheus_derived(report, "kperf_metric_exact",
+                       "1 if the metric has a value and all its counts are exact; else 0.", true);
+    buffer_text(out, "# HELP kperf_metric_window_seconds The time that the metrics cover.\n"
+                     "# TYPE kperf_metric_window_seconds gauge\nkperf_metric_window_seconds ");
+    buffer_double(out, (double)report->metrics.span_ns / NS_PER_S);
+    buffer_byte(out, '\n');
+}
+
 static int prometheus_counts(struct report *report, const struct interval_counts *interval) {
     struct buffer *out = &report->out->buffer;
 
     for (size_t metric = 0; metric < COUNT_OF(metrics); metric++)
         prometheus_metric(report, interval, (enum prometheus_metric)metric);
+    if (report->plan)
+        prometheus_derived_metrics(report);
     buffer_text(out, "# HELP kperf_warning Something was narrowed, lost or left out.\n"
                      "# TYPE kperf_warning gauge\n");
     ARRAY_FOREACH (warning, &report->warnings.list) {

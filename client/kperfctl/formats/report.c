@@ -78,6 +78,7 @@ void report_restart(struct report *report) {
 
 void report_deinit(struct report *report) {
     report_restart(report);
+    metric_values_deinit(&report->metrics);
     warnings_deinit(&report->warnings);
     intern_deinit(&report->printed);
     if (report->borrows)
@@ -206,6 +207,9 @@ static int counts_step(struct report *report, const void *argument) {
     const struct interval_counts *interval = argument;
 
     report_gather_warnings(report, report->info, interval);
+    if (report->plan && metric_values_compute(&report->metrics, report->plan, report->info,
+                                              report->metric_window ?: interval) < 0)
+        return -ENOMEM;
 
     int r = report->format->counts(report, interval);
 

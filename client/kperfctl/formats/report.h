@@ -10,6 +10,7 @@
  */
 #pragma once
 
+#include "client/kperfctl/metrics/values.h"
 #include "client/kperfctl/output/output.h"
 #include "client/kperfctl/profile/hardware_stats.h"
 #include "client/kperfctl/profile/interval_counts.h"
@@ -91,9 +92,12 @@ struct report {
     struct warnings own_warnings;       /* kperfctl's, about how the run went */
     bool cut_short;                     /* the daemon went away, so `info` is out of date */
     const struct interval_counts *rows; /* of a sampling session under --per; or NULL */
+    const struct metric_plan *plan;     /* or NULL */
+    const struct interval_counts *metric_window; /* if the metrics are of less than the counts */
 
     struct profile profile;
     struct hardware_stats hardware;
+    struct metric_values metrics; /* of this reading */
     struct warnings warnings;
     struct intern printed; /* warnings that were shown with an earlier reading */
     uint64_t readings;     /* of counts, before this one */

@@ -4,6 +4,7 @@
 #include "client/kperfctl/formats/report.h"
 
 int text_counts(struct report *report, const struct interval_counts *interval);
+void text_metrics(struct report *report);
 /* A line of titles, and a line for each of the first `limit` rows. */
 void text_ranking(struct output *out, const struct profile *profile, uint32_t series,
                   const rank_list *ranking, unsigned keys, size_t limit);

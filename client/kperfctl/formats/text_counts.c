@@ -267,6 +267,8 @@ int text_counts(struct report *report, const struct interval_counts *interval) {
         text_heading(report->out, buffer_cstring(&heading) ?: "");
         buffer_byte(&report->out->buffer, '\n');
     }
-    print_table(report, interval);
+    if (!report->intervals || !report->plan || !report->plan->only_for_metrics)
+        print_table(report, interval);
+    text_metrics(report);
     return 0;
 }

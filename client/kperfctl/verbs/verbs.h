@@ -17,6 +17,7 @@ int verb_annotate(struct run *run);
 int verb_diff(struct run *run);
 int verb_sessions(struct run *run);
 int verb_events(struct run *run);
+int verb_metrics(struct run *run);
 int verb_doctor(struct run *run);
 int verb_top(struct run *run);
 

@@ -3,6 +3,7 @@
 from ctypes import (
     POINTER,
     Structure,
+    Union,
     c_char_p,
     c_double,
     c_int,
@@ -146,3 +147,21 @@ class PmuCpuFreqDetail(Structure):
         ("maxFreq", c_uint64),
         ("avgFreq", c_uint64),
     )
+
+
+class PmuDeviceAttr(Structure):
+    _fields_ = (("metric", c_uint), ("bdf", c_char_p), ("port", c_char_p))
+
+
+class _Channel(Structure):
+    _fields_ = (("channelId", c_uint), ("ddrNumaId", c_uint), ("socketId", c_uint))
+
+
+class _DeviceKey(Union):
+    _anonymous_ = ("_channel",)
+    _fields_ = (("coreId", c_uint), ("bdf", c_char_p), ("_channel", _Channel))
+
+
+class PmuDeviceData(Structure):
+    _anonymous_ = ("_key",)
+    _fields_ = (("metric", c_uint), ("count", c_double), ("mode", c_uint), ("_key", _DeviceKey))

@@ -105,6 +105,39 @@ class SymbolMode:
     RESOLVE_DELAY_DWARF = 4
 
 
+class PmuDeviceMetric:
+    PMU_DDR_READ_BW = 0
+    PMU_DDR_WRITE_BW = 1
+    PMU_L3_TRAFFIC = 2
+    PMU_L3_MISS = 3
+    PMU_L3_REF = 4
+    PMU_L3_LAT = 5
+    PMU_PCIE_RX_MRD_BW = 6
+    PMU_PCIE_RX_MWR_BW = 7
+    PMU_PCIE_TX_MRD_BW = 8
+    PMU_PCIE_TX_MWR_BW = 9
+    PMU_PCIE_RX_MRD_LAT = 10
+    PMU_PCIE_RX_MWR_LAT = 11
+    PMU_PCIE_TX_MRD_LAT = 12
+    PMU_SMMU_TRAN = 13
+    PMU_HHA_CROSS_NUMA = 14
+    PMU_HHA_CROSS_SOCKET = 15
+
+
+class PmuBdfType:
+    PMU_BDF_TYPE_PCIE = 0
+    PMU_BDF_TYPE_SMMU = 1
+
+
+class PmuMetricMode:
+    PMU_METRIC_INVALID = 0
+    PMU_METRIC_CORE = 1
+    PMU_METRIC_NUMA = 2
+    PMU_METRIC_CLUSTER = 3
+    PMU_METRIC_BDF = 4
+    PMU_METRIC_CHANNEL = 5
+
+
 class Error:
     SUCCESS = 0
     COMMON_ERR_NOMEM = 1

@@ -1,10 +1,8 @@
 /* The session_ops of a counting session, whose `priv` is its struct counter. */
 #include "daemon/worker/stat/counts_pages.h"
 #include "lib/stat/counter.h"
+#include "proto/bounds.h"
 
-#define DEFAULT_EVENTS                                                                            \
-    "task-clock,context-switches,cpu-migrations,page-faults,cycles,instructions,branches,branch-" \
-    "misses"
 #define QUICK_READS_MAX 32
 
 static void counting_close(void *priv) {
@@ -90,7 +88,7 @@ static int check_support(const struct counter *counter, struct session_ctx *ctx,
 }
 
 static int add_default_events(struct session_ctx *ctx, struct error *error) {
-    int r = event_list_parse(&ctx->events, DEFAULT_EVENTS, SYSFS_ROOT, 0, error);
+    int r = event_list_parse(&ctx->events, PROTO_DEFAULT_EVENTS, SYSFS_ROOT, 0, error);
 
     if (r < 0)
         return r;

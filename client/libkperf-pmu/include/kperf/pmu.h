@@ -254,6 +254,64 @@ struct PmuData {
     const char *cgroupName;
 };
 
+/* For HiSilicon's Kunpeng processors. */
+enum PmuDeviceMetric {
+    PMU_DDR_READ_BW, /* bytes, by channel: not a rate */
+    PMU_DDR_WRITE_BW,
+    PMU_L3_TRAFFIC, /* bytes, by CPU */
+    PMU_L3_MISS,    /* a count, by CPU */
+    PMU_L3_REF,
+    PMU_L3_LAT,         /* nanoseconds, by cluster; -1 with no accesses */
+    PMU_PCIE_RX_MRD_BW, /* bytes per microsecond, of `bdf` */
+    PMU_PCIE_RX_MWR_BW,
+    PMU_PCIE_TX_MRD_BW,
+    PMU_PCIE_TX_MWR_BW,
+    PMU_PCIE_RX_MRD_LAT, /* nanoseconds, of `port`; 0 with no packets */
+    PMU_PCIE_RX_MWR_LAT,
+    PMU_PCIE_TX_MRD_LAT,
+    PMU_SMMU_TRAN,      /* transactions of `bdf` */
+    PMU_HHA_CROSS_NUMA, /* a fraction of the operations, by node; -1 with none */
+    PMU_HHA_CROSS_SOCKET,
+};
+
+enum PmuMetricMode {
+    PMU_METRIC_INVALID,
+    PMU_METRIC_CORE,
+    PMU_METRIC_NUMA,
+    PMU_METRIC_CLUSTER,
+    PMU_METRIC_BDF, /* or a port */
+    PMU_METRIC_CHANNEL,
+};
+
+enum PmuBdfType {
+    PMU_BDF_TYPE_PCIE,
+    PMU_BDF_TYPE_SMMU,
+};
+
+struct PmuDeviceAttr {
+    enum PmuDeviceMetric metric;
+    char *bdf;  /* an endpoint, as "7a:01.0" */
+    char *port; /* a root port, written the same way */
+};
+
+struct PmuDeviceData {
+    enum PmuDeviceMetric metric;
+    double count;
+    enum PmuMetricMode mode; /* which of the following is set */
+    __extension__ union {
+        unsigned coreId;
+        unsigned numaId;
+        unsigned clusterId;
+        char *bdf; /* these two are the PmuDeviceAttr's own strings */
+        char *port;
+        __extension__ struct {
+            unsigned channelId;
+            unsigned ddrNumaId;
+            unsigned socketId;
+        };
+    };
+};
+
 /* A descriptor for a new, disabled task. */
 int PmuOpen(enum PmuTaskType collectType, struct PmuAttr *attr);
 /* Starts a disabled task afresh: what was not read is discarded. */
@@ -310,6 +368,20 @@ int PmuOpenCpuFreqSampling(unsigned period);
 /* For each CPU, over the readings since the last call, or else now. Valid until the next call. */
 struct PmuCpuFreqDetail *PmuReadCpuFreqDetail(unsigned *cpuNum);
 void PmuCloseCpuFreqSampling(void);
+
+/* A COUNTING task on the whole system, with the events of these metrics. Repeats are merged. */
+int PmuDeviceOpen(struct PmuDeviceAttr *attr, unsigned len);
+/* The number of results that such a task's rows give, in the order of `attr`. Sets the warning. */
+int PmuGetDevMetric(struct PmuData *pmuData, unsigned len, struct PmuDeviceAttr *attr,
+                    unsigned attrLen, struct PmuDeviceData **data);
+/* Takes NULL. */
+void DevDataFree(struct PmuDeviceData *data);
+/* The devices that `bdf` may name, or NULL. This list and the next two last as long as the process.
+ */
+const char **PmuDeviceBdfList(enum PmuBdfType bdfType, unsigned *numBdf);
+/* The number of CPUs. */
+int PmuGetClusterCore(unsigned clusterId, unsigned **coreList);
+int PmuGetNumaCore(unsigned nodeId, unsigned **coreList);
 
 #ifdef __cplusplus
 }
