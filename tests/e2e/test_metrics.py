@@ -72,6 +72,15 @@ def test_a_file_has_groups_scales_thresholds_and_questions_about_the_machine(dae
     assert list(values(stat(alice, *flags, "-M", "b,ipc"))) == ["share", "twice", "unknowable", "ipc"]
 
 
+def test_a_standard_metric_keeps_what_a_later_file_does_not_change(daemon, alice, home):
+    standard = {"MetricName": "m", "MetricExpr": "1", "ScaleUnit": "100%", "MetricThreshold": "m > 0.2"}
+    (home / "standard.json").write_text(json.dumps([standard]))
+    flags = metric_file(home, {"ArchStdEvent": "m", "MetricExpr": "0.25 + 0 * cs"})
+    assert stat(alice, "--metric-file", "standard.json", *flags)["metrics"] == [
+        {"name": "m", "value": 25, "unit": "%", "status": "exact", "overThreshold": True}
+    ]
+
+
 def test_every_format_has_the_metric_of_each_key(daemon, alice, home):
     name = '=a"<b>\x1b'
     flags = metric_file(home, {"MetricName": name, "MetricExpr": "faults / faults / 8", "ScaleUnit": "100%"})

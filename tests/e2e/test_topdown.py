@@ -162,6 +162,15 @@ def test_a_hybrid_cpus_shares_are_named_for_its_large_cores(machine):
     assert percentages(metrics)["cpu_core/frontend_bound"] == 32.0
 
 
+@pytest.mark.parametrize("unit, expected", [("cpu_core", 3), ("cpu_atom", 5)])
+def test_a_hybrid_metrics_events_are_of_its_own_kind_of_core(machine, home, unit, expected):
+    files = intel(0x97, name="cpu_core") | sysfs.pmu("cpu_atom", type=10, format=X86_FORMAT, cpus="1")
+    entry = {"MetricName": "m", "MetricExpr": "instructions:u / cycles + 0 * cs", "Unit": unit}
+    (home / "f.json").write_text(json.dumps([entry]))
+    pmu = machine(files, {4 << 32: 10, 4 << 32 | 1: 30, 10 << 32: 20, 10 << 32 | 1: 100, 3: 1})
+    assert percentages(pmu.metrics("--metric-file", "f.json")) == {f"{unit}/m": expected}
+
+
 def test_a_metric_file_gives_zen_4s_published_level_2(machine, home):
     def event(code, umask=0, more=""):
         return f"cpu@event\\={code}\\,umask\\={umask}{more}@"

@@ -58,7 +58,12 @@ static const struct {
     {"3 < 2 < 1", 1},
     {"1 | 0 & 0", 1},
     {"2 & 1", 1},
-    {"6 ^ 3 & 1", 7},
+    {"6 ^ 3 & 1", 0},
+    {"0.5 ^ 0", 1},
+    {"1 ^ 1 & 0", 1},
+    {"abc > 1 | 1 / 0", 1},
+    {"1 / 0 | abc", 1},
+    {"1 / (abc - 3) & abc < 1", 0},
     {"1 ^ 1 | 1", 1},
     {"0 > 1 | 2 > 1 & 3 > 2", 1},
     {"1 + 1 if 0 else 3 + 1", 4},
@@ -78,7 +83,9 @@ static const struct {
     {"max(1 / 0, 1)", NAN},
     {"1 if 1 / 0 else 2", NAN},
     {"1e300 * 1e300", NAN},
-    {"1e19 ^ 1", NAN},
+    {"1e19 % 2", NAN},
+    {"0 | 1 / 0", NAN},
+    {"1 if abc > 3 else NaN", NAN},
 };
 
 START_TEST(an_expression_has_perfs_value) {
@@ -118,6 +125,10 @@ START_TEST(only_the_events_of_the_branch_that_literals_take_are_inputs) {
     value_on(&skylake,
              "cpu@a.b\\,cmask\\=1@k + TSC + x\\-y + X\\-Y if #SMT_on else other / #slots");
     ck_assert_str_eq(events_used, "cpu/a.b,cmask=1/k msr/tsc/ x-y ");
+    value_on(&skylake, "(#SMT_on | a) + (#has_pmem & b) + (#SMT_on & c)");
+    ck_assert_str_eq(events_used, "c ");
+    value_on(&skylake, "a:H + A:H + a:h + p@a@H + P@A@H + p@a@h");
+    ck_assert_str_eq(events_used, "a:H a:h p/a/H p/a/h ");
     value_on(&skylake, "a if b else c");
     ck_assert_str_eq(events_used, "b a c ");
 }

@@ -21,9 +21,16 @@ void metric_events_deinit(struct metric_events *events) {
     arena_deinit(&events->arena);
 }
 
+/* The modifiers H and h, and P and p, differ. */
+static bool is_same_event(const char *a, const char *b) {
+    const char *modifiers = strrchr(a, '/') ?: strrchr(a, ':');
+
+    return strcasecmp(a, b) == 0 && (!modifiers || strcmp(modifiers, b + (modifiers - a)) == 0);
+}
+
 int metric_events_intern(struct metric_events *events, const char *name) {
     ARRAY_FOREACH (event, &events->list)
-        if (strcasecmp(event->name, name) == 0)
+        if (is_same_event(event->name, name))
             return (int)(event - events->list.items);
 
     struct metric_event event = {
@@ -93,6 +100,7 @@ static int event_adopt(struct metric_event *event, const char *spec,
     event->label = arena_strdup(arena, first->event);
     event->instances = found->count;
     event->on_cpus = first->cpus != NULL;
+    event->on_hybrid_core = is_hybrid_pmu(first->pmu);
     event->is_slots = raw && first->config == INTEL_SLOTS;
     if (raw && (first->config & INTEL_TOPDOWN_MASK) == INTEL_TOPDOWN &&
         strcasestr(event->name, "topdown") &&

@@ -7,6 +7,7 @@
 #include "lib/base/error.h"
 
 #include <kperf/client.h>
+#include <string.h>
 
 struct metric_event {
     const char *name;  /* as in the formula */
@@ -14,8 +15,9 @@ struct metric_event {
     const char *label; /* how the daemon's name for it begins */
     const char *slots; /* for one of Intel's top-down events, the event that must lead its group */
     bool is_slots;
-    bool is_time;     /* user_time or system_time: seconds in a formula, and never in a group */
-    bool on_cpus;     /* its PMU covers only some CPUs */
+    bool is_time; /* user_time or system_time: seconds in a formula, and never in a group */
+    bool on_cpus; /* its PMU covers only some CPUs */
+    bool on_hybrid_core;
     size_t instances; /* of its PMU, which are summed */
 };
 
@@ -32,8 +34,14 @@ struct metric_events {
     struct arena arena;
 };
 
+/* As cpu_core and cpu_atom. Takes NULL. */
+static inline bool is_hybrid_pmu(const char *name) {
+    return name && strncmp(name, "cpu_", 4) == 0;
+}
+
 void metric_events_deinit(struct metric_events *events);
-/* The index of this name, in any case, which is added if it is new; or -ENOMEM. */
+/* The index of this name, in any case but for its modifiers, which is added if it is new; or
+ * -ENOMEM. */
 MUST_CHECK int metric_events_intern(struct metric_events *events, const char *name);
 /* Asks the daemon. -EINVAL or -EOPNOTSUPP if there is no such event here. */
 MUST_CHECK int metric_events_resolve(struct metric_events *events, uint32_t index,

@@ -173,6 +173,8 @@ static int parse_value(struct expr_parser *parser) {
         return close_parenthesis(parser, parse_whole(parser));
     if (peek(parser) == '#')
         return parse_literal(parser);
+    if (take_word(parser, "NaN"))
+        return add_node(parser, (struct expr_node){EXPR_NUMBER, .number = NAN});
     for (size_t i = 0; i < COUNT_OF(functions); i++)
         if (take_word(parser, functions[i].name))
             return parse_arguments(parser, functions[i].op);
@@ -272,19 +274,21 @@ int expr_parse(struct expr *expr, const char *text, struct arena *arena,
     return 0;
 }
 
-static double apply_to_integers(enum expr_op op, double a, double b) {
+static double modulo(double a, double b) {
     if (fabs(a) >= 0x1p63 || fabs(b) >= 0x1p63)
         return NAN;
 
     int64_t left = (int64_t)a, right = (int64_t)b;
 
-    return op == EXPR_XOR ? (double)(left ^ right) : right ? (double)(left % right) : NAN;
+    return right ? (double)(left % right) : NAN;
 }
 
 static double apply_binary(enum expr_op op, double a, double b) {
     switch (op) {
     case EXPR_OR:
         return a != 0 || b != 0;
+    case EXPR_XOR:
+        return (a != 0) != (b != 0);
     case EXPR_AND:
         return a != 0 && b != 0;
     case EXPR_LESS:
@@ -306,11 +310,17 @@ static double apply_binary(enum expr_op op, double a, double b) {
     case EXPR_MAX:
         return MAX(a, b);
     default:
-        return apply_to_integers(op, a, b);
+        return modulo(a, b);
     }
 }
 
+bool expr_decides(enum expr_op op, double operand) {
+    return !isnan(operand) && op == (operand != 0 ? EXPR_OR : EXPR_AND);
+}
+
 double expr_apply(enum expr_op op, const double operands[3]) {
+    if (expr_decides(op, operands[0]) || expr_decides(op, operands[1]))
+        return op == EXPR_OR;
     if (isnan(operands[0]))
         return NAN;
     if (op == EXPR_NEGATE)

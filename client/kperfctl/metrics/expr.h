@@ -79,5 +79,7 @@ static inline unsigned expr_operand_count(enum expr_op op) {
     return op < EXPR_NEGATE ? 0 : op == EXPR_NEGATE ? 1 : op < EXPR_IF ? 2 : 3;
 }
 
+/* Whether the other operand is of no account: after a true one of '|', or a false one of '&'. */
+bool expr_decides(enum expr_op op, double operand);
 /* For an op that has operands. What has no answer, as a division by 0, is NaN, which spreads. */
 double expr_apply(enum expr_op op, const double operands[3]);

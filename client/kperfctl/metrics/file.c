@@ -53,6 +53,20 @@ static int copy_member(struct json_object *entry, const char *key, struct arena 
     return length && !(*copy = arena_copy(arena, text, length)) ? -ENOMEM : 0;
 }
 
+/* An ArchStdEvent changes a metric of an earlier file, such as arm64's sbsa.json. */
+static void inherit(struct metric_text *text, const struct metric_file *file, const char *name) {
+    const struct metric_definition *standard = metric_definitions_find(
+        file->definitions, name, &(struct metric_definition){.file = file->path});
+
+    text->name = text->name ?: name;
+    if (!standard || !standard->file)
+        return;
+    text->scale_unit = text->scale_unit ?: standard->text.scale_unit;
+    text->groups = text->groups ?: standard->text.groups;
+    text->description = text->description ?: standard->text.description;
+    text->threshold = text->threshold ?: standard->text.threshold;
+}
+
 static int add_entry(const struct metric_file *file, struct json_object *entry, size_t index) {
     struct metric_text text = {0};
     const char *standard_name = NULL;
@@ -81,7 +95,8 @@ static int add_entry(const struct metric_file *file, struct json_object *entry, 
     }
     if (!text.name && !text.formula)
         return 0;
-    text.name = text.name ?: standard_name;
+    if (standard_name)
+        inherit(&text, file, standard_name);
     if (!text.name || !text.formula)
         return refuse_entry(file, index, text.name, "has no",
                             text.name ? "MetricExpr" : "MetricName");

@@ -62,6 +62,27 @@ static int bind_definition(struct formula_binder *binder,
     return node;
 }
 
+/*
+ * On a hybrid CPU, a core event with no PMU would be counted on every kind of core, or on the kind
+ * that libpfm4 prefers. As in perf, it is of the metric's own kind.
+ */
+static int find_event(struct formula_binder *binder, const struct metric_definition *owner,
+                      const char *name) {
+    struct metric_events *events = binder->context->events;
+    int event = metric_events_intern(events, strcasecmp(name, "TSC") == 0 ? "msr/tsc/" : name);
+
+    if (event < 0 || !is_hybrid_pmu(owner->text.pmu) || strchr(name, '/') ||
+        metric_events_resolve(events, (uint32_t)event, &(struct error){0}) < 0 ||
+        !events->list.items[event].on_hybrid_core)
+        return event;
+
+    size_t length = strcspn(name, ":");
+    const char *own = arena_printf(&events->arena, "%s/%.*s/%s", owner->text.pmu, (int)length, name,
+                                   name + length + (name[length] == ':'));
+
+    return own ? metric_events_intern(events, own) : -ENOMEM;
+}
+
 static int bind_name(struct formula_binder *binder, const struct metric_definition *owner,
                      const char *name) {
     const struct metric_definition *definition =
@@ -74,8 +95,7 @@ static int bind_name(struct formula_binder *binder, const struct metric_definiti
     if (strcasecmp(name, "duration_time") == 0)
         return add_node(binder, (struct expr_node){.op = EXPR_DURATION});
 
-    int event = metric_events_intern(binder->context->events,
-                                     strcasecmp(name, "TSC") == 0 ? "msr/tsc/" : name);
+    int event = find_event(binder, owner, name);
 
     if (event < 0)
         return event;
@@ -87,9 +107,10 @@ static int bind_name(struct formula_binder *binder, const struct metric_definiti
     return add_node(binder, (struct expr_node){EXPR_INPUT, .index = input});
 }
 
-static int bind_question(struct formula_binder *binder, const struct expr_node *node) {
+static int bind_question(struct formula_binder *binder, const struct metric_definition *owner,
+                         const struct expr_node *node) {
     struct metric_events *events = binder->context->events;
-    int event = metric_events_intern(events, node->name);
+    int event = find_event(binder, owner, node->name);
 
     if (event < 0)
         return event;
@@ -131,6 +152,8 @@ static int bind_operation(struct formula_binder *binder, const struct metric_def
         constant &= bound->op == EXPR_NUMBER;
         if (node->op == EXPR_IF && i == 0 && constant && !isnan(numbers[0]))
             return bind_node(binder, owner, expr, node->operands[numbers[0] != 0 ? 1 : 2]);
+        if (constant && expr_decides(node->op, numbers[i]))
+            return add_number(binder, node->op == EXPR_OR);
     }
     return constant ? add_number(binder, expr_apply(node->op, numbers)) : add_node(binder, made);
 }
@@ -146,7 +169,7 @@ static int bind_by_op(struct formula_binder *binder, const struct metric_definit
         return bind_literal(binder, node);
     case EXPR_SOURCE_COUNT:
     case EXPR_HAS_EVENT:
-        return bind_question(binder, node);
+        return bind_question(binder, owner, node);
     case EXPR_STRCMP_CPUID:
         return add_number(binder, strlen(node->name) < CPUID_MAX &&
                                       machine_is(binder->context->machine, node->name));

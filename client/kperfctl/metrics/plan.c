@@ -77,7 +77,7 @@ static int select_definition(struct metric_plan *plan, const struct metric_defin
     struct metric metric = {.definition = definition, .name = text->name, .optional = optional};
 
     /* It is of one kind of core alone, and another kind may have the same name. */
-    if (text->pmu && strncmp(text->pmu, "cpu_", 4) == 0 &&
+    if (is_hybrid_pmu(text->pmu) &&
         !(metric.name = arena_printf(&plan->events.arena, "%s/%s", text->pmu, text->name)))
         return -ENOMEM;
     ARRAY_FOREACH (selected, &plan->metrics)
