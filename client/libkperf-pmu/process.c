@@ -25,6 +25,14 @@ struct process_root process_root(int pid) {
     return root;
 }
 
+uid_t process_owner(int pid) {
+    char path[32];
+    struct stat status;
+
+    snprintf(path, sizeof(path), "/proc/%d", pid);
+    return stat(path, &status) == 0 ? status.st_uid : 0;
+}
+
 void process_maps_deinit(struct process_maps *maps) {
     array_deinit(&maps->mappings);
     arena_deinit(&maps->arena);

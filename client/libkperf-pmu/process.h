@@ -4,6 +4,8 @@
 #include "lib/base/arena.h"
 #include "lib/base/array.h"
 
+#include <sys/types.h>
+
 struct process_mapping {
     uint64_t start, end, offset;
     uint64_t file_start; /* where the file's first segment is mapped */
@@ -22,6 +24,8 @@ struct process_root {
 
 /* What to put before the process's paths: "" unless it has a root of its own. */
 struct process_root process_root(int pid);
+/* Root, if the process is gone or may not be dumped. */
+uid_t process_owner(int pid);
 /* Leaves `maps` as it is on failure, which includes a process that has exited. */
 MUST_CHECK int process_maps_read(struct process_maps *maps, int pid);
 void process_maps_deinit(struct process_maps *maps);

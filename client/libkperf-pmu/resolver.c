@@ -31,6 +31,25 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct table processes; /* by pid */
 static struct symbol_list kernel;
 
+static void before_fork(void) {
+    pthread_mutex_lock(&lock);
+}
+
+static void after_fork(void) {
+    pthread_mutex_unlock(&lock);
+}
+
+static void watch_forks(void) {
+    pthread_atfork(before_fork, after_fork, after_fork);
+}
+
+static pthread_mutex_t *resolver_lock(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, watch_forks);
+    return &lock;
+}
+
 static void process_free(struct recorded_process *process) {
     if (!process)
         return;
@@ -109,7 +128,7 @@ static int add_mapped(struct recorded_process *process, const struct process_map
 }
 
 static int record(int pid, bool again, bool lines) {
-    LOCK_SCOPE(&lock);
+    LOCK_SCOPE(resolver_lock());
     CLEANUP(process_maps_deinit) struct process_maps maps = {0};
     struct recorded_process *process = process_get(pid);
     char perf_map[64];
@@ -128,13 +147,13 @@ static int record(int pid, bool again, bool lines) {
         if (add_mapped(process, mapping, lines) < 0)
             return Perrorno();
     snprintf(perf_map, sizeof(perf_map), "%s/tmp/perf-%d.map", process->root.path, pid);
-    if (symbol_list_read_perf_map(&process->perf_map, perf_map) == -ENOMEM)
+    if (symbol_list_read_perf_map(&process->perf_map, perf_map, process_owner(pid)) == -ENOMEM)
         fail_memory();
     return Perrorno();
 }
 
 static int record_file(int pid, const char *path, uint64_t start, bool lines) {
-    LOCK_SCOPE(&lock);
+    LOCK_SCOPE(resolver_lock());
     struct recorded_process *process = process_get(pid);
     struct recorded_mapping mapping = {.start = start, .path = path, .lines = lines};
     uint64_t end;
@@ -198,7 +217,7 @@ static int fail_unrecorded(int pid) {
 }
 
 struct Symbol *SymResolverMapAddr(int pid, unsigned long addr) {
-    LOCK_SCOPE(&lock);
+    LOCK_SCOPE(resolver_lock());
     struct recorded_process *process = process_get(pid);
     struct Symbol *symbol = process ? find_symbol(process, addr) : NULL;
 
@@ -238,7 +257,7 @@ static int find_stack(struct recorded_process *process, const unsigned long *add
 }
 
 struct Stack *StackToHash(int pid, unsigned long *stack, int nr) {
-    LOCK_SCOPE(&lock);
+    LOCK_SCOPE(resolver_lock());
     struct recorded_process *process = process_get(pid);
     struct Stack *frames = NULL;
 
@@ -252,7 +271,7 @@ struct Stack *StackToHash(int pid, unsigned long *stack, int nr) {
 }
 
 int SymResolverRecordKernel(void) {
-    LOCK_SCOPE(&lock);
+    LOCK_SCOPE(resolver_lock());
     int r = symbol_list_read_kallsyms(&kernel);
 
     status_clear();
@@ -295,14 +314,14 @@ void SymResolverInit(void) {
 }
 
 void FreeModuleData(int pid) {
-    LOCK_SCOPE(&lock);
+    LOCK_SCOPE(resolver_lock());
 
     status_clear();
     process_free(table_pointer(table_remove(&processes, (uint32_t)pid, 0)));
 }
 
 void SymResolverDestroy(void) {
-    LOCK_SCOPE(&lock);
+    LOCK_SCOPE(resolver_lock());
 
     status_clear();
     TABLE_FOREACH (slot, &processes)

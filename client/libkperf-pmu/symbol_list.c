@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #define FILE_MAX (256 * MIB)
 
@@ -32,11 +33,10 @@ static bool parse_perf_map(char *line, struct listed_symbol *symbol) {
     return name;
 }
 
-static int read_lines(struct symbol_list *list, const char *path,
+static int read_lines(struct symbol_list *list, int fd,
                       bool (*parse)(char *, struct listed_symbol *)) {
-    CLEANUP(closep) int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
     CLEANUP(buffer_deinit) struct buffer text = {0};
-    int r = fd < 0 ? negative_errno() : file_read_all(fd, FILE_MAX, &text);
+    int r = file_read_all(fd, FILE_MAX, &text);
 
     if (r < 0)
         return r;
@@ -59,7 +59,8 @@ static int compare_starts(const void *a, const void *b) {
 }
 
 int symbol_list_read_kallsyms(struct symbol_list *list) {
-    int r = read_lines(list, "/proc/kallsyms", parse_kallsyms);
+    CLEANUP(closep) int fd = open("/proc/kallsyms", O_RDONLY | O_CLOEXEC);
+    int r = fd < 0 ? negative_errno() : read_lines(list, fd, parse_kallsyms);
 
     array_sort(&list->symbols, compare_starts);
     for (size_t i = 1; i < list->symbols.count; i++)
@@ -67,8 +68,15 @@ int symbol_list_read_kallsyms(struct symbol_list *list) {
     return r;
 }
 
-int symbol_list_read_perf_map(struct symbol_list *list, const char *path) {
-    return read_lines(list, path, parse_perf_map);
+int symbol_list_read_perf_map(struct symbol_list *list, const char *path, uid_t owner) {
+    CLEANUP(closep) int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
+    struct stat status;
+
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return negative_errno();
+    if (status.st_uid != owner && status.st_uid != geteuid() && status.st_uid != 0)
+        return -EPERM;
+    return read_lines(list, fd, parse_perf_map);
 }
 
 const struct listed_symbol *symbol_list_search(const struct symbol_list *list, uint64_t address) {

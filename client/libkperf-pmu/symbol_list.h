@@ -4,6 +4,8 @@
 #include "lib/base/arena.h"
 #include "lib/base/array.h"
 
+#include <sys/types.h>
+
 struct listed_symbol {
     uint64_t start, end;
     const char *name;
@@ -17,7 +19,8 @@ struct symbol_list {
 void symbol_list_deinit(struct symbol_list *list);
 /* These replace the list. Where the kernel hides its addresses, it is left empty. */
 MUST_CHECK int symbol_list_read_kallsyms(struct symbol_list *list);
-MUST_CHECK int symbol_list_read_perf_map(struct symbol_list *list, const char *path);
+/* Anyone can write to /tmp, so the file must be `owner`'s, the caller's or root's. */
+MUST_CHECK int symbol_list_read_perf_map(struct symbol_list *list, const char *path, uid_t owner);
 /* For kallsyms, which is sorted. */
 const struct listed_symbol *symbol_list_search(const struct symbol_list *list, uint64_t address);
 /* For a perf map, where a later line replaces an earlier one. */

@@ -155,6 +155,57 @@ def test_ksym_names_addresses_and_frequencies_cover_every_cpu(alice):
     """)
 
 
+def test_the_resolver_works_in_a_child_that_was_forked_while_it_was_busy(alice):
+    run(alice, """
+        import signal, threading
+        warnings.simplefilter("ignore")
+        def record():
+            ksym.free_module(os.getpid())
+            return ksym.record_module(os.getpid())
+        def keep_busy():
+            while not done.is_set():
+                record()
+        done = threading.Event()
+        threading.Thread(target=keep_busy).start()
+        statuses = []
+        while len(statuses) < 10 and not any(statuses):
+            if os.fork() == 0:
+                signal.alarm(20)
+                os._exit(record())
+            statuses.append(os.wait()[1])
+        done.set()
+        assert not any(statuses), statuses
+    """)
+
+
+def test_the_resolver_ignores_a_perf_map_that_another_user_planted(root, alice):
+    run(root, f"""
+        import mmap
+        code = mmap.mmap(-1, 4096, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC)
+        address, path = ctypes.addressof(ctypes.c_char.from_buffer(code)), f"/tmp/perf-{{os.getpid()}}.map"
+        names = []
+        with open(path, "x") as file:
+            print(f"{{address:x}} 10 jitted", file=file, flush=True)
+        for owner in 0, {alice.uid}:
+            os.chown(path, owner, -1)
+            ksym.destroy()
+            ksym.record_module(os.getpid())
+            names.append(ksym.get_symbol(os.getpid(), address).symbolName)
+        os.unlink(path)
+        assert names[0] == "jitted" != names[1], names
+    """)
+
+
+@pytest.mark.slow
+def test_meson_installs_where_the_systems_python_looks(tmp_path):
+    options = {"env": {"PATH": "/usr/bin:/bin"}, "text": True}
+    subprocess.check_output(["meson", "setup", "-Dtests=false", tmp_path, ROOT], **options)
+    installed = json.loads((tmp_path / "meson-info/intro-installed.json").read_text())
+    folder = next(place for place in installed.values() if place.endswith("/ksym"))
+    looked_in = subprocess.check_output(["python3", "-c", "import site; print(*site.getsitepackages())"], **options)
+    assert folder.removesuffix("/ksym") in looked_in.split()
+
+
 def test_a_block_is_counted_and_leaves_no_session(start_daemon, alice):
     start_daemon("[default]\nallow = own\n")
     run(alice, """
@@ -192,6 +243,8 @@ def test_failures_raise_with_their_cause_and_remedy(daemon, alice):
         assert "self-read" in raises(kperf_client.PermissionDenied, kperf_client.ThreadCounters, EVENT).cause
         raises(ValueError, enter, kperf_client.count("cs\\0"))
         raises(ValueError, enter, kperf_client.profile(frequency=-1))
+        raises(ValueError, enter, kperf_client.count(pid=2**64 + os.getpid()))
+        assert "['cs'] is no event" in str(raises(TypeError, enter, kperf_client.count(["cs"])))
         assert "absent.kperf" in raises(kperf_client.Error, kperf_client.load, "absent.kperf").cause
         os.environ["KPERF_SOCKET"] = "absent"
         raises(kperf_client.DaemonUnavailable, enter, kperf_client.count())
@@ -209,6 +262,38 @@ def test_a_thread_counts_its_regions_in_process(start_daemon, alice):
                     raises(RuntimeError, enter, counters.region())
                 assert counts[EVENT].value == times
         raises(RuntimeError, enter, counters.region())
+
+        before = os.listdir("/proc/self/fd")
+        kperf_client.ThreadCounters(EVENT)
+        assert os.listdir("/proc/self/fd") == before
+    """)
+
+
+@pytest.mark.parametrize("leave", ["sys.exit()", "pass"])
+@pytest.mark.parametrize(
+    "block, total",
+    [
+        ("kperf_client.count(EVENT)", "result[EVENT].value"),
+        ("kperf_client.profile(EVENT, period=1)", "sum(each.count for each in result)"),
+        ("kperf_client.ThreadCounters(EVENT).region()", "result[EVENT].value"),
+    ],
+)
+def test_a_child_that_leaves_a_block_takes_nothing_from_its_parent(start_daemon, alice, block, total, leave):
+    start_daemon("[default]\nallow = own, self-read\n")
+    run(alice, f"""
+        warnings.simplefilter("ignore")
+        parent = os.getpid()
+        try:
+            with {block} as result:
+                if os.fork() == 0:
+                    {leave}
+                else:
+                    assert os.wait()[1] == 0
+                    write(40)
+        except kperf_client.Error as error:
+            assert os.getpid() != parent and error.name == "io.kperf.Forked", error
+            sys.exit()
+        assert os.getpid() == parent and {total} == 40
     """)
 
 

@@ -91,6 +91,7 @@ class Client:
 
     def __init__(self) -> None:
         self.owned = contextlib.ExitStack()
+        self._pid = os.getpid()
         self.handle = self._new("kperf_new", "kperf_free")
 
     def __enter__(self) -> Client:
@@ -129,6 +130,10 @@ class Client:
         for option, value in options:
             if isinstance(value, str):
                 result = _c.call(c_int, "kperf_config_string", config, option, c_string(value))
+            elif not isinstance(value, int):
+                raise TypeError(f"{value!r} is no {option.name.lower()}")
+            elif c_int64(value).value != value:
+                result = -errno.ERANGE
             else:
                 result = _c.call(c_int, "kperf_config_number", config, option, c_int64(value))
             if result == -errno.ENOMEM:
@@ -136,12 +141,28 @@ class Client:
             if result < 0:
                 raise ValueError(f"{value!r} is no {option.name.lower()}")
         self.connect()
-        return self.make("kperf_session_open", "kperf_session_close", self.handle, config)
+        session = c_void_p()
+        self.check("kperf_session_open", self.handle, config, byref(session))
+        self.owned.callback(self._end_session, session)
+        return session
+
+    def _forked(self) -> bool:
+        return os.getpid() != self._pid
+
+    def _end_session(self, session: c_void_p) -> None:
+        # A child shares its parent's connection, and must say nothing on it.
+        _c.call(None, "kperf_session_free" if self._forked() else "kperf_session_close", session)
 
     @contextlib.contextmanager
     def running(self, session: c_void_p) -> Iterator[None]:
         self.check("kperf_session_start", session)
         yield
+        if self._forked():
+            raise Error(
+                "io.kperf.Forked",
+                "This with block began in the parent process, which gets its result.",
+                "Have the child exit within the block, or fork outside it.",
+            )
         self.check("kperf_session_stop", session)
 
 

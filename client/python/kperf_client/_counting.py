@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import enum
 import threading
+import weakref
 from collections.abc import Iterator, Mapping
 from ctypes import POINTER, byref
 from typing import Any
@@ -122,7 +123,7 @@ class ThreadCounters:
             self._self = client.make(
                 "kperf_self_open", "kperf_self_close", client.handle, c_string(",".join(events))
             )
-            self._close = client.owned.pop_all().close
+            self._close = weakref.finalize(self, client.owned.pop_all().close)
         self._client: Client | None = client
         self._thread = threading.get_ident()
         self._in_region = False
