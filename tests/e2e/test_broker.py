@@ -159,10 +159,10 @@ def test_a_worker_that_outlives_its_broker_leaves_the_store_alone(start_daemon, 
     # With no PR_SET_PDEATHSIG, the worker has for good the moment that it can have by chance.
     inject = ["-e", "trace=prctl", "-e", "inject=prctl:retval=0:when=1"]
     trace = home / "trace"
-    root.spawn("strace", "-f", *inject, "-o", trace, "-p", daemon.broker_pid)
+    root.spawn("strace", "-ff", *inject, "-o", trace, "-p", daemon.broker_pid)
     wait_until(lambda: "TracerPid:\t0\n" not in Path(f"/proc/{daemon.broker_pid}/status").read_text())
     target, session = counting(alice, detached=True)
-    assert re.search(rf"^{worker_of(daemon, alice)} +prctl\(PR_SET_PDEATHSIG.*INJECTED", trace.read_text(), re.M)
+    assert re.match(r"prctl\(PR_SET_PDEATHSIG.*INJECTED", Path(f"{trace}.{worker_of(daemon, alice)}").read_text())
     daemon.kill()
     target.do("write", 6)
     start_daemon(**store.daemon_options())

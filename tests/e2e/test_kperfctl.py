@@ -11,7 +11,7 @@ import pytest
 from harness import ROOT, SANITIZED, program, wait_until
 
 VERBS = """stat record report script annotate diff top start stop resume reset read close sessions
-           events doctor serve""".split()
+           events metrics doctor serve""".split()
 FAULTS = ["-e", "page-faults", "-c", 1, "--call-graph", "fp", "-m", "8M"]
 
 

@@ -29,6 +29,7 @@ _kperfctl_candidates() {
     help=$("$program" ${verb:+"$verb"} --help 2>/dev/null)
     case $previous in
     -e | --event | --encode) _kperfctl_values name events ;;
+    -M | --metrics) _kperfctl_values MetricName metrics ;;
     -p | --pid | -t | --tid) (cd /proc && printf '%s\n' [0-9]*) ;;
     --per) printf '%s\n' system cpu core numa socket thread process cgroup ;;
     -s | --sort) printf '%s\n' function module file line address command process thread cpu cgroup time field= total ;;

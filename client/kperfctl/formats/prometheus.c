@@ -159,9 +159,13 @@ static void prometheus_derived_metrics(struct report *report) {
 
 static int prometheus_counts(struct report *report, const struct interval_counts *interval) {
     struct buffer *out = &report->out->buffer;
+    bool has_level = false;
 
+    ARRAY_FOREACH (counted, &interval->rows)
+        has_level |= counted->row->snapshot;
     for (size_t metric = 0; metric < COUNT_OF(metrics); metric++)
-        prometheus_metric(report, interval, (enum prometheus_metric)metric);
+        if (metric != METRIC_LEVEL || has_level)
+            prometheus_metric(report, interval, (enum prometheus_metric)metric);
     if (report->plan)
         prometheus_derived_metrics(report);
     buffer_text(out, "# HELP kperf_warning Something was narrowed, lost or left out.\n"
