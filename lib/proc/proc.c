@@ -105,9 +105,11 @@ int proc_reread_stat(int fd, struct proc_stat *stat) {
         SYSTEM_TIME = 15,
         CHILD_USER_TIME = 16,
         CHILD_SYSTEM_TIME = 17,
-        START_TIME = 22
+        START_TIME = 22,
+        GUEST_TIME = 43,
+        CHILD_GUEST_TIME = 44
     };
-    uint64_t fields[START_TIME + 1] = {0};
+    uint64_t fields[CHILD_GUEST_TIME + 1] = {0};
     char text[1536];
     ssize_t size = pread(fd, text, sizeof(text) - 1, 0);
 
@@ -124,15 +126,16 @@ int proc_reread_stat(int fd, struct proc_stat *stat) {
     *stat = (struct proc_stat){.state = at[2]};
     memcpy(stat->comm, name + 1, MIN((size_t)(at - name - 1), sizeof(stat->comm) - 1));
     at += 3;
-    for (unsigned i = PARENT; i <= START_TIME; i++)
+    for (unsigned i = PARENT; i <= CHILD_GUEST_TIME; i++)
         fields[i] = strtoull(at, &at, 10);
     stat->parent = (int32_t)fields[PARENT];
     stat->exiting = fields[FLAGS] & PF_EXITING;
     stat->reaped_faults = fields[CHILD_FAULTS];
     stat->cpu_ticks = fields[USER_TIME] + fields[SYSTEM_TIME];
-    stat->system_ticks = fields[SYSTEM_TIME];
-    stat->reaped_user_ticks = fields[CHILD_USER_TIME];
-    stat->reaped_system_ticks = fields[CHILD_SYSTEM_TIME];
+    stat->times =
+        (struct cpu_times){(fields[USER_TIME] + fields[CHILD_USER_TIME]) * CPU_TICK_NS,
+                           (fields[SYSTEM_TIME] + fields[CHILD_SYSTEM_TIME]) * CPU_TICK_NS,
+                           (fields[GUEST_TIME] + fields[CHILD_GUEST_TIME]) * CPU_TICK_NS};
     stat->start_time = fields[START_TIME];
     return 0;
 }

@@ -4,6 +4,7 @@
 #include "lib/base/array.h"
 #include "lib/base/buffer.h"
 #include "lib/privileged.h"
+#include "lib/proc/cpu_times.h"
 
 #include <sys/types.h>
 
@@ -35,8 +36,8 @@ struct proc_stat {
     int32_t parent;
     bool exiting;
     uint64_t reaped_faults; /* of the children that it has waited for */
-    uint64_t reaped_user_ticks, reaped_system_ticks;
-    uint64_t cpu_ticks, system_ticks; /* the second is part of the first */
+    struct cpu_times times; /* with those children's */
+    uint64_t cpu_ticks;
     uint64_t start_time;
 };
 

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include <stdint.h>
+#include "lib/proc/cpu_times.h"
 
 struct coverage {
     uint64_t measured;   /* 0 if the session's events were opened without the times */
@@ -21,6 +21,7 @@ struct coverage {
     /* The hardware event that went longest without a counter, and for how long. */
     uint64_t unscheduled_event, unscheduled_ns;
 
-    uint64_t tasks;                    /* that each began a period of their own */
-    uint64_t user_ticks, system_ticks; /* read only where the timed event leaves out a mode */
+    uint64_t tasks;         /* that each began a period of their own */
+    struct cpu_times ticks; /* read only where the timed event leaves out a mode */
+    uint64_t trimmed_ns; /* what off-CPU sampling took from the periods: see offcpu_weigh_sample */
 };

@@ -1,9 +1,9 @@
 #include "lib/record/coverage_meter.h"
 
 #include "lib/base/clock.h"
+#include "lib/proc/proc.h"
 
-/* Beyond twice the counter and this, ticks are the history of a process that was not seen before.
- */
+/* Beyond twice the counter and this, ticks are the history of a process not seen before. */
 #define TICKS_SLACK_NS (100 * NS_PER_MS)
 
 /* A counter starts again from 0 when its CPU comes back online. */
@@ -111,14 +111,68 @@ static uint64_t meter_read_events(struct coverage_meter *meter) {
     return sum;
 }
 
-static struct cpu_ticks meter_read_ticks(const struct coverage_meter *meter) {
-    const struct event *timed = meter_timed_event(meter);
-    bool one_mode =
-        timed && (timed->parts[0].attr.exclude_kernel || timed->parts[0].attr.exclude_user);
+static void add_task(struct cpu_times *sum, int32_t id, enum proc_file file) {
+    CLEANUP(closep) int fd = proc_open(id, file);
+    struct proc_stat stat;
 
-    return one_mode || meter->config->target->kind == TARGET_SYSTEM
-               ? cpu_ticks_read(&meter->processor->tasks)
-               : (struct cpu_ticks){0};
+    if (fd >= 0 && proc_reread_stat(fd, &stat) >= 0)
+        cpu_times_add(sum, stat.times);
+}
+
+static bool target_names(const struct target *target, int32_t pid) {
+    ARRAY_FOREACH (named, &target->tasks)
+        if (named->pid == pid)
+            return true;
+    return false;
+}
+
+/* A descendant's time is its own while it lives, and then passes to the parent that reaps it. */
+static void add_tasks(struct cpu_times *sum, const struct task_table *tasks) {
+    ARRAY_FOREACH (named, &tasks->target->tasks)
+        add_task(sum, named->tid ?: named->pid, named->tid ? PROC_STAT : PROC_PROCESS_STAT);
+    TABLE_FOREACH (slot, &tasks->by_pid) {
+        const struct sampled_process *process = table_pointer(slot->value);
+        const struct sampled_task *leader = task_table_find(tasks, process->pid);
+
+        if (leader && !leader->exited_at && process->pid > 0 &&
+            !target_names(tasks->target, process->pid))
+            add_task(sum, process->pid, PROC_PROCESS_STAT);
+    }
+}
+
+struct target_times {
+    const struct target *target;
+    struct cpu_times sum;
+};
+
+static void add_cpu(void *context, size_t cpu, struct cpu_times times) {
+    struct target_times *found = context;
+
+    if (cpu < CPUS_MAX && cpus_has(&found->target->cpus, (int)cpu))
+        cpu_times_add(&found->sum, times);
+}
+
+static bool leaves_out_a_mode(const struct event *event) {
+    const struct perf_event_attr *attr = &event->parts[0].attr;
+
+    return attr->exclude_kernel || attr->exclude_user || attr->exclude_guest || attr->exclude_host;
+}
+
+/* The sums over the target, since its parts began. What cannot be read is left out. */
+static struct cpu_times meter_read_ticks(const struct coverage_meter *meter) {
+    const struct target *target = meter->config->target;
+    const struct event *timed = meter_timed_event(meter);
+    struct target_times found = {.target = target};
+
+    if (!target->creds || (target->kind != TARGET_SYSTEM && !(timed && leaves_out_a_mode(timed))))
+        return found.sum;
+    if (target->kind == TARGET_TASKS)
+        add_tasks(&found.sum, &meter->processor->tasks);
+    else if (target->kind == TARGET_SYSTEM)
+        cpu_times_for_each_cpu(add_cpu, &found);
+    ARRAY_FOREACH (cgroup, &target->cgroups)
+        cpu_times_add_cgroup(&found.sum, cgroup->fd);
+    return found.sum;
 }
 
 void coverage_meter_skip(struct coverage_meter *meter) {
@@ -156,17 +210,17 @@ bool coverage_meter_is_due(const struct coverage_meter *meter, uint64_t now, uin
 
 /* Returns the CPU time of an interval in which the time bases grew by `counted_ns`. */
 static uint64_t meter_add_ticks(struct coverage_meter *meter, uint64_t counted_ns) {
-    struct cpu_ticks before = meter->ticks;
-    struct cpu_ticks now = meter->ticks = meter_read_ticks(meter);
-    uint64_t user = growth(now.user, before.user), system = growth(now.system, before.system);
-    uint64_t ticks_ns = (user + system) * CPU_TICK_NS;
+    struct cpu_times before = meter->ticks;
+    struct cpu_times now = meter->ticks = meter_read_ticks(meter);
+    struct cpu_times grown = {growth(now.user_ns, before.user_ns),
+                              growth(now.system_ns, before.system_ns),
+                              growth(now.guest_ns, before.guest_ns)};
+    uint64_t ticks_ns = grown.user_ns + grown.system_ns;
 
     /* They fall when a process takes its time out of the target, and then say nothing. */
-    if (now.user >= before.user && now.system >= before.system &&
-        ticks_ns <= 2 * counted_ns + TICKS_SLACK_NS) {
-        meter->totals.user_ticks += user;
-        meter->totals.system_ticks += system;
-    }
+    if (now.user_ns >= before.user_ns && now.system_ns >= before.system_ns &&
+        ticks_ns <= 2 * counted_ns + TICKS_SLACK_NS)
+        cpu_times_add(&meter->totals.ticks, grown);
     /* A CPU's own events also run while it is idle. */
     return meter->config->target->kind == TARGET_SYSTEM ? ticks_ns : counted_ns;
 }
@@ -212,4 +266,5 @@ void coverage_meter_add_samples(struct coverage_meter *meter) {
     meter->totals.periods += sums.periods;
     meter->totals.throttled_ns += sums.throttled_ns;
     meter->totals.tasks += sums.tasks;
+    meter->totals.trimmed_ns += sums.trimmed_ns;
 }

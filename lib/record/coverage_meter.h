@@ -6,7 +6,6 @@
 #pragma once
 
 #include "lib/profile/coverage.h"
-#include "lib/record/cpu_ticks.h"
 #include "lib/record/record_processor.h"
 #include "lib/record/sampling_evlist.h"
 
@@ -25,7 +24,7 @@ struct coverage_meter {
         struct timed_reading now, before;
         int64_t unscheduled_ns;
     } * events;
-    struct cpu_ticks ticks;
+    struct cpu_times ticks;
     uint64_t read_at, cost_ns;
 };
 

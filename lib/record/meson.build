@@ -1,7 +1,6 @@
 record_sources = files(
   'backlog_thread.c',
   'coverage_meter.c',
-  'cpu_ticks.c',
   'cpu_wide.c',
   'maps.c',
   'offcpu.c',

@@ -41,7 +41,11 @@ void offcpu_weigh_sample(struct record_processor *processor, struct sampled_task
         task->unsampled_ns += raw->sample.period;
     offcpu_assume_running(processor, task, raw->sample.time);
     offcpu_run_until(task, raw->sample.time);
-    raw->sample.period = MAX(MIN(raw->sample.period, task->unsampled_ns), 1);
+
+    uint64_t whole = raw->sample.period;
+
+    raw->sample.period = MAX(MIN(whole, task->unsampled_ns), 1);
+    processor->sampled.trimmed_ns += whole - MIN(whole, raw->sample.period);
     task->unsampled_ns -= MIN(raw->sample.period, task->unsampled_ns);
     offcpu_emit_unsampled(processor, task, raw->sample.time, UNSAMPLED_PERIODS_MAX);
 }

@@ -22,7 +22,7 @@ struct spe_queue {
 
 /* What struct coverage takes from the records. */
 struct sampled_sums {
-    uint64_t periods, throttled_ns, tasks;
+    uint64_t periods, throttled_ns, tasks, trimmed_ns;
 };
 
 struct recent_counts {

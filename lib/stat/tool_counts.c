@@ -1,12 +1,7 @@
 #include "lib/stat/tool_counts.h"
 
 #include "lib/base/clock.h"
-#include "lib/base/file.h"
 #include "lib/target/thread_map.h"
-
-#include <fcntl.h>
-
-#define STAT_FILE_MAX (4 * MIB)
 
 static bool is_cpu_time(const struct event *event) {
     return event->class == EVENT_TOOL && event->parts[0].attr.config != TOOL_DURATION_TIME;
@@ -59,10 +54,6 @@ void tool_counts_deinit(struct tool_counts *tools) {
     array_deinit(&tools->accounts);
 }
 
-static uint64_t ticks_ns(uint64_t ticks) {
-    return ticks * (NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK));
-}
-
 /* A process takes its time with it when it leaves the tree, so the kernel's figures can fall. */
 static void account_update(struct cpu_account *account, struct cpu_times now, uint64_t members,
                            bool ran) {
@@ -90,61 +81,30 @@ static void update_processes(struct cpu_account *account, const struct target *t
 
         if (proc_read_stat(*pid, &stat) < 0)
             continue;
-        now.user_ns += ticks_ns(stat.cpu_ticks - stat.system_ticks + stat.reaped_user_ticks);
-        now.system_ns += ticks_ns(stat.system_ticks + stat.reaped_system_ticks);
+        cpu_times_add(&now, stat.times);
         ARRAY_FOREACH (task, &target->tasks)
             members += task->pid == *pid;
     }
     account_update(account, now, members, ran);
 }
 
-/* Empty if the file cannot be read. */
-static char *read_text(int directory, const char *path, struct buffer *text) {
-    CLEANUP(closep) int fd = openat(directory, path, O_RDONLY | O_CLOEXEC);
-
-    return fd < 0 || file_read_all(fd, STAT_FILE_MAX, text) < 0 ? "" : (char *)text->data;
-}
-
 static void update_cgroup(struct cpu_account *account, int directory, bool ran) {
-    CLEANUP(buffer_deinit) struct buffer file = {0};
-    const char *text = read_text(directory, "cpu.stat", &file);
-    const char *user = strstr(text, "user_usec ");
-    const char *system = strstr(text, "system_usec ");
     struct cpu_times now = {0};
+    bool known = cpu_times_add_cgroup(&now, directory);
 
-    if (user && system)
-        now = (struct cpu_times){strtoull(strchr(user, ' '), NULL, 10) * NS_PER_US,
-                                 strtoull(strchr(system, ' '), NULL, 10) * NS_PER_US};
-    account_update(account, now, user && system, ran);
+    account_update(account, now, known, ran);
 }
 
-static void update_cpus(struct tool_counts *tools, bool ran) {
-    enum {
-        CPU,
-        USER,
-        NICE,
-        SYSTEM,
-        IDLE,
-        IOWAIT,
-        IRQ,
-        SOFTIRQ,
-        FIELDS
-    };
-    CLEANUP(buffer_deinit) struct buffer file = {0};
+struct cpu_update {
+    struct tool_counts *tools;
+    bool ran;
+};
 
-    for (char *at = read_text(AT_FDCWD, "/proc/stat", &file); (at = strstr(at, "\ncpu"));) {
-        uint64_t fields[FIELDS];
+static void update_cpu(void *context, size_t cpu, struct cpu_times now) {
+    const struct cpu_update *update = context;
 
-        at += strlen("\ncpu");
-        for (size_t i = 0; i < FIELDS; i++)
-            fields[i] = strtoull(at, &at, 10);
-
-        struct cpu_times now = {ticks_ns(fields[USER] + fields[NICE]),
-                                ticks_ns(fields[SYSTEM] + fields[IRQ] + fields[SOFTIRQ])};
-
-        if (fields[CPU] < tools->accounts.count)
-            account_update(&tools->accounts.items[fields[CPU]], now, 1, ran);
-    }
+    if (cpu < update->tools->accounts.count)
+        account_update(&update->tools->accounts.items[cpu], now, 1, update->ran);
 }
 
 void tool_counts_update(struct tool_counts *tools, const struct target *target, bool ran) {
@@ -155,7 +115,7 @@ void tool_counts_update(struct tool_counts *tools, const struct target *target, 
     if (!tools->accounts.count)
         return;
     if (target->kind == TARGET_SYSTEM)
-        update_cpus(tools, ran);
+        cpu_times_for_each_cpu(update_cpu, &(struct cpu_update){tools, ran});
     if (target->kind == TARGET_TASKS)
         update_processes(tools->accounts.items, target, ran);
     for (size_t i = 0; target->kind == TARGET_CGROUPS && i < target->cgroups.count; i++)

@@ -6,11 +6,8 @@
  */
 #pragma once
 
+#include "lib/proc/cpu_times.h"
 #include "lib/stat/open_plan.h"
-
-struct cpu_times {
-    uint64_t user_ns, system_ns;
-};
 
 /* The CPU time of one CPU, of one cgroup, or of all the target's processes. */
 struct cpu_account {

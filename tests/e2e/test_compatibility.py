@@ -12,11 +12,11 @@ from harness import program, require_root
 from harness.cgroups import Cgroups
 from harness.counting import Puppet, Session
 from harness.fd_store import FdStore
-from harness.release import released
+from harness.release import daemon_with_workers, released
 from harness.sandbox import Sandbox
 from samples import GETPPID, accounted, lines
 
-OLD, NEW = "old", "new"
+OLD, WORKERS, NEW = "old", "with workers", "new"
 EVERY_RIGHT = "[default]\nallow = own, kernel, system-count, system-sample, tracepoints\n"
 
 
@@ -26,6 +26,8 @@ def needs_root():
 
 
 def daemon_of(version):
+    if version == WORKERS:
+        return daemon_with_workers()
     return released("kperfd") if version == OLD else program("kperfd")
 
 
@@ -263,7 +265,7 @@ class Service:
         assert [info["id"] for info in listed] == [session.id for session in self.sessions]
         if not meanwhile:
             after = list(map(self.results, self.sessions))
-            old, new = (before, after) if self.versions[0] == OLD else (after, before)
+            old, new = (before, after) if self.versions[0] != NEW else (after, before)
             assert known_to(old, new) == old
 
 
@@ -271,10 +273,11 @@ HANDOVERS = {
     "upgrade": ((OLD, NEW), "stop"),
     "upgrade after a kill": ((OLD, NEW), "kill"),
     "restart after a kill": ((NEW, NEW), "kill"),
+    "upgrade from workers": ((WORKERS, NEW), "stop"),
 }
 
 
-@pytest.fixture(params=HANDOVERS)
+@pytest.fixture(params=[pytest.param(name, marks=[pytest.mark.slow] * ("workers" in name)) for name in HANDOVERS])
 def service(request, start_daemon, alice):
     service = Service(start_daemon, alice, *HANDOVERS[request.param])
     yield service

@@ -16,6 +16,7 @@ from samples import describe, read, record, start, summary, warnings
 SHORT_TASKS = "short-lived tasks"
 RATE = "the rate is too high"
 KERNEL = "spent in the kernel"
+SWITCHES = "went to the context switches themselves"
 CLOCK = ["-e", "cpu-clock"]
 
 
@@ -132,6 +133,11 @@ def test_the_advised_rate_is_one_that_the_kernel_keeps_up_with(start_daemon, ali
         follow_advised_rate(alice, before, ["steady", 400]).assert_whole_or_warned(None)
 
 
+def test_no_sysctl_is_advised_for_a_rate_that_no_clock_has(daemon, alice):
+    refusal = alice.kperfctl("record", *CLOCK, "-F", 200_000, "--", "true", check=False).stderr
+    assert "Ask for a lower rate" in refusal and "sysctl" not in refusal
+
+
 def test_the_kernels_share_is_measured_and_its_right_ends_the_warning(start_daemon, alice):
     daemon = start_daemon(policy("own"))
     before = Profile(alice, [], ["kernel", 400])
@@ -202,6 +208,10 @@ def test_time_on_and_off_the_cpu_comes_to_the_wall_time(start_daemon, alice, hom
     print(report["summary"], report["warnings"])
     total = sum(row["period"] for row in report["top"] if row["tid"] == target.pid)
     assert total == pytest.approx(report["elapsedNs"], rel=0.03)
+    # The switch records leave out part of each switch, which must not be blamed on a hypervisor.
+    totals = report["summary"]
+    if (load, rights) == ("pingpong", "own, kernel") and totals["cpuNs"] * 0.7 - totals["sampledNs"] > 60e6:
+        assert any(SWITCHES in warning["message"] for warning in report["warnings"])
 
 
 def test_threads_that_were_already_asleep_are_shown_apart(daemon, alice):

@@ -34,7 +34,7 @@ def test_one_file_is_not_written_twice(daemon, alice, home):
 def test_an_unknown_extension_gets_the_table_after_a_warning(daemon, alice, home, name):
     message = " ".join(alice.kperfctl("record", "-o", name, "--", "sh", "-c", "echo running >&2").stderr.split())
     before, _ = message.split("running")
-    assert "text table" in before and "flamegraph (.html)" in before and "pprof (" in before
+    assert "text table" in before and "flamegraph (.html)" in before and "pprof (.pb.gz)" in before
     assert "'sh -c" in (home / name).read_text()
 
 

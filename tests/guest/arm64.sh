@@ -112,7 +112,8 @@ test_guests_are_left_out_by_default_and_the_other_modifiers_open() {
     alice kperfctl events --encode cycles >encoded
     expect_text encoded 'excludes.* guest'
     alice kperfctl record -e cycles:P -o precise.csv -- loop 100
-    expect_near samples "$(cells precise.csv samples function=heavy)" 200 10
+    expect_near samples "$(cells precise.csv samples | sum)" 200 10
+    expect_near "the share of heavy" "$(cells precise.csv percent function=heavy | cut -d. -f1)" 75 10
     alice kperfctl stat -e "{$(repeat 8 instructions)}:W" -o weak.csv -- loop 400
     expect_all_near "$(cells weak.csv value)" 400000000 3
     olga kperfctl stat -e "instructions:uD,$(repeat 8 instructions:u)" -o pinned.csv -- loop 200

@@ -290,7 +290,7 @@ static int pprof_begin(struct report *report) {
 
 const struct format format_pprof = {
     .name = "pprof",
-    .extensions = ".pprof .pb.gz .pprof.gz ",
+    .extensions = ".pb.gz .pprof .pprof.gz ",
     .flags = FORMAT_BINARY | FORMAT_PROFILE,
     .begin = pprof_begin,
     .end = pprof_end,

@@ -8,7 +8,7 @@
 
 /*
  * A shortfall is clear above a share and a floor. Any program spends some time in the kernel, and
- * any guest loses some to its host, so those two causes get more room.
+ * any guest loses some to its host, so causes of that kind get more room.
  */
 #define SHORT_PERMILLE 45
 #define SHORT_FLOOR_NS (20 * NS_PER_MS)
@@ -16,7 +16,7 @@
 #define USUAL_FLOOR_NS (50 * NS_PER_MS)
 #define FLOOR_PERIODS 4
 
-#define TICKS_MIN 3                      /* to tell the modes apart by */
+#define TICKS_MIN_NS (3 * CPU_TICK_NS)   /* to tell the modes apart by */
 #define FAST_PERIOD_NS (200 * NS_PER_US) /* from here on, a sample can outlast a period */
 #define ADVISED_SAMPLES_PER_TASK 40
 #define ADVISED_RATE_MAX 25000
@@ -27,7 +27,9 @@ enum cause {
     CAUSE_UNSCHEDULED,
     CAUSE_LOSS,
     CAUSE_GAP,
+    CAUSE_GUEST,
     CAUSE_KERNEL, /* the usual ones come last */
+    CAUSE_SWITCHES,
     CAUSE_LATE_TIMER,
     CAUSE_COUNT,
 };
@@ -87,16 +89,42 @@ static uint64_t cpu_time_of(const struct judgement *judgement, uint64_t event_ns
                                  : event_ns;
 }
 
-/* The part of `ns` in the modes that the event samples. */
+/* 0 if there were too few to tell the modes apart by. */
+static uint64_t all_ticks_ns(const struct judgement *judgement) {
+    uint64_t ns = judgement->coverage->ticks.user_ns + judgement->coverage->ticks.system_ns;
+
+    return ns < TICKS_MIN_NS ? 0 : ns;
+}
+
+/* The part of `ns` in the modes that the event samples. A guest's two modes are not told apart. */
 static uint64_t in_sampled_modes(const struct judgement *judgement, uint64_t ns) {
     const struct perf_event_attr *attr = &judgement->event->parts[0].attr;
-    const struct coverage *coverage = judgement->coverage;
-    uint64_t ticks = coverage->user_ticks + coverage->system_ticks;
+    const struct cpu_times *ticks = &judgement->coverage->ticks;
+    uint64_t guest = event_is_clock(judgement->event) ? 0 : ticks->guest_ns;
+    bool on_host = !attr->exclude_host || event_is_clock(judgement->event);
+    uint64_t sampled = attr->exclude_guest ? 0 : guest;
 
-    if (attr->exclude_user)
-        return ticks < TICKS_MIN ? 0 : share_of(ns, coverage->system_ticks, ticks);
-    return attr->exclude_kernel && ticks >= TICKS_MIN ? share_of(ns, coverage->user_ticks, ticks)
-                                                      : ns;
+    if (!all_ticks_ns(judgement))
+        return attr->exclude_user || !on_host ? 0 : ns;
+    sampled += on_host && !attr->exclude_user ? less(ticks->user_ns, guest) : 0;
+    sampled += on_host && !attr->exclude_kernel ? ticks->system_ns : 0;
+    return share_of(ns, sampled, all_ticks_ns(judgement));
+}
+
+static uint64_t in_kernel(const struct judgement *judgement, uint64_t ns) {
+    uint64_t all = all_ticks_ns(judgement);
+
+    return all ? share_of(ns, judgement->coverage->ticks.system_ns, all) : 0;
+}
+
+/* The part of `ns` in KVM guests, if they are left out though nobody asked for that. */
+static uint64_t in_unseen_guests(const struct judgement *judgement, uint64_t ns) {
+    const struct event *event = judgement->event;
+
+    if (event_is_clock(event) || event->guests_given || !event->parts[0].attr.exclude_guest ||
+        !all_ticks_ns(judgement))
+        return 0;
+    return share_of(ns, judgement->coverage->ticks.guest_ns, all_ticks_ns(judgement));
 }
 
 /* A clock's periods are time. A hardware event's are a share of what it counted while it ran. */
@@ -155,18 +183,24 @@ static void find_causes(struct judgement *judgement) {
     uint64_t counted = less(enabled, missed[CAUSE_UNSCHEDULED] + missed[CAUSE_RATE]);
     uint64_t rest = less(in_sampled_modes(judgement, counted), judgement->taken_ns);
     uint64_t lost = MIN(rest, scale_count(totals->lost, judgement->period_ns, 1));
-    enum cause cause = guess_cause(judgement, rest - lost);
 
+    missed[CAUSE_SWITCHES] = MIN(rest - lost, coverage->trimmed_ns);
+    rest -= lost + missed[CAUSE_SWITCHES];
+
+    enum cause cause = guess_cause(judgement, rest);
+
+    missed[CAUSE_GUEST] = in_unseen_guests(judgement, counted);
     judgement->expected_ns = enabled + coverage->gap_ns;
     if (judgement->event->narrowed)
         missed[CAUSE_KERNEL] =
-            less(counted, MAX(in_sampled_modes(judgement, counted), judgement->taken_ns));
+            MIN(in_kernel(judgement, counted), less(counted, judgement->taken_ns));
     else
-        judgement->expected_ns = in_sampled_modes(judgement, judgement->expected_ns);
+        judgement->expected_ns = in_sampled_modes(judgement, judgement->expected_ns) +
+                                 in_unseen_guests(judgement, judgement->expected_ns);
     missed[CAUSE_GAP] = coverage->gap_ns;
     missed[CAUSE_LOSS] = lost + judgement->taken_ns - judgement->sampled_ns;
     if (cause != CAUSE_COUNT)
-        missed[cause] += rest - lost;
+        missed[cause] += rest;
 }
 
 static bool exceeds(const struct judgement *judgement, uint64_t ns, uint64_t permille,
@@ -257,6 +291,14 @@ static void explain(const struct judgement *judgement, enum cause cause, struct 
     case CAUSE_GAP:
         buffer_text(out, " passed while the daemon restarted. Reset the session, or record again.");
         break;
+    case CAUSE_GUEST:
+        buffer_text(out, " was spent in KVM guests, which a hardware event leaves out by default. "
+                         "Add the modifiers GH to include them, or H to mean that.");
+        break;
+    case CAUSE_SWITCHES:
+        buffer_text(out, " went to the context switches themselves, which --off-cpu makes slower "
+                         "and shows as waiting. Record without it to see that time on the CPU.");
+        break;
     case CAUSE_KERNEL:
         buffer_printf(out, " was spent in the kernel, which ':u' leaves out. %s",
                       judgement->sampling->ctx->access.user_only
@@ -264,8 +306,9 @@ static void explain(const struct judgement *judgement, enum cause cause, struct 
                           : "Ask the administrator for the right 'kernel'.");
         break;
     default:
-        buffer_text(out, " passed with the timer held up, as when a hypervisor takes the CPU or "
-                         "interrupts are off. Record on a less busy host, or sample cycles.");
+        buffer_text(
+            out, " passed with the timer held up, as in context switches, with interrupts off, or "
+                 "when a hypervisor takes the CPU. Record on a less busy host, or sample cycles.");
         break;
     }
 }
@@ -323,7 +366,7 @@ void sampling_judge_coverage(struct sampling *sampling, struct store_status *sta
     measure_samples(&judgement);
     find_causes(&judgement);
     totals->sampled_ns = as_reported(MIN(judgement.sampled_ns, coverage->cpu_ns));
-    if (judgement.event->narrowed && coverage->user_ticks + coverage->system_ticks >= TICKS_MIN)
+    if (judgement.event->narrowed && all_ticks_ns(&judgement))
         totals->kernel_ns = as_reported(judgement.missed_ns[CAUSE_KERNEL]);
     if (is_clearly_short(&judgement))
         explain_shortfall(&judgement, &message);

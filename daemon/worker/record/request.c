@@ -206,8 +206,10 @@ static int event_set_rate(struct event *event, const struct open_request *reques
         return 0;
     if (event_rate(event) > KERNEL_SAMPLE_RATE_DEFAULT)
         return error_set(error, ERROR_INVALID_RATE,
-                         "Ask for a lower rate, or have the administrator raise the sysctl "
-                         "kernel.perf_event_max_sample_rate.",
+                         event_is_clock(event)
+                             ? "Ask for a lower rate: no setting makes a clock's timer faster."
+                             : "Ask for a lower rate, or have the administrator raise the sysctl "
+                               "kernel.perf_event_max_sample_rate.",
                          "Sampling '%s' at %" PRIu64 " Hz is above the kernel's limit of %" PRIu64
                          " Hz.",
                          event->name, event_rate(event), limit);
