@@ -60,7 +60,7 @@ bool sampling_suits_cpus(const struct sampler_config *config) {
     const struct target *target = config->target;
 
     ARRAY_FOREACH (event, &config->events->events)
-        if (!event_is_timed(event))
+        if (!event_is_timed(event) || event_is_pinned(event))
             return false;
     return target->kind == TARGET_TASKS && target->creds && !target->creds->confined &&
            !config->options->spe &&
@@ -222,7 +222,7 @@ static int explain_no_event(const struct sampler_config *config, struct error *e
         return error_set(
             error, ERROR_UNSUPPORTED,
             "Branch stacks need Intel LBR, AMD LBR or Arm BRBE, which most virtual "
-            "machines hide; on AMD Zen 3, -e branch-brs with -c. Sample without them, or "
+            "machines hide; on AMD Zen 3, the event branch-brs with a period. Sample without them, or "
             "try another filter.",
             "This machine cannot sample '%s' with these branches.", name);
     return error_set(error, ERROR_UNSUPPORTED,

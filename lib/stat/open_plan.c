@@ -1,7 +1,6 @@
 #include "lib/stat/open_plan.h"
 
 #include "lib/privileged.h"
-#include "lib/stat/tool_counts.h"
 
 #define READ_TIMES (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING)
 
@@ -128,6 +127,16 @@ static struct event_spec spec_for(const struct count_request *request, struct pe
     spec.attr.inherit_stat = request->per_thread;
     spec.attr.disabled = 0;
     return spec;
+}
+
+/* The software event that stands in for a tool event: see tool_counts.h. */
+static struct perf_event_attr tool_event_attr(const struct event *event, const struct target *target) {
+    struct perf_event_attr attr = dummy_attr();
+
+    /* Whatever it excludes, task-clock counts all the time, and misses no descendant. */
+    if (event->parts[0].attr.config != TOOL_DURATION_TIME && target->kind == TARGET_TASKS)
+        attr.config = PERF_COUNT_SW_TASK_CLOCK;
+    return attr;
 }
 
 static struct planned_event plan_part(const struct group_planner *planner, size_t member,

@@ -7,15 +7,6 @@ static bool is_cpu_time(const struct event *event) {
     return event->class == EVENT_TOOL && event->parts[0].attr.config != TOOL_DURATION_TIME;
 }
 
-struct perf_event_attr tool_event_attr(const struct event *event, const struct target *target) {
-    struct perf_event_attr attr = dummy_attr();
-
-    /* Whatever it excludes, task-clock counts all the time, and misses no descendant. */
-    if (is_cpu_time(event) && target->kind == TARGET_TASKS)
-        attr.config = PERF_COUNT_SW_TASK_CLOCK;
-    return attr;
-}
-
 static size_t account_count(const struct target *target) {
     size_t count = 0;
 

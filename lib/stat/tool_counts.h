@@ -23,9 +23,6 @@ struct tool_counts {
     ARRAY(struct cpu_account) accounts; /* by CPU or cgroup; empty if they cannot be had */
 };
 
-/* The software event that stands in for a tool event. */
-struct perf_event_attr tool_event_attr(const struct event *event, const struct target *target);
-
 MUST_CHECK int tool_counts_init(struct tool_counts *tools, const struct count_request *request);
 void tool_counts_deinit(struct tool_counts *tools);
 /* Moves to the present, and adds the time since the last update if the session `ran`. Blocks. */

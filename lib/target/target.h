@@ -70,5 +70,5 @@ bool target_takes_group(const struct target *target, const struct event_spec *sp
 /* Whether the perf_event controller is on a v1 hierarchy. */
 bool cgroups_are_v1(void);
 #define CGROUP_V1_REMEDY                                                  \
-    "For a systemd unit use -p, or boot with cgroup_no_v1=perf_event or " \
+    "Name the unit's processes, or boot with cgroup_no_v1=perf_event or " \
     "systemd.unified_cgroup_hierarchy=1."

@@ -239,6 +239,9 @@ class Service:
             # Sums have no order.
             order = json.dumps if session.info["aggregate"] else lambda sample: 0
             results["samples"] = sorted(self.samples(session), key=order)
+        # Version 1 saves no reading of the wall clock, so each new one differs by nanoseconds.
+        for sample in results.get("samples", []) if WORKERS in self.versions else []:
+            sample.pop("wallTime", None)
         info = results["info"] = session.info
         info.pop("expiresInNs", None)
         if info["state"] == "running":

@@ -111,6 +111,14 @@ def test_whole_cpus_are_given_up_with_the_right_and_the_session_goes_on(start_da
     assert describe(alice, session)["state"] == "running"
 
 
+def test_a_pinned_event_stays_on_its_tasks_and_asks_for_no_right_that_is_held(start_daemon, alice, root):
+    start_daemon(policy("own, kernel, system-sample"))
+    for user in alice, root:
+        report = json.loads(record(user, "-e", "cpu-clock:D", "--", program("loads"), "threads", 300, format="json"))
+        (message,) = [w["message"] for w in report["warnings"] if w["code"] == "undersampled"]
+        assert SHORT_TASKS in message and "system-sample" not in message
+
+
 def follow_advised_rate(user, profile, load):
     return Profile(user, ["-F", re.search(r"-F (\d+)", profile.warning)[1]], load)
 
