@@ -1,8 +1,12 @@
 /* What the samples of a hardware event stand for, on a made-up machine. */
 #include "daemon/worker/record/sampling.h"
 #include "lib/base/clock.h"
+#include "lib/proc/proc.h"
 #include "tests/unit/rig.h"
 #include "tests/unit/suite.h"
+
+#include <stdio.h>
+#include <sys/mman.h>
 
 #define CPU_MS 1000
 #define PERIOD 1000000 /* and the event counts one a nanosecond */
@@ -127,9 +131,24 @@ START_TEST(time_in_guests_and_in_switches_is_never_said_to_be_sampled) {
     expect_cause(splits[_i].cause);
 }
 
+/* Each field holds its number in proc(5). */
+START_TEST(a_tasks_times_include_its_guests_and_reaped_children) {
+    CLEANUP(closep) int fd = memfd_create("stat", MFD_CLOEXEC);
+    struct proc_stat stat;
+
+    dprintf(fd, "1 (qemu) x) R");
+    for (int field = 4; field <= 52; field++)
+        dprintf(fd, " %d", field);
+    ck_assert_int_eq(proc_reread_stat(fd, &stat), 0);
+    ck_assert_uint_eq(stat.times.user_ns, (14 + 16) * CPU_TICK_NS);
+    ck_assert_uint_eq(stat.times.system_ns, (15 + 17) * CPU_TICK_NS);
+    ck_assert_uint_eq(stat.times.guest_ns, (43 + 44) * CPU_TICK_NS);
+}
+
 void add_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, NULL, rig_close);
     tcase_add_loop_test(tests, a_shortfall_is_measured_and_given_its_cause, 0, COUNT_OF(cases));
+    tcase_add_test(tests, a_tasks_times_include_its_guests_and_reaped_children);
     tcase_add_loop_test(tests, time_in_guests_and_in_switches_is_never_said_to_be_sampled, 0,
                         COUNT_OF(splits));
 }
