@@ -113,7 +113,7 @@ static void unwind_from(const struct arch_regs *arch, const struct code_range *c
     registers[arch_regs_sample_index(arch, arch->fp)] = stack[STACK_WORDS - 1];
     unwind(&(struct unwind_input){arch, code, 1, rule_at, registers, (uint8_t *)stack,
                                   sizeof(stack) - 2 * (size_t)bytes[STACK_WORDS - 2], chain,
-                                  COUNT_OF(chain)},
+                                  .chain_length = COUNT_OF(chain)},
            &out);
     REQUIRE(out.depth >= 1 && out.depth <= STACK_DEPTH_MAX);
     REQUIRE(out.addresses[0] == pc && !out.is_return[0]);

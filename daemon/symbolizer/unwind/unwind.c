@@ -293,8 +293,16 @@ static bool step_by(struct unwind_state *state, const struct cfi_rule *rule) {
     return add_frame(state, caller, rule->kind != RULE_SIGNAL);
 }
 
+static const struct cfi_rule *visit_newest(const struct unwind_state *state) {
+    const struct unwind_input *input = state->input;
+
+    return input->visit ? input->visit(input->context, &state->frame, state->code,
+                                       state->out->depth - 1, newest_is_return(state))
+                        : NULL;
+}
+
 static bool step(struct unwind_state *state) {
-    const struct cfi_rule *rule = newest_rule(state);
+    const struct cfi_rule *rule = visit_newest(state) ?: newest_rule(state);
     struct unwind_result *out = state->out;
 
     out->cut = CUT_UNKNOWN;

@@ -20,6 +20,13 @@ struct unwind_input {
     size_t stack_size;
     const uint64_t *chain; /* the kernel's frame-pointer callchain, from the leaf */
     size_t chain_length;
+    /*
+     * If set, sees each frame whose registers are known, before it is unwound; `index` is its place
+     * in the result. A rule that it returns is used in place of rule_at's.
+     */
+    const struct cfi_rule *(*visit)(void *context, const struct frame_state *frame,
+                                    const struct code_range *code, size_t index, bool is_return);
+    void *context;
 };
 
 struct unwind_result {
