@@ -26,9 +26,9 @@ const struct enum_names field_type_names = {
     "FieldType", "The type of a tracepoint's field.",
     ENUM_NAMES("signed", "unsigned", "pointer", "text", "signedArray", "unsignedArray"),
     .fallback = KPERF_FIELD_UNSIGNED};
-const struct enum_names frame_kind_names = {"FrameKind", "Where code lies.",
-                                            ENUM_NAMES("user", "kernel", "jit", "unknown"),
-                                            .fallback = KPERF_FRAME_UNKNOWN};
+const struct enum_names frame_kind_names = {
+    "FrameKind", "Where code lies.", ENUM_NAMES("user", "kernel", "jit", "unknown", "runtime"),
+    .fallback = KPERF_FRAME_UNKNOWN};
 const struct enum_names sample_kind_names = {
     "SampleKind",
     "blocked and preempted: off the CPU from time, for period ns. Switch records have no event,\n"

@@ -49,6 +49,7 @@ struct worker {
 
     struct broker_child process, opener;
     pid_t symbolizers[SYMBOLIZERS_MAX];
+    uint64_t symbolizer_cookie; /* as in NOTICE_SYMBOLIZER; or 0 */
     int replies_fd;
     sd_event_source *requests_source; /* owns the fd */
     sd_event_source *idle_source;

@@ -69,6 +69,14 @@ static int child_start(struct worker *worker, struct broker_child *child, int fi
     return link_send(&child->link, &setup, NULL, -1);
 }
 
+static int opener_tell_of_symbolizer(struct worker *worker) {
+    struct notice notice = {NOTICE_SYMBOLIZER, .symbolizer.cookie = worker->symbolizer_cookie};
+
+    return worker->opener.pid && worker->symbolizer_cookie
+               ? link_send(&worker->opener.link, &notice, NULL, -1)
+               : 0;
+}
+
 static int opener_try_start(struct worker *worker) {
     CLEANUP(fd_pair_close) struct fd_pair control = FD_PAIR_NONE;
 
@@ -79,7 +87,7 @@ static int opener_try_start(struct worker *worker) {
 
     if (r < 0)
         return r;
-    r = grants_send(worker);
+    r = grants_send(worker) ?: opener_tell_of_symbolizer(worker);
     if (r < 0)
         return r;
     return link_send(&worker->process.link, &(struct notice){.type = NOTICE_OPENER}, NULL,
@@ -470,6 +478,11 @@ int worker_spawn_symbolizer(struct worker *worker, uint64_t memory_limit, int fd
         return negative_errno();
     snprintf(limit, sizeof(limit), "%" PRIu64,
              MIN(memory_limit, worker->user->ceiling[QUOTA_SYMBOLIZER_BYTES]));
+
+    /* An opener that has not heard of the socket only refuses more. */
+    if (getsockopt(ends.fds[0], SOL_SOCKET, SO_COOKIE, &worker->symbolizer_cookie,
+                   &(socklen_t){sizeof(uint64_t)}) == 0)
+        (void)!opener_tell_of_symbolizer(worker);
 
     pid_t pid = program_spawn(&worker->broker->symbolizer_program, limit, &ends.fds[1], 1);
 

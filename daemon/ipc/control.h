@@ -32,6 +32,7 @@ enum notice_type {
     NOTICE_OPENER,     /* to a worker, with the control socket of a new opener */
     NOTICE_CONNECTION, /* to a worker, with a client's socket */
     NOTICE_GRANT,      /* to an opener; a grant_info follows. One with no rights is forgotten */
+    NOTICE_SYMBOLIZER, /* to an opener: which socket leads to the worker's symbolizer */
 };
 
 struct notice {
@@ -45,6 +46,9 @@ struct notice {
         struct {
             uint64_t policy_seq; /* rises with each reload */
         } ping;
+        struct {
+            uint64_t cookie; /* SO_COOKIE of the worker's end */
+        } symbolizer;
         struct notice_connection {
             uint32_t grant; /* 0 if another worker forwards calls on it; the rest is its client's */
             uint32_t rights;

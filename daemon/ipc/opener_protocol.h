@@ -18,20 +18,21 @@ enum opener_operation {
     OPENER_NEW_CHANNEL, /* fd: the channel, which is closed if it cannot be served */
     OPENER_RELEASE,     /* handles */
     /* On a channel. */
-    OPENER_PERF,         /* events, all with one pid; fd: perhaps a cgroup -> results and fds */
-    OPENER_TRY_PERF,     /* likewise, one event with a pid of 0 or -1 */
-    OPENER_FILTER,       /* fd: an event; path: the filter */
-    OPENER_PROC,         /* pid; number: an enum proc_file -> fd */
-    OPENER_TRACEFS,      /* path -> fd */
-    OPENER_TRY_TRACEFS,  /* needs no right */
-    OPENER_KALLSYMS,     /* -> fd */
-    OPENER_TRY_KALLSYMS, /* needs no right; -ENODATA if the addresses are hidden */
-    OPENER_FIND_ROOT,    /* pid -> handle, identity */
-    OPENER_FIND_TMP,     /* pid -> handle */
-    OPENER_FIND_MAPPED,  /* pid, start, end; an end of 0 for its program -> handle, O_PATH fd */
-    OPENER_FIND_PATH,    /* handle: a root, or 0 for the daemon's; path -> handle, O_PATH fd */
-    OPENER_FIND_JIT_MAP, /* handle: a /tmp; number: the pid in its name -> handle, O_PATH fd */
-    OPENER_DELIVER,      /* handle: a file; fd: the socket to send it on, open for reading */
+    OPENER_PERF,           /* events, all with one pid; fd: perhaps a cgroup -> results and fds */
+    OPENER_TRY_PERF,       /* likewise, one event with a pid of 0 or -1 */
+    OPENER_FILTER,         /* fd: an event; path: the filter */
+    OPENER_PROC,           /* pid; number: an enum proc_file -> fd */
+    OPENER_TRACEFS,        /* path -> fd */
+    OPENER_TRY_TRACEFS,    /* needs no right */
+    OPENER_KALLSYMS,       /* -> fd */
+    OPENER_TRY_KALLSYMS,   /* needs no right; -ENODATA if the addresses are hidden */
+    OPENER_FIND_ROOT,      /* pid -> handle, identity */
+    OPENER_FIND_TMP,       /* pid -> handle */
+    OPENER_FIND_MAPPED,    /* pid, start, end; an end of 0 for its program -> handle, O_PATH fd */
+    OPENER_FIND_PATH,      /* handle: a root, or 0 for the daemon's; path -> handle, O_PATH fd */
+    OPENER_FIND_JIT_MAP,   /* handle: a /tmp; number: the pid in its name -> handle, O_PATH fd */
+    OPENER_DELIVER,        /* handle: a file; fd: the socket to send it on, open for reading */
+    OPENER_DELIVER_MEMORY, /* pid; fd: the socket to the symbolizer, which gets MESSAGE_MEMORY */
     OPENER_OPERATION_COUNT,
 };
 

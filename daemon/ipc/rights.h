@@ -51,6 +51,7 @@ struct grant_info {
     uint64_t capabilities;
     uint64_t limits[QUOTA_COUNT]; /* UINT64_MAX is no limit */
     uint32_t by_rlimit;           /* a bit for each limit that is below the policy's */
+    bool runtime_frames;          /* the memory of what it may sample may be read for names */
     uint32_t group_count;
     gid_t groups[]; /* the primary one first */
 };

@@ -58,6 +58,7 @@ static const struct sandbox_rule {
     {NOT_SYMBOLIZER, "ioctl", 1, ANY_IOCTL_TYPE, IOCTL_TYPE(0xb7)}, /* namespaces */
 
     {.roles = OPENER, .calls = "perf_event_open openat2 getxattr"},
+    {OPENER, "getsockopt", 2, WHOLE, SO_COOKIE},
     {OPENER, "ioctl", 1, WHOLE, PERF_EVENT_IOC_SET_FILTER},
 
     /*

@@ -82,7 +82,7 @@ int channel_receive(struct symbolizer_channel *channel, struct buffer *body, int
 
     if (r < 0)
         return r;
-    if (header.size > MESSAGE_BYTES_MAX || header.type > MESSAGE_FILE_REPLY)
+    if (header.size > MESSAGE_BYTES_MAX || header.type >= MESSAGE_COUNT)
         return -EPROTO;
     buffer_clear(body);
     if (!buffer_reserve(body, header.size))

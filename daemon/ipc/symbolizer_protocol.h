@@ -12,13 +12,18 @@
  *                   number of functions with the name, symbol, file and line of each
  *   UNWIND          to the end: the number of an earlier list of mappings, or 0 and a new one (its
  *                   length, and the start, end, offset and DSO of each); raw registers; the stack's
- *                   offset and size in shared memory; the callchain's length, and it raw
- *     reply         per query: complete, cut, stack end, depth, raw addresses, raw is_return
+ *                   offset and size in shared memory; the callchain's length, and it raw;
+ *                   the process image and the tid. Each mapping also has its file's base name
+ *     reply         per query: complete + 2 * the bits of enum runtime_outcome; with any of those,
+ *                   the runtime's name, interval and text; then cut, stack end, depth, raw
+ *                   addresses, raw is_return
  *   FRAME_POINTERS  nothing
  *     reply         whether the first DSO keeps them
  *   FILE_REQUEST    DSO, role, candidate, name
  *   FILE_REPLY      errno, next candidate. It carries the fd of kallsyms, or a socket on which the
  *                   opener has sent the file's.
+ *   MEMORY_REQUEST  the index of an UNWIND query. It gets a FILE_REPLY too, with only the errno
+ *   MEMORY          nothing. The opener sends it before that reply, with the fd of /proc/PID/mem
  */
 #pragma once
 
@@ -40,6 +45,9 @@ enum symbolizer_message {
     MESSAGE_REPLY,
     MESSAGE_FILE_REQUEST,
     MESSAGE_FILE_REPLY,
+    MESSAGE_MEMORY_REQUEST,
+    MESSAGE_MEMORY,
+    MESSAGE_COUNT,
 };
 
 /* One version of a DSO, under which the symbolizer caches it. What does not apply is 0. */
@@ -65,6 +73,7 @@ enum symbolizer_phase {
     PHASE_SYMBOLS = 1 << 1,
     PHASE_LINES = 1 << 2,
     PHASE_UNWIND = 1 << 3,
+    PHASE_RUNTIME = 1 << 4, /* reading the memory of a process that runs it */
 };
 
 enum dso_status {
@@ -74,6 +83,7 @@ enum dso_status {
     DSO_STATUS_UNREADABLE = 1 << 3,
     DSO_STATUS_FRESH = 1 << 4,    /* no earlier answer from this JIT map is known */
     DSO_STATUS_OUTDATED = 1 << 5, /* an earlier answer has become wrong */
+    DSO_STATUS_RUNTIME = 1 << 6,  /* it is a runtime, whose functions only unwinding names */
 };
 
 /* Shared memory. The worker trusts none of it, and reads only the first three members. */

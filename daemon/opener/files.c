@@ -90,7 +90,7 @@ static int open_of_task(const struct opener_request *request) {
 }
 
 /* With `own` first, since more is allowed of what that finds. */
-static int grant_match_sampling(struct grant_match *match, int32_t pid, bool *foreign) {
+int grant_match_sampling(struct grant_match *match, int32_t pid, bool *foreign) {
     int r = grant_match_task(match, &(struct needs){.system = NO_SYSTEM_RIGHT}, pid, true);
 
     *foreign = r == -EACCES;

@@ -28,6 +28,8 @@ static void notices_drain(void) {
                                   MSG_DONTWAIT)) > 0) {
         if (packet.notice.type == NOTICE_PING)
             send(CONTROL_FD_NOTICES, &packet, sizeof(packet.notice), MSG_DONTWAIT | MSG_NOSIGNAL);
+        if (packet.notice.type == NOTICE_SYMBOLIZER)
+            symbolizer_cookie = packet.notice.symbolizer.cookie;
         if (packet.notice.type == NOTICE_GRANT &&
             grants_update(packet.grant, (size_t)size - sizeof(packet.notice)) < 0)
             _exit(EXIT_FAILURE);

@@ -5,6 +5,7 @@ opener_request_sources = files(
   'files.c',
   'grants.c',
   'handles.c',
+  'memory.c',
   'pmus.c',
   'requests.c',
   'tracepoints.c',

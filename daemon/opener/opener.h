@@ -165,6 +165,15 @@ int walk(const struct grant_info *grant, int root, const char *path);
 
 /* files.c */
 
+/* Finds a grant that may sample a task, and pins that. `foreign` is set unless `own` does. */
+MUST_CHECK int grant_match_sampling(struct grant_match *match, int32_t pid, bool *foreign);
 int serve_find_of_task(struct opener_call *call);
 int serve_find_in_directory(struct opener_call *call);
 int serve_deliver(struct opener_call *call);
+
+/* memory.c */
+
+/* From the latest NOTICE_SYMBOLIZER. */
+extern _Atomic uint64_t symbolizer_cookie;
+
+int serve_deliver_memory(struct opener_call *call);

@@ -107,6 +107,7 @@ static const struct {
     [OPENER_FIND_PATH] = {serve_find_in_directory, 0},
     [OPENER_FIND_JIT_MAP] = {serve_find_in_directory, 0},
     [OPENER_DELIVER] = {serve_deliver, 0},
+    [OPENER_DELIVER_MEMORY] = {serve_deliver_memory, 0},
 };
 
 void call_serve(struct opener_call *call) {

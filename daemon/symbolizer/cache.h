@@ -3,6 +3,7 @@
 
 #include "daemon/symbolizer/elf/kallsyms.h"
 #include "daemon/symbolizer/runtime/jit_map.h"
+#include "daemon/symbolizer/runtime/runtime.h"
 #include "daemon/symbolizer/unwind/rules.h"
 
 #define CACHE_KEYS_MAX 8192
@@ -23,6 +24,7 @@ struct cache_entry {
         FRAME_POINTERS_KEPT,
         FRAME_POINTERS_OMITTED
     } frame_pointers;
+    struct runtime_file runtime;
     struct jit_state jit;
     struct kallsyms kallsyms;
     uint64_t read_at; /* of kallsyms */

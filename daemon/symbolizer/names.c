@@ -31,6 +31,14 @@ static void find_in_image(struct request_dso *dso, uint64_t offset, bool is_retu
         answer->frame_count = image_find_lines(image, &dso->source, address, answer->frames);
 }
 
+static void find_in_runtime(const struct runtime_function *function, struct name_answer *answer) {
+    if (!function)
+        return;
+    answer->kernel_module = function->module;
+    answer->frames[answer->frame_count++] = (struct source_frame){
+        .symbol = function->name, .file = function->file, .line = function->line};
+}
+
 /* Names the outermost function by its ELF symbol, as without lines. Drops unnamed functions. */
 static void finish_functions(struct name_answer *answer) {
     size_t kept = 0;
@@ -96,8 +104,12 @@ static int name_one(struct symbolizer_request *request, bool lines) {
         answer.address = offset;
         if (jit && jit_state_answer(jit, offset - is_return, &symbol))
             answer.symbol = symbol;
+    } else if (dso->key.kind == DSO_RUNTIME) {
+        find_in_runtime(function_table_find(&request->symbolizer->runtimes.functions, offset),
+                        &answer);
     } else {
         find_in_image(dso, offset, is_return, lines, &answer);
+        dso->status |= request_dso_runtime(dso) ? DSO_STATUS_RUNTIME : 0;
     }
     request_dso_begin(dso, answer.frame_count ? PHASE_LINES : PHASE_SYMBOLS);
     finish_functions(&answer);

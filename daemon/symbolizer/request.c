@@ -68,6 +68,31 @@ static int request_file(struct request_dso *dso, enum file_role role, const char
     return fd;
 }
 
+int request_memory(struct symbolizer *symbolizer, uint64_t query) {
+    CLEANUP(buffer_deinit) struct buffer message = {0};
+    CLEANUP(closep) int fd = -1;
+    int type = MESSAGE_MEMORY;
+
+    buffer_varint(&message, query);
+    if (channel_send(&symbolizer->channel, MESSAGE_MEMORY_REQUEST, &message, -1) < 0)
+        _exit(EXIT_FAILURE);
+    /* The worker may try a second task, and then its verdict is on the last. */
+    while (type == MESSAGE_MEMORY) {
+        CLEANUP(closep) int passed = -1;
+
+        type = channel_receive(&symbolizer->channel, &message, &passed);
+        if (type == MESSAGE_MEMORY)
+            SWAP(fd, passed);
+    }
+    if (type != MESSAGE_FILE_REPLY)
+        _exit(EXIT_FAILURE);
+
+    struct cursor in = cursor_over(message.data, message.size);
+    int error = (int)cursor_varint(&in);
+
+    return error ? -error : fd < 0 ? -EBADF : TAKE_FD(fd);
+}
+
 static int source_open(struct file_source *source, enum file_role role, const char *name,
                        unsigned *candidate) {
     struct request_dso *dso = (struct request_dso *)source;
@@ -159,6 +184,14 @@ struct elf_image *request_dso_image(struct request_dso *dso) {
         dso->entry->error = r;
     }
     return dso->entry->image;
+}
+
+const struct runtime_file *request_dso_runtime(struct request_dso *dso) {
+    if (!dso->is_examined && dso->key.kind == DSO_FILE && request_dso_image(dso) &&
+        request_dso_begin(dso, PHASE_SYMBOLS))
+        runtime_file_examine(&dso->entry->runtime, dso->entry->image, &dso->source);
+    dso->is_examined = true;
+    return dso->entry && dso->entry->runtime.runtime ? &dso->entry->runtime : NULL;
 }
 
 unsigned request_dso_status(const struct request_dso *dso) {

@@ -3,12 +3,14 @@
 
 #include "daemon/ipc/symbolizer_protocol.h"
 #include "daemon/symbolizer/cache.h"
+#include "daemon/symbolizer/runtime/processes.h"
 #include "lib/record/resolver.h"
 
 struct symbolizer {
     struct symbolizer_channel channel;
     struct symbolizer_shm *shm;
     struct dso_cache cache;
+    struct runtime_processes runtimes;
 };
 
 struct request_dso {
@@ -19,6 +21,8 @@ struct request_dso {
     unsigned denylisted;
     unsigned status;
     struct cache_entry *entry; /* NULL until it is needed */
+    bool may_be_library;       /* of a runtime, by its name */
+    bool is_examined;          /* for a runtime, in this request */
 };
 
 struct symbolizer_request {
@@ -53,8 +57,13 @@ static inline bool request_dso_begin(struct request_dso *dso, enum symbolizer_ph
 /* These load what the cache lacks. After NULL, the status says why. */
 struct elf_image *request_dso_image(struct request_dso *dso);
 struct jit_state *request_dso_jit(struct request_dso *dso);
+/* NULL unless it is the file of a runtime. */
+const struct runtime_file *request_dso_runtime(struct request_dso *dso);
 /* Rereads kallsyms if `address` is in code that may have been loaded since. */
 struct kallsyms *request_dso_kallsyms(struct request_dso *dso, uint64_t address);
+
+/* An fd of the memory of the process of an UNWIND query. */
+int request_memory(struct symbolizer *symbolizer, uint64_t query);
 
 /* The bits of enum dso_status for the reply. */
 unsigned request_dso_status(const struct request_dso *dso);

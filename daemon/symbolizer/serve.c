@@ -53,7 +53,7 @@ static int map_shm(struct symbolizer *symbolizer) {
 
 static int serve_request(struct symbolizer *symbolizer, int type, const struct buffer *in,
                          struct buffer *out) {
-    static int (*const handlers[MESSAGE_FILE_REPLY + 1])(struct symbolizer_request *) = {
+    static int (*const handlers[MESSAGE_COUNT])(struct symbolizer_request *) = {
         [MESSAGE_NAME] = request_name,
         [MESSAGE_UNWIND] = request_unwind,
         [MESSAGE_FRAME_POINTERS] = request_frame_pointers,
@@ -100,17 +100,17 @@ static int serve(struct symbolizer *symbolizer) {
             return r;
         if (clock_now_ns() - trimmed > TRIM_INTERVAL_NS) {
             cache_trim(&symbolizer->cache, symbolizer->cache.budget);
+            runtime_processes_trim(&symbolizer->runtimes);
             trimmed = clock_now_ns();
         }
     }
 }
 
 void symbolizer_main(int socket, uint64_t memory_limit) {
-    struct symbolizer symbolizer = {
-        .channel.socket = socket,
-        .cache.budget = MIN(memory_limit / 2, CACHE_BYTES_MAX),
-    };
+    static struct symbolizer symbolizer;
 
+    symbolizer.channel.socket = socket;
+    symbolizer.cache.budget = MIN(memory_limit / 2, CACHE_BYTES_MAX);
     if (confine(memory_limit) < 0)
         _exit(EXIT_FAILURE);
     _exit(serve(&symbolizer) == -EPIPE ? EXIT_SUCCESS : EXIT_FAILURE);

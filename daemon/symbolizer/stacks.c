@@ -1,6 +1,4 @@
-#include "daemon/symbolizer/request.h"
-
-#include "daemon/symbolizer/unwind/unwind.h"
+#include "daemon/symbolizer/runtime_stack.h"
 
 struct code_span {
     size_t first, count;
@@ -11,6 +9,7 @@ struct unwind_batch {
     ARRAY(struct code_span) lists; /* of `code` */
     uint64_t registers[ARCH_REGS_MAX];
     uint64_t chain[STACK_DEPTH_MAX];
+    uint64_t queries; /* so far */
 };
 
 static const struct cfi_rule *rule_at(void *owner, uint64_t offset, enum code_site site) {
@@ -42,9 +41,13 @@ static int take_list(struct symbolizer_request *request, struct unwind_batch *ba
         range.start = cursor_varint(&request->in);
         range.end = cursor_varint(&request->in);
         range.offset = cursor_varint(&request->in);
-        range.owner = request_take_dso(request);
-        if (!range.owner || request->in.failed)
+
+        struct request_dso *dso = range.owner = request_take_dso(request);
+        const char *name = cursor_string(&request->in);
+
+        if (!dso || request->in.failed)
             return -EPROTO;
+        dso->may_be_library = runtime_is_library(name);
         if (array_push(&batch->code, range) < 0)
             return -ENOMEM;
     }
@@ -96,8 +99,19 @@ static int unwind_one(struct symbolizer_request *request, struct unwind_batch *b
         .chain_length = chain_length,
     };
 
-    unwind(&input, &out);
-    buffer_varint(request->out, out.complete);
+    struct runtime_stack stack = {.symbolizer = request->symbolizer, .query = batch->queries++};
+
+    stack.image = cursor_varint(in);
+    stack.tid = (int32_t)cursor_varint(in);
+
+    struct runtime_note note = runtime_stack_unwind(&stack, &input, &out);
+
+    buffer_varint(request->out, note.outcome << 1 | out.complete);
+    if (note.outcome) {
+        buffer_string(request->out, note.name);
+        buffer_varint(request->out, note.interval_ms);
+        buffer_string(request->out, note.text);
+    }
     buffer_varint(request->out, out.cut);
     buffer_varint(request->out, out.stack_end);
     buffer_varint(request->out, out.depth);
@@ -116,6 +130,7 @@ int request_unwind(struct symbolizer_request *request) {
 
     if (!arch_regs_native())
         return -EPROTO;
+    runtime_processes_begin(&request->symbolizer->runtimes);
     while (request->in.left && request->out->size < REPLY_SOFT_LIMIT) {
         int r = unwind_one(request, &batch);
 
@@ -137,6 +152,8 @@ int request_frame_pointers(struct symbolizer_request *request) {
         entry->frame_pointers = rules_keep_frame_pointers(&entry->rules, image, &dso->source)
                                     ? FRAME_POINTERS_KEPT
                                     : FRAME_POINTERS_OMITTED;
-    buffer_varint(request->out, image && entry->frame_pointers == FRAME_POINTERS_KEPT);
+    /* A runtime's functions are found only in a copy of the stack. */
+    buffer_varint(request->out, image && entry->frame_pointers == FRAME_POINTERS_KEPT &&
+                                    !request_dso_runtime(dso));
     return 0;
 }

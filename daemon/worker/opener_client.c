@@ -362,6 +362,12 @@ int opener_send_file(int timeout_ms, uint64_t handle, int socket) {
         {.operation = OPENER_DELIVER, .handle = handle}, .fd = &socket, .timeout_ms = timeout_ms});
 }
 
+int opener_send_memory(int timeout_ms, int32_t tid, int symbolizer) {
+    return ask(&(struct opener_exchange){{.operation = OPENER_DELIVER_MEMORY, .pid = tid},
+                                         .fd = &symbolizer,
+                                         .timeout_ms = timeout_ms});
+}
+
 void opener_connect(int control) {
     LOCK_SCOPE(&opener.lock);
     closep(&opener.control);

@@ -61,6 +61,8 @@ struct opener_file opener_find_path(int timeout_ms, uint64_t root, const char *p
 struct opener_file opener_find_jit_map(int timeout_ms, uint64_t tmp, int32_t own_pid);
 /* Opens the file for reading, and sends it on `socket` with one zero byte. Returns 0. */
 int opener_send_file(int timeout_ms, uint64_t handle, int socket);
+/* Sends the symbolizer a task's memory. -EPERM if the policy has `runtime-frames = no`. */
+int opener_send_memory(int timeout_ms, int32_t tid, int symbolizer);
 
 /* An fd of /proc/kallsyms, with addresses. */
 int opener_kallsyms(void);

@@ -108,7 +108,8 @@ static const void *decode_frame(struct batch_decoder *decoder) {
 
     struct kperf_frame frame = {
         .id = (uint32_t)decoder->entries[TABLE_FRAMES].count + 1,
-        .kind = MIN(row.kind, KPERF_FRAME_UNKNOWN), /* a later release may add kinds */
+        /* A later release may add kinds. */
+        .kind = row.kind <= KPERF_FRAME_RUNTIME ? row.kind : KPERF_FRAME_UNKNOWN,
         .name = lookup(decoder, TABLE_STRINGS, row.name) ?: "[unknown]",
         .named = row.named,
         .symbol = lookup(decoder, TABLE_STRINGS, row.symbol),

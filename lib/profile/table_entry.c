@@ -64,7 +64,7 @@ bool table_entry_read(struct cursor *in, struct table_entry *entry) {
             if (!model_store(&entry->frame, frame_members[i], cursor_varint(in)))
                 in->failed = true;
         entry->frame.first_line = kind == FRAME_WITH_FIRST_LINE ? take_u32(in) : 0;
-        in->failed |= entry->frame.kind > KPERF_FRAME_UNKNOWN;
+        in->failed |= entry->frame.kind > KPERF_FRAME_RUNTIME;
         break;
     case ENTRY_STACK:
         entry->stack.frame = take_u32(in);

@@ -2,11 +2,21 @@
 
 #include "lib/base/clock.h"
 
+#include <limits.h>
+
 #define UNWIND_QUEUE_BYTES (512 * KIB)
 #define FULL_COPY_BYTES (48 * KIB) /* the kernel shortens a copy to keep its record in 64 KiB */
 #define SPARES_MAX 4
 #define BLOCKS_PER_WAKE 4 /* a follower costs less per sample in larger batches */
 #define STOP_TIMEOUT_NS (15 * NS_PER_S)
+/*
+ * A runtime's memory must be read soon after a sample, and before its process exits. So samples are
+ * passed on promptly at the start, to find out whether there is one, and long after each of its
+ * own.
+ */
+#define PROMPT_AT_START_NS (2 * NS_PER_S)
+#define PROMPT_AT_START_MS 10
+#define PROMPT_AFTER_RUNTIME_NS (10 * NS_PER_S)
 
 /* What crosses between the threads: a block, or raw samples that are yet to be unwound. */
 struct pipeline_item {
@@ -37,10 +47,13 @@ struct pipeline {
 
     /* The reader thread's. */
     struct pipeline_item *filling;
+    bool has_hurried; /* since the last send */
     struct kperf_summary totals;
     struct coverage coverage;
 
     _Atomic size_t queued;
+    _Atomic uint64_t prompt_until;
+    _Atomic unsigned prompt_ms;
     _Atomic uint64_t deadline; /* after a stop: when to give up symbolizing and unwinding */
 
     pthread_mutex_t lock;
@@ -140,6 +153,22 @@ static struct raw_sample *unwind_queue_next(const struct buffer *unwind_queue,
     return next < unwind_queue->data + unwind_queue->size ? (struct raw_sample *)next : NULL;
 }
 
+static void pipeline_note_runtimes(struct pipeline *pipeline, const struct unwind_query *queries,
+                                   size_t count) {
+    unsigned interval_ms = UINT_MAX;
+
+    for (const struct unwind_query *query = queries; query < queries + count; query++) {
+        if (query->runtime.outcome)
+            stack_faults_add_runtime(pipeline->config.faults, &query->runtime);
+        if (query->runtime.interval_ms)
+            interval_ms = MIN(interval_ms, query->runtime.interval_ms);
+    }
+    if (interval_ms == UINT_MAX)
+        return;
+    pipeline->prompt_ms = interval_ms;
+    pipeline->prompt_until = clock_now_ns() + PROMPT_AFTER_RUNTIME_NS;
+}
+
 /* One query for each sample that has registers, in order. NULL if they could not be unwound. */
 static const struct unwind_query *
 pipeline_unwind(struct pipeline *pipeline, const struct buffer *unwind_queue, struct arena *arena) {
@@ -167,6 +196,10 @@ pipeline_unwind(struct pipeline *pipeline, const struct buffer *unwind_queue, st
             .stack_size = raw->sample.stack_size,
             .chain = chain.user,
             .chain_length = chain.user_length,
+            .image = raw->image,
+            .pid = raw->sample.pid,
+            .tid = raw->sample.tid,
+            .time = raw->sample.time,
         };
     }
     resolver_unwind(pipeline->config.resolver, queries, count, arena);
@@ -174,6 +207,7 @@ pipeline_unwind(struct pipeline *pipeline, const struct buffer *unwind_queue, st
         if (query->cut == CUT_COPY &&
             query->stack_size < MIN(pipeline->config.options->stack_bytes, FULL_COPY_BYTES))
             query->cut = CUT_ABSENT_PAGE;
+    pipeline_note_runtimes(pipeline, queries, count);
     return queries;
 }
 
@@ -260,6 +294,8 @@ static void *pipeline_main(void *argument) {
 int pipeline_start(struct pipeline *pipeline) {
     pipeline->stopping = false;
     pipeline->deadline = UINT64_MAX;
+    pipeline->prompt_ms = PROMPT_AT_START_MS;
+    pipeline->prompt_until = pipeline->unwinds ? clock_now_ns() + PROMPT_AT_START_NS : 0;
     return thread_start(&pipeline->thread, "kperfd-store", pipeline_main, pipeline);
 }
 
@@ -392,6 +428,17 @@ void pipeline_add(struct pipeline *pipeline, const struct raw_sample *raw) {
         pipeline->totals.dropped += !sample_kind_is_switch(raw->kind);
 }
 
+unsigned pipeline_hurry(struct pipeline *pipeline, uint64_t now) {
+    if (now >= pipeline->prompt_until)
+        return 0;
+    /* Behind other items it would gain nothing, and each takes as much room as a full one. */
+    if (!pipeline->queued && pipeline->filling) {
+        pipeline_send_item(pipeline);
+        pipeline->has_hurried = true;
+    }
+    return pipeline->prompt_ms;
+}
+
 struct kperf_summary *pipeline_totals(struct pipeline *pipeline) {
     return &pipeline->totals;
 }
@@ -403,13 +450,15 @@ void pipeline_set_coverage(struct pipeline *pipeline, const struct coverage *cov
 bool pipeline_has_unsent(const struct pipeline *pipeline) {
     static const struct kperf_summary nothing;
 
-    return pipeline->filling || memcmp(&pipeline->totals, &nothing, sizeof(nothing)) != 0;
+    return pipeline->filling || pipeline->has_hurried ||
+           memcmp(&pipeline->totals, &nothing, sizeof(nothing)) != 0;
 }
 
 void pipeline_send(struct pipeline *pipeline, uint64_t until, uint64_t flush_seq) {
     struct stats_update *update = &pipeline->update;
 
     pipeline_send_item(pipeline);
+    pipeline->has_hurried = false;
 
     LOCK_SCOPE(&pipeline->lock);
 

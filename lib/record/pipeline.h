@@ -33,6 +33,11 @@ void pipeline_wait(struct pipeline *pipeline, uint64_t flush_seq, uint64_t deadl
 
 /* The rest is for the reader thread. */
 void pipeline_add(struct pipeline *pipeline, const struct raw_sample *raw);
+/*
+ * Where a runtime needs it, passes on what has gathered to be unwound, and returns in how many
+ * milliseconds to do so again. Else 0.
+ */
+unsigned pipeline_hurry(struct pipeline *pipeline, uint64_t now);
 /* Where to count what happened besides samples; it goes with the next send. */
 struct kperf_summary *pipeline_totals(struct pipeline *pipeline);
 /* Goes with the next send too. */

@@ -15,6 +15,7 @@ struct raw_sample {
     bool truncated; /* the stack is incomplete, whatever the chain looks like */
     struct task_identity identity;
     struct maps *maps;
+    uint64_t image; /* as in struct unwind_query */
     uint64_t chain_hash;
     struct perf_sample sample;
     const struct spe_record *spe;

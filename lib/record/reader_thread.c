@@ -181,11 +181,15 @@ static void reader_send(struct reader_thread *reader, uint64_t now, uint64_t flu
 /* Returns whether sideband woke it. */
 static bool reader_sleep(struct reader_thread *reader, bool delaying) {
     size_t count = delaying ? 1 + reader->sampling->samples.rings.count : reader->polled.count;
-    uint64_t slept = MIN(clock_now_ns() - reader->sent_at, SEND_EVERY_NS);
+    uint64_t now = clock_now_ns();
+    uint64_t slept = MIN(now - reader->sent_at, SEND_EVERY_NS);
+    unsigned prompt_ms = pipeline_hurry(reader->processor->pipeline, now);
     int timeout = delaying ? SIDEBAND_DELAY_MS : (int)((SEND_EVERY_NS - slept) / NS_PER_MS) + 1;
     bool sideband = false;
     eventfd_t wakeups;
 
+    if (prompt_ms)
+        timeout = MIN(timeout, (int)prompt_ms);
     if (poll(reader->polled.items, count, timeout) < 0) {
         clock_sleep_ns(NS_PER_MS);
         return false;

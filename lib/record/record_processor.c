@@ -88,6 +88,7 @@ static bool process_sample(struct record_processor *processor, const struct orde
     raw.identity = task->identity;
     raw.identity.cgroup = evsel->cgroup;
     raw.maps = task->process->maps;
+    raw.image = task->process->image;
     raw.chain_hash = record->chain_hash;
     raw.spe = NULL;
     label_if_in_guest(&raw.sample, record->header->misc);

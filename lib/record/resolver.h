@@ -22,8 +22,9 @@ struct resolver;
 enum dso_kind {
     DSO_FILE,
     DSO_VDSO,
-    DSO_JIT,    /* all the anonymous code of one process image; its offsets are addresses */
-    DSO_KERNEL, /* with the loadable modules; its offsets are addresses */
+    DSO_JIT,     /* all the anonymous code of one process image; its offsets are addresses */
+    DSO_KERNEL,  /* with the loadable modules; its offsets are addresses */
+    DSO_RUNTIME, /* the functions of managed runtimes; its offsets are ids from resolver_unwind */
 };
 
 /* One version of one mapped file. Refcounted; the resolver embeds it in its own struct. */
@@ -73,7 +74,7 @@ struct frame_query {
 
     /* Out. What is unknown is 0 or NULL. */
     const char *build_id;      /* hexadecimal */
-    const char *kernel_module; /* "[ext4]" */
+    const char *kernel_module; /* "[ext4]"; or the module of a runtime's function */
     uint64_t file_address, symbol_start, symbol_size;
     const struct function_name *functions; /* innermost first; more than one only with lines */
     size_t function_count;
@@ -103,6 +104,25 @@ enum stack_cut {
     CUT_COUNT,
 };
 
+/* What became of the frames of a managed runtime, in one stack. */
+enum runtime_outcome {
+    RUNTIME_SEEN = 1 << 0,
+    RUNTIME_APPROXIMATE = 1 << 1, /* some are not of the very instant of the sample */
+    RUNTIME_REJECTED = 1 << 2,    /* some could not be confirmed, and have no name */
+    RUNTIME_UNREAD = 1 << 3,      /* none could be looked for */
+};
+
+struct runtime_note {
+    unsigned outcome;     /* 0 in a stack of no runtime, and then so is the rest */
+    const char *name;     /* letters only */
+    const char *text;     /* why it was not read; or else what is approximate */
+    unsigned interval_ms; /* how soon its samples should be unwound */
+    struct dso *dso;      /* of its functions; the resolver's own reference */
+};
+
+/* In place of an is_return: the address is the id of a runtime's function. */
+#define IS_RUNTIME_FUNCTION 2
+
 struct unwind_query {
     const struct mapping *mappings; /* sorted; queries with equal pointers have equal mappings */
     size_t mapping_count;
@@ -111,6 +131,9 @@ struct unwind_query {
     size_t stack_size;
     const uint64_t *chain; /* the kernel's user callchain, used where the copy ends */
     size_t chain_length;
+    uint64_t image;   /* stands for one process from one exec to the next; 0 if it is not known */
+    int32_t pid, tid; /* in the daemon's namespace */
+    uint64_t time;
 
     /* Out. At least the sampled instruction. */
     const uint64_t *addresses; /* leaf first */
@@ -119,6 +142,7 @@ struct unwind_query {
     bool complete;      /* it reached the outermost frame */
     enum stack_cut cut; /* if not, why */
     uint64_t stack_end; /* that frame's stack pointer, above which nothing was read; or 0 */
+    struct runtime_note runtime;
 };
 
 /* For perf_event_attr.sample_regs_user; 0 where this architecture cannot be unwound. */

@@ -28,9 +28,33 @@ void stack_faults_add(struct stack_faults *faults, unsigned cause, enum kperf_fr
     snprintf(rarest->module, sizeof(rarest->module), "%s", module);
 }
 
+void stack_faults_add_runtime(struct stack_faults *faults, const struct runtime_note *note) {
+    struct runtime_tally *tally = faults->runtimes;
+    bool unread = note->outcome & RUNTIME_UNREAD;
+
+    LOCK_SCOPE(&faults->lock);
+    while (*tally->name && strncmp(tally->name, note->name, sizeof(tally->name) - 1) != 0)
+        if (++tally == faults->runtimes + RUNTIMES_MAX)
+            return;
+    if (!tally->seen++)
+        snprintf(tally->name, sizeof(tally->name), "%s", note->name);
+    if (unread || !*tally->caveat)
+        snprintf(unread ? tally->why_unread : tally->caveat, sizeof(tally->caveat), "%s",
+                 note->text);
+    tally->approximate += !!(note->outcome & RUNTIME_APPROXIMATE);
+    tally->rejected += !!(note->outcome & RUNTIME_REJECTED);
+    tally->unread += unread;
+}
+
+struct runtime_tally stack_faults_runtime(struct stack_faults *faults, size_t index) {
+    LOCK_SCOPE(&faults->lock);
+    return faults->runtimes[index];
+}
+
 void stack_faults_clear(struct stack_faults *faults) {
     LOCK_SCOPE(&faults->lock);
     memset(faults->items, 0, sizeof(faults->items));
+    memset(faults->runtimes, 0, sizeof(faults->runtimes));
 }
 
 struct stack_fault stack_faults_worst(struct stack_faults *faults, unsigned first, unsigned last) {

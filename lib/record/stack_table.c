@@ -122,6 +122,14 @@ static struct location user_location(const struct maps *maps, uint64_t address, 
                              is_return, false};
 }
 
+/* Frame `i` of a user callchain, which is that of `unwound` unless that is NULL. */
+static struct location chain_location(const struct raw_sample *raw, const struct callchain *chain,
+                                      const struct unwind_query *unwound, size_t i) {
+    if (unwound && unwound->is_return[i] == IS_RUNTIME_FUNCTION)
+        return (struct location){.dso = unwound->runtime.dso, .offset = chain->user[i]};
+    return user_location(raw->maps, chain->user[i], unwound ? unwound->is_return[i] : i > 0);
+}
+
 int stack_table_add_location(struct stack_table *table, struct sample_block *block,
                              const struct maps *maps, uint64_t address, bool is_return,
                              uint32_t *id) {
@@ -178,22 +186,20 @@ static int stack_table_cache_stack(struct stack_table *table, uint64_t key, uint
     return stack ? table_add(&table->cache, key, stack) : 0;
 }
 
-/* The stack of a user leaf's callers. Without `is_return`, all are return addresses. */
+/* The stack of a user leaf's callers. */
 static int stack_table_add_callers(struct stack_table *table, struct sample_block *block,
                                    const struct raw_sample *raw, const struct callchain *chain,
-                                   const uint8_t *is_return, uint32_t *stack) {
+                                   const struct unwind_query *unwound, uint32_t *stack) {
     size_t callers = MIN(chain->user_length, STACK_DEPTH_MAX) - 1;
-    uint64_t hash =
-        hash_addresses(~table->seed, chain->user + 1, is_return ? is_return + 1 : NULL, callers);
+    uint64_t hash = hash_addresses(~table->seed, chain->user + 1,
+                                   unwound ? unwound->is_return + 1 : NULL, callers);
     uint64_t key = stack_table_key(table, raw, hash, 0);
 
     *stack = stack_table_find_stack(table, key);
     if (*stack)
         return 0;
     for (size_t i = callers; i > 0; i--)
-        if (stack_table_descend(
-                table, block, user_location(raw->maps, chain->user[i], !is_return || is_return[i]),
-                stack) < 0)
+        if (stack_table_descend(table, block, chain_location(raw, chain, unwound, i), stack) < 0)
             return -ENOMEM;
     return stack_table_cache_stack(table, key, *stack);
 }
@@ -238,9 +244,11 @@ int stack_table_add_stack(struct stack_table *table, struct sample_block *block,
     if (ip && !address_is_kernel(ip) && !unwound)
         leaf = ip;
     if (chain.user_length &&
-        (stack_table_add_callers(table, block, raw, &chain, unwound ? unwound->is_return : NULL,
-                                 &id) < 0 ||
-         stack_table_descend(table, block, user_location(raw->maps, leaf, false), &id) < 0))
+        (stack_table_add_callers(table, block, raw, &chain, unwound, &id) < 0 ||
+         stack_table_descend(table, block,
+                             unwound ? chain_location(raw, &chain, unwound, 0)
+                                     : user_location(raw->maps, leaf, false),
+                             &id) < 0))
         return -ENOMEM;
     for (size_t i = MIN(chain.kernel_length, STACK_DEPTH_MAX); i-- > 0;)
         if (stack_table_descend(table, block,

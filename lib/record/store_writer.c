@@ -74,6 +74,8 @@ static enum kperf_frame_kind location_kind(const struct location *location) {
         return KPERF_FRAME_KERNEL;
     if (!location->dso)
         return KPERF_FRAME_UNKNOWN;
+    if (location->dso->kind == DSO_RUNTIME)
+        return KPERF_FRAME_RUNTIME;
     return location->dso->kind == DSO_JIT ? KPERF_FRAME_JIT : KPERF_FRAME_USER;
 }
 
@@ -91,6 +93,8 @@ static uint32_t store_writer_raw_name(struct store_writer *writer, const struct 
     if (location->in_kernel || !location->dso)
         return store_writer_string(writer, ENTRY_STRING,
                                    location->in_kernel ? "[kernel]" : "[unknown]");
+    if (location->dso->kind == DSO_RUNTIME)
+        return store_writer_string(writer, ENTRY_STRING, location->dso->path);
 
     const char *slash = strrchr(location->dso->path, '/');
     const char *file = slash ? slash + 1 : location->dso->path;
@@ -161,6 +165,8 @@ static struct location_info store_writer_location(struct store_writer *writer,
         .symbol_size = query->symbol_size,
     };
 
+    if (frame.kind == KPERF_FRAME_RUNTIME)
+        frame.offset = 0;
     info.module = frame.module;
     info.kind = (uint8_t)frame.kind;
     frame.build_id = store_writer_string(writer, string_kind, query->build_id);

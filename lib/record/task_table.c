@@ -8,6 +8,8 @@
 #define MAPS_BYTES_MAX (64 * MIB)
 #define EXIT_SCAN_FLOOR 256
 
+static _Atomic uint64_t latest_image;
+
 void task_table_init(struct task_table *tasks, const struct sampler_config *config) {
     *tasks = (struct task_table){
         .target = config->target,
@@ -31,6 +33,7 @@ static void process_drop_maps(struct sampled_process *process) {
     if (process->jit)
         dso_unref(TAKE_PTR(process->jit));
     process->exec_time = 0;
+    process->image = ++latest_image;
 }
 
 static void process_release(struct task_table *tasks, struct sampled_process *process) {
@@ -50,7 +53,8 @@ static struct sampled_process *process_new(struct task_table *tasks, int32_t pid
         free(process);
         return NULL;
     }
-    *process = (struct sampled_process){.pid = pid, .client_pid = client_tid(tasks, pid)};
+    *process = (struct sampled_process){
+        .pid = pid, .client_pid = client_tid(tasks, pid), .image = ++latest_image};
     charge_force(&tasks->charge, tasks->charge.amount + sizeof(*process));
     return process;
 }

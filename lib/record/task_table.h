@@ -16,6 +16,7 @@ struct sampled_process {
     struct maps *maps;
     struct maps *maps_before_exec; /* for samples that arrive late */
     uint64_t exec_time;
+    uint64_t image; /* changes whenever the maps are begun anew; never reused */
     struct dso *jit;
     uint64_t checked_in_round;
     bool denied;

@@ -10,7 +10,7 @@
 static volatile size_t sink;
 
 static void touch_frame(const struct kperf_frame *frame) {
-    REQUIRE(frame->kind <= KPERF_FRAME_UNKNOWN);
+    REQUIRE(frame->kind <= KPERF_FRAME_RUNTIME);
     REQUIRE(!frame->inlined_in || frame->inlined_in->id < frame->id);
     sink += strlen(frame->name) + strlen(frame->module) + (frame->file ? strlen(frame->file) : 0);
 }

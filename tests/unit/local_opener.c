@@ -81,6 +81,10 @@ int opener_send_file(int timeout_ms, uint64_t handle, int socket) {
     return fd < 0 ? negative_errno() : fdpass_send(socket, "", 1, &fd, 1, 0);
 }
 
+int opener_send_memory(int timeout_ms, int32_t tid, int symbolizer) {
+    return -EPERM;
+}
+
 int opener_kallsyms(void) {
     return or_errno(open("/proc/kallsyms", O_RDONLY | O_CLOEXEC));
 }

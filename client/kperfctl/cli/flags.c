@@ -500,6 +500,8 @@ const struct flag flag_table[] = {
      "Keep only the frames that match; Self goes to the nearest that is left", EXPECTS_REGEX},
     {"hide", 0, "REGEX", GROUP_FILTER, store_text_once, FIELD(filter.hide), "Drop those frames",
      EXPECTS_REGEX},
+    {"all-frames", 0, NULL, GROUP_FILTER, store_true, FIELD(all_frames),
+     "In Python and Java, also the frames of the runtime itself", NULL},
     {"consume", 0, NULL, GROUP_READ, store_true, FIELD(consume),
      "Discard the samples once they are safely written", NULL},
     {"follow", 0, NULL, GROUP_READ, store_true, FIELD(follow),

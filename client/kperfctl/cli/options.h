@@ -56,6 +56,7 @@ struct options {
     const char *outputs[OUTPUTS_MAX]; /* with no -o, the first is NULL */
     size_t output_count;
     struct filter_options filter;
+    bool all_frames;
     struct rotation_limits rotation;
     const char *format;
     struct sort_order sort;

@@ -135,7 +135,7 @@ static int synthesize_frame(struct report *report, int32_t pid, const struct kpe
     struct perf_writer *writer = report->state;
 
     *address = frame ? frame->address : 0;
-    if (!frame || frame->kind == KPERF_FRAME_UNKNOWN)
+    if (!frame || frame->kind == KPERF_FRAME_UNKNOWN || frame->kind == KPERF_FRAME_RUNTIME)
         return 0;
     if (frame->kind == KPERF_FRAME_JIT)
         return synthesize_jit(report, pid, *address);

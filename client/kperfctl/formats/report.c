@@ -243,7 +243,8 @@ static int begin_one(struct report *report) {
     if (format->state_size && !(report->state = calloc(1, format->state_size)))
         return -ENOMEM;
     if ((format->flags & FORMAT_PROFILE) &&
-        profile_init(&report->profile, report->info, report_keys(report)) < 0)
+        profile_init(&report->profile, report->info,
+                     report_keys(report) | (report->all_frames ? KEY_ALL_FRAMES : 0)) < 0)
         return -ENOMEM;
     if ((format->flags & FORMAT_ROWS) && report->info->off_cpu &&
         profile_split_already_waiting(&report->profile) < 0)

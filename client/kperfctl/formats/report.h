@@ -85,6 +85,7 @@ struct report {
     bool clock_changed;                     /* since the last report_flush */
     struct sort_order sort;
     size_t limit; /* of rows in a ranking; 0 for the format's own default */
+    bool all_frames;
     bool intervals;
     bool quiet;                         /* no warnings on standard error */
     const char *separator;              /* of stat-csv; NULL for a comma */

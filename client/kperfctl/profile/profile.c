@@ -13,6 +13,7 @@ struct known_stack {
     uint32_t node;
     uint32_t context; /* of the latest sample with this stack */
     uint32_t entry;   /* and the index of its entry */
+    uint32_t runtime; /* below a function of a runtime, the module of that runtime; else 0 */
 };
 
 int array_zero_fill(void *items, size_t *count, size_t *capacity, size_t index, size_t item_size) {
@@ -178,25 +179,73 @@ static uint32_t profile_descend(struct profile *profile, uint32_t caller,
     return caller;
 }
 
+static bool is_users_function(const struct kperf_frame *frame) {
+    return frame->kind == KPERF_FRAME_RUNTIME && frame->file;
+}
+
+static uint32_t profile_module_of(const struct profile *profile, const struct kperf_frame *frame) {
+    return profile_frame(profile, profile->frame_ids.items[frame->id])->module;
+}
+
+/*
+ * For the outermost function of a runtime. The runtime is the file that called it, and `known` goes
+ * back to before the stack entered that file.
+ */
+static int profile_enter_runtime(struct profile *profile, const struct kperf_stack *stack,
+                                 struct known_stack *known) {
+    known->runtime = UINT32_MAX;
+    for (const struct kperf_stack *at = stack->caller; at; at = at->caller) {
+        uint32_t module = profile_module_of(profile, at->frame);
+
+        if (at->frame->kind == KPERF_FRAME_USER && known->runtime == UINT32_MAX)
+            known->runtime = module;
+        if (module == known->runtime || at->frame->kind == KPERF_FRAME_RUNTIME)
+            known->node = at->caller ? profile->known_stacks.items[at->caller->id].node : 0;
+    }
+    return profile_merge_stacks(profile);
+}
+
+/* Moves `known` from a stack's caller to the stack. */
+static int profile_step(struct profile *profile, const struct kperf_stack *stack,
+                        struct known_stack *known) {
+    const struct kperf_frame *frame = stack->frame;
+
+    if (UNLIKELY(is_users_function(frame)) && !known->runtime &&
+        !(profile->keys & (KEY_ALL_FRAMES | KEY_ADDRESS)) &&
+        profile_enter_runtime(profile, stack, known) < 0)
+        return -ENOMEM;
+    if (UNLIKELY(known->runtime) && !is_users_function(frame)) {
+        if (!profile_add_frame(profile, frame))
+            return -ENOMEM;
+        if (frame->kind == KPERF_FRAME_RUNTIME ||
+            profile_module_of(profile, frame) == known->runtime)
+            return 0;
+    }
+    known->node = profile_descend(profile, known->node, frame);
+    return known->node ? 0 : -ENOMEM;
+}
+
 uint32_t profile_add_stack(struct profile *profile, const struct kperf_stack *stack) {
-    uint32_t node = 0;
+    struct known_stack known = {0};
 
     profile->path.count = 0;
     for (stack = stack ?: &unknown_stack; stack; stack = stack->caller) {
         if (array_reach(&profile->known_stacks, stack->id) < 0)
             return 0;
-        if ((node = profile->known_stacks.items[stack->id].node))
+        known = profile->known_stacks.items[stack->id];
+        if (known.node)
             break;
         if (array_push(&profile->path, stack) < 0)
             return 0;
     }
     while (profile->path.count) {
         stack = profile->path.items[--profile->path.count];
-        if (!(node = profile_descend(profile, node, stack->frame)))
+        if (profile_step(profile, stack, &known) < 0)
             return 0;
-        profile->known_stacks.items[stack->id].node = node;
+        profile->known_stacks.items[stack->id] =
+            (struct known_stack){.node = known.node, .runtime = known.runtime};
     }
-    return node;
+    return known.node;
 }
 
 static bool profile_intern_pointer(struct profile *profile, const char *text, uint32_t *id) {

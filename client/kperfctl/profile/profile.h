@@ -31,6 +31,8 @@ enum sort_key {
     KEY_ADDRESS = 1 << 9,
     KEY_TIME = 1 << 10,
     KEY_FIELD = 1 << 11,
+    /* Without it, the frames of a runtime itself are left out where it runs a user's function. */
+    KEY_ALL_FRAMES = 1 << 12,
 };
 
 #define KEYS_OF_CODE (KEY_FUNCTION | KEY_MODULE | KEY_FILE | KEY_LINE | KEY_ADDRESS)

@@ -57,7 +57,7 @@ static int annotate_recordings(struct run *run, struct recordings *recordings, c
     CLEANUP(annotator_deinit)
     struct annotator annotator = {&profile, run->options.binary, run->options.source_dir,
                                   .warnings = WARNINGS_INIT};
-    int r = run_open_output(run) ?: recordings_load(recordings, &profile, 0)
+    int r = run_open_output(run) ?: recordings_load(recordings, &profile, KEY_ALL_FRAMES)
                                         ?: annotator_find(&annotator, name, &run->error);
 
     for (size_t i = 0; r == 0 && i < annotator.annotations.count; i++)

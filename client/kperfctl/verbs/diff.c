@@ -67,7 +67,8 @@ static int diff_profiles(struct run *run, struct diff *diff) {
     for (enum side side = BEFORE; side < SIDES; side++) {
         int r = recordings_open(&run->options.arguments[side], 1, &run->options.filter,
                                 &diff->recordings[side], &run->error)
-                    ?: recordings_load(diff->recordings[side], &diff->profiles[side], 0);
+                    ?: recordings_load(diff->recordings[side], &diff->profiles[side],
+                                       run->options.all_frames ? KEY_ALL_FRAMES : 0);
 
         if (r < 0)
             return r;

@@ -171,7 +171,8 @@ static int parser_enter_account(struct policy_parser *parser, enum section_kind 
         return r;
     if (section == SECTION_USER && id == 0 &&
         parser_warn(parser, section, name,
-                    "has no effect but for symbolizer-memory and keep-idle: root has every right "
+                    "has no effect but for runtime-frames, symbolizer-memory and keep-idle: root "
+                    "has every right "
                     "and no other quota") < 0)
         return -ENOMEM;
     return parser_enter_rule(parser, section, id);
@@ -274,14 +275,34 @@ static int parser_read_quota(struct policy_parser *parser, enum quota_kind kind,
     return 0;
 }
 
+static int parser_read_runtime_frames(struct policy_parser *parser, const char *value) {
+    struct policy_rule *rule = parser->rule;
+    bool yes = spells(value, strlen(value), "yes");
+
+    if (rule->section == SECTION_TOTAL)
+        return parser_fail(parser, "Set it in [default].", "[total] holds only quotas.");
+    if (!yes && !spells(value, strlen(value), "no"))
+        return parser_fail(parser, "Write yes or no.", "'%s' is not a value for 'runtime-frames'.",
+                           value);
+    if (rule->runtime_frames_line && rule->runtime_frames != yes)
+        return parser_fail(parser, "Remove one of the two.",
+                           "'runtime-frames' has another value on line %d.",
+                           rule->runtime_frames_line);
+    rule->runtime_frames = yes;
+    rule->runtime_frames_line = parser->line;
+    return 0;
+}
+
 static int parser_read_setting(struct policy_parser *parser, const char *key, char *value) {
-    char remedy[320] = "The keys are allow";
+    char remedy[320] = "The keys are allow, runtime-frames";
 
     if (!parser->rule)
         return parser_fail(parser, "Put a heading such as [default] above it.",
                            "'%s' is outside any section.", key);
     if (spells(key, strlen(key), "allow"))
         return parser_read_rights(parser, value);
+    if (spells(key, strlen(key), "runtime-frames"))
+        return parser_read_runtime_frames(parser, value);
     for (enum quota_kind kind = 0; kind < QUOTA_COUNT; kind++) {
         size_t used = strlen(remedy);
 

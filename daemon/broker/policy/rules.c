@@ -58,10 +58,27 @@ static bool binds_root(enum quota_kind kind) {
     return kind == QUOTA_SYMBOLIZER_BYTES || kind == QUOTA_IDLE_NS;
 }
 
+/* As with a quota, the most specific section decides, and of several groups the most generous. */
+static bool allows_runtime_frames(const struct policy *policy, uid_t uid,
+                                  const struct grant_info *grant) {
+    enum section_kind decided = SECTION_COUNT;
+    bool allowed = true;
+
+    ARRAY_FOREACH (rule, &policy->rules) {
+        if (!rule->runtime_frames_line || !rule_matches(rule, uid, grant) ||
+            (decided < SECTION_COUNT && rule->section < decided))
+            continue;
+        allowed = rule->runtime_frames || (rule->section == decided && allowed);
+        decided = rule->section;
+    }
+    return allowed;
+}
+
 void policy_apply(const struct policy *policy, uid_t uid, struct grant_info *grant) {
     unsigned ranks[QUOTA_COUNT] = {0};
 
     grant->rights = 0;
+    grant->runtime_frames = allows_runtime_frames(policy, uid, grant);
     for (enum quota_kind kind = 0; kind < QUOTA_COUNT; kind++)
         grant->limits[kind] = quota_types[kind].per_user;
     ARRAY_FOREACH (rule, &policy->rules) {

@@ -22,6 +22,8 @@ struct policy_rule {
     unsigned rights;
     uint64_t limits[QUOTA_COUNT];
     int lines[QUOTA_COUNT]; /* where each limit is set; 0 where it is not */
+    bool runtime_frames;
+    int runtime_frames_line; /* likewise */
 };
 
 /* A name that a section gave, and the id that it stood for. */

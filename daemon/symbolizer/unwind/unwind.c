@@ -288,8 +288,8 @@ static bool step_by(struct unwind_state *state, const struct cfi_rule *rule) {
         state->second_record = cfa + (uint64_t)(int64_t)rule->record;
     state->by_table = rule->kind == RULE_CALL;
     state->guessed |= rule->kind == RULE_GUESS;
-    /* Some libraries start a thread or a coroutine with a return address of 0. */
-    out->complete = state->by_table && !state->guessed && !caller;
+    /* Some libraries start a thread or a coroutine with a return address of 0, before any mask. */
+    out->complete = state->by_table && !state->guessed && !state->frame.registers[rule->return_address];
     return add_frame(state, caller, rule->kind != RULE_SIGNAL);
 }
 

@@ -97,6 +97,9 @@ static void explain_unnamed(const struct sampling_options *options, const struct
     else if (fault->kind == KPERF_FRAME_KERNEL)
         buffer_text(text, options->kernel ? "kernel code that /proc/kallsyms does not name."
                                           : "the kernel, whose names need the right 'kernel'.");
+    else if (fault->kind == KPERF_FRAME_RUNTIME)
+        buffer_text(
+            text, "a runtime's functions, whose names were lost with the process that finds them.");
     else if (fault->kind != KPERF_FRAME_USER)
         buffer_text(text, "no mapping that is known, as when a process exits before its maps can "
                           "be read.");
@@ -110,6 +113,27 @@ static void explain_unnamed(const struct sampling_options *options, const struct
                           : "profile a build that keeps its symbols");
 }
 
+static void warn_of_runtime(struct warnings *warnings, const struct runtime_tally *tally) {
+    char code[WARNING_CODE_MAX];
+
+    snprintf(code, sizeof(code), "approximate%s", tally->name);
+    if (tally->approximate || tally->rejected)
+        warnings_add(warnings, code,
+                     "Of %" PRIu64 " samples in %s, %" PRIu64
+                     " have approximate frames, and %" PRIu64 " have frames that were rejected. %s",
+                     tally->seen - tally->unread, tally->name, tally->approximate, tally->rejected,
+                     tally->caveat);
+    else
+        warnings_remove(warnings, code);
+    snprintf(code, sizeof(code), "unread%s", tally->name);
+    if (tally->unread)
+        warnings_add(warnings, code,
+                     "%" PRIu64 " of %" PRIu64 " samples in %s lack its functions. %s",
+                     tally->unread, tally->seen, tally->name, tally->why_unread);
+    else
+        warnings_remove(warnings, code);
+}
+
 /* The causes are not saved, so after a restart the saved warning stands until new ones are seen. */
 void sampling_warn_of_stacks(struct sampling *sampling, const struct kperf_summary *totals) {
     struct warnings *warnings = &sampling->ctx->warnings;
@@ -120,6 +144,12 @@ void sampling_warn_of_stacks(struct sampling *sampling, const struct kperf_summa
         stack_faults_worst(&sampling->faults, FAULT_UNNAMED, FAULT_UNNAMED);
     CLEANUP(buffer_deinit) struct buffer text = {0};
 
+    for (size_t i = 0; i < RUNTIMES_MAX; i++) {
+        struct runtime_tally tally = stack_faults_runtime(&sampling->faults, i);
+
+        if (tally.seen)
+            warn_of_runtime(warnings, &tally);
+    }
     if (totals->stacks < SHARE_SAMPLES_MIN || whole >= WHOLE_PERCENT_LOW) {
         warnings_remove(warnings, "cutStacks");
     } else if (cut.count) {

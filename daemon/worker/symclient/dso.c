@@ -44,8 +44,8 @@ static int dso_new(struct dsos *dsos, enum dso_kind kind, const char *path, stru
     if (!dso)
         return -ENOMEM;
     dso->bytes.quota = dsos->bytes;
-    /* A user has only one for the kernel, and no session can be opened or restored without it. */
-    if (kind == DSO_KERNEL)
+    /* A user has only one of each of these, and a session cannot do without it. */
+    if (kind == DSO_KERNEL || kind == DSO_RUNTIME)
         charge_force(&dso->bytes, sizeof(*dso) + size);
     else if (charge_set(&dso->bytes, sizeof(*dso) + size, NULL) < 0)
         return -EDQUOT;

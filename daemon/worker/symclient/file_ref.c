@@ -72,6 +72,10 @@ int64_t clock_to_realtime(clockid_t clock, uint64_t ns) {
     return offset + (int64_t)ns;
 }
 
+int64_t start_time_to_realtime(uint64_t ticks) {
+    return clock_to_realtime(CLOCK_BOOTTIME, ticks * (NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK)));
+}
+
 const char *fd_current_path(int fd, char *path, size_t size) {
     char proc[32];
 

@@ -58,6 +58,8 @@ void root_put(struct file_lookups *lookups, struct root_dir *root);
 MUST_CHECK int file_stat_read(int fd, struct file_stat *st);
 /* Converts a time on `clock` to CLOCK_REALTIME. */
 int64_t clock_to_realtime(clockid_t clock, uint64_t ns);
+/* The same for a task's start time, which /proc rounds down to a tick. */
+int64_t start_time_to_realtime(uint64_t ticks);
 /* The current path of an fd, from /proc/self/fd. "" if that is not known. */
 const char *fd_current_path(int fd, char *path, size_t size);
 

@@ -6,10 +6,6 @@
 /* Start times and file times both move in ticks. */
 #define CLOCK_SLACK_NS (20 * (int64_t)NS_PER_MS)
 
-static int64_t start_time_to_realtime(uint64_t ticks) {
-    return clock_to_realtime(CLOCK_BOOTTIME, ticks * (NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK)));
-}
-
 /* Returns the pid whose root directory holds the map: the parent, if the process has exited. */
 static int32_t read_process(struct jit_file *file, const struct mapping_event *event) {
     struct proc_status status;

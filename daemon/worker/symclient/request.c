@@ -129,6 +129,25 @@ static int handle_file_request(struct symclient_request *request,
     return channel_send(&process->channel, MESSAGE_FILE_REPLY, &answer, fd);
 }
 
+static int handle_memory_request(struct symclient_request *request,
+                                 struct symbolizer_process *process, const struct buffer *message) {
+    struct cursor in = cursor_over(message->data, message->size);
+    CLEANUP(buffer_deinit) struct buffer answer = {0};
+
+    if (!request->send_memory)
+        return -EPROTO;
+    if (clock_now_ns() > process->deadline)
+        return -ETIMEDOUT;
+
+    int r = request->send_memory(request, cursor_varint(&in), process->channel.socket);
+
+    /* After a timeout the opener may yet write to the socket, in the middle of another message. */
+    if (r == -EPROTO || r == -ETIMEDOUT || r == -ETIME)
+        return r == -EPROTO ? r : -ETIMEDOUT;
+    buffer_varint(&answer, (uint64_t)-r);
+    return channel_send(&process->channel, MESSAGE_FILE_REPLY, &answer, -1);
+}
+
 static void update_epoch(struct dso_priv *dso, unsigned status) {
     /* Until a map exists, the symbolizer has no record of the addresses that missed. */
     if (status & DSO_STATUS_OUTDATED || (status & DSO_STATUS_FRESH && dso->queried))
@@ -147,6 +166,11 @@ static void apply_status(struct symclient_request *request, struct dso_priv *dso
     if (status & DSO_STATUS_UNREADABLE)
         resolver_warn_dso(request->resolver, dso,
                           dso->send_error == -ETIMEDOUT ? -ETIMEDOUT : -EIO);
+    if (status & DSO_STATUS_RUNTIME && !request->resolver->has_unwound)
+        warnings_add(request->resolver->warnings, "runtimeNeedsStacks",
+                     "The functions that %.300s runs are named only from copies of the stack. Use "
+                     "-g, or else --call-graph dwarf.",
+                     dso->path);
     if (dso->denylisted & (request->phase | PHASE_LOAD))
         resolver_warn_dso(request->resolver, dso, -ECANCELED);
 }
@@ -159,8 +183,10 @@ static int request_attempt(struct symclient_request *request, struct symbolizer_
 
     if (r < 0)
         return r;
-    while ((r = channel_receive(&process->channel, message, NULL)) == MESSAGE_FILE_REQUEST) {
-        r = handle_file_request(request, process, message);
+    while ((r = channel_receive(&process->channel, message, NULL)) == MESSAGE_FILE_REQUEST ||
+           r == MESSAGE_MEMORY_REQUEST) {
+        r = (r == MESSAGE_FILE_REQUEST ? handle_file_request
+                                       : handle_memory_request)(request, process, message);
         if (r < 0)
             return r;
     }

@@ -17,6 +17,8 @@ struct resolver {
     struct warnings *warnings;
     uint64_t id;
     size_t next_jit;
+    struct dso *functions; /* the DSO_RUNTIME; NULL until it is needed */
+    bool has_unwound;
 };
 
 /* What one call of a resolver may spend, however many requests it comes to. */
@@ -39,6 +41,8 @@ struct symclient_request {
     enum symbolizer_phase phase; /* that the caller needs, for the warning if it is denylisted */
     symclient_writer *write;
     symclient_reader *read;
+    /* Has the memory of the query at `index` sent on `socket`. NULL if none may be asked for. */
+    int (*send_memory)(struct symclient_request *request, uint64_t index, int socket);
 
     ARRAY(struct dso_priv *) dsos;
     struct table indexes; /* a DSO to its index + 1 */

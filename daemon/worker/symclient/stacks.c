@@ -1,9 +1,13 @@
 #include "daemon/worker/symclient/request.h"
 
+#include "lib/base/clock.h"
 #include "lib/perf/arch_regs.h"
+#include "lib/proc/proc.h"
 
 #define BODY_SOFT_LIMIT MIB
 #define CACHE_LINE ((size_t)64)
+#define LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
+#define INTERVAL_MS_MAX 1000
 
 struct unwind_request {
     struct symclient_request request; /* first, so that the callbacks can cast it back */
@@ -35,6 +39,7 @@ static void put_mappings(struct symclient_request *request, struct buffer *body,
         buffer_varint(body, mapping->end);
         buffer_varint(body, mapping->offset);
         buffer_varint(body, symclient_request_add_dso(request, body, mapping->dso));
+        buffer_string(body, basename(mapping->dso->path));
     }
 }
 
@@ -70,25 +75,84 @@ static void stacks_write(struct symclient_request *request, struct buffer *body)
         buffer_varint(body, used);
         buffer_varint(body, size);
         put_chain(body, query);
+        buffer_varint(body, query->image);
+        buffer_varint(body, (uint32_t)query->tid);
         if (size)
             memcpy(shared + used, query->stack, size);
         used += roundup(size, CACHE_LINE);
     }
 }
 
-static bool is_plausible(const struct unwind_query *query, const uint64_t *addresses,
-                         const uint8_t *is_return, size_t depth) {
-    uint64_t top = query->mapping_count ? query->mappings[query->mapping_count - 1].end : 0;
+/* The opener checks the right. That the task is the sample's, and not a later one, is checked here.
+ */
+static int send_memory_of(int32_t tid, uint64_t sampled_at, int socket) {
+    struct proc_stat stat;
+    int r = opener_send_memory(OPEN_TIMEOUT_MS, tid, socket);
 
-    for (size_t i = 1; i < depth; i++)
-        if (is_return[i] > 1 || addresses[i] > top)
-            return false;
-    return addresses[0] == query->registers[arch_regs_pc_index(arch_regs_native())] &&
-           !is_return[0];
+    if (r < 0)
+        return r == -ENOENT ? -ESRCH : r;
+    return proc_read_stat(tid, &stat) >= 0 &&
+                   start_time_to_realtime(stat.start_time) <=
+                       clock_to_realtime(CLOCK_MONOTONIC, sampled_at) + (int64_t)NS_PER_MS
+               ? 0
+               : -ESRCH;
 }
 
-static int take_stack(struct cursor *in, struct arena *arena, struct unwind_query *query) {
-    bool complete = cursor_varint(in);
+static int stacks_send_memory(struct symclient_request *request, uint64_t index, int socket) {
+    struct unwind_request *stacks = (struct unwind_request *)request;
+
+    if (index >= stacks->sent)
+        return -EPROTO;
+
+    const struct unwind_query *query = &stacks->queries[index];
+    int r = send_memory_of(query->tid, query->time, socket);
+
+    return r == -ESRCH && query->tid != query->pid ? send_memory_of(query->pid, query->time, socket)
+                                                   : r;
+}
+
+static bool is_plausible(const struct unwind_query *query, const uint64_t *addresses,
+                         const uint8_t *is_return, size_t depth, bool has_runtime) {
+    uint64_t top = query->mapping_count ? query->mappings[query->mapping_count - 1].end : 0;
+
+    for (size_t i = 0; i < depth; i++) {
+        if (is_return[i] == IS_RUNTIME_FUNCTION && has_runtime)
+            continue;
+        if (i ? is_return[i] > 1 || addresses[i] > top
+              : is_return[0] ||
+                    addresses[0] != query->registers[arch_regs_pc_index(arch_regs_native())])
+            return false;
+    }
+    return true;
+}
+
+static int take_runtime(struct resolver *resolver, struct cursor *in, struct arena *arena,
+                        struct runtime_note *note) {
+    struct mapping_event functions = {.kind = DSO_RUNTIME, .path = "[runtime]"};
+    const char *name = cursor_string(in);
+    uint64_t interval_ms = cursor_varint(in);
+    const char *text = cursor_string(in);
+
+    if (!name || !*name || name[strspn(name, LETTERS)] || !text || interval_ms > INTERVAL_MS_MAX)
+        return -EPROTO;
+    if (!resolver->functions && resolver_map(resolver, &functions, &resolver->functions) < 0)
+        return -ENOMEM;
+    note->name = arena_copy(arena, name, strnlen(name, WARNING_CODE_MAX));
+    note->text = arena_copy(arena, text, strnlen(text, WARNING_MESSAGE_MAX));
+    note->interval_ms = (unsigned)interval_ms;
+    note->dso = resolver->functions;
+    return note->name && note->text ? 0 : -ENOMEM;
+}
+
+static int take_stack(struct resolver *resolver, struct cursor *in, struct arena *arena,
+                      struct unwind_query *query) {
+    uint64_t flags = cursor_varint(in);
+    struct runtime_note runtime = {.outcome = (unsigned)(flags >> 1)};
+    int r = runtime.outcome ? take_runtime(resolver, in, arena, &runtime) : 0;
+
+    if (r < 0)
+        return r;
+
     uint64_t cut = cursor_varint(in);
     uint64_t stack_end = cursor_varint(in);
     uint64_t depth = cursor_varint(in);
@@ -102,12 +166,14 @@ static int take_stack(struct cursor *in, struct arena *arena, struct unwind_quer
 
     if (!addresses)
         return -ENOMEM;
-    if (!is_plausible(query, addresses, (const uint8_t *)(addresses + depth), depth))
+    if (!is_plausible(query, addresses, (const uint8_t *)(addresses + depth), depth,
+                      runtime.outcome))
         return -EPROTO;
     query->addresses = addresses;
     query->is_return = (const uint8_t *)(addresses + depth);
     query->depth = depth;
-    query->complete = complete;
+    query->complete = flags & 1;
+    query->runtime = runtime;
     query->cut = (enum stack_cut)cut;
     query->stack_end = stack_end;
     return 0;
@@ -117,7 +183,8 @@ static int stacks_read(struct symclient_request *request, struct cursor *reply) 
     struct unwind_request *stacks = (struct unwind_request *)request;
 
     for (stacks->done = 0; reply->left && stacks->done < stacks->sent; stacks->done++) {
-        int r = take_stack(reply, request->budget->arena, &stacks->queries[stacks->done]);
+        int r = take_stack(request->resolver, reply, request->budget->arena,
+                           &stacks->queries[stacks->done]);
 
         if (r < 0)
             return r;
@@ -132,6 +199,7 @@ static void keep_leaf_only(struct unwind_query *query) {
     query->is_return = &not_return;
     query->depth = 1;
     query->complete = false;
+    query->runtime = (struct runtime_note){0};
 }
 
 uint64_t unwind_register_mask(void) {
@@ -145,14 +213,17 @@ void resolver_unwind(struct resolver *resolver, struct unwind_query *queries, si
     struct resolver_budget budget = budget_begin(resolver, arena);
     size_t done = 0;
 
+    resolver->has_unwound = true;
     while (done < count) {
         struct unwind_request stacks = {
-            .request = symclient_request_init(resolver, &budget, MESSAGE_UNWIND, PHASE_UNWIND,
-                                              stacks_write, stacks_read),
+            .request =
+                symclient_request_init(resolver, &budget, MESSAGE_UNWIND,
+                                       PHASE_UNWIND | PHASE_RUNTIME, stacks_write, stacks_read),
             .queries = queries + done,
             .count = count - done,
         };
 
+        stacks.request.send_memory = stacks_send_memory;
         if (symclient_request_run(&stacks.request) < 0)
             break;
         done += stacks.done;

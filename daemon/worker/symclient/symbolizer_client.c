@@ -42,6 +42,8 @@ int resolver_new(struct symbolizer_client *symclient, struct warnings *warnings,
 }
 
 void resolver_free(struct resolver *resolver) {
+    if (resolver)
+        dso_unref(resolver->functions);
     free(resolver);
 }
 

@@ -206,6 +206,8 @@ enum kperf_frame_kind {
     KPERF_FRAME_KERNEL,
     KPERF_FRAME_JIT,
     KPERF_FRAME_UNKNOWN, /* in no known mapping */
+    /* A function of Python or Java, with no address. Without a file, it is the runtime's own. */
+    KPERF_FRAME_RUNTIME,
 };
 
 /* A place in a file. Ids are small and dense, from 1, and hold for one generation. */

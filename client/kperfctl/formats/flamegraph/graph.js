@@ -9,6 +9,7 @@ const KINDS = {
   user: { label: "user", hue: 18, spread: 28, saturation: 92 },
   kernel: { label: "kernel", hue: 250, spread: 22, saturation: 70, light: 78 },
   jit: { label: "JIT", hue: 100, spread: 40, saturation: 55 },
+  runtime: { label: "Python or Java", hue: 100, spread: 40, saturation: 55 },
   offCpu: { label: "off CPU", hue: 203, spread: 0, saturation: 80 },
   unknown: { label: "unknown", hue: 0, spread: 0, saturation: 0 },
   command: { hue: 215, spread: 0, saturation: 14, light: 80 },

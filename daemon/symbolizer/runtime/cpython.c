@@ -1,0 +1,607 @@
+/*
+ * CPython 3.9 to 3.14. Its frames are on the heap, and have changed by the time that they can be
+ * read. But each native frame of _PyEval_EvalFrameDefault holds a pointer to its next instruction,
+ * in a register or a stack slot, and those are in the sample. So the function and line that each
+ * such frame was running come from the sample, and memory is read only to name the code object.
+ *
+ * Before 3.11 that is every Python frame. From 3.11, one native frame runs a whole chain of calls
+ * from Python to Python, of which the sample shows only the last. For the rest, the thread's frames
+ * are read soon after each sample, and remembered. A chain is used for a sample only if it ended in
+ * the same code, in a frame at the same address, under a native frame at the same address. As
+ * frames are allocated end to end, that address stands for the sizes of all the callers.
+ */
+#include "daemon/symbolizer/runtime/cpython_code.h"
+
+#include "lib/base/clock.h"
+
+#include <elf.h>
+#include <stdio.h>
+
+#define MINOR_FIRST 9
+#define MINOR_LAST 14
+#define TYPE_NAME 24
+#define THREAD_INTERPRETER 16
+#define FRAME_STACK_TOP 64 /* 3.11 to 3.13: -1 while the frame is the last of its chain */
+#define OWNED_BY_NATIVE_CODE 3
+#define DEBUG_OFFSETS_COOKIE "xdebugpy"
+
+#define WORDS_MAX 160 /* of a native frame, with its registers */
+#define CANDIDATES_MAX 8
+#define INTERPRETERS_MAX 64
+#define WALK_DEPTH_MAX 2048
+#define REREADS_MAX 16
+#define ENTRIES_MAX 100000 /* in any one table; then all are cleared */
+#define CODE_BYTES_MAX (32 * MIB)
+#define MISSES_KEPT_NS (100 * NS_PER_MS)
+
+enum {
+    SYMBOL_CODE_TYPE,
+    SYMBOL_RUNTIME,
+    SYMBOL_EVAL,
+    SYMBOL_VERSION,
+    SYMBOL_SINCE_3_9,
+    SYMBOL_SINCE_3_10,
+};
+
+static const struct cpython_layout layouts[MINOR_LAST + 1] = {
+    [9] = {104, 112, 40, 120, 48, .ascii_text = 48, .wide_text = 72},
+    [10] = {104, 112, 40, 120, 48, .ascii_text = 48, .wide_text = 72},
+    [11] = {112, 128, 72, 136, 184, 48, 72, 40, 0, 56, 48, 32, 56, 68},
+    [12] = {112, 128, 68, 136, 192, 40, 56, 40, 0, 56, 8, 0, 56, 70},
+    /* These say where in _Py_DebugOffsets each offset is. */
+    [13] = {280, 296, 312, 304, 344, 560, 0, 40, 64, 184, 232, 240, 248, 264},
+    [14] = {320, 336, 352, 344, 384, 640, 0, 40, 64, 208, 256, 264, 272, 288},
+};
+
+/* A caller within a chain. */
+struct chain_node {
+    uint64_t function;
+    uint64_t caller; /* the number of a node, or 0 */
+};
+
+/* A Python frame that was seen, under the hash of its code and address. */
+struct seen_frame {
+    uint64_t anchor; /* an address within the native frame that ran its chain */
+    uint64_t caller;
+};
+
+struct read_frame {
+    uint64_t address, position, anchor;
+    const struct python_code *code;
+    bool is_running;
+};
+
+struct cpython {
+    struct python_codes codes;
+    uint64_t eval_size;  /* of a native frame of the interpreter; 0 until one has been seen */
+    uint64_t unknown;    /* the id that stands in for rejected frames */
+    struct table misses; /* words that were found to lead to no code */
+    uint64_t misses_since;
+
+    struct table threads; /* a tid to its PyThreadState */
+    struct table read_in; /* a tid to the request in which it was last read */
+    uint64_t rereads_in;  /* a request, and how many more reads it has had */
+    unsigned rereads;
+    struct intern nodes;
+    struct table seen;
+    struct arena arena;
+};
+
+/* What a native frame of the interpreter holds. Registers come first: they are never stale. */
+struct eval_words {
+    uint64_t words[WORDS_MAX];
+    size_t registers, count;
+    uint64_t bottom, top; /* of the frame */
+};
+
+struct running_code {
+    const struct python_code *code;
+    uint64_t next; /* the pointer to its next instruction */
+};
+
+struct code_candidates {
+    struct running_code items[CANDIDATES_MAX];
+    size_t count;
+};
+
+static void cpython_clear(struct cpython *python) {
+    python_codes_clear(&python->codes);
+    table_deinit(&python->misses);
+    table_deinit(&python->threads);
+    table_deinit(&python->read_in);
+    intern_deinit(&python->nodes);
+    table_deinit(&python->seen);
+    arena_deinit(&python->arena);
+}
+
+static void cpython_detach(void *state) {
+    cpython_clear(state);
+    free(state);
+}
+
+static unsigned read_minor(const struct runtime_process *process) {
+    const struct runtime_symbol *symbols = process->symbols;
+
+    if (symbols[SYMBOL_VERSION].address)
+        return (unsigned)memory_number(process->memory, symbols[SYMBOL_VERSION].address + 2, 1);
+    return symbols[SYMBOL_SINCE_3_10].address ? 10 : symbols[SYMBOL_SINCE_3_9].address ? 9 : 0;
+}
+
+static bool read_debug_offsets(const struct runtime_process *process,
+                               struct cpython_layout *layout) {
+    uint64_t table = process->symbols[SYMBOL_RUNTIME].address;
+    uint64_t offsets[sizeof(*layout) / sizeof(uint64_t)];
+    char cookie[8];
+
+    memory_read(process->memory, table, cookie, sizeof(cookie));
+    memcpy(offsets, layout, sizeof(offsets));
+    for (size_t i = 0; i < COUNT_OF(offsets); i++)
+        offsets[i] = memory_word(process->memory, table + offsets[i]);
+    memcpy(layout, offsets, sizeof(offsets));
+    layout->wide_text = layout->ascii_text + 16;
+    return memcmp(cookie, DEBUG_OFFSETS_COOKIE, sizeof(cookie)) == 0;
+}
+
+static int cpython_attach(struct runtime_process *process) {
+    struct target_memory *memory = process->memory;
+    uint64_t type = process->symbols[SYMBOL_CODE_TYPE].address;
+    unsigned minor = read_minor(process);
+    char name[8];
+
+    /* Free-threaded builds, and those that trace references, have larger object headers. */
+    memory_string(memory, memory_word(memory, type + TYPE_NAME), name, sizeof(name));
+    if (!memory_read(memory, type, &(uint64_t){0}, sizeof(uint64_t)))
+        return -EIO;
+    snprintf(process->version, sizeof(process->version), minor ? "3.%u%s" : "3.8 or earlier", minor,
+             strcmp(name, "code") == 0 ? "" : ", free-threaded or built for debugging,");
+    if (minor < MINOR_FIRST || minor > MINOR_LAST || strcmp(name, "code") != 0)
+        return -EOPNOTSUPP;
+
+    struct cpython_layout layout = layouts[minor];
+
+    if (minor >= 13 && !read_debug_offsets(process, &layout))
+        return -EIO;
+
+    struct cpython *python = calloc(1, sizeof(*python));
+
+    if (!python)
+        return -ENOMEM;
+    python->codes = (struct python_codes){.minor = minor, .layout = layout, .type = type};
+    python->unknown = function_table_add(
+        process->functions,
+        &(struct runtime_function){"[unknown Python frames]", "[python]", .file = "[python]"});
+    process->state = python;
+    return 0;
+}
+
+static uint64_t callee_saved(const struct arch_regs *arch) {
+    switch (arch->elf_machine) {
+    case EM_X86_64:
+        return 0xf048; /* rbx, rbp, r12 to r15 */
+    case EM_AARCH64:
+        return 0x3ff80000; /* x19 to x29 */
+    default:
+        return 0xffc0300; /* s0 to s11 */
+    }
+}
+
+static void add_word(struct eval_words *out, uint64_t word) {
+    if (is_user_address(word) && word % 2 == 0 && out->count < WORDS_MAX)
+        out->words[out->count++] = word;
+}
+
+/*
+ * Leaves out what is the caller's, and may so be an outer frame's of the interpreter: registers
+ * that have not been written yet, and the slots in which the others were saved.
+ */
+static void gather_words(const struct arch_regs *arch, const struct native_frame *frame,
+                         const struct native_frame *caller, uint64_t size, struct eval_words *out) {
+    uint64_t saved = callee_saved(arch), theirs[ARCH_REGS_MAX] = {0}, word;
+
+    out->count = 0;
+    out->bottom = frame->sp;
+    out->top = frame->sp + size;
+    for (unsigned i = 0; i < arch->register_count; i++) {
+        if (saved >> i & 1 && caller && caller->code != CODE_OTHER)
+            frame_register(&caller->state, i, &theirs[i]);
+        if (saved >> i & 1 && frame_register(&frame->state, i, &word) && word != theirs[i])
+            add_word(out, word);
+    }
+    out->registers = out->count;
+    for (unsigned i = 0; !frame->is_return && i < arch->register_count; i++)
+        if (!(saved >> i & 1) && i != arch->pc && frame_register(&frame->state, i, &word))
+            add_word(out, word);
+    for (uint64_t at = out->bottom; at < out->top && frame_read(&frame->state, at, &word);
+         at += 8) {
+        size_t i = 0;
+
+        while (i < arch->register_count && theirs[i] != word)
+            i++;
+        if (i < arch->register_count)
+            theirs[i] = 0;
+        else
+            add_word(out, word);
+    }
+}
+
+/* The code object that a word leads to: from 3.11 by its bytecode, and before by its address. */
+static const struct python_code *code_of_word(struct runtime_process *process, uint64_t word) {
+    struct cpython *python = process->state;
+    struct python_codes *codes = &python->codes;
+    bool by_bytecode = codes->minor >= 11;
+    const struct python_code *code = by_bytecode ? python_code_holding(codes, process, word) : NULL;
+
+    if (code || (table_get(&python->misses, word) && !table_get(&codes->by_address, word)))
+        return code;
+    code = (by_bytecode ? python_code_search : python_code_get)(codes, process, word);
+    if (!code && table_put(&python->misses, word, 1) < 0)
+        table_clear(&python->misses);
+    return code;
+}
+
+static void add_candidate(struct code_candidates *found, const struct python_code *code,
+                          const struct eval_words *eval, size_t limit) {
+    uint64_t next = 0;
+
+    for (size_t i = 0; i < found->count; i++)
+        if (found->items[i].code == code)
+            return;
+    for (size_t i = 0; i < limit && !next; i++)
+        if (python_code_holds(code, eval->words[i]))
+            next = eval->words[i];
+    if (!next || found->count == CANDIDATES_MAX)
+        return;
+    /* Some versions also keep a pointer to the first instruction, or to the present one. */
+    for (size_t i = 0; i < eval->count && (i < eval->registers || next == code->identity.bytecode);
+         i++)
+        if (python_code_holds(code, eval->words[i]))
+            next = MAX(next, eval->words[i]);
+    found->items[found->count++] = (struct running_code){code, next};
+}
+
+/* The code objects that the first `limit` words point into. */
+static void find_candidates(struct runtime_process *process, const struct eval_words *eval,
+                            size_t limit, struct code_candidates *found) {
+    const struct cpython *python = process->state;
+    /* Before 3.11, code objects can share their bytecode, so the object has to be seen too. */
+    size_t leads = python->codes.minor >= 11 ? limit : eval->count;
+
+    found->count = 0;
+    for (size_t i = 0; i < leads; i++) {
+        bool on_stack = eval->words[i] - eval->bottom + 64 * KIB < 128 * KIB;
+        const struct python_code *code = on_stack ? NULL : code_of_word(process, eval->words[i]);
+
+        if (code)
+            add_candidate(found, code, eval, limit);
+    }
+}
+
+static uint64_t seen_key(const struct python_code *code, uint64_t address) {
+    return hash_bytes(code->serial, &address, sizeof(address));
+}
+
+static bool has_anchor(uint64_t value, const void *anchor) {
+    return ((const struct seen_frame *)table_pointer(value))->anchor == *(const uint64_t *)anchor;
+}
+
+static bool is_anchored_in(uint64_t value, const void *context) {
+    const struct seen_frame *seen = table_pointer(value);
+    const struct eval_words *eval = context;
+
+    return seen->anchor >= eval->bottom && seen->anchor < eval->top;
+}
+
+/* Reads a thread's frames, innermost first. Those of a chain that does not end well are left out.
+ */
+static size_t read_frames(struct runtime_process *process, uint64_t thread,
+                          struct read_frame frames[static WALK_DEPTH_MAX]) {
+    struct cpython *python = process->state;
+    const struct cpython_layout *layout = &python->codes.layout;
+    struct target_memory *memory = process->memory;
+    unsigned minor = python->codes.minor;
+    uint64_t address = memory_word(memory, thread + layout->thread_frame);
+    uint64_t cframe = address; /* 3.11 and 3.12 go by way of this struct on the native stack */
+    size_t count = 0, anchored = 0;
+
+    if (minor <= 12)
+        address = memory_word(memory, cframe + (minor == 11 ? 8 : 0));
+    for (size_t steps = 0; address && steps < WALK_DEPTH_MAX; steps++) {
+        uint64_t owner = memory_number(memory, address + layout->frame_owner, 1);
+        bool is_boundary = minor > 11 && owner >= OWNED_BY_NATIVE_CODE;
+        uint64_t anchor = is_boundary ? address : 0;
+
+        if (!is_boundary) {
+            uint64_t code = memory_word(memory, address + layout->frame_code) & ~UINT64_C(3);
+            struct read_frame *frame = &frames[count++];
+
+            *frame = (struct read_frame){
+                .address = address,
+                .position = memory_word(memory, address + layout->frame_position),
+                .code = python_code_get(&python->codes, process, code),
+                .is_running = minor < 14 && memory_int(memory, address + FRAME_STACK_TOP) < 0,
+            };
+        }
+        if (minor == 11 && owner) { /* is_entry */
+            anchor = cframe;
+            cframe = memory_word(memory, cframe + 16);
+        }
+        while (anchor && anchored < count)
+            frames[anchored++].anchor = anchor;
+        address = memory_word(memory, address + layout->frame_caller);
+    }
+    return anchored;
+}
+
+static bool remember_frame(struct cpython *python, const struct read_frame *frame,
+                           uint64_t caller) {
+    uint64_t key = seen_key(frame->code, frame->address);
+    struct seen_frame *seen =
+        table_pointer(table_find(&python->seen, key, has_anchor, &frame->anchor));
+
+    if (!seen) {
+        seen = arena_alloc(&python->arena, 1, sizeof(*seen));
+        if (!seen || table_add(&python->seen, key, (uintptr_t)seen) < 0)
+            return false;
+    }
+    *seen = (struct seen_frame){frame->anchor, caller};
+    return true;
+}
+
+/* The thread runs on while it is read, so a chain holds only as far as it is consistent. */
+static void remember_frames(struct runtime_process *process, const struct read_frame *frames,
+                            size_t count) {
+    struct cpython *python = process->state;
+    uint64_t caller = 0;
+    bool holds = true;
+
+    for (size_t i = count; i-- > 0;) {
+        const struct read_frame *frame = &frames[i];
+
+        if (i + 1 == count || frame->anchor != frames[i + 1].anchor) {
+            caller = 0;
+            holds = true;
+        }
+        holds = holds && frame->code && python_code_holds(frame->code, frame->position + 2) &&
+                remember_frame(python, frame, caller);
+        if (!holds || !i || frames[i - 1].anchor != frame->anchor)
+            continue;
+
+        struct chain_node node = {
+            python_code_function(&python->codes, process, frame->code, frame->position), caller};
+
+        caller = intern_add(&python->nodes, &node, sizeof(node));
+        holds = caller && !frame->is_running;
+    }
+}
+
+static bool is_thread_state(struct runtime_process *process, uint64_t address) {
+    const struct cpython_layout *layout = &((struct cpython *)process->state)->codes.layout;
+    struct target_memory *memory = process->memory;
+    uint64_t own = address % 8 ? 0 : memory_word(memory, address + THREAD_INTERPRETER);
+    uint64_t each =
+        memory_word(memory, process->symbols[SYMBOL_RUNTIME].address + layout->interpreters);
+
+    for (size_t i = 0; own && each && i < INTERPRETERS_MAX; i++) {
+        if (each == own)
+            return true;
+        each = memory_word(memory, each + layout->interpreter_next);
+    }
+    return false;
+}
+
+/* The interpreter keeps its PyThreadState at hand, which spares matching threads by their ids. */
+static void read_thread(struct runtime_process *process, int32_t tid,
+                        const struct eval_words *eval) {
+    static struct read_frame frames[WALK_DEPTH_MAX];
+    struct cpython *python = process->state;
+    uint64_t known = table_get(&python->threads, (uint32_t)tid);
+    bool is_known = false;
+
+    for (size_t i = 0; i < eval->count; i++)
+        is_known |= eval->words[i] == known;
+    for (size_t i = 0; i < eval->count; i++) {
+        uint64_t thread = eval->words[i];
+
+        if (is_known ? thread != known : !is_thread_state(process, thread))
+            continue;
+        memory_forget(process->memory);
+
+        size_t count = read_frames(process, thread, frames);
+
+        /* Its outermost chain is on this stack, or this is another thread's. */
+        if (!count || frames[count - 1].anchor - eval->bottom > 8 * MIB) {
+            table_remove(&python->threads, (uint32_t)tid, 0);
+            if (is_known)
+                return;
+            continue;
+        }
+        remember_frames(process, frames, count);
+        if (table_put(&python->threads, (uint32_t)tid, thread) >= 0)
+            (void)!table_put(&python->read_in, (uint32_t)tid, process->request);
+        return;
+    }
+}
+
+static const struct seen_frame *find_seen(const struct cpython *python,
+                                          const struct python_code *code,
+                                          const struct eval_words *eval) {
+    uint64_t value = 0;
+
+    for (size_t i = 0; i < eval->count && !value; i++)
+        value = table_find(&python->seen, seen_key(code, eval->words[i]), is_anchored_in, eval);
+    return table_pointer(value);
+}
+
+/* What was running, if the sample leaves no doubt; and its frame, if that has been seen. */
+static struct running_code identify(struct runtime_process *process, const struct eval_words *eval,
+                                    const struct seen_frame **seen) {
+    const struct cpython *python = process->state;
+    struct running_code running = {0};
+    struct code_candidates found;
+    size_t confirmed = 0;
+
+    find_candidates(process, eval, eval->registers, &found);
+    if (!found.count)
+        find_candidates(process, eval, eval->count, &found);
+    for (size_t i = 0; i < found.count && python->seen.count; i++) {
+        const struct seen_frame *frame = find_seen(python, found.items[i].code, eval);
+
+        if (frame) {
+            running = found.items[i];
+            *seen = frame;
+            confirmed++;
+        }
+    }
+    if (confirmed == 1)
+        return running;
+    *seen = NULL;
+    return found.count == 1 ? found.items[0] : (struct running_code){0};
+}
+
+static void cpython_trim(struct runtime_process *process) {
+    struct cpython *python = process->state;
+
+    if (MAX(MAX(python->seen.count, python->nodes.entries.count),
+            MAX(MAX(python->codes.ids.count, python->codes.by_cell.count), python->read_in.count)) >
+            ENTRIES_MAX ||
+        python->codes.arena.bytes > CODE_BYTES_MAX)
+        cpython_clear(python);
+    if (process->now - python->misses_since > MISSES_KEPT_NS ||
+        python->misses.count > ENTRIES_MAX) {
+        table_clear(&python->misses);
+        python->misses_since = process->now;
+    }
+}
+
+/* False if the sample does not show what the frame was running. */
+static bool describe_eval(struct runtime_process *process, struct runtime_sample *sample,
+                          const struct eval_words *eval) {
+    struct cpython *python = process->state;
+    bool has_chains = python->codes.minor >= 11;
+    bool is_stale = table_get(&python->read_in, (uint32_t)sample->tid) != process->request;
+    const struct seen_frame *seen = NULL;
+
+    if (has_chains && is_stale)
+        read_thread(process, sample->tid, eval);
+
+    struct running_code running = identify(process, eval, &seen);
+
+    if (!running.code)
+        return false;
+    /* A thread that is still running has moved on since it was read, and may be there again. */
+    if (python->rereads_in != process->request) {
+        python->rereads_in = process->request;
+        python->rereads = 0;
+    }
+    while (has_chains && !seen && python->rereads < REREADS_MAX) {
+        python->rereads++;
+        read_thread(process, sample->tid, eval);
+        seen = find_seen(python, running.code, eval);
+    }
+    runtime_sample_add(
+        sample, python_code_function(&python->codes, process, running.code, running.next - 2));
+    if (has_chains && !seen && !running.code->is_shim) {
+        runtime_sample_add(sample, python->unknown);
+        sample->rejected = true;
+    }
+    for (uint64_t number = seen ? seen->caller : 0; number;) {
+        const struct chain_node *node =
+            (const void *)intern_get(&python->nodes, (uint32_t)number)->bytes;
+
+        runtime_sample_add(sample, node->function);
+        sample->approximate = true;
+        number = node->caller;
+    }
+    return true;
+}
+
+static bool is_in_eval(const struct runtime_process *process, const struct native_frame *frame) {
+    const struct runtime_symbol *eval = &process->symbols[SYMBOL_EVAL];
+
+    return frame->pc - frame->is_return - eval->address < eval->size;
+}
+
+static bool cpython_describe(struct runtime_process *process, struct runtime_sample *sample,
+                             size_t index) {
+    struct cpython *python = process->state;
+    const struct native_frame *frame = &sample->frames[index];
+    const struct native_frame *caller = index + 1 < sample->depth && frame[1].sp ? frame + 1 : NULL;
+    uint64_t size = caller ? caller->sp - frame->sp : python->eval_size;
+    bool in_eval = is_in_eval(process, frame);
+    struct eval_words eval = {.count = 0};
+
+    /* The trampolines of -X perf would repeat the function that the interpreter below them runs. */
+    if (frame->code == CODE_GENERATED)
+        return index && is_in_eval(process, frame - 1);
+    if (in_eval && frame->is_return && caller)
+        python->eval_size = size;
+    /* The compiler moves cold parts away, where no exported symbol covers them. */
+    if (!in_eval && (!caller || size != python->eval_size))
+        return false;
+    /* In its prologue or epilogue, it runs nothing. */
+    if (frame->sp && size < python->eval_size)
+        return false;
+    cpython_trim(process);
+    if (frame->sp)
+        gather_words(process->arch, frame, caller, MIN(size, UINT64_C(8) * WORDS_MAX), &eval);
+    if (!in_eval) {
+        struct code_candidates found;
+
+        find_candidates(process, &eval, eval.registers, &found);
+        if (!found.count)
+            return false;
+    }
+    if (!frame->sp || !describe_eval(process, sample, &eval)) {
+        runtime_sample_add(sample, python->unknown);
+        sample->rejected = true;
+    }
+    return false;
+}
+
+/* On x86-64 a trampoline of -X perf is: sub $8, %rsp; call *%rcx; add $8, %rsp; ret. */
+static const struct cfi_rule *cpython_unwind(struct runtime_process *process,
+                                             const struct native_frame *frame) {
+    static const uint8_t trampoline[] = {0x48, 0x83, 0xec, 8, 0xff, 0xd1,
+                                         0x48, 0x83, 0xc4, 8, 0xc3};
+    static const struct { uint8_t offset, height; } places[] = {{6, 16}, {0, 8}, {4, 16}, {10, 8}};
+    static struct cfi_rule rule;
+    const struct arch_regs *arch = process->arch;
+    uint8_t code[sizeof(trampoline)];
+
+    for (size_t i = 0; arch->elf_machine == EM_X86_64 && i < COUNT_OF(places); i++) {
+        memory_read(process->memory, frame->pc - places[i].offset, code, sizeof(code));
+        if (memcmp(code, trampoline, sizeof(code)) != 0)
+            continue;
+        rule = (struct cfi_rule){
+            .return_address = arch->return_address,
+            .count = 1,
+            .cfa = {.kind = LOCATION_REGISTER, .base = arch->sp, .offset = places[i].height},
+            .locations = {{.target = arch->return_address, .kind = LOCATION_AT_CFA, .offset = -8}},
+        };
+        return &rule;
+    }
+    return NULL;
+}
+
+const struct runtime cpython_runtime = {
+    .name = "Python",
+    .marker = "PyEval_EvalCode",
+    .symbols =
+        {
+            [SYMBOL_CODE_TYPE] = "PyCode_Type",
+            [SYMBOL_RUNTIME] = "_PyRuntime",
+            [SYMBOL_EVAL] = "_PyEval_EvalFrameDefault",
+            [SYMBOL_VERSION] = "Py_Version",
+            [SYMBOL_SINCE_3_9] = "PyFrame_GetCode",
+            [SYMBOL_SINCE_3_10] = "Py_NewRef",
+        },
+    .remedy = "From 3.12, python -X perf names them.",
+    .caveat = "Callers between Python functions are read just after a sample, and matched to it by "
+              "address. Those that match nothing are shown as [unknown Python frames].",
+    .interval_ms = 4,
+    .rejections_ms = 1,
+    .attach = cpython_attach,
+    .detach = cpython_detach,
+    .unwind = cpython_unwind,
+    .describe = cpython_describe,
+};

@@ -1,0 +1,257 @@
+"""Python, Java and Go, as they run with their default flags."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from harness import Workload
+from profiles import paused, run
+from runtimes import GOS, JAVAS, PYTHONS, Recording, count, go_program, java, line_of, prefix
+from runtimes import programs, python, recording
+
+TOLERANCE = 0.04
+SYMBOLIZER_FAULTS = {"symbolizerRestarted", "symbolizerFailed", "symbolizerSlow", "fileBarred"}
+
+
+def heavy_share(profile, callers, heavy, light):
+    """Checks that nearly all stacks are whole and right, and gives the share of the larger part."""
+    counts = [profile.count(f"{callers};{part}") for part in (heavy, light)]
+    assert profile.whole >= 0.95, profile.warnings
+    assert sum(counts) >= 0.9 * profile.count(), profile.folded
+    return counts[0] / sum(counts)
+
+
+def python_share(profile):
+    return heavy_share(profile, "<module>;main;repeat;split", "heavy;burn", "light;burn")
+
+
+def java_share(profile):
+    own = "\n".join(line for line in profile.folded.splitlines() if "Split.main" in line)
+    profile.folded = own  # The JVM's compilers and collectors have threads of their own.
+    return heavy_share(profile, "Split.main;Split.repeat;Split.split", "Split.heavy", "Split.light")
+
+
+def go_share(profile):
+    return heavy_share(profile, "main.main;main.split", "main.heavy;main.burn", "main.light;main.burn")
+
+
+def mostly(items, expected):
+    return sum(item in expected for item in items) >= 0.9 * len(items) > 0
+
+
+@pytest.mark.parametrize("spec", PYTHONS)
+def test_a_running_python_has_its_functions_lines_and_shares(daemon, alice, spec):
+    profile = recording(alice, python(alice, spec))
+    assert python_share(profile) == pytest.approx(0.75, abs=TOLERANCE)
+    assert mostly(profile.lines("heavy"), [("split.py", line_of("split.py", "heavy"))])
+    assert mostly(profile.lines("burn"), [("split.py", line_of("split.py", mark)) for mark in ("loop", "sum")])
+    if spec not in ("python=3.9", "python=3.10"):
+        assert re.search(r"[1-9]\d* have approximate frames, and \d+ .* rejected", profile.warnings["approximatePython"])
+
+
+@pytest.mark.parametrize("spec", PYTHONS)
+def test_python_functions_are_in_their_place_among_native_frames_in_every_thread(daemon, alice, spec):
+    profile = recording(alice, python(alice, spec, "threads"))
+    assert profile.share("run;repeat;split;") > 0.35 and profile.share("run;repeat;callback;größe;burn") > 0.35
+    every = profile.read("folded", "--all-frames")
+    assert count(every, ";callback;größe") == 0
+    assert re.search(r";callback;.+;_PyEval_EvalFrameDefault;größe;", every)
+    assert "_PyEval_EvalFrameDefault" not in "".join(re.findall(".*;burn.*", profile.folded))
+
+
+def test_a_saved_recording_keeps_the_frames_of_the_interpreter(daemon, alice, home):
+    alice.kperfctl("record", "-g", "-o", "run.kperf", "--", "/usr/bin/python3", programs() / "split.py", input="\n")
+    report = json.loads(alice.kperfctl("report", "run.kperf", "--format", "json").stdout)
+    assert "burn" in json.dumps(report) and "[unknown]" not in json.dumps(report["warnings"])
+    assert count(alice.kperfctl("report", "run.kperf", "--format", "folded").stdout, "split;heavy;burn") > 300
+    assert "_PyEval_EvalFrameDefault;" in alice.kperfctl("report", "run.kperf", "--all-frames", "--format", "folded").stdout
+
+
+def test_a_forked_python_is_named_from_its_own_memory(daemon, alice):
+    profile = recording(alice, python(alice, shape="forks"))
+    for sample in profile.samples:
+        assert not {"split", "callback"} <= set(sample["stack"])
+    pids = [{sample["pid"] for sample in profile.samples if name in sample["stack"]} for name in ("split", "größe")]
+    assert len(pids[0]) == len(pids[1]) == 1 and pids[0] != pids[1]
+
+
+def test_python_in_a_container_is_named(daemon, root, alice):
+    command = alice.command("/usr/bin/python3", programs() / "split.py")
+    outer = Workload(["unshare", "--pid", "--mount-proc", "--kill-child", *command])
+    pid = Path(f"/proc/{outer.pid}/task/{outer.pid}/children").read_text().strip()
+    assert python_share(Recording(root, pid, outer.work)) == pytest.approx(0.75, abs=TOLERANCE)
+
+
+@pytest.mark.parametrize("spec", PYTHONS)
+def test_a_python_that_scribbles_over_its_code_gives_no_false_name(daemon, alice, spec):
+    profile = recording(alice, python(alice, spec, "scribbling"))
+    assert not SYMBOLIZER_FAULTS & set(profile.warnings)
+    assert profile.share("[unknown Python frames]") > 0.5
+    frames = (frame for sample in profile.samples for frame in sample["frames"])
+    names = {frame["function"] for frame in frames if frame["kind"] == "runtime" and "split.py" in frame["module"]}
+    assert names <= {"<module>", "main", "repeat", "scribbling", "victim", "<listcomp>"}
+
+
+@pytest.mark.parametrize("spec", PYTHONS)
+def test_code_that_python_frees_never_has_another_functions_file(daemon, alice, spec):
+    profile = recording(alice, python(alice, spec, "unloading"))
+    assert not SYMBOLIZER_FAULTS & set(profile.warnings)
+    assert profile.share("burn") > 0.5
+    for sample in profile.samples:
+        for frame in sample["frames"]:
+            if frame["function"].startswith("made"):
+                assert frame["file"] == frame["function"].replace("made", "file")
+
+
+def test_a_python_that_keeps_calling_exec_never_gets_the_next_images_names(daemon, alice):
+    profile = recording(alice, python(alice, shape="execs"))
+    assert not SYMBOLIZER_FAULTS & set(profile.warnings)
+    assert profile.count("burn")
+    for stack in (set(sample["stack"]) for sample in profile.samples):
+        assert not (stack & {"callback", "größe"} and stack & {"split", "heavy", "light"})
+
+
+def test_a_python_that_is_gone_before_it_is_read_has_a_warning(daemon, alice):
+    target = python(alice)
+
+    def work():
+        with paused(daemon):
+            target.finish("\n")
+
+    profile = Recording(alice, target.pid, work, "-F", "99")
+    assert not profile.count("burn") and "exited" in profile.warnings["unreadPython"]
+
+
+def test_without_stacks_the_flag_is_named(daemon, alice):
+    done = alice.kperfctl("record", "--", "/usr/bin/python3", "-c", "sum(range(10**7))")
+    assert "python3" in done.stderr and "Use -g" in done.stderr
+
+
+@pytest.mark.slow
+def test_a_version_that_cannot_be_read_is_named_with_the_flag_that_helps(daemon, alice):
+    profile = recording(alice, python(alice, "python=3.8"))
+    assert re.search("Python 3.8 .*-X perf", profile.warnings["unreadPython"]) and not profile.count("burn")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flag", ["perf", "perf_jit"])
+def test_pythons_trampolines_cut_no_stack_and_repeat_no_function(daemon, alice, flag):
+    target = python(alice, "python=3.13", flags=["-X", flag])
+    try:
+        assert python_share(recording(alice, target)) == pytest.approx(0.75, abs=TOLERANCE)
+    finally:
+        for name in (f"perf-{target.pid}.map", f"jit-{target.pid}.dump"):
+            Path("/tmp", name).unlink(missing_ok=True)
+
+
+def test_the_policy_can_forbid_reading_memory(start_daemon, alice, bob):
+    start_daemon(f"[default]\nallow = own\nruntime-frames = no\n[user {bob.uid}]\nRuntime_Frames = Yes\n")
+    profile = recording(alice, python(alice))
+    assert not profile.count("burn") and "runtime-frames = no" in profile.warnings["unreadPython"]
+    assert recording(bob, python(bob)).share("burn") > 0.9
+
+
+def test_only_the_symbolizer_holds_a_targets_memory_and_only_to_read(daemon, alice):
+    target = python(alice)
+    assert recording(alice, target).count("burn")
+    holders = []
+    for pid in run("pgrep", "-P", daemon.pid).split():
+        for fd in Path(f"/proc/{pid}/fd").iterdir():
+            if fd.resolve() == Path(f"/proc/{target.pid}/mem"):
+                holders.append((Path(f"/proc/{pid}/comm").read_text().strip(), fd.lstat().st_mode & 0o200))
+    assert holders == [("kperfd-symbols", 0)]
+
+
+@pytest.mark.slow
+def test_python_agrees_with_py_spy(daemon, root, home):
+    target = python(root)
+    spy = root.spawn(prefix("py-spy") / "bin/py-spy", "record", "-r", "500", "-f", "raw", "--nolineno", "-o", "spy", "-p", target.pid)
+    assert "Sampling" in spy.read_line()
+    ours = python_share(Recording(root, target.pid, lambda: [target.work() for _ in range(4)]))
+    target.finish()
+    spy.finish(check=False)  # It is not the target's parent, and says so.
+    theirs = (home / "spy").read_text()
+    assert ours == pytest.approx(count(theirs, ";heavy") / count(theirs, ";burn"), abs=TOLERANCE)
+
+
+@pytest.mark.parametrize("spec", JAVAS)
+def test_a_running_jvm_has_its_methods_lines_and_shares(daemon, alice, spec):
+    profile = recording(alice, java(alice, spec))
+    assert java_share(profile) == pytest.approx(0.75, abs=TOLERANCE)
+    assert mostly(profile.lines("Split.heavy"), [("Split.java", line_of("Split.java", "heavy"))])
+    assert "DebugNonSafepoints" in profile.warnings["approximateJava"]
+    assert "JavaCalls::call_helper" not in profile.folded
+    assert "JavaCalls::call_helper" in profile.read("folded", "--all-frames")
+
+
+@pytest.mark.parametrize("spec", JAVAS)
+@pytest.mark.parametrize("mode", ["-Xint", pytest.param("-XX:+DebugNonSafepoints", marks=pytest.mark.slow)])
+def test_interpreted_and_inlined_methods_have_their_lines(daemon, alice, spec, mode):
+    profile = recording(alice, java(alice, spec, flags=["-XX:+UnlockDiagnosticVMOptions", mode]))
+    assert profile.whole >= 0.95 and profile.share("Split.heavy;Split.burn;Split.mix", "Split.main") > 0.02
+    assert mostly(profile.lines("Split.mix"), [("Split.java", line_of("Split.java", "mix"))])
+    assert not profile.count("Split.heavy;Split.mix") > 0.02 * profile.count()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("spec", JAVAS)
+def test_a_jvm_that_unloads_its_code_gives_no_false_name(daemon, alice, spec):
+    profile = recording(alice, java(alice, spec, "unloading"))
+    assert not SYMBOLIZER_FAULTS & set(profile.warnings) and profile.whole >= 0.95
+    assert profile.share("Split.unloading;", "Split.burn") > 0.95
+
+
+@pytest.mark.slow
+def test_java_agrees_with_its_flight_recorder(daemon, alice, home):
+    flags = ["-Xlog:jfr+startup=off", "-XX:StartFlightRecording=filename=run.jfr,jdk.ExecutionSample#period=2ms"]
+    target = java(alice, flags=flags)
+    ours = java_share(Recording(alice, target.pid, lambda: [target.work() for _ in range(4)]))
+    target.finish()
+    theirs = run("/usr/bin/jfr", "print", "--events", "jdk.ExecutionSample", home / "run.jfr")
+    assert ours == pytest.approx(theirs.count("Split.heavy") / theirs.count("Split.burn"), abs=TOLERANCE)
+
+
+@pytest.mark.slow
+def test_javac_has_whole_stacks_from_its_main(daemon, alice, home):
+    shutil.copy(Path(__file__).parents[1] / "workloads/Split.java", home)
+    alice.kperfctl("record", "-g", "-o", "run.folded", "-o", "run.json", "--", "/usr/bin/javac", "Split.java")
+    summary, folded = json.loads((home / "run.json").read_text())["summary"], (home / "run.folded").read_text()
+    assert summary["wholeStacks"] >= 0.95 * summary["stacks"]
+    assert count(folded, "com.sun.tools.javac.Main.main;") >= 0.95 * count(folded, "com.sun.tools.javac") > 0
+
+
+@pytest.mark.parametrize("spec", GOS)
+@pytest.mark.parametrize("flags", [["-ldflags=-s -w"], pytest.param(["-buildmode=pie", "-ldflags=-s -w"], marks=pytest.mark.slow), pytest.param([], marks=pytest.mark.slow)], ids=["stripped", "pie", "plain"])
+def test_a_running_go_program_has_its_functions_lines_and_shares(daemon, alice, spec, flags):
+    profile = recording(alice, alice.workload(go_program(spec, *flags)), "--lines")
+    assert go_share(profile) == pytest.approx(0.75, abs=TOLERANCE)
+    assert profile.share("main.burn;main.mix") > 0.5
+    assert mostly(profile.lines("main.heavy"), [("split.go", line_of("split.go", "heavy"))])
+
+
+@pytest.mark.parametrize("spec", GOS)
+def test_work_on_gos_system_stack_has_its_goroutine(daemon, alice, spec):
+    profile = recording(alice, alice.workload(go_program(spec, "-ldflags=-s -w"), "systemstack"))
+    stacks = re.findall(r".*runtime\.systemstack.*", profile.folded)
+    assert count("\n".join(stacks), "main.main;main.systemstack;") >= 0.95 * count("\n".join(stacks)) > 100
+    assert profile.whole >= 0.95
+
+
+@pytest.mark.slow
+def test_c_that_go_calls_has_its_goroutine(daemon, alice):
+    profile = recording(alice, alice.workload(go_program("go", cgo=True), "cgo"))
+    assert profile.whole >= 0.95
+    assert count("\n".join(re.findall(".*main.main;main.callC;.*", profile.folded)), "c_outer;c_burn") > 0.9 * profile.count()
+
+
+@pytest.mark.slow
+def test_go_agrees_with_its_own_profiler(daemon, alice, home):
+    target = alice.workload(go_program("go"), "split", "own.pprof")
+    ours = go_share(Recording(alice, target.pid, lambda: [target.work() for _ in range(4)]))
+    target.finish()
+    top = run("/usr/bin/go", "tool", "pprof", "-top", home / "own.pprof")
+    heavy, light = (float(re.search(rf"([\d.]+)% +main\.{name}\n", top)[1]) for name in ("heavy", "light"))
+    assert ours == pytest.approx(heavy / (heavy + light), abs=TOLERANCE)

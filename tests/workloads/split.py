@@ -1,0 +1,122 @@
+"""Usage: split.py [SHAPE]. For each line of input, spends a second of CPU time in that shape."""
+
+import ctypes
+import json
+import os
+import random
+import sys
+import threading
+import time
+
+
+def burn(turns):
+    total = 0
+    for turn in range(turns):  # LINE: loop
+        total ^= turn % 7  # LINE: sum
+    return total
+
+
+def heavy(turns):
+    three = 3
+    return burn(three * turns)  # LINE: heavy
+
+
+def light(turns):
+    return burn(turns)  # LINE: light
+
+
+def split():
+    turns = random.randrange(50000, 100000)
+    heavy(turns)
+    light(turns)
+
+
+def größe(item):
+    return burn(2000)
+
+
+def callback():
+    sorted(range(10), key=größe)
+
+
+def extension():
+    json.loads("[" + "1.5," * 20000 + "1]")
+
+
+def unloading():
+    scope = {"burn": burn}
+    number = random.randrange(10**6)
+    source = f"def made{number}():\n    return burn(5000)"
+    exec(compile(source, f"file{number}", "exec"), scope)
+    scope[f"made{number}"]()
+    scope.clear()
+
+
+def scribbling():
+    """Overwrites the words of its own code object that the interpreter does not need for running."""
+    code = victim.__code__
+    size = type(code).__basicsize__
+    words = (ctypes.c_uint64 * (size // 8)).from_address(id(code))
+    table = getattr(code, "co_linetable", None) or code.co_lnotab
+    texts = {id(code.co_name), id(code.co_filename), id(table)}
+    spoilt = [i for i, word in enumerate(words) if word in texts]
+    while True:
+        for i in spoilt:
+            words[i] = random.choice([0, 8, 2**64 - 8, id(code), id(words), random.getrandbits(47)])
+        yield victim()
+
+
+def victim():
+    total = 0
+    for turn in range(20000):
+        total += turn
+    return total
+
+
+def repeat(step, seconds):
+    until = time.thread_time() + seconds
+    while time.thread_time() < until:
+        step()
+
+
+def threads():
+    workers = [threading.Thread(target=repeat, args=(step, 0.5)) for step in (split, callback)]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+
+
+def forks():
+    if os.fork() == 0:
+        repeat(callback, 0.5)
+        os._exit(0)
+    repeat(split, 0.5)
+    os.wait()
+
+
+def execs():
+    """Each image runs for a moment, and then becomes the next."""
+    left = int(os.environ.get("LEFT", 12))
+    repeat(callback if left % 2 else split, 0.03)
+    if left:
+        os.execve(sys.executable, [sys.executable, *sys.argv], {"LEFT": str(left - 1)})
+
+
+def main(shape="split"):
+    step = globals()[shape]
+    if shape == "scribbling":
+        step = step().__next__
+    if "LEFT" in os.environ:
+        execs()
+    print("done" if "LEFT" in os.environ else "ready", flush=True)
+    while sys.stdin.readline():
+        if step in (threads, forks, execs):
+            step()
+        else:
+            repeat(step, 1)
+        print("done", flush=True)
+    os._exit(0)
+
+
+main(*sys.argv[1:])
