@@ -41,6 +41,7 @@ BuildRequires:  python3
 BuildRequires:  scdoc
 %endif
 Requires:       %{name}-libs%{?_isa} = %{version}-%{release}
+Suggests:       elfutils-debuginfod-client
 Requires(post): systemd
 Requires(preun): systemd
 Requires(postun): systemd

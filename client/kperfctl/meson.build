@@ -5,6 +5,8 @@ kperfctl_dependencies = [proto, kperf_client, zlib, dependency('ncursesw')]
 kperfctl_dependencies += metrics_dependencies
 # Without errno, sqrt is an instruction, and the linker drops libm from every start.
 kperfctl_dependencies += declare_dependency(compile_args: '-fno-math-errno', dependencies: cc.find_library('m'))
+# libdw is loaded only when it is needed.
+kperfctl_dependencies += [demangle, cc.find_library('dl'), dependency('libdw').partial_dependency(compile_args: true)]
 
 kperfctl_lib = static_library(
   'kperfctl',
@@ -55,6 +57,7 @@ kperfctl_lib = static_library(
     'output/rotation.c',
     'output/state_folder.c',
     'output/text.c',
+    'profile/debug_files.c',
     'profile/filter.c',
     'profile/hardware_stats.c',
     'profile/profile.c',

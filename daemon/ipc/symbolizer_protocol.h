@@ -7,7 +7,7 @@
  * of each. The rest refers to them by index. A reply ends with a byte of enum dso_status for each,
  * and may answer only the first queries.
  *
- *   NAME            lines, then to the end: DSO, offset, is a return address
+ *   NAME            lines, then to the end: DSO, offset, is a return address; for JIT code, a time
  *     reply         per query: build id, kernel module, address, symbol start, symbol size, and the
  *                   number of functions with the name, symbol, file and line of each
  *   UNWIND          to the end: the number of an earlier list of mappings, or 0 and a new one (its
@@ -36,6 +36,7 @@
 #define SHM_STACK_BYTES (512 * KIB)
 #define INLINE_DEPTH_MAX 64
 #define BUILD_ID_BYTES_MAX 64
+#define JIT_DUMP_MAGIC "DTiJ" /* the first bytes of a jitdump */
 
 enum symbolizer_message {
     MESSAGE_HELLO, /* carries the memfd of struct symbolizer_shm; not answered */

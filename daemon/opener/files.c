@@ -1,9 +1,10 @@
 /*
  * The requests that find and deliver files. A file is one that a task maps, a task's JIT map, or
- * one that the user may read by its path. Of what is out of the user's own reach, only ELF files
- * and JIT maps are given, and a directory never is.
+ * one that the user may read by its path. Of what is out of the user's own reach, only ELF files,
+ * jitdumps and JIT maps are given, and a directory never is.
  */
 #include "daemon/ipc/fdpass.h"
+#include "daemon/ipc/symbolizer_protocol.h"
 #include "daemon/opener/opener.h"
 #include "lib/base/table.h"
 #include "lib/proc/proc.h"
@@ -21,13 +22,17 @@ static int reopen(int fd) {
                  : or_errno(open(fd_path(fd).text, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
 }
 
-static int check_elf(int path_fd) {
+static int check_magic(int path_fd) {
     CLEANUP(closep) int fd = reopen(path_fd);
     char magic[SELFMAG];
 
     if (fd < 0)
         return fd;
-    return read(fd, magic, SELFMAG) == SELFMAG && memcmp(magic, ELFMAG, SELFMAG) == 0 ? 0 : -EACCES;
+    if (read(fd, magic, SELFMAG) != SELFMAG)
+        return -EACCES;
+    return memcmp(magic, ELFMAG, SELFMAG) == 0 || memcmp(magic, JIT_DUMP_MAGIC, SELFMAG) == 0
+               ? 0
+               : -EACCES;
 }
 
 static int reply_with_handle(struct opener_call *call, const struct grant_match *match,
@@ -45,7 +50,7 @@ static int reply_with_file(struct opener_call *call, const struct grant_match *m
     if (!S_ISREG(status.stx_mode))
         return -EACCES;
     if (file->foreign && !user_reads_everything(match->grant))
-        r = check_elf(file->fd);
+        r = check_magic(file->fd);
     if (r < 0)
         return r;
     r = reply_with_handle(call, match, file);

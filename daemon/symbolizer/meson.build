@@ -30,6 +30,7 @@ symbolizer_sources = files(
   'runtime/hotspot.c',
   'runtime/hotspot_frame.c',
   'runtime/hotspot_vm.c',
+  'runtime/jit_dump.c',
   'runtime/jit_map.c',
   'runtime/memory.c',
   'runtime/processes.c',

@@ -31,6 +31,19 @@ static void find_in_image(struct request_dso *dso, uint64_t offset, bool is_retu
         answer->frame_count = image_find_lines(image, &dso->source, address, answer->frames);
 }
 
+static void find_in_jit(struct jit_state *jit, uint64_t address, uint64_t time, bool lines,
+                        struct name_answer *answer) {
+    struct symbol symbol;
+    uint32_t number = jit ? jit_state_answer(jit, address, time, &symbol) : 0;
+    const struct jit_line *line = number && lines ? jit_map_line(&jit->map, number, address) : NULL;
+
+    if (number)
+        answer->symbol = symbol;
+    if (line)
+        answer->frames[answer->frame_count++] = (struct source_frame){
+            .file = (const char *)jit->map.names.data + line->file, .line = line->line};
+}
+
 static void find_in_runtime(const struct runtime_function *function, struct name_answer *answer) {
     if (!function)
         return;
@@ -98,12 +111,9 @@ static int name_one(struct symbolizer_request *request, bool lines) {
         if (kallsyms)
             kallsyms_find(kallsyms, offset - is_return, &answer.symbol, &answer.kernel_module);
     } else if (dso->key.kind == DSO_JIT) {
-        struct jit_state *jit = request_dso_jit(dso);
-        struct symbol symbol;
-
         answer.address = offset;
-        if (jit && jit_state_answer(jit, offset - is_return, &symbol))
-            answer.symbol = symbol;
+        find_in_jit(request_dso_jit(dso), offset - is_return, cursor_varint(&request->in), lines,
+                    &answer);
     } else if (dso->key.kind == DSO_RUNTIME) {
         find_in_runtime(function_table_find(&request->symbolizer->runtimes.functions, offset),
                         &answer);

@@ -1,5 +1,6 @@
 #include "daemon/symbolizer/request.h"
 
+#include "daemon/symbolizer/runtime/jit_dump.h"
 #include "lib/base/clock.h"
 #include "lib/base/file.h"
 
@@ -243,12 +244,11 @@ struct kallsyms *request_dso_kallsyms(struct request_dso *dso, uint64_t address)
 }
 
 /* Equal answers have equal ids. `found->name` is NULL for a miss. 0 when out of memory. */
-static uint32_t jit_answer_id(struct jit_state *jit, uint64_t address, struct symbol *found) {
+static uint32_t jit_answer_id(struct jit_state *jit, const struct symbol *found) {
     char bytes[sizeof(found->start) + JIT_LINE_MAX];
     size_t length = 0;
 
-    *found = (struct symbol){0};
-    if (jit_map_find(&jit->map, address, found)) {
+    if (found->name) {
         length = strnlen(found->name, JIT_LINE_MAX);
         memcpy(bytes + sizeof(found->start), found->name, length);
     }
@@ -256,18 +256,26 @@ static uint32_t jit_answer_id(struct jit_state *jit, uint64_t address, struct sy
     return intern_add(&jit->symbols, bytes, sizeof(found->start) + length);
 }
 
-bool jit_state_answer(struct jit_state *jit, uint64_t address, struct symbol *found) {
-    uint32_t id = jit_answer_id(jit, address, found);
+uint32_t jit_state_answer(struct jit_state *jit, uint64_t address, uint64_t time,
+                          struct symbol *found) {
+    *found = (struct symbol){0};
 
-    return id && table_put(&jit->answers, address, id) >= 0 && found->name;
+    /* Code can run before its record is written, and a time namespace moves all the times. */
+    uint32_t number =
+        jit_map_find_at(&jit->map, address, time, found) ?: jit_map_find(&jit->map, address, found);
+    uint32_t id = jit_answer_id(jit, found);
+
+    return id && table_put(&jit->answers, address, id) >= 0 ? number : 0;
 }
 
 static bool jit_answers_valid(struct jit_state *jit) {
-    struct symbol found;
+    TABLE_FOREACH (slot, &jit->answers) {
+        struct symbol found = {0};
 
-    TABLE_FOREACH (slot, &jit->answers)
-        if (jit_answer_id(jit, slot->key, &found) != slot->value)
+        jit_map_find(&jit->map, slot->key, &found);
+        if (jit_answer_id(jit, &found) != slot->value)
             return false;
+    }
     return true;
 }
 
@@ -298,7 +306,10 @@ static int jit_read_to(struct request_dso *dso, struct jit_map *map, int fd, uin
 
         if (r < 0)
             return r;
-        r = jit_map_feed(map, chunk, part);
+        if (!map->bytes)
+            map->is_dump = part >= strlen(JIT_DUMP_MAGIC) &&
+                           memcmp(chunk, JIT_DUMP_MAGIC, strlen(JIT_DUMP_MAGIC)) == 0;
+        r = (map->is_dump ? jit_dump_feed : jit_map_feed)(map, chunk, part);
         if (r < 0)
             return r;
     }
@@ -340,8 +351,8 @@ struct jit_state *request_dso_jit(struct request_dso *dso) {
             intern_deinit(&entry->jit.symbols);
         }
     }
-    if (entry->jit.map.bad_lines ||
-        (!entry->jit.map.entries.count && entry->jit.map.line.size == JIT_LINE_MAX))
+    if (entry->jit.map.bad_lines || (!entry->jit.map.is_dump && !entry->jit.map.entries.count &&
+                                     entry->jit.map.line.size == JIT_LINE_MAX))
         dso->status |= DSO_STATUS_DAMAGED;
     return &entry->jit;
 }

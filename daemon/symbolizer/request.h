@@ -68,5 +68,6 @@ int request_memory(struct symbolizer *symbolizer, uint64_t query);
 /* The bits of enum dso_status for the reply. */
 unsigned request_dso_status(const struct request_dso *dso);
 
-/* Looks an address up, and remembers the answer so as to notice when it becomes wrong. */
-bool jit_state_answer(struct jit_state *jit, uint64_t address, struct symbol *found);
+/* As jit_map_find_at, and remembers the answer so as to notice when it becomes wrong. */
+uint32_t jit_state_answer(struct jit_state *jit, uint64_t address, uint64_t time,
+                          struct symbol *found);

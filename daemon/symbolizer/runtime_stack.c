@@ -123,6 +123,7 @@ static unsigned add_functions(const struct runtime_stack *stack, struct unwind_r
     sample.tid = stack->tid;
     sample.frames = frames;
     sample.depth = out->depth;
+    sample.carry = 0;
     sample.approximate = sample.rejected = false;
     out->depth = 0;
     for (size_t i = 0; i < sample.depth; i++) {

@@ -125,13 +125,24 @@ int maps_insert(struct maps **maps, const struct mapping *mapping, struct quota 
     return 0;
 }
 
+bool mapping_event_is_dump(const struct mapping_event *event) {
+    const char *name = basename(event->path);
+    size_t digits = strncmp(name, "jit-", 4) == 0 ? strspn(name + 4, "0123456789") : 0;
+
+    return digits && (strcmp(name + 4 + digits, ".dump") == 0 ||
+                      strcmp(name + 4 + digits, ".dump (deleted)") == 0);
+}
+
 bool mapping_event_classify(struct mapping_event *event) {
-    /* Shared and huge anonymous memory has an inode, and a name that looks like a path. */
-    static const char *const anonymous[] = {"//", "/anon_hugepage", "/dev/zero", "/SYSV"};
+    /* Shared and huge anonymous memory has an inode, and a name that looks like a path. .NET
+     * maps its code from a memfd, so as never to have it writable and executable at one address. */
+    static const char *const anonymous[] = {"//", "/anon_hugepage", "/dev/zero", "/SYSV",
+                                            "/memfd:doublemapper"};
 
     if (event->start >= event->end || address_is_kernel(event->end))
         return false;
-    event->kind = event->path[0] == '/' && event->inode ? DSO_FILE : DSO_JIT;
+    event->kind =
+        event->path[0] == '/' && event->inode && !mapping_event_is_dump(event) ? DSO_FILE : DSO_JIT;
     for (size_t i = 0; i < COUNT_OF(anonymous); i++)
         if (strncmp(event->path, anonymous[i], strlen(anonymous[i])) == 0)
             event->kind = DSO_JIT;

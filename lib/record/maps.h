@@ -25,6 +25,8 @@ MUST_CHECK int maps_insert(struct maps **maps, const struct mapping *mapping, st
 /* Or NULL. */
 const struct mapping *maps_find(const struct maps *maps, uint64_t address);
 
+/* Whether it is of a jit-PID.dump, which counts as generated code. */
+bool mapping_event_is_dump(const struct mapping_event *event);
 /* Sets the kind from the path and inode. False for what never has a name, as [vsyscall]. */
 bool mapping_event_classify(struct mapping_event *event);
 

@@ -2,6 +2,7 @@ record_sources = files(
   'backlog_thread.c',
   'coverage_meter.c',
   'cpu_wide.c',
+  'late_names.c',
   'maps.c',
   'offcpu.c',
   'pipeline.c',

@@ -1,6 +1,7 @@
 #include "lib/record/pipeline.h"
 
 #include "lib/base/clock.h"
+#include "lib/record/late_names.h"
 
 #include <limits.h>
 
@@ -42,6 +43,7 @@ struct pipeline {
     size_t max_stack;
     struct sample_encoder encoder; /* the store thread's if `unwinds`, else the reader's */
     struct store_writer writer;
+    struct late_names late;
     struct thread thread;
     unsigned unnotified; /* blocks stored since config.stored was last called */
 
@@ -137,13 +139,30 @@ static void pipeline_notify(struct pipeline *pipeline, unsigned min_blocks) {
     pipeline->config.stored(pipeline->config.context);
 }
 
-static void pipeline_commit(struct pipeline *pipeline, struct sample_block *block) {
-    if (!block)
-        return;
+static void pipeline_store_block(struct pipeline *pipeline, struct sample_block *block) {
     store_writer_commit(&pipeline->writer, block, pipeline_has_time(pipeline));
     sample_block_free(block);
     pipeline->unnotified++;
     pipeline_notify(pipeline, BLOCKS_PER_WAKE);
+}
+
+static void pipeline_release_late(struct pipeline *pipeline, bool all) {
+    for (struct sample_block *block; (block = late_names_take(&pipeline->late, all));)
+        pipeline_store_block(pipeline, block);
+}
+
+/* Blocks are stored in order. Takes NULL. */
+static void pipeline_commit(struct pipeline *pipeline, struct sample_block *block) {
+    bool stopping = pipeline->deadline != UINT64_MAX;
+
+    if (!block)
+        return;
+
+    bool held = !stopping && late_names_hold(&pipeline->late, block);
+
+    pipeline_release_late(pipeline, !held);
+    if (!held)
+        pipeline_store_block(pipeline, block);
 }
 
 static struct raw_sample *unwind_queue_next(const struct buffer *unwind_queue,
@@ -267,7 +286,12 @@ static void pipeline_store_update(struct pipeline *pipeline) {
     pthread_mutex_unlock(&pipeline->lock);
     if (pipeline->unwinds)
         pipeline_commit(pipeline, sample_encoder_take(&pipeline->encoder));
-    store_set_coverage(pipeline->config.store, &update.coverage);
+    late_names_poll(&pipeline->late);
+    pipeline_release_late(pipeline, update.flush_seq > pipeline->flushed_seq);
+    if (pipeline->late.blocks.count)
+        update.until = 0;
+    else
+        store_set_coverage(pipeline->config.store, &update.coverage);
     store_account(pipeline->config.store, &update.totals, update.until);
     pipeline_notify(pipeline, 1);
     pthread_mutex_lock(&pipeline->lock);
@@ -289,6 +313,14 @@ static void *pipeline_main(void *argument) {
         else
             pthread_cond_wait(&pipeline->sent, &pipeline->lock);
     }
+}
+
+void pipeline_await_late_names(struct pipeline *pipeline) {
+    const struct retention *retention = &pipeline->config.options->retention;
+
+    /* A flight recorder ages its samples from when they are stored. */
+    if (!retention->bytes && !retention->ns)
+        late_names_init(&pipeline->late, &pipeline->config);
 }
 
 int pipeline_start(struct pipeline *pipeline) {

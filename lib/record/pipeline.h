@@ -23,6 +23,8 @@ MUST_CHECK int pipeline_new(const struct sampler_config *config, size_t max_stac
                             struct pipeline **pipeline);
 /* It must be stopped. Takes NULL. */
 void pipeline_free(struct pipeline *pipeline);
+/* For a command, before the start: see late_names.h. A flush or a stop ends any wait. */
+void pipeline_await_late_names(struct pipeline *pipeline);
 MUST_CHECK int pipeline_start(struct pipeline *pipeline);
 /* Stores all that was sent. If the resolver holds that up for long, the rest is not symbolized. */
 void pipeline_stop(struct pipeline *pipeline);

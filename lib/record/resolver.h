@@ -2,10 +2,10 @@
  * How the sampling engine gets symbols and unwound stacks. The engine parses no file that a target
  * maps: the worker links a resolver that asks the user's symbolizer, and tests link their own.
  *
- * A resolver serves one session. resolver_map, dso_ref and dso_unref are called by the thread that
- * reads the rings and must be quick; the rest are called by one other thread, and block for a
- * bounded time. No failure is fatal: the frames stay raw, and the resolver adds a warning that says
- * why.
+ * A resolver serves one session. resolver_map, resolver_map_dump, dso_ref and dso_unref are called
+ * by the thread that reads the rings and must be quick; the rest are called by one other thread,
+ * and block for a bounded time. No failure is fatal: the frames stay raw, and the resolver adds a
+ * warning that says why.
  */
 #pragma once
 
@@ -34,6 +34,7 @@ struct dso {
     const char *path;
     /* Incremented by the resolver when names that it gave for this JIT DSO have become wrong. */
     _Atomic uint32_t epoch;
+    _Atomic bool has_dump; /* a jitdump, whose records have times and are often written late */
 };
 
 struct dso *dso_ref(struct dso *dso);
@@ -60,6 +61,10 @@ struct mapping_event {
 MUST_CHECK int resolver_map(struct resolver *resolver, const struct mapping_event *event,
                             struct dso **dso);
 
+/* A runtime maps its jit-PID.dump only to show where that is. It then names the code of `jit`. */
+void resolver_map_dump(struct resolver *resolver, struct dso *jit,
+                       const struct mapping_event *event);
+
 struct function_name {
     const char *name;   /* demangled */
     const char *symbol; /* NULL if the same */
@@ -71,6 +76,7 @@ struct frame_query {
     struct dso *dso;
     uint64_t offset;
     bool return_address; /* name the instruction before it */
+    uint64_t time;       /* of a sample there, since generated code changes; or 0 */
 
     /* Out. What is unknown is 0 or NULL. */
     const char *build_id;      /* hexadecimal */

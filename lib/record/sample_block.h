@@ -13,6 +13,7 @@ struct location {
     uint64_t address;
     bool is_return;
     bool in_kernel;
+    uint64_t time; /* of the first sample there; or 0 */
 };
 
 /* The bits above a stack's id: 0 if it is whole, else 1 + its enum stack_cut. */

@@ -176,8 +176,10 @@ int sampler_new(const struct sampler_config *config, const char *filter, bool on
     r = sampler_prepare(made);
     if (r < 0)
         return r;
-    if (on_exec)
+    if (on_exec) {
         coverage_meter_skip(&made->reader.meter);
+        pipeline_await_late_names(made->processor.pipeline);
+    }
     sampler_store_coverage(made, 0);
     r = on_exec ? sampler_run(made) : 0;
     if (r < 0)

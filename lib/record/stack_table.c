@@ -93,6 +93,7 @@ static int stack_table_intern_location(struct stack_table *table, struct sample_
     if (*id > known) {
         if (location.dso)
             stack_table_ref_dso(table, dso_ref(location.dso));
+        location.time = table->time;
         block->locations.items[block->locations.count++] = location;
         table->weight += LOCATION_WEIGHT;
     }
@@ -105,7 +106,7 @@ static struct location kernel_location(const struct stack_table *table, uint64_t
         return (struct location){.offset = address, .in_kernel = true};
     if (!table->kernel)
         return (struct location){.in_kernel = true};
-    return (struct location){table->kernel, address, address, is_return, true};
+    return (struct location){table->kernel, address, address, is_return, .in_kernel = true};
 }
 
 /* A call can be the last instruction of its mapping. */
@@ -119,7 +120,7 @@ static struct location user_location(const struct maps *maps, uint64_t address, 
     if (!mapping)
         return (struct location){.offset = address, .address = address};
     return (struct location){mapping->dso, address - mapping->start + mapping->offset, address,
-                             is_return, false};
+                             .is_return = is_return};
 }
 
 /* Frame `i` of a user callchain, which is that of `unwound` unless that is NULL. */
@@ -229,6 +230,7 @@ int stack_table_add_stack(struct stack_table *table, struct sample_block *block,
     uint64_t ip = raw->sample.ip;
     uint32_t id = 0;
 
+    table->time = raw->sample.time;
     if (unwound) {
         chain.user = unwound->addresses;
         chain.user_length = unwound->depth;

@@ -29,6 +29,7 @@ struct stack_table {
     struct table cache;
     struct table files; /* referenced dsos, by id */
     struct recent_task recent_tasks[STACK_TABLE_RECENT_TASKS];
+    uint64_t time; /* of the latest stack that was added */
     size_t weight; /* roughly what its entries take in the store */
 };
 

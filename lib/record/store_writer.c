@@ -210,6 +210,7 @@ static int store_writer_locations(struct store_writer *writer, const struct samp
                 .dso = location->dso,
                 .offset = location->offset,
                 .return_address = location->is_return,
+                .time = location->time,
             };
     if (symbolize && count)
         resolver_name(writer->config->resolver, queries, count, writer->config->options->lines,

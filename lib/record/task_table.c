@@ -74,6 +74,8 @@ static int process_try_map(struct task_table *tasks, struct sampled_process *pro
         mapping.offset = mapping.start;
         if (!process->jit)
             process->jit = dso_ref(mapping.dso);
+        if (mapping_event_is_dump(event))
+            resolver_map_dump(tasks->resolver, mapping.dso, event);
     } else if (event->kind == DSO_VDSO) {
         mapping.offset = 0;
     }

@@ -1,13 +1,18 @@
-"""Names for generated code, from /tmp/perf-PID.map."""
+"""Names for generated code, from /tmp/perf-PID.map or a jitdump."""
 
+import json
 import os
 import shutil
+import struct
+import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from harness import Workload, program
 from profiles import Profile, record_work, run, start, stop
+from runtimes import count
 
 
 class Jit(Workload):
@@ -117,3 +122,76 @@ def test_node_has_names_and_whole_stacks(daemon, alice):
     assert "fibonacci" in profile.top()
     assert profile.share(lambda stack: "fibonacci" in stack[0] and "node::Start" in stack) > 0.7
     assert profile.summary["wholeStacks"] > 0.9 * profile.summary["stacks"]
+
+
+def dump_record(kind, time_ns, body):
+    return struct.pack("IIQ", kind, 16 + len(body), time_ns) + body
+
+
+def dump_code(address, name, time_ns, line):
+    lines = dump_record(2, time_ns, struct.pack("QQQii", address, 1, address, line, 0) + b"made.js\0")
+    return lines + dump_record(0, time_ns, struct.pack("IIQQQQ", 0, 0, address, address, 256, 0) + name + b"\0")
+
+
+DUMP_HEADER = struct.pack("6I2Q", 0x4A695444, 1, 40, 0, 0, 0, 0, 0)
+
+
+def launch(user, *arguments):
+    """Records the workload as a command."""
+    command = ["record", "-F", "2000", "--lines", "-o", "run.jsonl", "--", program("jit"), *arguments]
+    return user.workload(program("kperfctl"), *command)
+
+
+def recorded_leaves(user):
+    samples = [json.loads(line) for line in (user.home / "run.jsonl").read_text().splitlines()]
+    return [sample["frames"][0] for sample in samples if sample["frames"][0]["kind"] == "jit"]
+
+
+def test_a_map_that_a_command_writes_as_it_exits_names_all_its_samples(daemon, alice):
+    target = launch(alice)
+    path = Path(f"/tmp/perf-{run('pgrep', '-P', target.pid).strip()}.map")
+    try:
+        for _ in range(12):
+            target.work()
+        alice.run("tee", path, input=f"{target.address} 100 late\n")
+        target.finish()
+    finally:
+        path.unlink()
+    assert {leaf["function"] for leaf in recorded_leaves(alice)} == {"late"}
+
+
+def test_a_jitdump_that_is_written_late_names_each_sample_as_of_its_time(daemon, alice, home):
+    target = launch(alice, "dump")
+    content = DUMP_HEADER
+    for line, name in enumerate([b"first", b"second"], 1):
+        content += dump_code(int(target.address, 16), name, time.monotonic_ns(), line)
+        # Code is looked up again each second or so, while it waits for its name.
+        until = time.monotonic() + 2 * (line == 2)
+        for _ in range(4):
+            target.work()
+        while time.monotonic() < until:
+            target.work()
+    next(home.glob("jit-*.dump")).write_bytes(content + dump_record(0, 0, bytes(100))[:50])
+    target.finish()
+    leaves = [(leaf["function"], leaf["file"], leaf["line"]) for leaf in recorded_leaves(alice)]
+    assert set(leaves) == {("first", "made.js", 1), ("second", "made.js", 2)}
+    assert leaves[0][0] == "first" and leaves[-1][0] == "second"
+
+
+@pytest.mark.parametrize("viewer", ["own", "system"])
+def test_a_running_targets_jitdump_is_read_and_a_damaged_one_named(start_daemon, alice, bob, home, viewer):
+    start_daemon("[default]\nallow = own, system-sample\n")
+    user = alice if viewer == "own" else bob
+    target = alice.workload(program("jit"), "dump")
+    dump = home / f"jit-{target.pid}.dump"
+    dump.write_bytes(DUMP_HEADER + dump_code(int(target.address, 16), b"made", 0, 1))
+    assert record_work(user, target).top() == "made"
+    dump.write_bytes(DUMP_HEADER + bytes(16))
+    profile = record_work(user, target)
+    assert profile.top() is None and dump.name in profile.warnings["fileDamaged"]
+
+
+def test_nodes_jitdump_names_its_functions(daemon, alice, home):
+    script = NODE.replace('console.log("ready");', "")
+    alice.kperfctl("record", "-g", "-o", "run.folded", "--", shutil.which("node"), "--perf-prof", "-e", script, input="\n")
+    assert count((home / "run.folded").read_text(), "fibonacci") > 200

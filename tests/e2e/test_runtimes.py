@@ -158,7 +158,7 @@ def test_only_the_symbolizer_holds_a_targets_memory_and_only_to_read(daemon, ali
     target = python(alice)
     assert recording(alice, target).count("burn")
     holders = []
-    for pid in run("pgrep", "-P", daemon.pid).split():
+    for pid in daemon.pids():
         for fd in Path(f"/proc/{pid}/fd").iterdir():
             if fd.resolve() == Path(f"/proc/{target.pid}/mem"):
                 holders.append((Path(f"/proc/{pid}/comm").read_text().strip(), fd.lstat().st_mode & 0o200))

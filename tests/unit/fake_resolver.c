@@ -54,6 +54,10 @@ int resolver_map(struct resolver *resolver, const struct mapping_event *event, s
     return 0;
 }
 
+void resolver_map_dump(struct resolver *resolver, struct dso *jit,
+                       const struct mapping_event *event) {
+}
+
 void resolver_name(struct resolver *resolver, struct frame_query *queries, size_t count, bool lines,
                    struct arena *arena) {
     LOCK_SCOPE(&fake_resolver_gate);

@@ -75,7 +75,8 @@ FRAME void routine(void) {
 }
 
 FRAME void *thread_routine(void *unused) {
-    leaf();
+    for (int i = 0; i < 50; i++)
+        leaf();
     KEEP(0);
     return unused;
 }

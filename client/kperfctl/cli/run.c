@@ -202,7 +202,7 @@ int run_open_report(struct run *run, enum kperf_kind kind) {
     if (run->filter && kind == KPERF_KIND_COUNTING)
         return error_set(&run->error, ERROR_INVALID_ARGUMENT, "Use --per to split its counts.",
                          "Filters are for samples, and this session counts.");
-    if (run->filter && options->per > KPERF_PER_SYSTEM)
+    if (filter_narrows(run->filter) && options->per > KPERF_PER_SYSTEM)
         return error_set(&run->error, ERROR_INVALID_ARGUMENT, "Use --sort in place of --per.",
                          "The rows of --per count every sample, so they cannot be filtered.");
     report->sort = options->sort;

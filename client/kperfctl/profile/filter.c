@@ -19,7 +19,7 @@ struct filter {
     struct time_window window;
     const char *patterns[PATTERN_COUNT];
     regex_t compiled[PATTERN_COUNT];
-    bool has_stack_rule;
+    bool has_stack_rule, narrows;
     uint64_t seen, kept;
 
     uint32_t generation;
@@ -28,6 +28,7 @@ struct filter {
     struct kperf_sample copy;
 
     struct kperf_session_info described;
+    struct kperf_summary summary;
     struct arena described_parts;
 };
 
@@ -38,6 +39,7 @@ void filter_free(struct filter *filter) {
         if (filter->patterns[i])
             regfree(&filter->compiled[i]);
     stack_filter_clear(&filter->stacks);
+    debug_files_free(filter->stacks.debug_files);
     table_deinit(&filter->comm_matches);
     arena_deinit(&filter->described_parts);
     free(filter);
@@ -98,8 +100,21 @@ int filter_new(const struct filter_options *options, struct filter **filter, str
             return r;
         wanted |= patterns[i] != NULL;
     }
+    made->narrows = wanted;
+    if (options->debug_dir || options->debuginfod) {
+        int r = debug_files_new(options->debug_dir, options->debuginfod, &made->stacks.debug_files,
+                                error);
+
+        if (r < 0)
+            return r;
+        wanted = made->has_stack_rule = true;
+    }
     *filter = wanted ? TAKE_PTR(made) : NULL;
     return 0;
+}
+
+bool filter_narrows(const struct filter *filter) {
+    return filter && filter->narrows;
 }
 
 static bool filter_has_window(const struct filter *filter) {
@@ -195,7 +210,7 @@ int filter_apply(struct filter *filter, const struct kperf_session_info *info,
 
 void filter_recount(struct filter *filter) {
     if (filter)
-        filter->seen = filter->kept = 0;
+        filter->seen = filter->kept = filter->stacks.renamed = 0;
 }
 
 static void describe_text(struct buffer *out, const char *flag, const char *value) {
@@ -234,6 +249,18 @@ static const char *filter_explain(struct filter *filter, const struct kperf_sess
     return text.failed ? NULL : arena_copy(&filter->described_parts, text.data, text.size);
 }
 
+static const char *explain_missing(struct filter *filter, const char *first, size_t count) {
+    const struct filter_options *options = filter->options;
+
+    return arena_printf(
+        &filter->described_parts,
+        "No debug file with the build id of %.200s%s was found %s%s%s, so some frames stay raw.",
+        first, count > 1 ? ", or of some other files," : "",
+        options->debug_dir ? "in --debug-dir" : "",
+        options->debug_dir && options->debuginfod ? " or " : "",
+        options->debuginfod ? "on the servers of DEBUGINFOD_URLS" : "");
+}
+
 const struct kperf_session_info *filter_describe(struct filter *filter,
                                                  const struct kperf_session_info *info) {
     if (!filter)
@@ -242,31 +269,48 @@ const struct kperf_session_info *filter_describe(struct filter *filter,
     struct kperf_session_info *described = &filter->described;
     struct time_range span = {info->start_time, info->end_time};
     uint64_t inside = filter_clip(filter, info, &span);
-    size_t count = info->warning_count + 1;
+    size_t room = info->warning_count + 2, count = 0, missing = 0;
+    const char *first_missing = filter->stacks.debug_files
+                                    ? debug_files_missing(filter->stacks.debug_files, &missing)
+                                    : NULL;
 
     arena_deinit(&filter->described_parts);
 
-    struct kperf_warning *warnings =
-        arena_alloc(&filter->described_parts, count, sizeof(*warnings));
+    struct kperf_warning *warnings = arena_alloc(&filter->described_parts, room, sizeof(*warnings));
     const struct kperf_warning **list =
-        arena_alloc(&filter->described_parts, count, sizeof(const struct kperf_warning *));
-    const char *message = filter_explain(
-        filter, info, filter_has_window(filter) && !(inside && info->elapsed_ns) && !filter->kept);
+        arena_alloc(&filter->described_parts, room, sizeof(const struct kperf_warning *));
 
-    if (!warnings || !list || !message)
+    if (!warnings || !list)
         return NULL;
     /* First, since a report has room for only so many. */
-    warnings[0] = (struct kperf_warning){WARNING_FILTERED, message};
-    for (size_t i = 1; i < count; i++) {
-        warnings[i] = *info->warnings[i - 1];
-        if (strcmp(warnings[i].code, WARNING_FILTERED) == 0)
-            warnings[i].code = WARNING_FILTERED "Earlier";
+    if (filter->narrows)
+        warnings[count++] = (struct kperf_warning){
+            WARNING_FILTERED, filter_explain(filter, info,
+                                             filter_has_window(filter) &&
+                                                 !(inside && info->elapsed_ns) && !filter->kept)};
+    if (first_missing)
+        warnings[count++] =
+            (struct kperf_warning){"noDebugFile", explain_missing(filter, first_missing, missing)};
+    for (size_t i = 0; i < info->warning_count; i++) {
+        warnings[count] = *info->warnings[i];
+        if (filter->narrows && strcmp(warnings[count].code, WARNING_FILTERED) == 0)
+            warnings[count].code = WARNING_FILTERED "Earlier";
+        count += !filter->stacks.renamed || strcmp(warnings[count].code, "unnamedFrames") != 0;
     }
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         list[i] = &warnings[i];
+        if (!warnings[i].message)
+            return NULL;
+    }
     *described = *info;
     described->warnings = list;
     described->warning_count = count;
+    if (info->summary && filter->stacks.renamed) {
+        filter->summary = *info->summary;
+        filter->summary.named_frames =
+            MIN(info->summary->named_frames + filter->stacks.renamed, info->summary->frames);
+        described->summary = &filter->summary;
+    }
     if (filter_has_window(filter)) {
         described->start_time = span.since;
         described->end_time = span.until;

@@ -16,6 +16,8 @@ struct filter_options {
     const char *since, *until;
     const char *comm, *focus, *ignore, *show, *hide;
     id_list pids, tids;
+    const char *debug_dir;
+    bool debuginfod;
 };
 
 struct filter;
@@ -24,6 +26,8 @@ struct filter;
 MUST_CHECK int filter_new(const struct filter_options *options, struct filter **filter,
                           struct error *error);
 void filter_free(struct filter *filter);
+/* Whether it can leave anything out, and does not just add names. */
+bool filter_narrows(const struct filter *filter);
 /* Whether it has a time that is counted back from the recording's end. */
 bool filter_needs_end(const struct filter *filter);
 /* Fits it to a recording, before the first sample. `ahead` is time_window_resolve's. */

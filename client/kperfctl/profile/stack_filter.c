@@ -23,11 +23,28 @@ static bool frame_matches(const struct stack_filter *filter, enum stack_rule rul
     return false;
 }
 
-/* The frame that it is inlined in has its verdict already. */
-static int judge_function(struct stack_filter *filter, const struct kperf_frame *frame) {
-    struct stack_verdict verdict =
-        frame->inlined_in ? filter->frames.items[frame->inlined_in->id] : no_verdict;
+/* The frame itself, or a copy with what the debug files add. NULL if out of memory. */
+static const struct kperf_frame *complete_frame(struct stack_filter *filter,
+                                                const struct kperf_frame *frame) {
+    struct kperf_frame copy = *frame;
+    int r = filter->debug_files ? debug_files_complete(filter->debug_files, &copy,
+                                                       frame != filter->leaf, &filter->copies)
+                                : 0;
 
+    return r < 0 ? NULL
+           : r   ? (const void *)arena_copy(&filter->copies, &copy, sizeof(copy))
+                 : frame;
+}
+
+/* The frame that it is inlined in has its verdict already. */
+static int judge_function(struct stack_filter *filter, const struct kperf_frame *original) {
+    struct stack_verdict verdict =
+        original->inlined_in ? filter->frames.items[original->inlined_in->id] : no_verdict;
+    const struct kperf_frame *frame = complete_frame(filter, original);
+
+    if (!frame)
+        return -ENOMEM;
+    verdict.renamed += frame->named && !original->named;
     verdict.known = true;
     verdict.focused |= frame_matches(filter, RULE_FOCUS, frame, true);
     verdict.ignored |= frame_matches(filter, RULE_IGNORE, frame, false);
@@ -77,6 +94,7 @@ static int judge_node(struct stack_filter *filter, const struct kperf_stack *sta
     verdict.known = true;
     verdict.focused |= frame->focused;
     verdict.ignored |= frame->ignored;
+    verdict.renamed += frame->renamed;
     if (frame->left == stack->frame && caller == stack->caller) {
         verdict.left = stack;
     } else if (frame->left) {
@@ -107,6 +125,8 @@ static const struct stack_verdict *judge_stack(struct stack_filter *filter,
 }
 
 static int replace_branch_end(struct stack_filter *filter, const struct kperf_frame **frame) {
+    filter->leaf = *frame;
+
     const struct stack_verdict *verdict = *frame ? judge_frame(filter, *frame) : &no_verdict;
 
     if (!verdict)
@@ -134,10 +154,17 @@ static int replace_branches(struct stack_filter *filter, struct kperf_sample *sa
 }
 
 int stack_filter_apply(struct stack_filter *filter, struct kperf_sample *sample) {
+    const struct kperf_stack *user = filter->debug_files ? sample->stack : NULL;
+
+    while (user && user->frame->kind != KPERF_FRAME_USER)
+        user = user->caller;
+    filter->leaf = user ? user->frame : NULL;
+
     const struct stack_verdict *verdict = judge_stack(filter, sample->stack ?: &unknown_stack);
 
     if (!verdict)
         return -ENOMEM;
+    filter->renamed += verdict->renamed * sample->count;
     if (!verdict->focused || verdict->ignored || !verdict->left)
         return 0;
     if (sample->stack)

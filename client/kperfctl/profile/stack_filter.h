@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "client/kperfctl/profile/debug_files.h"
 #include "client/kperfctl/profile/profile.h"
 
 #include <regex.h>
@@ -21,11 +22,15 @@ enum stack_rule {
 struct stack_verdict {
     const void *left; /* the original, a copy under the same id, or NULL */
     bool known, focused, ignored;
+    uint32_t renamed; /* how many of the frames got their names from `debug_files` */
 };
 
-/* All zeros but for `rules` is ready. */
+/* All zeros but for `rules` and `debug_files` is ready. */
 struct stack_filter {
     const regex_t *rules[RULE_COUNT]; /* borrowed; NULL where there is none */
+    struct debug_files *debug_files;  /* likewise; they name a frame before it is matched */
+    uint64_t renamed;                 /* frames, over all the samples */
+    const struct kperf_frame *leaf;   /* of the sample, in user mode */
     ARRAY(struct stack_verdict) frames, stacks;
     ARRAY(const void *) path;
     struct arena copies;

@@ -135,7 +135,8 @@ static int read_follow(struct run *run, unsigned flags) {
 static int add_rows(struct run *run, struct interval_counts *rows) {
     bool wanted = run->options.per || run->report.info->per > KPERF_PER_SYSTEM;
 
-    if (!wanted || run->filter || !report_any_format(&run->report, FORMAT_ROWS | FORMAT_SAVES))
+    if (!wanted || filter_narrows(run->filter) ||
+        !report_any_format(&run->report, FORMAT_ROWS | FORMAT_SAVES))
         return 0;
 
     int r = run_check(run, kperf_session_counts(run->session, run->options.per, &run->counts));
@@ -223,7 +224,7 @@ static int read_samples(struct run *run) {
 
     if (r < 0)
         return r;
-    if (consume && !follow && run->filter)
+    if (consume && !follow && filter_narrows(run->filter))
         return error_set(&run->error, ERROR_INVALID_ARGUMENT,
                          "Save them all with --consume -o FILE.kperf, and filter that with report.",
                          "--consume would also discard the samples that the filters leave out.");

@@ -13,10 +13,40 @@ void die_names_deinit(struct die_names *names) {
     intern_deinit(&names->texts);
 }
 
+/* The entry that `die` is an instance or a definition of. False if there is none. */
+static bool step_to_origin(Dwarf_Die *die) {
+    Dwarf_Attribute room;
+    Dwarf_Attribute *link = dwarf_attr(die, DW_AT_abstract_origin, &room) ?: dwarf_attr(die, DW_AT_specification, &room);
+    Dwarf_Die origin;
+
+    /* libdw 0.188 looks for DWARF 5's references to a shared file in the wrong file. */
+    if (link && link->form == DW_FORM_ref_sup4)
+        link->form = DW_FORM_GNU_ref_alt;
+    if (!dwarf_formref_die(link, &origin))
+        return false;
+    *die = origin;
+    return true;
+}
+
+/* As dwarf_attr_integrate. */
+static Dwarf_Attribute *find_attribute(Dwarf_Die die, unsigned attribute, Dwarf_Attribute *room) {
+    for (size_t i = 0; !dwarf_attr(&die, attribute, room); i++)
+        if (i == REFERENCES_MAX || !step_to_origin(&die))
+            return NULL;
+    return room;
+}
+
+uint32_t die_first_line(Dwarf_Die *die) {
+    Dwarf_Attribute room;
+    Dwarf_Word line;
+
+    return dwarf_formudata(find_attribute(*die, DW_AT_decl_line, &room), &line) == 0 ? (uint32_t)line : 0;
+}
+
 const char *die_string(Dwarf_Die *die, unsigned attribute) {
     Dwarf_Attribute room;
 
-    return dwarf_formstring(dwarf_attr_integrate(die, attribute, &room));
+    return dwarf_formstring(find_attribute(*die, attribute, &room));
 }
 
 static const char *linkage_name(Dwarf_Die *die) {
@@ -24,14 +54,8 @@ static const char *linkage_name(Dwarf_Die *die) {
 }
 
 static Dwarf_Die declaration_of(Dwarf_Die die) {
-    Dwarf_Attribute room;
-    Dwarf_Die next;
-
-    for (size_t i = 0; i < REFERENCES_MAX; i++, die = next)
-        if (!dwarf_formref_die(dwarf_attr(&die, DW_AT_abstract_origin, &room)
-                                   ?: dwarf_attr(&die, DW_AT_specification, &room),
-                               &next))
-            break;
+    for (size_t i = 0; i < REFERENCES_MAX && step_to_origin(&die);)
+        i++;
     return die;
 }
 

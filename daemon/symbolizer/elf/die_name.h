@@ -18,3 +18,5 @@ void die_names_deinit(struct die_names *names);
 const char *die_name(struct die_names *names, Dwarf_Die *function, bool qualify);
 /* Follows abstract origins and specifications. NULL if there is none. */
 const char *die_string(Dwarf_Die *die, unsigned attribute);
+/* Where it is declared; or 0. */
+uint32_t die_first_line(Dwarf_Die *die);

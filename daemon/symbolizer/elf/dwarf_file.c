@@ -99,14 +99,32 @@ static int view_strings(struct dwarf_file *file) {
     return dwarf_file_view(file, &file->file, sections, COUNT_OF(sections));
 }
 
-int dwarf_file_read(struct dwarf_file *file) {
-    Elf_Scn *units = elf_file_section(&file->file, ".debug_info", NULL);
+static int unpack_all_zstd(struct dwarf_file *file) {
     GElf_Shdr header;
     int r = 0;
 
     for (Elf_Scn *section = NULL; r >= 0 && (section = elf_nextscn(file->file.elf, section));)
         if (gelf_getshdr(section, &header) && header.sh_flags & SHF_COMPRESSED)
             r = unpack_zstd(file, section, &header);
+    return r;
+}
+
+int dwarf_file_read_sections(struct dwarf_file *file) {
+    int r = unpack_all_zstd(file);
+
+    if (r < 0)
+        return r;
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(file->file.elf, section));) {
+        elf_compress(section, 0, 0);
+        elf_section_data(section);
+    }
+    return dwarf_file_section(file, ".debug_info.dwo").size && strings_end(file) ? elf_file_detach(&file->file) : -EBADMSG;
+}
+
+int dwarf_file_read(struct dwarf_file *file) {
+    Elf_Scn *units = elf_file_section(&file->file, ".debug_info", NULL);
+    int r = unpack_all_zstd(file);
+
     if (r < 0)
         return r;
     file->dwarf = dwarf_begin_elf(file->file.elf, DWARF_C_READ, NULL);
@@ -114,8 +132,7 @@ int dwarf_file_read(struct dwarf_file *file) {
         r = units ? elf_section_error(&file->file, units) : view_strings(file);
     if (r < 0)
         return r;
-    /* These are ours to read, which cannot be done once the file is detached. */
-    dwarf_file_section(file, ".debug_cu_index");
+    /* This is ours to read, which cannot be done once the file is detached. */
     dwarf_file_section(file, ".debug_sup");
     return strings_end(file) ? elf_file_detach(&file->file) : -EBADMSG;
 }

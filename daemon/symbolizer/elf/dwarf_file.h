@@ -25,6 +25,8 @@ struct dwarf_section {
 
 /* Reads `file`, which the caller has opened, and detaches it. -ENOENT if it has no DWARF. */
 MUST_CHECK int dwarf_file_read(struct dwarf_file *file);
+/* The same for a .dwo or a .dwp, which libdw is not shown: `dwarf` stays NULL. */
+MUST_CHECK int dwarf_file_read_sections(struct dwarf_file *file);
 /* Reads these sections as if they were all of a file for the machine of `like`. */
 MUST_CHECK int dwarf_file_view(struct dwarf_file *file, const struct elf_file *like,
                                const struct dwarf_section *sections, size_t count);

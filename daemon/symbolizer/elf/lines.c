@@ -209,11 +209,8 @@ static bool is_cplusplus(Dwarf_Die *unit) {
 
 static struct source_frame function_frame(struct line_index *lines, Dwarf_Die *function,
                                           bool qualify) {
-    int first_line = 0;
-
-    dwarf_decl_line(function, &first_line);
     return (struct source_frame){.symbol = die_name(&lines->names, function, qualify),
-                                 .first_line = (uint32_t)first_line};
+                                 .first_line = die_first_line(function)};
 }
 
 /* Outermost first. The last frame's line is left to the line table. */

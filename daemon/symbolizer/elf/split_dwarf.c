@@ -138,7 +138,7 @@ static bool read_next(struct dwarf_file *file, struct file_source *source, enum 
 
         if (fd < 0)
             return false;
-        if (elf_file_open(&file->file, fd) >= 0 && dwarf_file_read(file) >= 0)
+        if (elf_file_open(&file->file, fd) >= 0 && dwarf_file_read_sections(file) >= 0)
             return true;
     }
 }
@@ -164,9 +164,9 @@ struct split_unit *split_unit_new(const struct dwarf_file *program, Dwarf_Die *s
     if (!unit)
         return NULL;
     *unit = (struct split_unit){.object = DWARF_FILE_INIT, .view = DWARF_FILE_INIT};
-    if (!package->file.dwarf && file_source_is_newer(source, &package->tried))
+    if (!package->file.file.elf && file_source_is_newer(source, &package->tried))
         read_next(&package->file, source, FILE_BY_SUFFIX, ".dwp", &(unsigned){0});
-    if (package->file.dwarf && unit_from(unit, &package->file, program, skeleton))
+    if (package->file.file.elf && unit_from(unit, &package->file, program, skeleton))
         return TAKE_PTR(unit);
     if (!name)
         return NULL;

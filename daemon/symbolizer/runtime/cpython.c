@@ -8,7 +8,8 @@
  * from Python to Python, of which the sample shows only the last. For the rest, the thread's frames
  * are read soon after each sample, and remembered. A chain is used for a sample only if it ended in
  * the same code, in a frame at the same address, under a native frame at the same address. As
- * frames are allocated end to end, that address stands for the sizes of all the callers.
+ * frames are allocated end to end, that address stands for the sizes of all the callers. So where
+ * an outer native frame has not kept those two pointers, the chain of its callee goes on in it.
  */
 #include "daemon/symbolizer/runtime/cpython_code.h"
 
@@ -53,9 +54,10 @@ static const struct cpython_layout layouts[MINOR_LAST + 1] = {
     [14] = {320, 336, 352, 344, 384, 640, 0, 40, 64, 208, 256, 264, 272, 288},
 };
 
-/* A caller within a chain. */
+/* A frame that was seen as a caller. */
 struct chain_node {
-    uint64_t function;
+    uint64_t function, code_serial;
+    uint64_t anchor; /* as below */
     uint64_t caller; /* the number of a node, or 0 */
 };
 
@@ -90,8 +92,8 @@ struct cpython {
 /* What a native frame of the interpreter holds. Registers come first: they are never stale. */
 struct eval_words {
     uint64_t words[WORDS_MAX];
-    size_t registers, count;
-    uint64_t bottom, top; /* of the frame */
+    size_t registers, own, count; /* the words from `own` on are its caller's too */
+    uint64_t bottom, top;         /* of the frame */
 };
 
 struct running_code {
@@ -191,8 +193,8 @@ static void add_word(struct eval_words *out, uint64_t word) {
 }
 
 /*
- * Leaves out what is the caller's, and may so be an outer frame's of the interpreter: registers
- * that have not been written yet, and the slots in which the others were saved.
+ * Puts last what is the caller's, and may so be an outer frame's of the interpreter: registers that
+ * have not been written yet, and the slots in which the others were saved.
  */
 static void gather_words(const struct arch_regs *arch, const struct native_frame *frame,
                          const struct native_frame *caller, uint64_t size, struct eval_words *out) {
@@ -222,6 +224,10 @@ static void gather_words(const struct arch_regs *arch, const struct native_frame
         else
             add_word(out, word);
     }
+    out->own = out->count;
+    for (unsigned i = 0; i < arch->register_count; i++)
+        if (saved >> i & 1 && frame_register(&frame->state, i, &word))
+            add_word(out, word);
 }
 
 /* The code object that a word leads to: from 3.11 by its bytecode, and before by its address. */
@@ -252,7 +258,7 @@ static void add_candidate(struct code_candidates *found, const struct python_cod
     if (!next || found->count == CANDIDATES_MAX)
         return;
     /* Some versions also keep a pointer to the first instruction, or to the present one. */
-    for (size_t i = 0; i < eval->count && (i < eval->registers || next == code->identity.bytecode);
+    for (size_t i = 0; i < eval->own && (i < eval->registers || next == code->identity.bytecode);
          i++)
         if (python_code_holds(code, eval->words[i]))
             next = MAX(next, eval->words[i]);
@@ -268,7 +274,8 @@ static void find_candidates(struct runtime_process *process, const struct eval_w
 
     found->count = 0;
     for (size_t i = 0; i < leads; i++) {
-        bool on_stack = eval->words[i] - eval->bottom + 64 * KIB < 128 * KIB;
+        /* Not further: the heap may begin just above a thread's stack. */
+        bool on_stack = eval->words[i] >= eval->bottom && eval->words[i] < eval->top;
         const struct python_code *code = on_stack ? NULL : code_of_word(process, eval->words[i]);
 
         if (code)
@@ -358,19 +365,20 @@ static void remember_frames(struct runtime_process *process, const struct read_f
         const struct read_frame *frame = &frames[i];
 
         if (i + 1 == count || frame->anchor != frames[i + 1].anchor) {
-            caller = 0;
+            caller = holds ? caller : 0;
             holds = true;
         }
         holds = holds && frame->code && python_code_holds(frame->code, frame->position + 2) &&
                 remember_frame(python, frame, caller);
-        if (!holds || !i || frames[i - 1].anchor != frame->anchor)
+        if (!holds || !i)
             continue;
 
         struct chain_node node = {
-            python_code_function(&python->codes, process, frame->code, frame->position), caller};
+            python_code_function(&python->codes, process, frame->code, frame->position),
+            frame->code->serial, frame->anchor, caller};
 
         caller = intern_add(&python->nodes, &node, sizeof(node));
-        holds = caller && !frame->is_running;
+        holds = caller && (!frame->is_running || frames[i - 1].anchor != frame->anchor);
     }
 }
 
@@ -442,7 +450,7 @@ static struct running_code identify(struct runtime_process *process, const struc
 
     find_candidates(process, eval, eval->registers, &found);
     if (!found.count)
-        find_candidates(process, eval, eval->count, &found);
+        find_candidates(process, eval, eval->own, &found);
     for (size_t i = 0; i < found.count && python->seen.count; i++) {
         const struct seen_frame *frame = find_seen(python, found.items[i].code, eval);
 
@@ -473,46 +481,64 @@ static void cpython_trim(struct runtime_process *process) {
     }
 }
 
-/* False if the sample does not show what the frame was running. */
-static bool describe_eval(struct runtime_process *process, struct runtime_sample *sample,
-                          const struct eval_words *eval) {
+/* The node with that number, if this native frame ran it; else NULL. */
+static const struct chain_node *node_in(const struct cpython *python, uint64_t number,
+                                        const struct eval_words *eval) {
+    const struct chain_node *node =
+        number ? (const void *)intern_get(&python->nodes, (uint32_t)number)->bytes : NULL;
+
+    return node && node->anchor >= eval->bottom && node->anchor < eval->top ? node : NULL;
+}
+
+/* A thread that is still running has moved on since it was read, and may be there again. */
+static const struct seen_frame *reread_for(struct runtime_process *process, int32_t tid,
+                                           const struct python_code *code,
+                                           const struct eval_words *eval) {
     struct cpython *python = process->state;
-    bool has_chains = python->codes.minor >= 11;
-    bool is_stale = table_get(&python->read_in, (uint32_t)sample->tid) != process->request;
     const struct seen_frame *seen = NULL;
 
-    if (has_chains && is_stale)
-        read_thread(process, sample->tid, eval);
-
-    struct running_code running = identify(process, eval, &seen);
-
-    if (!running.code)
-        return false;
-    /* A thread that is still running has moved on since it was read, and may be there again. */
     if (python->rereads_in != process->request) {
         python->rereads_in = process->request;
         python->rereads = 0;
     }
-    while (has_chains && !seen && python->rereads < REREADS_MAX) {
-        python->rereads++;
-        read_thread(process, sample->tid, eval);
-        seen = find_seen(python, running.code, eval);
+    for (; !seen && python->rereads < REREADS_MAX; python->rereads++) {
+        read_thread(process, tid, eval);
+        seen = find_seen(python, code, eval);
     }
-    runtime_sample_add(
-        sample, python_code_function(&python->codes, process, running.code, running.next - 2));
-    if (has_chains && !seen && !running.code->is_shim) {
-        runtime_sample_add(sample, python->unknown);
-        sample->rejected = true;
-    }
-    for (uint64_t number = seen ? seen->caller : 0; number;) {
-        const struct chain_node *node =
-            (const void *)intern_get(&python->nodes, (uint32_t)number)->bytes;
+    return seen;
+}
 
+/* False unless all that the frame was running is known. `carry` is the node of its callee's caller.
+ */
+static bool describe_eval(struct runtime_process *process, struct runtime_sample *sample,
+                          const struct eval_words *eval) {
+    struct cpython *python = process->state;
+    bool has_chains = python->codes.minor >= 11;
+    const struct seen_frame *seen = NULL;
+
+    if (has_chains && table_get(&python->read_in, (uint32_t)sample->tid) != process->request)
+        read_thread(process, sample->tid, eval);
+
+    struct running_code running = identify(process, eval, &seen);
+    const struct chain_node *node = node_in(python, sample->carry, eval);
+
+    if (node && running.code && node->code_serial != running.code->serial)
+        node = NULL;
+    if (has_chains && running.code && !seen && !node)
+        seen = reread_for(process, sample->tid, running.code, eval);
+    if (running.code)
+        runtime_sample_add(
+            sample, python_code_function(&python->codes, process, running.code, running.next - 2));
+    if (seen || !node || running.code)
+        sample->carry = seen ? seen->caller : node ? node->caller : 0;
+
+    bool is_known = seen || node || (running.code && !has_chains);
+
+    for (; (node = node_in(python, sample->carry, eval)); sample->carry = node->caller) {
         runtime_sample_add(sample, node->function);
         sample->approximate = true;
-        number = node->caller;
     }
-    return true;
+    return is_known;
 }
 
 static bool is_in_eval(const struct runtime_process *process, const struct native_frame *frame) {
@@ -541,7 +567,8 @@ static bool cpython_describe(struct runtime_process *process, struct runtime_sam
     /* In its prologue or epilogue, it runs nothing. */
     if (frame->sp && size < python->eval_size)
         return false;
-    cpython_trim(process);
+    if (!sample->carry)
+        cpython_trim(process);
     if (frame->sp)
         gather_words(process->arch, frame, caller, MIN(size, UINT64_C(8) * WORDS_MAX), &eval);
     if (!in_eval) {

@@ -19,27 +19,27 @@ static uint64_t cell_of(uint64_t address, unsigned level) {
 
 void jit_map_deinit(struct jit_map *map) {
     array_deinit(&map->entries);
+    array_deinit(&map->lines);
     table_deinit(&map->cells);
     buffer_deinit(&map->names);
     buffer_deinit(&map->line);
     *map = (struct jit_map){0};
 }
 
-static int add_entry(struct jit_map *map, uint64_t start, uint32_t size, const char *name) {
+int jit_map_add(struct jit_map *map, struct jit_entry entry, const char *name) {
     unsigned level = 0;
 
-    while (size > UINT64_C(1) << level_shift(level))
+    if (!entry.size || entry.start + entry.size < entry.start)
+        return 0;
+    while (entry.size > UINT64_C(1) << level_shift(level))
         level++;
 
-    uint64_t first = cell_of(start, level);
-    uint64_t last = cell_of(start + size - 1, level);
-    struct jit_entry entry = {
-        .start = start,
-        .size = size,
-        .name = (uint32_t)map->names.size,
-        .older = {(uint32_t)table_get(&map->cells, first), (uint32_t)table_get(&map->cells, last)},
-    };
+    uint64_t first = cell_of(entry.start, level);
+    uint64_t last = cell_of(entry.start + entry.size - 1, level);
 
+    entry.name = (uint32_t)map->names.size;
+    entry.older[0] = (uint32_t)table_get(&map->cells, first);
+    entry.older[1] = (uint32_t)table_get(&map->cells, last);
     buffer_append(&map->names, name, strlen(name) + 1);
     if (map->names.failed || array_push(&map->entries, entry) < 0 ||
         table_put(&map->cells, first, map->entries.count) < 0)
@@ -70,7 +70,7 @@ static int add_line(struct jit_map *map, char *text) {
         map->bad_lines += map->line.size > 1;
         return 0;
     }
-    return size ? add_entry(map, start, (uint32_t)size, text) : 0;
+    return jit_map_add(map, (struct jit_entry){start, .size = (uint32_t)size}, text);
 }
 
 int jit_map_feed(struct jit_map *map, const void *bytes, size_t size) {
@@ -98,7 +98,8 @@ int jit_map_feed(struct jit_map *map, const void *bytes, size_t size) {
     return buffer_status(&map->line);
 }
 
-uint32_t jit_map_find(const struct jit_map *map, uint64_t address, struct symbol *found) {
+uint32_t jit_map_find_at(const struct jit_map *map, uint64_t address, uint64_t time,
+                         struct symbol *found) {
     uint32_t newest = 0;
 
     for (unsigned level = 0; level < LEVELS; level++) {
@@ -107,7 +108,7 @@ uint32_t jit_map_find(const struct jit_map *map, uint64_t address, struct symbol
         for (uint32_t number = (uint32_t)table_get(&map->cells, cell); number > newest;) {
             const struct jit_entry *entry = &map->entries.items[number - 1];
 
-            if (address - entry->start < entry->size) {
+            if (address - entry->start < entry->size && entry->time <= time) {
                 *found = (struct symbol){(const char *)map->names.data + entry->name, entry->start,
                                          entry->size};
                 newest = number;
@@ -116,4 +117,21 @@ uint32_t jit_map_find(const struct jit_map *map, uint64_t address, struct symbol
         }
     }
     return newest;
+}
+
+uint32_t jit_map_find(const struct jit_map *map, uint64_t address, struct symbol *found) {
+    return jit_map_find_at(map, address, UINT64_MAX, found);
+}
+
+const struct jit_line *jit_map_line(const struct jit_map *map, uint32_t number, uint64_t address) {
+    const struct jit_entry *entry = &map->entries.items[number - 1];
+    const struct jit_line *best = NULL;
+
+    for (uint32_t i = 0; i < entry->line_count; i++) {
+        const struct jit_line *line = &map->lines.items[entry->first_line + i];
+
+        if (line->offset <= address - entry->start && (!best || line->offset >= best->offset))
+            best = line;
+    }
+    return best ?: entry->line_count ? &map->lines.items[entry->first_line] : NULL;
 }

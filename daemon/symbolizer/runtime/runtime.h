@@ -58,6 +58,7 @@ struct runtime_sample {
     int32_t tid;
     const struct native_frame *frames; /* leaf first */
     size_t depth;
+    uint64_t carry; /* the runtime's own, from one frame to the next; at first 0 */
 
     /* Out. */
     uint64_t ids[STACK_DEPTH_MAX]; /* of the functions of one frame, innermost first */

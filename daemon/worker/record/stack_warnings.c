@@ -108,9 +108,9 @@ static void explain_unnamed(const struct sampling_options *options, const struct
                       fault->module);
     else
         buffer_printf(text, "%s. If no other warning says why, it is stripped: %s.", fault->module,
-                      is_packaged(fault->module)
-                          ? "install its debug package (-dbgsym, -dbg or -debuginfo)"
-                          : "profile a build that keeps its symbols");
+                      is_packaged(fault->module) ? "install its debug package (-dbgsym, -dbg or "
+                                                   "-debuginfo), or use --debug-dir or --debuginfod"
+                                                 : "profile a build that keeps its symbols");
 }
 
 static void warn_of_runtime(struct warnings *warnings, const struct runtime_tally *tally) {

@@ -359,3 +359,21 @@ int file_ref_from_mapping(struct file_lookups *lookups, const struct mapping_eve
         r = lookup_under_root(lookups, event, path, root_get_cached(lookups, age), ref);
     return r == -ENOENT ? lookup_under_root(lookups, event, path, root_get(lookups, 0), ref) : r;
 }
+
+struct opener_file file_lookup_growing(struct file_lookups *lookups,
+                                       const struct mapping_event *event) {
+    uint64_t process = (uint64_t)event->pid << 1;
+    struct file_stat st;
+
+    if (is_stalled(lookups, STALL_PROCESS, process))
+        return (struct opener_file){.fd = -ETIMEDOUT};
+
+    CLEANUP(opener_file_deinit)
+    struct opener_file file =
+        opener_find_mapped(LOOKUP_TIMEOUT_MS, event->pid, event->start, event->end);
+
+    if (record_stall(lookups, STALL_PROCESS, process, file.fd) < 0 ||
+        file_stat_read(file.fd, &st) < 0 || !is_same_inode(event, &st))
+        return (struct opener_file){.fd = -ENOENT};
+    return opener_file_take(&file);
+}

@@ -83,4 +83,7 @@ int file_ref_send(struct file_lookups *lookups, struct file_ref *ref, const char
 MUST_CHECK int file_ref_from_mapping(struct file_lookups *lookups,
                                      const struct mapping_event *event, const char *path,
                                      struct file_ref *ref);
+/* The same for a file that is still being written, and only while it is mapped. */
+struct opener_file file_lookup_growing(struct file_lookups *lookups,
+                                       const struct mapping_event *event);
 void file_ref_deinit(struct file_lookups *lookups, struct file_ref *ref);

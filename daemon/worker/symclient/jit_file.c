@@ -3,6 +3,8 @@
 #include "lib/base/clock.h"
 #include "lib/proc/proc.h"
 
+#include <stdio.h>
+
 /* Start times and file times both move in ticks. */
 #define CLOCK_SLACK_NS (20 * (int64_t)NS_PER_MS)
 
@@ -45,6 +47,24 @@ void jit_file_init(struct jit_file *file, struct file_lookups *lookups,
 void jit_file_deinit(struct jit_file *file) {
     opener_release(file->tmp);
     opener_file_deinit(&file->map);
+    if (file->dump_end)
+        opener_file_deinit(&file->dump);
+}
+
+/* A forked child has its parent's mapping, but not its later code. */
+bool jit_file_offer_dump(struct jit_file *file, struct file_lookups *lookups,
+                         const struct mapping_event *event) {
+    char name[32];
+
+    snprintf(name, sizeof(name), "jit-%d.dump", file->own_pid);
+    if (strncmp(basename(event->path), name, strlen(name)) != 0)
+        return false;
+    file->dump = file_lookup_growing(lookups, event);
+    if (file->dump.fd < 0)
+        return false;
+    file->dump_start = event->start;
+    file->dump_end = event->end;
+    return true;
 }
 
 static void end_at(struct jit_file *file, int64_t time) {
@@ -73,6 +93,11 @@ static bool was_written_by(const struct jit_file *file, const struct file_stat *
 
 static struct opener_file lookup_map(struct jit_file *file, struct file_lookups *lookups,
                                      int timeout_ms) {
+    if (file->uses_dump)
+        return file->latest
+                   ? (struct opener_file){.fd = -ENOENT}
+                   : opener_find_mapped(timeout_ms, file->pid, file->dump_start, file->dump_end);
+
     CLEANUP(opener_file_deinit)
     struct opener_file map =
         file_lookup_jit_map(lookups, file->stall_key, timeout_ms, file->tmp, file->own_pid);
@@ -117,11 +142,17 @@ int jit_file_send(struct jit_file *file, struct file_lookups *lookups) {
 bool jit_file_refresh(struct jit_file *file, struct file_lookups *lookups, int timeout_ms) {
     struct file_stat now = {0};
 
-    if (!file->tmp)
+    if (file->dump_end && !file->uses_dump) {
+        opener_file_deinit(&file->map);
+        file->map = opener_file_take(&file->dump);
+        file->uses_dump = true;
+    }
+    if (!file->tmp && !file->uses_dump)
         return false;
     if (!file->latest)
         check_process(file);
-    if (file->map.fd < 0 || file_stat_read(file->map.fd, &now) < 0 || !now.nlink) {
+    if (!file->uses_dump &&
+        (file->map.fd < 0 || file_stat_read(file->map.fd, &now) < 0 || !now.nlink)) {
         struct opener_file map = lookup_map(file, lookups, timeout_ms);
 
         /* A map that was deleted still serves until another takes its place. */

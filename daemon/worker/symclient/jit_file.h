@@ -1,4 +1,7 @@
-/* The perf-PID.map of one process. It may appear late, grow, or be left over from a reused pid. */
+/*
+ * The perf-PID.map of one process, or in its place its jitdump. It may appear late, grow, or be
+ * left over from a reused pid.
+ */
 #pragma once
 
 #include "daemon/worker/symclient/file_ref.h"
@@ -13,6 +16,10 @@ struct jit_file {
     uint64_t stall_key;     /* as for file_lookup_path */
     uint64_t tmp;           /* the opener's handle of its /tmp; 0 for none */
     struct opener_file map;
+    struct opener_file dump; /* once `dump_end` is set, until it becomes `map` */
+    uint64_t dump_start;
+    _Atomic uint64_t dump_end; /* of its mapping; 0 without one */
+    bool uses_dump;
     struct file_stat st;
     uint64_t version; /* incremented when there is something new to read */
 };
@@ -20,6 +27,10 @@ struct jit_file {
 void jit_file_init(struct jit_file *file, struct file_lookups *lookups,
                    const struct mapping_event *event);
 void jit_file_deinit(struct jit_file *file);
+/* Whether the mapping is the process's own jitdump. Safe from one other thread, until it is true.
+ */
+bool jit_file_offer_dump(struct jit_file *file, struct file_lookups *lookups,
+                         const struct mapping_event *event);
 /* Looks the file up, or stats it. Returns whether `version` was incremented. */
 bool jit_file_refresh(struct jit_file *file, struct file_lookups *lookups, int timeout_ms);
 /* Sets `latest` if the process of `other` has reused the pid. Safe from any thread. */

@@ -24,6 +24,8 @@ static void names_write(struct symclient_request *request, struct buffer *body) 
         buffer_varint(body, symclient_request_add_dso(request, body, names->queries[i].dso));
         buffer_varint(body, names->queries[i].offset);
         buffer_varint(body, names->queries[i].return_address);
+        if (names->queries[i].dso->kind == DSO_JIT)
+            buffer_varint(body, names->queries[i].time ?: UINT64_MAX);
     }
 }
 
@@ -137,8 +139,10 @@ static void prepare(struct resolver *resolver, const struct resolver_budget *bud
     for (struct frame_query *query = queries; query < queries + count; query++) {
         struct dso_priv *dso = dso_priv(query->dso);
 
-        *query = (struct frame_query){
-            .dso = query->dso, .offset = query->offset, .return_address = query->return_address};
+        *query = (struct frame_query){.dso = query->dso,
+                                      .offset = query->offset,
+                                      .return_address = query->return_address,
+                                      .time = query->time};
         if ((!dso->error && dso->public.kind != DSO_JIT) || table_get(&seen, dso->public.id) ||
             table_add(&seen, dso->public.id, 1) < 0)
             continue;

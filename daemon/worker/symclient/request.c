@@ -42,7 +42,8 @@ void resolver_warn_dso(struct resolver *resolver, const struct dso_priv *dso, in
         return;
     }
     if (dso->public.kind == DSO_JIT && dso->jit.own_pid) {
-        snprintf(map, sizeof(map), "/tmp/perf-%d.map", dso->jit.own_pid);
+        snprintf(map, sizeof(map), dso->public.has_dump ? "jit-%d.dump" : "/tmp/perf-%d.map",
+                 dso->jit.own_pid);
         path = map;
     }
     if (path == map && (error == -EACCES || error == -ESTALE))

@@ -50,3 +50,10 @@ void resolver_free(struct resolver *resolver) {
 int resolver_map(struct resolver *resolver, const struct mapping_event *event, struct dso **dso) {
     return dsos_map(&resolver->symclient->dsos, resolver->id, event, dso);
 }
+
+void resolver_map_dump(struct resolver *resolver, struct dso *jit,
+                       const struct mapping_event *event) {
+    if (!jit->has_dump && !dso_priv(jit)->error)
+        jit->has_dump =
+            jit_file_offer_dump(&dso_priv(jit)->jit, &resolver->symclient->dsos.lookups, event);
+}
