@@ -5,11 +5,6 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-struct message_header {
-    uint32_t type;
-    uint32_t size;
-};
-
 static int transfer_flags(const struct symbolizer_channel *channel) {
     return channel->wait ? MSG_DONTWAIT : 0;
 }

@@ -51,6 +51,11 @@ enum symbolizer_message {
     MESSAGE_COUNT,
 };
 
+struct message_header {
+    uint32_t type;
+    uint32_t size;
+};
+
 /* One version of a DSO, under which the symbolizer caches it. What does not apply is 0. */
 struct dso_key {
     uint64_t kind; /* enum dso_kind */

@@ -3,6 +3,7 @@
  * only names, so the worker must never hold it. It is sent on the worker's own end of the socket to
  * the symbolizer, from where only the symbolizer can receive it.
  */
+#include "daemon/ipc/fdpass.h"
 #include "daemon/ipc/symbolizer_protocol.h"
 #include "daemon/opener/opener.h"
 
@@ -21,6 +22,7 @@ static bool leads_to_symbolizer(int socket) {
 
 int serve_deliver_memory(struct opener_call *call) {
     CLEANUP(grant_match_deinit) struct grant_match match = {0};
+    struct message_header header = {.type = MESSAGE_MEMORY};
     char path[32];
     int r = grant_match_sampling(&match, call->request.pid, &(bool){false});
 
@@ -36,7 +38,5 @@ int serve_deliver_memory(struct opener_call *call) {
     CLEANUP(closep) int fd = or_errno(open(path, O_RDONLY | O_CLOEXEC));
 
     r = fd < 0 ? fd : grant_match_confirm(&match);
-    return r < 0 ? r
-                 : channel_send(&(struct symbolizer_channel){.socket = call->fd}, MESSAGE_MEMORY,
-                                &(struct buffer){0}, fd);
+    return r < 0 ? r : fdpass_send(call->fd, &header, sizeof(header), &fd, 1, 0);
 }

@@ -43,6 +43,7 @@ symbolizer_sources = files(
   'unwind/infer.c',
   'unwind/instruction_arm64.c',
   'unwind/instruction_x86_64.c',
+  'unwind/rule.c',
   'unwind/rules.c',
   'unwind/unwind.c',
 )

@@ -405,6 +405,19 @@ def test_another_users_root_gives_only_elf_files_and_its_own_jit_map(take_over, 
     assert rogue.ask("FIND_PATH", "notes", handle=tmp).outcome == rogue.read(root) == "EBADF"
 
 
+def test_a_tasks_memory_goes_to_no_socket_but_the_symbolizers(take_over, alice, bob):
+    rogue, own = take_over("own"), alice.known().pid
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        for _ in "before there is a symbolizer", "and after":
+            assert rogue.ask("DELIVER_MEMORY", pid=own, fd=theirs.fileno()).outcome == "ENOTCONN"
+            assert rogue.call("SPAWN_SYMBOLIZER", amount=1 << 28).outcome == "ok"
+        assert rogue.ask("DELIVER_MEMORY", pid=own).outcome == "ENOTCONN"
+        assert rogue.ask("DELIVER_MEMORY", pid=bob.known().pid, fd=theirs.fileno()).outcome == "EACCES"
+        with pytest.raises(BlockingIOError):
+            ours.recv(1, socket.MSG_DONTWAIT)
+
+
 def test_handles_cannot_be_forged_and_are_bounded(take_over, home):
     rogue = take_over("own", more="fds = 100\n")
     (home / "secret").touch(0o600)

@@ -26,6 +26,7 @@ fuzz_targets = {
   'reply': {'dependencies': [proto], 'sources': examples},
   'request': {'dependencies': [proto]},
   'ring': {'dependencies': [engine]},
+  'runtime': {'dependencies': [symbolizer], 'sources': ['mutate_in_place.c']},
   'snapshot': {
     'dependencies': [saved_sessions, cc.find_library('rt')],
     'sources': ['mutate_in_place.c'] + store_sources,

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import elf_seeds
+import runtime_seeds
 
 sys.path.append(str(Path(__file__).parent.parent / "e2e"))
 import kperf_file  # noqa: E402
@@ -180,9 +181,10 @@ SEEDS = {
     "elf": elf_seeds.libraries(),
     "event": EVENTS,
     "file": PROFILES,
-    "jit": JIT_MAPS,
+    "jit": JIT_MAPS + runtime_seeds.dumps(),
     "metrics": METRIC_FILES,
     "ring": RINGS,
+    "runtime": runtime_seeds.images(),
     "snapshot": STORE_ENTRIES,
     "spe": SPE_STREAMS,
     "symclient": SYMBOLIZER_SCRIPTS,

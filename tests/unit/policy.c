@@ -39,6 +39,7 @@ static void load(const char *text) {
 
 struct grant {
     unsigned rights;
+    bool runtime_frames;
     uint64_t limits[QUOTA_COUNT];
 };
 
@@ -51,6 +52,7 @@ static struct grant policy_grant(const struct policy *from, uid_t uid, const gid
         info->groups[info->group_count++] = *groups++;
     policy_apply(from, uid, info);
     grant.rights = info->rights;
+    grant.runtime_frames = info->runtime_frames;
     memcpy(grant.limits, info->limits, sizeof(grant.limits));
     return grant;
 }
@@ -67,6 +69,17 @@ START_TEST(without_a_file_everyone_has_own_and_room_for_a_large_process) {
     ck_assert_uint_eq(grant.limits[QUOTA_KEEP_NS], NS_PER_S * 7 * 86400);
     for (enum quota_kind kind = 0; kind < QUOTA_COUNT; kind++)
         ck_assert_uint_ge(policy_total(policy, kind), 2 * grant.limits[kind]);
+}
+
+START_TEST(runtime_frames_is_on_until_the_most_specific_section_turns_it_off) {
+    load("[default]\nallow = own\n");
+    ck_assert(policy_grant(policy, 20, GROUPS(5)).runtime_frames);
+    load("[user 10]\nruntime-frames = no\n[group 1]\nruntime-frames = yes\n[group 2]\n"
+         "runtime-frames = no\n[default]\nruntime-frames = no\n");
+    ck_assert(!policy_grant(policy, 0, GROUPS(0)).runtime_frames);
+    ck_assert(!policy_grant(policy, 20, GROUPS(2)).runtime_frames);
+    ck_assert(policy_grant(policy, 20, GROUPS(1, 2)).runtime_frames);
+    ck_assert(!policy_grant(policy, 10, GROUPS(1)).runtime_frames);
 }
 
 START_TEST(rights_add_up_over_the_sections_that_match) {
@@ -135,6 +148,9 @@ static const struct {
     {"allow = own", ":1: 'allow' is outside any section"},
     {"\r\n\r\n[defaults]\r\n", ":3: [defaults] is not a section"},
     {"[default]\nallow = \"own, kernel", ":2: '\"own' is not a right"},
+    {"[default]\nruntime-frames = off", ":2: 'off' is not a value for 'runtime-frames'"},
+    {"[default]\nruntime-frames = no\nruntime-frames = yes", ":3: 'runtime-frames' has another"},
+    {"[total]\nruntime-frames = no", ":2: [total] holds only quotas"},
     {"[user]", ":1: [user] is not"},
     {"[default x]", ":1: [default x] is not"},
     {"[ ]", ":1: [] is not"},
@@ -207,6 +223,7 @@ START_TEST(a_damaged_file_loads_or_names_a_line) {
 
 void add_tests(TCase *tests) {
     tcase_add_test(tests, without_a_file_everyone_has_own_and_room_for_a_large_process);
+    tcase_add_test(tests, runtime_frames_is_on_until_the_most_specific_section_turns_it_off);
     tcase_add_test(tests, rights_add_up_over_the_sections_that_match);
     tcase_add_test(tests, a_users_quota_beats_the_largest_groups_which_beats_the_default);
     tcase_add_test(tests, root_has_every_right_and_only_its_symbolizer_and_idling_are_limited);

@@ -1,7 +1,8 @@
 /* Rules for code that no table covers, from its instructions. For x86-64 and arm64. */
 #pragma once
 
-#include "daemon/symbolizer/unwind/rules.h"
+#include "daemon/symbolizer/elf/image.h"
+#include "daemon/symbolizer/unwind/rule.h"
 
 /*
  * The rule at the instruction at `address`: RULE_INFERRED, or for the code that starts a thread
