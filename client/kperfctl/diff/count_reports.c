@@ -100,7 +100,7 @@ static int parse_report(const char *path, struct json_object **document, struct 
         *document ? text + MIN(json_tokener_get_parse_end(tokener), strlen(text)) : "";
 
     json_tokener_free(tokener);
-    if (memchr(bytes.data, 0, bytes.size))
+    if (bytes.data && memchr(bytes.data, 0, bytes.size))
         problem = "is UTF-16, or is not text";
     else if (!*document)
         problem = *text == '{' ? "is cut short, or is not valid JSON" : "is empty, or is not JSON";
