@@ -111,8 +111,10 @@ static int read_counters(struct exporter *exporter) {
 
     if (run->session && run->options.has_cgroups && clock_now_ns() >= exporter->renew_at_ns)
         renew_session(exporter);
+    /* When its cgroups are gone, the counts stand until a new session takes over. */
     if (run->session && read_totals(exporter) == 0 &&
-        exporter->totals.counts->state == KPERF_STATE_RUNNING)
+        (exporter->totals.counts->state == KPERF_STATE_RUNNING ||
+         (exporter->totals.counts->state == KPERF_STATE_FINISHED && run->options.has_cgroups)))
         return 0;
     /* The counts then start from zero, which Prometheus's rate() expects of a counter. */
     totals_deinit(&exporter->totals);

@@ -208,3 +208,14 @@ int target_add_unit(struct target *target, const char *unit, struct error *error
             "The unit '%s' is not running.", name);
     return MIN(r, 0);
 }
+
+bool target_cgroup_is_gone(const struct target_cgroup *cgroup) {
+    return faccessat(cgroup->fd, "cgroup.procs", F_OK, 0) < 0 && errno == ENOENT;
+}
+
+bool target_cgroups_are_gone(const struct target *target) {
+    ARRAY_FOREACH (cgroup, &target->cgroups)
+        if (!target_cgroup_is_gone(cgroup))
+            return false;
+    return target->cgroups.count > 0;
+}

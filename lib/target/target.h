@@ -54,6 +54,10 @@ MUST_CHECK int target_add_task(struct target *target, int32_t number, bool threa
 /* Adds the cgroups that match a glob, or the cgroup of a systemd unit. */
 MUST_CHECK int target_add_cgroups(struct target *target, const char *pattern, struct error *error);
 MUST_CHECK int target_add_unit(struct target *target, const char *unit, struct error *error);
+/* Whether it has been removed. One that is made again under its name is another. */
+bool target_cgroup_is_gone(const struct target_cgroup *cgroup);
+/* Whether the target is cgroups, and all of them have been removed. */
+bool target_cgroups_are_gone(const struct target *target);
 /* Whether the two are the same tasks, the same cgroups in the same order, or both the system. */
 bool target_same(const struct target *a, const struct target *b);
 void target_save(const struct target *target, struct snapshot *out);

@@ -1,10 +1,11 @@
 """Cgroups, units and containers."""
 
+import json
 import os
 import re
 
 import pytest
-from harness import processes, program
+from harness import processes, program, wait_until
 from harness.cgroups import Cgroups
 from harness.counting import Puppet, Session
 
@@ -100,3 +101,20 @@ def test_a_process_whose_main_thread_has_exited_is_counted_and_named(start_daemo
     assert counting.exact() == 25
     folded = alice.kperfctl("read", sampling.id, "--format", "folded").stdout
     assert re.fullmatch(r"puppet;(write_watched|obey|serve)\S* 25\n", folded)
+
+
+@pytest.mark.parametrize("verb", ["stat", "record"])
+def test_a_run_ends_with_its_last_cgroup_and_tells_of_any_that_was_replaced(start_daemon, alice, bob, verb):
+    start_daemon(ALL_BUT_ADDRESSES)
+    cgroups = Cgroups()
+    units = {name: cgroups.hold(name, bob.known("getppid", 300)) for name in ("a.service", "b.service")}
+    flags = ["-e", "syscalls:sys_enter_getppid", "-G", f"{cgroups.slice}/*", "--format", "json"]
+    run = alice.spawn(program("kperfctl"), verb, *flags)
+    wait_until(lambda: "running" in alice.kperfctl("sessions").stdout)
+    for name, unit in units.items():
+        unit.work()
+        unit.finish("\n")
+        cgroups.replace(name)
+    report = json.loads(run.finish().stdout)
+    assert (report["counts"][0]["value"] if verb == "stat" else report["summary"]["samples"]) == 600
+    assert "cgroupRemoved" in [warning["code"] for warning in report["warnings"]]

@@ -237,6 +237,8 @@ static int maintenance_on_tick(sd_event_source *source, uint64_t now, void *cont
         if (step < CHECKS_PER_TICK && session->kind == KPERF_KIND_COUNTING &&
             (session->queue.busy || !session_quick_access_check(session)))
             session->work_pending |= WORK_CHECK_ACCESS;
+        if (step < CHECKS_PER_TICK && target_cgroups_are_gone(&session->ctx.target))
+            session->work_pending |= WORK_CHECK_EXIT;
         if (work || session->work_pending || sd_event_source_get_enabled(source, NULL) <= 0)
             session_ask(session, work);
     }

@@ -221,9 +221,27 @@ static int session_check_access(struct session *session) {
     return 0;
 }
 
+static void session_check_cgroups(struct session *session) {
+    bool all_gone = target_cgroups_are_gone(&session->ctx.target);
+
+    ARRAY_FOREACH (cgroup, &session->ctx.target.cgroups) {
+        if (target_cgroup_is_gone(cgroup)) {
+            warnings_add(&session->ctx.warnings, "cgroupRemoved",
+                         "The cgroup %.200s has been removed, as when its unit stops or restarts. "
+                         "A new one of that name is not observed: start another session.",
+                         cgroup->name);
+            break;
+        }
+    }
+    if (all_gone)
+        session_end(session, KPERF_STATE_FINISHED);
+}
+
 static void session_check_exit(struct session *session) {
     struct target_monitor *monitor = &session->monitor;
 
+    if (!state_has_ended(session->state))
+        session_check_cgroups(session);
     if (monitor->fd < 0 || state_has_ended(session->state))
         return;
     if (monitor->tree_exit_events.points.count && monitor->tree_exit_ring.page &&

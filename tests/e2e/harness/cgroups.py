@@ -38,6 +38,12 @@ class Cgroups:
             return False
         return True
 
+    def replace(self, name):
+        """As when a unit restarts."""
+        path = self.root / self.slice / name
+        wait_until(lambda: self._remove(path))
+        path.mkdir()
+
     def hold(self, name, process):
         (self.make(name) / "cgroup.procs").write_text(str(process.pid))
         return process
