@@ -20,7 +20,7 @@ def diff(user, *words):
 
 
 def counts(path, warnings=(), **events):
-    rows = [{"event": name.replace("_", "-"), "value": runs[0], "runs": runs} for name, runs in events.items()]
+    rows = [{"event": name.replace("_", "-"), "value": runs[0], "runs": runs, "unit": "ns" if "clock" in name else None} for name, runs in events.items()]
     path.write_text(json.dumps({"counts": rows, "elapsed": {"runs": [9, 9]}, "warnings": list(warnings)}))
     return path
 
@@ -68,6 +68,17 @@ def test_the_gate_on_counts_weighs_a_change_against_the_spread(alice, home):
     assert gate({"cycles": [10**6]}, {"cycles": [12 * 10**5]}) == (True, ["singleRuns"])
     assert gate({"cycles": steady, "cs": steady}, {"cycles": steady, "cs": more}) == (False, [])
     assert gate({"cs": steady}, {"cs": more}) == (True, [])
+    assert gate({"task_clock": [1700, *steady, 1500]}, {"task_clock": [*more, 3000]}) == (True, ["outliers"])
+    assert gate({"task_clock": steady * 2}, {"task_clock": [*steady, 2000, 2000, 2000]}) == (False, ["outliers"])
+
+
+def test_the_gate_seldom_fails_for_the_spread_of_one_program(alice, home):
+    chance = random.Random(15)
+    failures = 0
+    for _ in range(150):
+        sides = [counts(home / name, task_clock=[int(chance.gauss(1e6, 1e5)) for _ in range(5)]) for name in "ab"]
+        failures += diff(alice, *sides, "--fail-above", 0)["failed"]
+    assert failures <= 3
 
 
 def test_a_gate_refuses_what_would_pass_for_being_incomplete(alice, home):
@@ -113,16 +124,17 @@ def test_a_report_of_counts_is_read_as_people_save_it_or_the_cause_is_named(daem
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("verb, flags, extension", [("stat", ["-r", 5], "json"), ("record", ["-F", 4000], "kperf")])
+@pytest.mark.parametrize("verb, flags, extension", [("stat", ["-r", 10], "json"), ("record", ["-F", 4000], "kperf")])
 def test_the_gate_passes_the_same_program_and_fails_a_fifth_more_work(daemon, alice, verb, flags, extension):
     def measure(name, milliseconds):
         alice.kperfctl(verb, *flags, "-o", f"{name}.{extension}", program("known"), "spin", milliseconds)
         return f"{name}.{extension}"
 
-    work = 40 if verb == "stat" else 150
-    same = more = 0
+    work = 20 if verb == "stat" else 150
+    same, more = [], []
     for _ in range(50):
         before = measure("before", work)
-        same += diff(alice, before, measure("same", work), "--fail-above", 5)["failed"]
-        more += diff(alice, before, measure("more", work * 6 // 5), "--fail-above", 5)["failed"]
-    assert same <= 1 and more == 50
+        same.append(diff(alice, before, measure("same", work), "--fail-above", 5))
+        more.append(diff(alice, before, measure("more", work * 6 // 5), "--fail-above", 5))
+    alarms, misses = [each for each in same if each["failed"]], [each for each in more if not each["failed"]]
+    assert len(alarms) <= 1 and not misses, f"false alarms: {alarms}\nmisses: {misses}"

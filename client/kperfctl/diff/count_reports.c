@@ -241,7 +241,29 @@ static double reading_noise(struct comparison *comparison, struct spread before,
            sqrt(ASSUMED_RUN_SPREAD * ASSUMED_RUN_SPREAD * squares + before.mean + after.mean);
 }
 
+/* A virtual machine's clocks go on while it is not running, and one such run would hide any change.
+ */
+static void drop_slow_runs(struct readings *readings, uint32_t id) {
+    struct reading *reading = &readings->list.items[id];
+    const char *name = intern_get(&readings->names, id)->bytes;
+
+    if (strcmp(reading->unit ?: "", "ns") != 0 || reading->total != id || follows_load(name))
+        return;
+
+    size_t before = run_values_drop_outliers(&reading->runs[BEFORE]);
+    size_t after = run_values_drop_outliers(&reading->runs[AFTER]);
+
+    if (before || after)
+        warnings_add(
+            &readings->comparison->warnings, "outliers",
+            "Runs with far more %.100s than the others are left out of its means: %zu before, and "
+            "%zu after. If the machine was not disturbed, the program is slow at times.",
+            name, before, after);
+}
+
 static int add_change(struct readings *readings, uint32_t id) {
+    drop_slow_runs(readings, id);
+
     struct comparison *comparison = readings->comparison;
     const struct reading *reading = &readings->list.items[id];
     struct spread before = run_values_spread(&reading->runs[BEFORE]);

@@ -1,6 +1,10 @@
 #include "client/kperfctl/profile/spread.h"
 
 #include <math.h>
+#include <stdlib.h>
+
+#define OUTLIER_RUNS_MIN 5
+#define OUTLIER_DEVIATIONS 10 /* median ones: about 6.7 standard deviations */
 
 struct spread run_values_spread(const struct run_values *values) {
     struct spread spread = {.count = values->count};
@@ -14,6 +18,38 @@ struct spread run_values_spread(const struct run_values *values) {
     }
     spread.stddev = values->count > 1 ? sqrt(squares / (double)(values->count - 1)) : 0;
     return spread;
+}
+
+static int compare_values(const void *left, const void *right) {
+    uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
+
+    return (a > b) - (a < b);
+}
+
+size_t run_values_drop_outliers(struct run_values *values) {
+    const uint64_t *items = values->items;
+    size_t count = values->count, low = count / 2, high = low;
+
+    if (count < OUTLIER_RUNS_MIN)
+        return 0;
+    qsort(values->items, count, sizeof(*items), compare_values);
+
+    uint64_t median = items[count / 2];
+
+    /* Outwards from the median, until over half of the values are inside. */
+    while (high - low < count / 2) {
+        if (high + 1 == count || (low && median - items[low - 1] < items[high + 1] - median))
+            low--;
+        else
+            high++;
+    }
+
+    double deviation = (double)MAX(median - items[low], items[high] - median);
+    double reach = MAX(OUTLIER_DEVIATIONS * deviation, ASSUMED_RUN_SPREAD * (double)median);
+
+    while ((double)(items[values->count - 1] - median) > reach)
+        values->count--;
+    return count - values->count;
 }
 
 double spread_standard_error(struct spread spread) {

@@ -17,6 +17,11 @@ struct spread {
 };
 
 struct spread run_values_spread(const struct run_values *values);
+/*
+ * Drops the values that lie far above most others, as does the time of a run that was interrupted.
+ * Gives how many; none of fewer than five. It sorts the rest.
+ */
+size_t run_values_drop_outliers(struct run_values *values);
 double spread_standard_error(struct spread spread);
 /*
  * How far two means may differ by chance: Welch's t-test at 99%, two-sided. A side with one value
