@@ -134,6 +134,8 @@ result.
 
 *--metric-file* _FILE_
 	More metrics, in perf's JSON format. Without *-M*, all of them are shown.
+	_FILE_ may be the folder of this CPU's files, whose core events are then known
+	by name too.
 
 *--topdown*
 	The shares of the pipeline's slots: frontend-bound, bad speculation, retiring

@@ -192,6 +192,45 @@ def test_a_metric_file_gives_zen_4s_published_level_2(machine, home):
     assert percentages(metrics) == dict(zip(formulas, [0.2, 0.0, 4.4, 59.6, 0.9, 25.2, 7.6, 2.0]))
 
 
+EVENT_FILE = [
+    {"EventName": "wide.code", "EventCode": "0x1a0", "UMask": "0x1e"},
+    {"EventName": "qualified", "EventCode": "0xB7, 0xBB", "UMask": "0x1", "CounterMask": "10", "EdgeDetect": "1", "Equal": "0"},
+    {"EventName": "cycles", "EventCode": "0x99"},
+    {"EventName": "fixed", "UMask": "0x2", "AnyThread": "1"},
+    {"EventName": "reference", "UMask": "0x3"},
+    {"EventName": "codeless"},
+    {"EventName": "extended", "EventCode": "0x1", "UMaskExt": "0x1"},
+    {"EventName": "boxed", "EventCode": "0x1", "Unit": "L3PMC"},
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    "files, name, config",
+    [
+        (x86("AuthenticAMD", 25, 0x11), "WIDE.code:u", 0x100001EA0),
+        (x86("AuthenticAMD", 25, 0x11), "cpu@wide.code\\,cmask\\=6@", 0x106001EA0),
+        (intel(0x8F), "qualified", 0x0A0401B7),
+        (intel(0x8F), "cpu@qualified\\,cmask\\=1@", 0x010401B7),
+        (intel(0x55), "fixed", 0x3C | ANY),
+        (intel(0x55), "reference", 0x300),
+        (intel(0x8F), "cycles", 0),
+        (arm(0x480FD010), "wide.code", 0x1A0),
+        *[(intel(0x8F), name, None) for name in ("codeless", "extended", "boxed")],
+    ],
+)
+def test_a_folder_defines_the_core_events_that_the_daemon_does_not_know(machine, home, files, name, config):
+    (home / "a*").mkdir()
+    (home / "a*/metrics.json").write_text(json.dumps([{"MetricName": "m", "MetricExpr": name}]))
+    (home / "a*/pipeline.json").write_text(json.dumps(EVENT_FILE))
+    (home / "a*/groups.json").write_text('{"Group": "What it is"}')
+    (home / "a*/README").write_text("No JSON")
+    pmu = machine(files, {config: 7})
+    if config is None:
+        assert f"no event '{name}'" in pmu.stat("--metric-file", "a*", check=False).stderr
+    else:
+        assert percentages(pmu.metrics("--metric-file", "a*")) == {"m": 7}
+
+
 CMASK_6 = "\\,cmask\\=6"
 
 

@@ -172,7 +172,8 @@ METRIC_FILES = [
       "ScaleUnit": "100%", "MetricGroup": "G;H", "MetricThreshold": "a > 0.1 & ipc < 2 | 1 ^ 3"},
      {"MetricName": "b", "Unit": "cpu_core", "MetricExpr": "min(TSC, max(duration_time, .5)) * source_count(e)"},
      {"ArchStdEvent": "c", "MetricExpr": "has_event(e) + strcmp_cpuid_str(0x410fd493) / (a - #slots)"},
-     {"EventName": "e"}]""",
+     {"EventName": "e", "EventCode": "0xB7, 0xBB", "UMask": "0x1", "MSRValue": "0x10"},
+     {"EventName": "f", "UMask": "0x2", "Unit": "cpu_atom"}]""",
     "(a + 1) * 2 if b < c else d_ratio(#num_cpus, -e)",
 ]
 

@@ -375,7 +375,7 @@ const struct flag flag_table[] = {
     {"metrics", 'M', "METRIC,...", GROUP_METRICS, apply_metrics, 0,
      "Metrics or their groups; 'kperfctl metrics' lists them", "metrics' names, as ipc,Cache"},
     {"metric-file", 0, "FILE", GROUP_METRIC_FILE, apply_metrics, 0,
-     "More metrics, in perf's JSON format; without -M, all of them", "a file's name"},
+     "More metrics, in perf's JSON format; without -M, all of them", "a file or a folder"},
     {"topdown", 0, NULL, GROUP_METRICS, store_true, FIELD(metrics.topdown),
      "Where the pipeline's slots go: frontend, speculation, backend or useful work", NULL},
     {"detailed", 'd', NULL, GROUP_METRICS, apply_detail, 0,

@@ -16,6 +16,7 @@ void metric_definitions_deinit(struct metric_definitions *definitions) {
     ARRAY_FOREACH (definition, &definitions->list)
         definition_deinit(definition);
     array_deinit(&definitions->list);
+    array_deinit(&definitions->events.list);
     arena_deinit(&definitions->arena);
 }
 

@@ -1,6 +1,7 @@
 /* The metrics that can be asked for: our own, and those of files in perf's JSON format. */
 #pragma once
 
+#include "client/kperfctl/metrics/file_events.h"
 #include "client/kperfctl/metrics/machine.h"
 #include "lib/base/error.h"
 
@@ -33,6 +34,7 @@ struct metric_definition {
 /* All zeros is empty. A definition hides earlier ones of the same name and PMU. */
 struct metric_definitions {
     ARRAY(struct metric_definition) list;
+    struct file_events events;
     struct arena arena;
 };
 
@@ -56,8 +58,9 @@ bool metric_is_in_group(const struct metric_definition *definition, const char *
 MUST_CHECK int metric_definitions_add_builtin(struct metric_definitions *definitions,
                                               const struct machine *machine, struct error *error);
 
-/* file.c. `path` must last as long as `definitions`. A NUL follows the `size` bytes of `json`. */
+/* file.c. `path` must last as long as `definitions`. A folder stands for its JSON files. */
 MUST_CHECK int metric_definitions_add_file(struct metric_definitions *definitions, const char *path,
                                            struct error *error);
+/* A NUL follows the `size` bytes of `json`. */
 MUST_CHECK int metric_definitions_add_json(struct metric_definitions *definitions, const char *json,
                                            size_t size, const char *path, struct error *error);

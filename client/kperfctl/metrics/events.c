@@ -1,5 +1,8 @@
 #include "client/kperfctl/metrics/events.h"
 
+#include "client/kperfctl/metrics/file_events.h"
+#include "client/kperfctl/metrics/machine.h"
+
 #include <inttypes.h>
 #include <linux/perf_event.h>
 #include <strings.h>
@@ -92,6 +95,31 @@ static const char *respell_vendor_term(struct metric_events *events, const char 
     return NULL;
 }
 
+/* For NAME[:MODIFIERS] or PMU/NAME[,TERMS]/[MODIFIERS], if a file defines NAME; else NULL. */
+static const char *respell_from_files(struct metric_events *events, const char *name) {
+    const char *first = strchr(name, '/'), *last = strrchr(name, '/');
+    const char *start = first ? first + 1 : name, *end = start + strcspn(start, first ? ",/" : ":");
+    const char *pmu = first ? arena_copy(&events->arena, name, (size_t)(first - name)) : NULL;
+    const char *own_name = arena_copy(&events->arena, start, (size_t)(end - start));
+    const struct file_event *event = own_name && (!first || (pmu && first != last))
+                                         ? file_events_find(events->from_files, own_name, pmu)
+                                         : NULL;
+
+    if (!event)
+        return NULL;
+
+    struct kperf_encoding encoding = {.config = file_event_config(event, events->arm),
+                                      .config1 = event->config1};
+    const char *modifiers = first ? last + 1 : end + (*end == ':');
+
+    if (events->arm && !pmu)
+        return arena_printf(&events->arena, "r%" PRIx64 "/name=%s/%s", encoding.config, own_name,
+                            modifiers);
+    pmu = pmu ?: event->pmu ?: "cpu";
+    return spell_by_config(&events->arena, pmu, (int)strlen(pmu), &encoding, end,
+                           first ? (int)(last - end) : 0, modifiers, own_name);
+}
+
 static int event_adopt(struct metric_event *event, const char *spec,
                        const struct kperf_encodings *found, struct arena *arena) {
     const struct kperf_encoding *first = found->encodings[0];
@@ -142,12 +170,16 @@ int metric_events_resolve(struct metric_events *events, uint32_t index, struct e
                          "'%.200s' needs a number that only POWER's hypervisor gives.", name);
 
     int r = encode(events, name, &found, &failure);
-    const char *respelt = r == -EINVAL ? respell_vendor_term(events, name) : NULL;
+    const char *respelt =
+        r == -EINVAL ? respell_vendor_term(events, name) ?: respell_from_files(events, name) : NULL;
 
     if (respelt)
         r = encode(events, respelt, &found, &failure);
     if (r < 0) {
         *error = failure;
+        if (r == -EINVAL && !slash && !events->from_files->list.count)
+            error_remedy(error, "'kperfctl events' lists the names that this machine knows. For "
+                                "perf's own, give --metric-file the CPU's whole folder.");
         return r;
     }
     if (!is_one_event(found) ||

@@ -7,7 +7,8 @@
 #include "lib/base/error.h"
 
 #include <kperf/client.h>
-#include <string.h>
+
+struct file_events;
 
 struct metric_event {
     const char *name;  /* as in the formula */
@@ -30,14 +31,11 @@ struct event_set {
 
 struct metric_events {
     struct kperf *client;
+    const struct file_events *from_files;
+    bool arm;
     ARRAY(struct metric_event) list;
     struct arena arena;
 };
-
-/* As cpu_core and cpu_atom. Takes NULL. */
-static inline bool is_hybrid_pmu(const char *name) {
-    return name && strncmp(name, "cpu_", 4) == 0;
-}
 
 void metric_events_deinit(struct metric_events *events);
 /* The index of this name, in any case but for its modifiers, which is added if it is new; or

@@ -1,8 +1,10 @@
-/* perf's metric files: a JSON array of objects, in which events' entries may be mixed in. */
+/* perf's metric files: a JSON array of objects, each of them a metric or an event. */
 #include "lib/base/file.h"
 #include "client/kperfctl/metrics/definitions.h"
 
+#include <dirent.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <json.h>
 
 #define FORMAT_REMEDY                                                                 \
@@ -67,6 +69,15 @@ static void inherit(struct metric_text *text, const struct metric_file *file, co
     text->threshold = text->threshold ?: standard->text.threshold;
 }
 
+static int add_event(const struct metric_file *file, struct json_object *entry) {
+    int r = file_events_add(&file->definitions->events, entry, &file->definitions->arena);
+
+    if (r == -E2BIG)
+        return error_set(file->error, ERROR_INVALID_ARGUMENT, "Give only the files of this CPU.",
+                         "%.200s: there are more than %d events.", file->path, FILE_EVENTS_MAX);
+    return r;
+}
+
 static int add_entry(const struct metric_file *file, struct json_object *entry, size_t index) {
     struct metric_text text = {0};
     const char *standard_name = NULL;
@@ -94,7 +105,7 @@ static int add_entry(const struct metric_file *file, struct json_object *entry, 
                        : r;
     }
     if (!text.name && !text.formula)
-        return 0;
+        return add_event(file, entry);
     if (standard_name)
         inherit(&text, file, standard_name);
     if (!text.name || !text.formula)
@@ -147,29 +158,49 @@ int metric_definitions_add_json(struct metric_definitions *definitions, const ch
                                 size_t size, const char *path, struct error *error) {
     CLEANUP(json_object_putp) struct json_object *root = NULL;
     struct metric_file file = {definitions, path, error};
-    size_t before = definitions->list.count;
     size_t mark = strncmp(json, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
     int r = parse_json(&file, json + mark, size - mark, &root);
     bool is_list = json_object_is_type(root, json_type_array);
 
     for (size_t i = 0; r == 0 && i < (is_list ? json_object_array_length(root) : 1); i++)
         r = add_entry(&file, is_list ? json_object_array_get_idx(root, i) : root, i);
-    if (r == 0 && definitions->list.count == before)
-        return error_set(error, ERROR_INVALID_ARGUMENT, FORMAT_REMEDY,
-                         "%.200s has no entry with a MetricName and a MetricExpr.", path);
     return r;
 }
 
-int metric_definitions_add_file(struct metric_definitions *definitions, const char *path,
-                                struct error *error) {
+static int add_one_file(struct metric_definitions *definitions, const char *path,
+                        struct error *error) {
     CLEANUP(buffer_deinit) struct buffer json = {0};
     CLEANUP(closep) int fd = open(path, O_RDONLY | O_CLOEXEC);
     int r = fd < 0 ? negative_errno() : file_read_all(fd, METRIC_FILE_BYTES_MAX, &json);
 
     if (r < 0)
         return error_set(error, ERROR_INVALID_ARGUMENT,
-                         "Give --metric-file a JSON file of up to 16 MiB.",
+                         "Give --metric-file a JSON file of up to 16 MiB, or a folder of them.",
                          "Could not read %.200s: %s.", path, strerror(-r));
     return metric_definitions_add_json(definitions, (const char *)json.data, json.size, path,
                                        error);
+}
+
+static int is_json_file(const struct dirent *entry) {
+    return fnmatch("*.json", entry->d_name, FNM_PERIOD) == 0;
+}
+
+int metric_definitions_add_file(struct metric_definitions *definitions, const char *path,
+                                struct error *error) {
+    CLEANUP(freep) struct dirent **entries = NULL;
+    size_t before = definitions->list.count + definitions->events.list.count;
+    int count = scandir(path, &entries, is_json_file, alphasort);
+    int r = count < 0 ? add_one_file(definitions, path, error) : 0;
+
+    for (int i = 0; i < count; i++) {
+        const char *inner = arena_printf(&definitions->arena, "%s/%s", path, entries[i]->d_name);
+
+        r = r < 0 ? r : inner ? add_one_file(definitions, inner, error) : -ENOMEM;
+        free(entries[i]);
+    }
+    if (r == 0 && definitions->list.count + definitions->events.list.count == before)
+        return error_set(
+            error, ERROR_INVALID_ARGUMENT, FORMAT_REMEDY,
+            "%.200s has no entry with a MetricName and a MetricExpr, and no core event.", path);
+    return r;
 }

@@ -147,3 +147,7 @@ bool machine_is(const struct machine *machine, const char *pattern) {
     regfree(&regex);
     return matches;
 }
+
+bool is_hybrid_pmu(const char *name) {
+    return name && strncmp(name, "cpu_", 4) == 0;
+}

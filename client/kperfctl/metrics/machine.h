@@ -18,3 +18,5 @@ void machine_init(struct machine *machine);
  * regular expression for the whole id, with or without the stepping.
  */
 bool machine_is(const struct machine *machine, const char *pattern);
+/* As cpu_core and cpu_atom. Takes NULL. */
+bool is_hybrid_pmu(const char *name);

@@ -249,6 +249,8 @@ int metric_plan_new(const struct metric_request *request, struct metric_scope sc
     made->events.client = client;
     made->only_for_metrics = !scope.has_events && !request->detail;
     machine_init(&planner.machine);
+    made->events.from_files = &made->definitions.events;
+    made->events.arm = strncmp(planner.machine.cpuid, "0x", 2) == 0;
     literals[LITERAL_CORE_WIDE] = scope.whole_cores || literals[LITERAL_SMT_ON] == 0;
     if ((r = metric_request_load(request, &planner.machine, &made->definitions, error)) < 0 ||
         (r = select_metrics(&planner, request)) < 0 || (r = bind_and_group(&planner)) < 0 ||
