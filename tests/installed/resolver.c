@@ -3,9 +3,8 @@
 
 #include "check.h"
 
-enum {
-    LINE_OF_TRIPLE = __LINE__ + 1
-};
+static const unsigned line_of_triple = __LINE__ + 2;
+
 static int triple(int value) {
     return 3 * value;
 }
@@ -51,7 +50,7 @@ int main(void) {
     CHECK(strstr(symbol->fileName, "resolver.c"));
     EQUAL(symbol->addr, address + 4);
     EQUAL(symbol->offset, 4);
-    EQUAL(symbol->firstLine, LINE_OF_TRIPLE);
+    EQUAL(symbol->firstLine, line_of_triple);
     REFUSED(SymResolverMapAddr(self, 16), NULL, 105);
     in_a_file(symbol->module, symbol->codeMapAddr - 4);
 
