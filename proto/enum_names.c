@@ -32,7 +32,8 @@ const struct enum_names frame_kind_names = {
 const struct enum_names sample_kind_names = {
     "SampleKind",
     "blocked and preempted: off the CPU from time, for period ns. Switch records have no event,\n"
-    "period or stack.",
-    ENUM_NAMES("event", "blocked", "preempted", "switchIn", "switchOut", "switchOutPreempted")};
+    "period or stack. call and failedCall: in a trace, from time, for period ns.",
+    ENUM_NAMES("event", "blocked", "preempted", "switchIn", "switchOut", "switchOutPreempted",
+               "call", "failedCall")};
 const struct enum_names operation_names = {"SpeOperation", "What a sampled instruction did.",
                                            ENUM_NAMES("other", "load", "store", "branch")};

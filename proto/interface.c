@@ -65,7 +65,13 @@ PARAMETERS(open_request,
     ITEMS("speFlags", spe_flags, STRING,
           .doc = "timestamps, physical-addresses, physical-timestamps, jitter, loads, stores,\n"
                  "branches, retired, l1d-refill, tlb-walk, mispredict, u or k."),
-    OPTIONAL("speMinLatency", spe_min_latency, UINT64, .doc = "Cycles."));
+    OPTIONAL("speMinLatency", spe_min_latency, UINT64, .doc = "Cycles."),
+    ITEMS("syscalls", syscalls, STRING, .doc = "Trace these system calls, by name or glob."),
+    ITEMS("functions", functions, STRING, .doc = "Trace these functions, as [FILE:]GLOB."),
+    ITEMS("usdt", usdt, STRING, .doc = "Trace these USDT sites, as [FILE:]PROVIDER:NAME."),
+    ITEMS("probeFiles", probe_files, STRING,
+          .doc = "Files that the target will map. With onExec, probes look only in these."),
+    OPTIONAL("slowerThanNs", slower_than_ns, UINT64, .doc = "Only such calls keep a stack."));
 PARAMETERS(open_self_request,
     LIST("events", events.items, events.count, STRING, .doc = "They make one group."),
     LIST("tids", tids.items, tids.count, INT32, .doc = "One thread of the process that connected."));

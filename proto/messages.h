@@ -88,6 +88,12 @@ struct open_request {
 
     struct string_list spe_flags;
     uint64_t spe_min_latency;
+
+    struct string_list syscalls;
+    struct string_list functions;
+    struct string_list usdt;
+    struct string_list probe_files;
+    uint64_t slower_than_ns;
 };
 
 /* In every request that begins with `session`, that is an id or a name. */

@@ -89,7 +89,9 @@ TYPE(session_schema, "Session", "Events being collected on a target.",
     OPTIONAL("startTime", start_time, UINT64, .doc = "When it first ran, since the last reset."),
     OPTIONAL("endTime", end_time, UINT64, .doc = "When it last ran."),
     OPTIONAL_LIST("clocks", clocks, clock_count, OBJECT, .schema = &clock_schema,
-                  .doc = "The first, and one for each setting of the clock or resume."));
+                  .doc = "The first, and one for each setting of the clock or resume."),
+    OPTIONAL("trace", trace, BOOL, .doc = "Its samples are calls, and its events their names."),
+    OPTIONAL("slowerThanNs", slower_than_ns, UINT64));
 #undef SUBJECT
 
 static bool count_has_no_value(const void *object) {

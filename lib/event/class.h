@@ -17,6 +17,11 @@ enum event_class {
     EVENT_UNCORE,
     EVENT_OTHER_PMU, /* follows tasks but is no core PMU, as msr; may refuse every exclude bit */
     EVENT_TOOL,      /* duration_time, user_time and system_time */
+    EVENT_PROBE,     /* uprobes, as a tracepoint that the opener defines */
+    /* The names of a trace's calls. They are never opened, and `config` is a number or address. */
+    EVENT_SYSCALL,
+    EVENT_FUNCTION,
+    EVENT_USDT,
     EVENT_CLASS_COUNT,
 };
 
@@ -39,4 +44,5 @@ static const struct event_traits event_classes[EVENT_CLASS_COUNT] = {
     [EVENT_UNCORE] = {.multiplexed = true, .system_only = true},
     [EVENT_OTHER_PMU] = {0},
     [EVENT_TOOL] = {.no_trial_open = true},
+    [EVENT_PROBE] = {.no_trial_open = true, .period_of_one = true},
 };

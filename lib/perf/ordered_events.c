@@ -1,5 +1,7 @@
 #include "lib/perf/ordered_events.h"
 
+#include "lib/base/clock.h"
+
 #define LOOKAHEAD 1024 /* records scanned ahead in one ring */
 #define PREFETCH_BYTES 512
 #define CACHE_LINE_BYTES 64
@@ -84,11 +86,19 @@ static inline const struct perf_event_header *reader_record(const struct ordered
                : ring_record(reader->ring, position, head, ordered->scratch);
 }
 
+static bool reader_note_full(struct ring_reader *reader, uint64_t tail) {
+    if (!ring_may_have_overflowed(reader->ring, tail, reader->largest_record))
+        return false;
+    reader->full_at = ring_head(reader->ring);
+    reader->full_time = clock_now_ns();
+    return true;
+}
+
 static void reader_move_tail(struct ring_reader *reader, uint64_t position) {
     uint64_t old_tail = reader->ring->tail;
 
     ring_release(reader->ring, position);
-    reader->overflowed |= ring_may_have_overflowed(reader->ring, old_tail, reader->largest_record);
+    reader->overflowed |= reader_note_full(reader, old_tail);
 }
 
 static void reader_make_room(struct ring_reader *reader, struct charge *charge) {
@@ -181,6 +191,7 @@ bool ordered_events_scan(struct ordered_events *ordered, uint64_t *limit) {
         reader_scan(ordered, reader);
         if (reader->behind)
             *limit = MIN(*limit, reader->latest);
+        reader_note_full(reader, reader->ring->tail);
     }
     return true;
 }
@@ -219,10 +230,30 @@ static void reader_release(struct ring_reader *reader, struct charge *backlog_ch
     reader_move_tail(reader, reader->backlog.size ? reader->ring->tail : reader->delivered_to);
 }
 
+/*
+ * Until when records may be missing after `position`, in a ring that has been full since: 0 if none
+ * are, and UINT64_MAX if that ends only when the ring is released.
+ */
+static uint64_t reader_loss_after(const struct ordered_events *ordered,
+                                  const struct ring_reader *reader, uint64_t position) {
+    uint64_t head = ring_head(reader->ring);
+    const struct perf_event_header *next =
+        position == head ? NULL : reader_record(ordered, reader, position, head);
+    struct ordered_entry lost = {.time = reader->full_time};
+
+    if (!next)
+        return UINT64_MAX;
+    if (next->type != PERF_RECORD_LOST)
+        return 0;
+    entry_fill(ordered, next, &lost);
+    return MIN(lost.time, reader->full_time);
+}
+
 void ordered_events_deliver(struct ordered_events *ordered, uint64_t limit,
                             void (*deliver)(void *context, const struct ordered_event *record),
                             void *context) {
     struct ring_reader **heap = ordered->heap.items;
+    uint64_t lost_until = ordered->lost_until;
     size_t count = 0;
 
     ARRAY_FOREACH (reader, &ordered->readers)
@@ -237,10 +268,17 @@ void ordered_events_deliver(struct ordered_events *ordered, uint64_t limit,
             .reader = reader,
             .header = reader_record(ordered, reader, entry->position, reader->scanned_to),
             .chain_hash = entry->chain_hash,
+            .lost_until = lost_until,
         };
+        uint64_t end = record.header ? entry->position + record.header->size : UINT64_MAX;
 
         if (record.header)
             deliver(context, &record);
+        if (UNLIKELY(end <= reader->full_at)) {
+            uint64_t until = reader_loss_after(ordered, reader, end);
+
+            lost_until = MAX(lost_until, until);
+        }
         if (!reader_is_due(reader, limit))
             heap[0] = heap[--count];
         if (count > 1)
@@ -248,4 +286,5 @@ void ordered_events_deliver(struct ordered_events *ordered, uint64_t limit,
     }
     ARRAY_FOREACH (reader, &ordered->readers)
         reader_release(reader, &ordered->backlog_charge);
+    ordered->lost_until = lost_until == UINT64_MAX ? clock_now_ns() : lost_until;
 }

@@ -32,7 +32,8 @@ struct ring_reader {
     bool damaged;    /* a malformed record made it skip to the head; the caller clears this */
     bool behind;     /* the last scan stopped short of the head */
     uint64_t goal, delivered_to, scanned_to, latest;
-    struct buffer backlog; /* copies of the records that end at the ring's tail */
+    uint64_t full_at, full_time; /* its head, and the time, when it was last seen too full */
+    struct buffer backlog;       /* copies of the records that end at the ring's tail */
     size_t next;
     ARRAY(struct ordered_entry) ahead;
 };
@@ -41,6 +42,11 @@ struct ordered_event {
     struct ring_reader *reader;
     const struct perf_event_header *header; /* until the callback returns */
     uint64_t chain_hash;                    /* of a sample's call chain; 0 without one */
+    /*
+     * The end of the latest loss, in any ring, that began before this record; or 0. It can be later
+     * than the record. PERF_RECORD_LOST tells too late: a task may by then have run on another CPU.
+     */
+    uint64_t lost_until;
 };
 
 struct ordered_events {
@@ -49,6 +55,7 @@ struct ordered_events {
     const struct id_map *id_map;
     uint64_t seed;
     void *scratch;
+    uint64_t lost_until;
     struct charge backlog_charge; /* the caller may set its quota */
 };
 

@@ -6,7 +6,7 @@
 
 #define SAMPLE_BRANCHES_MAX 4096  /* more than a kernel record can hold */
 #define FRAME_COLUMNS_RELEASED 14 /* the first release sends no first line */
-#define KIND_UNKNOWN (KPERF_SAMPLE_SWITCH_OUT_PREEMPTED + 1)
+#define KIND_UNKNOWN (KPERF_SAMPLE_FAILED_CALL + 1)
 
 /* A struct sample_task with its strings looked up. */
 struct decoded_task {
@@ -360,12 +360,13 @@ static int read_steady_columns(struct batch_decoder *decoder, struct kperf_sampl
     uint64_t event = columns[SAMPLE_EVENT].last;
     const struct kperf_event_info *info =
         event < decoder->event_count ? decoder->events[event] : NULL;
+    bool has_event = kind < KIND_UNKNOWN && !sample_kind_is_switch((enum kperf_sample_kind)kind);
 
     *sample = (struct kperf_sample){
         .kind = (enum kperf_sample_kind)MIN(kind, KIND_UNKNOWN),
         .generation = sample->generation,
         .event_index = (uint32_t)event,
-        .event = kind < KPERF_SAMPLE_SWITCH_IN ? info : NULL,
+        .event = has_event ? info : NULL,
         .count = columns[SAMPLE_COUNT].last,
         .cut = columns[SAMPLE_TRUNCATED].last,
         .fields = decoder->field_pointers,
@@ -374,7 +375,7 @@ static int read_steady_columns(struct batch_decoder *decoder, struct kperf_sampl
     };
     decoder->has_details =
         sample->field_count || sample->branch_count || columns[SAMPLE_HAS_SPE].last;
-    failed |= kind < KPERF_SAMPLE_SWITCH_IN && !info;
+    failed |= has_event && !info;
     return failed || sample->field_count > (info ? info->field_count : 0) ? -EBADMSG : 0;
 }
 

@@ -51,7 +51,11 @@ struct branch {
 };
 
 static inline bool sample_kind_is_switch(enum kperf_sample_kind kind) {
-    return kind >= KPERF_SAMPLE_SWITCH_IN;
+    return kind >= KPERF_SAMPLE_SWITCH_IN && kind <= KPERF_SAMPLE_SWITCH_OUT_PREEMPTED;
+}
+
+static inline bool sample_kind_is_call(enum kperf_sample_kind kind) {
+    return kind == KPERF_SAMPLE_CALL || kind == KPERF_SAMPLE_FAILED_CALL;
 }
 
 /* Whether the sample is a stretch off the CPU, which lasts for its period. */

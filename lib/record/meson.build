@@ -1,5 +1,6 @@
 record_sources = files(
   'backlog_thread.c',
+  'calls.c',
   'coverage_meter.c',
   'cpu_wide.c',
   'late_names.c',

@@ -100,6 +100,8 @@ static void reader_deliver(void *context, const struct ordered_event *record) {
 /* PERF_RECORD_LOST comes only with the next record that fits, so the last loss never has one. */
 static void reader_count_lost(struct reader_thread *reader, struct ring_reader *ring) {
     if (ring->damaged)
+        call_tracer_lose(&reader->processor->tracer, clock_now_ns());
+    if (ring->damaged)
         warnings_add(reader->processor->tasks.warnings, "ringDamaged",
                      "Part of a ring could not be read, so the totals may be too low.");
     if (reader_is_sideband(reader, ring)) {
@@ -234,6 +236,9 @@ static void *reader_main(void *argument) {
     cpu_wide_deinit(&reader->cpu_wide);
     if (reader->processor->options->off_cpu)
         offcpu_flush(reader->processor, reader->stop_at, reader->pausing);
+    call_tracer_lose(&reader->processor->tracer, reader->ordered.lost_until);
+    if (!reader->pausing)
+        call_tracer_flush(reader->processor);
     pipeline_send(reader->processor->pipeline, reader->stop_at, ++reader->flush_seq);
     backlog_thread_unlock(&reader->backlog);
     return NULL;

@@ -16,6 +16,7 @@ void record_processor_init(struct record_processor *processor, const struct samp
                           event_is_clock(config->events->events.items),
     };
     task_table_init(&processor->tasks, config);
+    call_tracer_init(&processor->tracer, config);
 }
 
 void record_processor_deinit(struct record_processor *processor) {
@@ -23,6 +24,7 @@ void record_processor_deinit(struct record_processor *processor) {
         array_deinit(&queue->timeslices);
     array_deinit(&processor->spe_queues);
     table_deinit(&processor->throttled_at);
+    call_tracer_deinit(&processor->tracer);
     task_table_deinit(&processor->tasks);
 }
 
@@ -69,6 +71,7 @@ static bool process_sample(struct record_processor *processor, const struct orde
     struct sampled_task *task = NULL;
     struct raw_sample raw;
 
+    processor->tracer.lost_until = record->lost_until;
     if (evsel && record_decode_sample(&evsel->layout, record->header, &raw.sample) >= 0) {
         if (is_left_to_twin(processor, evsel, &raw.sample))
             return true;
@@ -77,6 +80,7 @@ static bool process_sample(struct record_processor *processor, const struct orde
         task = task_table_get(&processor->tasks, raw.sample.pid, raw.sample.tid);
     }
     if (!task) {
+        call_tracer_lose(&processor->tracer, clock_now_ns());
         pipeline_totals(processor->pipeline)->dropped++;
         return true;
     }
@@ -100,7 +104,9 @@ static bool process_sample(struct record_processor *processor, const struct orde
         processor->sampled.periods += raw.sample.period;
         processor->recent.samples++;
     }
-    if (processor->options->off_cpu && raw.event == processor->offcpu_event)
+    if (processor->options->trace)
+        call_tracer_sample(processor, task, &raw);
+    else if (processor->options->off_cpu && raw.event == processor->offcpu_event)
         offcpu_begin(processor, task, &raw);
     else
         record_processor_emit(processor, task, &raw);
@@ -194,6 +200,8 @@ static bool process_any(struct record_processor *processor, const struct ordered
     case PERF_RECORD_COMM:
     case PERF_RECORD_MMAP:
     case PERF_RECORD_MMAP2:
+        if (processor->options->trace)
+            call_tracer_sideband(processor, record->header, &sideband);
         process_task(processor, record->header, &sideband);
         break;
     case PERF_RECORD_SWITCH:

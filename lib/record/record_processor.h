@@ -3,6 +3,7 @@
 
 #include "lib/perf/ordered_events.h"
 #include "lib/perf/spe_clock.h"
+#include "lib/record/call_tracer.h"
 #include "lib/record/pipeline.h"
 #include "lib/record/task_table.h"
 
@@ -35,6 +36,7 @@ struct record_processor {
     struct pipeline *pipeline; /* the caller's, set before the first record */
     uint32_t offcpu_event;     /* its index */
     struct task_table tasks;
+    struct call_tracer tracer;
     uint64_t enabled_at;                /* the caller keeps this current */
     struct spe_clock spe_clock;         /* and this */
     ARRAY(struct spe_queue) spe_queues; /* by CPU */

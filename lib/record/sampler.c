@@ -161,9 +161,13 @@ int sampler_new(const struct sampler_config *config, const char *filter, bool on
                 struct sampler **sampler, struct error *error) {
     CLEANUP(sampler_freep) struct sampler *made = sampler_alloc(config);
     int r = made ? charge_set(&made->rate_charge, sampler_rate(made), error) : -ENOMEM;
+    /* To time the exec itself, a trace starts at once, and discards what comes before. */
+    bool early = on_exec && config->options->trace && config->target->tasks.count == 1;
 
     if (r < 0)
         return r;
+    made->processor.tracer.awaits_exec = early;
+    on_exec &= !early;
     r = on_exec ? sampler_charge_threads(made, error) : 0;
     if (r < 0)
         return r;
@@ -181,7 +185,7 @@ int sampler_new(const struct sampler_config *config, const char *filter, bool on
         pipeline_await_late_names(made->processor.pipeline);
     }
     sampler_store_coverage(made, 0);
-    r = on_exec ? sampler_run(made) : 0;
+    r = on_exec ? sampler_run(made) : early ? sampler_start(made, error) : 0;
     if (r < 0)
         return r;
     *sampler = TAKE_PTR(made);
@@ -242,11 +246,13 @@ static int sampler_enable(struct sampler *sampler) {
     r = sampling_evlist_enable_events(&sampler->sampling, true);
     sampler->processor.enabled_at = clock_now_ns();
     offcpu_restart_running(&sampler->processor, sampler->processor.enabled_at);
+    call_tracer_lose(&sampler->processor.tracer, clock_now_ns());
+    sampler->processor.tracer.complete_until = UINT64_MAX;
     return r < 0 ? r : sampler_run(sampler);
 }
 
 static int sampler_disable(struct sampler *sampler) {
-    uint64_t now = clock_now_ns();
+    uint64_t now = sampler->processor.tracer.complete_until = clock_now_ns();
     int events = sampling_evlist_enable_events(&sampler->sampling, false);
     int dummies = sampling_evlist_enable_dummies(&sampler->sampling, false);
 
@@ -312,6 +318,7 @@ int sampler_cpu_returned(struct sampler *sampler, int cpu) {
         return r;
     coverage_meter_skip(&sampler->reader.meter);
     /* Tasks have been running there with no sideband. */
+    call_tracer_lose(&sampler->processor.tracer, clock_now_ns());
     task_table_invalidate(&sampler->processor.tasks);
 
     int resumed = sampler_run(sampler);

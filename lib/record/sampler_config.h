@@ -19,6 +19,8 @@ struct sampling_options {
     bool switches;
     bool off_cpu; /* the last event is context-switches, whose samples begin the waits */
     bool spe;     /* the only event is the SPE PMU */
+    bool trace;
+    uint64_t slower_than_ns; /* in a trace, shorter calls have no stack */
 };
 
 #define NO_TIMED_EVENT UINT32_MAX
@@ -31,6 +33,7 @@ static inline bool event_is_timed(const struct event *event) {
 struct sampler_config {
     struct sampling_options *options; /* sampler_new fills in the defaults */
     const struct event_list *events;  /* each has either its period or its frequency set */
+    const struct event_list *calls;   /* in a trace, what its samples name; else NULL */
     const struct target *target;
     const struct topology *topology;
     const struct quotas *quotas;
@@ -41,3 +44,10 @@ struct sampler_config {
     void (*stored)(void *context); /* there is more to read; called from any thread */
     void *context;
 };
+
+/* A trace opens raw_syscalls:sys_enter and sys_exit, or one event for all its probes, or all three.
+ */
+static inline bool trace_source_is_entry(const struct event_list *sources,
+                                         const struct event *source) {
+    return source == sources->events.items && source->class == EVENT_TRACEPOINT;
+}

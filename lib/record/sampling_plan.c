@@ -12,6 +12,7 @@
 #define NOMINAL_RATE 1000
 #define HARDWARE_EVENTS_PER_S (4 * NS_PER_S) /* cycles or instructions, on a fast core */
 #define RAW_BYTES_MAX 8192                   /* the kernel's limit on a tracepoint's data */
+#define TRACE_RAW_BYTES_MAX 256 /* with room for a PERF_RECORD_LOST */
 #define BRANCHES_MAX 64
 
 /* A default ring holds this much of a busy CPU's samples. Setting one up is not free. */
@@ -110,6 +111,18 @@ static void attr_set_stacks(struct perf_event_attr *attr, const struct sampling_
     attr->sample_stack_user = options->stack_bytes;
 }
 
+/* A call's stack is taken at its return. One register at its entry tells a 32-bit task. */
+static void attr_set_trace(struct perf_event_attr *attr, const struct sampler_config *config,
+                           const struct event *event) {
+    attr->sample_type = (attr->sample_type & ~(uint64_t)PERF_SAMPLE_PERIOD) | PERF_SAMPLE_RAW;
+    if (!trace_source_is_entry(config->events, event)) {
+        attr_set_stacks(attr, config->options);
+        return;
+    }
+    attr->sample_type |= PERF_SAMPLE_REGS_USER;
+    attr->sample_regs_user = 1;
+}
+
 static struct perf_event_attr event_attr(const struct sampler_config *config,
                                          const struct event *event, const struct event_part *part,
                                          uint64_t read_format) {
@@ -121,6 +134,10 @@ static struct perf_event_attr event_attr(const struct sampler_config *config,
     if (options->spe)
         return attr;
     attr.read_format = read_format | PERF_FORMAT_TOTAL_TIME_RUNNING;
+    if (options->trace) {
+        attr_set_trace(&attr, config, event);
+        return attr;
+    }
     attr_set_stacks(&attr, options);
     if (options->off_cpu &&
         event == &config->events->events.items[config->events->events.count - 1])
@@ -284,7 +301,7 @@ static uint64_t default_ring_size(const struct sampler_config *config) {
         least = RING_FOR_OCCURRENCES;
     ARRAY_FOREACH (event, &config->events->events) {
         rate += event_rate(event);
-        if (event_traits(event)->has_fields)
+        if (event_traits(event)->has_fields || options->trace)
             return RING_FOR_TRACEPOINTS;
         if (!event->frequency && !event_is_clock(event))
             least = options->call_graph == KPERF_CALL_GRAPH_DWARF ? RING_MAX : RING_FOR_OCCURRENCES;
@@ -321,7 +338,7 @@ static int plan_size_rings(struct sampling_plan *plan, const struct sampler_conf
     uint64_t record = record_bytes(config, kernel_max_stack() + 8);
     uint64_t room = ring_room(config);
 
-    sizes->largest_record = record + RAW_BYTES_MAX;
+    sizes->largest_record = record + (options->trace ? TRACE_RAW_BYTES_MAX : RAW_BYTES_MAX);
     sizes->sideband = shrink_to_fit(ring_size_for(RING_FOR_SIDEBAND), room / 4, 32 * KIB);
     sizes->samples = options->ring_bytes
                          ? ring_size_for(options->ring_bytes)

@@ -5,6 +5,7 @@ frame_pointers = ['-O2', '-fno-omit-frame-pointer', '-fno-optimize-sibling-calls
 frame_pointers += cc.get_supported_arguments('-mno-omit-leaf-frame-pointer')
 
 workloads = {
+  'calls': {'c_args': ['-O2', '-fasynchronous-unwind-tables']},
   'churn': {},
   'hotspots': {},
   'known': {},

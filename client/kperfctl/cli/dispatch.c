@@ -43,7 +43,12 @@ static const struct verb {
      "  kperfctl record -g -F 99 -a --rotate 10min --retain 7d -o profiles\n"
      "  kperfctl record -g --off-cpu -- ./server\n"
      "  kperfctl record -e syscalls:sys_enter_write --filter 'fd == 2' -o writes.jsonl -- make\n"},
-    {"report", verb_report, GROUP_OUTPUT | GROUP_RANKING | GROUP_FILTER, 0, ANY_FILES,
+    {"trace", verb_trace, GROUP_TRACE | GROUP_CALLS | GROUP_TARGET | GROUP_DURATION | GROUP_OUTPUT | GROUP_FILTER | GROUP_ROTATE,
+     0, ANY_NUMBER, "CALLS [FLAGS] (TARGET | -- COMMAND)",
+     "Time each system call, or each call of a function",
+     "  kperfctl trace --syscalls -- git status\n"
+     "  kperfctl trace --syscalls=fdatasync --slower-than 5ms -g -p 1234 --duration 1min\n"},
+    {"report", verb_report, GROUP_OUTPUT | GROUP_RANKING | GROUP_CALLS | GROUP_FILTER, 0, ANY_FILES,
      "[FILE|DIR ...] [FLAGS]", "Report saved profiles, or else the last recording",
      "  kperfctl report --sort line\n"
      "  kperfctl report run.kperf --focus parse --hide libc -o parse.html\n"
@@ -64,7 +69,7 @@ static const struct verb {
      "Show the hottest functions live; of the whole system if you may, or else of your processes",
      "  kperfctl top -p 1234\n"
      "  kperfctl top --unit postgresql.service --off-cpu\n"},
-    {"start", verb_start, GROUPS_WHAT | GROUP_TARGET | GROUP_NAME | GROUP_PER, 0, ANY_NUMBER,
+    {"start", verb_start, GROUPS_WHAT | GROUP_TRACE | GROUP_TARGET | GROUP_NAME | GROUP_PER, 0, ANY_NUMBER,
      "[FLAGS] (TARGET | -- COMMAND)",
      "Start a session that outlives this command, and print its id",
      "  id=$(kperfctl start -e task-clock,page-faults -p 1234)\n"
@@ -76,7 +81,7 @@ static const struct verb {
      "  kperfctl resume \"$id\"\n"},
     {"reset", verb_reset, 0, 1, 1, "SESSION",
      "Set a session's counts to zero and discard its samples", "  kperfctl reset \"$id\"\n"},
-    {"read", verb_read, GROUP_PER | GROUP_OUTPUT | GROUP_RANKING | GROUP_READ | GROUP_FILTER, 1, 1,
+    {"read", verb_read, GROUP_CALLS | GROUP_PER | GROUP_OUTPUT | GROUP_RANKING | GROUP_READ | GROUP_FILTER, 1, 1,
      "SESSION [FLAGS]", "Report a session's counts or samples so far",
      "  kperfctl read \"$id\" --format json\n"
      "  kperfctl read recorder -o incident.html\n"
@@ -165,7 +170,9 @@ static void print_help(struct output *out, const struct verb *verb) {
         print_formats(&out->buffer, "counts", KPERF_KIND_COUNTING);
     if (verb->groups & GROUP_RANKING)
         print_formats(&out->buffer, "samples", KPERF_KIND_SAMPLING);
-    if (verb->groups & GROUP_DIFF)
+    if (verb->groups & GROUP_CALLS)
+        buffer_text(&out->buffer, "Formats for traces: " TRACE_FORMATS "\n");
+    else if (verb->groups & GROUP_DIFF)
         buffer_text(&out->buffer, "Formats: text, json, flamegraph\n");
     else if (verb->run == verb_script)
         buffer_text(&out->buffer, "Formats: script, jsonl\n");
@@ -203,7 +210,7 @@ static int check_arguments(struct run *run, const struct verb *verb) {
     error_set(&run->error, ERROR_INVALID_ARGUMENT, "", "%s does not expect '%s'.", verb->name,
               options->arguments[verb->most]);
     error_remedy(&run->error, "Usage: kperfctl %s %s.%s", verb->name, verb->usage,
-                 verb->groups & GROUP_TARGET ? " Only stat, record and start run a command." : "");
+                 verb->groups & GROUP_TARGET ? " Only stat, record, trace and start run a command." : "");
     return -EINVAL;
 }
 

@@ -16,7 +16,7 @@
 #define RETAIN_BYTES_MIN (64 * KIB)
 
 static struct kperf_config *config_for(const struct options *options, const struct flag *flag) {
-    return options->profile && flag->group == GROUP_SAMPLING ? options->profile : options->config;
+    return options->profile && flag->group & GROUP_SAMPLING ? options->profile : options->config;
 }
 
 static int set_number(struct options *options, const struct flag *flag, size_t option,
@@ -188,6 +188,26 @@ static int apply_retain(struct options *options, const struct flag *flag, const 
     options->rotation.retain_ns = is_time ? amount : 0;
     options->rotation.retain_bytes = is_time ? 0 : amount;
     return 0;
+}
+
+static int apply_traced(struct options *options, const struct flag *flag, const char *value) {
+    options->traces = options->sampling = true;
+    return apply_string(options, flag, value);
+}
+
+static int apply_syscalls(struct options *options, const struct flag *flag, const char *value) {
+    return for_each_item(options, flag, value ?: "*", ",", apply_traced);
+}
+
+/* A bare number would be seconds, which nobody means here, unless it is 0. */
+static int apply_slower_than(struct options *options, const struct flag *flag, const char *value) {
+    bool bare = !value[strspn(value, "0123456789. ")];
+    uint64_t ns;
+
+    if (parse_duration(value, &ns) < 0 || (bare && ns) || ns > DURATION_MAX)
+        return -EINVAL;
+    options->slower_than_ns = MAX(ns, 1);
+    return set_number(options, flag, flag->where, (int64_t)options->slower_than_ns);
 }
 
 static int apply_per(struct options *options, const struct flag *flag, const char *value) {
@@ -381,22 +401,30 @@ const struct flag flag_table[] = {
     {"detailed", 'd', NULL, GROUP_METRICS, apply_detail, 0,
      "Also the data caches; twice, instruction caches and TLBs; three times, prefetches", NULL},
 
+    {"syscalls", 0, "[=NAME,...]", GROUP_TRACE, apply_syscalls, KPERF_OPT_SYSCALL,
+     "Time system calls: all, or these; globs work", "names, as --syscalls=read,fdatasync"},
+    {"slower-than", 0, "TIME", GROUP_TRACE | GROUP_CALLS, apply_slower_than,
+     KPERF_OPT_SLOWER_THAN_NS, "List each call that takes this long; with -g, with its stack",
+     "a time with its unit, as 5ms or 200us"},
+
     {"sample", 0, NULL, GROUP_SAMPLING, store_true, FIELD(sampling),
      "Sample, at the default rate of 999 Hz", NULL},
     {"freq", 'F', "HZ|max", GROUP_SAMPLING, apply_frequency, KPERF_OPT_FREQUENCY,
      "Sample this many times a second", "a whole number above 0, as 999, or max"},
     {"count", 'c', "PERIOD", GROUP_SAMPLING, apply_rate, KPERF_OPT_PERIOD,
      "Sample once in this many events", "a whole number above 0, as 100000"},
-    {NULL, 'g', NULL, GROUP_SAMPLING, apply_call_graph, KPERF_OPT_CALL_GRAPH,
+    {NULL, 'g', NULL, GROUP_SAMPLING | GROUP_TRACE, apply_call_graph, KPERF_OPT_CALL_GRAPH,
      "Call stacks, by the method that gives whole ones", NULL},
-    {"call-graph", 0, "fp|dwarf[,BYTES]", GROUP_SAMPLING, apply_call_graph, KPERF_OPT_CALL_GRAPH,
-     "Call stacks, by this method", "fp, dwarf, or dwarf and a size, as dwarf,16384"},
-    {"lines", 0, NULL, GROUP_SAMPLING, apply_switch, KPERF_OPT_LINES,
+    {"call-graph", 0, "fp|dwarf[,BYTES]", GROUP_SAMPLING | GROUP_TRACE, apply_call_graph,
+     KPERF_OPT_CALL_GRAPH, "Call stacks, by this method",
+     "fp, dwarf, or dwarf and a size, as dwarf,16384"},
+    {"lines", 0, NULL, GROUP_SAMPLING | GROUP_TRACE, apply_switch, KPERF_OPT_LINES,
      "Source lines and inlined functions", NULL},
     {"off-cpu", 0, NULL, GROUP_SAMPLING, apply_switch, KPERF_OPT_OFF_CPU,
      "Also where threads wait, and for how long", NULL},
-    {"mmap-pages", 'm', "PAGES|SIZE", GROUP_SAMPLING, apply_ring_size, KPERF_OPT_RING_BYTES,
-     "The size of each CPU's ring", "a number of pages or a size, as 128 or 4M"},
+    {"mmap-pages", 'm', "PAGES|SIZE", GROUP_SAMPLING | GROUP_TRACE, apply_ring_size,
+     KPERF_OPT_RING_BYTES, "The size of each CPU's ring",
+     "a number of pages or a size, as 128 or 4M"},
     {"switch-events", 0, NULL, GROUP_STORE, apply_switch, KPERF_OPT_SWITCH_EVENTS,
      "Also record context switches", NULL},
     {"branch-any", 'b', NULL, GROUP_STORE, apply_any_branch, KPERF_OPT_BRANCH_FILTER,
@@ -466,7 +494,7 @@ const struct flag flag_table[] = {
      "time[=SLICE] or a tracepoint's field=NAME; add total to put callers first",
      "some of function, module, file, line, address, command, process, thread, cpu, cgroup, total, "
      "time or time=100ms, and up to three of field=NAME"},
-    {"limit", 0, "ROWS", GROUP_RANKING | GROUP_DIFF | GROUP_ANNOTATE, apply_limit, 0,
+    {"limit", 0, "ROWS", GROUP_RANKING | GROUP_CALLS | GROUP_DIFF | GROUP_ANNOTATE, apply_limit, 0,
      "Rows in a ranking; 0 for all", "a number of rows, or 0 for all"},
     {"fail-above", 0, "PERCENT", GROUP_DIFF, apply_fail_above, 0,
      "Exit with 3 if a total has grown by more than this, and by more than noise",

@@ -25,6 +25,8 @@ enum flag_group {
     GROUP_COMMON = 1 << 13,
     GROUP_FILTER = 1 << 14,
     GROUP_ROTATE = 1 << 15,
+    GROUP_TRACE = 1 << 20, /* which calls to time */
+    GROUP_CALLS = 1 << 21, /* which of them to list */
     GROUP_METRICS = 1 << 22,
     GROUP_METRIC_FILE = 1 << 23,
     GROUP_STAT = 1 << 24,
@@ -37,6 +39,7 @@ struct options {
     struct kperf_config *profile; /* only for serve: TARGET again, and the sampling flags */
     bool sampling;                /* a flag asked for samples */
     bool spe;
+    bool traces; /* --syscalls, --function or --usdt */
     bool has_target;
     bool has_cgroups; /* -G or --unit */
     bool has_rate;
@@ -63,6 +66,7 @@ struct options {
     size_t limit;
     uint64_t duration_ns;
     uint64_t interval_ns;
+    uint64_t slower_than_ns;
     uint64_t delay_ns;
     size_t repeats, warmups;
     const char *separator;

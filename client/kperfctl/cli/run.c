@@ -208,6 +208,7 @@ int run_open_report(struct run *run, enum kperf_kind kind) {
     report->sort = options->sort;
     report->limit = options->limit;
     report->all_frames = options->all_frames;
+    report->slower_than_ns = options->slower_than_ns;
     report->separator = options->separator;
     report->intervals = options->interval_ns > 0;
     /* A limit on file size is then an error, like a full disk. */

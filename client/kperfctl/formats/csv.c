@@ -1,4 +1,5 @@
 /* RFC 4180 tables for spreadsheets: counts, or a profile's ranking. */
+#include "client/kperfctl/formats/calls.h"
 #include "client/kperfctl/formats/report.h"
 #include "client/kperfctl/output/date.h"
 #include "lib/base/json.h"
@@ -174,10 +175,31 @@ static int csv_profile(struct report *report) {
     return 0;
 }
 
+static int csv_calls(struct report *report) {
+    struct buffer *out = &report->out->buffer;
+
+    buffer_text(out, "name,count,errors,unpaired,totalNs,p50Ns,p99Ns,maxNs\r\n");
+    ARRAY_FOREACH (row, &report->calls.rows) {
+        const struct histogram *durations = &(*row)->durations;
+
+        csv_text(out, call_name(report, (*row)->event));
+        buffer_printf(out, "%" PRIu64 ",%" PRIu64 ",%" PRIu64 ",%" PRIu64, call_row_count(*row),
+                      (*row)->errors, (*row)->unpaired, durations->total_ns);
+        if (durations->count)
+            buffer_printf(out, ",%" PRIu64 ",%" PRIu64 ",%" PRIu64 "\r\n",
+                          histogram_quantile(durations, 50), histogram_quantile(durations, 99),
+                          durations->max_ns);
+        else
+            buffer_text(out, ",,,\r\n");
+    }
+    return 0;
+}
+
 const struct format format_csv = {
     .name = "csv",
     .extensions = ".csv ",
     .flags = FORMAT_PROFILE | FORMAT_ROWS | FORMAT_INTERVALS,
     .counts = csv_counts,
     .end = csv_profile,
+    .calls = csv_calls,
 };

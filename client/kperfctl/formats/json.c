@@ -1,6 +1,7 @@
 /* One JSON document: counts, or a profile's summary and ranking. */
 #include "client/kperfctl/formats/json.h"
 
+#include "client/kperfctl/formats/calls.h"
 #include "client/kperfctl/output/date.h"
 #include "proto/enum_names.h"
 
@@ -318,4 +319,5 @@ const struct format format_json = {
         FORMAT_HAS_WARNINGS | FORMAT_PROFILE | FORMAT_HARDWARE | FORMAT_ROWS | FORMAT_INTERVALS,
     .counts = json_counts,
     .end = json_profile,
+    .calls = json_calls,
 };

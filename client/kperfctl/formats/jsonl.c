@@ -187,7 +187,10 @@ static int jsonl_sample(struct report *report, const struct kperf_sample *sample
     json_string(out, "comm", sample->comm);
     json_optional(out, "cgroup", sample->cgroup);
     /* The wire calls an ordinary sample "event". */
-    json_string(out, "kind", sample->kind ? enum_name(&sample_kind_names, sample->kind) : "sample");
+    json_string(out, "kind",
+                sample->kind ? enum_name(&sample_kind_names, sample->kind)
+                : report->info->trace && sample_is_unpaired(sample) ? "unpaired"
+                                                                    : "sample");
     json_string(out, "event", sample->event ? sample->event->name : NULL);
     json_unsigned(out, "period", sample->period);
     if (report->info->aggregate)
@@ -223,7 +226,7 @@ static int jsonl_counts(struct report *report, const struct interval_counts *int
 const struct format format_jsonl = {
     .name = "jsonl",
     .extensions = ".jsonl .ndjson ",
-    .flags = FORMAT_STREAMS | FORMAT_INTERVALS,
+    .flags = FORMAT_CALLS | FORMAT_STREAMS | FORMAT_INTERVALS,
     .counts = jsonl_counts,
     .state_size = sizeof(struct jsonl),
     .sample = jsonl_sample,

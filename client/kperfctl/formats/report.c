@@ -73,6 +73,7 @@ void report_restart(struct report *report) {
     free(TAKE_PTR(report->state));
     profile_deinit(&report->profile);
     hardware_deinit(&report->hardware);
+    call_stats_deinit(&report->calls);
     report->hardware = (struct hardware_stats){0};
 }
 
@@ -129,6 +130,14 @@ uint64_t report_started_at(const struct report *report) {
 
 const char *report_subject(const struct report *report) {
     return report->subject ?: report->info->target;
+}
+
+uint64_t report_slower_than(const struct report *report) {
+    return report->slower_than_ns ?: report->info->slower_than_ns;
+}
+
+static bool report_sums_calls(const struct report *report) {
+    return report->info->trace && report->format->calls;
 }
 
 const struct kperf_event_info *report_event(const struct report *report, uint32_t index) {
@@ -240,6 +249,11 @@ static unsigned report_keys(const struct report *report) {
 static int begin_one(struct report *report) {
     const struct format *format = report->format;
 
+    if (report_sums_calls(report))
+        return 0;
+    if (report->info->trace && !(format->flags & FORMAT_CALLS))
+        return error_set(report->error, ERROR_INVALID_ARGUMENT, "Use one of " TRACE_FORMATS ".",
+                         "The format %s cannot show a trace's calls.", format->name);
     if (format->state_size && !(report->state = calloc(1, format->state_size)))
         return -ENOMEM;
     if ((format->flags & FORMAT_PROFILE) &&
@@ -270,7 +284,14 @@ static inline int sample_step(struct report *report, const void *argument) {
 
     report->profile.info = report->info;
 
-    int r = format->flags & FORMAT_PROFILE ? profile_add(&report->profile, sample) : 0;
+    bool trace = report->info->trace;
+
+    if (report_sums_calls(report))
+        return call_stats_add(&report->calls, sample, report_slower_than(report));
+    if (trace && sample->period < report_slower_than(report))
+        return 0;
+
+    int r = format->flags & FORMAT_PROFILE && !trace ? profile_add(&report->profile, sample) : 0;
 
     if (r < 0)
         return r;
@@ -349,7 +370,12 @@ static int end_step(struct report *report, const void *unused) {
     report_gather_warnings(report, report->info, report->rows);
     report_add_own_warnings(report);
 
-    int r = report->format->end ? report->format->end(report) : 0;
+    int (*end)(struct report *) =
+        report_sums_calls(report) ? report->format->calls : report->format->end;
+
+    call_stats_sort(&report->calls, report->limit ?: SIZE_MAX);
+
+    int r = end ? end(report) : 0;
 
     return r < 0 ? r : report_finish(report);
 }

@@ -12,6 +12,7 @@
 
 #include "client/kperfctl/metrics/values.h"
 #include "client/kperfctl/output/output.h"
+#include "client/kperfctl/profile/call_stats.h"
 #include "client/kperfctl/profile/hardware_stats.h"
 #include "client/kperfctl/profile/interval_counts.h"
 #include "client/kperfctl/profile/ranking.h"
@@ -27,6 +28,7 @@ enum format_flags {
     FORMAT_STREAMS = 16,     /* what has been written is of use even if the end never comes */
     FORMAT_ROWS = 32,        /* can show --per rows of a sampling session */
     FORMAT_INTERVALS = 64,   /* can show one reading of counts after another */
+    FORMAT_CALLS = 1 << 12,  /* `sample` takes the calls of a trace */
     FORMAT_SAVES = 1 << 15,  /* keeps the samples and rows, for a later report */
 };
 
@@ -41,6 +43,7 @@ struct format {
     int (*sample)(struct report *report, const struct kperf_sample *sample);
     int (*flush)(struct report *report, bool everything); /* what `sample` has held back */
     int (*end)(struct report *report);
+    int (*calls)(struct report *report); /* for a trace, in place of all three: see `calls` below */
     void (*deinit)(void *state);
 };
 
@@ -48,6 +51,8 @@ extern const struct format format_text, format_json, format_jsonl, format_folded
     format_flamegraph, format_pprof, format_perf, format_trace, format_prometheus;
 extern const struct format format_kperf;
 extern const struct format format_stat_csv, format_stat_json, format_script;
+
+#define TRACE_FORMATS "text, json, jsonl, csv, trace"
 
 /* NULL if there is none. */
 const struct format *format_named(const char *name);
@@ -87,6 +92,7 @@ struct report {
     size_t limit; /* of rows in a ranking; 0 for the format's own default */
     bool all_frames;
     bool intervals;
+    uint64_t slower_than_ns;            /* of the calls to list; 0 for the session's own */
     bool quiet;                         /* no warnings on standard error */
     const char *separator;              /* of stat-csv; NULL for a comma */
     const struct kperf_host *topology;  /* for stat-csv and stat-json; or NULL */
@@ -99,6 +105,7 @@ struct report {
     struct profile profile;
     struct hardware_stats hardware;
     struct metric_values metrics; /* of this reading */
+    struct call_stats calls;
     struct warnings warnings;
     struct intern printed; /* warnings that were shown with an earlier reading */
     uint64_t readings;     /* of counts, before this one */
@@ -135,6 +142,8 @@ void report_restart(struct report *report);
 const char *report_subject(const struct report *report);
 /* When the measurement began, by the wall clock. */
 uint64_t report_started_at(const struct report *report);
+/* 0 if no calls are to be listed. */
+uint64_t report_slower_than(const struct report *report);
 /* NULL if the daemon named no such event. */
 const struct kperf_event_info *report_event(const struct report *report, uint32_t index);
 /* Appends the warnings that have not been shown yet, for people. Returns how many. */

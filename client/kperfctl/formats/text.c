@@ -1,6 +1,7 @@
 /* A profile for people: what was lost, the hottest functions, and who calls them. */
 #include "client/kperfctl/formats/text.h"
 
+#include "client/kperfctl/formats/calls.h"
 #include "client/kperfctl/output/date.h"
 #include "client/kperfctl/output/grid.h"
 #include "client/kperfctl/output/text.h"
@@ -284,4 +285,5 @@ const struct format format_text = {
         FORMAT_HAS_WARNINGS | FORMAT_PROFILE | FORMAT_HARDWARE | FORMAT_ROWS | FORMAT_INTERVALS,
     .counts = text_counts,
     .end = text_end,
+    .calls = text_calls,
 };

@@ -1,7 +1,8 @@
 /*
  * A timeline in the Trace Event JSON that Perfetto opens. Samples of time become nested slices on
  * their thread's track: a slice lasts for as long as its function stays on the stack. Other samples
- * are instants, and the time between two switch records is a slice on a track of its own.
+ * are instants, a traced call is a slice, and the time between two switch records is a slice on a
+ * track of its own.
  */
 #include "client/kperfctl/formats/json.h"
 #include "lib/base/clock.h"
@@ -157,6 +158,42 @@ static void put_instant(struct buffer *out, const struct trace_track *track,
     json_end(out, "]}}");
 }
 
+static void put_call(struct buffer *out, const struct trace_track *track,
+                     const struct kperf_sample *sample) {
+    bool timed = sample_kind_is_call(sample->kind);
+    /* Goroutines take turns on a thread, so their calls need not nest there. */
+    bool goroutine = sample->kind == KPERF_SAMPLE_CALL && sample->field_count;
+
+    event_begin(out, track,
+                !timed      ? "i"
+                : goroutine ? "b"
+                            : "X",
+                sample->event->name, sample->time);
+    json_string(out, "cat", timed ? "call" : sample_is_unpaired(sample) ? "unpaired" : "usdt");
+    if (!timed)
+        json_string(out, "s", "t");
+    else if (goroutine)
+        json_hex(out, "id", sample->fields[0]->number);
+    else
+        json_printf(out, "dur", "%" PRIu64 ".%03" PRIu64, sample->period / NS_PER_US,
+                    sample->period % NS_PER_US);
+    json_begin(out, "args", '{');
+    json_fields(out, sample);
+    if (sample->stack) {
+        json_begin(out, "stack", '[');
+        for (const struct kperf_stack *at = sample->stack; at; at = at->caller)
+            json_string(out, NULL, at->frame->name);
+        json_end(out, "]");
+    }
+    json_end(out, "}}");
+    if (!goroutine)
+        return;
+    event_begin(out, track, "e", sample->event->name, sample->time + sample->period);
+    json_string(out, "cat", "call");
+    json_hex(out, "id", sample->fields[0]->number);
+    json_end(out, "}");
+}
+
 static void put_switch(struct buffer *out, struct trace_track *track, enum kperf_sample_kind kind,
                        uint64_t ns) {
     bool leaves = kind != KPERF_SAMPLE_SWITCH_IN;
@@ -185,6 +222,10 @@ static int trace_sample(struct report *report, const struct kperf_sample *sample
         return -ENOMEM;
     if (sample_kind_is_switch(sample->kind)) {
         put_switch(out, track, sample->kind, sample->time);
+        return 0;
+    }
+    if (report->info->trace) {
+        put_call(out, track, sample);
         return 0;
     }
     if (sample->kind != KPERF_SAMPLE_EVENT)
@@ -226,7 +267,7 @@ static int trace_end(struct report *report) {
 const struct format format_trace = {
     .name = "trace",
     .extensions = ".trace .trace.json ",
-    .flags = FORMAT_PROFILE,
+    .flags = FORMAT_CALLS | FORMAT_PROFILE,
     .state_size = sizeof(struct trace_writer),
     .begin = trace_begin,
     .sample = trace_sample,

@@ -15,6 +15,7 @@ int verb_report(struct run *run);
 int verb_script(struct run *run);
 int verb_annotate(struct run *run);
 int verb_diff(struct run *run);
+int verb_trace(struct run *run);
 int verb_sessions(struct run *run);
 int verb_events(struct run *run);
 int verb_metrics(struct run *run);

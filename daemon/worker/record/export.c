@@ -99,7 +99,7 @@ static int export_fields(struct sample_export *export, const struct trace_format
         bool is_number = field->type <= KPERF_FIELD_POINTER;
         uint64_t number = is_number ? trace_value_number(field, value, 0) : 0;
 
-        if (!(export->rights & RIGHT_TRACEPOINTS) ||
+        if ((!(export->rights & RIGHT_TRACEPOINTS) && !export->sampling->options.trace) ||
             (is_number && export_hides(export, field, number)))
             batch_add_hidden(&export->reply.batch);
         else if (is_number)

@@ -8,4 +8,5 @@ sampling_sources = files(
   'spe.c',
   'stack_warnings.c',
   'summary.c',
+  'trace.c',
 )

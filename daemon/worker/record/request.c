@@ -277,7 +277,7 @@ int sampling_options_parse(struct sampling_options *options, struct session_ctx 
         r = branch_filter_parse(request->branch_filter, &ctx->access, &options->branch_type, error);
     if (r < 0)
         return r;
-    r = complete_events(ctx, request, error);
+    r = request_is_trace(request) ? 0 : complete_events(ctx, request, error);
     if (r < 0)
         return r;
     if (options->call_graph == KPERF_CALL_GRAPH_DWARF && !unwind_register_mask())

@@ -19,6 +19,7 @@ static void sampling_close(void *state) {
     ARRAY_FOREACH (event, &sampling->events)
         trace_format_deinit(&event->format);
     array_deinit(&sampling->events);
+    event_list_deinit(&sampling->sources);
     arena_deinit(&sampling->arena);
     free(sampling);
 }
@@ -36,7 +37,8 @@ struct sampler_config sampling_config(struct sampling *sampling) {
 
     return (struct sampler_config){
         .options = &sampling->options,
-        .events = &ctx->events,
+        .events = sampling->options.trace ? &sampling->sources : &ctx->events,
+        .calls = sampling->options.trace ? &ctx->events : NULL,
         .target = &ctx->target,
         .topology = &ctx->topology,
         .quotas = ctx->quotas,
@@ -94,7 +96,7 @@ static int sampling_describe_events(struct sampling *sampling) {
 static int sampling_load_formats(struct sampling *sampling, struct error *error) {
     ARRAY_FOREACH (event, &sampling->ctx->events.events) {
         struct sampled_event *sampled = array_add(&sampling->events, (struct sampled_event){0});
-        int r = sampled ? 0 : -ENOMEM;
+        int r = sampled ? trace_load_format(event, &sampled->format) : -ENOMEM;
 
         if (sampled && event->tracepoint && !sampling->options.retention.aggregate)
             r = trace_format_load(&sampled->format, event->tracepoint, error);
@@ -105,22 +107,26 @@ static int sampling_load_formats(struct sampling *sampling, struct error *error)
 }
 
 static int sampling_attach(struct sampling *sampling, const struct open_request *request,
-                           struct error *error) {
+                           const char *filter, struct error *error) {
     struct sampler_config config = sampling_config(sampling);
-    int r = sampler_new(&config, request->filter, request->on_exec, &sampling->sampler, error);
+    int r = sampler_new(&config, filter, request->on_exec, &sampling->sampler, error);
 
     if (r < 0)
         return r;
     for (size_t i = 0; i < sampling->events.count; i++)
-        sampling->events.items[i].supported = sampler_has_event(sampling->sampler, i);
+        sampling->events.items[i].supported =
+            sampling->options.trace || sampler_has_event(sampling->sampler, i);
     return sampling_describe_events(sampling);
 }
 
 static int sampling_setup(struct sampling *sampling, const struct open_request *request,
                           struct error *error) {
     struct session_ctx *ctx = sampling->ctx;
+    CLEANUP(buffer_deinit) struct buffer filter = {0};
     int r = sampling_options_parse(&sampling->options, ctx, request, error);
 
+    if (r == 0 && request_is_trace(request))
+        r = trace_setup(sampling, request, &filter, error);
     if (r < 0)
         return r;
     sampling_drop_narrowed_warning(ctx);
@@ -131,7 +137,9 @@ static int sampling_setup(struct sampling *sampling, const struct open_request *
     if (r < 0)
         return r;
     r = resolver_new(ctx->symclient, &ctx->warnings, &sampling->resolver);
-    return r < 0 ? r : sampling_attach(sampling, request, error);
+    return r < 0 ? r
+                 : sampling_attach(sampling, request,
+                                   filter.size ? buffer_cstring(&filter) : request->filter, error);
 }
 
 static int sampling_open(struct session_ctx *ctx, const struct open_request *request, void **state,
@@ -195,6 +203,8 @@ static int sampling_describe(void *state, struct kperf_session_info *info, struc
     info->event_count = sampling->events.count;
     info->call_graph = sampling->options.call_graph;
     info->off_cpu = sampling->options.off_cpu;
+    info->trace = sampling->options.trace;
+    info->slower_than_ns = sampling->options.slower_than_ns;
     info->aggregate = sampling->options.retention.aggregate;
     return 0;
 }
@@ -263,6 +273,10 @@ static void sampling_save(void *state, struct snapshot *out) {
         buffer_varint(&out->bytes, event->supported);
         trace_format_save(&event->format, out);
     }
+    if (sampling->options.trace) {
+        buffer_varint(&out->bytes, sampling->options.slower_than_ns);
+        event_list_save(&sampling->sources, out);
+    }
     snapshot_put_fd(out, store_fd(sampling->store));
     buffer_varint(&out->bytes, sampling->sampler != NULL);
     if (sampling->sampler)
@@ -282,7 +296,14 @@ static int sampling_restore_events(struct sampling *sampling, struct snapshot_re
         if (r < 0)
             return r;
     }
-    return sampling_describe_events(sampling);
+    sampling->options.trace =
+        sampling->events.count && sampling->ctx->events.events.items[0].class >= EVENT_SYSCALL;
+    if (sampling->options.trace)
+        sampling->options.slower_than_ns = cursor_varint(&in->bytes);
+
+    int r = sampling->options.trace ? event_list_restore(&sampling->sources, in) : 0;
+
+    return r < 0 ? r : sampling_describe_events(sampling);
 }
 
 static int sampling_restore_sampler(struct sampling *sampling, struct snapshot_reader *in,

@@ -158,6 +158,10 @@ static int choose_events(struct session *session, const struct open_request *req
     struct session_ctx *ctx = &session->ctx;
     int r = 0;
 
+    if (session->kind == KPERF_KIND_COUNTING &&
+        (request->syscalls.count || request->functions.count || request->usdt.count))
+        return error_set(error, ERROR_INVALID_ARGUMENT, "Ask for the kind 'sampling'.",
+                         "A counting session cannot trace calls.");
     for (size_t i = 0; i < request->events.count && r == 0; i++)
         r = access_parse_events(&ctx->access, &ctx->events, request->events.items[i], 0, error);
     if (r < 0)

@@ -146,6 +146,8 @@ struct kperf_session_info {
     /* In order: the first, and one more whenever the clock was set or the machine resumed. */
     const struct kperf_clock *const *clocks;
     size_t clock_count;
+    bool trace;                          /* its samples are calls, and its events their names */
+    uint64_t slower_than_ns;             /* in a trace, only calls of at least this have a stack */
 };
 
 enum kperf_status {
@@ -287,6 +289,13 @@ enum kperf_sample_kind {
     KPERF_SAMPLE_SWITCH_IN, /* switch records have no event, period or stack */
     KPERF_SAMPLE_SWITCH_OUT,
     KPERF_SAMPLE_SWITCH_OUT_PREEMPTED,
+    /*
+     * In a trace: a call of `event` that began at `time` and took `period` ns. There, a
+     * KPERF_SAMPLE_EVENT is half of a call that could not be paired, or, if the event has no unit,
+     * a hit of a USDT site.
+     */
+    KPERF_SAMPLE_CALL,
+    KPERF_SAMPLE_FAILED_CALL, /* a system call that gave an error, which is in its field "errno" */
 };
 
 struct kperf_sample {

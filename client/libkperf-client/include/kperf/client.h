@@ -81,6 +81,14 @@ enum kperf_option {
      * branches, retired, l1d-refill, tlb-walk, mispredict; and u or k to keep to one mode. */
     KPERF_OPT_SPE_FLAG,
     KPERF_OPT_SPE_MIN_LATENCY, /* cycles */
+
+    /* Any of the next three makes a sampling session a trace: see KPERF_SAMPLE_CALL. */
+    KPERF_OPT_SYSCALL,  /* string list: names or globs; "*" for all */
+    KPERF_OPT_FUNCTION, /* string list: [FILE:]GLOB */
+    KPERF_OPT_USDT,     /* string list: [FILE:]PROVIDER:NAME, with globs */
+    /* String list: paths that the target will map. With ON_EXEC, probes look only in these. */
+    KPERF_OPT_PROBE_FILE,
+    KPERF_OPT_SLOWER_THAN_NS, /* in a trace with call graphs, only such calls keep a stack */
 };
 
 /* What to collect. Setters give -EINVAL for an unknown option, or one of the other type. */

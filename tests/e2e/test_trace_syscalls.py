@@ -1,0 +1,155 @@
+"""kperfctl trace --syscalls, against the real kernel."""
+
+import json
+import os
+import re
+import signal
+from pathlib import Path
+
+import pytest
+from harness import program, wait_until
+from samples import TRACEPOINTS, lines, start
+from traces import MS, read_trace, trace
+
+
+@pytest.fixture
+def tracing(start_daemon):
+    return start_daemon(TRACEPOINTS)
+
+
+def wait_until_in_read(process):
+    wait_until(lambda: Path(f"/proc/{process.pid}/stat").read_text().rpartition(") ")[2][0] == "S")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["find", "/usr/include/linux", "/missing", "/usr/share/doc/libc6", "-newer", "/", "-size", "+1M"],
+        ["calls", "failures", 7, "signals", 5, "children", 3],
+    ],
+    ids=["find", "signals and children"],
+)
+def test_counts_and_errors_equal_straces(tracing, alice, home, command):
+    command = [program("calls") if word == "calls" else word for word in command]
+    alice.run("strace", "-c", "-f", "-U", "name,calls,errors", "-o", "strace", *command, check=False)
+    rows = re.findall(r"^(\w+) +(\d+) *(\d*)$", (home / "strace").read_text(), re.M)
+    expected = {name: (int(n), int(errors or 0)) for name, n, errors in rows if name != "total"}
+    alice.kperfctl("trace", "--syscalls", "-o", "t.json", "--", *command, check=False)
+    report = json.loads((home / "t.json").read_text())
+    assert len(expected) > 10
+    assert {row["name"]: (row["count"], row["errors"]) for row in report["calls"]} == expected
+    assert report["unpaired"] == 0
+
+
+def test_known_sleeps_come_back_with_their_threads_and_stacks(tracing, alice):
+    flags = ["--syscalls=clock_nano*", "--slower-than", "20ms", "-g"]
+    report = trace(alice, *flags, "--", program("calls"), "naps", 5, "failures", 3)
+    (row,) = report["calls"]
+    lengths = [call["durationNs"] for call in report["slow"]]
+    assert (row["name"], row["count"], row["errors"]) == ("clock_nanosleep", 5, 0)
+    assert all(length >= 20 * MS * n for n, length in enumerate(lengths, 1))
+    # A busy machine wakes a sleeper late, but no call can outlast the start of the next.
+    starts = [call["time"] for call in report["slow"]]
+    assert all(a + length <= b for a, length, b in zip(starts, lengths, starts[1:]))
+    assert min(length - 20 * MS * n for n, length in enumerate(lengths, 1)) < 15 * MS
+    assert (row["totalNs"], row["maxNs"], row["p99Ns"]) == (sum(lengths), max(lengths), max(lengths))
+    assert row["p50Ns"] == pytest.approx(sorted(lengths)[2], rel=0.004)
+    for bucket in row["histogram"]:
+        assert bucket["count"] == sum(bucket["fromNs"] <= n < bucket["toNs"] for n in lengths)
+    for call in report["slow"]:
+        assert call["stack"][:4] == ["syscall", "nap", "step_naps", "main"]
+        assert (call["comm"], call["tid"]) == ("calls", call["pid"])
+
+
+def test_the_text_names_the_error_of_a_slow_call(tracing, alice):
+    flags = ["--syscalls=fchdir", "--slower-than", "0", "--limit", 2]
+    text = alice.kperfctl("trace", *flags, "--", program("calls"), "failures", 3).stderr
+    assert "3 calls, of which 3 failed." in text
+    assert "these are the slowest 2" in text
+    assert len(re.findall(r"fchdir \(Bad file descriptor\)  thread \d+ calls", text)) == 2
+
+
+def test_calls_that_span_the_attach_or_the_stop_are_unpaired(tracing, alice):
+    workload = alice.workload(program("calls"), "--wait")
+    wait_until_in_read(workload)
+    session = start(alice, "--syscalls=read", "-p", workload.pid)
+    workload.work()
+    wait_until_in_read(workload)
+    assert read_trace(alice, session)["unpaired"] == 1
+    alice.kperfctl("stop", session)
+    report = read_trace(alice, session)
+    assert (report.counts, report["unpaired"]) == ({}, 2)
+    assert report.calls["read"]["p50Ns"] is None
+
+
+def test_a_call_that_spans_two_reads_is_timed(tracing, alice):
+    workload = alice.workload(program("calls"), "--wait")
+    wait_until_in_read(workload)
+    session = start(alice, "--syscalls=read", "-p", workload.pid)
+    workload.work()
+    wait_until_in_read(workload)
+    assert read_trace(alice, session, "--consume").counts == {}
+    workload.finish()
+    report = read_trace(alice, session)
+    assert (report.counts, report["unpaired"]) == ({"read": 1}, 0)
+
+
+def test_an_exec_by_another_thread_is_paired(tracing, alice):
+    report = trace(alice, "--syscalls=execve", "--", program("calls"), "exec", 0)
+    assert (report.counts, report["unpaired"]) == ({"execve": 2}, 0)
+
+
+@pytest.mark.parametrize("shift", range(4))
+def test_loss_is_reported_and_yields_no_false_duration(tracing, alice, shift):
+    """The ring's last record is an entry for some shifts: see step_migrate."""
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("needs two CPUs")
+    steps = ["failures", shift * 5, "migrate", 500]
+    workload = alice.workload(program("calls"), "--wait", *steps)
+    flags = ["--syscalls=sched_setaffinity,fchdir", "-m", 1 << shift, "-p", workload.pid]
+    session = start(alice, *flags)
+    os.kill(tracing.worker_pid, signal.SIGSTOP)
+    try:
+        workload.work()
+    finally:
+        os.kill(tracing.worker_pid, signal.SIGCONT)
+    alice.kperfctl("stop", session)
+    report = read_trace(alice, session)
+    assert "lost" in report.warnings and report["summary"]["lost"] > 0
+    assert report["unpaired"] > 0
+    assert (report.calls["sched_setaffinity"]["maxNs"] or 0) < 500 * MS
+
+
+def test_calls_are_exported_as_slices_and_lines(tracing, alice, home):
+    command = ["--syscalls=clock_nanosleep,fchdir", "--", program("calls"), "naps", 2, "failures", 1]
+    alice.kperfctl("trace", "-o", "t.trace", *command)
+    events = json.loads((home / "t.trace").read_text())["traceEvents"]
+    slices = [event for event in events if event["ph"] == "X"]
+    assert [event["name"] for event in slices] == ["clock_nanosleep", "clock_nanosleep", "fchdir"]
+    assert slices[1]["dur"] >= 40_000 and slices[1]["ts"] >= slices[0]["ts"] + slices[0]["dur"]
+    alice.kperfctl("trace", "-o", "t.jsonl", *command)
+    calls = lines((home / "t.jsonl").read_text())
+    assert [call["kind"] for call in calls] == ["call", "call", "failedCall"]
+    assert calls[2]["fields"] == {"errno": 9}
+
+
+@pytest.mark.parametrize(
+    "flags, message",
+    [
+        ([], "which calls to time"),
+        (["--syscalls=reed"], "no system call 'reed'"),
+        (["--syscalls", "--slower-than", "5"], "a time with its unit"),
+        (["--syscalls", "-o", "x.folded"], "cannot show a trace"),
+        (["--syscalls", "-C", "0"], "a call can end on another"),
+    ],
+)
+def test_a_bad_trace_is_refused_before_the_command_runs(start_daemon, alice, home, flags, message):
+    start_daemon("[default]\nallow = own, tracepoints, system-sample\n")
+    result = alice.kperfctl("trace", *flags, "--", "touch", "ran", check=False)
+    assert result.returncode != 0 and message in " ".join(result.stderr.split())
+    assert not (home / "ran").exists()
+
+
+def test_system_calls_need_the_right_tracepoints(daemon, alice):
+    result = alice.kperfctl("trace", "--syscalls", "--", "true", check=False)
+    assert result.returncode == 1 and "the right 'tracepoints'" in result.stderr

@@ -1,0 +1,25 @@
+"""Reading traces through kperfctl."""
+
+import json
+
+MS = 1_000_000
+
+
+class Trace(dict):
+    """A JSON report, with its rows by name in `calls`."""
+
+    def __init__(self, text):
+        super().__init__(json.loads(text))
+        self.calls = {row["name"]: row for row in self["calls"]}
+        self.counts = {row["name"]: row["count"] for row in self["calls"] if row["count"]}
+        self.warnings = {warning["code"] for warning in self["warnings"]}
+
+
+def trace(user, *arguments):
+    path = user.home / f"trace-{user.uid}.json"
+    user.kperfctl("trace", "-o", path, *arguments)
+    return Trace(path.read_text())
+
+
+def read_trace(user, session, *arguments):
+    return Trace(user.kperfctl("read", session, "--format", "json", *arguments).stdout)
