@@ -46,5 +46,8 @@ enum proc_file {
 
 int privileged_proc_open(int32_t tid, enum proc_file file);
 
+/* The subsystem of tracefs in which the daemon defines its probes. */
+#define PROBE_SUBSYSTEM "kperfd"
+
 /* A file or directory below tracefs's events/, "." for that itself. -ENODEV without tracefs. */
 int privileged_tracefs_open(const char *path);

@@ -25,6 +25,7 @@ kperfctl_lib = static_library(
     'cli/options.c',
     'cli/outputs.c',
     'cli/perf_equivalents.c',
+    'cli/probe_files.c',
     'cli/progress.c',
     'cli/run.c',
     'cli/signals.c',

@@ -171,7 +171,8 @@ static int write_event(struct config_builder *builder, const struct PmuAttr *att
     if (*modifiers || *mode || *machine)
         buffer_printf(text, "%s%s%s%s", has_terms ? "" : ":", modifiers, mode, machine);
 
-    struct pmu_task_event event = {arena_strdup(&task->arena, name), MAX(own.groupId, -1)};
+    struct pmu_task_event event = {.name = arena_strdup(&task->arena, name),
+                                   .group = MAX(own.groupId, -1)};
     return event.name && array_push(&task->events, event) == 0 ? 0 : fail_memory();
 }
 
@@ -337,6 +338,16 @@ int attr_translate(const struct PmuAttr *attr, struct pmu_task *task, struct kpe
     if (add_targets(&builder, attr, task->type == COUNTING) < 0 ||
         (task->type != SPE_SAMPLING && add_events(&builder, attr, task) < 0) ||
         (task->type != COUNTING && add_sampling(&builder, attr, task) < 0))
+        return -1;
+    return builder.failed ? fail_memory() : 0;
+}
+
+int attr_translate_traced(const struct PmuAttr *attr, struct pmu_task *task,
+                          struct kperf_config *config) {
+    CLEANUP(builder_deinit) struct config_builder builder = {.config = config};
+
+    set_number(&builder, KPERF_OPT_KIND, KPERF_KIND_SAMPLING);
+    if (add_targets(&builder, attr, false) < 0 || add_sampling(&builder, attr, task) < 0)
         return -1;
     return builder.failed ? fail_memory() : 0;
 }

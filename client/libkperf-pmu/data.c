@@ -23,6 +23,7 @@ static void row_storage_deinit(struct row_storage *storage) {
 void row_builder_deinit(struct row_builder *builder) {
     row_storage_deinit(&builder->storage);
     array_deinit(&builder->rows);
+    array_deinit(&builder->calls);
     table_deinit(&builder->topologies);
     table_deinit(&builder->texts);
 }

@@ -29,9 +29,16 @@ pthread_mutex_t *registry_lock(void);
 /* A connected client. */
 int connect_client(struct kperf **client);
 
+enum pmu_traced {
+    TRACED_NOTHING,
+    TRACED_SYSCALLS,
+    TRACED_FUNCTIONS,
+};
+
 struct pmu_task_event {
     const char *name;
     int group;
+    const char *module; /* of a traced function */
 };
 
 /* What a counting task has reported of one row. */
@@ -74,6 +81,10 @@ struct pmu_task {
     struct last_counts last_counts;
     struct user_access user_access;
 
+    enum pmu_traced traced;
+    bool goroutines;
+    struct table trace_cpus; /* the set of those whose calls are kept; empty for all */
+
     struct kperf_reader *reader;
     uint64_t missed, throttled; /* as of the previous read */
 };
@@ -87,6 +98,8 @@ DEFINE_CLEANUP(struct pmu_task, task_unref)
 
 /* task.c. Freeing drops the connection, and so the session. The others need the task's lock. */
 void task_free(struct pmu_task *task);
+/* With one reference; or NULL, which has been recorded as a failure. */
+struct pmu_task *task_new(enum PmuTaskType type);
 int task_enable(struct pmu_task *task);
 int task_disable(struct pmu_task *task);
 /* PmuOpen of an attr that is not NULL, which keeps the warnings so far. */
@@ -95,6 +108,9 @@ int pmu_open(enum PmuTaskType type, const struct PmuAttr *attr, bool is_0_1);
 
 /* attr.c: checks `attr`, and fills in `config` and the task's events. */
 int attr_translate(const struct PmuAttr *attr, struct pmu_task *task, struct kperf_config *config);
+/* The same for the targets and the stacks alone. */
+int attr_translate_traced(const struct PmuAttr *attr, struct pmu_task *task,
+                          struct kperf_config *config);
 /* Holds the modes that change nothing here to libkperf's rules. */
 int attr_check_modes(const struct PmuAttr *attr, enum PmuTaskType type);
 /* An event's period or frequency, as given; or 0. */
@@ -109,11 +125,19 @@ struct row_storage {
     ARRAY(struct SampleRawData *) raws;
 };
 
+struct traced_call {
+    struct PmuTraceData data;
+    uint32_t event;
+    uint64_t duration_ns, goroutine;
+};
+
 /* The PmuData of one PmuRead. Failure to allocate is remembered until row_builder_publish. */
 struct row_builder {
     const struct pmu_task *task;
     struct row_storage storage;
     ARRAY(struct PmuData) rows;
+    ARRAY(struct traced_call) calls; /* of a trace, in their place */
+    uint64_t unpaired;
     struct table topologies; /* by CPU */
     struct table texts;      /* copies, by the original's address */
     bool failed;

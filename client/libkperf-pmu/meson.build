@@ -26,6 +26,8 @@ pmu_objects = static_library(
     'status.c',
     'symbol_list.c',
     'task.c',
+    'trace_open.c',
+    'trace_read.c',
     'user_access.c',
     'write.c',
   ),

@@ -1,6 +1,7 @@
 /* Samples as rows. Everything is copied, since PmuData may outlive its task. */
 #include "client/libkperf-pmu/internal.h"
 #include "client/libkperf-pmu/process.h"
+#include "lib/profile/model.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -117,6 +118,37 @@ static struct PmuDataExt *copy_extras(struct row_builder *builder,
     return ext;
 }
 
+static void add_call(struct row_builder *builder, struct sample_copies *copies,
+                     const struct kperf_sample *sample) {
+    const struct pmu_task *task = builder->task;
+
+    if (task->trace_cpus.count && !table_get(&task->trace_cpus, (uint32_t)sample->cpu))
+        return;
+    if (!sample_kind_is_call(sample->kind) || sample->event_index >= task->events.count) {
+        builder->unpaired++;
+        return;
+    }
+
+    struct traced_call call = {
+        .data = {.funcs = row_builder_text(builder, task->events.items[sample->event_index].name),
+                 .startTs = (int64_t)sample->time,
+                 .elapsedTime = (double)sample->period / 1e6,
+                 .pid = sample->pid,
+                 .tid = sample->tid,
+                 .cpu = sample->cpu,
+                 .comm = row_builder_text(builder, sample->comm)},
+        .event = sample->event_index,
+        .duration_ns = sample->period,
+        .goroutine = task->goroutines && sample->field_count ? sample->fields[0]->number : 0,
+    };
+
+    if (sample->stack && task->stacks) {
+        copies->root = find_root(builder, copies, sample->pid);
+        call.data.stack = copy_stack(builder, copies, sample->stack);
+    }
+    builder->failed |= array_push(&builder->calls, call) < 0;
+}
+
 static void add_sample(struct row_builder *builder, struct sample_copies *copies,
                        const struct kperf_sample *sample) {
     if (sample->generation != copies->generation) {
@@ -124,6 +156,10 @@ static void add_sample(struct row_builder *builder, struct sample_copies *copies
         table_clear(&copies->symbols);
         table_clear(&copies->stacks);
         table_clear(&builder->texts);
+    }
+    if (builder->task->traced) {
+        add_call(builder, copies, sample);
+        return;
     }
 
     struct PmuData *row = row_builder_add(builder, sample->event_index, sample->cpu);
@@ -170,7 +206,7 @@ static int add_samples(struct pmu_task *task, struct row_builder *builder) {
 
     if (r < 0)
         return r;
-    while (!builder->failed && builder->rows.count < INT_MAX &&
+    while (!builder->failed && builder->rows.count + 2 * builder->calls.count < INT_MAX - 1 &&
            (r = kperf_reader_next(task->reader, 0, &sample)) > 0)
         if (sample->event)
             add_sample(builder, &copies, sample);

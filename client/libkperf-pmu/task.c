@@ -13,6 +13,7 @@ void task_free(struct pmu_task *task) {
     arena_deinit(&task->arena);
     array_deinit(&task->events);
     table_deinit(&task->first_threads);
+    table_deinit(&task->trace_cpus);
     last_counts_deinit(&task->last_counts);
     pthread_mutex_destroy(&task->lock);
     free(task);
@@ -32,8 +33,8 @@ static int adopt_events(struct pmu_task *task, const struct PmuAttr *attr) {
     if (info->event_count != task->events.count + (task->type == SAMPLING && attr->blockedSample))
         task->events.count = 0;
     for (size_t i = task->events.count; i < info->event_count; i++) {
-        struct pmu_task_event event = {arena_strdup(&task->arena, info->events[i]->name),
-                                       info->events[i]->group};
+        struct pmu_task_event event = {.name = arena_strdup(&task->arena, info->events[i]->name),
+                                       .group = info->events[i]->group};
 
         if (!event.name || array_push(&task->events, event) < 0)
             return fail_memory();
@@ -90,15 +91,22 @@ static int task_open(struct pmu_task *task, const struct PmuAttr *attr) {
     return task->type == COUNTING && attr->numPid ? counts_save_threads(task) : 0;
 }
 
-int task_add(enum PmuTaskType type, const struct PmuAttr *attr, bool is_0_1) {
+struct pmu_task *task_new(enum PmuTaskType type) {
     struct pmu_task *task = malloc(sizeof(*task));
+
+    if (task)
+        *task = (struct pmu_task){
+            .references = 1, .lock = PTHREAD_MUTEX_INITIALIZER, .type = type, .wake_fd = -1};
+    else
+        fail_memory();
+    return task;
+}
+
+int task_add(enum PmuTaskType type, const struct PmuAttr *attr, bool is_0_1) {
+    struct pmu_task *task = task_new(type);
     if (!task)
-        return fail_memory();
-    *task = (struct pmu_task){.references = 1,
-                              .lock = PTHREAD_MUTEX_INITIALIZER,
-                              .type = type,
-                              .is_0_1 = is_0_1,
-                              .wake_fd = -1};
+        return -1;
+    task->is_0_1 = is_0_1;
 
     int pd = task_open(task, attr) < 0 ? -1 : registry_add(task);
     if (pd < 0)
@@ -204,6 +212,8 @@ int PmuRead(int pd, struct PmuData **pmuData) {
     CLEANUP(task_unrefp) struct pmu_task *task = registry_find(pd, false);
     if (!task)
         return -1;
+    if (task->traced)
+        return fail(LIBPERF_ERR_INVALID_PD, "%d is a trace, for PmuTraceRead or UTraceRead.", pd);
 
     LOCK_SCOPE(&task->lock);
     CLEANUP(row_builder_deinit) struct row_builder builder = {.task = task};

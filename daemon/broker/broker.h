@@ -81,6 +81,7 @@ struct broker_session {
 struct broker {
     sd_event *event;
     struct program worker_program, opener_program, symbolizer_program;
+    int uprobe_events;                /* for the openers; or -1 */
     sd_event_io_handler_t on_request; /* with the worker as its context */
 
     struct policy *policy;

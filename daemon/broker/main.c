@@ -6,6 +6,7 @@
 #include "daemon/broker/restore.h"
 #include "daemon/broker/sessions.h"
 #include "daemon/broker/socket.h"
+#include "daemon/broker/stale_probes.h"
 #include "daemon/broker/workers.h"
 #include "daemon/ipc/privileges.h"
 #include "lib/base/clock.h"
@@ -213,6 +214,7 @@ static int serve(struct listener *listener, const char *socket_path, struct erro
 
     passed.count = sd_listen_fds_with_names(true, &passed.names);
     listener->fd = passed_socket(&passed);
+    broker->uprobe_events = uprobe_events_open();
 
     const char *own_socket = listener->fd < 0 ? socket_path : NULL;
     int r;
@@ -222,6 +224,7 @@ static int serve(struct listener *listener, const char *socket_path, struct erro
         (r = start_loop(listener)) < 0)
         return error_from_errno(error, r, "start");
     broker_restore(broker, passed.names, passed.count);
+    stale_probes_remove_soon(broker->uprobe_events);
     log_message(LOG_INFO, "Listening on %s.", own_socket ?: "the service manager's socket");
 
     /* A restart is over once sampling has resumed. Clients are served meanwhile. */
@@ -240,6 +243,7 @@ static int serve(struct listener *listener, const char *socket_path, struct erro
     }
     if (own_socket)
         unlink(own_socket);
+    stale_probes_remove(broker->uprobe_events);
     return r < 0 ? error_from_errno(error, r, "run the event loop") : 0;
 }
 

@@ -11,6 +11,7 @@ broker_core_sources = policy_sources + store_sources + files(
   'requests.c',
   'restore.c',
   'sessions.c',
+  'stale_probes.c',
   'workers.c',
 )
 broker_sources = broker_core_sources + files(

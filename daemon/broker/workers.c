@@ -3,6 +3,7 @@
 #include "daemon/broker/grants.h"
 #include "daemon/broker/quotas.h"
 #include "daemon/broker/sessions.h"
+#include "daemon/broker/stale_probes.h"
 #include "daemon/broker/stray_fds.h"
 #include "lib/base/clock.h"
 
@@ -58,7 +59,7 @@ static int child_start(struct worker *worker, struct broker_child *child, int fi
     snprintf(uid, sizeof(uid), "%u", worker->creds.uid);
 
     pid_t pid = program_spawn(is_opener ? &broker->opener_program : &broker->worker_program, uid,
-                              fds, COUNT_OF(fds) - is_opener);
+                              fds, COUNT_OF(fds));
 
     if (pid < 0)
         return pid;
@@ -83,7 +84,7 @@ static int opener_try_start(struct worker *worker) {
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, control.fds) < 0)
         return negative_errno();
 
-    int r = child_start(worker, &worker->opener, control.fds[0], -1);
+    int r = child_start(worker, &worker->opener, control.fds[0], worker->broker->uprobe_events);
 
     if (r < 0)
         return r;
@@ -394,6 +395,7 @@ static int workers_on_child(sd_event_source *source, const struct signalfd_sigin
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
         bool logged = false;
 
+        stale_probes_remove_soon(broker->uprobe_events);
         for (size_t i = 0; !logged && i < broker->workers.count; i++)
             logged = worker_reap(broker->workers.items[i], pid, status);
         if (!logged && WIFEXITED(status) && WEXITSTATUS(status) == EXIT_UNCONFINED)

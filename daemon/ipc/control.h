@@ -21,6 +21,7 @@ enum {
     CONTROL_FD_REQUESTS,                    /* a worker's, to the broker */
     CONTROL_FD_REPLIES,                     /* SOCK_SEQPACKET */
     OPENER_FD_WORKER = CONTROL_FD_REQUESTS, /* an opener's control socket; see opener_protocol.h */
+    OPENER_FD_UPROBE_EVENTS,                /* for writing; else /dev/null, for reading */
 };
 
 /* The exit status of a process that could not give up its privileges. */

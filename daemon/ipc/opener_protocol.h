@@ -33,6 +33,12 @@ enum opener_operation {
     OPENER_FIND_JIT_MAP,   /* handle: a /tmp; number: the pid in its name -> handle, O_PATH fd */
     OPENER_DELIVER,        /* handle: a file; fd: the socket to send it on, open for reading */
     OPENER_DELIVER_MEMORY, /* pid; fd: the socket to the symbolizer, which gets MESSAGE_MEMORY */
+    /*
+     * handle: a file; start: an offset; end: a USDT semaphore's, or 0; handles[0]: a struct
+     * probe_tag -> identity: its key; results[0]: its tracepoint's id
+     */
+    OPENER_DEFINE_PROBE,
+    OPENER_REMOVE_PROBE, /* start: its key. -EBUSY while it is open */
     OPENER_OPERATION_COUNT,
 };
 

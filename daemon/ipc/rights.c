@@ -33,7 +33,8 @@ static const struct quota_label rlimit_labels[QUOTA_COUNT] = {
 
 const char *right_name(enum right right) {
     static const char *const names[RIGHT_COUNT] = {
-        "own", "kernel", "system-count", "system-sample", "tracepoints", "addresses", "self-read",
+        "own",         "kernel",    "system-count", "system-sample",
+        "tracepoints", "addresses", "self-read",    "probes",
     };
 
     return names[__builtin_ctz(right)];

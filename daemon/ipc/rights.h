@@ -14,9 +14,10 @@ enum right {
     RIGHT_TRACEPOINTS = 1 << 4,
     RIGHT_ADDRESSES = 1 << 5,
     RIGHT_SELF_READ = 1 << 6,
+    RIGHT_PROBES = 1 << 7,
 };
 
-#define RIGHT_COUNT 7
+#define RIGHT_COUNT 8
 #define RIGHTS_ALL ((1U << RIGHT_COUNT) - 1)
 
 enum quota_kind {

@@ -57,7 +57,7 @@ static const struct sandbox_rule {
     {NOT_SYMBOLIZER, "clone", 0, CLONE_NAMESPACES | CLONE_THREAD, CLONE_THREAD},
     {NOT_SYMBOLIZER, "ioctl", 1, ANY_IOCTL_TYPE, IOCTL_TYPE(0xb7)}, /* namespaces */
 
-    {.roles = OPENER, .calls = "perf_event_open openat2 getxattr"},
+    {.roles = OPENER, .calls = "perf_event_open openat2 getxattr flock"},
     {OPENER, "getsockopt", 2, WHOLE, SO_COOKIE},
     {OPENER, "ioctl", 1, WHOLE, PERF_EVENT_IOC_SET_FILTER},
 

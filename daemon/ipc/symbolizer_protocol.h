@@ -19,6 +19,11 @@
  *                   addresses, raw is_return
  *   FRAME_POINTERS  nothing
  *     reply         whether the first DSO keeps them
+ *   PROBE_MATCH     enum probe_match_kind, pattern; of the first DSO, as is the next
+ *     reply         to the end: name, address, offset, semaphore, frame, enum probe_refusal
+ *   PROBE_BODY      a function's address
+ *     reply         enum probe_refusal, enum body_flags, the offset at which to count its calls;
+ *                   to the end: offset, enum probe_role, a tail call's address, its import's name
  *   FILE_REQUEST    DSO, role, candidate, name
  *   FILE_REPLY      errno, next candidate. It carries the fd of kallsyms, or a socket on which the
  *                   opener has sent the file's.
@@ -43,6 +48,8 @@ enum symbolizer_message {
     MESSAGE_NAME,
     MESSAGE_UNWIND,
     MESSAGE_FRAME_POINTERS,
+    MESSAGE_PROBE_MATCH,
+    MESSAGE_PROBE_BODY,
     MESSAGE_REPLY,
     MESSAGE_FILE_REQUEST,
     MESSAGE_FILE_REPLY,
@@ -90,6 +97,30 @@ enum dso_status {
     DSO_STATUS_FRESH = 1 << 4,    /* no earlier answer from this JIT map is known */
     DSO_STATUS_OUTDATED = 1 << 5, /* an earlier answer has become wrong */
     DSO_STATUS_RUNTIME = 1 << 6,  /* it is a runtime, whose functions only unwinding names */
+};
+
+#define PROBE_SITES_MAX 256 /* in a session; a reply has at most one more */
+
+enum probe_match_kind {
+    MATCH_FUNCTION, /* a glob, for symbols and their demangled names */
+    MATCH_EXPORT,   /* the function to which the dynamic linker can bind this name */
+    MATCH_USDT,     /* a glob for PROVIDER:NAME */
+};
+
+enum probe_refusal {
+    REFUSAL_NONE,
+    REFUSAL_IFUNC,
+    REFUSAL_MACHINE,
+    REFUSAL_UNDECODABLE,
+    REFUSAL_INSTRUCTION,
+    REFUSAL_BAD_NOTE,
+    REFUSAL_COUNT,
+};
+
+enum body_flags {
+    BODY_GO = 1 << 0,
+    BODY_ESCAPES = 1 << 1, /* it can end with a jump to code that is not known */
+    BODY_LOOPS = 1 << 2,   /* one call can pass the offset at which it is counted many times */
 };
 
 /* Shared memory. The worker trusts none of it, and reads only the first three members. */

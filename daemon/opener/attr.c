@@ -6,8 +6,8 @@
 #include <time.h>
 
 #define SAMPLE_IDS (PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_IDENTIFIER)
-#define SAMPLE_TYPES                                                            \
-    (SAMPLE_IDS | PERF_SAMPLE_IP | PERF_SAMPLE_PERIOD | PERF_SAMPLE_CALLCHAIN | \
+#define SAMPLE_TYPES                                                                               \
+    (SAMPLE_IDS | PERF_SAMPLE_READ | PERF_SAMPLE_IP | PERF_SAMPLE_PERIOD | PERF_SAMPLE_CALLCHAIN | \
      PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER | PERF_SAMPLE_RAW | PERF_SAMPLE_BRANCH_STACK)
 #define READ_FORMATS                                                                    \
     (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING | PERF_FORMAT_ID | \
@@ -71,6 +71,15 @@ static int check_software(const struct perf_event_attr *attr, bool sampling, str
 }
 
 static int check_tracepoint(uint64_t id, bool sampling, struct needs *needs) {
+    int probe = tracepoint_is_in(TRACEPOINTS_OF_PROBES, id);
+
+    /* A probe changes its target's code, so only root may have one beyond own tasks. */
+    if (probe) {
+        needs->rights |= RIGHT_PROBES;
+        needs->system |= worker_creds.uid ? NO_SYSTEM_RIGHT : 0;
+        return MIN(probe, 0);
+    }
+
     int ftrace = id > INT32_MAX ? -ENOENT : tracepoint_is_in(TRACEPOINTS_FTRACE, id);
     int of_waker = sampling ? tracepoint_is_in(TRACEPOINTS_OF_WAKER, id) : 0;
     int of_own_calls = worker_creds.confined ? tracepoint_is_in(TRACEPOINTS_OF_SYSCALLS, id) : 1;

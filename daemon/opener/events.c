@@ -3,6 +3,7 @@
 #include "lib/base/compat.h"
 
 #include <string.h>
+#include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 
@@ -48,6 +49,18 @@ static int grant_match_target(struct grant_match *match, struct needs *needs, in
     return grant_match_next(match, needs);
 }
 
+/* Takes probes_lock if the request has a tracepoint. Without tracefs there are no probes. */
+static int lock_tracepoints(const struct opener_request *request, int *lock) {
+    for (size_t i = 0; i < request->count; i++) {
+        if (request->events[i].attr.type != PERF_TYPE_TRACEPOINT)
+            continue;
+        *lock = probes_lock(LOCK_SH);
+        tracepoint_set_forget(TRACEPOINTS_OF_PROBES);
+        return *lock == -ENOENT ? 0 : MIN(*lock, 0);
+    }
+    return 0;
+}
+
 /* A refusal is each event's result, as the kernel's own would be. */
 int serve_perf(struct opener_call *call) {
     const struct perf_request *events = call->request.events;
@@ -58,16 +71,17 @@ int serve_perf(struct opener_call *call) {
     size_t count = call->request.count;
     int32_t pid = events[0].pid;
 
-    if (!is_well_formed(call))
-        return -EINVAL;
+    CLEANUP(closep) int lock = -1;
+    int r = is_well_formed(call) ? lock_tracepoints(&call->request, &lock) : -EINVAL;
+
+    if (r < 0)
+        return r;
     for (size_t i = 0; i < count; i++) {
         fds[i] = attr_build(&events[i].attr, pid, &attrs[i], &needs);
         if (pid == 0 && fds[i] == 0)
             fds[i] = -EPERM;
     }
-
-    int r = grant_match_target(&match, &needs, pid);
-
+    r = grant_match_target(&match, &needs, pid);
     for (size_t i = 0; i < count; i++) {
         int leader = events[i].leader ? fds[i - (size_t)events[i].leader] : -1;
 
@@ -96,11 +110,17 @@ int serve_try_perf(struct opener_call *call) {
     CLEANUP(grant_match_deinit) struct grant_match match = {0};
     struct perf_event_attr attr;
     struct needs needs = {0};
+    CLEANUP(closep) int lock = -1;
+    int r =
+        is_well_formed(call) && event->pid <= 0 ? lock_tracepoints(&call->request, &lock) : -EINVAL;
 
-    if (!is_well_formed(call) || event->pid > 0)
-        return -EINVAL;
+    if (r < 0)
+        return r;
+    r = attr_build(&event->attr, event->pid, &attr, &needs);
+    /* The kernel sets a probe's breakpoints even while its event is disabled. */
+    if (needs.rights & RIGHT_PROBES)
+        return -EPERM;
 
-    int r = attr_build(&event->attr, event->pid, &attr, &needs);
     bool for_anyone = !needs.rights && (attr.type == PERF_TYPE_SOFTWARE ||
                                         (attr.type == PERF_TYPE_HARDWARE && event->pid == 0));
 

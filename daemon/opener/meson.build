@@ -7,6 +7,7 @@ opener_request_sources = files(
   'handles.c',
   'memory.c',
   'pmus.c',
+  'probes.c',
   'requests.c',
   'tracepoints.c',
   'walk.c',

@@ -103,13 +103,26 @@ enum tracepoint_set {
     TRACEPOINTS_FTRACE,
     TRACEPOINTS_OF_WAKER,
     TRACEPOINTS_OF_SYSCALLS,
+    TRACEPOINTS_OF_PROBES,
     TRACEPOINT_SET_COUNT,
 };
 
 /* 1, 0 or a negative errno. */
 MUST_CHECK int tracepoint_is_in(enum tracepoint_set set, uint64_t id);
+/* Has the set read anew. That of the probes holds only while probes_lock does. */
+void tracepoint_set_forget(enum tracepoint_set set);
 /* A directory, an id or a format below events/. */
 int tracefs_open(const char *path);
+
+/* probes.c */
+
+/*
+ * An fd that holds a lock of all openers. With LOCK_SH, no id can become a probe's between its
+ * check and its use. That would put a breakpoint of the worker's choosing in a privileged process.
+ */
+int probes_lock(int operation);
+int serve_define_probe(struct opener_call *call);
+int serve_remove_probe(struct opener_call *call);
 
 /* events.c */
 

@@ -108,6 +108,8 @@ static const struct {
     [OPENER_FIND_JIT_MAP] = {serve_find_in_directory, 0},
     [OPENER_DELIVER] = {serve_deliver, 0},
     [OPENER_DELIVER_MEMORY] = {serve_deliver_memory, 0},
+    [OPENER_DEFINE_PROBE] = {serve_define_probe, RIGHT_PROBES},
+    [OPENER_REMOVE_PROBE] = {serve_remove_probe, 0},
 };
 
 void call_serve(struct opener_call *call) {

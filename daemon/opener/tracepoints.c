@@ -12,7 +12,7 @@
 #include <string.h>
 #include <sys/syscall.h>
 
-/* All are built into the kernel, so their ids last. */
+/* All but the probes are built into the kernel, so their ids last. */
 static struct id_set {
     struct {
         const char *subsystem, *pattern;
@@ -23,7 +23,9 @@ static struct id_set {
     [TRACEPOINTS_FTRACE] = {.members = {{"ftrace", "*"}}},
     [TRACEPOINTS_OF_WAKER] = {.members = {{"sched", "sched_wak*"}, {"sched", "sched_stat_*"}}},
     [TRACEPOINTS_OF_SYSCALLS] = {.members = {{"syscalls", "*"}, {"raw_syscalls", "*"}}},
+    [TRACEPOINTS_OF_PROBES] = {.members = {{PROBE_SUBSYSTEM, "p*"}}},
 };
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 int tracefs_open(const char *path) {
     static const char *const mounts[] = {"/sys/kernel/tracing/events",
@@ -73,8 +75,13 @@ static int set_load(struct id_set *set, const char *subsystem, const char *patte
     return or_errno(size);
 }
 
+void tracepoint_set_forget(enum tracepoint_set which) {
+    LOCK_SCOPE(&lock);
+    sets[which].loaded = false;
+    sets[which].ids.count = 0;
+}
+
 int tracepoint_is_in(enum tracepoint_set which, uint64_t id) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     struct id_set *set = &sets[which];
 
     LOCK_SCOPE(&lock);

@@ -37,6 +37,8 @@ struct symbolizer_request {
 MUST_CHECK int request_name(struct symbolizer_request *request);
 MUST_CHECK int request_unwind(struct symbolizer_request *request);
 MUST_CHECK int request_frame_pointers(struct symbolizer_request *request);
+MUST_CHECK int request_probe_match(struct symbolizer_request *request);
+MUST_CHECK int request_probe_body(struct symbolizer_request *request);
 
 /* Reads the list of DSOs. */
 MUST_CHECK int request_read_dsos(struct symbolizer_request *request);

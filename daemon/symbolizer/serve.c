@@ -57,6 +57,8 @@ static int serve_request(struct symbolizer *symbolizer, int type, const struct b
         [MESSAGE_NAME] = request_name,
         [MESSAGE_UNWIND] = request_unwind,
         [MESSAGE_FRAME_POINTERS] = request_frame_pointers,
+        [MESSAGE_PROBE_MATCH] = request_probe_match,
+        [MESSAGE_PROBE_BODY] = request_probe_body,
     };
     struct symbolizer_request request = {
         .symbolizer = symbolizer,

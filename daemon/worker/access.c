@@ -149,6 +149,11 @@ static int check_tool(const struct access_check *check, struct event *event) {
                : 0;
 }
 
+/* The target is checked when the probe is defined. */
+static int check_probe(const struct access_check *check, struct event *event) {
+    return require_right(check, RIGHT_PROBES, event);
+}
+
 /* The target is checked with the session's: see check_pinned_target. */
 static int check_pinned(const struct access_check *check, const struct event *event) {
     char what[EVENT_NAME_MAX + 64];
@@ -171,6 +176,7 @@ static int (*const class_checks[])(const struct access_check *check, struct even
     [EVENT_UNCORE] = require_system,
     [EVENT_OTHER_PMU] = check_other_pmu,
     [EVENT_TOOL] = check_tool,
+    [EVENT_PROBE] = check_probe,
 };
 
 int access_parse_events(const struct access *access, struct event_list *events, const char *text,

@@ -1,4 +1,5 @@
 subdir('host')
+subdir('probe')
 subdir('record')
 subdir('rpc')
 subdir('session')
@@ -16,5 +17,5 @@ worker_sources = files(
   'opener_client.c',
   'reservations.c',
 )
-worker_sources += counting_sources + host_sources + rpc_sources
+worker_sources += counting_sources + host_sources + probe_sources + rpc_sources
 worker_sources += sampling_sources + session_sources + symclient_sources

@@ -368,6 +368,27 @@ int opener_send_memory(int timeout_ms, int32_t tid, int symbolizer) {
                                          .timeout_ms = timeout_ms});
 }
 
+int opener_define_probe(uint64_t handle, uint64_t offset, uint64_t semaphore, struct probe_tag tag,
+                        uint64_t *key) {
+    struct opener_exchange exchange = {
+        {.operation = OPENER_DEFINE_PROBE, .handle = handle, .start = offset, .end = semaphore},
+        .size = sizeof(tag)};
+
+    memcpy(exchange.request.handles, &tag, sizeof(tag));
+
+    int r = ask(&exchange);
+
+    if (r < 0)
+        return r;
+    *key = exchange.reply.identity;
+    return exchange.reply.results[0];
+}
+
+int opener_remove_probe(uint64_t key) {
+    return ask(
+        &(struct opener_exchange){.request = {.operation = OPENER_REMOVE_PROBE, .start = key}});
+}
+
 void opener_connect(int control) {
     LOCK_SCOPE(&opener.lock);
     closep(&opener.control);

@@ -11,6 +11,7 @@
 #pragma once
 
 #include "lib/base/macro.h"
+#include "lib/record/probe_tag.h"
 
 #include <sys/types.h>
 
@@ -63,6 +64,15 @@ struct opener_file opener_find_jit_map(int timeout_ms, uint64_t tmp, int32_t own
 int opener_send_file(int timeout_ms, uint64_t handle, int socket);
 /* Sends the symbolizer a task's memory. -EPERM if the policy has `runtime-frames = no`. */
 int opener_send_memory(int timeout_ms, int32_t tid, int symbolizer);
+
+/*
+ * Defines a probe at an offset in a file, and returns its tracepoint's id. -ENODEV if the daemon
+ * cannot write to uprobe_events; -EMEDIUMTYPE for a file on FUSE.
+ */
+int opener_define_probe(uint64_t handle, uint64_t offset, uint64_t semaphore, struct probe_tag tag,
+                        uint64_t *key);
+/* -EBUSY while any event is open on it. */
+int opener_remove_probe(uint64_t key);
 
 /* An fd of /proc/kallsyms, with addresses. */
 int opener_kallsyms(void);

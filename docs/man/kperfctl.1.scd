@@ -8,6 +8,7 @@ kperfctl - count and profile through kperfd, with no privileges
 
 *kperfctl stat* [_FLAGS_] (_TARGET_ | *--* _COMMAND_)++
 *kperfctl record* [_FLAGS_] (_TARGET_ | *--* _COMMAND_)++
+*kperfctl trace* _CALLS_ [_FLAGS_] (_TARGET_ | *--* _COMMAND_)++
 *kperfctl report*|*script* [_FILE_|_DIR_ ...] [_FLAGS_]++
 *kperfctl annotate* [_FILE_|_DIR_] [_FUNCTION_] [_FLAGS_]++
 *kperfctl diff* _BEFORE_ _AFTER_ [_FLAGS_]++
@@ -37,6 +38,10 @@ result.
 *record*
 	Samples in the same way, and prints or exports a profile. It also keeps the
 	samples as the last recording.
+
+*trace*
+	Times each system call or function call, and prints the count, errors, total,
+	median, p99, maximum and a histogram for each name. See CALLS.
 
 *report*
 	Reports _.kperf_ files, and folders of them, as one profile; with none, the
@@ -198,6 +203,25 @@ result.
 *-r*, *--repeat* _RUNS_; *--warmup* _RUNS_
 	*stat* runs this many times, after that many which it does not report, and
 	shows each count's mean and standard deviation.
+
+# CALLS
+
+These are for *trace* and *start*.
+
+*--syscalls*[=_NAME_,...]
+	Every system call, or those named; globs work. Needs the right *tracepoints*.
+
+*--function* [_FILE_:]_GLOB_
+	Functions of the program or its libraries. _FILE_ is the name of one of those,
+	or the path of any other. Needs the right *probes*, as do the next flag and
+	the events uprobe:[_FILE_:]_GLOB_ and usdt:[_FILE_:]_PROVIDER_:_NAME_.
+
+*--usdt* [_FILE_:]_PROVIDER_:_NAME_
+	Counts USDT sites, and times pairs of them that mark a start and an end.
+
+*--slower-than* _TIME_
+	Lists each call that takes this long; with *-g*, with its stack. *read* and
+	*report* take it too.
 
 # FILTERS
 

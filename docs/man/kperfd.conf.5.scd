@@ -67,6 +67,10 @@ effect. Sections may repeat, in any order.
 	With *own*, copies of the fds that count one of the caller's own threads, so
 	that it can read them with no round trip. An fd cannot be taken back.
 
+*probes*
+	With *own*, probes on functions and USDT sites in the caller's own processes.
+	Only root may probe other processes, CPUs or cgroups.
+
 # QUOTAS
 
 A quota counts all that one uid holds. Each connection, and each session that it

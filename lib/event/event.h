@@ -66,7 +66,12 @@ struct event_list {
 enum event_parse_flags {
     EVENT_PARSE_FOREIGN = 1,        /* also accept vendor events of CPUs other than this one */
     EVENT_PARSE_NO_TRACEPOINTS = 2, /* deny them without reading tracefs; sets no remedy */
+    EVENT_PARSE_PROBES = 4, /* a probe's name gives an EVENT_PROBE, for the caller to define */
 };
+
+/* What the names of probes begin with. */
+#define FUNCTION_PROBE_PREFIX "uprobe:"
+#define USDT_PROBE_PREFIX "usdt:"
 
 /*
  * Appends the events of one comma-separated list, or none of them. An unknown name's error suggests
@@ -77,6 +82,9 @@ MUST_CHECK int event_list_parse(struct event_list *list, const char *text, const
 void event_list_deinit(struct event_list *list);
 /* list.c: the list's own copy of a set, shared by all parts that have it; NULL without memory. */
 const struct cpus *event_list_keep_cpus(struct event_list *list, const struct cpus *cpus);
+/* Appends a probe, or the name of a trace's calls. */
+MUST_CHECK int event_list_add_traced(struct event_list *list, const char *name,
+                                     enum event_class class, uint64_t config, struct error *error);
 /* Keeps an event to user mode, and renames it to say so. */
 MUST_CHECK int event_narrow(struct event_list *list, struct event *event);
 
@@ -113,6 +121,26 @@ static inline const struct event_part *event_nth_part(const struct event *event,
 /* D or e: it takes a PMU's counters out of the rotation that shares them among users. */
 static inline bool event_is_pinned(const struct event *event) {
     return event->parts[0].attr.pinned || event->parts[0].attr.exclusive;
+}
+
+/*
+ * At a switch between related tasks, the kernel may exchange their inherited events. A probe's
+ * event stays bound to its first task's memory, so when that one exits, the other's process loses
+ * its breakpoints. An inherited event with this sample type, which Linux takes from 6.12, prevents
+ * the exchange. A probe has it where the kernel takes it.
+ */
+#define SAMPLE_TYPE_STAYS_WITH_TASK (PERF_SAMPLE_TID | PERF_SAMPLE_READ)
+#define WARNING_PROBES_MAY_MISS                                                                    \
+    "probesMayMiss",                                                                               \
+        "Before Linux 6.12, a process that is born during the session can lose its probes when a " \
+        "related task exits, so its counts may be too low. Attach to that process itself."
+
+static inline bool event_list_has_probe(const struct event_list *list, bool stays_with_task) {
+    ARRAY_FOREACH (event, &list->events)
+        if (event->class == EVENT_PROBE &&
+            (event->parts[0].attr.sample_type == SAMPLE_TYPE_STAYS_WITH_TASK) == stays_with_task)
+            return true;
+    return false;
 }
 
 static inline bool event_is_clock(const struct event *event) {

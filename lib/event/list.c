@@ -35,6 +35,33 @@ int event_narrow(struct event_list *list, struct event *event) {
     return 0;
 }
 
+int event_list_add_traced(struct event_list *list, const char *name, enum event_class class,
+                          uint64_t config, struct error *error) {
+    struct event event = {
+        .name = arena_strdup(&list->arena, name),
+        .class = class,
+        .group = -1,
+        .period = 1,
+        .scale = 1,
+        .parts = arena_alloc(&list->arena, 1, sizeof(struct event_part)),
+        .part_count = 1,
+    };
+
+    if (list->events.count >= EVENTS_MAX)
+        return error_set(error, ERROR_INVALID_EVENT, "Name fewer, or use a narrower pattern.",
+                         "'%.200s' takes the session beyond %d events.", name, EVENTS_MAX);
+    if (!event.name || !event.parts)
+        return -ENOMEM;
+    event.unit = class == EVENT_SYSCALL || class == EVENT_FUNCTION ? "ns" : NULL;
+    event.parts->attr = (struct perf_event_attr){
+        .size = sizeof(struct perf_event_attr),
+        .type = PERF_TYPE_TRACEPOINT,
+        .config = config,
+        .exclude_kernel = class != EVENT_SYSCALL,
+    };
+    return array_push(&list->events, event);
+}
+
 /* An attr is saved with its size, as a later build's can be longer. */
 static void save_part(const struct event_part *part, struct buffer *out) {
     CLEANUP(buffer_deinit) struct buffer cpus = {0};

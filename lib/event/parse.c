@@ -43,7 +43,26 @@ static int refuse_unknown(struct event_parser *parser, const struct parsed_event
     return r;
 }
 
+/* Paths and C++ have slashes and colons of their own, so a probe takes no terms or modifiers. */
+static bool is_probe(const char *text) {
+    return strncmp(text, FUNCTION_PROBE_PREFIX, strlen(FUNCTION_PROBE_PREFIX)) == 0 ||
+           strncmp(text, USDT_PROBE_PREFIX, strlen(USDT_PROBE_PREFIX)) == 0;
+}
+
+static int parse_probe(struct event_parser *parser, const char *text) {
+    struct parsed_event parsed = {.text = text, .head = text, .tail = ""};
+
+    if (!(parser->flags & EVENT_PARSE_PROBES))
+        return event_refuse(&parsed, parser->error, "Count or sample it in an ordinary session.",
+                            "is a probe, which exists only in a session that has a target.");
+    return parser_add_single(parser, &parsed, EVENT_PROBE, NULL,
+                             (struct perf_event_attr){.type = PERF_TYPE_TRACEPOINT});
+}
+
 static int parse_name(struct event_parser *parser, const char *text) {
+    if (is_probe(text))
+        return parse_probe(parser, text);
+
     struct parsed_event parsed;
     int r = event_parse_name(&parsed, text, parser->error);
 
@@ -70,6 +89,8 @@ static size_t name_length(const char *text) {
     bool in_terms = false;
     size_t length = 0;
 
+    if (is_probe(text))
+        return strcspn(text, ",{}");
     for (; text[length] && (in_terms || !strchr(",{}", text[length])); length++) {
         if (text[length] != '/')
             continue;
@@ -113,7 +134,7 @@ static int parse_member(struct event_parser *parser, const char **at, const char
         return r;
     if (!*name)
         return refuse_list(parser, "has an empty name");
-    if (*modifiers) {
+    if (*modifiers && !is_probe(name)) {
         size_t length = strlen(name);
         int more = snprintf(name + length, sizeof(name) - length, "%s%s", modifier_separator(name),
                             modifiers);

@@ -170,8 +170,9 @@ int parser_classify(struct event_parser *parser, const struct parsed_event *pars
                             .remedy = "Write it as SUBSYSTEM:NAME."},
         [PMU_BREAKPOINT] = {.cause = "sets a breakpoint through its PMU",
                             .remedy = "Write it as mem:ADDRESS[/LENGTH][:rwx]."},
-        [PMU_PROBE] = {.cause = "would create a probe, which kperfd never does",
-                       .remedy = "Have root add it with 'perf probe', and name its tracepoint."},
+        [PMU_PROBE] = {.cause = "would create a probe at a raw offset, which kperfd never does",
+                       .remedy = "Write uprobe:FUNCTION; or have root add it with 'perf probe', "
+                                 "and name its tracepoint."},
         [PMU_SPE] = {.cause = "is on Arm SPE, which is no plain event",
                      .remedy = "Record an SPE session instead, which takes no event."},
         [PMU_TRACE] = {.cause = "is on a hardware tracer, which is no plain event",

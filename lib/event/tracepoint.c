@@ -3,6 +3,7 @@
 #include "lib/event/catalog.h"
 #include "lib/event/parser.h"
 #include "lib/event/tracefs.h"
+#include "lib/privileged.h"
 
 #include <fnmatch.h>
 #include <stdio.h>
@@ -16,6 +17,8 @@ static int add_tracepoint(struct event_parser *parser, const struct parsed_event
     struct event *event;
     uint64_t id;
 
+    if (strcmp(subsystem, PROBE_SUBSYSTEM) == 0)
+        return 0;
     snprintf(path, sizeof(path), "%s/%s", subsystem, name);
 
     int r = tracefs_read(path, "id", &text);
@@ -122,7 +125,8 @@ int catalog_add_tracepoints(struct catalog *catalog) {
 
     /* ftrace/ describes the tracers' own records, which are no tracepoints. */
     for (size_t i = 0; r >= 0 && i < subsystems.list.count; i++)
-        if (strcmp(subsystems.list.items[i], "ftrace") != 0)
+        if (strcmp(subsystems.list.items[i], "ftrace") != 0 &&
+            strcmp(subsystems.list.items[i], PROBE_SUBSYSTEM) != 0)
             r = list_subsystem(catalog, subsystems.list.items[i]);
     return r == -ENODEV || r == -EACCES || r == -EPERM ? 0 : r;
 }

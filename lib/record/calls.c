@@ -251,10 +251,11 @@ static uint64_t probe_key(const struct call_tracer *tracer, int32_t id, uint64_t
     return hash_bytes(tracer->seed, parts, sizeof(parts)) & ~SYSCALL_KEY;
 }
 
-/* With no stack pointer to go by, a site pairs only with the very next of its two. */
+/* Where there is no stack pointer to go by, a site pairs only with the very next of its two. */
 static void usdt_hit(struct record_processor *processor, struct sampled_task *task,
-                     struct raw_sample *raw, struct probe_tag tag) {
-    uint64_t key = probe_key(&processor->tracer, raw->sample.tid, UINT64_MAX, tag.target);
+                     struct raw_sample *raw, struct probe_tag tag, uint64_t sp) {
+    uint64_t key = probe_key(&processor->tracer, raw->sample.tid,
+                             tag.roles & PROBE_USDT_FRAMED ? sp : UINT64_MAX, tag.target);
     struct open_call *call = open_call_find(&processor->tracer, key);
     struct raw_sample hit = *raw;
 
@@ -307,8 +308,10 @@ static void probe_hit(struct record_processor *processor, struct sampled_task *t
 
     if (!take_raw_end(raw, &hit, sizeof(hit)))
         return;
+    /* Pointer authentication signs the upper bits, for part of a function. */
+    hit.return_address &= UINT32_MAX;
     if (hit.tag.roles & PROBE_USDT) {
-        usdt_hit(processor, task, raw, hit.tag);
+        usdt_hit(processor, task, raw, hit.tag, hit.sp);
         return;
     }
 

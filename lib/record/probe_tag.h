@@ -18,6 +18,7 @@ enum probe_role {
     PROBE_USDT = 1 << 5,
     PROBE_USDT_BEGIN = 1 << 6, /* these two time the event `target` between them */
     PROBE_USDT_END = 1 << 7,
+    PROBE_USDT_FRAMED = 1 << 8, /* both have the same stack pointer, so they may nest */
 };
 
 #define PROBE_NO_EVENT UINT16_MAX

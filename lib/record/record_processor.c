@@ -16,6 +16,8 @@ void record_processor_init(struct record_processor *processor, const struct samp
                           event_is_clock(config->events->events.items),
     };
     task_table_init(&processor->tasks, config);
+    processor->probes_may_miss =
+        config->target->kind == TARGET_TASKS && event_list_has_probe(config->events, false);
     call_tracer_init(&processor->tracer, config);
 }
 
@@ -146,6 +148,9 @@ static void process_switch(struct record_processor *processor, const struct orde
 
 static void process_task(struct record_processor *processor, const struct perf_event_header *header,
                          const struct record_sideband *sideband) {
+    if (header->type == PERF_RECORD_FORK && sideband->pid != sideband->parent.pid &&
+        processor->probes_may_miss)
+        warnings_add(processor->tasks.warnings, WARNING_PROBES_MAY_MISS);
     if (header->type == PERF_RECORD_FORK)
         processor->sampled.tasks += processor->tasks.target->kind == TARGET_TASKS;
     processor->recent.exits += header->type == PERF_RECORD_EXIT;

@@ -37,6 +37,7 @@ struct record_processor {
     uint32_t offcpu_event;     /* its index */
     struct task_table tasks;
     struct call_tracer tracer;
+    bool probes_may_miss;               /* see SAMPLE_TYPE_STAYS_WITH_TASK */
     uint64_t enabled_at;                /* the caller keeps this current */
     struct spe_clock spe_clock;         /* and this */
     ARRAY(struct spe_queue) spe_queues; /* by CPU */

@@ -54,11 +54,16 @@ void sampler_free(struct sampler *sampler) {
 }
 
 static uint64_t sampler_rate(const struct sampler *sampler) {
-    uint64_t rate = 0;
+    uint64_t rate = 0, of_probes = 0;
 
-    ARRAY_FOREACH (event, &sampler->config.events->events)
-        rate += event_rate(event);
-    return rate;
+    /* How often probes fire does not follow from how many there are. */
+    ARRAY_FOREACH (event, &sampler->config.events->events) {
+        if (event->class == EVENT_PROBE && !event->frequency)
+            of_probes = event_rate(event);
+        else
+            rate += event_rate(event);
+    }
+    return rate + of_probes;
 }
 
 static bool sampler_target_keeps_frame_pointers(struct sampler *sampler) {

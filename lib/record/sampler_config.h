@@ -45,8 +45,7 @@ struct sampler_config {
     void *context;
 };
 
-/* A trace opens raw_syscalls:sys_enter and sys_exit, or one event for all its probes, or all three.
- */
+/* A trace's sources are raw_syscalls:sys_enter and sys_exit, if it has those, and then probes. */
 static inline bool trace_source_is_entry(const struct event_list *sources,
                                          const struct event *source) {
     return source == sources->events.items && source->class == EVENT_TRACEPOINT;

@@ -12,7 +12,7 @@
 #define NOMINAL_RATE 1000
 #define HARDWARE_EVENTS_PER_S (4 * NS_PER_S) /* cycles or instructions, on a fast core */
 #define RAW_BYTES_MAX 8192                   /* the kernel's limit on a tracepoint's data */
-#define TRACE_RAW_BYTES_MAX 256 /* with room for a PERF_RECORD_LOST */
+#define TRACE_RAW_BYTES_MAX 256              /* with room for a PERF_RECORD_LOST */
 #define BRANCHES_MAX 64
 
 /* A default ring holds this much of a busy CPU's samples. Setting one up is not free. */
@@ -111,12 +111,17 @@ static void attr_set_stacks(struct perf_event_attr *attr, const struct sampling_
     attr->sample_stack_user = options->stack_bytes;
 }
 
-/* A call's stack is taken at its return. One register at its entry tells a 32-bit task. */
+/*
+ * A call's stack is taken at its return; a probe that ends no call says so by
+ * exclude_callchain_user. One register at a system call's entry tells a 32-bit task.
+ */
 static void attr_set_trace(struct perf_event_attr *attr, const struct sampler_config *config,
                            const struct event *event) {
     attr->sample_type = (attr->sample_type & ~(uint64_t)PERF_SAMPLE_PERIOD) | PERF_SAMPLE_RAW;
     if (!trace_source_is_entry(config->events, event)) {
-        attr_set_stacks(attr, config->options);
+        if (!attr->exclude_callchain_user)
+            attr_set_stacks(attr, config->options);
+        attr->exclude_callchain_user = 0;
         return;
     }
     attr->sample_type |= PERF_SAMPLE_REGS_USER;
@@ -220,6 +225,8 @@ static int plan_add_dummies(struct sampling_plan *plan, const struct sampler_con
     sideband.attr.mmap = sideband.attr.mmap2 = 1;
     sideband.attr.comm = sideband.attr.comm_exec = 1;
     sideband.attr.task = 1;
+    if (event_list_has_probe(config->events, true))
+        sideband.attr.sample_type |= SAMPLE_TYPE_STAYS_WITH_TASK;
     sideband.attr.read_format = PERF_FORMAT_TOTAL_TIME_RUNNING;
     switches.attr.context_switch = 1;
     switches.attr.read_format = read_format;

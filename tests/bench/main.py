@@ -19,6 +19,7 @@ import latency
 import release
 import reports
 import sampling
+import tracing
 import workers
 from harness import processes, stage
 from measure import Bench, Mismatch
@@ -27,6 +28,7 @@ ROWS = {
     "fp": sampling.frame_pointers,
     "dwarf": sampling.dwarf,
     "tracepoint": sampling.tracepoint,
+    "trace": tracing.syscalls,
     "read": latency.read,
     "self-read": latency.self_read,
     "threads": latency.threads,
@@ -46,6 +48,7 @@ ROWS = {
     "grow-sessions": growth.sessions,
     "grow-samples": growth.samples,
     "grow-stacks": growth.stacks,
+    "grow-calls": tracing.growth,
 }
 
 

@@ -1,6 +1,8 @@
 """Recipes of docs/cookbook.md, run as they are printed."""
 
 import re
+import shutil
+import signal
 from pathlib import Path
 
 import kperf_file
@@ -55,3 +57,30 @@ def test_which_instruction(daemon, alice, home):
     build(home / "hotspots", home / "hotspots.c", "-g")
     text = shell(alice, recipe).finish().stdout
     assert re.search(r"%.* value = scramble\(value\);", text) and re.search(r"^ *\d+\.\d%.* divide$", text, re.M)
+
+
+def test_which_calls_are_slow(start_daemon, alice, home):
+    start_daemon("[default]\nallow = own, tracepoints, probes\n")
+    # Debian's redis-server is a link to this program, in a package that would start a service.
+    (home / "redis-server").symlink_to(shutil.which("redis-check-rdb"))
+    server = alice.spawn("./redis-server", *"--port 0 --unixsocket redis.sock --appendonly yes --appendfsync always".split())
+    wait_until((home / "redis.sock").exists)
+
+    def traced(recipe, *command):
+        tracer = shell(alice, f"pidof() {{ echo {server.pid}; }}\nexec {recipe.replace('10s', '10min')}")
+        wait_until(lambda: '"running"' in alice.kperfctl("sessions", "--format", "json").stdout)
+        alice.run("redis-cli", "-s", "redis.sock", *command)
+        # Its answer to another client shows that it has finished with the first.
+        alice.run("redis-cli", "-s", "redis.sock", "quit")
+        tracer.send_signal(signal.SIGINT)
+        result = tracer.finish()
+        wait_until(lambda: '"running"' not in alice.kperfctl("sessions", "--format", "json").stdout)
+        return result.stdout + result.stderr
+
+    syncs, commands = blocks("Which calls are slow?")
+    # How long a sync takes is the disk's affair, so the test lists them all.
+    text = traced(syncs.replace("1ms", "1ns"), "-r", 20, "incr", "n")
+    assert re.search(r"^ *20 .* fdatasync$", text, re.M)
+    assert len(re.findall(rf"\d\d:\d\d:\d\d\.\d+ .* fdatasync  thread {server.pid} .*\n.*fdatasync\n +flushAppendOnlyFile\n", text)) == 20
+    text = traced(commands, "blpop", "nothing", "0.01")
+    assert re.search(r"^ *2( +[\d.]+ [µunm]?s){4} +processCommand$", text, re.M)

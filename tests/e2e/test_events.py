@@ -122,7 +122,7 @@ def test_doctor_tells_each_caller_its_rights(start_daemon, alice, root):
     held = {name for name, check in checks(alice).items() if "right-" in name and check["ok"]}
     assert held == {"right-own", "right-kernel", "right-tracepoints"}
     assert "system-count" in checks(alice)["right-system-count"]["remedy"]
-    assert sum(check["ok"] for name, check in checks(root).items() if "right-" in name) == 7
+    assert sum(check["ok"] for name, check in checks(root).items() if "right-" in name) == 8
 
 
 def test_doctor_agrees_with_the_host(daemon, alice):

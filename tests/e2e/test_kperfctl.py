@@ -10,7 +10,7 @@ import signal
 import pytest
 from harness import ROOT, SANITIZED, program, wait_until
 
-VERBS = """stat record report script annotate diff top start stop resume reset read close sessions
+VERBS = """stat record trace report script annotate diff top start stop resume reset read close sessions
            events metrics doctor serve""".split()
 FAULTS = ["-e", "page-faults", "-c", 1, "--call-graph", "fp", "-m", "8M"]
 
@@ -80,7 +80,7 @@ def test_every_verb_has_examples_and_every_flag_is_documented(alice):
         ("record --sort colour true", "'colour'", "function"),
         ("record --per cpu -o x.html true", "no rows", "text, json or csv"),
         ("read", "needs a session", "kperfctl sessions"),
-        ("top -- true", "does not expect 'true'", "stat, record and start"),
+        ("top -- true", "does not expect 'true'", "stat, record, trace and start"),
         ("record --since teatime true", "'teatime'", "2026-12-26T03:00"),
         ("record --since 2026-02-30 true", "'2026-02-30'", "2026-12-26T03:00"),
         ("record --focus f( true", "'f(' is not a regular expression for --focus", "grep -E"),

@@ -10,6 +10,7 @@ import signal
 import socket
 import stat
 import struct
+import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -53,7 +54,7 @@ def take_over(home, alice):
 
 def set_rights(rogue, rights):
     """Reloads without reading the log, which drops lines when they come this fast."""
-    wanted = struct.pack("II", rogue.grant, sum(1 << RIGHTS.index(right) for right in rights))
+    wanted = struct.pack("II", rogue.grant, sum(1 << [*RIGHTS, "probes"].index(right) for right in rights))
     size = len(rogue.call("GET_QUOTAS").data)
     rogue.daemon.config.write_text(allowing(*rights))
     rogue.daemon.process.send_signal(signal.SIGHUP)
@@ -199,6 +200,25 @@ def test_no_right_allows_a_probe(take_over, alice):
     assert rogue.open({"type": pmu("uprobe")}, pid).outcome == "EPERM"
     assert rogue.open({"type": 0, "config": pmu("uprobe") << 32}, pid).outcome == "EPERM"
     assert rogue.open({"type": pmu("software"), "config": 2}, pid).outcome == "ok"
+
+
+def test_a_defined_probe_opens_only_with_its_right_on_ones_own_task(take_over, alice, bob, home):
+    """The probe is at a function's entry, in a copy of a program that nothing else runs."""
+    path = shutil.copy(program("calls"), home / "calls")
+    listing = subprocess.check_output(["objdump", "-F", "--disassemble=tick", path], text=True)
+    offset = int(re.search(r"<tick> \(File Offset: (\w+)\)", listing)[1], 16)
+    own, other = alice.workload(path, "--wait").pid, bob.workload(path, "--wait").pid
+    rogue = take_over(*RIGHTS)
+    handle = rogue.ask("FIND_MAPPED", pid=own).handle
+    assert rogue.ask("DEFINE_PROBE", handle=handle, span=(offset, 0)).outcome == "EACCES"
+    set_rights(rogue, [*RIGHTS, "probes"])
+    foreign = rogue.ask("FIND_MAPPED", pid=other).handle
+    assert rogue.ask("DEFINE_PROBE", handle=foreign, span=(offset, 0)).outcome == "EACCES"
+    probe = {"type": 2, "config": rogue.ask("DEFINE_PROBE", handle=handle, span=(offset, 0)).first}
+    assert [rogue.open(probe, pid, 0).outcome for pid in (own, other, -1, 0)] == ["ok", "EACCES", "EACCES", "EPERM"]
+    assert [rogue.open(probe, pid, 0, operation="TRY_PERF").outcome for pid in (-1, 0)] == ["EPERM"] * 2
+    set_rights(rogue, RIGHTS)
+    assert rogue.open(probe, own).outcome == "EACCES"
 
 
 def test_a_pmu_is_judged_by_what_sysfs_says(take_over, alice):

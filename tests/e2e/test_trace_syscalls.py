@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from harness import program, wait_until
 from samples import TRACEPOINTS, lines, start
-from traces import MS, read_trace, trace
+from traces import MS, Trace, read_trace, trace
 
 
 @pytest.fixture
@@ -110,14 +110,16 @@ def test_loss_is_reported_and_yields_no_false_duration(tracing, alice, shift):
     session = start(alice, *flags)
     os.kill(tracing.worker_pid, signal.SIGSTOP)
     try:
+        threads = list(Path(f"/proc/{tracing.worker_pid}/task").glob("*/stat"))
+        wait_until(lambda: all(") T " in each.read_text() for each in threads if each.exists()))
         workload.work()
     finally:
         os.kill(tracing.worker_pid, signal.SIGCONT)
     alice.kperfctl("stop", session)
     report = read_trace(alice, session)
     assert "lost" in report.warnings and report["summary"]["lost"] > 0
-    assert report["unpaired"] > 0
     assert (report.calls["sched_setaffinity"]["maxNs"] or 0) < 500 * MS
+    assert report["unpaired"] > 0
 
 
 def test_calls_are_exported_as_slices_and_lines(tracing, alice, home):
@@ -131,6 +133,30 @@ def test_calls_are_exported_as_slices_and_lines(tracing, alice, home):
     calls = lines((home / "t.jsonl").read_text())
     assert [call["kind"] for call in calls] == ["call", "call", "failedCall"]
     assert calls[2]["fields"] == {"errno": 9}
+
+
+def test_a_saved_trace_reports_the_same_and_is_filtered_by_time(tracing, alice, home):
+    flags = ["--syscalls=clock_nanosleep,fchdir", "-g", "-o", "t.kperf", "-o", "t.json", "--slower-than", "40ms"]
+    alice.kperfctl("trace", *flags, "--", program("calls"), "failures", 2, "naps", 3)
+    live = Trace((home / "t.json").read_text())
+
+    def report(*flags):
+        return Trace(alice.kperfctl("report", "t.kperf", "--format", "json", *flags).stdout)
+
+    assert (report()["calls"], report()["slow"]) == (live["calls"], live["slow"])
+    assert report("--slower-than", "0")["slowCount"] == 5
+    last = live["slow"][-1]
+    assert report("--since", last["startedAt"]).calls["clock_nanosleep"]["totalNs"] == last["durationNs"]
+    assert report("--until", last["startedAt"]).counts == {"clock_nanosleep": 2, "fchdir": 2}
+
+
+def test_stat_sorts_a_glob_by_count_and_folds_its_zeros(tracing, alice):
+    steps = ["--", program("calls"), "failures", 7, "signals", 9]
+    events = "syscalls:sys_enter_fch[dm]??,syscalls:sys_enter_kill"
+    text = alice.kperfctl("stat", "-e", events, *steps).stderr
+    assert re.findall(r"(\d+) +syscalls:sys_enter_(\w+)", text) == [("9", "kill"), ("7", "fchdir")]
+    assert "1 more count is 0." in text
+    assert "fchmod" in alice.kperfctl("stat", "-e", events, "--format", "json", *steps).stderr
 
 
 @pytest.mark.parametrize(

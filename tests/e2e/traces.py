@@ -1,8 +1,11 @@
 """Reading traces through kperfctl."""
 
 import json
+import re
+import subprocess
 
 MS = 1_000_000
+PROBES = "[default]\nallow = own, probes\n"
 
 
 class Trace(dict):
@@ -23,3 +26,10 @@ def trace(user, *arguments):
 
 def read_trace(user, session, *arguments):
     return Trace(user.kperfctl("read", session, "--format", "json", *arguments).stdout)
+
+
+def defined_probes(worker_pid):
+    """The definitions in uprobe_events that a worker has asked for."""
+    script = "mount -t tracefs tracefs /sys/kernel/tracing 2>/dev/null; cat /sys/kernel/tracing/uprobe_events"
+    text = subprocess.check_output(["unshare", "--mount", "sh", "-c", script], text=True)
+    return re.findall(rf"^p:kperfd/p{worker_pid:08x}\w+", text, re.M)

@@ -412,3 +412,13 @@ test_a_libkperf_program_counts_cycles_and_instructions() {
     expect_near cycles "$(sed -n 's/^cycles[:u]* //p' counts)" 200000000 1
     expect_near instructions "$(sed -n 's/^instructions[:u]* //p' counts)" 100000000 1
 }
+
+test_trace_counts_and_errors_equal_straces() {
+    set -- sh -c 'find /usr /missing -newer /init; calls failures 7 children 2 signals 3; :'
+    olga strace -c -f -U name,calls,errors -o strace "$@" >/dev/null 2>&1
+    olga kperfctl trace --syscalls -o calls.csv -- "$@" >/dev/null 2>&1
+    awk '$2 ~ /^[0-9]+$/ && $1 != "total" { print $1 "," $2 "," $3 + 0 }' strace | sort >expected
+    tail -n +2 calls.csv | tr -d '"' | cut -d, -f1-3 | sort >found
+    expect_between "kinds of call" "$(wc -l <expected)" 15 100
+    diff expected found
+}

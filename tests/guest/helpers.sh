@@ -16,7 +16,7 @@ fail() {
 start_daemon() {
     printf '%s\n' root:x:0:0::/:/bin/sh olga:x:1001:1001::/:/bin/sh >/etc/passwd
     printf '%s\n' '[default]' 'allow = own' \
-        '[user olga]' 'allow = kernel, system-count, system-sample, tracepoints, self-read' \
+        '[user olga]' 'allow = kernel, system-count, system-sample, tracepoints, self-read, probes' \
         >/etc/kperfd.conf
     kperfd --socket $KPERF_SOCKET >/run/kperfd.log 2>&1 &
     daemon=$!

@@ -25,7 +25,7 @@ executable('name-offsets', 'name_offsets.c', dependencies: local_resolver)
 on_rig = declare_dependency(
   link_whole: static_library(
     'rig',
-    ['fake_resolver.c', 'fake_ring.c', 'rig.c', '../../daemon/worker/access.c'] + sampling_sources,
+    ['fake_probes.c', 'fake_resolver.c', 'fake_ring.c', 'rig.c', '../../daemon/worker/access.c'] + sampling_sources,
     dependencies: [check, engine, proto],
   ),
   link_args: '-Wl,--wrap=ioctl,--wrap=poll,--wrap=pmus_init,--wrap=ring_init,--wrap=ring_add_aux,--wrap=spe_clock_now',
@@ -35,7 +35,7 @@ on_rig = declare_dependency(
 saved_sessions = declare_dependency(
   link_whole: static_library(
     'saved-sessions',
-    ['fake_kernel.c', 'fake_resolver.c', 'fake_ring.c', 'saved_sessions.c', '../../daemon/worker/access.c'],
+    ['fake_kernel.c', 'fake_probes.c', 'fake_resolver.c', 'fake_ring.c', 'saved_sessions.c', '../../daemon/worker/access.c'],
     session_core_sources + counting_sources + sampling_sources,
     dependencies: [engine, ipc, libsystemd, proto],
   ),

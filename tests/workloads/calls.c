@@ -154,6 +154,39 @@ static void step_children(long n) {
     }
 }
 
+static void *thread_yields(void *unused) {
+    for (int i = 0; i < 10; i++) {
+        tick();
+        sched_yield();
+    }
+    return unused;
+}
+
+/*
+ * On one CPU, threads take turns with the main one and exit: 30 ticks for each. At such a switch
+ * the kernel may exchange the two tasks' inherited events.
+ */
+static void step_turns(long n) {
+    cpu_set_t one;
+
+    CPU_ZERO(&one);
+    CPU_SET((size_t)sched_getcpu(), &one);
+    sched_setaffinity(0, sizeof(one), &one);
+    for (pthread_t thread; n--; step_ticks(10)) {
+        pthread_create(&thread, NULL, thread_yields, NULL);
+        thread_yields(NULL);
+        pthread_join(thread, NULL);
+    }
+}
+
+/* The rest of the steps run in a child. */
+static void step_fork(long unused) {
+    int status = 1;
+
+    if (fork())
+        exit(wait(&status) < 0 || status || unused);
+}
+
 static void *thread_exec(void *unused) {
     execl("/proc/self/exe", "calls", "ticks", "7", NULL);
     return unused;
@@ -181,6 +214,16 @@ static void step_seccomp(long ticks) {
         err(1, "seccomp");
     step_ticks(ticks);
     _exit(0);
+}
+
+OWN_CODE static void step_nested(long depth) { /* NOLINT(misc-no-recursion) */
+    USDT("level__entry", "0");
+    nap(1);
+    if (depth > 1)
+        step_nested(depth - 1);
+    USDT("level__return", "0");
+    nap(0);
+    sink++;
 }
 
 static void step_sites(long n) {
@@ -225,7 +268,8 @@ static const struct {
     {"loops", step_loops},       {"tails", step_tails},     {"jumps", step_jumps},
     {"failures", step_failures}, {"signals", step_signals}, {"threads", step_threads},
     {"children", step_children}, {"exec", step_exec},       {"seccomp", step_seccomp},
-    {"sites", step_sites},       {"migrate", step_migrate},
+    {"sites", step_sites},       {"migrate", step_migrate}, {"turns", step_turns},
+    {"fork", step_fork},         {"nested", step_nested},
 };
 
 static void wait_for_line(const char *word) {

@@ -43,11 +43,15 @@ static const struct verb {
      "  kperfctl record -g -F 99 -a --rotate 10min --retain 7d -o profiles\n"
      "  kperfctl record -g --off-cpu -- ./server\n"
      "  kperfctl record -e syscalls:sys_enter_write --filter 'fd == 2' -o writes.jsonl -- make\n"},
-    {"trace", verb_trace, GROUP_TRACE | GROUP_CALLS | GROUP_TARGET | GROUP_DURATION | GROUP_OUTPUT | GROUP_FILTER | GROUP_ROTATE,
+    {"trace", verb_trace,
+     GROUP_TRACE | GROUP_CALLS | GROUP_TARGET | GROUP_DURATION | GROUP_OUTPUT | GROUP_FILTER |
+         GROUP_ROTATE,
      0, ANY_NUMBER, "CALLS [FLAGS] (TARGET | -- COMMAND)",
      "Time each system call, or each call of a function",
      "  kperfctl trace --syscalls -- git status\n"
-     "  kperfctl trace --syscalls=fdatasync --slower-than 5ms -g -p 1234 --duration 1min\n"},
+     "  kperfctl trace --syscalls=fdatasync --slower-than 5ms -g -p 1234 --duration 1min\n"
+     "  kperfctl trace --function 'Parser::*' --function libc:malloc -- ./compiler big.c\n"
+     "  kperfctl trace --usdt 'python:gc__*' -o gc.kperf -- python3 app.py\n"},
     {"report", verb_report, GROUP_OUTPUT | GROUP_RANKING | GROUP_CALLS | GROUP_FILTER, 0, ANY_FILES,
      "[FILE|DIR ...] [FLAGS]", "Report saved profiles, or else the last recording",
      "  kperfctl report --sort line\n"
@@ -69,8 +73,8 @@ static const struct verb {
      "Show the hottest functions live; of the whole system if you may, or else of your processes",
      "  kperfctl top -p 1234\n"
      "  kperfctl top --unit postgresql.service --off-cpu\n"},
-    {"start", verb_start, GROUPS_WHAT | GROUP_TRACE | GROUP_TARGET | GROUP_NAME | GROUP_PER, 0, ANY_NUMBER,
-     "[FLAGS] (TARGET | -- COMMAND)",
+    {"start", verb_start, GROUPS_WHAT | GROUP_TRACE | GROUP_TARGET | GROUP_NAME | GROUP_PER, 0,
+     ANY_NUMBER, "[FLAGS] (TARGET | -- COMMAND)",
      "Start a session that outlives this command, and print its id",
      "  id=$(kperfctl start -e task-clock,page-faults -p 1234)\n"
      "  kperfctl start -g --keep last:5min --name recorder --unit nginx.service\n"
@@ -81,7 +85,8 @@ static const struct verb {
      "  kperfctl resume \"$id\"\n"},
     {"reset", verb_reset, 0, 1, 1, "SESSION",
      "Set a session's counts to zero and discard its samples", "  kperfctl reset \"$id\"\n"},
-    {"read", verb_read, GROUP_CALLS | GROUP_PER | GROUP_OUTPUT | GROUP_RANKING | GROUP_READ | GROUP_FILTER, 1, 1,
+    {"read", verb_read,
+     GROUP_CALLS | GROUP_PER | GROUP_OUTPUT | GROUP_RANKING | GROUP_READ | GROUP_FILTER, 1, 1,
      "SESSION [FLAGS]", "Report a session's counts or samples so far",
      "  kperfctl read \"$id\" --format json\n"
      "  kperfctl read recorder -o incident.html\n"
@@ -210,7 +215,8 @@ static int check_arguments(struct run *run, const struct verb *verb) {
     error_set(&run->error, ERROR_INVALID_ARGUMENT, "", "%s does not expect '%s'.", verb->name,
               options->arguments[verb->most]);
     error_remedy(&run->error, "Usage: kperfctl %s %s.%s", verb->name, verb->usage,
-                 verb->groups & GROUP_TARGET ? " Only stat, record, trace and start run a command." : "");
+                 verb->groups & GROUP_TARGET ? " Only stat, record, trace and start run a command."
+                                             : "");
     return -EINVAL;
 }
 

@@ -1,5 +1,6 @@
 /* The table of flags, and what each does with its value. */
 #include "client/kperfctl/cli/options.h"
+#include "client/kperfctl/cli/probe_files.h"
 #include "lib/base/clock.h"
 #include "lib/base/file.h"
 #include "lib/base/parse.h"
@@ -199,6 +200,22 @@ static int apply_syscalls(struct options *options, const struct flag *flag, cons
     return for_each_item(options, flag, value ?: "*", ",", apply_traced);
 }
 
+static int apply_probe(struct options *options, const struct flag *flag, const char *value) {
+    CLEANUP(buffer_deinit) struct buffer text = {0};
+
+    options->has_probes = true;
+    probe_put_absolute(&text, value, strlen(value));
+    return buffer_cstring(&text) ? apply_traced(options, flag, buffer_cstring(&text)) : -ENOMEM;
+}
+
+static int apply_events(struct options *options, const struct flag *flag, const char *value) {
+    CLEANUP(buffer_deinit) struct buffer text = {0};
+
+    options->has_event_glob |= strpbrk(value, "*?[") != NULL;
+    options->has_probes |= probe_events_put_absolute(&text, value);
+    return buffer_cstring(&text) ? apply_string(options, flag, buffer_cstring(&text)) : -ENOMEM;
+}
+
 /* A bare number would be seconds, which nobody means here, unless it is 0. */
 static int apply_slower_than(struct options *options, const struct flag *flag, const char *value) {
     bool bare = !value[strspn(value, "0123456789. ")];
@@ -387,7 +404,7 @@ static int apply_detail(struct options *options, const struct flag *flag, const 
 }
 
 const struct flag flag_table[] = {
-    {"event", 'e', "EVENT,...", GROUP_EVENTS, apply_string, KPERF_OPT_EVENT,
+    {"event", 'e', "EVENT,...", GROUP_EVENTS, apply_events, KPERF_OPT_EVENT,
      "Events, in perf's syntax; 'kperfctl events' lists them",
      "event names, as task-clock,page-faults"},
     {"filter", 0, "EXPRESSION", GROUP_EVENTS, apply_string, KPERF_OPT_FILTER,
@@ -403,6 +420,12 @@ const struct flag flag_table[] = {
 
     {"syscalls", 0, "[=NAME,...]", GROUP_TRACE, apply_syscalls, KPERF_OPT_SYSCALL,
      "Time system calls: all, or these; globs work", "names, as --syscalls=read,fdatasync"},
+    {"function", 0, "[FILE:]GLOB", GROUP_TRACE, apply_probe, KPERF_OPT_FUNCTION,
+     "Time these functions, in the program or its libraries",
+     "a name or a glob, as 'libc:malloc' or 'Parser::*'"},
+    {"usdt", 0, "[FILE:]PROVIDER:NAME", GROUP_TRACE, apply_probe, KPERF_OPT_USDT,
+     "Count these USDT sites, and time pairs such as x__start and x__done",
+     "a site or a glob, as 'python:gc__*'"},
     {"slower-than", 0, "TIME", GROUP_TRACE | GROUP_CALLS, apply_slower_than,
      KPERF_OPT_SLOWER_THAN_NS, "List each call that takes this long; with -g, with its stack",
      "a time with its unit, as 5ms or 200us"},

@@ -39,7 +39,9 @@ struct options {
     struct kperf_config *profile; /* only for serve: TARGET again, and the sampling flags */
     bool sampling;                /* a flag asked for samples */
     bool spe;
-    bool traces; /* --syscalls, --function or --usdt */
+    bool traces;     /* --syscalls, --function or --usdt */
+    bool has_probes; /* in those, or among the events */
+    bool has_event_glob;
     bool has_target;
     bool has_cgroups; /* -G or --unit */
     bool has_rate;

@@ -1,6 +1,7 @@
 #include "client/kperfctl/cli/run.h"
 
 #include "client/kperfctl/cli/outputs.h"
+#include "client/kperfctl/cli/probe_files.h"
 #include "client/kperfctl/cli/progress.h"
 #include "client/kperfctl/cli/signals.h"
 #include "client/kperfctl/cli/user_processes.h"
@@ -91,7 +92,7 @@ static int run_complete_config(struct run *run, enum kperf_kind kind) {
         (run->options.detached && kperf_config_number(config, KPERF_OPT_DETACHED, 1) < 0) ||
         (lines && kperf_config_number(config, KPERF_OPT_LINES, 1) < 0))
         return -ENOMEM;
-    return 0;
+    return on_exec && run->options.has_probes ? probe_files_add(config, run->child.program) : 0;
 }
 
 static int run_add_user(struct run *run) {
@@ -209,6 +210,7 @@ int run_open_report(struct run *run, enum kperf_kind kind) {
     report->limit = options->limit;
     report->all_frames = options->all_frames;
     report->slower_than_ns = options->slower_than_ns;
+    report->event_glob = options->has_event_glob;
     report->separator = options->separator;
     report->intervals = options->interval_ns > 0;
     /* A limit on file size is then an error, like a full disk. */

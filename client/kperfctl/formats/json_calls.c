@@ -1,6 +1,8 @@
 /* A trace as one JSON document. */
 #include "client/kperfctl/formats/calls.h"
 #include "client/kperfctl/formats/json.h"
+#include "client/kperfctl/output/date.h"
+#include "lib/profile/wall_clock.h"
 #include "proto/enum_names.h"
 
 void json_histogram(struct buffer *out, const struct histogram *histogram) {
@@ -45,6 +47,7 @@ static void json_slow_call(struct report *report, const struct slow_call *call) 
     json_begin(out, NULL, '{');
     json_string(out, "name", call_name(report, call->event));
     json_unsigned(out, "time", call->time);
+    json_string(out, "startedAt", figure_utc(wall_time(report->info, call->time)).text);
     json_unsigned(out, "durationNs", call->duration_ns);
     json_signed(out, "pid", call->pid);
     json_signed(out, "tid", call->tid);
@@ -67,6 +70,7 @@ int json_calls(struct report *report) {
     struct buffer *out = &report->out->buffer;
 
     json_begin(out, NULL, '{');
+    json_origin(out, report);
     json_summary(out, report->info->summary);
     json_warnings(out, &report->warnings);
     json_unsigned(out, "elapsedNs", report->info->elapsed_ns);

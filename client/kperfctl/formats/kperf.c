@@ -343,7 +343,7 @@ static int file_writer_end(struct report *report) {
 const struct format format_kperf = {
     .name = "kperf",
     .extensions = ".kperf ",
-    .flags = FORMAT_BINARY | FORMAT_STREAMS | FORMAT_SAVES,
+    .flags = FORMAT_BINARY | FORMAT_CALLS | FORMAT_STREAMS | FORMAT_SAVES,
     .state_size = sizeof(struct file_writer),
     .begin = file_writer_begin,
     .sample = file_writer_sample,

@@ -75,6 +75,7 @@ void report_restart(struct report *report) {
     hardware_deinit(&report->hardware);
     call_stats_deinit(&report->calls);
     report->hardware = (struct hardware_stats){0};
+    report->calls = (struct call_stats){0};
 }
 
 void report_deinit(struct report *report) {
@@ -288,7 +289,7 @@ static inline int sample_step(struct report *report, const void *argument) {
 
     if (report_sums_calls(report))
         return call_stats_add(&report->calls, sample, report_slower_than(report));
-    if (trace && sample->period < report_slower_than(report))
+    if (trace && sample->period < report_slower_than(report) && !(format->flags & FORMAT_SAVES))
         return 0;
 
     int r = format->flags & FORMAT_PROFILE && !trace ? profile_add(&report->profile, sample) : 0;

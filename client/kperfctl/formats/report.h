@@ -52,7 +52,7 @@ extern const struct format format_text, format_json, format_jsonl, format_folded
 extern const struct format format_kperf;
 extern const struct format format_stat_csv, format_stat_json, format_script;
 
-#define TRACE_FORMATS "text, json, jsonl, csv, trace"
+#define TRACE_FORMATS "text, json, jsonl, csv, trace, kperf"
 
 /* NULL if there is none. */
 const struct format *format_named(const char *name);
@@ -92,6 +92,7 @@ struct report {
     size_t limit; /* of rows in a ranking; 0 for the format's own default */
     bool all_frames;
     bool intervals;
+    bool event_glob;                    /* the events were named by one */
     uint64_t slower_than_ns;            /* of the calls to list; 0 for the session's own */
     bool quiet;                         /* no warnings on standard error */
     const char *separator;              /* of stat-csv; NULL for a comma */

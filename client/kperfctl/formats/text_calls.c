@@ -1,8 +1,9 @@
 /* A trace for people: each call's durations, histograms of the costliest, and the slow calls. */
 #include "client/kperfctl/formats/calls.h"
 #include "client/kperfctl/formats/text.h"
+#include "client/kperfctl/output/date.h"
 #include "client/kperfctl/output/grid.h"
-#include "client/kperfctl/output/text.h"
+#include "lib/profile/wall_clock.h"
 
 #define HISTOGRAMS 3
 #define BAR_COLUMNS 40
@@ -89,7 +90,7 @@ static void print_slow_call(struct report *report, const struct slow_call *call)
     struct buffer *out = &report->out->buffer;
     struct figure duration = figure_duration(call->duration_ns);
 
-    buffer_printf(out, "%s  ", figure_duration(call->time).text);
+    buffer_printf(out, "%s  ", figure_local(wall_time(report->info, call->time)).text);
     text_pad(out, 9 - MIN(text_width(duration.text), 9));
     buffer_printf(out, "%s  ", duration.text);
     text_safe(out, call_name(report, call->event));
@@ -137,6 +138,9 @@ int text_calls(struct report *report) {
     buffer_printf(&line, "%s call%s", figure_count(stats->count).text, plural(stats->count));
     if (stats->errors)
         buffer_printf(&line, ", of which %s failed", figure_count(stats->errors).text);
+    if (stats->hits)
+        buffer_printf(&line, ", and %s hit%s of USDT sites", figure_count(stats->hits).text,
+                      plural(stats->hits));
     buffer_byte(&line, '.');
     if (stats->unpaired)
         buffer_printf(&line,

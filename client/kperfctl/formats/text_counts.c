@@ -7,6 +7,8 @@
 
 #include <linux/perf_event.h>
 
+#define TYPED_TRACEPOINTS_MAX 32
+
 #define CACHE_READS(cache, result)                                    \
     (PERF_COUNT_HW_CACHE_##cache | PERF_COUNT_HW_CACHE_OP_READ << 8 | \
      PERF_COUNT_HW_CACHE_RESULT_##result << 16)
@@ -215,12 +217,52 @@ static void add_row(struct grid *grid, const struct interval_counts *interval,
         add_derived(grid, group, counted);
 }
 
+/* A detached session does not say how its events were named, but nobody types this many. */
+static bool report_has_event_glob(const struct report *report) {
+    size_t tracepoints = 0;
+
+    for (size_t i = 0; i < report->info->event_count; i++)
+        tracepoints += report->info->events[i]->type == PERF_TYPE_TRACEPOINT;
+    return report->event_glob || tracepoints > TYPED_TRACEPOINTS_MAX;
+}
+
+static int compare_by_value(const void *left, const void *right) {
+    const struct interval_count *a = *(const struct interval_count *const *)left;
+    const struct interval_count *b = *(const struct interval_count *const *)right;
+
+    return descending(a->value, b->value) ?: descending(b->row->event_index, a->row->event_index);
+}
+
+/* With `by_count`, tracepoints come last, by their counts. Returns how many were left out as 0. */
+static size_t add_rows(struct grid *grid, const struct interval_counts *interval,
+                       const struct count_group *group, bool by_count) {
+    CLEANUP(array_cleanup) ARRAY(const struct interval_count *) sorted = {0};
+    size_t zeros = 0;
+
+    for (const struct interval_count *counted = group->first; counted < group->end; counted++) {
+        const struct kperf_event_info *event = group_event(group, counted);
+        bool sorts = by_count && event && event->type == PERF_TYPE_TRACEPOINT;
+
+        if (sorts && interval_count_has_value(counted) && counted->status != KPERF_STATUS_SCALED &&
+            !counted->partial && !counted->value &&
+            (!counted->runs || run_values_spread(counted->runs).mean <= 0))
+            zeros++;
+        else if (!sorts || array_push(&sorted, counted) < 0)
+            add_row(grid, interval, group, counted);
+    }
+    array_sort(&sorted, compare_by_value);
+    ARRAY_FOREACH (counted, &sorted)
+        add_row(grid, interval, group, *counted);
+    return zeros;
+}
+
 static void print_table(struct report *report, const struct interval_counts *interval) {
     CLEANUP(grid_deinit) struct grid grid = {0};
     struct count_group group = {.report = report, .span_ns = interval->span_ns};
     bool counting = report->info->kind == KPERF_KIND_COUNTING;
     struct row_key keys[ROW_KEYS_MAX];
-    size_t key_count = row_keys(interval->counts->per, NULL, keys);
+    size_t key_count = row_keys(interval->counts->per, NULL, keys), zeros = 0;
+    bool by_count = report_has_event_glob(report);
 
     if (report->intervals)
         grid_column(&grid, "Seconds", GRID_RIGHT);
@@ -240,16 +282,16 @@ static void print_table(struct report *report, const struct interval_counts *int
     if (counting)
         grid_column(&grid, "", GRID_SHRINKS);
     grid.untitled = report->readings > 0;
-    ARRAY_FOREACH (counted, &interval->rows) {
-        if (!group.end || counted == group.end) {
-            group.first = group.end = counted;
-            while (group.end < interval->rows.items + interval->rows.count &&
-                   rows_share_key(group.end->row, counted->row))
-                group.end++;
-        }
-        add_row(&grid, interval, &group, counted);
+    for (size_t at = 0; at < interval->rows.count;) {
+        group.first = group.end = &interval->rows.items[at];
+        for (; at < interval->rows.count && rows_share_key(group.end->row, group.first->row); at++)
+            group.end++;
+        zeros += add_rows(&grid, interval, &group, by_count);
     }
     grid_print(&grid, report->out);
+    if (zeros && !report->intervals)
+        buffer_printf(&report->out->buffer, "\n%s more count%s 0.\n", figure_count(zeros).text,
+                      zeros == 1 ? " is" : "s are");
 }
 
 int text_counts(struct report *report, const struct interval_counts *interval) {

@@ -77,11 +77,12 @@ int call_stats_add(struct call_stats *stats, const struct kperf_sample *sample,
         stats->unpaired++;
         return 0;
     }
-    stats->count++;
     if (!sample_kind_is_call(sample->kind)) {
         row->hits++;
+        stats->hits++;
         return 0;
     }
+    stats->count++;
     row->errors += sample->kind == KPERF_SAMPLE_FAILED_CALL;
     stats->errors += sample->kind == KPERF_SAMPLE_FAILED_CALL;
     if (histogram_add(&row->durations, sample->period) < 0)

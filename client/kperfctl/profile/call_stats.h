@@ -25,7 +25,7 @@ struct slow_call {
 
 struct call_stats {
     ARRAY(struct call_row *) rows; /* by event, NULL where there is none, until they are sorted */
-    uint64_t count, errors, unpaired;
+    uint64_t count, errors, unpaired, hits;
     ARRAY(struct slow_call) slow;
     uint64_t slow_count; /* with those that were not kept */
     struct intern texts;
@@ -36,8 +36,7 @@ void call_stats_deinit(struct call_stats *stats);
 /* A call of at least `slower_than_ns` is listed too, unless that is 0. */
 MUST_CHECK int call_stats_add(struct call_stats *stats, const struct kperf_sample *sample,
                               uint64_t slower_than_ns);
-/* Orders the rows by total time, and the `limit` slowest calls by time. Nothing may be added after.
- */
+/* Orders rows by total time, and the `limit` slowest calls by time. Nothing may be added after. */
 void call_stats_sort(struct call_stats *stats, size_t limit);
 
 static inline uint64_t call_row_count(const struct call_row *row) {

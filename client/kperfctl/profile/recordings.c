@@ -227,7 +227,7 @@ static bool events_are_alike(const struct kperf_event_info *a, const struct kper
 static bool sessions_are_alike(const struct kperf_session_info *a,
                                const struct kperf_session_info *b) {
     if (a->kind != b->kind || a->off_cpu != b->off_cpu || a->aggregate != b->aggregate ||
-        a->event_count != b->event_count)
+        a->trace != b->trace || a->event_count != b->event_count)
         return false;
     for (size_t i = 0; i < a->event_count; i++)
         if (!events_are_alike(a->events[i], b->events[i]))

@@ -140,6 +140,60 @@ class PmuData(Structure):
     )
 
 
+class PmuTraceAttr(Structure):
+    _fields_ = (
+        ("funcs", POINTER(c_char_p)),
+        ("numFuncs", c_uint),
+        ("pidList", POINTER(c_int)),
+        ("numPid", c_uint),
+        ("cpuList", POINTER(c_int)),
+        ("numCpu", c_uint),
+        ("callStack", c_uint, 1),
+        ("symbolMode", c_uint),
+    )
+
+
+class PmuTraceData(Structure):
+    _fields_ = (
+        ("funcs", c_char_p),
+        ("startTs", c_int64),
+        ("elapsedTime", c_double),
+        ("pid", c_int),
+        ("tid", c_int),
+        ("cpu", c_int),
+        ("comm", c_char_p),
+        ("stack", POINTER(Stack)),
+    )
+
+
+class SymbolSource(Structure):
+    _fields_ = (("moduleName", c_char_p), ("symbolName", c_char_p))
+
+
+class UTraceAttr(Structure):
+    _fields_ = (
+        ("symSrc", POINTER(SymbolSource)),
+        ("numSym", c_uint),
+        ("pidList", POINTER(c_int)),
+        ("numPid", c_uint),
+        ("fetchG", c_uint),
+    )
+
+
+class UTraceData(Structure):
+    _fields_ = (
+        ("addr", c_ulong),
+        ("comm", c_char_p),
+        ("tid", c_int),
+        ("cpu", c_int),
+        ("timestamp", c_int64),
+        ("gPtr", c_uint64),
+        ("module", c_char_p),
+        ("func", c_char_p),
+        ("isRet", c_uint),
+    )
+
+
 class PmuCpuFreqDetail(Structure):
     _fields_ = (
         ("cpuId", c_int),

@@ -15,6 +15,10 @@ class PmuEventType:
     ALL_EVENT = 3
 
 
+class PmuTraceType:
+    TRACE_SYS_CALL = 0
+
+
 class SpeFilter:
     SPE_FILTER_NONE = 0
     TS_ENABLE = 1 << 0
@@ -284,3 +288,4 @@ class Error:
     KPERF_WARN_INEXACT = 2102
     KPERF_WARN_NARROWED = 2103
     KPERF_WARN_OTHER = 2104
+    KPERF_WARN_UNPAIRED = 2105

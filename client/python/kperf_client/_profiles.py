@@ -24,7 +24,16 @@ from ._client import (
 )
 
 _FRAME_KINDS = ("user", "kernel", "jit", "unknown")
-_SAMPLE_KINDS = ("event", "blocked", "preempted", "switch-in", "switch-out", "switch-out-preempted")
+_SAMPLE_KINDS = (
+    "event",
+    "blocked",
+    "preempted",
+    "switch-in",
+    "switch-out",
+    "switch-out-preempted",
+    "call",
+    "failed-call",
+)
 _SIGNED_FIELDS = (0, 4)
 
 
@@ -40,7 +49,9 @@ class Frame:
 
 @dataclasses.dataclass(frozen=True)
 class Sample:
-    kind: str  # "event"; "blocked" or "preempted", for `period` ns off the CPU; or "switch-..."
+    # "event"; "blocked" or "preempted", for `period` ns off the CPU; "switch-..."; or in a trace
+    # "call" or "failed-call", for `period` ns.
+    kind: str
     event: str | None
     time_ns: int | None  # since 1970, as time.time_ns(); None in a profile that keeps only totals
     pid: int

@@ -91,8 +91,7 @@ static uint64_t flags_index(const struct go_table *table) {
     return RECORD_UNIT + 1U + table->from_1_20;
 }
 
-static bool function_at(const struct go_table *table, uint64_t index,
-                        struct go_function *function) {
+bool go_table_function(const struct go_table *table, uint64_t index, struct go_function *function) {
     uint32_t start = entry_of(table, index);
     uint32_t end = entry_of(table, index + 1);
 
@@ -122,7 +121,7 @@ bool go_table_find(const struct go_table *table, uint64_t address, struct go_fun
         else
             high = middle;
     }
-    return low && function_at(table, low - 1, function) &&
+    return low && go_table_function(table, low - 1, function) &&
            address - function->start < function->size;
 }
 
@@ -185,7 +184,7 @@ bool go_table_last_tree(const struct go_table *table, uint64_t *offset) {
 
     *offset = 0;
     for (uint64_t i = 0; i < table->count; i++) {
-        if (function_at(table, i, &function) && tree_of(table, &function) != NO_OFFSET) {
+        if (go_table_function(table, i, &function) && tree_of(table, &function) != NO_OFFSET) {
             *offset = MAX(*offset, tree_of(table, &function));
             found = true;
         }
@@ -199,7 +198,7 @@ bool go_table_trees_fit(const struct go_table *table) {
     uint64_t offset;
 
     for (uint64_t i = 0; i < table->count && checked < CHECKED_TREES; i++) {
-        if (function_at(table, i, &function) && tree_of(table, &function) != NO_OFFSET) {
+        if (go_table_function(table, i, &function) && tree_of(table, &function) != NO_OFFSET) {
             checked++;
             sound += inlined_call(table, &function, 0, &offset) != NULL;
         }

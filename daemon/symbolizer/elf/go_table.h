@@ -33,6 +33,8 @@ bool go_table_last_tree(const struct go_table *table, uint64_t *offset);
 /* Whether `inline_trees` is what the functions expect, judged by some of them. */
 bool go_table_trees_fit(const struct go_table *table);
 
+/* `index` is below `count`. */
+bool go_table_function(const struct go_table *table, uint64_t index, struct go_function *function);
 bool go_table_find(const struct go_table *table, uint64_t address, struct go_function *function);
 /* How far the stack pointer is below its value at the function's start; negative if unknown. */
 int32_t go_table_frame_size(const struct go_table *table, const struct go_function *function,

@@ -38,6 +38,8 @@ struct instruction {
 /* False if these bytes do not begin with an instruction that it knows. */
 typedef bool instruction_decoder(const uint8_t *code, size_t size, struct instruction *out);
 instruction_decoder instruction_decode_x86_64, instruction_decode_arm64;
+/* Gives the flow, and no effects. An AUIPC and the jump that uses it count as one. */
+instruction_decoder instruction_decode_riscv64;
 
 static inline void instruction_add(struct instruction *instruction, enum effect_kind kind,
                                    unsigned target, unsigned base, int32_t offset) {

@@ -235,6 +235,7 @@ static const struct {
     {RIGHT_TRACEPOINTS, "use tracepoints"},
     {RIGHT_ADDRESSES, "see kernel or physical addresses"},
     {RIGHT_SELF_READ, "read your own counters in process"},
+    {RIGHT_PROBES, "probe functions and USDT sites in your own processes"},
 };
 
 /* A refusal says best why a right is missing, and how to get it. */

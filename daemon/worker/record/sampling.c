@@ -19,7 +19,6 @@ static void sampling_close(void *state) {
     ARRAY_FOREACH (event, &sampling->events)
         trace_format_deinit(&event->format);
     array_deinit(&sampling->events);
-    event_list_deinit(&sampling->sources);
     arena_deinit(&sampling->arena);
     free(sampling);
 }
@@ -37,7 +36,7 @@ struct sampler_config sampling_config(struct sampling *sampling) {
 
     return (struct sampler_config){
         .options = &sampling->options,
-        .events = sampling->options.trace ? &sampling->sources : &ctx->events,
+        .events = sampling->options.trace ? &sampling->ctx->sources : &ctx->events,
         .calls = sampling->options.trace ? &ctx->events : NULL,
         .target = &ctx->target,
         .topology = &ctx->topology,
@@ -98,7 +97,7 @@ static int sampling_load_formats(struct sampling *sampling, struct error *error)
         struct sampled_event *sampled = array_add(&sampling->events, (struct sampled_event){0});
         int r = sampled ? trace_load_format(event, &sampled->format) : -ENOMEM;
 
-        if (sampled && event->tracepoint && !sampling->options.retention.aggregate)
+        if (sampled && event_traits(event)->has_fields && !sampling->options.retention.aggregate)
             r = trace_format_load(&sampled->format, event->tracepoint, error);
         if (r < 0)
             return r;
@@ -275,7 +274,7 @@ static void sampling_save(void *state, struct snapshot *out) {
     }
     if (sampling->options.trace) {
         buffer_varint(&out->bytes, sampling->options.slower_than_ns);
-        event_list_save(&sampling->sources, out);
+        event_list_save(&sampling->ctx->sources, out);
     }
     snapshot_put_fd(out, store_fd(sampling->store));
     buffer_varint(&out->bytes, sampling->sampler != NULL);
@@ -301,7 +300,7 @@ static int sampling_restore_events(struct sampling *sampling, struct snapshot_re
     if (sampling->options.trace)
         sampling->options.slower_than_ns = cursor_varint(&in->bytes);
 
-    int r = sampling->options.trace ? event_list_restore(&sampling->sources, in) : 0;
+    int r = sampling->options.trace ? event_list_restore(&sampling->ctx->sources, in) : 0;
 
     return r < 0 ? r : sampling_describe_events(sampling);
 }

@@ -15,7 +15,6 @@ struct sampling {
     struct session_ctx *ctx;
     struct sampling_options options;
     struct store *store;
-    struct event_list sources; /* what a trace opens */
     ARRAY(struct sampled_event) events;
     const struct kperf_event_info **infos; /* by event, in `arena` */
     struct arena arena;
@@ -39,8 +38,6 @@ bool request_is_trace(const struct open_request *request);
 /* Adds the calls' names to the session's events, and fills in the sources and their `filter`. */
 MUST_CHECK int trace_setup(struct sampling *sampling, const struct open_request *request,
                            struct buffer *filter, struct error *error);
-MUST_CHECK int trace_add_event(struct event_list *list, const char *name, enum event_class class,
-                               uint64_t config, struct error *error);
 MUST_CHECK int trace_load_format(const struct event *call, struct trace_format *format);
 
 /* summary.c: the totals so far. It also updates the warnings about them. Never blocks. */

@@ -2,6 +2,7 @@
  * A trace is a sampling session whose samples are calls. Its events, as clients see them, are the
  * names of those calls. What the kernel is asked for is in a second list, the sources.
  */
+#include "daemon/worker/probe/probes.h"
 #include "daemon/worker/record/sampling.h"
 #include "lib/record/call_tracer.h"
 
@@ -41,33 +42,6 @@ static int trace_check_conflicts(const struct open_request *request, struct erro
     return 0;
 }
 
-int trace_add_event(struct event_list *list, const char *name, enum event_class class,
-                    uint64_t config, struct error *error) {
-    struct event event = {
-        .name = arena_strdup(&list->arena, name),
-        .class = class,
-        .group = -1,
-        .period = 1,
-        .scale = 1,
-        .parts = arena_alloc(&list->arena, 1, sizeof(struct event_part)),
-        .part_count = 1,
-    };
-
-    if (list->events.count >= EVENTS_MAX)
-        return error_set(error, ERROR_INVALID_EVENT, "Name fewer, or use a narrower pattern.",
-                         "'%.200s' takes the session beyond %d events.", name, EVENTS_MAX);
-    if (!event.name || !event.parts)
-        return -ENOMEM;
-    event.unit = class == EVENT_SYSCALL || class == EVENT_FUNCTION ? "ns" : NULL;
-    event.parts->attr = (struct perf_event_attr){
-        .size = sizeof(struct perf_event_attr),
-        .type = PERF_TYPE_TRACEPOINT,
-        .config = config,
-        .exclude_kernel = class != EVENT_SYSCALL,
-    };
-    return array_push(&list->events, event);
-}
-
 /* "" for a number that this architecture does not use. */
 static void syscall_name(int number, char name[static 64]) {
     CLEANUP(freep) char *known = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, number);
@@ -99,7 +73,8 @@ static int trace_add_syscalls(struct event_list *calls, const struct string_list
             if (fnmatch(patterns->items[i], name, 0) == 0)
                 used[i] = wanted = true;
 
-        int r = wanted ? trace_add_event(calls, name, EVENT_SYSCALL, (uint64_t)number, error) : 0;
+        int r =
+            wanted ? event_list_add_traced(calls, name, EVENT_SYSCALL, (uint64_t)number, error) : 0;
 
         if (r < 0)
             return r;
@@ -118,7 +93,7 @@ static int trace_add_syscalls(struct event_list *calls, const struct string_list
         buffer_clear(filter);
     if (!is_everything(patterns))
         return buffer_status(filter);
-    return trace_add_event(calls, "[other]", EVENT_SYSCALL, OTHER_SYSCALL, error);
+    return event_list_add_traced(calls, "[other]", EVENT_SYSCALL, OTHER_SYSCALL, error);
 }
 
 static int trace_add_syscall_sources(struct sampling *sampling, const struct open_request *request,
@@ -131,12 +106,12 @@ static int trace_add_syscall_sources(struct sampling *sampling, const struct ope
     r = trace_add_syscalls(&ctx->events, &request->syscalls, filter, error);
     if (r < 0)
         return r;
-    r = access_parse_events(&ctx->access, &sampling->sources,
+    r = access_parse_events(&ctx->access, &sampling->ctx->sources,
                             "raw_syscalls:sys_enter/period=1/,raw_syscalls:sys_exit/period=1/", 0,
                             error);
     return r < 0 ? r
-                 : access_check_events(&ctx->access, &sampling->sources, true, NULL, &ctx->warnings,
-                                       error);
+                 : access_check_events(&ctx->access, &sampling->ctx->sources, true, NULL,
+                                       &ctx->warnings, error);
 }
 
 int trace_setup(struct sampling *sampling, const struct open_request *request,
@@ -153,6 +128,8 @@ int trace_setup(struct sampling *sampling, const struct open_request *request,
     }
     if (r == 0 && request->syscalls.count)
         r = trace_add_syscall_sources(sampling, request, filter, error);
+    if (r == 0 && (request->functions.count || request->usdt.count))
+        r = probe_calls_define(sampling->ctx, request, error);
     return r;
 }
 

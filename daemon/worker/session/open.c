@@ -1,6 +1,7 @@
 /* From a request to an open session: its target and events, held against the caller's rights. */
 #include "daemon/worker/session/session.h"
 
+#include "daemon/worker/probe/probes.h"
 #include "daemon/worker/stat/self_read.h"
 #include "lib/target/event_spec.h"
 #include "lib/target/open_need.h"
@@ -163,7 +164,8 @@ static int choose_events(struct session *session, const struct open_request *req
         return error_set(error, ERROR_INVALID_ARGUMENT, "Ask for the kind 'sampling'.",
                          "A counting session cannot trace calls.");
     for (size_t i = 0; i < request->events.count && r == 0; i++)
-        r = access_parse_events(&ctx->access, &ctx->events, request->events.items[i], 0, error);
+        r = access_parse_events(&ctx->access, &ctx->events, request->events.items[i],
+                                request->self_pid ? 0 : EVENT_PARSE_PROBES, error);
     if (r < 0)
         return r;
 
@@ -176,7 +178,7 @@ static int choose_events(struct session *session, const struct open_request *req
         if (r == 0 && event_is_pinned(event))
             r = check_pinned_target(ctx, event, error);
     }
-    return r;
+    return r < 0 ? r : probe_events_define(ctx, request, error);
 }
 
 /* A session on the caller's own processes relies on 'own', even if the caller has more. */

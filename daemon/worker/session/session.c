@@ -1,5 +1,6 @@
 #include "daemon/worker/session/session.h"
 
+#include "daemon/worker/probe/probes.h"
 #include "lib/base/clock.h"
 #include "proto/varlink.h"
 
@@ -54,6 +55,8 @@ void session_release(struct session *session, bool suspend) {
         session->ops->close(session->priv);
     session->priv = NULL;
     fdstore_deinit(&session->stored);
+    if (!suspend)
+        probes_remove(&session->ctx);
     target_monitor_deinit(&session->monitor);
     target_deinit(&session->ctx.target);
     charge_deinit(&session->fd_charge);
@@ -70,6 +73,7 @@ void session_release(struct session *session, bool suspend) {
 void session_free(struct session *session) {
     topology_deinit(&session->ctx.topology);
     event_list_deinit(&session->ctx.events);
+    event_list_deinit(&session->ctx.sources);
     warnings_deinit(&session->ctx.warnings);
     grant_unref(session->grant);
     free(session->denial);
@@ -189,6 +193,7 @@ static void session_end(struct session *session, enum kperf_state state) {
     session->ops->finish(session->priv);
     target_monitor_end(&session->monitor);
     session_save(session);
+    probes_remove(&session->ctx);
 }
 
 /* Samples are checked one process at a time as they come in; counts can't be told apart. */

@@ -19,7 +19,8 @@ struct session_ctx {
     struct access access;
     struct target target;
     struct topology topology;
-    struct event_list events; /* parsed and checked; empty if the request named none */
+    struct event_list events;  /* parsed and checked; empty if the request named none */
+    struct event_list sources; /* what a trace opens in their place */
     enum kperf_per per;
     struct warnings warnings;
     /* Tells followers that there is more to read. Safe from any thread. */

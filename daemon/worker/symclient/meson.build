@@ -3,6 +3,7 @@ symclient_sources = files(
   'file_ref.c',
   'jit_file.c',
   'names.c',
+  'probes.c',
   'process.c',
   'request.c',
   'send_file.c',

@@ -117,7 +117,7 @@ class Rogue:
         error, _, handle, _, first = struct.unpack_from("iIQQi", data)
         assert not (fds and error)
         files = [cleanups.enter_context(open(fd, "rb", 0)) for fd in fds if _is_file(fd)]
-        return SimpleNamespace(outcome=_outcome(error or first), handle=handle, files=files)
+        return SimpleNamespace(outcome=_outcome(error or first), handle=handle, files=files, first=first)
 
     def ask(self, operation, body=b"", *, pid=0, number=0, count=0, handle=0, span=(0, 0), fd=None):
         """Asks the opener."""

@@ -155,6 +155,7 @@
 #define KPERF_WARN_INEXACT 2102   /* a count is an estimate or a lower bound, or was not taken */
 #define KPERF_WARN_NARROWED 2103  /* an event is collected in user mode only */
 #define KPERF_WARN_OTHER 2104
+#define KPERF_WARN_UNPAIRED 2105 /* a trace left out calls of which it saw only half */
 
 #ifdef __cplusplus
 extern "C" {

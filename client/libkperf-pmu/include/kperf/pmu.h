@@ -312,6 +312,59 @@ struct PmuDeviceData {
     };
 };
 
+enum PmuTraceType {
+    TRACE_SYS_CALL
+};
+
+struct PmuTraceAttr {
+    const char **funcs; /* NULL for every system call */
+    unsigned numFuncs;
+    int *pidList;
+    unsigned numPid;
+    int *cpuList; /* keeps the calls that begin on these */
+    unsigned numCpu;
+    unsigned callStack : 1;
+    enum SymbolMode symbolMode;
+};
+
+/* A finished system call. */
+struct PmuTraceData {
+    const char *funcs;
+    int64_t startTs;    /* nanoseconds on CLOCK_MONOTONIC */
+    double elapsedTime; /* milliseconds */
+    pid_t pid;
+    int tid;
+    int cpu;
+    const char *comm;
+    struct Stack *stack;
+};
+
+struct SymbolSource {
+    char *moduleName; /* the path of a program or a library */
+    char *symbolName;
+};
+
+struct UTraceAttr {
+    struct SymbolSource *symSrc;
+    unsigned numSym;
+    int *pidList;
+    unsigned numPid;
+    unsigned fetchG; /* fill in gPtr, for Go */
+};
+
+/* The entry or the return of a finished call. */
+struct UTraceData {
+    unsigned long addr; /* the function's, in its file */
+    const char *comm;
+    int tid;
+    int cpu; /* of the entry */
+    int64_t timestamp;
+    uint64_t gPtr;
+    const char *module;
+    const char *func;
+    unsigned isRet;
+};
+
 /* A descriptor for a new, disabled task. */
 int PmuOpen(enum PmuTaskType collectType, struct PmuAttr *attr);
 /* Starts a disabled task afresh: what was not read is discarded. */
@@ -350,6 +403,28 @@ const char **PmuEventList(enum PmuEventType eventType, unsigned *numEvt);
 int PmuGetField(struct SampleRawData *rawData, const char *fieldName, void *value, uint32_t vSize);
 /* Where a field is in the record, or NULL. The result lasts as long as the row. */
 struct SampleRawField *PmuGetFieldExp(struct SampleRawData *rawData, const char *fieldName);
+
+/* Times system calls, with the right 'tracepoints'. Enabling and disabling are as above. */
+int PmuTraceOpen(enum PmuTraceType traceType, struct PmuTraceAttr *traceAttr);
+int PmuTraceEnable(int pd);
+int PmuTraceDisable(int pd);
+/* The number of calls that have ended since the last enable or read, in that order. */
+int PmuTraceRead(int pd, struct PmuTraceData **pmuData);
+void PmuTraceDataFree(struct PmuTraceData *pmuTraceData);
+/* Also frees the task's data. */
+void PmuTraceClose(int pd);
+/* The names that `funcs` takes, or NULL. The list lasts as long as the process. */
+const char **PmuSysCallFuncList(unsigned *numFunc);
+
+/* Traces functions, with the right 'probes'. */
+int UTraceOpen(struct UTraceAttr *attr);
+int UTraceEnable(int pd);
+int UTraceDisable(int pd);
+/* The number of records, in the order of their times: two for each call that has ended. */
+int UTraceRead(int pd, struct UTraceData **traceData);
+/* Data and its task may be released in either order. */
+void UTraceDataFree(struct UTraceData *traceData);
+void UTraceClose(int pd);
 
 /* Appends the rows to a text file; with `dumpDwf`, each frame's source line too. */
 int PmuDumpData(struct PmuData *pmuData, unsigned len, char *filepath, int dumpDwf);

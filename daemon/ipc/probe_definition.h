@@ -1,0 +1,19 @@
+/*
+ * A probe is a tracepoint that an opener defines in tracefs's uprobe_events. The definition alone
+ * changes no process: the kernel sets breakpoints only in the tasks on which it is open.
+ *
+ * The uprobe PMU would need no definition, but its events cannot be inherited: a fork reads the
+ * path again, from the target's memory, and fails. And each definition has just one site, since the
+ * kernel refuses to remove one that is in use only at its last site.
+ */
+#pragma once
+
+#include "lib/privileged.h"
+
+#include <inttypes.h>
+
+#define PROBE_TRACEFS "/sys/kernel/tracing"
+/* The number is a probe's key, whose upper half is the pid of the worker that asked for it. */
+#define PROBE_NAME_FORMAT PROBE_SUBSYSTEM "/p%016" PRIx64
+#define PROBE_REMOVAL_FORMAT "-:" PROBE_NAME_FORMAT "\n"
+#define PROBES_PER_WORKER_MAX 4096

@@ -1,0 +1,1 @@
+probe_sources = files('calls.c', 'events.c', 'search.c')

@@ -1,0 +1,41 @@
+"""What a summary of system calls costs, beside perf trace -s."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from growth import FLAT, grow
+from measure import Bench, Figures, Row, column, compare, require, tool
+from sampling import slowdown
+
+CALLS = 1_000_000
+
+
+def summarise(bench: Bench, count: int) -> Figures:
+    figures = bench.kperfctl("trace", "--syscalls", "-o", "out.json", "--", tool("paths"), 1, count, 0)
+    report = json.loads((bench.home / "out.json").read_text())
+    found = {row["name"]: row["count"] for row in report["calls"]}["getppid"]
+    require((found, report["unpaired"]) == (count, 0), f"of {count} calls, {found} were timed: {report['summary']}")
+    return figures
+
+
+def syscalls(bench: Bench) -> Iterator[Row]:
+    target = [tool("paths"), 1, CALLS, 0]
+
+    def perf() -> Figures:
+        """With rings as large as ours: in its default ones it loses calls."""
+        figures = bench.run("perf", "trace", "-s", "-m", "32M", "-o", "perf.txt", "--", *target)
+        found = re.search(r"^ *getppid +(\d+)", (bench.home / "perf.txt").read_text(), re.M)
+        require(int(found[1]) >= 0.99 * CALLS, f"perf kept only {found[1]} of {CALLS}")
+        return figures
+
+    alone, ours, theirs = bench.in_turn(lambda: bench.run(*target), lambda: summarise(bench, CALLS), perf)
+    work = "CPU: a summary of 1,000,000 system calls, none lost, beside `perf trace -s`"
+    yield compare(work, column(ours, "cpu_ns"), column(theirs, "cpu_ns"), 3)
+    yield slowdown("system calls traced", alone, ours, theirs)
+
+
+def growth(bench: Bench) -> Iterator[Row]:
+    bench.runs = 1
+    measures = ("peak_bytes", "kperfctl", FLAT), ("worker_bytes", "the worker's peak memory, above idle", FLAT)
+    return grow(bench, "traced calls", CALLS, lambda count: summarise(bench, count), *measures)
