@@ -138,3 +138,12 @@ def test_the_gate_passes_the_same_program_and_fails_a_fifth_more_work(daemon, al
         more.append(diff(alice, before, measure("more", work * 6 // 5), "--fail-above", 5))
     alarms, misses = [each for each in same if each["failed"]], [each for each in more if not each["failed"]]
     assert len(alarms) <= 1 and not misses, f"false alarms: {alarms}\nmisses: {misses}"
+
+
+def test_profiles_of_different_things_are_not_compared(daemon, alice):
+    for name, flags in {"a": "-ecpu-clock", "b": "-ecpu-clock --off-cpu", "c": "-epage-faults", "d": "-ecpu-clock,page-faults"}.items():
+        alice.kperfctl("record", *flags.split(), "-o", f"{name}.kperf", program("known"), "spin", 20, "pages", 200)
+    for other, cause in ("b", "--off-cpu, or neither"), ("c", "no event in common"), ("d", "one side only"):
+        for pair in ("a", other), (other, "a"):
+            result = alice.kperfctl("diff", *[f"{name}.kperf" for name in pair], "--fail-above", 5, check=False)
+            assert result.returncode == 1 and cause in result.stderr

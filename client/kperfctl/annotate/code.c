@@ -96,6 +96,8 @@ static int disassemble(struct code_reader *reader, instruction_list *instruction
                      profile_string(annotator->profile, frame->name),
                      frame->kind == KPERF_FRAME_USER && *module != '['
                          ? "no symbol says where it begins and ends"
+                     : frame->kind == KPERF_FRAME_KERNEL && !frame->offset && !frame->file_address
+                         ? "it is the kernel's. Its sampled addresses need the right 'addresses'"
                          : "its code is in no file that was mapped");
         return 0;
     }

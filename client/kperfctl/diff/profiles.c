@@ -146,16 +146,28 @@ static int compare_series(struct comparison *comparison, uint32_t index, struct 
             return tally_add(&tally, before, BEFORE, index) ?: tally_add(&tally, after, AFTER, other)
                                                                    ?: add_changes(comparison, &tally, series);
     }
-    if (series->total.samples)
-        warnings_add(&comparison->warnings, "notInBoth", "%.200s was not recorded after.",
-                     series->name);
     return 0;
+}
+
+static void check_events(struct comparison *comparison, enum side side) {
+    ARRAY_FOREACH (series, &comparison->profiles[side].series) {
+        bool in_both = false;
+
+        ARRAY_FOREACH (twin, &comparison->profiles[side == BEFORE ? AFTER : BEFORE].series)
+            in_both |= strcmp(series->name, twin->name) == 0;
+        if (in_both || !series->total.samples)
+            continue;
+        warnings_add(&comparison->warnings, "notInBoth",
+                     "%.200s is left out, as only one side recorded it.", series->name);
+        comparison->unfit = "an event was recorded on one side only. Record both with the same -e";
+    }
 }
 
 static void check_side(struct comparison *comparison, enum side side) {
     const struct kperf_session_info *info = comparison->profiles[side].info;
     const struct kperf_summary *summary = info->summary;
 
+    check_events(comparison, side);
     if ((double)(summary->lost + summary->dropped) > LOSS_MAX * (double)summary->samples ||
         summary->throttled || summary->gap_ns)
         comparison->unfit = "samples were lost. Record with a lower -F, or a larger -m";
@@ -189,6 +201,9 @@ int compare_profiles(struct comparison *comparison, const struct profile profile
         return error_set(error, ERROR_INVALID_ARGUMENT,
                          "Sort by function, module, file, command or total.",
                          "That key of --sort does not mean the same in two recordings.");
+    if (profiles[BEFORE].info->off_cpu != profiles[AFTER].info->off_cpu)
+        return error_set(error, ERROR_FAILED, "Record both with --off-cpu, or neither.",
+                         "Only one of the profiles has the time off the CPU.");
     comparison->profiles = profiles;
     comparison->by_total = sort.by_total;
     check_side(comparison, BEFORE);
