@@ -241,6 +241,17 @@ These are for *record*, *read*, *report*, *script*, *annotate* and *diff*.
 *--show* _REGEX_; *--hide* _REGEX_
 	Keep, or drop, the frames that match. Self goes to the nearest that is left.
 
+*--all-frames*
+	Also show the frames of the runtime itself, where it runs Python, Java or Go.
+	Without this, their time is charged to the program's own functions.
+
+*--debug-dir* _DIR_
+	Name stripped code from the debug files in this folder, or in a debug package
+	that was unpacked there. A file must have the right build id.
+
+*--debuginfod*
+	The same, from the servers in *$DEBUGINFOD_URLS*.
+
 # OUTPUT
 
 *-o*, *--output* _FILE_

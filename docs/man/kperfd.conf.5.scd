@@ -71,6 +71,14 @@ effect. Sections may repeat, in any order.
 	With *own*, probes on functions and USDT sites in the caller's own processes.
 	Only root may probe other processes, CPUs or cgroups.
 
+# RUNTIMES
+
+*runtime-frames =* *yes*|*no* (yes)
+	Whether the memory of a process that the user may sample is read, to name its
+	Python or Java functions. Only names and lines reach the user. A user's
+	section beats their groups', where one *yes* is enough, and those beat
+	*[default]*. It binds root too, and running sessions within a second.
+
 # QUOTAS
 
 A quota counts all that one uid holds. Each connection, and each session that it

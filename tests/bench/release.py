@@ -29,10 +29,12 @@ def record(bench: Bench) -> Iterator[Row]:
     profiles: dict[Bench, list[Counter]] = {bench: [], old: []}
 
     def run(side: Bench, *kperfctl: str) -> Figures:
-        flags = "record -g --format folded -o out --".split()
+        flags = ["record", *["--all-frames"] * (side is bench), *"-g --format folded -o out --".split()]
         figures = side.ours(*user.command(*kperfctl, *flags, tool("timed"), "--target", *TARGET))
         leaves = Counter()
-        for leaf, count in re.findall(r"([^;\n]*) (\d+)$", (bench.home / "out").read_text(), re.M):
+        # The first release names no Python function, so the two are compared by native ones.
+        native = re.sub(r";(<\w+>|\[unknown Python frames\])", "", (bench.home / "out").read_text())
+        for leaf, count in re.findall(r"([^;\n]*) (\d+)$", native, re.M):
             leaves[leaf.partition("+0x")[0]] += int(count)
         (bench.home / "out").unlink()
         require(leaves["_PyEval_EvalFrameDefault"] > 0, f"no interpreter in {leaves.most_common(9)}")

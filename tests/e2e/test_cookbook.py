@@ -5,7 +5,10 @@ import shutil
 import signal
 from pathlib import Path
 
+import pytest
+
 import kperf_file
+import runtimes
 from harness import ROOT, program, wait_until
 from profiles import build
 
@@ -84,3 +87,21 @@ def test_which_calls_are_slow(start_daemon, alice, home):
     assert len(re.findall(rf"\d\d:\d\d:\d\d\.\d+ .* fdatasync  thread {server.pid} .*\n.*fdatasync\n +flushAppendOnlyFile\n", text)) == 20
     text = traced(commands, "blpop", "nothing", "0.01")
     assert re.search(r"^ *2( +[\d.]+ [µunm]?s){4} +processCommand$", text, re.M)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "title, start, hottest",
+    [
+        ("Which Python function?", runtimes.python, r"split\.py:\d+ +burn"),
+        ("Which Java method?", runtimes.java, r"Split\.burn"),
+        ("Which Go function?", lambda user: user.workload(runtimes.go_program("go", "-ldflags=-s -w")), r"main\.mix"),
+    ],
+)
+def test_which_function_of_a_runtime(daemon, alice, title, start, hottest):
+    (recipe,) = blocks(title)
+    target = start(alice)
+    for _ in range(30):
+        target.send_line()
+    text = shell(alice, f"pid={target.pid}\n{recipe}").finish().stdout
+    assert re.search(hottest, re.findall(r"^ *Self .*\n(.*)", text, re.M)[-1])

@@ -23,7 +23,7 @@ from ._client import (
     target,
 )
 
-_FRAME_KINDS = ("user", "kernel", "jit", "unknown")
+_FRAME_KINDS = ("user", "kernel", "jit", "unknown", "runtime")
 _SAMPLE_KINDS = (
     "event",
     "blocked",
@@ -41,7 +41,7 @@ _SIGNED_FIELDS = (0, 4)
 class Frame:
     name: str  # the function, or "file+0xoffset"
     module: str
-    kind: str  # "user", "kernel", "jit" or "unknown"
+    kind: str  # "user", "kernel", "jit", "runtime" or "unknown"
     file: str | None
     line: int | None
     inlined: bool
