@@ -83,9 +83,14 @@ static const struct cfi_rule *visit(void *context, const struct frame_state *sta
     frame->sp = state->registers[arch->sp];
     if (frame->code != CODE_OTHER)
         frame->state = *state;
-    return frame->code == CODE_GENERATED && may_read(stack)
-               ? stack->tracked->runtime->unwind(&stack->tracked->process, frame)
-               : NULL;
+    if (frame->code != CODE_GENERATED || !stack->tracked)
+        return NULL;
+
+    const struct runtime *runtime = stack->tracked->runtime;
+
+    if (may_read(stack))
+        return runtime->unwind(&stack->tracked->process, frame);
+    return runtime->unwind_unread ? runtime->unwind_unread(arch, frame) : NULL;
 }
 
 /* The frames that came from the kernel's callchain have no registers. */

@@ -1,5 +1,6 @@
 """Python, Java and Go, as they run with their default flags."""
 
+import contextlib
 import json
 import re
 import shutil
@@ -13,6 +14,7 @@ from runtimes import GOS, JAVAS, PYTHONS, Recording, count, go_program, java, li
 from runtimes import programs, python, recording
 
 TOLERANCE = 0.04
+FORBIDDEN = "[default]\nallow = own\nruntime-frames = no\n"
 SYMBOLIZER_FAULTS = {"symbolizerRestarted", "symbolizerFailed", "symbolizerSlow", "fileBarred"}
 
 
@@ -78,13 +80,6 @@ def test_a_forked_python_is_named_from_its_own_memory(daemon, alice):
     assert len(pids[0]) == len(pids[1]) == 1 and pids[0] != pids[1]
 
 
-def test_python_in_a_container_is_named(daemon, root, alice):
-    command = alice.command("/usr/bin/python3", programs() / "split.py")
-    outer = Workload(["unshare", "--pid", "--mount-proc", "--kill-child", *command])
-    pid = Path(f"/proc/{outer.pid}/task/{outer.pid}/children").read_text().strip()
-    assert python_share(Recording(root, pid, outer.work)) == pytest.approx(0.75, abs=TOLERANCE)
-
-
 @pytest.mark.parametrize("spec", PYTHONS)
 def test_a_python_that_scribbles_over_its_code_gives_no_false_name(daemon, alice, spec):
     profile = recording(alice, python(alice, spec, "scribbling"))
@@ -131,24 +126,67 @@ def test_without_stacks_the_flag_is_named(daemon, alice):
 
 
 @pytest.mark.slow
-def test_a_version_that_cannot_be_read_is_named_with_the_flag_that_helps(daemon, alice):
-    profile = recording(alice, python(alice, "python=3.8"))
-    assert re.search("Python 3.8 .*-X perf", profile.warnings["unreadPython"]) and not profile.count("burn")
+@pytest.mark.parametrize("spec, named", [("python=3.8", "3.8 or earlier"), ("python-freethreading=3.14", "3.14, free-threaded")])
+def test_a_version_that_cannot_be_read_is_named_with_the_flag_that_helps(daemon, alice, spec, named):
+    profile = recording(alice, python(alice, spec))
+    assert re.search(f"Python {named}.*-X perf", profile.warnings["unreadPython"]) and not profile.count("burn")
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("flag", ["perf", "perf_jit"])
-def test_pythons_trampolines_cut_no_stack_and_repeat_no_function(daemon, alice, flag):
-    target = python(alice, "python=3.13", flags=["-X", flag])
+@contextlib.contextmanager
+def removing_maps(target):
     try:
-        assert python_share(recording(alice, target)) == pytest.approx(0.75, abs=TOLERANCE)
+        yield target
     finally:
-        for name in (f"perf-{target.pid}.map", f"jit-{target.pid}.dump"):
+        for name in f"perf-{target.pid}.map", f"jit-{target.pid}.dump":
             Path("/tmp", name).unlink(missing_ok=True)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("spec, flag", [("python=3.12", "perf"), ("python=3.13", "perf_jit"), ("python=3.14", "perf")])
+def test_pythons_trampolines_cut_no_stack_and_serve_where_memory_may_not_be_read(daemon, alice, spec, flag):
+    with removing_maps(python(alice, spec, flags=["-X", flag])) as target:
+        assert python_share(recording(alice, target)) == pytest.approx(0.75, abs=TOLERANCE)
+        daemon.reload(FORBIDDEN)
+        profile = recording(alice, target)
+    assert profile.whole >= 0.95 and "-X perf" in profile.warnings["unreadPython"]
+    assert profile.share("py::heavy", "py::main") == pytest.approx(0.75, abs=TOLERANCE)
+
+
+@pytest.mark.slow
+def test_a_new_policy_ends_the_reading_of_a_running_session(daemon, alice):
+    target = python(alice)
+
+    def work():
+        target.work()
+        alice.kperfctl("read", json.loads(alice.kperfctl("sessions", "--format", "json").stdout)["sessions"][0]["id"])
+        daemon.reload(FORBIDDEN)
+        target.work()
+        target.work()
+
+    profile = Recording(alice, target.pid, work)
+    assert profile.share("burn") > 0.25 and not any("burn" in sample["stack"] for sample in profile.samples[-300:])
+
+
+@pytest.mark.slow
+def test_a_web_application_in_a_container_has_its_views_and_its_c_extension(daemon, root, alice, home):
+    (home / "shop.py").write_text(
+        "import flask, time\n"
+        "app = flask.Flask('shop')\n"
+        "page = app.jinja_env.from_string('{% for row in rows %}<li>{{ row }}{% endfor %}')\n"
+        "@app.route('/')\n"
+        "def listing(): return page.render(rows=['<a & b>' * 300] * 300)\n"
+        "input('ready\\n')\n"
+        "while time.process_time() < 2: app.test_client().get('/')\n"
+        "input('done\\n')\n"
+    )
+    outer = Workload(["unshare", "--pid", "--mount-proc", "--kill-child", *alice.command("/usr/bin/python3", home / "shop.py")])
+    profile = Recording(root, run("pgrep", "-P", outer.pid).strip(), outer.work)
+    assert profile.whole >= 0.95 and profile.share("Flask.dispatch_request;listing;Template.render") > 0.3
+    assert profile.share(";root;_speedups") > 0.2
+
+
 def test_the_policy_can_forbid_reading_memory(start_daemon, alice, bob):
-    start_daemon(f"[default]\nallow = own\nruntime-frames = no\n[user {bob.uid}]\nRuntime_Frames = Yes\n")
+    start_daemon(f"{FORBIDDEN}[user {bob.uid}]\nRuntime_Frames = Yes\n")
     profile = recording(alice, python(alice))
     assert not profile.count("burn") and "runtime-frames = no" in profile.warnings["unreadPython"]
     assert recording(bob, python(bob)).share("burn") > 0.9
@@ -205,6 +243,17 @@ def test_a_jvm_that_unloads_its_code_gives_no_false_name(daemon, alice, spec):
 
 
 @pytest.mark.slow
+def test_the_remedy_for_a_jvm_that_may_not_be_read_names_its_methods(start_daemon, alice):
+    start_daemon(FORBIDDEN)
+    with removing_maps(java(alice, flags=["-XX:+PreserveFramePointer"])) as target:
+        warning = recording(alice, target).warnings["unreadJava"]
+        assert "-XX:+PreserveFramePointer" in warning and "jcmd PID Compiler.perfmap" in warning
+        alice.run("jcmd", target.pid, "Compiler.perfmap")
+        profile = recording(alice, target)
+    assert profile.share("Split.burn", "JavaMain") > 0.9
+
+
+@pytest.mark.slow
 def test_java_agrees_with_its_flight_recorder(daemon, alice, home):
     flags = ["-Xlog:jfr+startup=off", "-XX:StartFlightRecording=filename=run.jfr,jdk.ExecutionSample#period=2ms"]
     target = java(alice, flags=flags)
@@ -238,6 +287,17 @@ def test_work_on_gos_system_stack_has_its_goroutine(daemon, alice, spec):
     stacks = re.findall(r".*runtime\.systemstack.*", profile.folded)
     assert count("\n".join(stacks), "main.main;main.systemstack;") >= 0.95 * count("\n".join(stacks)) > 100
     assert profile.whole >= 0.95
+    first_rows = [re.search(r"Self .*\n(.*)", profile.read("text", *flags))[1] for flags in ([], ["--all-frames"])]
+    assert " main.systemstack " in first_rows[0] and " runtime." in first_rows[1]
+
+
+@pytest.mark.slow
+def test_the_go_compiler_has_whole_named_stacks(daemon, alice, home):
+    command = ["/usr/bin/go", "build", "-a", "strconv"]
+    alice.kperfctl("record", "-g", "--comm", "compile", "-o", "run.folded", "-o", "run.json", "--", *command)
+    summary = json.loads((home / "run.json").read_text())["summary"]
+    assert summary["wholeStacks"] >= 0.95 * summary["stacks"]
+    assert count((home / "run.folded").read_text(), ";cmd/compile/internal/ssa.Compile;") > 50
 
 
 @pytest.mark.slow

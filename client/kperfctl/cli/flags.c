@@ -556,7 +556,7 @@ const struct flag flag_table[] = {
     {"debuginfod", 0, NULL, GROUP_FILTER, store_true, FIELD(filter.debuginfod),
      "Name stripped code from the servers in $DEBUGINFOD_URLS", NULL},
     {"all-frames", 0, NULL, GROUP_FILTER, store_true, FIELD(all_frames),
-     "In Python and Java, also the frames of the runtime itself", NULL},
+     "In Python, Java and Go, also the frames of the runtime itself", NULL},
     {"consume", 0, NULL, GROUP_READ, store_true, FIELD(consume),
      "Discard the samples once they are safely written", NULL},
     {"follow", 0, NULL, GROUP_READ, store_true, FIELD(follow),

@@ -9,11 +9,19 @@
 static const struct kperf_frame unknown_frame = {.kind = KPERF_FRAME_UNKNOWN, .name = UNKNOWN};
 const struct kperf_stack unknown_stack = {.depth = 1, .frame = &unknown_frame};
 
+/* How far a stack has come in a Go program, whose every stack begins in the runtime. */
+enum go_depth {
+    GO_NONE,
+    GO_RUNTIME,
+    GO_PROGRAM,
+};
+
 struct known_stack {
     uint32_t node;
     uint32_t context; /* of the latest sample with this stack */
     uint32_t entry;   /* and the index of its entry */
     uint32_t runtime; /* below a function of a runtime, the module of that runtime; else 0 */
+    enum go_depth go;
 };
 
 int array_zero_fill(void *items, size_t *count, size_t *capacity, size_t index, size_t item_size) {
@@ -205,13 +213,32 @@ static int profile_enter_runtime(struct profile *profile, const struct kperf_sta
     return profile_merge_stacks(profile);
 }
 
+static bool is_go_runtime(const struct kperf_frame *frame) {
+    while (frame->inlined_in)
+        frame = frame->inlined_in;
+    return frame->kind == KPERF_FRAME_USER && frame->named &&
+           (strncmp(frame->name, "runtime.", strlen("runtime.")) == 0 ||
+            strncmp(frame->name, "internal/runtime/", strlen("internal/runtime/")) == 0);
+}
+
+/* Whether a ranking leaves the frame out. Graphs keep these, as Go's own tools do. */
+static bool is_charged_to_go_caller(const struct kperf_frame *frame, enum go_depth *depth) {
+    bool in_runtime = is_go_runtime(frame);
+
+    if (*depth == (in_runtime ? GO_NONE : GO_RUNTIME))
+        ++*depth;
+    return in_runtime && *depth == GO_PROGRAM;
+}
+
 /* Moves `known` from a stack's caller to the stack. */
 static int profile_step(struct profile *profile, const struct kperf_stack *stack,
                         struct known_stack *known) {
     const struct kperf_frame *frame = stack->frame;
+    bool every_frame = profile->keys & (KEY_ALL_FRAMES | KEY_ADDRESS);
 
-    if (UNLIKELY(is_users_function(frame)) && !known->runtime &&
-        !(profile->keys & (KEY_ALL_FRAMES | KEY_ADDRESS)) &&
+    if (!every_frame && profile->keys & KEYS_OF_CODE && is_charged_to_go_caller(frame, &known->go))
+        return profile_add_frame(profile, frame) ? 0 : -ENOMEM;
+    if (UNLIKELY(is_users_function(frame)) && !known->runtime && !every_frame &&
         profile_enter_runtime(profile, stack, known) < 0)
         return -ENOMEM;
     if (UNLIKELY(known->runtime) && !is_users_function(frame)) {
@@ -243,7 +270,7 @@ uint32_t profile_add_stack(struct profile *profile, const struct kperf_stack *st
         if (profile_step(profile, stack, &known) < 0)
             return 0;
         profile->known_stacks.items[stack->id] =
-            (struct known_stack){.node = known.node, .runtime = known.runtime};
+            (struct known_stack){.node = known.node, .runtime = known.runtime, .go = known.go};
     }
     return known.node;
 }

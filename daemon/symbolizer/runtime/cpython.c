@@ -585,29 +585,27 @@ static bool cpython_describe(struct runtime_process *process, struct runtime_sam
     return false;
 }
 
-/* On x86-64 a trampoline of -X perf is: sub $8, %rsp; call *%rcx; add $8, %rsp; ret. */
+/*
+ * A trampoline of -X perf has a frame of two words at its call, with or without a frame pointer.
+ * The rule is only tried, since the code may be another's, such as a regular expression's.
+ */
+static const struct cfi_rule *unwind_trampoline(const struct arch_regs *arch,
+                                                const struct native_frame *frame) {
+    static struct cfi_rule rule;
+    uint64_t fp;
+
+    if (!frame->is_return)
+        return NULL;
+    rule_init(&rule, arch, RULE_INFERRED, arch->sp, 16);
+    rule_save_at(&rule, arch->return_address, -8);
+    if (frame_register(&frame->state, arch->fp, &fp) && fp == frame->sp)
+        rule_save_at(&rule, arch->fp, -16);
+    return &rule;
+}
+
 static const struct cfi_rule *cpython_unwind(struct runtime_process *process,
                                              const struct native_frame *frame) {
-    static const uint8_t trampoline[] = {0x48, 0x83, 0xec, 8, 0xff, 0xd1,
-                                         0x48, 0x83, 0xc4, 8, 0xc3};
-    static const struct { uint8_t offset, height; } places[] = {{6, 16}, {0, 8}, {4, 16}, {10, 8}};
-    static struct cfi_rule rule;
-    const struct arch_regs *arch = process->arch;
-    uint8_t code[sizeof(trampoline)];
-
-    for (size_t i = 0; arch->elf_machine == EM_X86_64 && i < COUNT_OF(places); i++) {
-        memory_read(process->memory, frame->pc - places[i].offset, code, sizeof(code));
-        if (memcmp(code, trampoline, sizeof(code)) != 0)
-            continue;
-        rule = (struct cfi_rule){
-            .return_address = arch->return_address,
-            .count = 1,
-            .cfa = {.kind = LOCATION_REGISTER, .base = arch->sp, .offset = places[i].height},
-            .locations = {{.target = arch->return_address, .kind = LOCATION_AT_CFA, .offset = -8}},
-        };
-        return &rule;
-    }
-    return NULL;
+    return unwind_trampoline(process->arch, frame);
 }
 
 const struct runtime cpython_runtime = {
@@ -630,5 +628,6 @@ const struct runtime cpython_runtime = {
     .attach = cpython_attach,
     .detach = cpython_detach,
     .unwind = cpython_unwind,
+    .unwind_unread = unwind_trampoline,
     .describe = cpython_describe,
 };

@@ -84,6 +84,9 @@ struct runtime {
     /* The rule for a frame of generated code, until the next call. NULL if it is not known. */
     const struct cfi_rule *(*unwind)(struct runtime_process *process,
                                      const struct native_frame *frame);
+    /* The same where memory cannot be read, so that `remedy` gives whole stacks; or NULL. */
+    const struct cfi_rule *(*unwind_unread)(const struct arch_regs *arch,
+                                            const struct native_frame *frame);
     /*
      * Adds the functions that frame `index` runs, with runtime_sample_add. They are shown as its
      * callees, or in its place if this returns true.
