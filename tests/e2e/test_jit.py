@@ -11,8 +11,8 @@ from types import SimpleNamespace
 import pytest
 
 from harness import Workload, program
-from profiles import Profile, record_work, run, start, stop
-from runtimes import count
+from profiles import WORKLOADS, Profile, record_work, run, start, stop
+from runtimes import count, prefix
 
 
 class Jit(Workload):
@@ -195,3 +195,49 @@ def test_nodes_jitdump_names_its_functions(daemon, alice, home):
     script = NODE.replace('console.log("ready");', "")
     alice.kperfctl("record", "-g", "-o", "run.folded", "--", shutil.which("node"), "--perf-prof", "-e", script, input="\n")
     assert count((home / "run.folded").read_text(), "fibonacci") > 200
+
+
+def folded_with_own_tmp(root, *command, **options):
+    """Root's profile of a command from the cache, whose files in /tmp go with it."""
+    wrapper = ["unshare", "--mount", "sh", "-ec", 'mount -t tmpfs none /tmp; exec "$@"', "sh"]
+    root.kperfctl("record", "-g", "-o", "run.folded", "--", *wrapper, *command, **options)
+    return (root.home / "run.folded").read_text()
+
+
+@pytest.mark.slow
+def test_pythons_jitdump_names_its_functions(start_daemon, root):
+    start_daemon("[default]\nruntime-frames = no\n")
+    python = prefix("python=3.13") / "bin/python3"
+    folded = folded_with_own_tmp(root, python, "-X", "perf_jit", WORKLOADS / "split.py", input="\n")
+    assert count(folded, "py::heavy") / count(folded, "py::split") == pytest.approx(0.75, abs=0.04)
+
+
+CSHARP = """
+using System.Runtime.CompilerServices;
+class Split {
+    [MethodImpl(MethodImplOptions.NoInlining)]
+    static long Burn(long turns) { long sum = 1; while (turns-- > 0) sum = sum * 31 % 1000003; return sum; }
+    [MethodImpl(MethodImplOptions.NoInlining)] static long Heavy() => Burn(3000000) + 1;
+    [MethodImpl(MethodImplOptions.NoInlining)] static long Light() => Burn(1000000) + 1;
+    static void Main() { for (int i = 0; i < 100; i++) _ = Heavy() + Light(); }
+}
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("setting", ["2", "3"], ids=["jitdump", "map"])
+def test_dotnet_has_names_and_callers(daemon, root, home, setting):
+    dotnet = prefix("dotnet-sdk=10") / "lib/dotnet"
+    environment = {"DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1", "DOTNET_EnableDiagnostics_IPC": "0"}
+    (home / "split.cs").write_text(CSHARP)
+    (home / "split.runtimeconfig.json").write_text('{"runtimeOptions": {"framework": {"name": "Microsoft.NETCore.App", "version": "10.0.0"}}}')
+    compiler, library = (next(dotnet.glob(each)) for each in ("sdk/*/Roslyn/bincore/csc.dll", "packs/Microsoft.NETCore.App.Ref/*/ref/*/System.Runtime.dll"))
+    root.run(dotnet / "dotnet", compiler, "-o", f"-r:{library}", "-out:split.dll", "split.cs", env=environment)
+    environment |= {"DOTNET_PerfMapEnabled": setting, "DOTNET_PerfMapJitDumpPath": str(home) if setting == "2" else "/tmp"}
+    command = [dotnet / "dotnet", "split.dll"]
+    root.kperfctl("record", "-g", "-o", "run.folded", "--", "sh", "-c", 'echo $$ >pid; exec "$@"', "sh", *command, env=environment)
+    for name in "perf", "perfinfo":
+        Path(f"/tmp/{name}-{(home / 'pid').read_text().strip()}.map").unlink(missing_ok=True)
+    folded = (home / "run.folded").read_text()
+    assert count(folded, "Split::Heavy") / count(folded, "Split::Burn") == pytest.approx(0.75, abs=0.04)
+    assert count(folded, "Split::Main") > 0.8 * count(folded)

@@ -137,14 +137,13 @@ def removing_maps(target):
     try:
         yield target
     finally:
-        for name in f"perf-{target.pid}.map", f"jit-{target.pid}.dump":
-            Path("/tmp", name).unlink(missing_ok=True)
+        Path(f"/tmp/perf-{target.pid}.map").unlink(missing_ok=True)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("spec, flag", [("python=3.12", "perf"), ("python=3.13", "perf_jit"), ("python=3.14", "perf")])
-def test_pythons_trampolines_cut_no_stack_and_serve_where_memory_may_not_be_read(daemon, alice, spec, flag):
-    with removing_maps(python(alice, spec, flags=["-X", flag])) as target:
+@pytest.mark.parametrize("spec", ["python=3.12", "python=3.13", "python=3.14"])
+def test_pythons_trampolines_cut_no_stack_and_serve_where_memory_may_not_be_read(daemon, alice, spec):
+    with removing_maps(python(alice, spec, flags=["-X", "perf"])) as target:
         assert python_share(recording(alice, target)) == pytest.approx(0.75, abs=TOLERANCE)
         daemon.reload(FORBIDDEN)
         profile = recording(alice, target)

@@ -31,8 +31,9 @@ test_a_running_go_program_has_its_functions_and_shares() {
     expect_split 'main.main;main.split' 'main.heavy;main.burn' 'main.light;main.burn' go-split
 }
 
+# On arm64, Go 1.19 drops its frame pointer when it changes stacks.
 test_work_on_gos_system_stack_has_its_goroutine() {
-    hold go-split systemstack
+    hold newest-go-split systemstack
     id=$(alice kperfctl start -e cpu-clock -F 499 -g -p "$pid")
     work
     alice kperfctl read "$id" -o profile.folded

@@ -301,7 +301,8 @@ const struct runtime hotspot_runtime = {
     .marker = "JNI_CreateJavaVM",
     .library = "libjvm.so",
     .symbols = {HOTSPOT_SYMBOLS},
-    .remedy = "Start it with -XX:+PreserveFramePointer, and run 'jcmd PID Compiler.perfmap'.",
+    .remedy =
+        "From 17, start it with -XX:+PreserveFramePointer, and run 'jcmd PID Compiler.perfmap'.",
     .caveat = "In compiled code, the line and the inlined methods are those of the next place that "
               "the JVM has a record of. For finer records, start it with "
               "-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints.",
