@@ -133,6 +133,13 @@ bool mapping_event_is_dump(const struct mapping_event *event) {
                       strcmp(name + 4 + digits, ".dump (deleted)") == 0);
 }
 
+/* .NET's precompiled code is in PE files, and is named and unwound as its generated code is. */
+static bool is_dotnet_library(const char *path) {
+    const char *dot = strrchr(path, '.');
+
+    return dot && strcmp(dot, ".dll") == 0;
+}
+
 bool mapping_event_classify(struct mapping_event *event) {
     /* Shared and huge anonymous memory has an inode, and a name that looks like a path. .NET
      * maps its code from a memfd, so as never to have it writable and executable at one address. */
@@ -146,6 +153,8 @@ bool mapping_event_classify(struct mapping_event *event) {
     for (size_t i = 0; i < COUNT_OF(anonymous); i++)
         if (strncmp(event->path, anonymous[i], strlen(anonymous[i])) == 0)
             event->kind = DSO_JIT;
+    if (is_dotnet_library(event->path))
+        event->kind = DSO_JIT;
     if (strcmp(event->path, "[vdso]") == 0)
         event->kind = DSO_VDSO;
     return true;

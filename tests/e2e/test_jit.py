@@ -234,10 +234,14 @@ def test_dotnet_has_names_and_callers(daemon, root, home, setting):
     compiler, library = (next(dotnet.glob(each)) for each in ("sdk/*/Roslyn/bincore/csc.dll", "packs/Microsoft.NETCore.App.Ref/*/ref/*/System.Runtime.dll"))
     root.run(dotnet / "dotnet", compiler, "-o", f"-r:{library}", "-out:split.dll", "split.cs", env=environment)
     environment |= {"DOTNET_PerfMapEnabled": setting, "DOTNET_PerfMapJitDumpPath": str(home) if setting == "2" else "/tmp"}
+    # A method that is replaced while it runs hides its caller.
+    environment["DOTNET_TieredCompilation"] = "0"
+    # Otherwise .NET 10 fails to copy a block of stubs into its jitdump, and writes no more.
+    environment["DOTNET_PerfMapStubGranularity"] = "2"
     command = [dotnet / "dotnet", "split.dll"]
-    root.kperfctl("record", "-g", "-o", "run.folded", "--", "sh", "-c", 'echo $$ >pid; exec "$@"', "sh", *command, env=environment)
+    done = root.kperfctl("record", "-g", "-o", "run.folded", "--", "sh", "-c", 'echo $$ >pid; exec "$@"', "sh", *command, env=environment)
     for name in "perf", "perfinfo":
         Path(f"/tmp/{name}-{(home / 'pid').read_text().strip()}.map").unlink(missing_ok=True)
     folded = (home / "run.folded").read_text()
     assert count(folded, "Split::Heavy") / count(folded, "Split::Burn") == pytest.approx(0.75, abs=0.04)
-    assert count(folded, "Split::Main") > 0.8 * count(folded)
+    assert count(folded, "coreclr_execute_assembly") > 0.8 * count(folded) and "corrupt" not in done.stderr

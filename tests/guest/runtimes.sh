@@ -31,12 +31,16 @@ test_a_running_go_program_has_its_functions_and_shares() {
     expect_split 'main.main;main.split' 'main.heavy;main.burn' 'main.light;main.burn' go-split
 }
 
-# On arm64, Go 1.19 drops its frame pointer when it changes stacks.
-test_work_on_gos_system_stack_has_its_goroutine() {
+test_the_newest_go_has_its_functions_and_shares() {
+    expect_split 'main.main;main.split' 'main.heavy;main.burn' 'main.light;main.burn' newest-go-split
+}
+
+# The arm64 kernel follows no frame pointer to a lower address, which is where the goroutine is.
+test_work_on_gos_system_stack_is_named_and_said_to_be_cut() {
     hold newest-go-split systemstack
     id=$(alice kperfctl start -e cpu-clock -F 499 -g -p "$pid")
     work
-    alice kperfctl read "$id" -o profile.folded
-    grep runtime.systemstack profile.folded >system.folded
-    expect_between "under main.main, %" "$(share system.folded 'main.main;main.systemstack;')" 95 100
+    alice kperfctl read "$id" -o profile.folded -o profile.json
+    expect_between "on the system stack, %" "$(share profile.folded 'runtime.systemstack;runtime.callers')" 60 100
+    expect_text profile.json 'cutStacks.*another stack.*arm64'
 }

@@ -116,7 +116,8 @@ def main(shape="split"):
         else:
             repeat(step, 1)
         print("done", flush=True)
-    os._exit(0)
+    if shape == "scribbling":
+        os._exit(0)
 
 
 main(*sys.argv[1:])

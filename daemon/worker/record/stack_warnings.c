@@ -67,7 +67,8 @@ static void explain_cut(const struct sampling_options *options, const struct sta
     case CUT_OTHER_STACK:
         buffer_text(text, "go on in another stack, a goroutine's or the one that a signal "
                           "interrupted, which only frame pointers lead to. Build the C code with "
-                          "-fno-omit-frame-pointer; for cgo, set that in CGO_CFLAGS.");
+                          "-fno-omit-frame-pointer; for cgo, set that in CGO_CFLAGS. On arm64 the "
+                          "kernel follows them only to a higher address, so that may not help.");
         break;
     case CUT_NO_FRAME_POINTER:
         buffer_printf(text, "end in code that keeps no frame pointer. %s",
@@ -93,7 +94,7 @@ static void explain_unnamed(const struct sampling_options *options, const struct
     buffer_text(text, "The largest share of the others is in ");
     if (fault->kind == KPERF_FRAME_JIT)
         buffer_text(text, "generated code. Have the runtime write its perf map, as Node does with "
-                          "--perf-basic-prof and .NET with DOTNET_PerfMapEnabled=1.");
+                          "--perf-basic-prof and .NET with DOTNET_PerfMapEnabled=3.");
     else if (fault->kind == KPERF_FRAME_KERNEL)
         buffer_text(text, options->kernel ? "kernel code that /proc/kallsyms does not name."
                                           : "the kernel, whose names need the right 'kernel'.");
