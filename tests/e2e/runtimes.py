@@ -23,7 +23,9 @@ GOS = versions("go", "go-nocgo=1.26")
 
 @functools.cache
 def prefix(spec):
-    return Path(run(ROOT / "tests/tools/conda-prefix", spec).strip() if "=" in spec or spec == "py-spy" else "/usr")
+    return Path(
+        run(ROOT / "tests/tools/conda-prefix", spec).strip() if "=" in spec or spec == "py-spy" else "/usr"
+    )
 
 
 @functools.cache

@@ -13,7 +13,12 @@ PLAIN = ["-g", "-F", "999"]
 
 def assert_whole(profile, *callers):
     """Nearly every stack is whole, and has these functions in this order from the leaf."""
-    assert profile.share(lambda stack: tuple(name for name in dict.fromkeys(stack) if name in callers) == callers) > 0.9
+    assert (
+        profile.share(
+            lambda stack: tuple(name for name in dict.fromkeys(stack) if name in callers) == callers
+        )
+        > 0.9
+    )
     assert profile.summary["wholeStacks"] >= 0.95 * profile.summary["stacks"], profile.warnings
 
 
@@ -63,9 +68,15 @@ int main(void) { while (clock() < CLOCKS_PER_SEC / 5) work(); return 0; }
 """
 
 
-@pytest.mark.parametrize("compiler, flag", [("musl-gcc", "-static"), ("gcc", "-fuse-ld=lld"), ("gcc", "-fuse-ld=mold")])
+@pytest.mark.parametrize(
+    "compiler, flag", [("musl-gcc", "-static"), ("gcc", "-fuse-ld=lld"), ("gcc", "-fuse-ld=mold")]
+)
 def test_a_library_or_stub_without_unwind_rules_keeps_its_callers(daemon, alice, home, compiler, flag):
-    assert_whole(record(alice, [compiled(home, SORTS, "-fno-builtin", flag, compiler=compiler)], *PLAIN), "work", "main")
+    assert_whole(
+        record(alice, [compiled(home, SORTS, "-fno-builtin", flag, compiler=compiler)], *PLAIN),
+        "work",
+        "main",
+    )
 
 
 def test_openssls_sha512_keeps_its_callers(daemon, alice, home):
@@ -121,5 +132,7 @@ def test_a_replaced_program_whose_main_thread_has_exited_is_named(daemon, alice,
 
 
 def test_rusts_escapes_are_decoded(daemon, alice, home):
-    text = SORTS.replace("char words", 'void work(void) __asm__("_ZN4prog13gr$uf6$$udf$e17h0123456789abcdefE");\nchar words')
+    text = SORTS.replace(
+        "char words", 'void work(void) __asm__("_ZN4prog13gr$uf6$$udf$e17h0123456789abcdefE");\nchar words'
+    )
     assert_whole(record(alice, [compiled(home, text)], *PLAIN), "prog::größe", "main")

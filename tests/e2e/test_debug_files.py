@@ -29,7 +29,15 @@ def share_of(user, binary, *names):
     return record(user, [binary], "-g", "--lines").share(lambda stack: stack[: len(names)] == list(names))
 
 
-@pytest.mark.parametrize("flags", ["-Wl,--compress-debug-sections=zstd", "-Wl,--compress-debug-sections=zlib", "-gsplit-dwarf", "-gsplit-dwarf -gdwarf-4"])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "-Wl,--compress-debug-sections=zstd",
+        "-Wl,--compress-debug-sections=zlib",
+        "-gsplit-dwarf",
+        "-gsplit-dwarf -gdwarf-4",
+    ],
+)
 def test_compressed_and_split_dwarf_has_its_inlined_functions(daemon, alice, home, flags):
     assert share_of(alice, inlined(home, "prog", *flags.split()), "tiny", "small", "host", "main") > 0.9
 
@@ -84,7 +92,10 @@ def hottest(user, *arguments):
     return max(lines, key=lambda line: int(line.split()[-1])).split()[0].split(";")[-1]
 
 
-@pytest.mark.parametrize("place", ["spinner.debug", ".build-id/01/23456789abcdef.debug", "usr/lib/debug/.build-id/01/23456789abcdef.debug"])
+@pytest.mark.parametrize(
+    "place",
+    ["spinner.debug", ".build-id/01/23456789abcdef.debug", "usr/lib/debug/.build-id/01/23456789abcdef.debug"],
+)
 def test_a_folder_of_debug_files_names_only_its_users_frames(daemon, alice, bob, home, stripped, place):
     os.renames(home / "mine/spinner.debug", home / "debug files" / place)
     assert hottest(alice, "record", "-g", "--debug-dir", "debug files", "--", stripped, 50) == "spin_red"
@@ -97,8 +108,12 @@ def test_a_saved_recording_is_named_later_with_its_lines_and_totals(daemon, alic
     before, after = (report(alice, "report", "run.kperf", *flags) for flags in ([], ["--debug-dir", "mine"]))
     assert [warning["code"] for warning in before["warnings"]].count("unnamedFrames") == 1
     assert not {warning["code"] for warning in after["warnings"]} & {"unnamedFrames", "filtered"}
-    assert after["summary"]["namedFrames"] > 0.9 * after["summary"]["frames"] > before["summary"]["namedFrames"]
-    lines = alice.kperfctl("report", "run.kperf", "--debug-dir", "mine", "--focus", "spin_red", "--format", "jsonl")
+    assert (
+        after["summary"]["namedFrames"] > 0.9 * after["summary"]["frames"] > before["summary"]["namedFrames"]
+    )
+    lines = alice.kperfctl(
+        "report", "run.kperf", "--debug-dir", "mine", "--focus", "spin_red", "--format", "jsonl"
+    )
     leaves = [json.loads(line)["frames"][0] for line in lines.stdout.splitlines()]
     assert leaves
     for leaf in leaves[:5]:
@@ -121,7 +136,9 @@ def test_a_wrong_debug_file_gives_no_names_and_a_warning(daemon, alice, home, st
     assert "spinner+0x" in done.stdout + done.stderr and "No debug file with the build id" in done.stderr
 
 
-@pytest.mark.parametrize("flags, named", [(["--debug-dir", "absent"], "'absent'"), (["--debuginfod"], "DEBUGINFOD_URLS")])
+@pytest.mark.parametrize(
+    "flags, named", [(["--debug-dir", "absent"], "'absent'"), (["--debuginfod"], "DEBUGINFOD_URLS")]
+)
 def test_a_missing_folder_or_server_is_named_before_anything_runs(daemon, alice, home, flags, named):
     done = alice.kperfctl("record", *flags, "--", "touch", "ran", check=False)
     assert done.returncode != 0 and named in done.stderr and not (home / "ran").exists()
@@ -137,7 +154,9 @@ def test_debuginfod_is_asked_only_with_its_flag(daemon, alice, bob, home, stripp
     environment = alice.environment | {"DEBUGINFOD_URLS": "http://127.0.0.1:8002"}
 
     def folded(*flags):
-        command = alice.command(program("kperfctl"), "record", *flags, "-o", "run.folded", "--", stripped, "50")
+        command = alice.command(
+            program("kperfctl"), "record", *flags, "-o", "run.folded", "--", stripped, "50"
+        )
         run("nsenter", "--net", "--target", server.pid, *command, cwd=home, env=environment)
         return (home / "run.folded").read_text()
 

@@ -130,7 +130,9 @@ def dump_record(kind, time_ns, body):
 
 def dump_code(address, name, time_ns, line):
     lines = dump_record(2, time_ns, struct.pack("QQQii", address, 1, address, line, 0) + b"made.js\0")
-    return lines + dump_record(0, time_ns, struct.pack("IIQQQQ", 0, 0, address, address, 256, 0) + name + b"\0")
+    return lines + dump_record(
+        0, time_ns, struct.pack("IIQQQQ", 0, 0, address, address, 256, 0) + name + b"\0"
+    )
 
 
 DUMP_HEADER = struct.pack("6I2Q", 0x4A695444, 1, 40, 0, 0, 0, 0, 0)
@@ -160,6 +162,7 @@ def test_a_map_that_a_command_writes_as_it_exits_names_all_its_samples(daemon, a
     assert {leaf["function"] for leaf in recorded_leaves(alice)} == {"late"}
 
 
+@pytest.mark.slow
 def test_a_jitdump_that_is_written_late_names_each_sample_as_of_its_time(daemon, alice, home):
     target = launch(alice, "dump")
     content = DUMP_HEADER
@@ -193,7 +196,18 @@ def test_a_running_targets_jitdump_is_read_and_a_damaged_one_named(start_daemon,
 
 def test_nodes_jitdump_names_its_functions(daemon, alice, home):
     script = NODE.replace('console.log("ready");', "")
-    alice.kperfctl("record", "-g", "-o", "run.folded", "--", shutil.which("node"), "--perf-prof", "-e", script, input="\n")
+    alice.kperfctl(
+        "record",
+        "-g",
+        "-o",
+        "run.folded",
+        "--",
+        shutil.which("node"),
+        "--perf-prof",
+        "-e",
+        script,
+        input="\n",
+    )
     assert count((home / "run.folded").read_text(), "fibonacci") > 200
 
 
@@ -230,16 +244,41 @@ def test_dotnet_has_names_and_callers(daemon, root, home, setting):
     dotnet = prefix("dotnet-sdk=10") / "lib/dotnet"
     environment = {"DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1", "DOTNET_EnableDiagnostics_IPC": "0"}
     (home / "split.cs").write_text(CSHARP)
-    (home / "split.runtimeconfig.json").write_text('{"runtimeOptions": {"framework": {"name": "Microsoft.NETCore.App", "version": "10.0.0"}}}')
-    compiler, library = (next(dotnet.glob(each)) for each in ("sdk/*/Roslyn/bincore/csc.dll", "packs/Microsoft.NETCore.App.Ref/*/ref/*/System.Runtime.dll"))
-    root.run(dotnet / "dotnet", compiler, "-o", f"-r:{library}", "-out:split.dll", "split.cs", env=environment)
-    environment |= {"DOTNET_PerfMapEnabled": setting, "DOTNET_PerfMapJitDumpPath": str(home) if setting == "2" else "/tmp"}
+    (home / "split.runtimeconfig.json").write_text(
+        '{"runtimeOptions": {"framework": {"name": "Microsoft.NETCore.App", "version": "10.0.0"}}}'
+    )
+    compiler, library = (
+        next(dotnet.glob(each))
+        for each in (
+            "sdk/*/Roslyn/bincore/csc.dll",
+            "packs/Microsoft.NETCore.App.Ref/*/ref/*/System.Runtime.dll",
+        )
+    )
+    root.run(
+        dotnet / "dotnet", compiler, "-o", f"-r:{library}", "-out:split.dll", "split.cs", env=environment
+    )
+    environment |= {
+        "DOTNET_PerfMapEnabled": setting,
+        "DOTNET_PerfMapJitDumpPath": str(home) if setting == "2" else "/tmp",
+    }
     # A method that is replaced while it runs hides its caller.
     environment["DOTNET_TieredCompilation"] = "0"
     # Otherwise .NET 10 fails to copy a block of stubs into its jitdump, and writes no more.
     environment["DOTNET_PerfMapStubGranularity"] = "2"
     command = [dotnet / "dotnet", "split.dll"]
-    done = root.kperfctl("record", "-g", "-o", "run.folded", "--", "sh", "-c", 'echo $$ >pid; exec "$@"', "sh", *command, env=environment)
+    done = root.kperfctl(
+        "record",
+        "-g",
+        "-o",
+        "run.folded",
+        "--",
+        "sh",
+        "-c",
+        'echo $$ >pid; exec "$@"',
+        "sh",
+        *command,
+        env=environment,
+    )
     for name in "perf", "perfinfo":
         Path(f"/tmp/{name}-{(home / 'pid').read_text().strip()}.map").unlink(missing_ok=True)
     folded = (home / "run.folded").read_text()

@@ -73,7 +73,9 @@ def python(minor):
             caller = anchor
         for is_entry in 1, 0:
             address, position = code(f"f{native}{is_entry}")
-            fields = {32: address, 48: caller, 68: bytes([is_entry])} if minor == 11 else {0: address, 8: caller}
+            fields = (
+                {32: address, 48: caller, 68: bytes([is_entry])} if minor == 11 else {0: address, 8: caller}
+            )
             caller = memory.new(80, fields | {56: position})
         memory.put(stack + native * FRAME, address, position, caller, thread)
         if minor == 11:
@@ -82,7 +84,19 @@ def python(minor):
     memory.put(thread + 56, cframe if minor == 11 else memory.word(caller) if minor == 12 else caller)
     runtime = memory.new(648, {0: b"xdebugpy", 40: interpreter})
     if minor == 13:
-        offsets = {280: 112, 296: 128, 312: 68, 304: 136, 344: 192, 560: 40, 40: 640, 184: 56, 232: 8, 248: 56, 264: 70}
+        offsets = {
+            280: 112,
+            296: 128,
+            312: 68,
+            304: 136,
+            344: 192,
+            560: 40,
+            40: 640,
+            184: 56,
+            232: 8,
+            248: 56,
+            264: 70,
+        }
         for at, value in (offsets | {640: interpreter}).items():
             memory.put(runtime + at, value)
     evaluator = memory.new(8)
@@ -94,7 +108,10 @@ def python(minor):
 def java(version, is_arm64):
     memory = Memory()
     source = (SOURCES / "hotspot_vm.c").read_text()
-    rows = {field: (kind, name) for field, kind, name in re.findall(r'{(\w+), "([^"]+)", "?(NULL|[\w.]+)"?}', source)}
+    rows = {
+        field: (kind, name)
+        for field, kind, name in re.findall(r'{(\w+), "([^"]+)", "?(NULL|[\w.]+)"?}', source)
+    }
     newer = source[source.index("/* In 25 they") : source.index("/* Either. */")]
     older = source[source.index("/* Up to 22") : source.index("/* In 25 they")]
     for field in re.findall(r"^ +(\w+),", older if version == 25 else newer, re.MULTILINE):
@@ -118,28 +135,45 @@ def java(version, is_arm64):
     names = {at["POOL_SIZE"] + 16: symbol("run"), at["POOL_SIZE"] + 24: symbol("B.java")}
     pool = memory.new(64, fields(POOL_HOLDER=holder, POOL_LENGTH=4, POOL_SOURCE=3) | names)
     table = {at["CONST_SIZE"] + 8: b"\x09\xff" + numbers(4, 6)}
-    method = memory.word(memory.new(64, fields(CONST_POOL=pool, CONST_FLAGS=1, CONST_CODE_SIZE=8, CONST_NAME=2) | table))
+    method = memory.word(
+        memory.new(64, fields(CONST_POOL=pool, CONST_FLAGS=1, CONST_CODE_SIZE=8, CONST_NAME=2) | table)
+    )
     # Three blobs, of one segment each: a method, the interpreter and a stub.
     low = memory.new(3 * 512)
     prologue = bytes.fromhex("fd7bbfa9ff4300d1" if is_arm64 else "554883ec10")
     for i, name in enumerate(["nmethod", "Interpreter", "stub"]):
         blob = low + 512 * i + at["BLOCK_SIZE"]
-        values = fields(BLOB_NAME=memory.text(name), BLOB_SIZE=500, BLOB_FRAME_COMPLETE=12, BLOB_FRAME_SIZE=16)
-        values |= fields(BLOB_CODE=blob + 256, BLOB_CODE_OFFSET=256, NMETHOD_METHOD=method, NMETHOD_IMMUTABLE_DATA=blob)
-        values |= fields(NMETHOD_PCS=400, NMETHOD_PCS_END=416, NMETHOD_SCOPES_OFFSET=416, NMETHOD_SCOPES=blob + 416)
-        values |= fields(NMETHOD_METADATA=440, BLOB_MUTABLE_DATA=blob + 440) | fields(400, PC_OFFSET=32, PC_SCOPE=1)
+        values = fields(
+            BLOB_NAME=memory.text(name), BLOB_SIZE=500, BLOB_FRAME_COMPLETE=12, BLOB_FRAME_SIZE=16
+        )
+        values |= fields(
+            BLOB_CODE=blob + 256, BLOB_CODE_OFFSET=256, NMETHOD_METHOD=method, NMETHOD_IMMUTABLE_DATA=blob
+        )
+        values |= fields(
+            NMETHOD_PCS=400, NMETHOD_PCS_END=416, NMETHOD_SCOPES_OFFSET=416, NMETHOD_SCOPES=blob + 416
+        )
+        values |= fields(NMETHOD_METADATA=440, BLOB_MUTABLE_DATA=blob + 440) | fields(
+            400, PC_OFFSET=32, PC_SCOPE=1
+        )
         for offset, value in (values | {256: prologue, 417: numbers(4, 1, 3, 0, 1, 1), 440: method}).items():
             memory.put(blob + offset, value)
         memory.put(low + 512 * i, 1)
     space = {at["HEAP_MEMORY"]: low, at["HEAP_MEMORY"] + 8: low + 3 * 512}
     heap = memory.new(48, space | fields(HEAP_SEGMENT_MAP=memory.new(8), HEAP_SEGMENT_SHIFT=9))
     heaps = memory.new(16, fields(ARRAY_LENGTH=1, ARRAY_DATA=memory.word(heap)))
-    static = {"MAJOR_VERSION": memory.word(version), "CALL_STUB_RETURN": memory.word(8), "HEAPS": memory.word(heaps)}
+    static = {
+        "MAJOR_VERSION": memory.word(version),
+        "CALL_STUB_RETURN": memory.word(8),
+        "HEAPS": memory.word(heaps),
+    }
     tables = {True: [], False: []}
     for field, (kind, name) in rows.items():
         row = [memory.text(kind), memory.text(name), at[field], static.get(field, 0)]
         tables[name == "NULL"] += row
-    structs, types = (memory.new(8 * len(row) + 8, {8 * i: each for i, each in enumerate(row)}) for row in (tables[False], tables[True]))
+    structs, types = (
+        memory.new(8 * len(row) + 8, {8 * i: each for i, each in enumerate(row)})
+        for row in (tables[False], tables[True])
+    )
     frame_pointer = BASE + STACK + 2 * FRAME + 96
     memory.put(BASE + REGISTERS + 8 * (29 if is_arm64 else 6), frame_pointer)
     memory.put(frame_pointer - 24, method)
@@ -156,7 +190,12 @@ def dumps():
     def record(kind, body):
         return struct.pack("IIQ", kind, 16 + len(body), 5) + body
 
-    lines = struct.pack("QQQii", 0x1000, 2, 0x1040, 3, 0) + b"a.js\0" + struct.pack("Qii", 0x1044, 4, 0) + b"\xff\0"
+    lines = (
+        struct.pack("QQQii", 0x1000, 2, 0x1040, 3, 0)
+        + b"a.js\0"
+        + struct.pack("Qii", 0x1044, 4, 0)
+        + b"\xff\0"
+    )
     load = struct.pack("II4Q", 1, 1, 0x1000, 0x1000, 8, 0) + b"first\0" + bytes(8)
     move = struct.pack("II5Q", 1, 1, 0, 0x1000, 0x2000, 8, 0)
     body = record(4, bytes(24)) + record(2, lines) + record(0, load) + record(1, move) + record(3, b"")
