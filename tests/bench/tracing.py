@@ -23,10 +23,13 @@ def syscalls(bench: Bench) -> Iterator[Row]:
     target = [tool("paths"), 1, CALLS, 0]
 
     def perf() -> Figures:
-        """With rings as large as ours: in its default ones it loses calls."""
-        figures = bench.run("perf", "trace", "-s", "-m", "32M", "-o", "perf.txt", "--", *target)
-        found = re.search(r"^ *getppid +(\d+)", (bench.home / "perf.txt").read_text(), re.M)
-        require(int(found[1]) >= 0.99 * CALLS, f"perf kept only {found[1]} of {CALLS}")
+        """With rings as large as ours."""
+        # Not every perf trace reaps its command, so the target is made an orphan, and never counts.
+        orphan = ["sh", "-c", '("$@" &) | cat', "sh", *target]
+        figures = bench.run("perf", "trace", "-s", "-m", "32M", "-o", "perf.txt", "--", *orphan)
+        figures["cpu_ns"] += figures["target_cpu_ns"]
+        found = sum(map(int, re.findall(r"^ *getppid +(\d+)", (bench.home / "perf.txt").read_text(), re.M)))
+        require(found >= 0.99 * CALLS, f"perf kept only {found} of {CALLS}")
         return figures
 
     alone, ours, theirs = bench.in_turn(lambda: bench.run(*target), lambda: summarise(bench, CALLS), perf)

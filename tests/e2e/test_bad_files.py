@@ -150,6 +150,16 @@ def test_a_file_system_that_hangs_costs_only_its_own_names(daemon, make_user, al
             )
 
 
+def test_a_file_on_fuse_is_not_probed(start_daemon, alice, home):
+    if not (BUILD / "tests/tools/hung-fs").exists() or not os.path.exists("/dev/fuse"):
+        pytest.skip("needs libfuse3 and /dev/fuse")
+    start_daemon("[default]\nallow = own, probes\n")
+    (home / "mount").mkdir()
+    server = Workload([program("hung-fs"), program("calls"), home / "mount", alice.uid, "nothing"])
+    target = Workload(["nsenter", "-m", "-t", server.pid, *alice.command(home / "mount/program", "--wait")])
+    assert "is on FUSE" in alice.kperfctl("start", "--function=tick", "-p", target.pid, check=False).stderr
+
+
 @pytest.mark.threaded
 def test_killing_the_symbolizer_mid_session_loses_nothing(daemon, alice):
     target = alice.workload(program("plugins"), program("libred.so"), program("libblue.so"))

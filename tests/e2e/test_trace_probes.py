@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import program, wait_until
+from harness import ROOT, program, wait_until
 from harness.fd_store import FdStore
 from samples import record, start
 from traces import MS, PROBES, Trace, defined_probes, read_trace, trace
@@ -274,6 +274,27 @@ def test_what_is_no_function_is_refused_with_the_reason(probing, alice, calls, f
     result = alice.kperfctl("trace", flag, "--", calls, "--wait", check=False)
     assert result.returncode != 0 and message in " ".join(result.stderr.split())
     assert "ready" not in result.stdout
+
+
+def test_a_function_that_does_not_decode_is_refused_or_left_out(probing, alice, home):
+    """One has no size, and the other ends in the middle of an instruction."""
+    odd = "".join(f".type {name}, %function; {name}: .byte 0xb8, 0, 0, 0; .size {name}, {size};" for name, size in [("odd_a", 0), ("odd_b", 1)])
+    (home / "odd.c").write_text(f'__asm__(".text; {odd}"); void odd_whole(void) {{}} int main(void) {{ odd_whole(); }}')
+    subprocess.run(["cc", "-o", home / "odd", home / "odd.c"], check=True)
+    for name in "odd_a", "odd_b":
+        refusal = alice.kperfctl("trace", *functions(name), "--", "./odd", check=False)
+        assert "a probe could corrupt it" in " ".join(refusal.stderr.split())
+    report = trace(alice, *functions("odd_*"), "--", "./odd")
+    assert (report.counts, report.warnings) == ({"odd_whole": 1}, {"notProbed"})
+
+
+def test_a_daemon_that_is_started_as_its_unit_starts_it_has_probes(start_daemon, alice, calls):
+    capabilities = ",".join(
+        f"+{name.lower()}" for name in re.findall(r"^AmbientCapabilities=CAP_(\w+)", (ROOT / "systemd/kperfd.service.in").read_text(), re.M)
+    )
+    user = ["--reuid=60999", "--regid=60999", "--clear-groups"]
+    start_daemon(PROBES, wrapper=["setpriv", *user, f"--inh-caps={capabilities}", f"--ambient-caps={capabilities}"])
+    assert trace(alice, *functions("tick"), "--", calls, "ticks", 3).counts == {"tick": 3}
 
 
 def test_a_daemon_without_tracefs_says_so(start_daemon, alice, calls):

@@ -1,7 +1,9 @@
 /*
- * A mapped file, through symbols, lines, CFI and the unwinder. A second ELF header in the input
- * starts its debug file, and the last bytes also make the registers and the stack.
+ * A mapped file, through symbols, lines, CFI, the unwinder and the search for probes. A second ELF
+ * header in the input starts its debug file, and the last bytes also make the registers and the
+ * stack.
  */
+#include "daemon/symbolizer/request.h"
 #include "daemon/symbolizer/unwind/unwind.h"
 #include "lib/base/file.h"
 #include "tests/fuzz/fuzz.h"
@@ -140,6 +142,47 @@ static void query(struct mapped_file *file, const uint8_t bytes[STACK_WORDS]) {
         rules_keep_frame_pointers(&file->rules, file->image, &file->source);
 }
 
+static void ask(struct mapped_file *file, int (*serve)(struct symbolizer_request *),
+                uint64_t number, const char *pattern, struct buffer *out) {
+    static struct symbolizer_shm shm;
+    CLEANUP(buffer_deinit) struct buffer in = {0};
+    struct symbolizer symbolizer = {.shm = &shm};
+    struct request_dso dso = {.source = file->source,
+                              .symbolizer = &symbolizer,
+                              .key.kind = DSO_FILE,
+                              .entry = &(struct cache_entry){.image = file->image}};
+
+    buffer_varint(&in, number);
+    buffer_string(&in, pattern);
+    buffer_clear(out);
+    REQUIRE(serve(&(struct symbolizer_request){&symbolizer, cursor_over(in.data, in.size), out,
+                                               &dso, 1}) == 0);
+}
+
+/* Each match is in an executable segment, and each function is decoded. */
+static void find_probes(struct mapped_file *file, enum probe_match_kind kind) {
+    CLEANUP(buffer_deinit) struct buffer matches = {0};
+    CLEANUP(buffer_deinit) struct buffer body = {0};
+
+    ask(file, request_probe_match, kind, "*", &matches);
+
+    struct cursor in = cursor_over(matches.data, matches.size);
+
+    for (size_t i = 0; in.left && i < QUERIES; i++) {
+        uint64_t address;
+
+        REQUIRE(cursor_string(&in));
+
+        uint64_t start = cursor_varint(&in);
+
+        REQUIRE(image_address(file->image, cursor_varint(&in), &address));
+        cursor_varint(&in); /* the semaphore */
+        cursor_varint(&in); /* the frame */
+        REQUIRE(cursor_varint(&in) < REFUSAL_COUNT);
+        ask(file, request_probe_body, start, "", &body);
+    }
+}
+
 int LLVMFuzzerInitialize(int *argc, char ***argv) {
     dso_fd = memfd_create("dso", 0);
     debug_fd = memfd_create("debug", 0);
@@ -157,8 +200,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 
     fill(dso_fd, data, (size_t)(debug - data));
     fill(debug_fd, debug, (size_t)(data + size - debug));
-    if (elf_file_open(&elf, dup(dso_fd)) == 0 && image_new(&elf, &file.image) == 0)
+    if (elf_file_open(&elf, dup(dso_fd)) == 0 && image_new(&elf, &file.image) == 0) {
         query(&file, data + size - STACK_WORDS);
+        find_probes(&file, MATCH_FUNCTION);
+        find_probes(&file, MATCH_USDT);
+    }
     elf_file_deinit(&elf);
     /* An image holds no fd between calls. */
     REQUIRE(count_low_fds() == fds);

@@ -5,6 +5,8 @@
 
 int text_calls(struct report *report);
 int json_calls(struct report *report);
+/* The member "waits" of an off-CPU profile. */
+void json_waits(struct report *report);
 
 /* A bar for each power of two from the shortest to the longest. */
 void text_histogram(struct output *out, const struct histogram *histogram);

@@ -305,6 +305,8 @@ static int json_profile(struct report *report) {
         if (report->profile.series.items[i].total.samples && json_ranking(report, i) < 0)
             return -ENOMEM;
     json_end(out, "]");
+    if (info->off_cpu && !info->aggregate)
+        json_waits(report);
     json_branch_stats(report);
     json_spe_stats(report, "instructions", &report->hardware.code);
     json_spe_stats(report, "cacheLines", &report->hardware.lines);
@@ -315,8 +317,8 @@ static int json_profile(struct report *report) {
 const struct format format_json = {
     .name = "json",
     .extensions = ".json ",
-    .flags =
-        FORMAT_HAS_WARNINGS | FORMAT_PROFILE | FORMAT_HARDWARE | FORMAT_ROWS | FORMAT_INTERVALS,
+    .flags = FORMAT_HAS_WARNINGS | FORMAT_PROFILE | FORMAT_HARDWARE | FORMAT_WAITS | FORMAT_ROWS |
+             FORMAT_INTERVALS,
     .counts = json_counts,
     .end = json_profile,
     .calls = json_calls,

@@ -1,4 +1,4 @@
-/* A trace as one JSON document. */
+/* Durations in JSON: a trace as one document, and a profile's waits. */
 #include "client/kperfctl/formats/calls.h"
 #include "client/kperfctl/formats/json.h"
 #include "client/kperfctl/output/date.h"
@@ -90,4 +90,28 @@ int json_calls(struct report *report) {
     }
     json_end(out, "}\n");
     return 0;
+}
+
+void json_waits(struct report *report) {
+    const struct profile *profile = &report->profile;
+    struct buffer *out = &report->out->buffer;
+
+    json_begin(out, "waits", '[');
+    for (size_t i = 0; i < MIN(report->limit ?: SIZE_MAX, report->waits.rows.count); i++) {
+        const struct wait_row *row = &report->waits.rows.items[i];
+
+        json_begin(out, NULL, '{');
+        json_string(out, "state", row->activity == ACTIVITY_BLOCKED ? "blocked" : "preempted");
+        json_unsigned(out, "count", row->durations.count);
+        json_unsigned(out, "totalNs", row->durations.total_ns);
+        json_unsigned(out, "maxNs", row->durations.max_ns);
+        json_histogram(out, &row->durations);
+        json_begin(out, "stack", '[');
+        for (uint32_t node = row->node; node; node = profile_node(profile, node)->caller)
+            json_string(out, NULL,
+                        profile_function_name(profile, profile_node_function(profile, node)));
+        json_end(out, "]}");
+        output_spill(report->out);
+    }
+    json_end(out, "]");
 }

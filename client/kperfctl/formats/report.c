@@ -74,6 +74,7 @@ void report_restart(struct report *report) {
     profile_deinit(&report->profile);
     hardware_deinit(&report->hardware);
     call_stats_deinit(&report->calls);
+    wait_stats_deinit(&report->waits);
     report->hardware = (struct hardware_stats){0};
     report->calls = (struct call_stats){0};
 }
@@ -294,6 +295,8 @@ static inline int sample_step(struct report *report, const void *argument) {
 
     int r = format->flags & FORMAT_PROFILE && !trace ? profile_add(&report->profile, sample) : 0;
 
+    if (r == 0 && report->info->off_cpu && format->flags & FORMAT_WAITS)
+        r = wait_stats_add(&report->waits, &report->profile, sample);
     if (r < 0)
         return r;
     if ((sample->branch_count || sample->spe) && (format->flags & FORMAT_HARDWARE))
@@ -375,6 +378,7 @@ static int end_step(struct report *report, const void *unused) {
         report_sums_calls(report) ? report->format->calls : report->format->end;
 
     call_stats_sort(&report->calls, report->limit ?: SIZE_MAX);
+    wait_stats_finish(&report->waits);
 
     int r = end ? end(report) : 0;
 

@@ -16,6 +16,7 @@
 #include "client/kperfctl/profile/hardware_stats.h"
 #include "client/kperfctl/profile/interval_counts.h"
 #include "client/kperfctl/profile/ranking.h"
+#include "client/kperfctl/profile/wait_stats.h"
 #include "lib/base/warnings.h"
 
 struct report;
@@ -29,6 +30,7 @@ enum format_flags {
     FORMAT_ROWS = 32,        /* can show --per rows of a sampling session */
     FORMAT_INTERVALS = 64,   /* can show one reading of counts after another */
     FORMAT_CALLS = 1 << 12,  /* `sample` takes the calls of a trace */
+    FORMAT_WAITS = 1 << 13,  /* `waits` is filled in, beside `profile` */
     FORMAT_SAVES = 1 << 15,  /* keeps the samples and rows, for a later report */
 };
 
@@ -107,6 +109,7 @@ struct report {
     struct hardware_stats hardware;
     struct metric_values metrics; /* of this reading */
     struct call_stats calls;
+    struct wait_stats waits;
     struct warnings warnings;
     struct intern printed; /* warnings that were shown with an earlier reading */
     uint64_t readings;     /* of counts, before this one */

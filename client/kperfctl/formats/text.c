@@ -274,6 +274,7 @@ static int text_end(struct report *report) {
     for (uint32_t i = 0; i < report->profile.series.count; i++)
         if (report->profile.series.items[i].total.samples && print_series(report, i) < 0)
             return -ENOMEM;
+    text_waits(report);
     text_hardware(report);
     return 0;
 }
@@ -281,8 +282,8 @@ static int text_end(struct report *report) {
 const struct format format_text = {
     .name = "text",
     .extensions = ".txt ",
-    .flags =
-        FORMAT_HAS_WARNINGS | FORMAT_PROFILE | FORMAT_HARDWARE | FORMAT_ROWS | FORMAT_INTERVALS,
+    .flags = FORMAT_HAS_WARNINGS | FORMAT_PROFILE | FORMAT_HARDWARE | FORMAT_WAITS | FORMAT_ROWS |
+             FORMAT_INTERVALS,
     .counts = text_counts,
     .end = text_end,
     .calls = text_calls,

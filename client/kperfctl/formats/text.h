@@ -16,4 +16,6 @@ MUST_CHECK int text_callers(struct output *out, const struct profile *profile, u
                             uint32_t function, double least_percent, size_t depth);
 /* Branches and SPE records, if there are any. */
 void text_hardware(struct report *report);
+/* The waits of an off-CPU profile, if there are any. */
+void text_waits(struct report *report);
 void text_heading(struct output *out, const char *heading);

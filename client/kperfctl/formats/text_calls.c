@@ -28,11 +28,16 @@ void text_histogram(struct output *out, const struct histogram *histogram) {
     grid_column(&grid, "", GRID_SHRINKS);
     for (size_t i = first; most && i <= last; i++) {
         uint64_t count = histogram->by_power[i];
+        uint64_t from = i ? UINT64_C(1) << i : 0;
 
+        /* A long gap takes one row. */
+        if (!count && !histogram->by_power[i + 1] && !histogram->by_power[i + 2])
+            while (!histogram->by_power[i + 1])
+                i++;
         buffer_clear(&bar);
         for (uint64_t n = (count * BAR_COLUMNS + most - 1) / most; n; n--)
             buffer_text(&bar, text_unicode() ? "\u2588" : "#");
-        grid_text(&grid, figure_duration(i ? UINT64_C(1) << i : 0).text);
+        grid_text(&grid, figure_duration(from).text);
         grid_text(&grid, "to");
         grid_text(&grid, figure_duration(UINT64_C(2) << i).text);
         grid_text(&grid, figure_count(count).text);
