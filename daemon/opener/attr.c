@@ -114,7 +114,7 @@ static int check_pmu(const struct perf_event_attr *attr, bool sampling, struct n
     /* The task could then read the PMU's registers. */
     if (use.has_rdpmc && attr->config1 & ARM_CONFIG1_RDPMC) {
         needs->rights |= RIGHT_SELF_READ;
-        needs->system = NO_SYSTEM_RIGHT;
+        needs->system |= worker_creds.uid ? NO_SYSTEM_RIGHT : 0;
     }
     return 0;
 }

@@ -58,6 +58,11 @@ def test_scenario(start_daemon, alice, name):
     alice.run(scenario(), name)
 
 
+def test_root_reads_its_own_thread_and_no_other(daemon, root, alice):
+    root.run(scenario(), "regions_and_totals_are_exact_and_closing_leaves_nothing")
+    assert "not of the process that made this connection" in refusal(root.connect(), Puppet(alice).pid, "cs")
+
+
 @pytest.mark.parametrize("trouble", ["restart", "crash", "revocation"])
 def test_a_region_stays_exact_whatever_becomes_of_the_daemon(start_daemon, alice, trouble):
     daemon = start_daemon(POLICY)

@@ -398,6 +398,8 @@ test_self_read_takes_the_registers() {
     expect_between "an empty region's instructions" "$(printed out empty)" 1 400
     olga self-read instructions:u,page-faults 1 >out
     expect "way with a software event" "$(printed out way)" read
+    self-read instructions:u 1 >out
+    expect "root's way" "$(printed out way)" registers
 }
 
 test_self_read_says_when_it_shared_the_counters() {

@@ -69,8 +69,9 @@ static int choose_tasks(struct session *session, const struct open_request *requ
     struct session_ctx *ctx = &session->ctx;
     int r = 0;
 
-    ctx->target.any_process =
-        !request->self_pid && ctx->access.held & session_system_right(session);
+    /* Reading in process takes `own`, but that never covers a task of root's. */
+    ctx->target.any_process = (!request->self_pid || ctx->target.creds->uid == 0) &&
+                              ctx->access.held & session_system_right(session);
 
     for (size_t i = 0; i < request->pids.count && r == 0; i++)
         r = target_add_task(&ctx->target, request->pids.items[i], false, error);
