@@ -301,8 +301,11 @@ def test_a_block_is_profiled(daemon, alice):
     run(alice, """
         import time
         start = time.time_ns()
+        # The block may have returned by the time that its Python callers are read.
+        warnings.filterwarnings("ignore", "Of 60 samples in Python")
         with kperf_client.profile(EVENT, period=1) as profile:
             write(60)
+        assert {each.code for each in profile.warnings} <= {"approximatePython"}
         samples = list(profile)
         assert len(samples) == len(list(profile)) == 60 and profile.missed == 0
         assert all(start < each.time_ns < time.time_ns() and each.tid == os.getpid() for each in samples)
