@@ -257,7 +257,10 @@ static int sampler_enable(struct sampler *sampler) {
 }
 
 static int sampler_disable(struct sampler *sampler) {
-    uint64_t now = sampler->processor.tracer.complete_until = clock_now_ns();
+    uint64_t now = clock_now_ns();
+
+    sampler->processor.tracer.complete_until = now;
+
     int events = sampling_evlist_enable_events(&sampler->sampling, false);
     int dummies = sampling_evlist_enable_dummies(&sampler->sampling, false);
 

@@ -145,6 +145,8 @@ def test_a_saved_trace_reports_the_same_and_is_filtered_by_time(tracing, alice, 
 
     assert (report()["calls"], report()["slow"]) == (live["calls"], live["slow"])
     assert report("--slower-than", "0")["slowCount"] == 5
+    for verb in ["diff", "t.kperf"], ["annotate"]:
+        assert "is a trace of calls" in alice.kperfctl(*verb, "t.kperf", check=False).stderr
     last = live["slow"][-1]
     assert report("--since", last["startedAt"]).calls["clock_nanosleep"]["totalNs"] == last["durationNs"]
     assert report("--until", last["startedAt"]).counts == {"clock_nanosleep": 2, "fchdir": 2}

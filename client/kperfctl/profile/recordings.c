@@ -412,6 +412,11 @@ int recordings_next(struct recordings *recordings, const struct kperf_sample **s
 
 int recordings_load(struct recordings *recordings, struct profile *profile, unsigned keys) {
     const struct kperf_sample *sample;
+
+    if (recordings->info.trace)
+        return error_set(recordings->error, ERROR_FAILED, "Read it with 'kperfctl report'.",
+                         "%.300s is a trace of calls, and not a profile.", recordings->model_path);
+
     int r = profile_init(profile, recordings->recording.session, keys);
 
     while (r == 0 && (r = recordings_next(recordings, &sample)) > 0)

@@ -23,7 +23,9 @@ static inline bool native_is_return(const uint8_t *code, size_t size) {
 
 /* The kernel refuses LOCK and segment prefixes, and some releases mistake VEX and EVEX. */
 static inline bool native_can_probe(const uint8_t *code) {
-    return !memchr("\xf0\x26\x2e\x36\x3e\x62\xc4\xc5\xcc", *code, 9);
+    static const uint8_t refused[] = {0xf0, 0x26, 0x2e, 0x36, 0x3e, 0x62, 0xc4, 0xc5, 0xcc};
+
+    return !memchr(refused, *code, sizeof(refused));
 }
 #elif defined(__aarch64__)
 #define NATIVE_MACHINE EM_AARCH64
