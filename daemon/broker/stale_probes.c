@@ -6,7 +6,6 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <signal.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -24,7 +23,7 @@ void stale_probes_remove(int uprobe_events) {
         uint64_t key = strtoull(found.gl_pathv[i] + strlen(DEFINITIONS "/p"), NULL, 16);
 
         if (kill((pid_t)(key >> 32), 0) < 0 && errno == ESRCH)
-            dprintf(uprobe_events, PROBE_REMOVAL_FORMAT, key);
+            uprobe_events_write(uprobe_events, PROBE_REMOVAL_FORMAT, key);
     }
 }
 

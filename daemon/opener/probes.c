@@ -41,11 +41,11 @@ static int define(const struct opener_request *request, int file, uint64_t key) 
 
     memcpy(&tag, request->handles, sizeof(tag));
     return lock < 0 ? lock
-                    : or_errno(dprintf(
+                    : uprobe_events_write(
                           OPENER_FD_UPROBE_EVENTS,
                           "p:" PROBE_NAME_FORMAT " %s:%" PRIu64 "(%" PRIu64 ") \\%" PRIu64 " %s\n",
                           key, fd_path(file).text, request->start, request->end,
-                          request->handles[0], tag.roles & PROBE_GOROUTINE ? FETCH_IN_GO : FETCH));
+                          request->handles[0], tag.roles & PROBE_GOROUTINE ? FETCH_IN_GO : FETCH);
 }
 
 int serve_define_probe(struct opener_call *call) {
@@ -74,8 +74,8 @@ int serve_define_probe(struct opener_call *call) {
 }
 
 int serve_remove_probe(struct opener_call *call) {
-    int r = or_errno(dprintf(OPENER_FD_UPROBE_EVENTS, PROBE_REMOVAL_FORMAT, call->request.start));
+    int r = uprobe_events_write(OPENER_FD_UPROBE_EVENTS, PROBE_REMOVAL_FORMAT, call->request.start);
 
-    defined -= r >= 0;
-    return MIN(r, 0);
+    defined -= r == 0;
+    return r;
 }
