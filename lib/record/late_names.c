@@ -9,10 +9,6 @@ void late_names_init(struct late_names *late, const struct sampler_config *confi
                                 .awaits_map_until = clock_now_ns() + LATE_MAP_WAIT_NS};
 }
 
-static bool is_generated(const struct location *location) {
-    return location->dso && location->dso->kind == DSO_JIT;
-}
-
 /* Any name at all, from a map or from a runtime's memory, shows that no late map is needed. */
 static bool block_awaits_names(struct late_names *late, const struct sample_block *block) {
     CLEANUP(arena_deinit) struct arena arena = {0};
@@ -21,9 +17,11 @@ static bool block_awaits_names(struct late_names *late, const struct sample_bloc
     size_t count = 0;
 
     ARRAY_FOREACH (location, &block->locations) {
-        if (location->dso && location->dso->kind == DSO_RUNTIME)
+        if (!location->dso)
+            continue;
+        if (location->dso->kind == DSO_RUNTIME)
             late->awaits_map_until = 0;
-        if (!is_generated(location) || !(awaits_map || location->dso->has_dump))
+        if (location->dso->kind != DSO_JIT || !(awaits_map || location->dso->has_dump))
             continue;
         if (!queries && !(queries = arena_alloc(&arena, block->locations.count, sizeof(*queries))))
             return false;
@@ -95,6 +93,6 @@ void late_names_poll(struct late_names *late) {
         return;
     late->renewed_at = now;
     ARRAY_FOREACH (location, &late->blocks.items[late->taken]->locations)
-        if (is_generated(location) && location->dso->has_dump)
+        if (location->dso && location->dso->has_dump)
             location->dso->epoch++;
 }

@@ -67,6 +67,7 @@ static int judge_function(struct stack_filter *filter, const struct kperf_frame 
 static const struct stack_verdict *judge_frame(struct stack_filter *filter,
                                                const struct kperf_frame *frame) {
     size_t base = filter->path.count;
+    uint32_t id = frame->id;
 
     for (const struct kperf_frame *at = frame; at; at = at->inlined_in) {
         if (array_reach(&filter->frames, at->id) < 0)
@@ -79,7 +80,7 @@ static const struct stack_verdict *judge_frame(struct stack_filter *filter,
     while (filter->path.count > base)
         if (judge_function(filter, filter->path.items[--filter->path.count]) < 0)
             return NULL;
-    return &filter->frames.items[frame->id];
+    return &filter->frames.items[id];
 }
 
 /* Its caller has its verdict already. */
@@ -110,6 +111,8 @@ static int judge_node(struct stack_filter *filter, const struct kperf_stack *sta
 /* NULL if out of memory. */
 static const struct stack_verdict *judge_stack(struct stack_filter *filter,
                                                const struct kperf_stack *stack) {
+    uint32_t id = stack->id;
+
     for (const struct kperf_stack *at = stack; at; at = at->caller) {
         if (array_reach(&filter->stacks, at->id) < 0)
             return NULL;
@@ -121,7 +124,7 @@ static const struct stack_verdict *judge_stack(struct stack_filter *filter,
     while (filter->path.count)
         if (judge_node(filter, filter->path.items[--filter->path.count]) < 0)
             return NULL;
-    return &filter->stacks.items[stack->id];
+    return &filter->stacks.items[id];
 }
 
 static int replace_branch_end(struct stack_filter *filter, const struct kperf_frame **frame) {

@@ -551,14 +551,14 @@ static bool cpython_describe(struct runtime_process *process, struct runtime_sam
                              size_t index) {
     struct cpython *python = process->state;
     const struct native_frame *frame = &sample->frames[index];
+    bool in_eval = is_in_eval(process, frame);
     const struct native_frame *caller = index + 1 < sample->depth && frame[1].sp ? frame + 1 : NULL;
     uint64_t size = caller ? caller->sp - frame->sp : python->eval_size;
-    bool in_eval = is_in_eval(process, frame);
     struct eval_words eval = {.count = 0};
 
     /* The trampolines of -X perf would repeat the function that the interpreter below them runs. */
     if (frame->code == CODE_GENERATED)
-        return index && is_in_eval(process, frame - 1);
+        return index && is_in_eval(process, &sample->frames[index - 1]);
     if (in_eval && frame->is_return && caller)
         python->eval_size = size;
     /* The compiler moves cold parts away, where no exported symbol covers them. */
