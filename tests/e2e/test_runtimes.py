@@ -112,6 +112,8 @@ def test_code_that_python_frees_never_has_another_functions_file(daemon, alice, 
     profile = recording(alice, python(alice, spec, "unloading"))
     assert not SYMBOLIZER_FAULTS & set(profile.warnings)
     assert profile.share("burn") > 0.5
+    # Each takes the address of the last, and must not keep its name.
+    assert len(set(re.findall(r"made\d+", profile.folded))) > 10
     for sample in profile.samples:
         for frame in sample["frames"]:
             if frame["function"].startswith("made"):

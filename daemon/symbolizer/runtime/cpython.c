@@ -68,7 +68,7 @@ struct seen_frame {
 };
 
 struct read_frame {
-    uint64_t address, position, anchor;
+    uint64_t address, position, anchor, code_address;
     const struct python_code *code;
     bool is_running;
 };
@@ -324,7 +324,7 @@ static size_t read_frames(struct runtime_process *process, uint64_t thread,
             *frame = (struct read_frame){
                 .address = address,
                 .position = memory_word(memory, address + layout->frame_position),
-                .code = python_code_get(&python->codes, process, code),
+                .code_address = code,
                 .is_running = minor < 14 && memory_int(memory, address + FRAME_STACK_TOP) < 0,
             };
         }
@@ -336,6 +336,9 @@ static size_t read_frames(struct runtime_process *process, uint64_t thread,
             frames[anchored++].anchor = anchor;
         address = memory_word(memory, address + layout->frame_caller);
     }
+    /* Only now, since a new one drops the blocks that show the frames at one instant. */
+    for (size_t i = 0; i < anchored; i++)
+        frames[i].code = python_code_get(&python->codes, process, frames[i].code_address);
     return anchored;
 }
 

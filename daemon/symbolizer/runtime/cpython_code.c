@@ -5,6 +5,7 @@
 #define OBJECT_TYPE 8
 #define OBJECT_SIZE 16
 #define BYTES_DATA 32
+#define STRING_HASH 24
 #define STRING_STATE 32
 #define STRING_KIND(state) ((state) >> 2 & 7) /* bytes a character */
 #define STRING_COMPACT 0x20
@@ -47,6 +48,7 @@ static bool read_identity(const struct python_codes *codes, struct target_memory
         .lines = memory_word(memory, address + layout->code_lines),
         .first_line = memory_int(memory, address + layout->code_first_line),
     };
+    out->name_hash = memory_word(memory, out->name + STRING_HASH);
     if (codes->minor < 11) {
         uint64_t bytes = memory_word(memory, out->bytecode);
 
@@ -105,8 +107,21 @@ static struct cursor read_lines(struct python_codes *codes, struct target_memory
                        copy && memory_read(memory, object + BYTES_DATA, copy, size) ? size : 0);
 }
 
+/* Reads it anew, and leaves nothing older among the blocks of memory. */
+static bool still_has_identity(const struct python_codes *codes, struct target_memory *memory,
+                               uint64_t address, const struct code_identity *identity) {
+    struct code_identity now;
+
+    memory_forget(memory);
+    return read_identity(codes, memory, address, &now) && memcmp(&now, identity, sizeof(now)) == 0;
+}
+
+/* Its parts are its own only if it was the same object both before and after they were read. */
 static struct python_code *code_new(struct python_codes *codes, struct runtime_process *process,
                                     uint64_t address, const struct code_identity *identity) {
+    if (!still_has_identity(codes, process->memory, address, identity))
+        return NULL;
+
     struct python_code made = {
         .address = address,
         .serial = ++codes->serial,
@@ -120,6 +135,8 @@ static struct python_code *code_new(struct python_codes *codes, struct runtime_p
         return NULL;
     made.is_shim = strcmp(made.file, "<shim>") == 0 || strcmp(made.file, "__init__") == 0;
     made.lines = read_lines(codes, process->memory, identity->lines);
+    if (!still_has_identity(codes, process->memory, address, identity))
+        return NULL;
 
     struct python_code *code = (void *)arena_copy(&codes->arena, &made, sizeof(made));
     uint64_t last = (identity->bytecode + identity->size) >> CELL_SHIFT;

@@ -16,6 +16,7 @@ struct cpython_layout {
 struct code_identity {
     uint64_t bytecode, size;
     uint64_t file, name, lines;
+    uint64_t name_hash; /* as the name, too, may be made at the address of the last one */
     int64_t first_line;
 };
 
