@@ -17,32 +17,35 @@ const struct format *outputs_format(const struct options *options, size_t index)
     return named ?: &format_text;
 }
 
-static int check_format(struct run *run, const struct format *format, enum kperf_kind kind) {
-    if (run->options.interval_ns && !(format->flags & FORMAT_INTERVALS))
-        return error_set(&run->error, ERROR_INVALID_ARGUMENT,
+static int check_format(const struct output_request *request, const struct format *format) {
+    if (request->options->interval_ns && !(format->flags & FORMAT_INTERVALS))
+        return error_set(request->error, ERROR_INVALID_ARGUMENT,
                          "Use text, json, jsonl or csv with -I.",
                          "The format %s cannot show intervals.", format->name);
-    if (kind != KPERF_KIND_COUNTING && run->options.per > KPERF_PER_SYSTEM &&
+    if (request->kind != KPERF_KIND_COUNTING && request->options->per > KPERF_PER_SYSTEM &&
         !(format->flags & (FORMAT_ROWS | FORMAT_SAVES)))
-        return error_set(&run->error, ERROR_INVALID_ARGUMENT, "Use text, json or csv with --per.",
+        return error_set(request->error, ERROR_INVALID_ARGUMENT,
+                         "Use text, json or csv with --per.",
                          "The format %s has no rows to split samples into.", format->name);
     return 0;
 }
 
-static int pick_format(struct run *run, const struct format *format, enum kperf_kind kind) {
+static int pick_format(const struct output_request *request, const struct format *format) {
     CLEANUP(buffer_deinit) struct buffer names = {0};
+    enum kperf_kind kind = request->kind;
     const char *subject = kind == KPERF_KIND_COUNTING ? "counts" : "samples";
 
     if (format && format_shows(format, kind))
-        return check_format(run, format, kind);
+        return check_format(request, format);
     if (format)
-        error_set(&run->error, ERROR_INVALID_ARGUMENT, "", "The format %s cannot show %s.",
+        error_set(request->error, ERROR_INVALID_ARGUMENT, "", "The format %s cannot show %s.",
                   format->name, subject);
     else
-        error_set(&run->error, ERROR_INVALID_ARGUMENT, "", "There is no format '%s'.",
-                  run->options.format);
+        error_set(request->error, ERROR_INVALID_ARGUMENT, "", "There is no format '%s'.",
+                  request->options->format);
     format_list(&names, kind);
-    error_remedy(&run->error, "For %s, --format takes %s.", subject, buffer_cstring(&names) ?: "");
+    error_remedy(request->error, "For %s, --format takes %s.", subject,
+                 buffer_cstring(&names) ?: "");
     return -EINVAL;
 }
 
@@ -60,38 +63,39 @@ static void warn_of_unknown_extension(const char *path, enum kperf_kind kind) {
               path, buffer_cstring(&known) ?: "");
 }
 
-static int check_distinct(struct run *run, const struct report *latest) {
-    for (const struct report *at = &run->report; at != latest; at = at->next)
+static int check_distinct(const struct report *first, const struct report *latest,
+                          struct error *error) {
+    for (const struct report *at = first; at != latest; at = at->next)
         if (output_is_same(at->out, latest->out))
-            return error_set(&run->error, ERROR_INVALID_ARGUMENT, "Give each -o a file of its own.",
+            return error_set(error, ERROR_INVALID_ARGUMENT, "Give each -o a file of its own.",
                              "Two outputs would be written to %.300s.", latest->out->name);
     return 0;
 }
 
-static int open_one(struct run *run, size_t index, enum kperf_kind kind, struct report *report,
+static int open_one(const struct output_request *request, size_t index, struct report *report,
                     struct output *out) {
-    const struct options *options = &run->options;
+    const struct options *options = request->options;
     const struct format *format = outputs_format(options, index);
-    int r = pick_format(run, format, kind);
+    int r = pick_format(request, format);
 
     if (r < 0)
         return r;
 
     bool live = options->interval_ns || (options->follow && (format->flags & FORMAT_STREAMS)) ||
-                (run->launching && (format->flags & FORMAT_SAVES));
+                (request->launching && (format->flags & FORMAT_SAVES));
 
     r = output_open(out, options->outputs[index],
-                    (run->child.pid ? OUTPUT_STDERR : 0U) | (live ? OUTPUT_IN_PLACE : 0U),
-                    &run->error);
+                    (request->has_command ? OUTPUT_STDERR : 0U) | (live ? OUTPUT_IN_PLACE : 0U),
+                    request->error);
     if (r < 0)
         return r;
     if (out->terminal && (format->flags & FORMAT_BINARY))
-        return error_set(&run->error, ERROR_INVALID_ARGUMENT, "Name a file with -o.",
+        return error_set(request->error, ERROR_INVALID_ARGUMENT, "Name a file with -o.",
                          "The format %s is not for a terminal.", format->name);
     if (options->outputs[index] && !options->format)
-        warn_of_unknown_extension(options->outputs[index], kind);
-    report_set_format(report, format, out, &run->error);
-    return check_distinct(run, report);
+        warn_of_unknown_extension(options->outputs[index], request->kind);
+    report_set_format(report, format, out, request->error);
+    return 0;
 }
 
 /* Standard error gets the warnings once, and not at all beside a report that shows them there. */
@@ -106,54 +110,27 @@ static void choose_who_warns(struct report *first) {
     }
 }
 
-static int open_rotation(struct run *run) {
-    const struct options *options = &run->options;
-    const char *problem = NULL;
+int outputs_open(const struct output_request *request, struct report *first, struct output *out) {
+    struct report *latest = first;
+    int r = open_one(request, 0, first, out);
 
-    if (!options->rotation.every_ns)
-        problem = "--retain needs --rotate.";
-    else if (options->output_count != 1 || strcmp(options->outputs[0], "-") == 0)
-        problem = "--rotate needs one -o, which names a folder.";
-    else if (options->format && format_named(options->format) != &format_kperf)
-        problem =
-            "--rotate writes only the format kperf, from which 'kperfctl report' makes others.";
-    else if (options->keeps || options->per || filter_needs_end(run->filter))
-        problem = "--rotate cannot go with --keep, --aggregate, --per or a time before the end.";
-    if (problem)
-        return error_set(&run->error, ERROR_INVALID_ARGUMENT,
-                         "Write it as: kperfctl record TARGET --rotate 10min --retain 7d -o DIR",
-                         "%s", problem);
-    report_set_format(&run->report, &format_kperf, &run->out, &run->error);
-    run->report.baseline = &run->baseline;
-    return rotation_init(&run->rotation, options->outputs[0], options->rotation, &run->error)
-               ?: rotation_open(&run->rotation, &run->out, &run->error);
-}
-
-int outputs_open(struct run *run, enum kperf_kind kind) {
-    const struct rotation_limits *rotation = &run->options.rotation;
-    struct report *latest = &run->report;
-
-    if (rotation->every_ns || rotation->retain_ns || rotation->retain_bytes)
-        return open_rotation(run);
-
-    int r = open_one(run, 0, kind, latest, &run->out);
-
-    for (size_t i = 1; r == 0 && i < run->options.output_count; i++) {
+    for (size_t i = 1; r == 0 && i < request->options->output_count; i++) {
         struct further_output *further = malloc(sizeof(*further));
 
         if (!further)
             return -ENOMEM;
         *further = (struct further_output){REPORT_INIT, OUTPUT_IN_MEMORY};
         latest = latest->next = &further->report;
-        r = open_one(run, i, kind, latest, &further->out);
+        r = open_one(request, i, latest, &further->out)
+                ?: check_distinct(first, latest, request->error);
     }
     if (r == 0)
-        choose_who_warns(&run->report);
+        choose_who_warns(first);
     return r;
 }
 
-void outputs_deinit(struct run *run) {
-    for (struct report *next = TAKE_PTR(run->report.next); next;) {
+void outputs_deinit(struct report *first, struct output *out) {
+    for (struct report *next = TAKE_PTR(first->next); next;) {
         struct further_output *further = CONTAINER_OF(next, struct further_output, report);
 
         next = next->next;
@@ -161,6 +138,6 @@ void outputs_deinit(struct run *run) {
         output_deinit(&further->out);
         free(further);
     }
-    report_deinit(&run->report);
-    output_deinit(&run->out);
+    report_deinit(first);
+    output_deinit(out);
 }

@@ -25,7 +25,7 @@ void run_init(struct run *run) {
 }
 
 void run_deinit(struct run *run) {
-    outputs_deinit(run);
+    outputs_deinit(&run->report, &run->out);
     last_recording_deinit(&run->last);
     rotation_deinit(&run->rotation);
     filter_free(run->filter);
@@ -193,6 +193,29 @@ int run_open_session(struct run *run, enum kperf_kind kind) {
     return run_check_metrics(run, run_check(run, r));
 }
 
+static int run_open_rotation(struct run *run) {
+    const struct options *options = &run->options;
+    const char *problem = NULL;
+
+    if (!options->rotation.every_ns)
+        problem = "--retain needs --rotate.";
+    else if (options->output_count != 1 || strcmp(options->outputs[0], "-") == 0)
+        problem = "--rotate needs one -o, which names a folder.";
+    else if (options->format && format_named(options->format) != &format_kperf)
+        problem =
+            "--rotate writes only the format kperf, from which 'kperfctl report' makes others.";
+    else if (options->keeps || options->per || filter_needs_end(run->filter))
+        problem = "--rotate cannot go with --keep, --aggregate, --per or a time before the end.";
+    if (problem)
+        return error_set(&run->error, ERROR_INVALID_ARGUMENT,
+                         "Write it as: kperfctl record TARGET --rotate 10min --retain 7d -o DIR",
+                         "%s", problem);
+    report_set_format(&run->report, &format_kperf, &run->out, &run->error);
+    run->report.baseline = &run->baseline;
+    return rotation_init(&run->rotation, options->outputs[0], options->rotation, &run->error)
+               ?: rotation_open(&run->rotation, &run->out, &run->error);
+}
+
 int run_open_report(struct run *run, enum kperf_kind kind) {
     const struct options *options = &run->options;
     struct report *report = &run->report;
@@ -215,7 +238,13 @@ int run_open_report(struct run *run, enum kperf_kind kind) {
     report->intervals = options->interval_ns > 0;
     /* A limit on file size is then an error, like a full disk. */
     run->ignores_sigxfsz |= signal(SIGXFSZ, SIG_IGN) != SIG_IGN;
-    return outputs_open(run, kind);
+    if (options->rotation.every_ns || options->rotation.retain_ns || options->rotation.retain_bytes)
+        return run_open_rotation(run);
+
+    struct output_request request = {options, kind, run->launching, run->child.pid != 0,
+                                     &run->error};
+
+    return outputs_open(&request, report, &run->out);
 }
 
 int run_renew_info(struct run *run) {
