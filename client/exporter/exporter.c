@@ -106,10 +106,18 @@ static void renew_session(struct exporter *exporter) {
     exporter->renewed = true;
 }
 
+static bool renewal_is_due(struct exporter *exporter) {
+    struct kperf_session *session = exporter->run->session;
+
+    return clock_now_ns() >= exporter->renew_at_ns ||
+           (kperf_session_refresh(session) == 0 &&
+            kperf_session_info(session)->state == KPERF_STATE_FINISHED);
+}
+
 static int read_counters(struct exporter *exporter) {
     struct run *run = exporter->run;
 
-    if (run->session && run->options.has_cgroups && clock_now_ns() >= exporter->renew_at_ns)
+    if (run->session && run->options.has_cgroups && renewal_is_due(exporter))
         renew_session(exporter);
     /* When its cgroups are gone, the counts stand until a new session takes over. */
     if (run->session && read_totals(exporter) == 0 &&

@@ -96,6 +96,24 @@ def test_a_new_cgroup_gets_a_row_and_the_old_counts_go_on(start_daemon, alice, b
     assert sorted(metric(address, "kperf_events_total")) == [35, 500]
 
 
+def test_counts_outlast_a_cgroup_and_go_on_in_the_next_of_its_name(start_daemon, alice, bob):
+    start_daemon("[default]\nallow = own, system-count, tracepoints, kernel\n")
+    cgroups = Cgroups()
+    unit = cgroups.hold("a.service", bob.known("getppid", 30))
+    _, address = serve(alice, "-e", "syscalls:sys_enter_getppid", "-G", f"{cgroups.slice}/a.service")
+    assert metric(address, "kperf_events_total") == [0]
+    unit.work()
+    unit.finish("\n")
+    cgroups.remove("a.service")
+    wait_until(lambda: "finished" in alice.kperfctl("sessions").stdout)
+    for _ in range(2):
+        assert metric(address, "kperf_events_total") == [30]
+    unit = cgroups.hold("a.service", bob.known("getppid", 500))
+    assert metric(address, "kperf_events_total") == [30]
+    unit.work()
+    assert metric(address, "kperf_events_total") == [530]
+
+
 def test_requests_that_are_wrong_or_not_enabled_are_refused(daemon, alice):
     _, address = serve(alice, "-p", alice.known().pid)
     status, body = get(f"{address}/debug/pprof/profile?seconds=1")

@@ -35,14 +35,16 @@ class Cgroups:
                 os.kill(int(pid), signal.SIGKILL)
             path.rmdir()
         except OSError:
-            return False
+            return not path.exists()
         return True
+
+    def remove(self, name):
+        wait_until(lambda: self._remove(self.root / self.slice / name))
 
     def replace(self, name):
         """As when a unit restarts."""
-        path = self.root / self.slice / name
-        wait_until(lambda: self._remove(path))
-        path.mkdir()
+        self.remove(name)
+        (self.root / self.slice / name).mkdir()
 
     def hold(self, name, process):
         (self.make(name) / "cgroup.procs").write_text(str(process.pid))
