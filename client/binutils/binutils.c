@@ -27,6 +27,11 @@ static int spawn_tool(char *const *command, int output, pid_t *pid) {
     return -r;
 }
 
+/* Binutils take "@NAME" for a file of options, even after "--". NULL if out of memory. */
+static char *path_argument(struct arena *arena, const char *path) {
+    return arena_printf(arena, "%s%s", *path == '@' ? "./" : "", path);
+}
+
 /* Its output, which lasts as the arena does. */
 static int run_tool(char *const *command, struct arena *arena, char **output) {
     CLEANUP(buffer_deinit) struct buffer text = {0};
@@ -131,18 +136,20 @@ static int parse_listing(char *text, instruction_list *list) {
 
 int binutils_disassemble(const char *path, uint64_t start, uint64_t end, struct arena *arena,
                          instruction_list *list) {
-    char from[48], to[48], *text = NULL;
-    char *command[] = {"objdump", "-dlCFz",     "--inlines", "--no-show-raw-insn", from, to,
-                       "--",      (char *)path, NULL};
+    char from[48], to[48], *text = NULL, *file = path_argument(arena, path);
+    char *command[] = {"objdump", "-dlCFz", "--inlines", "--no-show-raw-insn", from, to,
+                       "--",      file,     NULL};
 
     snprintf(from, sizeof(from), "--start-address=%#" PRIx64, start);
     snprintf(to, sizeof(to), "--stop-address=%#" PRIx64, end);
+    if (!file)
+        return -ENOMEM;
     return run_tool(command, arena, &text) ?: parse_listing(text, list);
 }
 
 int binutils_build_id(const char *path, struct arena *arena, const char **build_id) {
-    char *text = NULL;
-    int r = run_tool((char *[]){"readelf", "-n", "--", (char *)path, NULL}, arena, &text);
+    char *text = NULL, *file = path_argument(arena, path);
+    int r = file ? run_tool((char *[]){"readelf", "-n", "--", file, NULL}, arena, &text) : -ENOMEM;
 
     if (r < 0)
         return r;

@@ -106,3 +106,12 @@ def test_a_source_that_has_moved_or_changed_is_said_to_have(alice, home, record)
     (home / "moved/hot.c").write_text("int x;\n")
     os.utime(home / "moved/hot.c", (0, 0))
     assert "sourceChanged" in annotate(alice, "checksum", "--source-dir", "moved")[1]
+
+
+@pytest.mark.parametrize("name", ["@options", "-options"])
+def test_a_binarys_name_is_never_taken_for_an_option_of_binutils(alice, home, record, name):
+    record()
+    (home / "hot").rename(home / name)
+    (home / "options").write_text("--version\n")
+    function, warnings = annotate(alice, "x.kperf", "checksum", f"--binary={name}")
+    assert not warnings and all(row["text"] for row in function["instructions"]) and function["instructions"]

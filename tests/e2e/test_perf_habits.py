@@ -153,3 +153,9 @@ def test_repeats_tell_of_failures_and_leave_out_an_interrupted_run(daemon, alice
     result = process.finish(check=False)
     assert result.returncode == 130 and "Only 1 of 9 runs" in result.stderr
     assert len(json.loads(result.stderr)["counts"][0]["runs"]) == 1
+
+
+@pytest.mark.parametrize("words, remedy", [("annotate -s main", "FILE FUNCTION"), ("annotate --symbol=main", "FILE FUNCTION"), ("diff -c ratio", "compares costs")])
+def test_the_flags_of_perf_annotate_and_diff_point_to_ours(alice, words, remedy):
+    result = alice.kperfctl(*words.split(), check=False)
+    assert result.returncode == 2 and remedy in result.stderr

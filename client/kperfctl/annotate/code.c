@@ -15,9 +15,7 @@
 #define SOURCE_BYTES_MAX (64 * MIB)
 #define FUNCTION_BYTES_MAX (16 * MIB)
 #define TAB_COLUMNS 8
-#define LINE_GAP_MAX                                                            \
-    12 /* lines with no code, such as comments, that are shown between two with \
-        */
+#define LINE_GAP_MAX 12 /* at most so many lines with no code are shown between two with */
 #define UTF8_BOM "\xef\xbb\xbf"
 #define FILE_OFFSET " (File Offset: "
 #define REMEDY_BINARY "Give the one that was recorded with --binary."
