@@ -93,7 +93,7 @@ def batches(samples, period):
         yield varint(1) + (b"" if first else tables) + table(4, 0, rows[first : first + BATCH])
 
 
-def sections(samples, period=SECOND // 100, clocks=((0, HALF_PAST_TWO),), lost=0, **members):
+def sections(samples, period=SECOND // 100, clocks=((0, HALF_PAST_TWO),), lost=0, about_session=(), **members):
     """Of samples that are (nanoseconds from the start, tid, comm, "root;...;leaf"), in order."""
     length = samples[-1][0] + period
     event = {"name": "cpu-clock", "unit": "ns", "scale": 1, "supported": True, "narrowed": False}
@@ -108,7 +108,7 @@ def sections(samples, period=SECOND // 100, clocks=((0, HALF_PAST_TWO),), lost=0
         "clocks": [{"time": START + time, "wallTime": wall} for time, wall in clocks],
     }
     times = {"firstTime": START + samples[0][0], "lastTime": START + samples[-1][0]}
-    about = {"session": session, "host": "db7", "command": "./server --port 80", **times, **members}
+    about = {"session": session | dict(about_session), "host": "db7", "command": "./server --port 80", **times, **members}
     payloads = [(SAMPLES, bytes(batch)) for batch in batches(samples, period)]
     return [(DESCRIPTION, json.dumps(about).encode()), *payloads, (END, b"")]
 

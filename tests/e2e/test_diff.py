@@ -69,7 +69,8 @@ def test_the_gate_on_counts_weighs_a_change_against_the_spread(alice, home):
     assert gate({"cycles": steady, "cs": steady}, {"cycles": steady, "cs": more}) == (False, [])
     assert gate({"cs": steady}, {"cs": more}) == (True, [])
     assert gate({"task_clock": [1700, *steady, 1500]}, {"task_clock": [*more, 3000]}) == (True, ["outliers"])
-    assert gate({"task_clock": steady * 2}, {"task_clock": [*steady, 2000, 2000, 2000]}) == (False, ["outliers"])
+    assert gate({"task_clock": steady * 2}, {"task_clock": [*steady, 2000, 2000, 2000]}) == (False, ["outliers", "inconclusive"])
+    assert gate({"task_clock": steady * 8}, {"task_clock": steady * 5 + [2000] * 12}) == (True, [])
 
 
 def test_the_gate_seldom_fails_for_the_spread_of_one_program(alice, home):
@@ -90,11 +91,25 @@ def test_a_gate_refuses_what_would_pass_for_being_incomplete(alice, home):
         (whole, "cut.kperf", "cut short"),
         (whole, kperf_file.write(home / "lossy.kperf", samples, lost=50), "were lost"),
         (good, counts(home / "b.json", [{"code": "runsFailed"}], cycles=[1, 1], faults=[1, 1]), "command failed"),
+        (good, counts(home / "r.json", [{"code": "revoked"}], cycles=[1, 1], faults=[1, 1]), "ended early"),
+        (good, counts(home / "g.json", [{"code": "cgroupRemoved"}], cycles=[1, 1], faults=[1, 1]), "was removed"),
+        (whole, kperf_file.write(home / "aged.kperf", samples, about_session={"warnings": [{"code": "overwritten", "message": "x"}]}), "aged out"),
         (good, counts(home / "c.json", faults=[5, 5]), "one side only"),
     ]:
         result = alice.kperfctl("diff", before, after, "--fail-above", 5, check=False)
         assert result.returncode == 1 and cause in result.stderr
         alice.kperfctl("diff", before, after)
+
+
+def test_a_gate_refuses_filters_that_cannot_match_on_both_sides(alice, home):
+    kperf_file.write(home / "a.kperf", kperf_file.steady({"main;parse;scan": 500, "main;parse": 100}))
+    kperf_file.write(home / "renamed.kperf", kperf_file.steady({"main;read;scan": 2000}))
+    kperf_file.write(home / "flat.kperf", kperf_file.steady({"scan": 2000, "parse": 100}), about_session={"callGraph": "none"})
+    for after, cause in ("renamed.kperf", "passes the filters"), ("flat.kperf", "both with -g"):
+        result = alice.kperfctl("diff", "a.kperf", after, "--focus", "parse", "--fail-above", 5, check=False)
+        assert result.returncode == 1 and cause in result.stderr
+    result = diff(alice, "a.kperf", "flat.kperf", "--fail-above", 5)
+    assert result["failed"] and "stacksDiffer" in [warning["code"] for warning in result["warnings"]]
 
 
 def test_a_report_of_counts_is_read_as_people_save_it_or_the_cause_is_named(daemon, alice, home):

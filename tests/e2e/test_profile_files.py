@@ -66,6 +66,7 @@ def test_a_bare_report_has_all_of_the_last_recording_which_is_private(daemon, al
         alice.kperfctl("record", *FAULTS, "--focus", "absent", program("known"), "pages", pages, env=state)
     top = report(alice, env=state)["top"][0]
     assert (top["function"], top["samples"]) == ("touch_pages", 300)
+    assert "CPU time before the filters: " in alice.kperfctl("report", "--until=+1ms", env=state).stdout
     assert (home / "state/kperf/last.kperf").stat().st_mode & 0o077 == 0
 
 
@@ -207,6 +208,23 @@ def test_a_later_releases_sections_are_skipped_unless_they_are_required(alice, s
 )
 def test_another_kind_of_file_is_named(alice, data, cause):
     assert cause in attempt(alice, data).stderr
+
+
+def test_no_output_replaces_a_file_that_is_read(alice, home, small):
+    data = kperf_file.join(small)
+    (home / "seed").write_bytes(data)
+    alice.run("sh", "-c", "mkdir kperf; cp seed kperf/last.kperf; ln -s kperf/last.kperf link.txt")
+    for words in [
+        "report kperf/last.kperf --focus parse -o kperf/last.kperf",
+        "report kperf -o other.json -o ./kperf/last.kperf",
+        "report -o link.txt",
+        "script kperf/last.kperf -o kperf/last.kperf",
+        "annotate kperf/last.kperf parse -o link.txt",
+        "diff seed kperf -o link.txt",
+    ]:
+        result = alice.kperfctl(*words.split(), env={"XDG_STATE_HOME": str(home)}, check=False)
+        assert result.returncode == 2 and "would be lost" in result.stderr, words
+        assert (home / "kperf/last.kperf").read_bytes() == data
 
 
 def test_a_recorder_that_is_killed_leaves_what_it_had_written(daemon, alice, home):

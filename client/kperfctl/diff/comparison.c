@@ -9,11 +9,31 @@ void comparison_deinit(struct comparison *comparison) {
     arena_deinit(&comparison->arena);
 }
 
+/* With these warnings a side holds only a part of its run, which would look like a gain. */
+static const char *why_incomplete(const char *code) {
+    static const struct {
+        const char *code, *why;
+    } rows[] = {
+        {"fileCutShort", "a profile is cut short. Copy it again, or record again"},
+        {"cutShort", "a profile is cut short. Record again"},
+        {"runsFailed", "the command failed in some runs. Mend it, and count again"},
+        {"revoked", "collection ended early. Measure again"},
+        {"cgroupRemoved", "a cgroup was removed during a run. Measure again"},
+        {"overwritten", "samples have aged out. Record without --keep"},
+    };
+
+    for (size_t i = 0; i < COUNT_OF(rows); i++)
+        if (strcmp(code, rows[i].code) == 0)
+            return rows[i].why;
+    return NULL;
+}
+
 /* What both sides say in the same words is said once. */
 void comparison_warn(struct comparison *comparison, enum side side, const char *code,
                      const char *message) {
     char own_code[WARNING_CODE_MAX];
 
+    comparison->unfit = why_incomplete(code) ?: comparison->unfit;
     snprintf(own_code, sizeof(own_code), "%.25sBefore", code);
     ARRAY_FOREACH (warning, &comparison->warnings.list) {
         if (side == AFTER && strcmp(warning->code, own_code) == 0 &&

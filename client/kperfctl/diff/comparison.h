@@ -13,9 +13,10 @@ struct change {
     const char *name, *event;
     const char *unit; /* NULL for a plain count */
     double values[SIDES];
-    double noise;  /* how far they may differ by chance */
-    bool is_total; /* an event's, and not a function's or a key's */
-    bool gates;    /* --fail-above looks at it */
+    double noise;               /* how far they may differ by chance */
+    double percent_of_all_runs; /* the change with the outliers, if any are left out */
+    bool is_total;              /* an event's, and not a function's or a key's */
+    bool gates;                 /* --fail-above looks at it */
 };
 
 /* Set `paths`, and `warnings` to WARNINGS_INIT. */
@@ -28,12 +29,13 @@ struct comparison {
     const struct profile *profiles; /* the two, if profiles were compared */
     bool by_total;                  /* a function's row includes its callees */
     bool of_targets;                /* a side watched a target for a time, and ran no command */
+    bool filters_stacks;            /* what passes depends on the callers */
     bool has_gate;
     double fail_above; /* percent */
 };
 
 void comparison_deinit(struct comparison *comparison);
-/* Passes on a warning that one side was made with. */
+/* Passes on a warning that one side was made with, which may make the comparison `unfit`. */
 void comparison_warn(struct comparison *comparison, enum side side, const char *code,
                      const char *message);
 /* Puts the rows from `first` on in order: the significant first, and then by the size of change. */

@@ -192,11 +192,9 @@ static int add_report(struct readings *readings, enum side side, struct error *e
         r = add_count(readings, side, json_object_array_get_idx(counts, i));
     for (size_t i = 0; r == 0 && i < length_of(warnings); i++) {
         struct json_object *warning = json_object_array_get_idx(warnings, i);
-        const char *code = text_member(warning, "code") ?: "";
 
-        comparison_warn(comparison, side, code, text_member(warning, "message") ?: "");
-        if (strcmp(code, "runsFailed") == 0)
-            comparison->unfit = "the command failed in some runs. Mend it, and count again";
+        comparison_warn(comparison, side, text_member(warning, "code") ?: "",
+                        text_member(warning, "message") ?: "");
     }
     return r;
 }
@@ -241,14 +239,26 @@ static double reading_noise(struct comparison *comparison, struct spread before,
            sqrt(ASSUMED_RUN_SPREAD * ASSUMED_RUN_SPREAD * squares + before.mean + after.mean);
 }
 
-/* A virtual machine's clocks go on while it is not running, and one such run would hide any change.
+/*
+ * A virtual machine's clocks go on while it is not running, and one such run would hide any change.
+ * Slow runs that are so many as to be significant are the change. If any are dropped, this gives
+ * the change in percent with them, and else 0.
  */
-static void drop_slow_runs(struct readings *readings, uint32_t id) {
+static double drop_slow_runs(struct readings *readings, uint32_t id) {
     struct reading *reading = &readings->list.items[id];
     const char *name = intern_get(&readings->names, id)->bytes;
+    struct spread first = run_values_spread(&reading->runs[BEFORE]);
+    struct spread second = run_values_spread(&reading->runs[AFTER]);
 
-    if (strcmp(reading->unit ?: "", "ns") != 0 || reading->total != id || follows_load(name))
-        return;
+    if (strcmp(reading->unit ?: "", "ns") != 0 || reading->total != id || follows_load(name) ||
+        MAX(first.count, second.count) < 2)
+        return 0;
+
+    struct change all = {.values = {first.mean, second.mean},
+                         .noise = spreads_noise(first, second)};
+
+    if (change_is_significant(&all))
+        return 0;
 
     size_t before = run_values_drop_outliers(&reading->runs[BEFORE]);
     size_t after = run_values_drop_outliers(&reading->runs[AFTER]);
@@ -259,11 +269,11 @@ static void drop_slow_runs(struct readings *readings, uint32_t id) {
             "Runs with far more %.100s than the others are left out of its means: %zu before, and "
             "%zu after. If the machine was not disturbed, the program is slow at times.",
             name, before, after);
+    return before || after ? change_percent(&all) : 0;
 }
 
 static int add_change(struct readings *readings, uint32_t id) {
-    drop_slow_runs(readings, id);
-
+    double percent_of_all_runs = drop_slow_runs(readings, id);
     struct comparison *comparison = readings->comparison;
     const struct reading *reading = &readings->list.items[id];
     struct spread before = run_values_spread(&reading->runs[BEFORE]);
@@ -273,6 +283,7 @@ static int add_change(struct readings *readings, uint32_t id) {
         .event =
             arena_strdup(&comparison->arena, intern_get(&readings->names, reading->total)->bytes),
         .values = {before.mean * reading->scale, after.mean * reading->scale},
+        .percent_of_all_runs = percent_of_all_runs,
         .is_total = reading->total == id,
     };
 

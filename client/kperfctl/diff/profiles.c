@@ -173,13 +173,23 @@ static void check_side(struct comparison *comparison, enum side side) {
         comparison->unfit = "samples were lost. Record with a lower -F, or a larger -m";
     if (!summary->samples)
         comparison->unfit = "a profile has no samples. Record a longer run";
-    for (size_t i = 0; i < info->warning_count; i++) {
-        const char *code = info->warnings[i]->code;
+    for (size_t i = 0; i < info->warning_count; i++)
+        comparison_warn(comparison, side, info->warnings[i]->code, info->warnings[i]->message);
+}
 
-        comparison_warn(comparison, side, code, info->warnings[i]->message);
-        if (strcmp(code, "fileCutShort") == 0 || strcmp(code, "cutShort") == 0)
-            comparison->unfit = "a profile is cut short. Copy it again, or record again";
-    }
+static void check_stacks(struct comparison *comparison) {
+    const struct profile *before = &comparison->profiles[BEFORE],
+                         *after = &comparison->profiles[AFTER];
+
+    if (before->samples && !after->samples && after->info->summary->samples)
+        comparison->unfit = "no sample of after passes the filters. See whether a name has changed";
+    if ((before->info->call_graph == KPERF_CALL_GRAPH_NONE) ==
+        (after->info->call_graph == KPERF_CALL_GRAPH_NONE))
+        return;
+    warnings_add(&comparison->warnings, "stacksDiffer",
+                 "Only one side has callers, so only Self can be compared. Record both with -g.");
+    if (comparison->filters_stacks)
+        comparison->unfit = "the filters see callers on one side only. Record both with -g";
 }
 
 static void warn_of_lengths(struct comparison *comparison) {
@@ -208,6 +218,7 @@ int compare_profiles(struct comparison *comparison, const struct profile profile
     comparison->by_total = sort.by_total;
     check_side(comparison, BEFORE);
     check_side(comparison, AFTER);
+    check_stacks(comparison);
     if (comparison->of_targets)
         warn_of_lengths(comparison);
     for (uint32_t i = 0; i < profiles[BEFORE].series.count; i++)

@@ -195,12 +195,14 @@ static int print_series(struct report *report, uint32_t series) {
     return print_caller_trees(report, series, &ranking);
 }
 
-static void describe_cpu_time(struct buffer *line, const struct kperf_summary *summary) {
+static void describe_cpu_time(struct buffer *line, const struct kperf_summary *summary,
+                              bool filtered) {
     uint64_t cpu_ns = (uint64_t)summary->cpu_ns;
 
     if (summary->cpu_ns <= 0)
         return;
-    buffer_printf(line, "CPU time: %s", figure_duration(cpu_ns).text);
+    buffer_printf(line, "CPU time%s: %s", filtered ? " before the filters" : "",
+                  figure_duration(cpu_ns).text);
     if (summary->sampled_ns >= 0)
         buffer_printf(line, ", %s sampled",
                       figure_percent((uint64_t)summary->sampled_ns, cpu_ns).text);
@@ -230,7 +232,7 @@ static void describe_samples(struct buffer *line, const struct report *report) {
             buffer_printf(line, "%s%s", i ? ", " : "", info->events[i]->name);
         buffer_text(line, ". ");
     }
-    describe_cpu_time(line, summary);
+    describe_cpu_time(line, summary, is_filtered(report));
     if (summary->stacks)
         buffer_printf(line, "Stacks by %s: %s whole. ",
                       info->call_graph == KPERF_CALL_GRAPH_FP

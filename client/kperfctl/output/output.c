@@ -155,6 +155,16 @@ int output_open(struct output *out, const char *path, unsigned flags, struct err
     return 0;
 }
 
+int output_check_spares(const char *path, const char *input, struct error *error) {
+    struct stat written, read;
+
+    if (!path || strcmp(path, "-") == 0 || stat(path, &written) < 0 || stat(input, &read) < 0 ||
+        written.st_dev != read.st_dev || written.st_ino != read.st_ino)
+        return 0;
+    return error_set(error, ERROR_INVALID_ARGUMENT, "Give -o another name.",
+                     "%.300s is one of the files to read, and would be lost.", path);
+}
+
 void output_deinit(struct output *out) {
     if (out->temp_path)
         unlink(out->temp_path);

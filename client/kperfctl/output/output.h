@@ -37,6 +37,8 @@ enum output_flags {
  */
 MUST_CHECK int output_open(struct output *out, const char *path, unsigned flags,
                            struct error *error);
+/* Refuses a `path`, as output_open takes it, that is the file `input` under any name. */
+MUST_CHECK int output_check_spares(const char *path, const char *input, struct error *error);
 /* Discards a file that was not committed. */
 void output_deinit(struct output *out);
 /* Writes the buffer out if it has grown large, all but its last byte. Gives `failure`. */

@@ -1,5 +1,6 @@
 #include "client/kperfctl/profile/recordings.h"
 
+#include "client/kperfctl/output/output.h"
 #include "client/kperfctl/output/state_folder.h"
 #include "client/kperfctl/profile/totals.h"
 #include "lib/profile/loss_warnings.h"
@@ -364,6 +365,15 @@ int recordings_open(char *const *paths, size_t count, const struct filter_option
     if (r < 0)
         return r == -ENOEXEC ? -EBADMSG : r; /* which would pass for a COMMAND's failure */
     *recordings = TAKE_PTR(made);
+    return 0;
+}
+
+int recordings_check_outputs(const struct recordings *recordings, const char *const *paths,
+                             size_t count) {
+    for (size_t i = 0; i < count; i++)
+        ARRAY_FOREACH (part, &recordings->parts)
+            if (output_check_spares(paths[i], part->path, recordings->error) < 0)
+                return -EINVAL;
     return 0;
 }
 

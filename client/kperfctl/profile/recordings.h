@@ -20,6 +20,9 @@ MUST_CHECK int recordings_open(char *const *paths, size_t count,
                                const struct filter_options *filter, struct recordings **recordings,
                                struct error *error);
 void recordings_free(struct recordings *recordings);
+/* Refuses outputs of which one would replace a file that is being read. */
+MUST_CHECK int recordings_check_outputs(const struct recordings *recordings,
+                                        const char *const *paths, size_t count);
 DEFINE_CLEANUP(struct recordings, recordings_free)
 
 /*

@@ -79,7 +79,7 @@ int verb_annotate(struct run *run) {
     char **words = options->arguments;
     size_t files = options->argument_count == 2 || (words[0] && names_profile(words[0]));
     int r = check_annotate(run)
-                ?: recordings_open(words, files, &options->filter, &recordings, &run->error);
+                ?: recordings_open(words, files, &options->filter, &recordings, &run->error) ?: recordings_check_outputs(recordings, options->outputs, options->output_count);
 
     return r ?: annotate_recordings(run, recordings, words[files]) ?: run_finish(run);
 }

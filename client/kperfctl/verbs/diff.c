@@ -5,8 +5,6 @@
 #include "client/kperfctl/profile/recordings.h"
 #include "client/kperfctl/verbs/verbs.h"
 
-#include <sys/stat.h>
-
 #define STATUS_WORSE 3
 
 struct diff {
@@ -27,13 +25,6 @@ static void diff_deinit(struct diff *diff) {
         output_deinit(&diff->outputs[i]);
 }
 
-static bool same_file(const char *a, const char *b) {
-    struct stat first, second;
-
-    return a && stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
-}
-
 static int open_diff_output(struct run *run, struct diff *diff, bool of_counts) {
     const struct options *options = &run->options;
     const struct format *format = outputs_format(options, diff->output_count);
@@ -47,11 +38,8 @@ static int open_diff_output(struct run *run, struct diff *diff, bool of_counts) 
                          "Use text or json, or for profiles flamegraph (.html).",
                          "diff has no format '%s' for %s.", format ? format->name : options->format,
                          of_counts ? "counts" : "profiles");
-    if (same_file(path, options->arguments[BEFORE]) || same_file(path, options->arguments[AFTER]))
-        return error_set(&run->error, ERROR_INVALID_ARGUMENT, "Give -o another name.",
-                         "%.300s is one of the files to compare.", path);
 
-    int r = output_open(out, path, 0, &run->error);
+    int r = output_check_spares(path, options->arguments[BEFORE], &run->error) ?: output_check_spares(path, options->arguments[AFTER], &run->error) ?: output_open(out, path, 0, &run->error);
 
     if (r == 0 && out->terminal && (format->flags & FORMAT_BINARY))
         return error_set(&run->error, ERROR_INVALID_ARGUMENT, "Name a file with -o.",
@@ -64,10 +52,14 @@ static int open_diff_output(struct run *run, struct diff *diff, bool of_counts) 
 }
 
 static int diff_profiles(struct run *run, struct diff *diff) {
+    const struct filter_options *filter = &run->options.filter;
+
+    diff->comparison.filters_stacks =
+        filter->focus || filter->ignore || filter->show || filter->hide;
     for (enum side side = BEFORE; side < SIDES; side++) {
         int r = recordings_open(&run->options.arguments[side], 1, &run->options.filter,
                                 &diff->recordings[side], &run->error)
-                    ?: recordings_load(diff->recordings[side], &diff->profiles[side],
+                    ?: recordings_check_outputs(diff->recordings[side], run->options.outputs, run->options.output_count) ?: recordings_load(diff->recordings[side], &diff->profiles[side],
                                        run->options.all_frames ? KEY_ALL_FRAMES : 0);
 
         if (r < 0)
@@ -97,8 +89,8 @@ static int check_gate(struct run *run, struct comparison *comparison) {
                          "Without --fail-above, diff shows what there is.",
                          "--fail-above cannot judge these, as %s.", comparison->unfit);
     ARRAY_FOREACH (change, &comparison->rows)
-        if (comparison->has_gate && change->gates && !change_is_significant(change) &&
-            change_percent(change) > comparison->fail_above)
+        if (comparison->has_gate && change->gates && !change_fails(comparison, change) &&
+            MAX(change_percent(change), change->percent_of_all_runs) > comparison->fail_above)
             warnings_add(
                 &comparison->warnings, "inconclusive",
                 "%.100s grew by more than --fail-above, but by less than its noise. Longer "

@@ -36,7 +36,8 @@ int verb_report(struct run *run) {
 
     if (r < 0)
         return r;
-    r = report_recordings(run, recordings);
+    r = recordings_check_outputs(recordings, options->outputs, options->output_count)
+            ?: report_recordings(run, recordings);
     return r < 0 ? r : run_finish(run);
 }
 
