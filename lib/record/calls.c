@@ -228,9 +228,8 @@ static void syscall_exit(struct record_processor *processor, struct sampled_task
     if (!call && syscall_is_exec(exit.number) && exit.result == 0)
         call = find_exec(tracer, raw->sample.pid);
 
-    /* sigreturn forgets its number, and on x86-64 every exec returns as execve. */
-    bool matches = call && (call->body == (uint32_t)exit.number ||
-                            (exit.number == -1 && call->body == SYS_rt_sigreturn) ||
+    /* sigreturn returns as -1 or with a restored number, and on x86-64 every exec as execve. */
+    bool matches = call && (call->body == (uint32_t)exit.number || call->body == SYS_rt_sigreturn ||
                             (syscall_is_exec(call->body) && exit.result == 0));
     bool failed = exit.result < 0 && exit.result >= -ERRNO_MAX;
 

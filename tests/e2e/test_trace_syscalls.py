@@ -94,6 +94,12 @@ def test_a_call_that_spans_two_reads_is_timed(tracing, alice):
     assert (report.counts, report["unpaired"]) == ({"read": 1}, 0)
 
 
+@pytest.mark.parametrize("name", ["kill", "rt_sigreturn"])
+def test_a_return_from_a_signal_handler_is_no_other_calls(tracing, alice, name):
+    report = trace(alice, f"--syscalls={name}", "--", program("calls"), "signals", 3)
+    assert (report.counts, report["unpaired"]) == ({name: 3}, 0)
+
+
 def test_an_exec_by_another_thread_is_paired(tracing, alice):
     report = trace(alice, "--syscalls=execve", "--", program("calls"), "exec", 0)
     assert (report.counts, report["unpaired"]) == ({"execve": 2}, 0)

@@ -8,6 +8,10 @@ test_trace_names_system_calls_and_counts_their_errors() {
         expect "$name" "$name:$(cells calls.csv count name="$name"):$(cells calls.csv errors name="$name")" "$row"
     done
     expect unpaired "$(cells calls.csv unpaired | sum)" 0
+    for name in kill rt_sigreturn; do
+        olga kperfctl trace --syscalls=$name -o calls.csv -- calls signals 3
+        expect "$name alone" "$(cells calls.csv count) $(cells calls.csv unpaired)" "3 0"
+    done
 }
 
 test_trace_gives_known_sleeps_back() {

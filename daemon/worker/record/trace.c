@@ -63,8 +63,12 @@ static bool is_everything(const struct string_list *patterns) {
 static int trace_add_syscalls(struct event_list *calls, const struct string_list *patterns,
                               struct buffer *filter, struct error *error) {
     CLEANUP(freep) bool *used = calloc(patterns->count, sizeof(*used));
+    bool wants_sigreturn = false;
     char name[64];
 
+    /* On riscv64 it returns with any number, and only its entry shows that this is no other call.
+     */
+    buffer_printf(filter, "id==%d", SYS_rt_sigreturn);
     for (int number = 0; used && number < TRACED_SYSCALLS_MAX; number++) {
         bool wanted = false;
 
@@ -79,8 +83,8 @@ static int trace_add_syscalls(struct event_list *calls, const struct string_list
         if (r < 0)
             return r;
         if (wanted)
-            buffer_printf(filter, "%sid==%d%s", filter->size ? "||" : "", number,
-                          number == SYS_rt_sigreturn ? "||id==-1" : "");
+            buffer_printf(filter, "||id==%d", number);
+        wants_sigreturn |= wanted && number == SYS_rt_sigreturn;
     }
     if (!used)
         return -ENOMEM;
@@ -89,7 +93,7 @@ static int trace_add_syscalls(struct event_list *calls, const struct string_list
             return error_set(error, ERROR_INVALID_EVENT, SYSCALLS_REMEDY,
                              "This machine has no system call '%.200s'.", patterns->items[i]);
     /* The kernel takes a filter of less than a page, and the tracer drops the others anyway. */
-    if (filter->size > 2 * KIB)
+    if (filter->size > 2 * KIB || wants_sigreturn)
         buffer_clear(filter);
     if (!is_everything(patterns))
         return buffer_status(filter);
