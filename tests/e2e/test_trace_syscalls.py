@@ -30,7 +30,8 @@ def wait_until_in_read(process):
     ids=["find", "signals and children"],
 )
 def test_counts_and_errors_equal_straces(tracing, alice, home, command):
-    command = [program("calls") if word == "calls" else word for word in command]
+    # Whether the dynamic linker has a gap to unmap depends on where a library lands.
+    command = ["setarch", "-R"] + [program("calls") if word == "calls" else word for word in command]
     alice.run("strace", "-c", "-f", "-U", "name,calls,errors", "-o", "strace", *command, check=False)
     rows = re.findall(r"^(\w+) +(\d+) *(\d*)$", (home / "strace").read_text(), re.M)
     expected = {name: (int(n), int(errors or 0)) for name, n, errors in rows if name != "total"}

@@ -415,7 +415,10 @@ test_a_libkperf_program_counts_cycles_and_instructions() {
     expect_near instructions "$(sed -n 's/^instructions[:u]* //p' counts)" 100000000 1
 }
 
+# Whether the dynamic linker has a gap to unmap depends on where a library lands.
 test_trace_counts_and_errors_equal_straces() {
+    echo 0 >/proc/sys/kernel/randomize_va_space
+    trap 'echo 2 >/proc/sys/kernel/randomize_va_space' EXIT
     set -- sh -c 'find /usr /missing -newer /init; calls failures 7 children 2 signals 3; :'
     olga strace -c -f -U name,calls,errors -o strace "$@" >/dev/null 2>&1
     olga kperfctl trace --syscalls -o calls.csv -- "$@" >/dev/null 2>&1
