@@ -626,7 +626,7 @@ const struct runtime cpython_runtime = {
     .remedy = "From 3.12, python -X perf names them.",
     .caveat = "Callers between Python functions are read just after a sample, and matched to it by "
               "address. Those that match nothing are shown as [unknown Python frames].",
-    .interval_ms = 4,
+    .interval_ms = 10,
     .rejections_ms = 1,
     .attach = cpython_attach,
     .detach = cpython_detach,

@@ -144,12 +144,14 @@ void sampling_warn_of_stacks(struct sampling *sampling, const struct kperf_summa
     struct stack_fault unnamed =
         stack_faults_worst(&sampling->faults, FAULT_UNNAMED, FAULT_UNNAMED);
     CLEANUP(buffer_deinit) struct buffer text = {0};
+    uint64_t in_runtimes = 0;
 
     for (size_t i = 0; i < RUNTIMES_MAX; i++) {
         struct runtime_tally tally = stack_faults_runtime(&sampling->faults, i);
 
         if (tally.seen)
             warn_of_runtime(warnings, &tally);
+        in_runtimes += tally.seen - tally.unread;
     }
     if (totals->stacks < SHARE_SAMPLES_MIN || whole >= WHOLE_PERCENT_LOW) {
         warnings_remove(warnings, "cutStacks");
@@ -159,7 +161,9 @@ void sampling_warn_of_stacks(struct sampling *sampling, const struct kperf_summa
                      buffer_cstring(&text) ?: "");
     }
     buffer_clear(&text);
-    if (totals->samples < SHARE_SAMPLES_MIN || !totals->frames || named >= NAMED_PERCENT_LOW) {
+    /* Reports leave out the frames of an interpreter, so it does not matter that it is stripped. */
+    if (totals->samples < SHARE_SAMPLES_MIN || !totals->frames || named >= NAMED_PERCENT_LOW ||
+        (unnamed.kind == KPERF_FRAME_USER && 2 * in_runtimes > totals->samples)) {
         warnings_remove(warnings, "unnamedFrames");
     } else if (unnamed.count) {
         explain_unnamed(&sampling->options, &unnamed, &text);
