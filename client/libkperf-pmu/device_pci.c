@@ -214,10 +214,6 @@ static const char **list_devices(served_devices *devices, unsigned *count) {
     CLEANUP(array_cleanup) ARRAY(const char *) names = {0};
     size_t without_pmu = 0;
 
-    if (array_reserve(&names, devices->count + 1) < 0) {
-        fail_memory();
-        return NULL;
-    }
     array_sort(devices, compare_devices);
     ARRAY_FOREACH (device, devices) {
         char text[16];
@@ -228,17 +224,25 @@ static const char **list_devices(served_devices *devices, unsigned *count) {
             continue;
         snprintf(text, sizeof(text), "%02x:%02x.%x", device->bdf >> 8, device->bdf >> 3 & 31,
                  device->bdf & 7);
-        if (!(names.items[names.count++] = keep_copy(text, strlen(text))))
+
+        const char *name = keep_copy(text, strlen(text));
+
+        if (!name || array_push(&names, name) < 0) {
+            fail_memory();
             return NULL;
+        }
     }
     if (without_pmu)
         add_warning(LIBPERF_WARN_INVALID_SMMU_BDF,
                     "%zu devices are left out, as their SMMU has no PMU.", without_pmu);
-    names.items[names.count] = NULL;
+    if (array_push(&names, NULL) < 0) {
+        fail_memory();
+        return NULL;
+    }
 
-    const char **list = keep_copy(names.items, (names.count + 1) * sizeof(*names.items));
+    const char **list = keep_copy(names.items, names.count * sizeof(*names.items));
 
-    *count = list ? (unsigned)names.count : 0;
+    *count = list ? (unsigned)names.count - 1 : 0;
     return list;
 }
 

@@ -159,7 +159,7 @@ bool raw_data_is_live(const struct SampleRawData *raw);
 
 /* fields.c. `formats` holds what has been copied of each event, and starts empty for each builder.
  */
-struct SampleRawData *fields_copy(struct row_builder *builder, struct table *formats,
+struct SampleRawData *fields_copy(struct row_builder *builder, struct table *copies,
                                   const struct kperf_sample *sample);
 
 /* user_access.c */

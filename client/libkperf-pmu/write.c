@@ -259,8 +259,10 @@ int PmuWriteData(PmuFile handle, struct PmuData *data, int len) {
     int left_out = 0, unmapped = 0;
 
     warning_clear();
-    if (file && !data && len > 0)
+    if (file && !data && len > 0) {
         fail(LIBPERF_ERR_NULL_POINTER, "PmuWriteData was given no rows.");
+        return Perrorno();
+    }
     if (!file || Perrorno())
         return Perrorno();
     file->calls++;

@@ -110,7 +110,7 @@ enum tracepoint_set {
 /* 1, 0 or a negative errno. */
 MUST_CHECK int tracepoint_is_in(enum tracepoint_set set, uint64_t id);
 /* Has the set read anew. That of the probes holds only while probes_lock does. */
-void tracepoint_set_forget(enum tracepoint_set set);
+void tracepoint_set_forget(enum tracepoint_set which);
 /* A directory, an id or a format below events/. */
 int tracefs_open(const char *path);
 

@@ -47,8 +47,10 @@ static bool decode_escape(const char **from, char **to) {
     unsigned long code = strncmp(*from, "$u", 2) == 0 ? strtoul(*from + 2, &end, 16) : 0;
 
     for (size_t i = 0; i < COUNT_OF(escapes); i++) {
-        if (strncmp(*from, escapes[i] + 1, strlen(escapes[i] + 1)) == 0) {
-            *from += strlen(escapes[i] + 1);
+        size_t length = strlen(escapes[i]) - 1;
+
+        if (strncmp(*from, escapes[i] + 1, length) == 0) {
+            *from += length;
             *(*to)++ = escapes[i][0];
             return true;
         }

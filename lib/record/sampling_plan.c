@@ -243,12 +243,12 @@ static int explain_no_event(const struct sampler_config *config, struct error *e
     const char *name = config->events->events.items[0].name;
 
     if (config->options->branch_type)
-        return error_set(
-            error, ERROR_UNSUPPORTED,
-            "Branch stacks need Intel LBR, AMD LBR or Arm BRBE, which most virtual "
-            "machines hide; on AMD Zen 3, the event branch-brs with a period. Sample without them, or "
-            "try another filter.",
-            "This machine cannot sample '%s' with these branches.", name);
+        return error_set(error, ERROR_UNSUPPORTED,
+                         "Branch stacks need Intel LBR, AMD LBR or Arm BRBE, which most virtual "
+                         "machines hide; on AMD Zen 3, the event branch-brs with a period. Sample "
+                         "without them, or "
+                         "try another filter.",
+                         "This machine cannot sample '%s' with these branches.", name);
     return error_set(error, ERROR_UNSUPPORTED,
                      "Sample cpu-clock, task-clock or page-faults, which every machine has.",
                      "This machine cannot sample '%s'%s.", name,

@@ -130,7 +130,8 @@ static struct event_spec spec_for(const struct count_request *request, struct pe
 }
 
 /* The software event that stands in for a tool event: see tool_counts.h. */
-static struct perf_event_attr tool_event_attr(const struct event *event, const struct target *target) {
+static struct perf_event_attr tool_event_attr(const struct event *event,
+                                              const struct target *target) {
     struct perf_event_attr attr = dummy_attr();
 
     /* Whatever it excludes, task-clock counts all the time, and misses no descendant. */

@@ -41,7 +41,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 
     cursor_copy(&in, words, sizeof(words));
 
-    struct evsel evsel = {.layout = {words[0], words[1], words[2], words[3], words[4] & 1, words[4] & 2}};
+    struct evsel evsel = {
+        .layout = {words[0], words[1], words[2], words[3], words[4] & 1, words[4] & 2}};
     struct ring ring = {.page = &page, .data = memory, .size = RING_BYTES};
 
     page.data_head = page.data_tail = ring.tail = words[5] % RING_BYTES / 8 * 8;

@@ -114,11 +114,10 @@ bool report_any_format(const struct report *report, enum format_flags flag) {
 static inline int for_each_report(struct report *first,
                                   int (*step)(struct report *report, const void *argument),
                                   const void *argument) {
-    bool alive = false;
+    bool alive = first->failure == 0 && (first->failure = step(first, argument)) == 0;
 
-    for (struct report *at = first; at; at = at->next) {
-        if (at != first)
-            report_inherit(at, first);
+    for (struct report *at = first->next; at; at = at->next) {
+        report_inherit(at, first);
         if (!at->failure)
             at->failure = step(at, argument);
         alive |= !at->failure;

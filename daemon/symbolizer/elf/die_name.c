@@ -16,7 +16,8 @@ void die_names_deinit(struct die_names *names) {
 /* The entry that `die` is an instance or a definition of. False if there is none. */
 static bool step_to_origin(Dwarf_Die *die) {
     Dwarf_Attribute room;
-    Dwarf_Attribute *link = dwarf_attr(die, DW_AT_abstract_origin, &room) ?: dwarf_attr(die, DW_AT_specification, &room);
+    Dwarf_Attribute *link = dwarf_attr(die, DW_AT_abstract_origin, &room)
+                                ?: dwarf_attr(die, DW_AT_specification, &room);
     Dwarf_Die origin;
 
     /* libdw 0.188 looks for DWARF 5's references to a shared file in the wrong file. */
@@ -40,7 +41,9 @@ uint32_t die_first_line(Dwarf_Die *die) {
     Dwarf_Attribute room;
     Dwarf_Word line;
 
-    return dwarf_formudata(find_attribute(*die, DW_AT_decl_line, &room), &line) == 0 ? (uint32_t)line : 0;
+    return dwarf_formudata(find_attribute(*die, DW_AT_decl_line, &room), &line) == 0
+               ? (uint32_t)line
+               : 0;
 }
 
 const char *die_string(Dwarf_Die *die, unsigned attribute) {

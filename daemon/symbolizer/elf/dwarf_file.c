@@ -118,7 +118,9 @@ int dwarf_file_read_sections(struct dwarf_file *file) {
         elf_compress(section, 0, 0);
         elf_section_data(section);
     }
-    return dwarf_file_section(file, ".debug_info.dwo").size && strings_end(file) ? elf_file_detach(&file->file) : -EBADMSG;
+    return dwarf_file_section(file, ".debug_info.dwo").size && strings_end(file)
+               ? elf_file_detach(&file->file)
+               : -EBADMSG;
 }
 
 int dwarf_file_read(struct dwarf_file *file) {

@@ -289,7 +289,8 @@ static bool step_by(struct unwind_state *state, const struct cfi_rule *rule) {
     state->by_table = rule->kind == RULE_CALL;
     state->guessed |= rule->kind == RULE_GUESS;
     /* Some libraries start a thread or a coroutine with a return address of 0, before any mask. */
-    out->complete = state->by_table && !state->guessed && !state->frame.registers[rule->return_address];
+    out->complete =
+        state->by_table && !state->guessed && !state->frame.registers[rule->return_address];
     return add_frame(state, caller, rule->kind != RULE_SIGNAL);
 }
 

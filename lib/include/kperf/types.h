@@ -146,8 +146,8 @@ struct kperf_session_info {
     /* In order: the first, and one more whenever the clock was set or the machine resumed. */
     const struct kperf_clock *const *clocks;
     size_t clock_count;
-    bool trace;                          /* its samples are calls, and its events their names */
-    uint64_t slower_than_ns;             /* in a trace, only calls of at least this have a stack */
+    bool trace;              /* its samples are calls, and its events their names */
+    uint64_t slower_than_ns; /* in a trace, only calls of at least this have a stack */
 };
 
 enum kperf_status {

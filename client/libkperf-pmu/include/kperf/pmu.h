@@ -432,9 +432,9 @@ int PmuDumpData(struct PmuData *pmuData, unsigned len, char *filepath, int dumpD
  */
 PmuFile PmuBeginWrite(const char *path, const struct PmuAttr *pattr, const int addIdHdr);
 /* 0 or a code. Sets the warning. */
-int PmuWriteData(PmuFile file, struct PmuData *data, int len);
+int PmuWriteData(PmuFile handle, struct PmuData *data, int len);
 /* Perrorno() then says whether the file is whole. */
-void PmuEndWrite(PmuFile file);
+void PmuEndWrite(PmuFile handle);
 
 /* Hz, from cpufreq. These four need no daemon. */
 int64_t PmuGetCpuFreq(unsigned core);
