@@ -94,6 +94,11 @@ static void child_exit(struct fake_child *child, int status) {
     closep(&child->replies);
 }
 
+/* The probes in tracefs are the host's, and our pids are made up. */
+void __wrap_stale_probes_remove_soon(int uprobe_events);
+void __wrap_stale_probes_remove_soon(int uprobe_events) {
+}
+
 int __wrap_kill(pid_t pid, int number) {
     size_t index = (size_t)pid - FIRST_FAKE_PID;
 

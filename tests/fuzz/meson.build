@@ -7,7 +7,7 @@ fuzz_targets = {
   'broker': {
     'dependencies': [ipc, libsystemd, inih, cc.find_library('rt')],
     'sources': broker_core_sources,
-    'wraps': ['dprintf', 'kill', 'waitpid'],
+    'wraps': ['dprintf', 'kill', 'stale_probes_remove_soon', 'waitpid'],
   },
   'elf': {
     'dependencies': [symbolizer],

@@ -381,7 +381,11 @@ test_self_read_takes_a_system_call_unless_the_kernel_allows_more() {
     expect_near instructions "$(printed out exact)" 100000000 1
 }
 
+# Sets $way to how a thread then reads. The sysctl came with Linux 5.17.
 allow_user_access() {
+    way="read"
+    [ -e /proc/sys/kernel/perf_user_access ] || return 0
+    way=registers
     echo 1 >/proc/sys/kernel/perf_user_access
     trap 'echo 0 >/proc/sys/kernel/perf_user_access' EXIT
 }
@@ -391,7 +395,7 @@ allow_user_access() {
 test_self_read_takes_the_registers() {
     allow_user_access
     olga self-read instructions:u,cycles:u 2200 >out
-    expect ways "$(printed out way) $(printed out other-thread)" "registers read"
+    expect ways "$(printed out way) $(printed out other-thread)" "$way read"
     expect_between instructions "$(printed out exact | head -n 1)" 2200000000 2210000000
     expect_between cycles "$(printed out exact | tail -n 1)" 4400000000 4420000000
     expect_near nanoseconds "$(printed out time)" 4400000000 2
@@ -399,7 +403,7 @@ test_self_read_takes_the_registers() {
     olga self-read instructions:u,page-faults 1 >out
     expect "way with a software event" "$(printed out way)" read
     self-read instructions:u 1 >out
-    expect "root's way" "$(printed out way)" registers
+    expect "root's way" "$(printed out way)" "$way"
 }
 
 test_self_read_says_when_it_shared_the_counters() {

@@ -14,7 +14,9 @@ expect_split() {
     expect_between "whole stacks, %" "$(tr '{,' '\n' <profile.json |
         awk -F: '/"stacks"/ { all = $2 } /"wholeStacks"/ { whole = $2 } END { print 100 * whole / all }')" 95 100
     grep -E "$callers;($heavy|$light)" profile.folded >split.folded
-    expect_between "samples in the split" "$(samples split.folded)" 800 1200
+    # Two seconds of work, and the rest of a step that was under way.
+    due=$(($(grep -o '"cpuNs":[0-9]*' profile.json | cut -d: -f2) * 499 / 1000000000))
+    expect_between "samples in the split" "$(samples split.folded)" 800 $((due + 1))
     expect_between "heavy, %" "$(share split.folded "$heavy")" 71 79
 }
 
