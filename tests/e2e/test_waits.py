@@ -22,6 +22,7 @@ def test_each_stack_has_its_number_of_waits_the_longest_and_a_histogram(daemon, 
     assert all(each["count"] == sum(each["fromNs"] <= n < each["toNs"] for n in naps) for each in row["histogram"])
     assert any("usleep" in each["stack"] and each["count"] == 1 for each in waits)
     assert re.search(r"Blocked .* in 4 waits, the longest .*\n  syscall < nap < step_naps < main", (home / "p.txt").read_text())
+    assert "includes any wait for a CPU after the wake-up" in " ".join((home / "p.txt").read_text().split())
 
 
 def test_waiting_for_a_cpu_is_told_from_being_blocked(daemon, alice):

@@ -27,7 +27,7 @@ static void print_stack(struct report *report, const struct wait_row *row) {
     const struct histogram *durations = &row->durations;
 
     buffer_printf(&report->out->buffer, "\n%s %s in %s wait%s, the longest %s\n",
-                  row->activity == ACTIVITY_BLOCKED ? "Blocked" : "Waiting for a CPU",
+                  row->activity == ACTIVITY_BLOCKED ? "Blocked" : "Preempted",
                   figure_duration(durations->total_ns).text, figure_count(durations->count).text,
                   plural(durations->count), figure_duration(durations->max_ns).text);
     describe_stack(&line, &report->profile, row->node);
@@ -44,6 +44,10 @@ void text_waits(struct report *report) {
         return;
     buffer_byte(&report->out->buffer, '\n');
     text_heading(report->out, "Waits, by stack");
+    text_wrap(
+        report->out, 0,
+        "Preempted time is all spent waiting for a CPU. A blocked wait lasts until the thread "
+        "runs again, so it includes any wait for a CPU after the wake-up.");
     for (size_t i = 0; i < shown; i++)
         print_stack(report, &report->waits.rows.items[i]);
     if (shown == count)
