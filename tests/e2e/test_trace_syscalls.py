@@ -173,6 +173,7 @@ def test_stat_sorts_a_glob_by_count_and_folds_its_zeros(tracing, alice):
     [
         ([], "which calls to time"),
         (["--syscalls=reed"], "no system call 'reed'"),
+        (["--syscalls", "sync"], "could be a name or a command"),
         (["--syscalls", "--slower-than", "5"], "a time with its unit"),
         (["--syscalls", "-o", "x.folded"], "cannot show a trace"),
         (["--syscalls", "-C", "0"], "a call can end on another"),

@@ -140,6 +140,12 @@ int options_parse(struct options *options, unsigned groups, bool stop_early, int
 
         if (!flag || !(flag->group & (groups | GROUP_COMMON)))
             return refuse_flag(code, argv, groups, error);
+        /* Else "--syscalls sync -p 1" would run sync. */
+        if (flag->group == GROUP_TRACE && !optarg && optind < argc && *argv[optind] != '-')
+            return error_set(error, ERROR_INVALID_ARGUMENT,
+                             "Join names to the flag with '=', or put '--' before a command.",
+                             "'%.200s' after --%s could be a name or a command.", argv[optind],
+                             flag->name);
 
         int r = options_apply(options, code, optarg, error);
 
