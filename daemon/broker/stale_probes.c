@@ -3,13 +3,13 @@
 #include "daemon/ipc/probe_definition.h"
 #include "lib/base/thread.h"
 
-#include <fcntl.h>
 #include <glob.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#define DEFINITIONS PROBE_TRACEFS "/events/" PROBE_SUBSYSTEM
+#define EVENTS PROBE_TRACEFS "/events/"
+#define DEFINITIONS EVENTS PROBE_SUBSYSTEM
 
 int uprobe_events_open(void) {
     return open(PROBE_TRACEFS "/uprobe_events", O_WRONLY | O_APPEND | O_CLOEXEC);
@@ -23,7 +23,7 @@ void stale_probes_remove(int uprobe_events) {
         uint64_t key = strtoull(found.gl_pathv[i] + strlen(DEFINITIONS "/p"), NULL, 16);
 
         if (kill((pid_t)(key >> 32), 0) < 0 && errno == ESRCH)
-            uprobe_events_write(uprobe_events, PROBE_REMOVAL_FORMAT, key);
+            uprobe_events_write(uprobe_events, "-:%s\n", found.gl_pathv[i] + strlen(EVENTS));
     }
 }
 

@@ -1,9 +1,9 @@
 /* The requests that open events. */
+#include "daemon/ipc/probe_definition.h"
 #include "daemon/opener/opener.h"
 #include "lib/base/compat.h"
 
 #include <string.h>
-#include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 

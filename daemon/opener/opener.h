@@ -116,11 +116,6 @@ int tracefs_open(const char *path);
 
 /* probes.c */
 
-/*
- * An fd that holds a lock of all openers. With LOCK_SH, no id can become a probe's between its
- * check and its use. That would put a breakpoint of the worker's choosing in a privileged process.
- */
-int probes_lock(int operation);
 int serve_define_probe(struct opener_call *call);
 int serve_remove_probe(struct opener_call *call);
 

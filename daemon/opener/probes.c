@@ -5,10 +5,7 @@
 #include "lib/base/table.h"
 #include "lib/record/probe_tag.h"
 
-#include <fcntl.h>
-#include <stdio.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/vfs.h>
 
 #define FUSE_MAGIC 0x65735546
@@ -29,23 +26,30 @@
 
 static _Atomic int defined;
 
-int probes_lock(int operation) {
-    CLEANUP(closep) int fd = or_errno(open(PROBE_TRACEFS, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+struct probe_name {
+    char text[80];
+};
 
-    return fd >= 0 && flock(fd, operation) < 0 ? negative_errno() : TAKE_FD(fd);
+/*
+ * It ends with the owner, so that a worker can remove no other's. The next definition would get the
+ * id, and the other worker would open that on its own targets.
+ */
+static struct probe_name probe_name(uint64_t key) {
+    struct probe_name name;
+
+    snprintf(name.text, sizeof(name.text), PROBE_NAME_FORMAT "_%u_%" PRIx64 "_%" PRIx64, key,
+             worker_creds.uid, worker_creds.pid_namespace.inode, worker_creds.user_namespace.inode);
+    return name;
 }
 
 static int define(const struct opener_request *request, int file, uint64_t key) {
-    CLEANUP(closep) int lock = probes_lock(LOCK_EX);
     struct probe_tag tag;
 
     memcpy(&tag, request->handles, sizeof(tag));
-    return lock < 0 ? lock
-                    : uprobe_events_write(
-                          OPENER_FD_UPROBE_EVENTS,
-                          "p:" PROBE_NAME_FORMAT " %s:%" PRIu64 "(%" PRIu64 ") \\%" PRIu64 " %s\n",
-                          key, fd_path(file).text, request->start, request->end,
-                          request->handles[0], tag.roles & PROBE_GOROUTINE ? FETCH_IN_GO : FETCH);
+    return uprobe_events_write(
+        OPENER_FD_UPROBE_EVENTS, "p:%s %s:%" PRIu64 "(%" PRIu64 ") \\%" PRIu64 " %s\n",
+        probe_name(key).text, fd_path(file).text, request->start, request->end, request->handles[0],
+        tag.roles & PROBE_GOROUTINE ? FETCH_IN_GO : FETCH);
 }
 
 int serve_define_probe(struct opener_call *call) {
@@ -53,7 +57,7 @@ int serve_define_probe(struct opener_call *call) {
     uint64_t key = call->reply.identity = (uint64_t)ring_owner_pid << 32 | (uint32_t)random_u64();
     int r = handle_get(call->request.handle, HANDLE_FILE, &file);
     struct statfs filesystem;
-    char path[96];
+    char path[128];
     int64_t id = 0;
 
     if (r < 0 || (r = or_errno(fstatfs(file.fd, &filesystem))) < 0)
@@ -67,14 +71,15 @@ int serve_define_probe(struct opener_call *call) {
     if (r < 0)
         return r == -EBADF ? -ENODEV : r;
     defined++;
-    snprintf(path, sizeof(path), PROBE_TRACEFS "/events/" PROBE_NAME_FORMAT "/id", key);
+    snprintf(path, sizeof(path), PROBE_TRACEFS "/events/%s/id", probe_name(key).text);
     r = file_read_int(AT_FDCWD, path, &id);
     call->reply.results[0] = (int32_t)id;
     return r;
 }
 
 int serve_remove_probe(struct opener_call *call) {
-    int r = uprobe_events_write(OPENER_FD_UPROBE_EVENTS, PROBE_REMOVAL_FORMAT, call->request.start);
+    int r = uprobe_events_write(OPENER_FD_UPROBE_EVENTS, "-:%s\n",
+                                probe_name(call->request.start).text);
 
     defined -= r == 0;
     return r;

@@ -69,7 +69,9 @@ effect. Sections may repeat, in any order.
 
 *probes*
 	With *own*, probes on functions and USDT sites in the caller's own processes.
-	Only root may probe other processes, CPUs or cgroups.
+	Only root may probe other processes, CPUs or cgroups. Give it only to users
+	whom you would trust with root: the kernel lets a probe stall every fork, and
+	follow its task into a setuid program.
 
 # RUNTIMES
 

@@ -322,6 +322,10 @@ static void probe_hit(struct record_processor *processor, struct sampled_task *t
 
     if (call && (call->body != hit.tag.body || call->return_address != hit.return_address))
         call = NULL;
+    /* Else, were this call abandoned, the next one from the same place would seem to continue it.
+     */
+    if (call && hit.tag.roles & PROBE_NOT_TAKEN)
+        call->next_body = 0;
     if (call && hit.tag.roles & (PROBE_TAIL_CALL | PROBE_LOOP))
         call->next_body = 1U + (hit.tag.roles & PROBE_LOOP ? hit.tag.body : hit.tag.target);
     if (!(hit.tag.roles & PROBE_RETURN))

@@ -19,6 +19,7 @@ enum probe_role {
     PROBE_USDT_BEGIN = 1 << 6, /* these two time the event `target` between them */
     PROBE_USDT_END = 1 << 7,
     PROBE_USDT_FRAMED = 1 << 8, /* both have the same stack pointer, so they may nest */
+    PROBE_NOT_TAKEN = 1 << 9,   /* follows a conditional PROBE_TAIL_CALL or PROBE_LOOP */
 };
 
 #define PROBE_NO_EVENT UINT16_MAX

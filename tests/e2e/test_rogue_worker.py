@@ -21,6 +21,7 @@ from harness.cgroups import Cgroups
 from harness.fd_store import FdStore
 from harness.rogue import PROC_FILES, QUOTAS, Rogue, start_with_rogue
 from profiles import install, start, stop
+from traces import defined_probes
 
 RIGHTS = ["own", "kernel", "system-count", "system-sample", "tracepoints", "addresses", "self-read"]
 SO_PASSRIGHTS = 83
@@ -219,6 +220,18 @@ def test_a_defined_probe_opens_only_with_its_right_on_ones_own_task(take_over, a
     assert [rogue.open(probe, pid, 0, operation="TRY_PERF").outcome for pid in (-1, 0)] == ["EPERM"] * 2
     set_rights(rogue, RIGHTS)
     assert rogue.open(probe, own).outcome == "EACCES"
+
+
+def test_a_worker_removes_only_its_own_probes(take_over, alice, bob, home):
+    """EBUSY would mean that the kernel was asked to remove Bob's, which is open."""
+    path = shutil.copy(program("calls"), home / "calls")
+    rogue = take_over("own", "probes")
+    bob.kperfctl("start", "--function=tick", "-p", bob.workload(path, "--wait").pid)
+    (worker,) = rogue.daemon.pids_of(bob, "kperfd-worker")
+    his = int(defined_probes(worker)[0].removeprefix("p:kperfd/p")[:16], 16)
+    handle = rogue.ask("FIND_MAPPED", pid=alice.workload(path, "--wait").pid).handle
+    hers = rogue.ask("DEFINE_PROBE", handle=handle, span=(0, 0)).identity
+    assert [rogue.ask("REMOVE_PROBE", span=(key, 0)).outcome for key in (his, hers, hers)] == ["ENOENT", "ok", "ENOENT"]
 
 
 def test_a_pmu_is_judged_by_what_sysfs_says(take_over, alice):

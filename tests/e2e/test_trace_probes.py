@@ -1,5 +1,6 @@
 """Probes on functions and USDT sites, against the real kernel."""
 
+import fcntl
 import json
 import os
 import re
@@ -54,6 +55,22 @@ func main() {
     }
     group.Wait()
     fmt.Println(sums)
+}
+"""
+
+# x86-64. From one place, fickle() is left by longjmp, and then its branch's target is called and returns.
+FICKLE = r"""
+#include <setjmp.h>
+static jmp_buf landing;
+void leave(int jump) { if (jump) longjmp(landing, 1); }
+void fickle(int), other(int);
+__asm__(".text; .type other, @function; other: ret; .size other, 1;"
+        ".type fickle, @function; fickle: cmp $9, %edi; je TARGET; push %rax; call leave; pop %rax; ret;"
+        ".size fickle, . - fickle");
+int main(void) {
+    int again = setjmp(landing);
+    void (*volatile function)(int) = again ? TARGET : fickle;
+    function(!again);
 }
 """
 
@@ -116,6 +133,14 @@ def test_a_call_that_longjmp_leaves_is_unpaired_and_lengthens_no_other(probing, 
     report = trace(alice, *functions("maybe_jump"), "--", calls, "jumps", 5)
     assert (report.counts, report["unpaired"]) == ({"maybe_jump": 5}, 5)
     assert report.calls["maybe_jump"]["p50Ns"] < 30 * MS
+
+
+@pytest.mark.parametrize("target", ["fickle", "other"], ids=["loop", "tail call"])
+def test_a_branch_that_is_not_taken_joins_no_later_call_to_an_abandoned_one(probing, alice, home, target):
+    (home / "fickle.c").write_text(FICKLE.replace("TARGET", target))
+    subprocess.run(["cc", "-o", home / "fickle", home / "fickle.c"], check=True)
+    report = trace(alice, *functions("fickle"), "--", "./fickle")
+    assert (report.counts, report["unpaired"]) == ({"fickle": 1} if target == "fickle" else {}, 1)
 
 
 def test_threads_children_and_execs_that_come_later_are_followed(probing, alice, calls):
@@ -286,6 +311,47 @@ def test_a_function_that_does_not_decode_is_refused_or_left_out(probing, alice, 
         assert "a probe could corrupt it" in " ".join(refusal.stderr.split())
     report = trace(alice, *functions("odd_*"), "--", "./odd")
     assert (report.counts, report.warnings) == ({"odd_whole": 1}, {"notProbed"})
+
+
+def test_a_debug_file_names_functions_but_cannot_place_a_probe(probing, alice, home):
+    """`inner` is in the middle of an instruction, where the bytes decode as four NOPs."""
+    code = ".type whole, %function; whole: .cfi_startproc; .byte 0xb8; .type inner, %function; inner: .long 0x90909090; ret;"
+    code += ".cfi_endproc; .size whole, 6; .size inner, 5"
+    (home / "odd.c").write_text(f'__asm__(".text; {code}"); unsigned whole(void); int main(void) {{ return whole() != 0x90909090; }}')
+    split = "cc -o odd odd.c && objcopy --only-keep-debug odd odd.debug && objcopy -S --add-gnu-debuglink=odd.debug odd"
+    subprocess.run(split, shell=True, cwd=home, check=True)
+    assert trace(alice, *functions("whole"), "--", "./odd").counts == {"whole": 1}
+    for verb in ["trace", "--function=inner"], ["stat", "-e", "uprobe:inner"]:
+        assert "a probe could corrupt it" in " ".join(alice.kperfctl(*verb, "--", "./odd", check=False).stderr.split())
+
+
+def test_a_setuid_program_gives_no_calls_and_loses_its_breakpoints(probing, alice, bob, calls):
+    os.chown(calls, bob.uid, -1)
+    os.chmod(calls, 0o4755)
+    target = alice.workload("sh", "-c", f"echo ready; read line; exec {calls} --wait ticks 10")
+    session = start(alice, *functions(f"{calls}:tick"), "-p", target.pid)
+    target.send_line()
+    assert target.read_line() == "ready"
+    target.work()
+    wait_until(lambda: not code_is_changed(target.pid, calls), "the breakpoints to go")
+    wait_until(lambda: "privilegedExec" in read_trace(alice, session).warnings)
+    assert read_trace(alice, session).counts == {}
+
+
+def test_no_probe_is_removed_while_an_opener_lists_them(probing, alice, calls):
+    session = start(alice, *functions("tick"), "-p", alice.workload(calls, "--wait").pid)
+    worker = probing.worker_pid
+    before = defined_probes(worker)
+    lock = os.open(f"/proc/{worker}/root/sys/kernel/tracing", os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        alice.spawn(program("kperfctl"), "close", session)
+        waiter = rf"-> FLOCK .* WRITE .*:{os.fstat(lock).st_ino} "
+        wait_until(lambda: re.search(waiter, Path("/proc/locks").read_text()), "the opener to wait")
+        assert defined_probes(worker) == before != []
+    finally:
+        os.close(lock)
+    wait_until(lambda: not defined_probes(worker), "the definitions to go")
 
 
 def test_a_daemon_that_is_started_as_its_unit_starts_it_has_probes(start_daemon, alice, calls):

@@ -199,8 +199,7 @@ static void load_debug_symbols(struct elf_image *image, struct file_source *sour
     symtab_finish(&image->debug_symbols);
 }
 
-bool image_find_symbol(struct elf_image *image, struct file_source *source, uint64_t address,
-                       struct symbol *found) {
+bool image_find_own_symbol(struct elf_image *image, uint64_t address, struct symbol *found) {
     struct go_function function;
 
     /* Go's own names are those of its stack traces, and the same once the file is stripped. */
@@ -208,7 +207,13 @@ bool image_find_symbol(struct elf_image *image, struct file_source *source, uint
         *found = (struct symbol){function.name, function.start, function.size};
         return true;
     }
-    if (symtab_find(&image->stubs, address, found) || symtab_find(&image->symbols, address, found))
+    return symtab_find(&image->stubs, address, found) ||
+           symtab_find(&image->symbols, address, found);
+}
+
+bool image_find_symbol(struct elf_image *image, struct file_source *source, uint64_t address,
+                       struct symbol *found) {
+    if (image_find_own_symbol(image, address, found))
         return true;
     if (image->stripped && !image->debug_symbols.entries.count &&
         file_source_is_newer(source, &image->symbols_tried))

@@ -53,6 +53,8 @@ DEFINE_CLEANUP(struct elf_image, image_free)
 bool image_matches(const struct elf_image *image, const struct elf_file *file);
 /* The ELF virtual address of a file offset. False outside the executable segments. */
 bool image_address(const struct elf_image *image, uint64_t offset, uint64_t *address);
+/* Asks no separate debug file. */
+bool image_find_own_symbol(struct elf_image *image, uint64_t address, struct symbol *found);
 bool image_find_symbol(struct elf_image *image, struct file_source *source, uint64_t address,
                        struct symbol *found);
 /* The bounds of the function at `address` by its entry in .eh_frame, with no name. */

@@ -21,6 +21,7 @@ struct body_scan {
     struct symbol parts[PARTS_MAX]; /* the function, and then its cold parts */
     size_t part_count;
     unsigned flags;
+    bool after_branch; /* the last instruction may or may not have gone to an entry */
     uint64_t counted_at;
     size_t site_count;
     struct buffer sites;
@@ -30,9 +31,20 @@ static bool symbol_has(const struct symbol *symbol, uint64_t address) {
     return address - symbol->start < symbol->size;
 }
 
+/*
+ * Only the file itself says where code begins and ends. A user can forge the debug file of a system
+ * library, and a probe stays with its task into a setuid program.
+ */
 static bool scan_find_code(const struct body_scan *scan, uint64_t address, struct symbol *found) {
-    return image_find_symbol(scan->image, &scan->dso->source, address, found) ||
-           image_find_unwind_entry(scan->image, &scan->dso->source, address, found);
+    struct symbol named;
+
+    if (image_find_own_symbol(scan->image, address, found))
+        return true;
+    if (!image_find_unwind_entry(scan->image, &scan->dso->source, address, found))
+        return false;
+    if (image_find_symbol(scan->image, &scan->dso->source, found->start, &named))
+        found->name = named.name;
+    return true;
 }
 
 /* Without a symbol, a cold part shows by starting with its function's frame on the stack. */
@@ -156,6 +168,8 @@ static void scan_instruction(struct body_scan *scan, uint64_t address, const uin
         scan->flags |= BODY_ESCAPES;
         roles = 0;
     }
+    roles |= scan->after_branch && native_can_probe(code) ? PROBE_NOT_TAKEN : 0;
+    scan->after_branch = instruction->flow == FLOW_BRANCH && roles & (PROBE_LOOP | PROBE_TAIL_CALL);
     roles |= address == scan->parts[0].start ? PROBE_ENTRY : 0;
     if (roles)
         scan_add_site(scan, address, roles, roles & PROBE_TAIL_CALL ? target : 0, import);

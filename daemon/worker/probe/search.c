@@ -21,8 +21,8 @@ static const char *const refusals[REFUSAL_COUNT] = {
     [REFUSAL_IFUNC] = "is an indirect function, whose code is chosen when the program starts. Name "
                       "that code, which the file's debug symbols list, as in '__memcpy_*'",
     [REFUSAL_MACHINE] = "is not 64-bit code for this machine",
-    [REFUSAL_UNDECODABLE] = "has no size, or has bytes that cannot be told to be instructions, so "
-                            "a probe could corrupt it",
+    [REFUSAL_UNDECODABLE] = "has no bounds in the file itself, or has bytes that cannot be told to "
+                            "be instructions, so a probe could corrupt it",
     [REFUSAL_INSTRUCTION] = "begins with an instruction that the kernel cannot probe",
     [REFUSAL_BAD_NOTE] = "has a note that points at no NOP, or at no semaphore",
 };

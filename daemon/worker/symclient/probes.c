@@ -2,7 +2,7 @@
 
 #include "daemon/worker/symclient/request.h"
 
-#define BODY_ROLES (PROBE_ENTRY | PROBE_RETURN | PROBE_TAIL_CALL | PROBE_LOOP)
+#define BODY_ROLES (PROBE_ENTRY | PROBE_RETURN | PROBE_TAIL_CALL | PROBE_LOOP | PROBE_NOT_TAKEN)
 
 struct probe_request {
     struct symclient_request request; /* first, so that the callbacks can cast it back */

@@ -114,10 +114,10 @@ class Rogue:
     def exchange(self, packet: bytes, fd: int | None = None) -> SimpleNamespace:
         socket.send_fds(self.channel, [packet], [] if fd is None else [fd])
         data, fds, _, _ = socket.recv_fds(self.channel, 4096, 64)
-        error, _, handle, _, first = struct.unpack_from("iIQQi", data)
+        error, _, handle, identity, first = struct.unpack_from("iIQQi", data)
         assert not (fds and error)
         files = [cleanups.enter_context(open(fd, "rb", 0)) for fd in fds if _is_file(fd)]
-        return SimpleNamespace(outcome=_outcome(error or first), handle=handle, files=files, first=first)
+        return SimpleNamespace(outcome=_outcome(error or first), handle=handle, identity=identity, files=files, first=first)
 
     def ask(self, operation, body=b"", *, pid=0, number=0, count=0, handle=0, span=(0, 0), fd=None):
         """Asks the opener."""
