@@ -128,6 +128,7 @@ struct symbolizer_shm {
     _Atomic uint32_t progress; /* changes while work goes on */
     _Atomic uint32_t dso;      /* 1 + the index of the one being worked on; or 0 */
     _Atomic uint32_t phase;
+    _Atomic uint64_t image; /* in PHASE_RUNTIME: whose memory is being read */
     _Alignas(64) uint8_t stacks[SHM_STACK_BYTES];
 };
 

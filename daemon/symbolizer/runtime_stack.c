@@ -155,6 +155,11 @@ static const char *explain(const struct tracked_process *tracked, int error) {
     if (error == -EOPNOTSUPP)
         snprintf(text, sizeof(text), "%s %s is not a version that can be read. %s", runtime->name,
                  tracked->process.version, runtime->remedy);
+    else if (error == -ECANCELED)
+        snprintf(text, sizeof(text),
+                 "A read of memory hung, as on a mapped file whose file system does not answer. "
+                 "It is tried again ten minutes later, if that has ended. %s",
+                 runtime->remedy);
     else if (error == -EPERM)
         snprintf(text, sizeof(text), "The policy has 'runtime-frames = no'. %s", runtime->remedy);
     else
@@ -165,6 +170,7 @@ static const char *explain(const struct tracked_process *tracked, int error) {
 
 struct runtime_note runtime_stack_unwind(struct runtime_stack *stack, struct unwind_input *input,
                                          struct unwind_result *out) {
+    stack->symbolizer->shm->image = stack->image;
     stack->input = input;
     input->visit = visit;
     input->context = stack;

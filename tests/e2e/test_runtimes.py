@@ -4,11 +4,13 @@ import contextlib
 import json
 import re
 import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
 
-from harness import Workload
+from harness import BUILD, Workload, program, wait_until
+from harness.processes import cleanups
 from profiles import paused, run
 from runtimes import GOS, JAVAS, PYTHONS, Recording, count, go_program, java, line_of, prefix
 from runtimes import programs, python, recording
@@ -140,6 +142,71 @@ def test_a_python_that_is_gone_before_it_is_read_has_a_warning(daemon, alice):
 
     profile = Recording(alice, target.pid, work, "-F", "99")
     assert not profile.count("burn") and "exited" in profile.warnings["unreadPython"]
+
+
+@pytest.fixture
+def hanging_pythons(daemon, home):
+    """Starts, for each user that it is given, a Python whose memory cannot be read without hanging."""
+    if not (BUILD / "tests/tools/hung-fs").exists() or not Path("/dev/fuse").exists():
+        pytest.skip("needs libfuse3 and /dev/fuse")
+
+    def start(user):
+        mount = Path(tempfile.mkdtemp(dir=home))
+        server = Workload([program("hung-fs"), program("spin-red"), mount, user.uid, "read"])
+        command = user.command(
+            "env", f"HUNG={mount}/program", "/usr/bin/python3", programs() / "split.py", "hanging"
+        )
+        target = Workload(["nsenter", "-m", "-t", server.pid, *command])
+        cleanups.callback(server.destroy)  # First, as nothing else ends the read.
+        return target
+
+    return lambda *users: [start(user) for user in users]
+
+
+def after_hangs(user, hanging, bystander):
+    """Each of those is met and given up on; then the bystander works in the same session."""
+
+    def gave_up_on(session, target):
+        return f'"pid":{target.pid},' in user.kperfctl("read", session, "--format", "jsonl").stdout
+
+    def work():
+        session = json.loads(user.kperfctl("sessions", "--format", "json").stdout)["sessions"][0]["id"]
+        for target in hanging:
+            target.work()
+            wait_until(lambda target=target: gave_up_on(session, target))
+        bystander.work()
+
+    profile = Recording(user, ",".join(str(each.pid) for each in [*hanging, bystander]), work, "-F", "199")
+    assert "hung" in profile.warnings["unreadPython"] and not profile.count("victim")
+    assert SYMBOLIZER_FAULTS & set(profile.warnings) == {"symbolizerRestarted"} and profile.whole > 0.95
+    return profile
+
+
+@pytest.mark.slow
+def test_memory_that_hangs_costs_no_other_user_their_names(hanging_pythons, root, alice, bob):
+    assert after_hangs(root, hanging_pythons(*[alice] * 3), python(bob)).count("split;heavy;burn") > 100
+    assert recording(alice, python(alice)).share("burn") > 0.9
+
+
+@pytest.mark.slow
+def test_ones_own_memory_that_hangs_costs_only_that_process(hanging_pythons, alice):
+    assert after_hangs(alice, hanging_pythons(alice), python(alice)).count("split;heavy;burn") > 100
+
+
+@pytest.mark.slow
+def test_after_three_hangs_no_memory_is_read_and_native_code_is_still_named(
+    hanging_pythons, root, make_user, bob
+):
+    hanging = hanging_pythons(*(make_user(54010 + index) for index in range(3)))
+    profile = after_hangs(root, hanging, python(bob))
+    assert not profile.count("burn") and profile.share("_PyEval_EvalFrameDefault") > 0.95
+
+
+@pytest.mark.slow
+def test_a_page_of_a_userfaultfd_is_not_waited_for(daemon, root):
+    profile = recording(root, python(root, shape="hanging"))
+    assert not SYMBOLIZER_FAULTS & set(profile.warnings)
+    assert profile.share("[unknown Python frames]") > 0.9
 
 
 def test_without_stacks_the_flag_is_named(daemon, alice):

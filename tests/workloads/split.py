@@ -1,9 +1,12 @@
 """Usage: split.py [SHAPE]. For each line of input, spends a second of CPU time in that shape."""
 
 import ctypes
+import fcntl
 import json
+import mmap
 import os
 import random
+import struct
 import sys
 import threading
 import time
@@ -66,6 +69,24 @@ def scribbling():
         yield victim()
 
 
+def hanging():
+    """Points its code object's file name at a page that never arrives: of $HUNG, or of a userfaultfd."""
+    if "HUNG" in os.environ:
+        page = mmap.mmap(os.open(os.environ["HUNG"], os.O_RDONLY), 4096, mmap.MAP_PRIVATE)
+    else:
+        page = mmap.mmap(-1, 4096, mmap.MAP_PRIVATE)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(page))
+    if "HUNG" not in os.environ:
+        faults = ctypes.CDLL(None).syscall(323 if os.uname().machine == "x86_64" else 282, 0)
+        fcntl.ioctl(faults, 0xC018AA3F, struct.pack("3Q", 0xAA, 0, 0))  # UFFDIO_API
+        fcntl.ioctl(faults, 0xC020AA00, struct.pack("4Q", address, 4096, 1, 0))  # UFFDIO_REGISTER
+    code = victim.__code__
+    words = (ctypes.c_uint64 * (type(code).__basicsize__ // 8)).from_address(id(code))
+    words[list(words).index(id(code.co_filename))] = address
+    while True:
+        yield victim()
+
+
 def victim():
     total = 0
     for turn in range(20000):
@@ -105,7 +126,7 @@ def execs():
 
 def main(shape="split"):
     step = globals()[shape]
-    if shape == "scribbling":
+    if shape in ("scribbling", "hanging"):
         step = step().__next__
     if "LEFT" in os.environ:
         execs()
@@ -116,7 +137,7 @@ def main(shape="split"):
         else:
             repeat(step, 1)
         print("done", flush=True)
-    if shape == "scribbling":
+    if shape in ("scribbling", "hanging"):
         os._exit(0)
 
 

@@ -1,6 +1,7 @@
 symclient_sources = files(
   'dso.c',
   'file_ref.c',
+  'hung_memory.c',
   'jit_file.c',
   'names.c',
   'probes.c',

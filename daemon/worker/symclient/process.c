@@ -60,6 +60,14 @@ static int *reap(struct symbolizer_process *process) {
     return slot;
 }
 
+bool symbolizer_process_has_unreaped(struct symbolizer_process *process) {
+    reap(process);
+    for (size_t i = 0; i < UNREAPED_MAX; i++)
+        if (process->unreaped[i] >= 0)
+            return true;
+    return false;
+}
+
 void symbolizer_process_stop(struct symbolizer_process *process) {
     int *slot = reap(process);
 

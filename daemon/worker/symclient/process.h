@@ -28,5 +28,7 @@ void symbolizer_process_deinit(struct symbolizer_process *process);
 MUST_CHECK int symbolizer_process_start(struct symbolizer_process *process);
 /* Begins a request: transfers give -ETIMEDOUT when `progress` stops, or after `deadline`. */
 void symbolizer_process_begin(struct symbolizer_process *process, uint64_t deadline);
+/* Whether one that was killed has yet to exit. */
+bool symbolizer_process_has_unreaped(struct symbolizer_process *process);
 /* Kills the process. */
 void symbolizer_process_stop(struct symbolizer_process *process);

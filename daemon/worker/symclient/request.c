@@ -215,6 +215,10 @@ static void record_crash(struct symclient_request *request,
 
     if (!number || number > request->dsos.count)
         return;
+    /* The runtime's file is not at fault, and other processes run it too. */
+    if (error == -ETIMEDOUT && phase == PHASE_RUNTIME &&
+        hung_memory_blame(&request->resolver->symclient->hung, process->shm->image))
+        return;
 
     struct dso_priv *dso = request->dsos.items[number - 1];
 

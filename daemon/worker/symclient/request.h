@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/worker/symclient/dso.h"
+#include "daemon/worker/symclient/hung_memory.h"
 #include "daemon/worker/symclient/process.h"
 #include "lib/base/warnings.h"
 
@@ -10,6 +11,7 @@ struct symbolizer_client {
     uint64_t timeout_ns; /* for one call of a resolver */
     pthread_mutex_t process_lock;
     struct symbolizer_process process;
+    struct hung_memory hung; /* under that lock too */
 };
 
 struct resolver {

@@ -85,15 +85,18 @@ static void stacks_write(struct symclient_request *request, struct buffer *body)
 
 /* The opener checks the right. That the task is the sample's, and not a later one, is checked here.
  */
-static int send_memory_of(int32_t tid, uint64_t sampled_at, int socket) {
+static int send_memory_of(struct symbolizer_client *symclient, const struct unwind_query *query,
+                          int32_t tid, int socket) {
+    bool unreaped = symbolizer_process_has_unreaped(&symclient->process);
     struct proc_stat stat;
-    int r = opener_send_memory(OPEN_TIMEOUT_MS, tid, socket);
+    int r = hung_memory_admit(&symclient->hung, query->image, tid, unreaped)
+                ?: opener_send_memory(OPEN_TIMEOUT_MS, tid, socket);
 
     if (r < 0)
         return r == -ENOENT ? -ESRCH : r;
     return proc_read_stat(tid, &stat) >= 0 &&
                    start_time_to_realtime(stat.start_time) <=
-                       clock_to_realtime(CLOCK_MONOTONIC, sampled_at) + (int64_t)NS_PER_MS
+                       clock_to_realtime(CLOCK_MONOTONIC, query->time) + (int64_t)NS_PER_MS
                ? 0
                : -ESRCH;
 }
@@ -105,10 +108,12 @@ static int stacks_send_memory(struct symclient_request *request, uint64_t index,
         return -EPROTO;
 
     const struct unwind_query *query = &stacks->queries[index];
-    int r = send_memory_of(query->tid, query->time, socket);
+    struct symbolizer_client *symclient = request->resolver->symclient;
+    int r = send_memory_of(symclient, query, query->tid, socket);
 
-    return r == -ESRCH && query->tid != query->pid ? send_memory_of(query->pid, query->time, socket)
-                                                   : r;
+    return r == -ESRCH && query->tid != query->pid
+               ? send_memory_of(symclient, query, query->pid, socket)
+               : r;
 }
 
 static bool is_plausible(const struct unwind_query *query, const uint64_t *addresses,

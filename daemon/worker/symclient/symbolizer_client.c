@@ -14,6 +14,7 @@ int symbolizer_client_new(uid_t uid, struct quota *fds, struct quota *stored_byt
     *symclient = (struct symbolizer_client){
         .timeout_ns = RESOLVER_TIMEOUT_NS,
         .process_lock = PTHREAD_MUTEX_INITIALIZER,
+        .hung.client = uid,
     };
     dsos_init(&symclient->dsos, uid, fds, stored_bytes);
     symbolizer_process_init(&symclient->process, memory);
@@ -25,6 +26,7 @@ void symbolizer_client_free(struct symbolizer_client *symclient) {
     if (!symclient)
         return;
     symbolizer_process_deinit(&symclient->process);
+    hung_memory_deinit(&symclient->hung);
     dsos_deinit(&symclient->dsos);
     free(symclient);
 }
