@@ -245,6 +245,23 @@ def test_pythons_trampolines_cut_no_stack_and_serve_where_memory_may_not_be_read
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("spec", ["python=3.12", "python=3.13", "python=3.14"])
+@pytest.mark.parametrize("flags", [[], ["-X", "perf"]], ids=["plain", "trampolines"])
+def test_callers_that_were_never_read_are_unknown_unless_they_have_trampolines(daemon, alice, spec, flags):
+    def work():
+        with paused(daemon):
+            target.work()
+
+    with removing_maps(python(alice, spec, flags=flags)) as target:
+        profile = Recording(alice, target.pid, work, "-F", "99")
+    if flags:
+        assert profile.share("<module>;main;repeat;split;") > 0.9
+    else:
+        assert profile.share("[unknown Python frames];burn") > 0.9 and not profile.count("heavy;burn")
+        assert "-X perf" in profile.warnings["approximatePython"]
+
+
+@pytest.mark.slow
 def test_a_new_policy_ends_the_reading_of_a_running_session(daemon, alice):
     target = python(alice)
 

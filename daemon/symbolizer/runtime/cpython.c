@@ -30,7 +30,8 @@
 #define CANDIDATES_MAX 8
 #define INTERPRETERS_MAX 64
 #define WALK_DEPTH_MAX 2048
-#define REREADS_MAX 16
+#define REREADS_MAX 256 /* in one request, of all processes */
+#define STILL_READS 4
 #define ENTRIES_MAX 100000 /* in any one table; then all are cleared */
 #define CODE_BYTES_MAX (32 * MIB)
 #define MISSES_KEPT_NS (100 * NS_PER_MS)
@@ -80,10 +81,9 @@ struct cpython {
     struct table misses; /* words that were found to lead to no code */
     uint64_t misses_since;
 
-    struct table threads; /* a tid to its PyThreadState */
-    struct table read_in; /* a tid to the request in which it was last read */
-    uint64_t rereads_in;  /* a request, and how many more reads it has had */
-    unsigned rereads;
+    struct table threads;  /* a tid to its PyThreadState */
+    struct table read_in;  /* a tid to the request in which it was last read */
+    struct table still_in; /* a tid to the request in which it was found not to move */
     struct intern nodes;
     struct table seen;
     struct arena arena;
@@ -94,6 +94,7 @@ struct eval_words {
     uint64_t words[WORDS_MAX];
     size_t registers, own, count; /* the words from `own` on are its caller's too */
     uint64_t bottom, top;         /* of the frame */
+    bool has_trampoline;          /* as its caller: with -X perf, each call has a native frame */
 };
 
 struct running_code {
@@ -111,6 +112,7 @@ static void cpython_clear(struct cpython *python) {
     table_deinit(&python->misses);
     table_deinit(&python->threads);
     table_deinit(&python->read_in);
+    table_deinit(&python->still_in);
     intern_deinit(&python->nodes);
     table_deinit(&python->seen);
     arena_deinit(&python->arena);
@@ -203,6 +205,7 @@ static void gather_words(const struct arch_regs *arch, const struct native_frame
     out->count = 0;
     out->bottom = frame->sp;
     out->top = frame->sp + size;
+    out->has_trampoline = caller && caller->code == CODE_GENERATED;
     for (unsigned i = 0; i < arch->register_count; i++) {
         if (saved >> i & 1 && caller && caller->code != CODE_OTHER)
             frame_register(&caller->state, i, &theirs[i]);
@@ -400,9 +403,12 @@ static bool is_thread_state(struct runtime_process *process, uint64_t address) {
     return false;
 }
 
-/* The interpreter keeps its PyThreadState at hand, which spares matching threads by their ids. */
-static void read_thread(struct runtime_process *process, int32_t tid,
-                        const struct eval_words *eval) {
+/*
+ * The interpreter keeps its PyThreadState at hand, which spares matching threads by their ids.
+ * Returns the instruction that the thread is at, or 0.
+ */
+static uint64_t read_thread(struct runtime_process *process, int32_t tid,
+                            const struct eval_words *eval) {
     static struct read_frame frames[WALK_DEPTH_MAX];
     struct cpython *python = process->state;
     uint64_t known = table_get(&python->threads, (uint32_t)tid);
@@ -423,14 +429,15 @@ static void read_thread(struct runtime_process *process, int32_t tid,
         if (!count || frames[count - 1].anchor - eval->bottom > 8 * MIB) {
             table_remove(&python->threads, (uint32_t)tid, 0);
             if (is_known)
-                return;
+                return 0;
             continue;
         }
         remember_frames(process, frames, count);
         if (table_put(&python->threads, (uint32_t)tid, thread) >= 0)
             (void)!table_put(&python->read_in, (uint32_t)tid, process->request);
-        return;
+        return frames[0].position;
     }
+    return 0;
 }
 
 static const struct seen_frame *find_seen(const struct cpython *python,
@@ -473,8 +480,8 @@ static void cpython_trim(struct runtime_process *process) {
     struct cpython *python = process->state;
 
     if (MAX(MAX(python->seen.count, python->nodes.entries.count),
-            MAX(MAX(python->codes.ids.count, python->codes.by_cell.count), python->read_in.count)) >
-            ENTRIES_MAX ||
+            MAX(MAX(python->codes.ids.count, python->codes.by_cell.count),
+                python->read_in.count + python->still_in.count)) > ENTRIES_MAX ||
         python->codes.arena.bytes > CODE_BYTES_MAX)
         cpython_clear(python);
     if (process->now - python->misses_since > MISSES_KEPT_NS ||
@@ -493,20 +500,32 @@ static const struct chain_node *node_in(const struct cpython *python, uint64_t n
     return node && node->anchor >= eval->bottom && node->anchor < eval->top ? node : NULL;
 }
 
-/* A thread that is still running has moved on since it was read, and may be there again. */
+/*
+ * A thread that is still running has moved on since it was read, and may be there again. One that
+ * sleeps, or that waits for this very CPU, shows nothing new.
+ */
 static const struct seen_frame *reread_for(struct runtime_process *process, int32_t tid,
                                            const struct python_code *code,
                                            const struct eval_words *eval) {
+    static uint64_t request, rereads;
     struct cpython *python = process->state;
     const struct seen_frame *seen = NULL;
 
-    if (python->rereads_in != process->request) {
-        python->rereads_in = process->request;
-        python->rereads = 0;
-    }
-    for (; !seen && python->rereads < REREADS_MAX; python->rereads++) {
-        read_thread(process, tid, eval);
+    if (request != process->request)
+        rereads = 0;
+    request = process->request;
+    if (table_get(&python->still_in, (uint32_t)tid) == request)
+        return NULL;
+    for (uint64_t last = 0, still = 0; !seen && rereads < REREADS_MAX; rereads++) {
+        uint64_t position = read_thread(process, tid, eval);
+
         seen = find_seen(python, code, eval);
+        still = position == last ? still + 1 : 0;
+        last = position;
+        if (still == STILL_READS) {
+            (void)!table_put(&python->still_in, (uint32_t)tid, request);
+            break;
+        }
     }
     return seen;
 }
@@ -516,10 +535,11 @@ static const struct seen_frame *reread_for(struct runtime_process *process, int3
 static bool describe_eval(struct runtime_process *process, struct runtime_sample *sample,
                           const struct eval_words *eval) {
     struct cpython *python = process->state;
-    bool has_chains = python->codes.minor >= 11;
+    bool has_chains = python->codes.minor >= 11 && !eval->has_trampoline;
     const struct seen_frame *seen = NULL;
 
-    if (has_chains && table_get(&python->read_in, (uint32_t)sample->tid) != process->request)
+    if (python->codes.minor >= 11 &&
+        table_get(&python->read_in, (uint32_t)sample->tid) != process->request)
         read_thread(process, sample->tid, eval);
 
     struct running_code running = identify(process, eval, &seen);
@@ -625,7 +645,8 @@ const struct runtime cpython_runtime = {
         },
     .remedy = "From 3.12, python -X perf names them.",
     .caveat = "Callers between Python functions are read just after a sample, and matched to it by "
-              "address. Those that match nothing are shown as [unknown Python frames].",
+              "address. Those that match nothing are shown as [unknown Python frames]. They grow "
+              "fewer as a recording goes on; from 3.12, python -X perf avoids them.",
     .interval_ms = 10,
     .rejections_ms = 1,
     .attach = cpython_attach,
