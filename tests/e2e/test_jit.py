@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from harness import Workload, program
-from profiles import WORKLOADS, Profile, record_work, run, start, stop
+from profiles import WORKLOADS, Profile, record, record_work, run, start, stop
 from runtimes import count, prefix
 
 
@@ -122,6 +122,15 @@ def test_node_has_names_and_whole_stacks(daemon, alice):
     assert "fibonacci" in profile.top()
     assert profile.share(lambda stack: "fibonacci" in stack[0] and "node::Start" in stack) > 0.7
     assert profile.summary["wholeStacks"] > 0.9 * profile.summary["stacks"]
+
+
+def test_node_without_its_flag_is_told_of_it_though_most_frames_are_named(daemon, alice):
+    if not shutil.which("node"):
+        pytest.skip("needs node")
+    script = "function spin() { for (let i = 0; i < 2e8; i++); } spin()"
+    profile = record(alice, [shutil.which("node"), "-e", script], "-g")
+    assert profile.summary["namedFrames"] > 0.7 * profile.summary["frames"]
+    assert "--perf-basic-prof" in profile.warnings["unnamedFrames"]
 
 
 def dump_record(kind, time_ns, body):

@@ -140,6 +140,16 @@ def test_a_debug_file_that_the_user_cannot_read_gives_no_names(daemon, alice, bo
     assert record(alice, [binary, 30]).top() is None
 
 
+@pytest.mark.parametrize("programs_owner, name", [("root", None), ("bob", "spin_red")])
+def test_a_debug_file_of_a_third_user_names_only_their_own_program(
+    daemon, alice, bob, home, programs_owner, name
+):
+    binary, debug = split(home)
+    os.chown(debug, bob.uid, bob.gid)
+    os.chown(binary, bob.uid if programs_owner == "bob" else 0, 0)
+    assert record(alice, [binary, 30]).top() == name
+
+
 def test_mini_debug_info_is_read(daemon, alice, home):
     binary, debug = split(home)
     run("objcopy", "--strip-debug", debug)

@@ -209,6 +209,12 @@ def test_a_page_of_a_userfaultfd_is_not_waited_for(daemon, root):
     assert profile.share("[unknown Python frames]") > 0.9
 
 
+def test_a_packages_first_file_is_shown_with_its_folder(daemon, alice):
+    script = "import re; re.findall('a.*?b', 'a' * 8000)"
+    text = alice.kperfctl("record", "-g", "--", "/usr/bin/python3", "-c", script).stderr
+    assert re.search(r"findall +re/__init__\.py", text), text
+
+
 def test_without_stacks_the_flag_is_named(daemon, alice):
     done = alice.kperfctl("record", "--", "/usr/bin/python3", "-c", "sum(range(10**7))")
     assert "python3" in done.stderr and "Use -g" in done.stderr

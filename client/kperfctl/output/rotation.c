@@ -93,7 +93,7 @@ static int prune_file(const struct rotation *rotation, const char *name, uint64_
                        ? now - MIN(ended, now) > limits->retain_ns
                        : *bytes > limits->retain_bytes - limits->retain_bytes / FILES_IN_LIMIT;
 
-    if (!expired || strcmp(name, path_leaf(rotation->path)) == 0 ||
+    if (!expired || strcmp(name, basename(rotation->path)) == 0 ||
         unlinkat(rotation->folder_fd, name, 0) == 0 || errno == ENOENT)
         return 0;
     return error_set(error, ERROR_FAILED, "Remove it, or record into a folder of your own.",

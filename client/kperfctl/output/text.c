@@ -182,5 +182,8 @@ struct figure figure_percent(uint64_t part, uint64_t whole) {
 const char *path_leaf(const char *path) {
     const char *slash = strrchr(path, '/');
 
+    /* Every Python package has a file of this name. */
+    if (slash && strcmp(slash, "/__init__.py") == 0)
+        slash = memrchr(path, '/', (size_t)(slash - path));
     return slash && slash[1] ? slash + 1 : path;
 }

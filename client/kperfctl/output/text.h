@@ -43,5 +43,5 @@ static inline const char *plural(uint64_t count) {
     return count == 1 ? "" : "s";
 }
 
-/* The last part of a path. */
+/* The last part of a path, for display; the last two of a Python package's __init__.py. */
 const char *path_leaf(const char *path);

@@ -161,8 +161,13 @@ void sampling_warn_of_stacks(struct sampling *sampling, const struct kperf_summa
                      buffer_cstring(&text) ?: "");
     }
     buffer_clear(&text);
+
+    /* Generated code is the user's own, however many of the runtime's named frames surround it. */
+    bool lacks_map = unnamed.kind == KPERF_FRAME_JIT && 2 * unnamed.count > totals->samples;
+
     /* Reports leave out the frames of an interpreter, so it does not matter that it is stripped. */
-    if (totals->samples < SHARE_SAMPLES_MIN || !totals->frames || named >= NAMED_PERCENT_LOW ||
+    if (totals->samples < SHARE_SAMPLES_MIN || !totals->frames ||
+        (named >= NAMED_PERCENT_LOW && !lacks_map) ||
         (unnamed.kind == KPERF_FRAME_USER && 2 * in_runtimes > totals->samples)) {
         warnings_remove(warnings, "unnamedFrames");
     } else if (unnamed.count) {

@@ -31,6 +31,18 @@ static bool debug_path(const char *dso, enum file_role role, const char *name, u
     return length < PATH_MAX;
 }
 
+/*
+ * A build id can be forged, and what is read serves every process that maps the program. So another
+ * user's file, in a folder such as /tmp or in a mount namespace of theirs, names only their
+ * programs.
+ */
+static bool may_describe(struct dso_priv *dso, uid_t owner) {
+    struct file_stat program;
+
+    return owner == 0 || owner == dso->dsos->lookups.uid ||
+           (dso_is_intact(dso, &program) && owner == program.uid);
+}
+
 /* Candidates are numbered under the target's root, and then under the daemon's. */
 static int send_debug_file(struct dso_priv *dso, enum file_role role, const char *name,
                            uint64_t *candidate) {
@@ -55,7 +67,7 @@ static int send_debug_file(struct dso_priv *dso, enum file_role role, const char
 
         r = file.fd < 0 ? file.fd : file_stat_read(file.fd, &st);
         if (r == 0)
-            r = file_send(lookups, file.handle, &st);
+            r = may_describe(dso, st.uid) ? file_send(lookups, file.handle, &st) : -EACCES;
     }
     root_put(lookups, own);
     return r < 0 ? -ENOENT : r;
