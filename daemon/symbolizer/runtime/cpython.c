@@ -94,7 +94,7 @@ struct eval_words {
     uint64_t words[WORDS_MAX];
     size_t registers, own, count; /* the words from `own` on are its caller's too */
     uint64_t bottom, top;         /* of the frame */
-    bool has_trampoline;          /* as its caller: with -X perf, each call has a native frame */
+    uint64_t trampoline; /* its return address in one of -X perf, which inlines no call; or 0 */
 };
 
 struct running_code {
@@ -205,7 +205,7 @@ static void gather_words(const struct arch_regs *arch, const struct native_frame
     out->count = 0;
     out->bottom = frame->sp;
     out->top = frame->sp + size;
-    out->has_trampoline = caller && caller->code == CODE_GENERATED;
+    out->trampoline = caller && caller->code == CODE_GENERATED ? caller->pc : 0;
     for (unsigned i = 0; i < arch->register_count; i++) {
         if (saved >> i & 1 && caller && caller->code != CODE_OTHER)
             frame_register(&caller->state, i, &theirs[i]);
@@ -450,6 +450,23 @@ static const struct seen_frame *find_seen(const struct cpython *python,
     return table_pointer(value);
 }
 
+/* A trampoline belongs to one code object, which tells it from what older calls left in the frame.
+ */
+static struct running_code identify_by_trampoline(struct runtime_process *process,
+                                                  const struct eval_words *eval) {
+    struct python_codes *codes = &((struct cpython *)process->state)->codes;
+    struct code_candidates found;
+
+    /* Not past registers that hold other code: 3.13.0 still inlines a call of __init__. */
+    find_candidates(process, eval, eval->registers, &found);
+    if (!found.count)
+        find_candidates(process, eval, eval->count, &found);
+    for (size_t i = 0; i < found.count; i++)
+        if (python_code_has_trampoline(codes, process, found.items[i].code, eval->trampoline))
+            return found.items[i];
+    return (struct running_code){0};
+}
+
 /* What was running, if the sample leaves no doubt; and its frame, if that has been seen. */
 static struct running_code identify(struct runtime_process *process, const struct eval_words *eval,
                                     const struct seen_frame **seen) {
@@ -535,14 +552,22 @@ static const struct seen_frame *reread_for(struct runtime_process *process, int3
 static bool describe_eval(struct runtime_process *process, struct runtime_sample *sample,
                           const struct eval_words *eval) {
     struct cpython *python = process->state;
-    bool has_chains = python->codes.minor >= 11 && !eval->has_trampoline;
+    bool has_chains = python->codes.minor >= 11;
     const struct seen_frame *seen = NULL;
+    struct running_code running = eval->trampoline && python->codes.minor >= 12
+                                      ? identify_by_trampoline(process, eval)
+                                      : (struct running_code){0};
 
-    if (python->codes.minor >= 11 &&
-        table_get(&python->read_in, (uint32_t)sample->tid) != process->request)
+    if (running.code) {
+        runtime_sample_add(
+            sample, python_code_function(&python->codes, process, running.code, running.next - 2));
+        sample->carry = 0;
+        return true;
+    }
+    if (has_chains && table_get(&python->read_in, (uint32_t)sample->tid) != process->request)
         read_thread(process, sample->tid, eval);
+    running = identify(process, eval, &seen);
 
-    struct running_code running = identify(process, eval, &seen);
     const struct chain_node *node = node_in(python, sample->carry, eval);
 
     if (node && running.code && node->code_serial != running.code->serial)
@@ -646,7 +671,7 @@ const struct runtime cpython_runtime = {
     .remedy = "From 3.12, python -X perf names them.",
     .caveat = "Callers between Python functions are read just after a sample, and matched to it by "
               "address. Those that match nothing are shown as [unknown Python frames]. They grow "
-              "fewer as a recording goes on; from 3.12, python -X perf avoids them.",
+              "fewer as a recording goes on; from 3.12, python -X perf leaves few.",
     .interval_ms = 10,
     .rejections_ms = 1,
     .attach = cpython_attach,

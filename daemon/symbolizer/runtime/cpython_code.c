@@ -14,6 +14,8 @@
 #define BYTECODE_MAX MIB
 #define LINES_MAX MIB
 #define SEARCH_BYTES (4 * KIB)
+#define EXTRAS_MAX 4
+#define TRAMPOLINE_BYTES 16 /* before its return address, at most */
 #define CELL_SHIFT 9
 /* How long a code object is taken to stay where it is; and that once the process has gone. */
 #define RECHECK_NS (20 * NS_PER_MS)
@@ -22,6 +24,7 @@
 void python_codes_clear(struct python_codes *codes) {
     table_deinit(&codes->by_address);
     table_deinit(&codes->by_cell);
+    table_deinit(&codes->trampolines);
     table_deinit(&codes->ids);
     arena_deinit(&codes->arena);
 }
@@ -213,6 +216,21 @@ const struct python_code *python_code_search(struct python_codes *codes,
                                   pointer);
     }
     return NULL;
+}
+
+/* It is in co_extra, which comes just before the bytecode, and is a count followed by pointers. */
+bool python_code_has_trampoline(struct python_codes *codes, struct runtime_process *process,
+                                const struct python_code *code, uint64_t address) {
+    if (table_get(&codes->trampolines, code->serial) == address)
+        return true;
+
+    uint64_t extra = memory_word(process->memory, code->identity.bytecode - 8);
+    uint64_t count = MIN(memory_word(process->memory, extra), EXTRAS_MAX);
+
+    for (uint64_t i = 1; i <= count; i++)
+        if (address - memory_word(process->memory, extra + 8 * i) - 1 < TRAMPOLINE_BYTES)
+            return table_put(&codes->trampolines, code->serial, address) >= 0;
+    return false;
 }
 
 /* 3.9: each pair steps to where the next line starts. */

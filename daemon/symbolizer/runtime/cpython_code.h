@@ -33,10 +33,11 @@ struct python_code {
 struct python_codes {
     unsigned minor;
     struct cpython_layout layout;
-    uint64_t type;           /* &PyCode_Type */
-    struct table by_address; /* of the object */
-    struct table by_cell;    /* of its bytecode, from 3.11 */
-    struct table ids;        /* a serial and an offset, to the id of its function */
+    uint64_t type;            /* &PyCode_Type */
+    struct table by_address;  /* of the object */
+    struct table by_cell;     /* of its bytecode, from 3.11 */
+    struct table trampolines; /* a serial, to the return address in its trampoline */
+    struct table ids;         /* a serial and an offset, to the id of its function */
     struct arena arena;
     uint64_t serial;
 };
@@ -52,6 +53,9 @@ const struct python_code *python_code_holding(struct python_codes *codes,
 /* The same, by a search of the memory before `pointer`. */
 const struct python_code *python_code_search(struct python_codes *codes,
                                              struct runtime_process *process, uint64_t pointer);
+/* From 3.12: whether `address` is in the trampoline that -X perf made for it. */
+bool python_code_has_trampoline(struct python_codes *codes, struct runtime_process *process,
+                                const struct python_code *code, uint64_t address);
 /* The id of its function, with the line of the instruction at that address; or 0. */
 uint64_t python_code_function(struct python_codes *codes, struct runtime_process *process,
                               const struct python_code *code, uint64_t instruction);
