@@ -231,7 +231,7 @@ def folded_with_own_tmp(root, *command, **options):
 def test_pythons_jitdump_names_its_functions(start_daemon, root):
     start_daemon("[default]\nruntime-frames = no\n")
     python = prefix("python=3.13") / "bin/python3"
-    folded = folded_with_own_tmp(root, python, "-X", "perf_jit", WORKLOADS / "split.py", input="\n")
+    folded = folded_with_own_tmp(root, python, "-X", "perf_jit", "-c", (WORKLOADS / "split.py").read_text(), input="\n")
     assert count(folded, "py::heavy") / count(folded, "py::split") == pytest.approx(0.75, abs=0.04)
 
 

@@ -14,12 +14,11 @@
 #define BUILD_ID_DIGITS_MAX 128
 
 /* The libraries are loaded only for these flags: libdebuginfod alone brings in thirty more. */
-#define LIBDW_CALLS(X)                                                                       \
-    X(dwfl_begin)                                                                            \
-    X(dwfl_end)                                                                              \
-    X(dwfl_report_elf)                                                                       \
-    X(dwfl_report_end) X(dwfl_module_build_id) X(dwfl_module_addrinfo) X(dwfl_module_getsrc) \
-        X(dwfl_lineinfo) X(dwfl_line_comp_dir)
+/* clang-format off */
+#define LIBDW_CALLS(X)                                                                  \
+    X(dwfl_begin) X(dwfl_end) X(dwfl_report_elf) X(dwfl_report_end) X(dwfl_module_build_id) \
+    X(dwfl_module_addrinfo) X(dwfl_module_getsrc) X(dwfl_lineinfo) X(dwfl_line_comp_dir)
+/* clang-format on */
 
 struct libdw {
 #define DECLARE(name) typeof(name) *(name);
