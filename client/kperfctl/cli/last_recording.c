@@ -51,9 +51,11 @@ void last_recording_begin(struct last_recording *last, const struct report *like
                                    ?: report_begin(&last->report));
 }
 
-void last_recording_add(struct last_recording *last, const struct kperf_sample *sample) {
+void last_recording_add(struct last_recording *last, const struct kperf_session_info *info,
+                        const struct kperf_sample *sample) {
     if (!last->open)
         return;
+    last->report.info = info;
     last_recording_check(last, last->out.written < LAST_RECORDING_BYTES_MAX
                                    ? report_sample(&last->report, sample)
                                    : error_set(&last->error, ERROR_FAILED, "",

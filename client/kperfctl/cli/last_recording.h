@@ -20,7 +20,8 @@ struct last_recording {
 /* `like` is the run's own report, and `info` the session's, before any filter. */
 void last_recording_begin(struct last_recording *last, const struct report *like,
                           const struct kperf_session_info *info);
-void last_recording_add(struct last_recording *last, const struct kperf_sample *sample);
+void last_recording_add(struct last_recording *last, const struct kperf_session_info *info,
+                        const struct kperf_sample *sample);
 /* Replaces the one before. */
 void last_recording_end(struct last_recording *last, const struct report *like,
                         const struct kperf_session_info *info);

@@ -25,7 +25,7 @@ static int read_burst(struct run *run, int timeout_ms) {
             return r == 0 ? READ_END : r == -EAGAIN ? READ_IDLE : run_check(run, r);
         run->unreleased = true;
         run->samples += sample_kind_is_switch(sample->kind) ? 0 : sample->count;
-        last_recording_add(&run->last, sample);
+        last_recording_add(&run->last, kperf_session_info(run->session), sample);
         r = filter_apply(run->filter, run->report.info, &sample);
         if (r < 0 || (r > 0 && (r = report_sample(&run->report, sample)) < 0))
             return r;
