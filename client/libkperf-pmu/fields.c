@@ -69,7 +69,7 @@ static struct kperf_field field_at(const struct kperf_sample *sample, size_t ind
     if (index >= COUNT_OF(common_fields))
         return *sample->fields[index - COUNT_OF(common_fields)];
     return (struct kperf_field){&common_fields[index],
-                                .number = index ? (uint64_t)sample->tid : sample->event->config};
+                                .number = index ? (uint32_t)sample->tid : sample->event->config};
 }
 
 static struct field_format *copy_formats(struct row_builder *builder, struct table *copies,

@@ -146,7 +146,8 @@ static int define_body(struct call_probes *probes, uint16_t number) {
         int target = site->roles & PROBE_TAIL_CALL ? follow_tail_call(probes, traced, site) : 0;
         struct probe_tag tag = {site->roles, number, (uint16_t)target, traced.event};
 
-        tag.roles |= body.flags & BODY_GO ? PROBE_GOROUTINE : 0;
+        if (body.flags & BODY_GO)
+            tag.roles |= PROBE_GOROUTINE;
         body.flags |= target == PROBE_NO_EVENT ? BODY_ESCAPES : 0;
         r = target < 0
                 ? target
@@ -208,10 +209,9 @@ static int define_usdt(struct call_probes *probes, const struct probe_match *sit
         const char *name = arena_copy(&search->arena, site->name, length);
 
         event = name ? event_named(search, name, EVENT_FUNCTION, 0) : -ENOMEM;
-        tag.roles |= begins ? PROBE_USDT_BEGIN : PROBE_USDT_END;
-        tag.roles |= sites_share_frame(&probes->sites, site, probes->sites.items[i].name)
-                         ? PROBE_USDT_FRAMED
-                         : 0;
+        tag.roles = (uint16_t)(tag.roles | (begins ? PROBE_USDT_BEGIN : PROBE_USDT_END));
+        if (sites_share_frame(&probes->sites, site, probes->sites.items[i].name))
+            tag.roles |= PROBE_USDT_FRAMED;
         tag.target = (uint16_t)event;
     }
     return event < 0 ? event : define_source(search, site->name, site, tag);
