@@ -7,11 +7,11 @@
 #include <kperf/client.h>
 #include <stdio.h>
 
-static void touch(size_t first_page, size_t pages) {
-    static volatile char memory[256][65536];
+static volatile char memory[256][65536];
 
+static void touch(size_t first_page, size_t pages) {
     for (size_t i = first_page; i < first_page + pages; i++)
-        memory[i][0]++;
+        memory[i][0] = 1;
 }
 
 static int measure(struct kperf_self *self, size_t pages) {

@@ -81,7 +81,9 @@ def test_quiet_prints_only_what_was_asked_for(daemon, alice, home):
     assert report(alice, "record", "-q", "-e", "page-faults", "true")["warnings"]
 
 
-def test_uid_covers_a_users_processes_and_nobody_elses(daemon, alice, bob):
+def test_uid_covers_a_users_processes_and_nobody_elses(daemon, make_user, bob):
+    # Tests that run beside this one have processes of the usual users.
+    alice = make_user(54071)
     mine = [alice.known("pages", 3000), alice.known("pages", 4000)]
     theirs = bob.known("pages", 5000)
     session = alice.kperfctl("start", "-e", "page-faults", "-u", alice.uid).stdout.strip()

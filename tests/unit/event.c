@@ -233,7 +233,7 @@ START_TEST(a_plain_vendor_name_never_counts_only_one_kind_of_core) {
 START_TEST(a_plain_uncore_name_sums_every_box) {
     const char *sysfs = tree_new();
 
-    tree_add_pmu("uncore_imc_0", 17, "cpumask 0");
+    tree_add_pmu("uncore_imc_0", 17, "cpumask 0\nperf_event_mux_interval_ms 4");
     tree_add_pmu("uncore_imc_1", 18, "cpumask 0");
     tree_add_pmu("uncore_imc_free_running_0", 19, "cpumask 0");
     tree_write("17", "devices/uncore_imc_0/type");
