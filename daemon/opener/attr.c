@@ -21,7 +21,8 @@ static void copy_allowed(const struct perf_event_attr *asked, struct perf_event_
     COPY(bp_type), COPY(pinned), COPY(exclusive), COPY(exclude_idle);
     COPY(disabled), COPY(inherit), COPY(inherit_stat), COPY(enable_on_exec);
     COPY(exclude_user), COPY(exclude_kernel), COPY(exclude_hv);
-    COPY(exclude_host), COPY(exclude_guest), COPY(exclude_callchain_kernel);
+    COPY(exclude_host), COPY(exclude_guest);
+    COPY(exclude_callchain_kernel), COPY(exclude_callchain_user);
     COPY(sample_period), COPY(freq), COPY(precise_ip), COPY(sample_id_all), COPY(use_clockid);
     COPY(sample_regs_user), COPY(sample_stack_user);
     COPY(mmap), COPY(mmap2), COPY(comm), COPY(comm_exec), COPY(task), COPY(context_switch);

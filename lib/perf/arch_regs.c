@@ -36,6 +36,7 @@ static const struct arch_regs machines[] = {
     },
     {
         .elf_machine = EM_RISCV,
+        .user_walk_may_fault = true,
         .sample_mask = (UINT64_C(1) << 32) - 1,
         .sampled = {0, FROM_1_TO_31}, /* the pc takes the place of x0, which is always zero */
         .register_count = 32,

@@ -15,6 +15,7 @@ struct arch_regs {
     uint8_t record_offset;     /* how far below `fp` the saved fp and pc are */
     bool record_ends_frame;    /* the caller's `sp` is just above those two */
     bool signs_addresses;      /* return addresses may have a PAC in their top bits */
+    bool user_walk_may_fault;  /* the kernel follows user frames with page faults enabled */
     uint32_t sigreturn[2];     /* the vDSO's trampoline, if its CFI does not cover it */
     uint16_t signal_registers; /* where that finds the registers, in sample order */
 };

@@ -81,11 +81,21 @@ static bool sampler_target_keeps_frame_pointers(struct sampler *sampler) {
     return true;
 }
 
+/* A trace's system calls and probes fire with no lock held. */
+static bool sampler_needs_stack_copies(const struct sampler *sampler) {
+    ARRAY_FOREACH (event, &sampler->config.events->events)
+        if (!sampler->config.options->trace && !event_allows_user_callchain(event))
+            return true;
+    return false;
+}
+
 static enum kperf_call_graph sampler_choose_call_graph(struct sampler *sampler, bool on_exec) {
     const struct target *target = sampler->config.target;
 
     if (!unwind_register_mask())
         return KPERF_CALL_GRAPH_FP;
+    if (sampler_needs_stack_copies(sampler))
+        return KPERF_CALL_GRAPH_DWARF;
     if (target->kind != TARGET_TASKS)
         return cpus_count(&target->cpus) > AUTO_DWARF_CPUS_MAX ? KPERF_CALL_GRAPH_FP
                                                                : KPERF_CALL_GRAPH_DWARF;
@@ -97,6 +107,12 @@ static void sampler_set_defaults(struct sampler *sampler, bool on_exec) {
     struct sampling_options *options = sampler->config.options;
     uint64_t bytes = STACK_BYTES_DEFAULT;
 
+    if (options->call_graph == KPERF_CALL_GRAPH_FP && sampler_needs_stack_copies(sampler)) {
+        options->call_graph = KPERF_CALL_GRAPH_DWARF;
+        warnings_add(sampler->config.warnings, "callGraphChanged",
+                     "Stacks are unwound with DWARF, as this architecture's kernel can deadlock "
+                     "when it follows frame pointers at a tracepoint or a software event.");
+    }
     if (options->call_graph == KPERF_CALL_GRAPH_AUTO) {
         bool steady = true;
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/event/event.h"
+#include "lib/perf/arch_regs.h"
 #include "lib/profile/store.h"
 #include "lib/record/resolver.h"
 #include "lib/record/stack_faults.h"
@@ -28,6 +29,17 @@ struct sampling_options {
 /* Whether an event goes on for as long as a task runs, so that its samples stand for CPU time. */
 static inline bool event_is_timed(const struct event *event) {
     return event_is_clock(event) || event_traits(event)->core_pmu;
+}
+
+/*
+ * Tracepoints and software events fire under the kernel's locks, the run queue's among them. A page
+ * fault on a bad frame pointer then deadlocks the CPU. Interrupts are safe, as is the stack's copy.
+ */
+static inline bool event_allows_user_callchain(const struct event *event) {
+    const struct arch_regs *machine = arch_regs_native();
+
+    return !machine || !machine->user_walk_may_fault || event_is_clock(event) ||
+           (event->class != EVENT_SOFTWARE && event->class != EVENT_TRACEPOINT);
 }
 
 struct sampler_config {

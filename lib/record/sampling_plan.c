@@ -144,6 +144,8 @@ static struct perf_event_attr event_attr(const struct sampler_config *config,
         return attr;
     }
     attr_set_stacks(&attr, options);
+    if (attr.sample_type & PERF_SAMPLE_CALLCHAIN)
+        attr.exclude_callchain_user = !event_allows_user_callchain(event);
     if (options->off_cpu &&
         event == &config->events->events.items[config->events->events.count - 1])
         return attr;

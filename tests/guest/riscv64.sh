@@ -13,3 +13,13 @@ test_sampling_defaults_to_cycles() {
     expect event "$(cells profile.csv event function=heavy)" cycles:u
     expect_between "heavy, %" "$(cells profile.csv percent function=heavy)" 65 85
 }
+
+# A kernel that followed frame pointers here would fault under its own lock, and never come back.
+test_a_bad_frame_pointer_at_an_event_under_a_lock_does_no_harm() {
+    for event in sched:sched_switch context-switches kmem:mm_page_alloc; do
+        for method in fp dwarf; do
+            olga kperfctl record -e $event -c 1 --call-graph $method -o profile.folded -- bad-frame
+            expect_between "$event under main, $method" "$(grep -c ';main;' profile.folded)" 1 100
+        done
+    done
+}
