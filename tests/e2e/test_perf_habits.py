@@ -95,6 +95,7 @@ def test_uid_covers_a_users_processes_and_nobody_elses(daemon, make_user, bob):
 
 
 def test_uid_leaves_out_a_process_that_own_does_not_cover(daemon, alice, make_user):
+    alice.known()
     make_user(alice.uid, gid=54099).known()
     warnings = report(alice, "stat", "-u", alice.uid, "true")["warnings"]
     assert "processesLeftOut" in [warning["code"] for warning in warnings]

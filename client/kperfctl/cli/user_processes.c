@@ -64,7 +64,7 @@ int user_processes_add(struct kperf_config *config, uid_t uid, size_t *withheld)
         struct process_owner owner;
         int64_t pid;
 
-        if (parse_int(entry->d_name, 1, INT32_MAX, &pid) < 0 ||
+        if (parse_int(entry->d_name, 1, INT32_MAX, &pid) < 0 || pid == getpid() ||
             !process_owner_read(entry->d_name, &owner) || owner.uids[1] != uid)
             continue;
         if (uid && uid == geteuid() && !caller_could_trace(&owner)) {
