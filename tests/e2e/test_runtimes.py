@@ -470,7 +470,8 @@ def test_c_that_go_calls_has_its_goroutine(daemon, alice):
 @pytest.mark.slow
 def test_go_agrees_with_its_own_profiler(daemon, alice, home):
     target = alice.workload(go_program("go"), "split", "own.pprof")
-    ours = go_share(Recording(alice, target.pid, lambda: [target.work() for _ in range(4)]))
+    # Go samples at 100 Hz: it takes 2,000 samples for the tolerance to be four standard errors.
+    ours = go_share(Recording(alice, target.pid, lambda: [target.work() for _ in range(20)]))
     target.finish()
     top = run("/usr/bin/go", "tool", "pprof", "-top", home / "own.pprof")
     heavy, light = (float(re.search(rf"([\d.]+)% +main\.{name}\n", top)[1]) for name in ("heavy", "light"))
