@@ -68,9 +68,10 @@ static void update_processes(struct cpu_account *account, const struct target *t
         tree.processes.count = 0;
     /* Parents come first, so a child that is reaped meanwhile is never counted twice. */
     ARRAY_FOREACH (pid, &tree.processes) {
+        CLEANUP(closep) int fd = proc_open(*pid, PROC_PROCESS_STAT);
         struct proc_stat stat;
 
-        if (proc_read_stat(*pid, &stat) < 0)
+        if (fd < 0 || proc_reread_stat(fd, &stat) < 0)
             continue;
         cpu_times_add(&now, stat.times);
         ARRAY_FOREACH (task, &target->tasks)

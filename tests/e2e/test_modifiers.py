@@ -61,6 +61,14 @@ def test_times_follow_stops_resets_and_restarts(start_daemon, alice):
     assert [count["value"] for count in session.counts()] == [0] * 4
 
 
+@pytest.mark.parametrize("threads", [0, 1, 3])
+def test_a_processs_time_is_that_of_all_its_threads(daemon, alice, threads):
+    target = alice.known("--threads", threads, "spin", 200)
+    session = Session(alice.connect(), events=["user_time"], pids=[target.pid])
+    target.work()
+    assert session.counts()[0]["value"] == pytest.approx(max(threads, 1) * 200 * MS, rel=0.25)
+
+
 def test_the_time_of_a_process_that_was_reaped_unread_is_not_counted(daemon, alice):
     target = alice.known("spin", 100)
     session = Session(alice.connect(), events=["user_time"], pids=[target.pid])
