@@ -81,6 +81,14 @@ def test_quiet_prints_only_what_was_asked_for(daemon, alice, home):
     assert report(alice, "record", "-q", "-e", "page-faults", "true")["warnings"]
 
 
+@pytest.mark.parametrize("per", ["--per-core", "--per-socket", "--per-node"])
+@pytest.mark.parametrize("outputs", [["-", "counts.json"], ["counts.json", "-"]])
+def test_x_has_the_number_of_cpus_whichever_output_it_is(start_daemon, alice, per, outputs):
+    start_daemon(EVERYTHING)
+    result = alice.kperfctl("stat", "-a", per, "-x,", "-e", "cpu-clock", "-o", outputs[0], "-o", outputs[1], "true")
+    assert sum(int(line.split(",")[1]) for line in result.stdout.splitlines()) == os.cpu_count()
+
+
 def test_uid_covers_a_users_processes_and_nobody_elses(daemon, make_user, bob):
     # Tests that run beside this one have processes of the usual users.
     alice = make_user(54071)

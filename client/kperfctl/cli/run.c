@@ -361,10 +361,8 @@ int run_relaunch(struct run *run) {
 
 /* perf's formats say how many CPUs a core, a node or a socket has. */
 static int run_fetch_topology(struct run *run) {
-    const struct format *format = run->report.format;
-
-    if ((format != &format_stat_csv && format != &format_stat_json) ||
-        run->options.per <= KPERF_PER_CPU || run->options.per > KPERF_PER_SOCKET)
+    if (!report_any_format(&run->report, FORMAT_TOPOLOGY) || run->options.per <= KPERF_PER_CPU ||
+        run->options.per > KPERF_PER_SOCKET)
         return 0;
     return run_check(run, kperf_describe_host(run->client, false, &run->report.topology));
 }

@@ -236,13 +236,13 @@ static int perf_stat_counts(struct report *report, const struct interval_counts 
 const struct format format_stat_csv = {
     .name = "stat-csv",
     .extensions = "",
-    .flags = FORMAT_INTERVALS,
+    .flags = FORMAT_INTERVALS | FORMAT_TOPOLOGY,
     .counts = perf_stat_counts,
 };
 
 const struct format format_stat_json = {
     .name = "stat-json",
     .extensions = "",
-    .flags = FORMAT_INTERVALS,
+    .flags = FORMAT_INTERVALS | FORMAT_TOPOLOGY,
     .counts = perf_stat_counts,
 };

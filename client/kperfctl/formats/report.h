@@ -29,6 +29,7 @@ enum format_flags {
     FORMAT_STREAMS = 16,     /* what has been written is of use even if the end never comes */
     FORMAT_ROWS = 32,        /* can show --per rows of a sampling session */
     FORMAT_INTERVALS = 64,   /* can show one reading of counts after another */
+    FORMAT_TOPOLOGY = 128,   /* needs `topology` for rows of cores, nodes and sockets */
     FORMAT_CALLS = 1 << 12,  /* `sample` takes the calls of a trace */
     FORMAT_WAITS = 1 << 13,  /* `waits` is filled in, beside `profile` */
     FORMAT_SAVES = 1 << 15,  /* keeps the samples and rows, for a later report */
