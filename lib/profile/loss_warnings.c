@@ -4,8 +4,9 @@
 
 #include <inttypes.h>
 
-void warn_if(struct warnings *warnings, bool found, const char *code, const char *format,
-             uint64_t figure) {
+/* `format` takes the figure. The warning goes when its cause does, as after a reset. */
+static void warn_if(struct warnings *warnings, bool found, const char *code, const char *format,
+                    uint64_t figure) {
     if (found)
         warnings_add(warnings, code, format, figure);
     else

@@ -4,6 +4,7 @@
  * frame, and the methods that it stands for.
  */
 #include "daemon/symbolizer/runtime/hotspot_frame.h"
+#include "daemon/symbolizer/unwind/rule.h"
 
 #include "lib/base/clock.h"
 
@@ -164,10 +165,6 @@ static uint64_t interpreted_function(struct runtime_process *process,
     return id;
 }
 
-static struct cfi_location saved_at(uint8_t target, int32_t offset) {
-    return (struct cfi_location){.target = target, .kind = LOCATION_AT_CFA, .offset = offset};
-}
-
 static struct cfi_rule *rule_of(const struct arch_regs *arch, struct frame_shape shape) {
     static struct cfi_rule rule;
 
@@ -177,9 +174,9 @@ static struct cfi_rule *rule_of(const struct arch_regs *arch, struct frame_shape
                                      .offset = shape.height};
     rule.count = 0;
     if (shape.fp_is_saved)
-        rule.locations[rule.count++] = saved_at(arch->fp, -16);
+        rule_save_at(&rule, arch->fp, -16);
     if (shape.pc_is_saved)
-        rule.locations[rule.count++] = saved_at(arch->return_address, -8);
+        rule_save_at(&rule, arch->return_address, -8);
     return &rule;
 }
 
@@ -244,7 +241,7 @@ static const struct cfi_rule *interpreter_rule(struct runtime_process *process,
 
     /* It grows its caller's frame to make room for its locals, so that has its own slot. */
     if (is_built)
-        rule->locations[rule->count++] = saved_at(arch->sp, CALLER_SP - 16);
+        rule_save_at(rule, arch->sp, CALLER_SP - 16);
     return rule;
 }
 

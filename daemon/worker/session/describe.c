@@ -18,6 +18,23 @@ int event_describe(const struct event *event, struct kperf_event_info *info, str
     return info->name ? 0 : -ENOMEM;
 }
 
+struct kperf_event_info *events_describe(const struct event_list *events,
+                                         struct kperf_session_info *info, struct arena *arena) {
+    const struct kperf_event_info **list = arena_alloc(arena, events->events.count, sizeof(void *));
+    struct kperf_event_info *infos = arena_alloc(arena, events->events.count, sizeof(*infos));
+
+    if (!list || !infos)
+        return NULL;
+    for (size_t i = 0; i < events->events.count; i++) {
+        if (event_describe(&events->events.items[i], &infos[i], arena) < 0)
+            return NULL;
+        list[i] = &infos[i];
+    }
+    info->events = list;
+    info->event_count = events->events.count;
+    return infos;
+}
+
 int session_warnings(struct session *session, const struct kperf_warning *const **out,
                      size_t *count, struct arena *arena) {
     struct warnings *warnings = &session->ctx.warnings;

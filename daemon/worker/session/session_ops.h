@@ -80,3 +80,6 @@ extern const struct session_ops sampling_ops; /* serves SPE too */
 /* The common part of an event's description, with its name in `arena`. */
 MUST_CHECK int event_describe(const struct event *event, struct kperf_event_info *info,
                               struct arena *arena);
+/* Makes those the events of `info`, and returns them to be amended. NULL if memory ran out. */
+struct kperf_event_info *events_describe(const struct event_list *events,
+                                         struct kperf_session_info *info, struct arena *arena);

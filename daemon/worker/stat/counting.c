@@ -144,21 +144,12 @@ static int counting_cpu_returned(void *priv, int cpu) {
 }
 
 static int counting_describe(void *priv, struct kperf_session_info *info, struct arena *arena) {
-    const struct event_list *events = counter_request(priv)->events;
-    const struct kperf_event_info **list =
-        arena_alloc(arena, events->events.count, sizeof(const struct kperf_event_info *));
-    struct kperf_event_info *infos = arena_alloc(arena, events->events.count, sizeof(*infos));
+    struct kperf_event_info *infos = events_describe(counter_request(priv)->events, info, arena);
 
-    if (!list || !infos)
+    if (!infos)
         return -ENOMEM;
-    for (size_t i = 0; i < events->events.count; i++) {
-        if (event_describe(&events->events.items[i], &infos[i], arena) < 0)
-            return -ENOMEM;
+    for (size_t i = 0; i < info->event_count; i++)
         infos[i].supported = counter_supports(priv, i);
-        list[i] = &infos[i];
-    }
-    info->events = list;
-    info->event_count = events->events.count;
     return 0;
 }
 

@@ -182,21 +182,7 @@ static int self_cpu_returned(void *priv, int cpu) {
 }
 
 static int self_describe(void *priv, struct kperf_session_info *info, struct arena *arena) {
-    const struct event_list *events = &((struct self_group *)priv)->ctx->events;
-    const struct kperf_event_info **list = arena_alloc(arena, events->events.count, sizeof(void *));
-    struct kperf_event_info *infos = arena_alloc(arena, events->events.count, sizeof(*infos));
-
-    if (!list || !infos)
-        return -ENOMEM;
-    for (size_t i = 0; i < events->events.count; i++) {
-        if (event_describe(&events->events.items[i], &infos[i], arena) < 0)
-            return -ENOMEM;
-        infos[i].supported = true;
-        list[i] = &infos[i];
-    }
-    info->events = list;
-    info->event_count = events->events.count;
-    return 0;
+    return events_describe(&((struct self_group *)priv)->ctx->events, info, arena) ? 0 : -ENOMEM;
 }
 
 static int self_read_counts(void *priv, struct count_table *table, struct error *error) {
