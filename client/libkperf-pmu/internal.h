@@ -104,6 +104,8 @@ int task_enable(struct pmu_task *task);
 int task_disable(struct pmu_task *task);
 /* PmuOpen of an attr that is not NULL, which keeps the warnings so far. */
 int task_add(enum PmuTaskType type, const struct PmuAttr *attr, bool is_0_1);
+/* Takes over `task`, whose opening gave `r`. Returns its pd, or -1. */
+int task_register(struct pmu_task *task, int r);
 int pmu_open(enum PmuTaskType type, const struct PmuAttr *attr, bool is_0_1);
 
 /* attr.c: checks `attr`, and fills in `config` and the task's events. */

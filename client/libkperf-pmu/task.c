@@ -102,16 +102,20 @@ struct pmu_task *task_new(enum PmuTaskType type) {
     return task;
 }
 
+int task_register(struct pmu_task *task, int r) {
+    int pd = r < 0 ? -1 : registry_add(task);
+
+    if (pd < 0)
+        task_unref(task);
+    return pd;
+}
+
 int task_add(enum PmuTaskType type, const struct PmuAttr *attr, bool is_0_1) {
     struct pmu_task *task = task_new(type);
     if (!task)
         return -1;
     task->is_0_1 = is_0_1;
-
-    int pd = task_open(task, attr) < 0 ? -1 : registry_add(task);
-    if (pd < 0)
-        task_unref(task);
-    return pd;
+    return task_register(task, task_open(task, attr));
 }
 
 int pmu_open(enum PmuTaskType type, const struct PmuAttr *attr, bool is_0_1) {

@@ -94,15 +94,6 @@ static int open_syscalls(struct pmu_task *task, const struct PmuTraceAttr *attr)
     return 0;
 }
 
-/* Takes over `task`, whose opening gave `r`. */
-static int register_trace(struct pmu_task *task, int r) {
-    int pd = r < 0 ? -1 : registry_add(task);
-
-    if (pd < 0)
-        task_unref(task);
-    return pd;
-}
-
 int PmuTraceOpen(enum PmuTraceType traceType, struct PmuTraceAttr *traceAttr) {
     status_clear();
     warning_clear();
@@ -113,7 +104,7 @@ int PmuTraceOpen(enum PmuTraceType traceType, struct PmuTraceAttr *traceAttr) {
 
     struct pmu_task *task = task_new(SAMPLING);
 
-    return task ? register_trace(task, open_syscalls(task, traceAttr)) : -1;
+    return task ? task_register(task, open_syscalls(task, traceAttr)) : -1;
 }
 
 struct syscall_names {
@@ -255,7 +246,7 @@ int UTraceOpen(struct UTraceAttr *attr) {
 
     struct pmu_task *task = task_new(SAMPLING);
 
-    return task ? register_trace(task, open_functions(task, attr)) : -1;
+    return task ? task_register(task, open_functions(task, attr)) : -1;
 }
 
 int PmuTraceEnable(int pd) {

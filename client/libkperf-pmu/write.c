@@ -92,9 +92,11 @@ static void put_mapping(struct data_file *file, int pid, const struct process_ma
                 mapping->path))
         return;
     end_sideband(file, perf_mmap_begin(&file->out, pid, &record), pid, pid);
-    snprintf(path, sizeof(path), "%s%s", process_root(pid).path, mapping->path);
-    if (is_new(file, UINT64_MAX, mapping->path) && SymGetBuildId(path, &build_id) == 0)
-        perf_file_add_build_id(&file->container, build_id, mapping->path);
+    if (is_new(file, UINT64_MAX, mapping->path)) {
+        snprintf(path, sizeof(path), "%s%s", process_root(pid).path, mapping->path);
+        if (SymGetBuildId(path, &build_id) == 0)
+            perf_file_add_build_id(&file->container, build_id, mapping->path);
+    }
     status_clear();
 }
 

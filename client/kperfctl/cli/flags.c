@@ -211,6 +211,7 @@ static int apply_probe(struct options *options, const struct flag *flag, const c
 static int apply_events(struct options *options, const struct flag *flag, const char *value) {
     CLEANUP(buffer_deinit) struct buffer text = {0};
 
+    options->has_events = true;
     options->has_event_glob |= strpbrk(value, "*?[") != NULL;
     options->has_probes |= probe_events_put_absolute(&text, value);
     return buffer_cstring(&text) ? apply_string(options, flag, buffer_cstring(&text)) : -ENOMEM;

@@ -112,7 +112,6 @@ static int options_apply(struct options *options, int code, const char *value,
     options->sampling |= (flag->group & (GROUP_SAMPLING | GROUP_STORE)) != 0;
     options->has_target |= flag->group == GROUP_TARGET;
     options->part_of_cores |= flag->group == GROUP_TARGET && flag->letter != 'a';
-    options->has_events |= flag->letter == 'e';
     if (r == 0 || r == -ENOMEM)
         return r;
     error_set(error, ERROR_INVALID_ARGUMENT, "", "'%.200s' is not a value for %s.", value ?: "",

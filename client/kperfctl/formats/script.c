@@ -1,6 +1,7 @@
 /* A sample at a time, as `perf script` prints them. */
 #include "client/kperfctl/formats/json.h"
 #include "client/kperfctl/output/text.h"
+#include "client/kperfctl/profile/sample_split.h"
 
 #include <inttypes.h>
 
@@ -19,15 +20,6 @@ static void script_frame(struct buffer *out, const struct kperf_frame *frame) {
     buffer_text(out, ")\n");
 }
 
-static void script_number(struct buffer *out, enum kperf_field_type type, uint64_t number) {
-    if (type == KPERF_FIELD_POINTER)
-        buffer_printf(out, "0x%" PRIx64, number);
-    else if (type == KPERF_FIELD_SIGNED || type == KPERF_FIELD_SIGNED_ARRAY)
-        buffer_printf(out, "%" PRId64, (int64_t)number);
-    else
-        buffer_printf(out, "%" PRIu64, number);
-}
-
 static void script_field(struct buffer *out, const struct kperf_field *field) {
     enum kperf_field_type type = field->info->type;
 
@@ -39,10 +31,10 @@ static void script_field(struct buffer *out, const struct kperf_field *field) {
     } else if (type == KPERF_FIELD_SIGNED_ARRAY || type == KPERF_FIELD_UNSIGNED_ARRAY) {
         for (size_t i = 0; i < field->length; i++) {
             buffer_text(out, i ? "," : "");
-            script_number(out, type, field->elements[i]);
+            field_put_integer(out, type, field->elements[i]);
         }
     } else {
-        script_number(out, type, field->number);
+        field_put_integer(out, type, field->number);
     }
 }
 

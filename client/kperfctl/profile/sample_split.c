@@ -33,7 +33,7 @@ int sample_split_check(const struct sample_split *split, const struct kperf_sess
     return 0;
 }
 
-static void put_integer(struct buffer *out, enum kperf_field_type type, uint64_t number) {
+void field_put_integer(struct buffer *out, enum kperf_field_type type, uint64_t number) {
     if (type == KPERF_FIELD_SIGNED || type == KPERF_FIELD_SIGNED_ARRAY)
         buffer_printf(out, "%" PRId64, (int64_t)number);
     else
@@ -51,11 +51,11 @@ static void put_value(struct buffer *out, const struct kperf_field *field) {
         buffer_byte(out, '[');
         for (size_t i = 0; i < field->length; i++) {
             buffer_text(out, i ? "," : "");
-            put_integer(out, type, field->elements[i]);
+            field_put_integer(out, type, field->elements[i]);
         }
         buffer_byte(out, ']');
     } else {
-        put_integer(out, type, field->number);
+        field_put_integer(out, type, field->number);
     }
 }
 

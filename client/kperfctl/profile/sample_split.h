@@ -31,3 +31,6 @@ const char *sample_split_value(const struct sample_split *split, size_t index,
 static inline const char *split_value_text(const char *value) {
     return value ? value + 1 : NULL;
 }
+
+/* A field's number, or one element of its array, as text. */
+void field_put_integer(struct buffer *out, enum kperf_field_type type, uint64_t number);
