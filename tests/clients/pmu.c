@@ -164,7 +164,7 @@ static void expect_period(struct PmuAttr attr, int period) {
     /* Each CPU keeps its own remainder. */
     int count = PmuRead(pd, &data);
     EXPECT(count <= 20000 / period && count > 20000 / period - sysconf(_SC_NPROCESSORS_ONLN));
-    EXPECT(!count || (data->period == (uint64_t)period && !data->stack));
+    EXPECT(count > 0 && data->period == (uint64_t)period && !data->stack);
     PmuDataFree(data);
     PmuClose(pd);
 }

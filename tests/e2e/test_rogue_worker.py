@@ -182,7 +182,7 @@ def test_rights_of_two_grants_do_not_add_up(take_over, make_user, alice, bob):
 
 
 def test_no_right_allows_what_is_not_on_the_list(take_over, alice):
-    rogue, pid = take_over(*RIGHTS), alice.known().pid
+    rogue, pid = take_over(*RIGHTS, "probes"), alice.known().pid
     flags = """sigtrap remove_on_exec aux_output ksymbol bpf_event text_poke namespaces cgroup
         mmap_data write_backward build_id""".split()
     changes = [{flag: 1} for flag in flags] + [{"flags": 1 << bit} for bit in range(38, 64)]
@@ -197,7 +197,7 @@ def test_no_right_allows_what_is_not_on_the_list(take_over, alice):
 
 
 def test_no_right_allows_a_probe(take_over, alice):
-    rogue, pid = take_over(*RIGHTS), alice.known().pid
+    rogue, pid = take_over(*RIGHTS, "probes"), alice.known().pid
     assert rogue.open({"type": pmu("uprobe")}, pid).outcome == "EPERM"
     assert rogue.open({"type": 0, "config": pmu("uprobe") << 32}, pid).outcome == "EPERM"
     assert rogue.open({"type": pmu("software"), "config": 2}, pid).outcome == "ok"
