@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import os
-import platform
 import re
 import shutil
 import subprocess
@@ -13,6 +12,7 @@ import pytest
 from harness import ROOT, program
 from harness.counting import Puppet
 from harness.hardware import HAS_PMU
+from profiles import x86_only
 from test_serve import get, metric, serve
 
 MODELS = ["GenuineIntel-6-55-4", "GenuineIntel-6-6A-6", "GenuineIntel-6-8F-8", "AuthenticAMD-25-11-1"]
@@ -216,10 +216,9 @@ def assert_all_parse(user, home, entries):
     assert len(entries) > 10 and {each["MetricName"].lower() for each in entries} <= ours
 
 
+@x86_only
 @pytest.mark.parametrize("model", MODELS)
 def test_every_formula_that_the_installed_perf_lists_parses(alice, home, model):
-    if platform.machine() != "x86_64":
-        pytest.skip("needs x86-64, as perf knows only its own architecture")
     environment = os.environ | {"PERF_CPUID": model}
     listing = subprocess.check_output(["perf", "list", "--details", "metric"], env=environment, text=True)
     entries = []
@@ -231,10 +230,9 @@ def test_every_formula_that_the_installed_perf_lists_parses(alice, home, model):
     assert_all_parse(alice, home, entries)
 
 
+@x86_only
 @pytest.mark.parametrize("model", MODELS)
 def test_every_formula_that_perf_6_12_lists_parses(alice, home, model):
-    if platform.machine() != "x86_64":
-        pytest.skip("needs x86-64, as perf knows only its own architecture")
     perf = subprocess.check_output([ROOT / "tests/tools/perf-6.12"], text=True).strip()
     listing = subprocess.check_output([perf, "list", "--json", "metric"], env=os.environ | {"PERF_CPUID": model})
     assert_all_parse(alice, home, json.loads(listing))

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from harness import ROOT, program, wait_until
 from harness.fd_store import FdStore
+from profiles import x86_only
 from samples import record, start
 from traces import MS, PROBES, Trace, defined_probes, read_trace, trace
 
@@ -135,6 +136,7 @@ def test_a_call_that_longjmp_leaves_is_unpaired_and_lengthens_no_other(probing, 
     assert report.calls["maybe_jump"]["p50Ns"] < 30 * MS
 
 
+@x86_only
 @pytest.mark.parametrize("target", ["fickle", "other"], ids=["loop", "tail call"])
 def test_a_branch_that_is_not_taken_joins_no_later_call_to_an_abandoned_one(probing, alice, home, target):
     (home / "fickle.c").write_text(FICKLE.replace("TARGET", target))
