@@ -76,7 +76,7 @@ static int add_function(struct call_probes *probes, const struct probe_match *ma
     ARRAY_FOREACH (event, &probes->search.ctx->events.events)
         ambiguous |= event->class == EVENT_SYSCALL && strcmp(event->name, name) == 0;
     if (ambiguous)
-        name = arena_printf(&probes->search.arena, "%s:%s", basename(match->dso->path), name);
+        name = arena_printf(&probes->search.arena, "%s:%s", dso_base_name(match->dso), name);
 
     int event = name ? event_named(&probes->search, name, EVENT_FUNCTION, match->address) : -ENOMEM;
 

@@ -161,7 +161,7 @@ static const char *find_file_end(enum probe_match_kind kind, const char *text) {
 
 /* "libc" names libc.so.6, and not libcrypto.so.3. */
 static bool file_is_named(const struct dso *dso, const char *name) {
-    const char *base = basename(dso->path);
+    const char *base = dso_base_name(dso);
 
     return fnmatch(name, base, 0) == 0 ||
            (strncmp(base, name, strlen(name)) == 0 && strchr(".-", base[strlen(name)]));
@@ -247,11 +247,11 @@ static int drop_refused(struct probe_search *search, enum probe_match_kind kind,
     if (!kept)
         return error_set(search->error, ERROR_UNSUPPORTED,
                          "Probe its caller, or a function that it calls.", "'%.150s' in %.100s %s.",
-                         first.name, basename(first.dso->path), refusals[first.refusal]);
+                         first.name, dso_base_name(first.dso), refusals[first.refusal]);
     if (kept < count)
         warnings_add(&search->ctx->warnings, "notProbed",
                      "%zu of %zu matches cannot be probed. The first, '%.100s' in %.60s, %s.",
-                     count - kept, count, first.name, basename(first.dso->path),
+                     count - kept, count, first.name, dso_base_name(first.dso),
                      refusals[first.refusal]);
     return 0;
 }

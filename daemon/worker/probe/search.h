@@ -32,3 +32,7 @@ MUST_CHECK int probe_search_define(struct probe_search *search, struct event_lis
                                    struct probe_tag tag);
 /* Sets the error for more than PROBE_SITES_MAX. */
 int probe_search_refuse_many(struct probe_search *search);
+
+static inline const char *dso_base_name(const struct dso *dso) {
+    return strrchr(dso->path, '/') ? strrchr(dso->path, '/') + 1 : dso->path;
+}
