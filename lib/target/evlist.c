@@ -128,6 +128,13 @@ void evlist_save(const struct evlist *evlist, struct snapshot *out) {
     }
 }
 
+/* A spec starts a group, or is the next member of the last one. */
+static bool spec_may_follow(const struct evlist *evlist, const struct event_spec *spec) {
+    size_t count = evlist->specs.count;
+
+    return !spec->leader || (count && spec->leader == evlist->specs.items[count - 1].leader + 1);
+}
+
 static int spec_restore(struct evlist *evlist, struct cursor *bytes) {
     struct event_spec spec = {0};
     /* The struct grows with the kernel's headers, and what it gains is zero by default. */
@@ -142,8 +149,7 @@ static int spec_restore(struct evlist *evlist, struct cursor *bytes) {
     spec.migrates = cursor_varint(bytes);
     spec.name = cursor_string(bytes);
     spec.filter = cursor_string(bytes);
-    if (bytes->failed || (size_t)spec.leader > evlist->specs.count || spec.cpu < -1 ||
-        spec.cpu >= CPUS_MAX)
+    if (bytes->failed || !spec_may_follow(evlist, &spec) || spec.cpu < -1 || spec.cpu >= CPUS_MAX)
         return -EBADMSG;
     return evlist_add_spec(evlist, spec);
 }

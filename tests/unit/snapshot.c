@@ -1,4 +1,5 @@
 /* Restoring sessions from snapshots, whole and damaged. tests/fuzz/snapshot.c goes further. */
+#include "lib/target/evlist.h"
 #include "tests/unit/saved_sessions.h"
 #include "tests/unit/suite.h"
 
@@ -71,8 +72,28 @@ START_TEST(a_snapshot_with_any_byte_damaged_is_refused_or_can_be_served) {
     }
 }
 
+/* Events are reopened a group at a time, so no member may refer to a spec outside its group. */
+START_TEST(only_groups_whose_members_follow_their_leader_are_restored) {
+    CLEANUP(evlist_deinit) struct evlist saved = {0}, restored = {0};
+    struct snapshot out = {0};
+    struct quota fds = {.limit = 1};
+    int32_t leaders[] = {_i & 3, _i >> 2 & 3, _i >> 4};
+
+    for (size_t i = 0; i < COUNT_OF(leaders); i++)
+        ck_assert_int_eq(evlist_add_spec(&saved, (struct event_spec){.leader = leaders[i]}), 0);
+    evlist_save(&saved, &out);
+
+    struct snapshot_reader in = {.bytes = cursor_over(out.bytes.data, out.bytes.size)};
+    bool sound = !leaders[0] && leaders[1] <= 1 && (!leaders[2] || leaders[2] == leaders[1] + 1);
+
+    ck_assert_int_eq(evlist_restore(&restored, &in, &(struct quotas){.fds = &fds}),
+                     sound ? 0 : -EBADMSG);
+    buffer_deinit(&out.bytes);
+}
+
 void add_tests(TCase *tests) {
     tcase_add_test(tests, every_kind_comes_back_in_every_state);
     tcase_add_loop_test(tests, a_snapshot_with_any_byte_damaged_is_refused_or_can_be_served, 0,
                         COUNT_OF(damages));
+    tcase_add_loop_test(tests, only_groups_whose_members_follow_their_leader_are_restored, 0, 64);
 }
