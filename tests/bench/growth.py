@@ -2,9 +2,11 @@
 
 import json
 import statistics
+import time
 from collections.abc import Callable, Iterator
 
-from measure import Bench, Figures, Row, column, require, show, status_bytes, tool
+from harness import User
+from measure import UID, Bench, Figures, Row, column, require, show, status_bytes, tool
 from sampling import TRACEPOINT
 
 # Caches make the larger size somewhat dearer for each item; what is quadratic gives 100.
@@ -19,10 +21,11 @@ def grow(bench: Bench, what: str, size: int, run: Callable, *measures: Measure) 
     def once(amount: int) -> Figures:
         bench.restart()
         bench.kperfctl("record", "-g", "--", tool("paths"), 1, 1, 1)
-        before = status_bytes(bench.daemon.worker_pid, "status", "VmRSS")
+        (worker,) = bench.daemon.pids_of(bench.user, "kperfd-worker")
+        before = status_bytes(worker, "status", "VmRSS")
         figures = run(amount)
         # The kernel keeps this peak only roughly, so growth under a few pages means nothing.
-        grown = status_bytes(bench.daemon.worker_pid, "status", "VmHWM") - before
+        grown = status_bytes(worker, "status", "VmHWM") - before
         return figures | {"worker_bytes": max(grown, 2**17)}
 
     small, large = zip(*[(once(size), once(10 * size)) for _ in range(min(RUNS, bench.runs))])
@@ -78,4 +81,25 @@ def stacks(bench: Bench) -> Iterator[Row]:
         require(found == count, f"{found} of {count} stacks arrived")
         return figures
 
-    return grow(bench, "stacks", 10_000, run, CPU, WORKER, ("peak_bytes", "kperfctl", LINEAR))
+    yield from grow(bench, "stacks", 10_000, run, CPU, WORKER, ("peak_bytes", "kperfctl", LINEAR))
+    peaks = [run(100_000)["peak_bytes"] for _ in range(RUNS)]
+    yield Row("kperfctl's peak memory for 100,000 stacks", show(peaks, "bytes"), "", "", "30 MiB", max(peaks) <= 30 * 2**20)
+
+
+def users(bench: Bench) -> Iterator[Row]:
+    def run(count: int) -> Figures:
+        start, before = time.monotonic_ns(), bench.daemon_cpu_ns()
+        for uid in range(UID + 1, UID + 1 + count):
+            bench.run(tool("probe"), "sessions", 1, user=User(bench.home, uid))
+        figures = {"ours_ns": time.monotonic_ns() - start, "cpu_ns": bench.daemon_cpu_ns() - before}
+        return figures | {"all_bytes": sum(status_bytes(pid, "smaps_rollup", "Pss") for pid in bench.daemon.pids())}
+
+    return grow(bench, "users", 20, run, TIME, CPU, ("all_bytes", "the memory of all the daemon's processes", LINEAR))
+
+
+def rings(bench: Bench) -> Iterator[Row]:
+    (rounds,) = bench.in_turn(lambda: bench.run(tool("rings")))
+    rates = [1e9 / ns for ns in column(rounds, "session_wall_ns", "samples")]
+    work = "One session on 256 rings, from a generator to a decoding reader, in order"
+    met = statistics.median(rates[1:]) >= 1e6
+    yield Row(work, show(rates[1:], "samples a second"), "", "", "1,000,000", met, show(rates[:1], "a second"))

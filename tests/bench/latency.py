@@ -5,15 +5,17 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from measure import Bench, Row, column, compare, show, status_bytes, tool
+import profilers
+from measure import POLICY, Bench, Figures, Row, column, compare, show, status_bytes, tool
 
 IDLE_SECONDS = 5
 KEEP_IDLE_SECONDS = 10
 
 
 def probed(bench: Bench, work: str, factor: float, *arguments: object) -> Row:
-    (rounds,) = bench.in_turn(lambda: bench.run(tool("probe"), *arguments))
-    return compare(work, column(rounds, "ours_ns"), column(rounds, "bare_ns"), factor)
+    """The probe takes our side as the user, and the bare one as root."""
+    ours, bare = bench.in_turn(*(lambda run=run: run(tool("probe"), *arguments) for run in (bench.ours, bench.run)))
+    return compare(work, column(ours, "ours_ns"), column(bare, "bare_ns"), factor)
 
 
 def read(bench: Bench) -> Iterator[Row]:
@@ -35,22 +37,27 @@ def churn(bench: Bench) -> Iterator[Row]:
     yield probed(bench, work, 10, "churn", number)
 
 
-def command(bench: Bench, words: str, factor: float) -> Row:
-    verb, *rest = words.split()
-    arguments = [verb, "-o", "out", *rest]
-    ours, perf = bench.in_turn(
-        lambda: bench.kperfctl(*arguments), lambda: bench.run("perf", *arguments)
+def command(bench: Bench, words: str, factor: float | None, *for_perf: str) -> Iterator[Row]:
+    def peer(path: str) -> Figures:
+        (bench.home / "perf.data").unlink(missing_ok=True)
+        return bench.run(path, *for_perf, "--", "true")
+
+    perfs = profilers.perfs()
+    ours, *peers = bench.in_turn(
+        lambda: bench.kperfctl(*words.split(), "-o", "out", "--", "true"),
+        *(lambda path=path: peer(path) for path in perfs.values()),
     )
-    return compare(f"`{words}`", column(ours, "wall_ns"), column(perf, "wall_ns"), factor)
+    for name, runs in zip(perfs, peers):
+        yield compare(f"`{words} -- true`, beside {name}", column(ours, "wall_ns"), column(runs, "wall_ns"), factor)
 
 
 def stat(bench: Bench) -> Iterator[Row]:
-    bench.runs *= 4
-    yield command(bench, "stat -- true", 3)
+    bench.runs *= 8
+    return command(bench, "stat", 3, "stat", "-o", "perf.txt")
 
 
 def record(bench: Bench) -> Iterator[Row]:
-    yield command(bench, "record -g -- true", 20)
+    return command(bench, "record -g", None, *profilers.PERF_RECORD, "-g")
 
 
 def wakeups(pids: list[int]) -> int:
@@ -66,7 +73,7 @@ def idle(bench: Bench) -> Iterator[Row]:
     def memory() -> int:
         return sum(status_bytes(pid, "smaps_rollup", "Pss") for pid in bench.daemon.pids())
 
-    bench.daemon.reload(f"[default]\nkeep-idle = {KEEP_IDLE_SECONDS}s\n")
+    bench.daemon.reload(f"{POLICY}keep-idle = {KEEP_IDLE_SECONDS}s\n")
     cold = show([memory()], "bytes")
     bench.kperfctl("stat", "--", "true")
     bench.kperfctl("record", "-g", "--", tool("paths"), 1024, 1024, 100_000)

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import growth
 import latency
+import programs
 import release
 import reports
 import sampling
@@ -26,9 +27,17 @@ from measure import Bench, Mismatch
 
 ROWS = {
     "fp": sampling.frame_pointers,
+    "fp-fast": sampling.fast_frame_pointers,
     "dwarf": sampling.dwarf,
     "tracepoint": sampling.tracepoint,
     "trace": tracing.syscalls,
+    "slowdown": sampling.slowdown,
+    "compiler": programs.compiler,
+    "redis": programs.redis,
+    "python": programs.python,
+    "java": programs.java,
+    "host": programs.host,
+    "rings": growth.rings,
     "read": latency.read,
     "self-read": latency.self_read,
     "threads": latency.threads,
@@ -46,6 +55,7 @@ ROWS = {
     "release": release.record,
     "grow-threads": growth.threads,
     "grow-sessions": growth.sessions,
+    "grow-users": growth.users,
     "grow-samples": growth.samples,
     "grow-stacks": growth.stacks,
     "grow-calls": tracing.growth,

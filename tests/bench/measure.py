@@ -6,14 +6,18 @@ import re
 import statistics
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness import Daemon, program
+from harness import Daemon, Process, User, program
 
 Figures = dict[str, float]
+
+UID = 54100
+POLICY = "[default]\nallow = own, kernel, system-count, system-sample, tracepoints, probes, self-read\n"
 
 
 class Mismatch(Exception):
@@ -35,18 +39,20 @@ def status_bytes(pid: int, file: str, key: str) -> int:
 
 
 class Bench:
-    """A folder and a new daemon. Commands run as root, so that kperf and perf see the same."""
+    """A folder and a new daemon. Our side runs as an ordinary user, and a peer as root."""
 
-    def __init__(self, home: Path, runs: int, **daemon_options: Any):
+    def __init__(self, home: Path, runs: int, policy: str = POLICY, **daemon_options: Any):
         self.home = home
         self.runs = runs
-        self.daemon = Daemon(home, **daemon_options)
+        self.daemon = Daemon(home, policy, **daemon_options)
+        self.user = User(home, UID)
+        os.chown(home, UID, UID)
 
     def restart(self) -> None:
         self.daemon.stop()
         self.daemon.start()
 
-    def _daemon_cpu_ns(self) -> int:
+    def daemon_cpu_ns(self) -> int:
         """Of all its processes. Those that have ended count too, to the nearest clock tick."""
         process_clock = 2
         while True:
@@ -72,24 +78,34 @@ class Bench:
         require(done.returncode == 0, f"{' '.join(done.args)} failed: {done.stderr}")
         return done.stdout
 
-    def run(self, *command: Any) -> Figures:
+    def run(self, *command: Any, user: User | None = None) -> Figures:
         """The NAME VALUE lines of a command and of `timed`. cpu_ns leaves out the target's."""
-        self.text = self.output(tool("timed"), *command)
+        self.text = self.output(*(user.command() if user else ()), tool("timed"), *command)
         figures = {name: float(n) for name, n in re.findall(r"^([a-z_]+) (\d+)$", self.text, re.M)}
         figures["cpu_ns"] -= figures.get("target_cpu_ns", 0)
         return figures
 
     def ours(self, *command: Any) -> Figures:
-        """The same, with the CPU of all the daemon's processes added."""
-        before = self._daemon_cpu_ns()
-        figures = self.run(*command)
+        """The same as the user, with the CPU of all the daemon's processes added."""
+        before = self.daemon_cpu_ns()
+        figures = self.run(*command, user=self.user)
         time.sleep(0.1)  # The daemon may still be closing the session.
-        figures["daemon_cpu_ns"] = self._daemon_cpu_ns() - before
+        figures["daemon_cpu_ns"] = self.daemon_cpu_ns() - before
         figures["cpu_ns"] += figures["daemon_cpu_ns"]
         return figures
 
     def kperfctl(self, *arguments: Any) -> Figures:
         return self.ours(program("kperfctl"), *arguments)
+
+    @contextlib.contextmanager
+    def running(self, *command: Any) -> Iterator[Process]:
+        """A target of the user's, until the block ends."""
+        process = self.user.spawn(*command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        try:
+            yield process
+            require(process.poll() is None, f"{command[0]} ended too soon")
+        finally:
+            process.destroy()
 
     def in_turn(self, *sides: Callable[[], Figures]) -> list[list[Figures]]:
         """Each side's figures. The first round is the cold one."""
@@ -129,10 +145,22 @@ class Row:
 
 
 def compare(
-    work: str, ours: list[float], peer: list[float], factor: float, unit: str = "ns"
+    work: str, ours: list[float], peer: list[float], factor: float | None, unit: str = "ns"
 ) -> Row:
     """A row whose target is to take `factor` times less than the peer, once warm."""
     gain = statistics.median(peer[1:]) / statistics.median(ours[1:])
-    words = [f"{x:.3g}× less" if x >= 1 else f"{1 / x:.3g}× as much" for x in (gain, factor)]
-    cold = show(ours[:1], unit)
-    return Row(work, show(ours[1:], unit), show(peer[1:], unit), *words, gain >= factor, cold)
+    row = Row(work, show(ours[1:], unit), show(peer[1:], unit), times_less(gain), cold=show(ours[:1], unit))
+    if factor:
+        row.target, row.met = times_less(factor), gain >= factor
+    return row
+
+
+def times_less(gain: float) -> str:
+    if gain <= 0:
+        return "none to measure"
+    return f"{gain:.3g}× less" if gain >= 1 else f"{1 / gain:.3g}× as much"
+
+
+def overlap(one: Counter, other: Counter) -> float:
+    """The share of the samples that two profiles have under the same keys."""
+    return sum(min(one[key] / one.total(), other[key] / other.total()) for key in one.keys() & other.keys())

@@ -1,4 +1,4 @@
-/* The library's benchmarks, each beside its bare counterpart. Prints NAME VALUE. */
+/* The library's benchmarks. Those with a bare counterpart run that as root. Prints NAME VALUE. */
 #include "lib/base/clock.h"
 #include "lib/base/macro.h"
 
@@ -134,38 +134,37 @@ static struct helper start_helper(long threads, pid_t *tids) {
     return (struct helper){pid, fds[0]};
 }
 
-/* read TIMES */
-static void run_read(long times) {
-    struct helper echo = start_helper(1, NULL);
-    struct kperf_session *session =
-        open_session(KPERF_KIND_COUNTING, start_helper(1, NULL).pid, FOUR_EVENTS);
-    char bytes[64] = "";
-
-    for (long i = 0; i < times; i++)
-        TIME(read_counts(session));
-    print_percentile("ours_ns", 50);
-    for (long i = 0; i < times; i++)
-        TIME(sure(write(echo.fd, bytes, sizeof(bytes))); sure(read(echo.fd, bytes, sizeof(bytes))));
-    print_percentile("bare_ns", 50);
+static bool is_bare_side(void) {
+    return geteuid() == 0;
 }
 
-/* self TIMES: timed in batches, as one read takes little more than reading the clock. */
-static void run_self(long times) {
-    static const uint64_t configs[] = {PERF_COUNT_SW_TASK_CLOCK, PERF_COUNT_SW_PAGE_FAULTS,
-                                       PERF_COUNT_SW_CONTEXT_SWITCHES,
-                                       PERF_COUNT_SW_CPU_MIGRATIONS};
-    const struct kperf_counts *counts;
-    struct kperf_self *self;
-    uint64_t values[3 + COUNT_OF(configs)], ours = UINT64_MAX, bare = UINT64_MAX;
+/* read TIMES */
+static void run_read(long times) {
+    struct helper helper = start_helper(1, NULL);
+    struct kperf_session *session =
+        is_bare_side() ? NULL : open_session(KPERF_KIND_COUNTING, helper.pid, FOUR_EVENTS);
+    char bytes[64] = "";
+
+    for (long i = 0; session && i < times; i++)
+        TIME(read_counts(session));
+    for (long i = 0; !session && i < times; i++)
+        TIME(sure(write(helper.fd, bytes, sizeof(bytes)));
+             sure(read(helper.fd, bytes, sizeof(bytes))));
+    print_percentile(session ? "ours_ns" : "bare_ns", 50);
+}
+
+static const uint64_t four_configs[] = {PERF_COUNT_SW_TASK_CLOCK, PERF_COUNT_SW_PAGE_FAULTS,
+                                        PERF_COUNT_SW_CONTEXT_SWITCHES,
+                                        PERF_COUNT_SW_CPU_MIGRATIONS};
+
+static int open_group_directly(void) {
     int leader = -1;
 
-    connect_once();
-    must(kperf_self_open(client, FOUR_EVENTS, &self));
-    for (size_t i = 0; i < COUNT_OF(configs); i++) {
+    for (size_t i = 0; i < COUNT_OF(four_configs); i++) {
         struct perf_event_attr attr = {
             .type = PERF_TYPE_SOFTWARE,
             .size = sizeof(attr),
-            .config = configs[i],
+            .config = four_configs[i],
             .read_format =
                 PERF_FORMAT_GROUP | PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING,
             .disabled = i == 0,
@@ -175,22 +174,32 @@ static void run_self(long times) {
         leader = i ? leader : fd;
     }
     sure(ioctl(leader, PERF_EVENT_IOC_ENABLE, 0));
+    return leader;
+}
+
+/* self TIMES: timed in batches, as one read takes little more than reading the clock. */
+static void run_self(long times) {
+    const struct kperf_counts *counts = NULL;
+    struct kperf_self *self = NULL;
+    uint64_t values[3 + COUNT_OF(four_configs)] = {0}, fastest = UINT64_MAX;
+    int leader = is_bare_side() ? open_group_directly() : -1;
+
+    if (leader < 0) {
+        connect_once();
+        must(kperf_self_open(client, FOUR_EVENTS, &self));
+    }
     for (long batch = 0; batch < times / SELF_BATCH; batch++) {
         uint64_t start = clock_now_ns();
 
-        for (int i = 0; i < SELF_BATCH; i++)
+        for (int i = 0; self && i < SELF_BATCH; i++)
             must(kperf_self_read(self, &counts));
-
-        uint64_t middle = clock_now_ns();
-
-        for (int i = 0; i < SELF_BATCH; i++)
+        for (int i = 0; !self && i < SELF_BATCH; i++)
             sure(read(leader, values, sizeof(values)));
-        bare = MIN(bare, clock_now_ns() - middle);
-        ours = MIN(ours, middle - start);
-        if (!counts->counts[0]->value || values[0] != counts->count || !values[3])
-            errx(1, "a group did not count");
+        fastest = MIN(fastest, clock_now_ns() - start);
+        if (counts ? counts->count != 4 || !counts->counts[0]->value : values[0] != 4 || !values[3])
+            errx(1, "the group did not count");
     }
-    printf("ours_ns %" PRIu64 "\nbare_ns %" PRIu64 "\n", ours / SELF_BATCH, bare / SELF_BATCH);
+    printf("%s_ns %" PRIu64 "\n", self ? "ours" : "bare", fastest / SELF_BATCH);
 }
 
 static void read_each(const int *fds, long count) {
@@ -202,21 +211,20 @@ static void read_each(const int *fds, long count) {
 
 /* threads COUNT */
 static void run_threads(long count) {
-    static const uint64_t configs[] = {PERF_COUNT_SW_TASK_CLOCK, PERF_COUNT_SW_PAGE_FAULTS,
-                                       PERF_COUNT_SW_CONTEXT_SWITCHES,
-                                       PERF_COUNT_SW_CPU_MIGRATIONS};
     CLEANUP(freep) pid_t *tids = calloc((size_t)count, sizeof(*tids));
     CLEANUP(freep) int *fds = calloc((size_t)count * 4, sizeof(*fds));
 
     tids[0] = start_helper(count, tids).pid;
+    if (!is_bare_side()) {
+        struct kperf_session *session = open_session(KPERF_KIND_COUNTING, tids[0], FOUR_EVENTS);
 
-    struct kperf_session *session = open_session(KPERF_KIND_COUNTING, tids[0], FOUR_EVENTS);
-    for (int i = 0; i < 50; i++)
-        TIME(read_counts(session));
-    print_percentile("ours_ns", 50);
-    must(kperf_session_close(session));
+        for (int i = 0; i < 50; i++)
+            TIME(read_counts(session));
+        print_percentile("ours_ns", 50);
+        return;
+    }
     for (long i = 0; i < count * 4; i++)
-        fds[i] = open_directly(PERF_TYPE_SOFTWARE, configs[i % 4], tids[i / 4]);
+        fds[i] = open_directly(PERF_TYPE_SOFTWARE, four_configs[i % 4], tids[i / 4]);
     for (int i = 0; i < 50; i++)
         TIME(read_each(fds, count * 4));
     print_percentile("bare_ns", 50);
@@ -264,15 +272,20 @@ static void *open_and_close(void *pid) {
 /* churn TRACEPOINT_ID. The reads are paced, so that a stall would be more than 1% of them. */
 static void run_churn(long id) {
     pid_t pid = start_helper(1, NULL).pid;
-    struct kperf_session *session = open_session(KPERF_KIND_COUNTING, pid, FOUR_EVENTS);
     pthread_t thread;
 
-    for (int i = 0; i < 5; i++) {
-        int fd = open_directly(PERF_TYPE_TRACEPOINT, (uint64_t)id, pid);
+    if (is_bare_side()) {
+        for (int i = 0; i < 5; i++) {
+            int fd = open_directly(PERF_TYPE_TRACEPOINT, (uint64_t)id, pid);
 
-        TIME(close(fd));
+            TIME(close(fd));
+        }
+        print_percentile("bare_ns", 50);
+        return;
     }
-    print_percentile("bare_ns", 50);
+
+    struct kperf_session *session = open_session(KPERF_KIND_COUNTING, pid, FOUR_EVENTS);
+
     sure(-pthread_create(&thread, NULL, open_and_close, &pid));
     for (; closes_left > 0; clock_sleep_ns(2 * NS_PER_MS))
         TIME(read_counts(session));

@@ -4,11 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from harness import User, program
+from harness import program
 from harness.release import released
 from measure import Bench, Figures, Row, column, compare, require, show, tool
 
-UID = 54300
+OWN = "[default]\nallow = own\n"
 TARGET = [
     "/usr/bin/python3",
     "-c",
@@ -24,13 +24,13 @@ def shares(profiles: list[Counter]) -> Counter:
 
 
 def record(bench: Bench) -> Iterator[Row]:
-    user = User(bench.home, UID)
-    old = Bench(bench.home, bench.runs, name="release", executable=released("kperfd"))
+    bench.daemon.reload(OWN)
+    old = Bench(bench.home, bench.runs, OWN, name="release", executable=released("kperfd"))
     profiles: dict[Bench, list[Counter]] = {bench: [], old: []}
 
     def run(side: Bench, *kperfctl: str) -> Figures:
         flags = ["record", *["--all-frames"] * (side is bench), *"-g --format folded -o out --".split()]
-        figures = side.ours(*user.command(*kperfctl, *flags, tool("timed"), "--target", *TARGET))
+        figures = side.ours(*kperfctl, *flags, tool("timed"), "--target", *TARGET)
         leaves = Counter()
         # The first release names no Python function, so the two are compared by native ones.
         native = re.sub(r";(<\w+>|\[unknown Python frames\])", "", (bench.home / "out").read_text())

@@ -11,7 +11,8 @@ import kperf_file
 from harness import program
 from harness.browser import chromium
 from measure import Bench, Figures, Row, column, compare, require, show, tool
-from sampling import PERF_RECORD, TRACEPOINT, calibrated
+from profilers import PERF_RECORD
+from sampling import TRACEPOINT, calibrated
 
 SAMPLES = 10_000_000
 FLAT = 1.25
@@ -27,7 +28,7 @@ def file_size(bench: Bench) -> Iterator[Row]:
     target = calibrated(bench, "paths")
     bench.kperfctl("record", *flags, "-o", "x.kperf", "--", *target)
     ours = (bench.home / "x.kperf").stat().st_size / summary(bench, "x.kperf")["samples"]
-    bench.run(*PERF_RECORD, *flags, "-z", "-m", "8M", "--", *target)
+    bench.run("perf", *PERF_RECORD, *flags, "-z", "-m", "8M", "--", *target)
     samples = re.search(r"SAMPLE events: +(\d+)", bench.output("perf", "report", "--stats"))
     theirs = (bench.home / "perf.data").stat().st_size / int(samples[1])
     shown = [show([size], "B") for size in (ours, theirs)]

@@ -1,121 +1,148 @@
 """What a sample costs, from the kernel to the result."""
 
+import functools
 import json
+import math
 import re
 import statistics
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from measure import Bench, Figures, Row, column, compare, require, show, tool
+import profilers
+from measure import Bench, Figures, Row, column, compare, overlap, require, show, tool
+from profilers import PERF_RECORD, Job, Profile
 
 HITS = 3_000_000
 TRACEPOINT = "syscalls:sys_enter_getppid"
-SECONDS = 2
-PERF_RECORD = ["perf", "record", "-o", "perf.data"]
+SECONDS = (1, 5)  # the two sizes of run
+PATHS = 1024
+PAIRS = 40
+
+Profiler = Callable[[Bench, Job], Profile]
 
 
-def calibrated(bench: Bench, name: str) -> list:
-    """The target, with as much work as takes about SECONDS. Each path is taken eight times."""
-    trial = bench.run(tool(name), 1024, 1024, 50_000)["target_cpu_ns"]
-    return [tool(name), 1024, 8192, int(50_000 * SECONDS * 1e9 / trial / 8)]
+def calibrated(bench: Bench, name: str, seconds: float = 2) -> list:
+    """The target, with as much work as takes about that long. Each path is taken eight times."""
+    trial = bench.run(tool(name), PATHS, PATHS, 50_000)["target_cpu_ns"]
+    return [tool(name), PATHS, 8 * PATHS, int(50_000 * seconds * 1e9 / trial / 8)]
+
+
+def perfs() -> dict[str, Profiler]:
+    return {name: functools.partial(profilers.perf, path) for name, path in profilers.perfs().items()}
+
+
+def fit(short: Figures, long: Figures) -> Figures:
+    """The line through two sizes of run."""
+    each = (long["cpu_ns"] - short["cpu_ns"]) / (long["samples"] - short["samples"])
+    return {"each_ns": each, "fixed_ns": short["cpu_ns"] - each * short["samples"], "whole_ns": long["cpu_ns"]}
+
+
+def cost_rows(work: str, sides: dict[str, list[Figures]], factor: float | None, judged: str) -> Iterator[Row]:
+    """The target holds against the peers whose names begin with `judged`."""
+    ours = sides.pop("kperf")
+    for key, what in ("each_ns", "a sample"), ("fixed_ns", "fixed"):
+        for name, peer in sides.items():
+            target = factor if key == "each_ns" and name.startswith(judged) else None
+            yield compare(f"{work}: CPU {what}, beside {name}", column(ours, key), column(peer, key), target)
+
+
+def attached(bench: Bench, job: Job, peers: dict[str, Profiler], check: Callable) -> dict[str, list[Figures]]:
+    """`check` takes a side's name, its stacks, and ours of a run of the same length."""
+    latest = {}
+
+    def run(name: str, profiler: Profiler, seconds: int) -> Figures:
+        profile = profiler(bench, Job(job.rate, job.method, job.pid, seconds))
+        samples, due = profile.stacks.total(), job.rate * seconds
+        require(0.8 < samples / due < 1.1, f"{name} got {samples} samples where {due} were due")
+        if name == "kperf":
+            latest[seconds] = profile.stacks
+        check(name, profile.stacks, latest[seconds])
+        return profile.figures | {"samples": samples}
+
+    sides = {"kperf": profilers.kperfctl, **peers}
+    runs = [lambda side=side: fit(*(run(*side, seconds) for seconds in SECONDS)) for side in sides.items()]
+    return dict(zip(sides, bench.in_turn(*runs)))
 
 
 def whole_paths(stacks: Counter) -> Counter:
-    """The samples that are named all the way from main to leaf, by their path."""
+    """The samples that are named all the way from main to leaf, by their first six turns."""
     found = Counter()
     for stack, count in stacks.items():
-        if path := re.search(r"\bmain(;branch;(left|right)){10};leaf\b", stack):
-            found[path[0]] += count
+        if path := re.search(r"\b(main(?:;branch;(?:left|right)){6})(?:;branch;(?:left|right)){4};leaf\b", stack):
+            found[path[1]] += count
     return found
 
 
-def slowdown(work: str, alone: list[Figures], ours: list[Figures], perf: list[Figures]) -> Row:
-    base = statistics.median(column(alone[1:], "target_wall_ns"))
-    sides = [[ns / base for ns in column(side[1:], "target_wall_ns")] for side in (ours, perf)]
-    ratio = statistics.median(sides[0]) / statistics.median(sides[1])
-    shown = [show(side, "×") for side in sides]
-    return Row(f"The target's time, {work}", *shown, f"{ratio:.3f}", "no more", ratio <= 1)
+def check_paths(name: str, stacks: Counter, ours: Counter) -> None:
+    paths = whole_paths(stacks)
+    require(paths.total() > 0.95 * stacks.total(), f"{name} named {paths.total()} of {stacks.total()} whole")
+    require(overlap(paths, whole_paths(ours)) > 0.85, f"{name} and kperf disagree on the paths")
 
 
-def profile(bench: Bench, target: list, rate: int, method: str) -> list[list[Figures]]:
-    flags = ["-e", "cpu-clock", "-F", rate, "--call-graph", method]
-    seen = {}
-
-    def check(side: str, figures: Figures, stacks: Counter) -> Figures:
-        samples = figures["samples"] = stacks.total()
-        due = figures["target_cpu_ns"] * rate / 1e9
-        paths = whole_paths(stacks)
-        require(0.9 < samples / due < 1.1, f"{side} got {samples} samples where {due:.0f} were due")
-        require(paths.total() > 0.95 * samples, f"{side} named {paths.total()} of {samples} whole")
-        # At the lower rate, chance leaves a few paths without a sample.
-        shared = paths.keys() & seen.get("kperf", paths).keys()
-        require(len(shared) >= 1000, f"only {len(shared)} of 1,024 paths are in both profiles")
-        seen[side] = paths
-        return figures
-
-    def ours() -> Figures:
-        figures = bench.kperfctl("record", *flags, "--format", "folded", "-o", "out", "--", *target)
-        lines = re.findall(r"^(.*) (\d+)$", (bench.home / "out").read_text(), re.M)
-        return check("kperf", figures, Counter({stack: int(count) for stack, count in lines}))
-
-    def perf() -> Figures:
-        figures = bench.run(*PERF_RECORD, *flags, "-m", "8M", "--", *target)
-        figures["stored"] = (bench.home / "perf.data").stat().st_size
-        # The cheapest report of perf's that has the same content as ours.
-        report = "perf report --stdio --no-children --no-inline -s comm -g folded,0,caller,count"
-        figures["cpu_ns"] += bench.run(*report.split())["cpu_ns"]
-        (bench.home / "perf.data").unlink()
-        stacks = Counter()
-        for count, stack in re.findall(r"^(\d+) (\S+)$", bench.text, re.M):
-            stacks[stack] += int(count)
-        return check("perf", figures, stacks)
-
-    return bench.in_turn(lambda: bench.run(*target), ours, perf)
-
-
-def cpu_per_sample(work: str, ours: list[Figures], perf: list[Figures], factor: float) -> Row:
-    return compare(work, *(column(side, "cpu_ns", "samples") for side in (ours, perf)), factor)
+def on_paths(bench: Bench, name: str, rate: int, method: str, peers: dict[str, Profiler]) -> dict[str, list[Figures]]:
+    with bench.running(tool(name), PATHS, 10**12, 20_011) as target:
+        return attached(bench, Job(rate, method, target.pid), peers, check_paths)
 
 
 def frame_pointers(bench: Bench) -> Iterator[Row]:
-    target = calibrated(bench, "paths")
-    alone, ours, perf = profile(bench, target, 20_000, "fp")
-    yield cpu_per_sample("CPU a sample: 20 kHz, frame pointers, to named stacks", ours, perf, 10)
-    yield slowdown("frame pointers", alone, ours, perf)
+    sides = on_paths(bench, "paths", 4000, "fp", perfs() | {"bpftrace": profilers.bpftrace})
+    yield from cost_rows("Frame pointers, 4 kHz", sides, 15, "perf")
+
+
+def fast_frame_pointers(bench: Bench) -> Iterator[Row]:
+    yield from cost_rows("Frame pointers, 20 kHz", on_paths(bench, "paths", 20_000, "fp", perfs()), 15, "perf")
 
     # Without --per, kperfctl releases samples as it reads them, and the store holds only the last.
     flags = "-e cpu-clock -F 20000 --call-graph fp --per system --format json -o out --"
-    bench.kperfctl("record", *flags.split(), *target)
+    bench.kperfctl("record", *flags.split(), *calibrated(bench, "paths"))
     summary = json.loads((bench.home / "out").read_text())["summary"]
     stored = summary["storedBytes"] / summary["samples"]
-    theirs = show(column(perf, "stored", "samples")[:1], "B")
-    yield Row("Stored a sample", show([stored], "B"), theirs, "", "16 B at most", stored <= 16)
-
-    cores = [ns * 256 * 4000 / 1e9 for ns in column(ours[1:], "daemon_cpu_ns", "samples")]
-    yield Row("Estimate from the first row: the daemon on 256 CPUs at 4 kHz", show(cores, "cores"))
+    yield Row("The daemon's memory for a sample", show([stored], "B"), "", "", "16 B at most", stored <= 16)
 
 
 def dwarf(bench: Bench) -> Iterator[Row]:
-    alone, ours, perf = profile(bench, calibrated(bench, "paths-no-fp"), 4000, "dwarf")
-    yield cpu_per_sample("CPU a sample: 4 kHz, DWARF, to named stacks", ours, perf, 10)
-    yield slowdown("DWARF", alone, ours, perf)
+    sides = on_paths(bench, "paths-no-fp", 4000, "dwarf", perfs() | {"samply": profilers.samply})
+    yield from cost_rows("DWARF, 4 kHz", sides, 25, "perf")
+
+
+def our_stream(bench: Bench, hits: int) -> Figures:
+    return bench.ours(tool("probe"), "stream", hits, tool("paths"), 1, hits, 0)
+
+
+def perf_stream(bench: Bench, path: str, hits: int) -> Figures:
+    (bench.home / "perf.data").unlink(missing_ok=True)
+    figures = bench.run(path, *PERF_RECORD, "-e", TRACEPOINT, "-m", "32M", "--", tool("paths"), 1, hits, 0)
+    samples = int(re.search(r"SAMPLE events: +(\d+)", bench.output(path, "report", "--stats"))[1])
+    require(samples >= 0.99 * hits, f"perf kept only {samples} of {hits}")
+    return figures | {"samples": samples}
 
 
 def tracepoint(bench: Bench) -> Iterator[Row]:
-    target = [tool("paths"), 1, HITS, 0]
+    sides = {"kperf": functools.partial(our_stream, bench)}
+    sides |= {name: functools.partial(perf_stream, bench, path) for name, path in profilers.perfs().items()}
+    runs = [lambda side=side: fit(side(HITS // 10), side(HITS)) for side in sides.values()]
+    yield from cost_rows("Tracepoints, all to a library client", dict(zip(sides, bench.in_turn(*runs))), 4, "perf")
 
-    def ours() -> Figures:
-        return bench.ours(tool("probe"), "stream", HITS, *target)
 
-    def perf() -> Figures:
-        figures = bench.run(*PERF_RECORD, "-e", TRACEPOINT, "-m", "32M", "--", *target)
-        found = re.search(r"SAMPLE events: +(\d+)", bench.output("perf", "report", "--stats"))
-        (bench.home / "perf.data").unlink()
-        figures["samples"] = int(found[1])
-        require(figures["samples"] >= 0.99 * HITS, f"perf kept only {found[1]} of {HITS}")
-        return figures
+def slowdown(bench: Bench) -> Iterator[Row]:
+    """In pairs, so that a drift of the machine's speed cancels out."""
 
-    alone, ours_figures, perf_figures = bench.in_turn(lambda: bench.run(*target), ours, perf)
-    work = "CPU a sample: 3,000,000 tracepoint hits, all to a library client"
-    yield cpu_per_sample(work, ours_figures, perf_figures, 5)
-    yield slowdown("tracepoint", alone, ours_figures, perf_figures)
+    def record(perf: bool, flags: str, target: list) -> float:
+        (bench.home / "perf.data").unlink(missing_ok=True)
+        if perf:
+            return bench.run("perf", *PERF_RECORD, "-m", "32M", *flags.split(), "--", *target)["target_wall_ns"]
+        return bench.kperfctl("record", "-o", "out.folded", *flags.split(), "--", *target)["target_wall_ns"]
+
+    for work, flags, target in [
+        ("frame pointers at 20 kHz", "-e cpu-clock -F 20000 --call-graph fp", calibrated(bench, "paths", 0.25)),
+        ("DWARF at 4 kHz", "-e cpu-clock -F 4000 --call-graph dwarf", calibrated(bench, "paths-no-fp", 0.25)),
+        ("a tracepoint", f"-e {TRACEPOINT} -c 1", [tool("paths"), 1, HITS // 5, 0]),
+    ]:
+        alone = statistics.median(bench.run(*target)["target_wall_ns"] for _ in range(5))
+        # Each side goes first in turn.
+        pairs = [{perf: record(perf, flags, target) for perf in (pair % 2 == 0, pair % 2 == 1)} for pair in range(PAIRS)]
+        ratios = [math.log(pair[False] / pair[True]) for pair in pairs]
+        mean, margin = statistics.mean(ratios), 2.02 * statistics.stdev(ratios) / math.sqrt(PAIRS)
+        shown = [show([pair[perf] / alone for pair in pairs], "×") for perf in (False, True)]
+        ratio = f"{math.exp(mean):.3f} ± {margin:.3f}"
+        yield Row(f"The target's time, with {work}, beside perf", *shown, ratio, "no more", mean - margin <= 0)

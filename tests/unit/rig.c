@@ -137,7 +137,8 @@ void rig_init(unsigned rights) {
     struct quota *quotas = rig.quotas;
 
     sysfs = tree_new();
-    tree_add_cpus(1, 1, 2, 1);
+    rig.cpus = rig.cpus ?: 2;
+    tree_add_cpus(1, 1, rig.cpus, 1);
     for (size_t i = 0; i < QUOTA_COUNT; i++)
         quotas[i] = (struct quota){.label = quota_label((enum quota_kind)i, false), .limit = GIB};
     rig.engine =
@@ -224,8 +225,8 @@ static uint64_t pair(int32_t low, int32_t high) {
 
 static void write_waiting(size_t ring, uint32_t type, uint16_t misc,
                           const struct record_words *words) {
-    while (!fake_ring_record(&rig.rings.items[rig.rings.count - 4 + ring], type, misc, words->items,
-                             words->count))
+    while (!fake_ring_record(&rig.rings.items[rig.rings.count - 2 * (size_t)rig.cpus + ring], type,
+                             misc, words->items, words->count))
         clock_sleep_ns(NS_PER_MS);
 }
 
@@ -252,19 +253,20 @@ void rig_record(int cpu, int32_t pid, uint32_t type, uint16_t misc, const uint64
 void rig_map(int cpu, int32_t pid, uint64_t start, uint64_t end, const char *path) {
     uint64_t body[] = {pair(pid, pid), start, end - start, 0, 0, 1, 0, 0};
 
-    write_sideband(2 + (size_t)cpu, pid, PERF_RECORD_MMAP2, rig.map_misc, body, COUNT_OF(body),
-                   path);
+    write_sideband((size_t)rig.cpus + (size_t)cpu, pid, PERF_RECORD_MMAP2, rig.map_misc, body,
+                   COUNT_OF(body), path);
 }
 
 void rig_exec(int cpu, int32_t pid, const char *comm) {
-    write_sideband(2 + (size_t)cpu, pid, PERF_RECORD_COMM, PERF_RECORD_MISC_COMM_EXEC,
-                   (uint64_t[]){pair(pid, pid)}, 1, comm);
+    write_sideband((size_t)rig.cpus + (size_t)cpu, pid, PERF_RECORD_COMM,
+                   PERF_RECORD_MISC_COMM_EXEC, (uint64_t[]){pair(pid, pid)}, 1, comm);
 }
 
 void rig_fork(int cpu, int32_t parent, int32_t child) {
     uint64_t body[] = {pair(child, parent), pair(child, parent), 0};
 
-    write_sideband(2 + (size_t)cpu, parent, PERF_RECORD_FORK, 0, body, COUNT_OF(body), NULL);
+    write_sideband((size_t)rig.cpus + (size_t)cpu, parent, PERF_RECORD_FORK, 0, body,
+                   COUNT_OF(body), NULL);
 }
 
 static void put_chain(struct record_words *words, const struct rig_sample *sample) {

@@ -28,6 +28,7 @@ struct rig {
     struct error error;
     uint64_t time; /* of the latest record; each is a nanosecond after the one before */
 
+    int cpus; /* before rig_init; 0 for two */
     bool lacks_format_lost, lacks_pmu;
     bool has_ibs;            /* precise events follow AMD's rules */
     unsigned max_precise;    /* else this is the highest precise_ip */

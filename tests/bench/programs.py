@@ -1,0 +1,181 @@
+"""Profiles of real programs, and of a whole host that runs them all."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import statistics
+import time
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import profilers
+from harness import program, wait_until
+from measure import Bench, Figures, Row, column, compare, overlap, require, show, status_bytes, tool
+from profilers import Job
+from sampling import attached, cost_rows, perfs
+
+RATE = 999
+LEAST_OVERLAP = 0.85
+COMPILE = ["g++", "-O2", "-c", "-o", "/dev/null", "regex.cc"]
+REGEX_CC = "#include <regex>\nbool f(const char *a, const char *b) { return std::regex_search(a, std::regex(b)); }\n"
+PYGMENTS = [
+    "/usr/bin/python3",
+    "-c",
+    "import argparse, pygments.cmdline as c\n"
+    "while True: c.main(['', '-f', 'html', '-o', '/dev/null', argparse.__file__])",
+]
+JAVAC_LOOP = """
+public class Loop {
+    public static void main(String[] arguments) {
+        for (int i = Integer.parseInt(arguments[0]); i != 0; i--)
+            javax.tools.ToolProvider.getSystemJavaCompiler().run(null, null, null, "-d", "classes", "Loop.java");
+    }
+}
+"""
+
+
+def write_sources(bench: Bench) -> None:
+    (bench.home / "regex.cc").write_text(REGEX_CC)
+    (bench.home / "Loop.java").write_text(JAVAC_LOOP)
+
+
+@contextlib.contextmanager
+def busy_redis(bench: Bench) -> Iterator[int]:
+    # One program is the server and both checkers, by the name that it is run under.
+    server = ["bash", "-c", 'exec -a redis-server redis-check-rdb --port 0 --unixsocket redis.sock --save ""']
+    with bench.running(*server) as redis:
+        wait_until((bench.home / "redis.sock").exists, "Redis to listen")
+        with bench.running("redis-benchmark", "-s", "redis.sock", "-l", "-q", "-P", 16, "-t", "set,get,lpush,lpop"):
+            yield redis.pid
+
+
+def module_of(path: str) -> str:
+    name = Path(path).name
+    return "kernel" if "kernel" in name else name if path.startswith("/") or ".so" in name else "other"
+
+
+def modules_of_ours(bench: Bench) -> Counter:
+    flags = ["report", "--all-frames", "--sort", "module", "--json"]
+    modules = Counter()
+    for row in json.loads(bench.output(*bench.user.command(program("kperfctl"), *flags)))["top"]:
+        modules[module_of(row["module"])] += row["samples"]
+    return modules
+
+
+def modules_of_perf(bench: Bench, ours: Counter) -> Counter:
+    report = bench.output("perf", "report", "-q", "--stdio", "--no-children", "-g", "none", "-F", "sample,dso")
+    modules = Counter()
+    for count, name in re.findall(r"^ *(\d+) +(\S+)", report, re.M):
+        modules[name if name in ours else module_of(name)] += int(count)
+    return modules
+
+
+def whole_run(bench: Bench, work: str, job: Job, perf_job: Job | None = None) -> Iterator[Row]:
+    """Every cost of one profile, fixed or not. The two sides must put its samples in the same files."""
+    modules = Counter()
+
+    def ours() -> Figures:
+        profile = profilers.kperfctl(bench, job)
+        modules.clear()
+        modules.update(modules_of_ours(bench))
+        return profile.figures | {"samples": profile.stacks.total()}
+
+    def peer(name: str) -> Figures:
+        profile = perfs()[name](bench, perf_job or job)
+        theirs = modules_of_perf(bench, modules)
+        require(overlap(modules, theirs) >= LEAST_OVERLAP, f"kperf has {modules}, and {name} {theirs}")
+        return profile.figures | {"samples": theirs.total()}
+
+    our_runs, *peer_runs = bench.in_turn(ours, *(lambda name=name: peer(name) for name in perfs()))
+    for name, runs in zip(perfs(), peer_runs):
+        costs = (column(side, "cpu_ns", "samples") for side in (our_runs, runs))
+        yield compare(f"{work}: all the CPU, a sample, beside {name}", *costs, None)
+
+
+def compiler(bench: Bench) -> Iterator[Row]:
+    write_sources(bench)
+    return whole_run(bench, "g++", Job(RATE, "auto", command=[tool("timed"), "--target", *COMPILE]))
+
+
+def redis(bench: Bench) -> Iterator[Row]:
+    with busy_redis(bench) as pid:
+        yield from whole_run(bench, "Redis", Job(RATE, "auto", pid, 4))
+
+
+def java(bench: Bench) -> Iterator[Row]:
+    def job(method: str, *flags: str) -> Job:
+        return Job(RATE, method, command=[tool("timed"), "--target", "java", *flags, "Loop.java", 100])
+
+    write_sources(bench)
+    for_perf = ["-XX:+PreserveFramePointer", "-XX:+UnlockDiagnosticVMOptions", "-XX:+DumpPerfMapAtExit"]
+    return whole_run(bench, "javac", job("auto"), job("fp", *for_perf))
+
+
+def python(bench: Bench) -> Iterator[Row]:
+    def totals(stacks: Counter) -> dict[str, float]:
+        wanted = ["get_tokens_unprocessed", "_format_lines", "highlight"]
+        return {name: sum(n for stack, n in stacks.items() if name in stack) / stacks.total() for name in wanted}
+
+    def check(name: str, stacks: Counter, ours: Counter) -> None:
+        found, expected = totals(stacks), totals(ours)
+        agree = all(abs(found[function] - expected[function]) < 0.1 for function in found)
+        require(agree and found["highlight"] > 0.8, f"kperf has {expected}, and {name} {found}")
+
+    with bench.running(*PYGMENTS) as target:
+        time.sleep(1)
+        sides = attached(bench, Job(RATE, "auto", target.pid), {"py-spy": profilers.py_spy}, check)
+    return cost_rows("Python (Pygments), 999 Hz", sides, 8, "py-spy")
+
+
+def busy_ns() -> int:
+    user, nice, system, _, _, irq, softirq = map(int, Path("/proc/stat").read_text().split()[1:8])
+    return (user + nice + system + irq + softirq) * 10**9 // os.sysconf("SC_CLK_TCK")
+
+
+def host(bench: Bench) -> Iterator[Row]:
+    """`runs` is the number of five-minute parts."""
+    write_sources(bench)
+    flags = "record -a -g -F 99 --rotate 1min --retain 10min -o profiles".split()
+    parts = []
+    with (
+        busy_redis(bench),
+        bench.running(*PYGMENTS),
+        bench.running("java", "Loop.java", -1),
+        bench.running("sh", "-c", f"while :; do {' '.join(COMPILE)}; done"),
+        bench.running(program("kperfctl"), *flags) as recorder,
+    ):
+
+        def ours_ns() -> int:
+            return bench.daemon_cpu_ns() + time.clock_gettime_ns(~recorder.pid << 3 | 2)
+
+        def memory() -> int:
+            # Rings are not in any process's PSS.
+            with bench.user.connect() as connection:
+                quotas = {each["name"]: each["used"] for each in connection.call("DescribeHost")["quotas"]}
+            pids = [*bench.daemon.pids(), recorder.pid]
+            return quotas["ring-memory"] + sum(status_bytes(pid, "smaps_rollup", "Pss") for pid in pids)
+
+        for _ in range(1 + bench.runs):
+            ours, busy, peak = ours_ns(), busy_ns(), 0
+            for _ in range(int(os.environ.get("KPERF_BENCH_PART", 300)) // 10):
+                time.sleep(10)
+                peak = max(peak, memory())
+            ours, busy = ours_ns() - ours, busy_ns() - busy
+            parts.append({"percent": 100 * ours / (busy - ours), "bytes": peak})
+        recorder.send_signal(signal.SIGSTOP)
+    report = json.loads(bench.output(program("kperfctl"), "report", "profiles", "--sort", "comm", "--json"))
+    summary, names = report["summary"], {row["comm"] for row in report["top"]}
+    require({"cc1plus", "java", "python3", "redis-server"} <= names, f"the profile has only {names}")
+    require(summary["lost"] + summary["dropped"] == 0, f"samples are missing: {summary}")
+
+    work = f"The whole host at 99 Hz for {5 * len(parts)} minutes"
+    percents, peaks = column(parts, "percent"), column(parts, "bytes")
+    whole = f"{100 * summary['wholeStacks'] / summary['stacks']:.1f}% of stacks whole"
+    met = statistics.mean(percents) < 0.5
+    yield Row(f"{work}: CPU, of what it watches", show(percents, "%"), "", whole, "under 0.5%", met, show(percents[:1], "%"))
+    met = max(peaks) <= 150 * 2**20 and peaks[-1] <= 1.1 * peaks[len(peaks) // 2]
+    trend = f"{peaks[-1] / peaks[len(peaks) // 2]:.2f}× in the second half"
+    yield Row(f"{work}: peak memory", show([max(peaks)], "bytes"), "", trend, "150 MiB, level", met, show(peaks[:1], "bytes"))
