@@ -33,6 +33,7 @@ kernel = declare_dependency(
 
 # Its user provides lib/privileged.h, lib/target/client_creds.h and lib/record/resolver.h.
 engine_dependencies = [
+  batch,
   kernel,
   cc.find_library('pfm'),
   dependency('libtraceevent', version: '>= 1.1', include_type: 'system'),

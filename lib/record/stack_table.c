@@ -25,7 +25,7 @@ void stack_table_init(struct stack_table *table, struct dso *kernel, size_t chai
 void stack_table_clear(struct stack_table *table) {
     intern_deinit(&table->locations);
     intern_deinit(&table->tasks);
-    table_deinit(&table->nodes);
+    stack_tree_deinit(&table->stacks);
     table_deinit(&table->cache);
     TABLE_FOREACH (slot, &table->files)
         dso_unref(table_pointer(slot->value));
@@ -36,7 +36,7 @@ void stack_table_clear(struct stack_table *table) {
 
 size_t stack_table_footprint(const struct stack_table *table) {
     return intern_footprint(&table->locations) + intern_footprint(&table->tasks) +
-           (table->nodes.capacity + table->cache.capacity) * sizeof(struct table_slot);
+           stack_tree_footprint(&table->stacks) + table->cache.capacity * sizeof(struct table_slot);
 }
 
 static uint64_t hash_addresses(uint64_t seed, const uint64_t *addresses, const uint8_t *is_return,
@@ -150,15 +150,13 @@ static int stack_table_descend(struct stack_table *table, struct sample_block *b
     if (r < 0)
         return r;
 
-    uint64_t key = (uint64_t)node.frame << 32 | node.caller;
+    size_t known = table->stacks.nodes.count;
 
-    *stack = (uint32_t)table_get(&table->nodes, key);
-    if (*stack)
-        return 0;
-    *stack = (uint32_t)table->nodes.count + 1;
-    if (*stack & STACK_TRUNCATED || array_reserve(&block->nodes, 1) < 0 ||
-        table_add(&table->nodes, key, *stack) < 0)
+    if ((known + 1) & STACK_TRUNCATED || array_reserve(&block->nodes, 1) < 0)
         return -ENOMEM;
+    *stack = stack_tree_add(&table->stacks, node.caller, node.frame);
+    if (*stack <= known)
+        return *stack ? 0 : -ENOMEM;
     block->nodes.items[block->nodes.count++] = node;
     table->weight += NODE_WEIGHT;
     return 0;

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "lib/base/intern.h"
+#include "lib/profile/stack_tree.h"
 #include "lib/record/raw_sample.h"
 #include "lib/record/sample_block.h"
 
@@ -25,7 +26,7 @@ struct stack_table {
     bool holds_files; /* so that a program which is run again and again has the same stacks */
 
     struct intern locations, tasks;
-    struct table nodes;
+    struct stack_tree stacks;
     struct table cache;
     struct table files; /* referenced dsos, by id */
     struct recent_task recent_tasks[STACK_TABLE_RECENT_TASKS];

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from growth import FLAT, grow
 from measure import Bench, Figures, Row, column, compare, require, tool
-from sampling import slowdown
 
 CALLS = 1_000_000
 
@@ -32,10 +31,10 @@ def syscalls(bench: Bench) -> Iterator[Row]:
         require(found >= 0.99 * CALLS, f"perf kept only {found} of {CALLS}")
         return figures
 
-    alone, ours, theirs = bench.in_turn(lambda: bench.run(*target), lambda: summarise(bench, CALLS), perf)
+    ours, theirs = bench.in_turn(lambda: summarise(bench, CALLS), perf)
     work = "CPU: a summary of 1,000,000 system calls, none lost, beside `perf trace -s`"
     yield compare(work, column(ours, "cpu_ns"), column(theirs, "cpu_ns"), 3)
-    yield slowdown("system calls traced", alone, ours, theirs)
+    yield compare("The target's time meanwhile", column(ours, "target_wall_ns"), column(theirs, "target_wall_ns"), None)
 
 
 def growth(bench: Bench) -> Iterator[Row]:

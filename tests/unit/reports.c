@@ -203,7 +203,7 @@ START_TEST(a_profile_does_not_grow_with_the_generations) {
     begin_samples(&format_folded);
     for (uint32_t generation = 1; generation <= 5; generation++)
         add((struct kperf_sample){.generation = generation, .stack = &in_second});
-    ck_assert_uint_eq(report.profile.nodes.count, 2);
+    ck_assert_uint_eq(report.profile.stacks.nodes.count, 2);
     ck_assert_uint_eq(report.profile.entries.count, 1);
     ck_assert_str_eq(end_samples(), "app;first;second 5\n");
 }

@@ -9,8 +9,8 @@
 
 struct folded_writer {
     const struct profile *profile;
-    struct tree functions; /* the stacks by function, outermost first and with no weights */
-    struct tree lines;     /* a context as the parent, a node of `functions` as the label */
+    struct stack_tree functions; /* the stacks, with functions for frames */
+    struct tree lines;           /* a context as the parent, a node of `functions` as the label */
     ARRAY(uint32_t) path;
     ARRAY(size_t) name_at; /* by string: where in `names` it is, made safe; or 0 */
     struct buffer names;
@@ -18,7 +18,7 @@ struct folded_writer {
 };
 
 static void folded_deinit(struct folded_writer *writer) {
-    tree_deinit(&writer->functions);
+    stack_tree_deinit(&writer->functions);
     tree_deinit(&writer->lines);
     array_deinit(&writer->path);
     array_deinit(&writer->written);
@@ -49,20 +49,21 @@ static const char *folded_name(struct folded_writer *writer, uint32_t string) {
 static int folded_gather(struct folded_writer *writer) {
     const struct profile *profile = writer->profile;
     CLEANUP(freep)
-    uint32_t *tree_node_of_stack = calloc(profile->nodes.count + 1, sizeof(uint32_t));
+    uint32_t *tree_node_of_stack = calloc(profile->stacks.nodes.count + 1, sizeof(uint32_t));
 
     buffer_byte(&writer->names, 0);
     if (!tree_node_of_stack || array_reach(&writer->written, profile->series.count) < 0 ||
         array_reach(&writer->name_at, profile->strings.entries.count) < 0)
         return -ENOMEM;
-    for (uint32_t node = 1; node <= profile->nodes.count; node++) {
+    for (uint32_t node = 1; node <= profile->stacks.nodes.count; node++) {
         uint32_t caller = tree_node_of_stack[profile_node(profile, node)->caller];
 
         tree_node_of_stack[node] =
-            tree_add(&writer->functions, caller, profile_node_function(profile, node), 0);
+            stack_tree_add(&writer->functions, caller, profile_node_function(profile, node));
         if (!tree_node_of_stack[node])
             return -ENOMEM;
     }
+    table_deinit(&writer->functions.branches);
     ARRAY_FOREACH (entry, &profile->entries)
         if (!tree_add(&writer->lines, entry->context, tree_node_of_stack[entry->node],
                       entry->amount.weight))
@@ -96,8 +97,8 @@ static int folded_write(struct folded_writer *writer, const struct tree_node *li
 
     if (!value)
         return 0;
-    for (uint32_t id = line->label; id; id = tree_node(&writer->functions, id)->parent)
-        if (array_push(&writer->path, tree_node(&writer->functions, id)->label) < 0)
+    for (uint32_t id = line->label; id; id = stack_tree_node(&writer->functions, id)->caller)
+        if (array_push(&writer->path, stack_tree_node(&writer->functions, id)->frame) < 0)
             return -ENOMEM;
     if (several) {
         fold_text(out, series->name);

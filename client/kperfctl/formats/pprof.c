@@ -283,15 +283,9 @@ static int pprof_end(struct report *report) {
     return 0;
 }
 
-/* Each entry becomes a sample, and equal stacks would make the file larger. */
-static int pprof_begin(struct report *report) {
-    return profile_merge_stacks(&report->profile);
-}
-
 const struct format format_pprof = {
     .name = "pprof",
     .extensions = ".pb.gz .pprof .pprof.gz ",
     .flags = FORMAT_BINARY | FORMAT_PROFILE,
-    .begin = pprof_begin,
     .end = pprof_end,
 };

@@ -370,6 +370,7 @@ static void report_add_own_warnings(struct report *report) {
 }
 
 static int end_step(struct report *report, const void *unused) {
+    profile_end(&report->profile);
     report_gather_warnings(report, report->info, report->rows);
     report_add_own_warnings(report);
 

@@ -18,8 +18,7 @@ enum go_depth {
 
 struct known_stack {
     uint32_t node;
-    uint32_t context; /* of the latest sample with this stack */
-    uint32_t entry;   /* and the index of its entry */
+    uint32_t entry;   /* of the latest sample with this stack, from 1; or 0 */
     uint32_t runtime; /* below a function of a runtime, the module of that runtime; else 0 */
     enum go_depth go;
 };
@@ -72,34 +71,27 @@ int profile_split_already_waiting(struct profile *profile) {
                                                                 .already_waiting = true});
 }
 
+void profile_end(struct profile *profile) {
+    table_deinit(&profile->stacks.branches);
+    table_deinit(&profile->entry_index);
+    array_deinit(&profile->known_stacks);
+}
+
 void profile_deinit(struct profile *profile) {
+    profile_end(profile);
     intern_deinit(&profile->strings);
     intern_deinit(&profile->functions);
     intern_deinit(&profile->frames);
     intern_deinit(&profile->contexts);
     array_deinit(&profile->function_of_frame);
-    array_deinit(&profile->nodes);
+    stack_tree_deinit(&profile->stacks);
     array_deinit(&profile->entries);
     array_deinit(&profile->series);
-    table_deinit(&profile->node_index);
-    table_deinit(&profile->entry_index);
     array_deinit(&profile->frame_ids);
-    array_deinit(&profile->known_stacks);
     array_deinit(&profile->path);
     table_deinit(&profile->string_of_pointer);
     buffer_deinit(&profile->scratch);
     *profile = (struct profile){0};
-}
-
-int profile_merge_stacks(struct profile *profile) {
-    for (uint32_t id = 1; !profile->merges_stacks && id <= profile->nodes.count; id++) {
-        uint64_t key = id_pair(profile_node(profile, id)->caller, profile_node(profile, id)->frame);
-
-        if (!table_get(&profile->node_index, key) && table_add(&profile->node_index, key, id) < 0)
-            return -ENOMEM;
-    }
-    profile->merges_stacks = true;
-    return 0;
 }
 
 static uint32_t profile_intern_frame(struct profile *profile, const struct kperf_frame *frame,
@@ -122,9 +114,6 @@ static uint32_t profile_intern_frame(struct profile *profile, const struct kperf
         !profile_intern(profile, frame->symbol, &copy.symbol) ||
         !profile_intern(profile, frame->build_id, &copy.build_id) ||
         !profile_intern(profile, frame->file, &copy.file))
-        return 0;
-    if (frame->kind == KPERF_FRAME_KERNEL && frame->named && !frame->address &&
-        profile_merge_stacks(profile) < 0)
         return 0;
 
     struct profile_function function = {
@@ -158,18 +147,6 @@ uint32_t profile_add_frame(struct profile *profile, const struct kperf_frame *fr
     return profile->frame_ids.items[frame->id] = id;
 }
 
-static uint32_t profile_add_node(struct profile *profile, uint32_t caller, uint32_t frame) {
-    uint64_t key = id_pair(caller, frame);
-    uint64_t known = profile->merges_stacks ? table_get(&profile->node_index, key) : 0;
-
-    if (known)
-        return (uint32_t)known;
-    if (array_push(&profile->nodes, (struct stack_node){.frame = frame, .caller = caller}) < 0 ||
-        (profile->merges_stacks && table_add(&profile->node_index, key, profile->nodes.count) < 0))
-        return 0;
-    return (uint32_t)profile->nodes.count;
-}
-
 /* Adds a frame below `caller`, with the functions that were inlined there. */
 static uint32_t profile_descend(struct profile *profile, uint32_t caller,
                                 const struct kperf_frame *frame) {
@@ -182,7 +159,7 @@ static uint32_t profile_descend(struct profile *profile, uint32_t caller,
     if (!depth)
         return 0;
     while (depth--)
-        if (!(caller = profile_add_node(profile, caller, chain[depth])))
+        if (!(caller = stack_tree_add(&profile->stacks, caller, chain[depth])))
             return 0;
     return caller;
 }
@@ -210,7 +187,7 @@ static int profile_enter_runtime(struct profile *profile, const struct kperf_sta
         if (module == known->runtime || at->frame->kind == KPERF_FRAME_RUNTIME)
             known->node = at->caller ? profile->known_stacks.items[at->caller->id].node : 0;
     }
-    return profile_merge_stacks(profile);
+    return 0;
 }
 
 static bool is_go_runtime(const struct kperf_frame *frame) {
@@ -327,17 +304,17 @@ static struct profile_entry *profile_entry_of_node(struct profile *profile, uint
 static struct profile_entry *profile_entry(struct profile *profile, const struct kperf_stack *stack,
                                            uint32_t context) {
     uint32_t id = stack ? stack->id : 0;
+    uint32_t latest = id < profile->known_stacks.count ? profile->known_stacks.items[id].entry : 0;
 
-    if (id < profile->known_stacks.count && profile->known_stacks.items[id].context == context)
-        return &profile->entries.items[profile->known_stacks.items[id].entry];
+    if (latest && profile->entries.items[latest - 1].context == context)
+        return &profile->entries.items[latest - 1];
 
     struct profile_entry *entry =
         profile_entry_of_node(profile, profile_add_stack(profile, stack), context);
 
     if (!entry)
         return NULL;
-    profile->known_stacks.items[id].context = context;
-    profile->known_stacks.items[id].entry = (uint32_t)(entry - profile->entries.items);
+    profile->known_stacks.items[id].entry = (uint32_t)(entry - profile->entries.items) + 1;
     return entry;
 }
 
@@ -350,17 +327,16 @@ static struct profile_entry *profile_entry_without_stack(struct profile *profile
     uint32_t id = *node ? 0 : profile_intern_frame(profile, &frame, 0);
 
     if (id)
-        *node = profile_add_node(profile, 0, id);
+        *node = stack_tree_add(&profile->stacks, 0, id);
     return profile_entry_of_node(profile, *node, context);
 }
 
-static int profile_enter_generation(struct profile *profile, uint32_t generation) {
+static void profile_enter_generation(struct profile *profile, uint32_t generation) {
     profile->generation = generation;
     profile->frame_ids.count = 0;
     profile->known_stacks.count = 0;
     profile->last_context_id = 0;
     table_clear(&profile->string_of_pointer);
-    return profile->nodes.count ? profile_merge_stacks(profile) : 0;
 }
 
 static inline bool is_stackless(const struct profile *profile, const struct kperf_sample *sample) {
@@ -425,9 +401,8 @@ int profile_add(struct profile *profile, const struct kperf_sample *sample) {
     struct sample_context context = {.series = sample->event_index};
     struct sample_sum amount = {.samples = sample->count, .weight = sample->period};
 
-    if (UNLIKELY(sample->generation != profile->generation) &&
-        profile_enter_generation(profile, sample->generation) < 0)
-        return -ENOMEM;
+    if (UNLIKELY(sample->generation != profile->generation))
+        profile_enter_generation(profile, sample->generation);
     if (sample_kind_is_switch(sample->kind))
         return 0;
     if (sample->kind != KPERF_SAMPLE_EVENT) {

@@ -11,7 +11,7 @@
 #include "client/kperfctl/profile/sample_split.h"
 #include "lib/base/clock.h"
 #include "lib/base/intern.h"
-#include "lib/profile/model.h"
+#include "lib/profile/stack_tree.h"
 
 #include <kperf/client.h>
 #include <linux/perf_event.h>
@@ -92,15 +92,14 @@ struct profile {
     struct buffer scratch;
     struct intern strings, functions, frames, contexts;
     ARRAY(uint32_t) function_of_frame; /* by frame id */
-    ARRAY(struct stack_node) nodes;    /* a caller comes before its callees */
+    struct stack_tree stacks;
     ARRAY(struct profile_entry) entries;
     ARRAY(struct profile_series) series; /* one per event; some stay empty */
     uint64_t samples;
     uint32_t last_entry; /* the index of the one that was added to last, and by how much */
     struct sample_sum last_amount;
 
-    bool merges_stacks; /* node_index is in use: see profile_merge_stacks */
-    struct table node_index, entry_index;
+    struct table entry_index;
     uint32_t off_cpu_series;     /* an index */
     uint32_t waiting_series;     /* likewise; the same one unless profile_split_already_waiting */
     bool has_wall_event;         /* the first event's samples go there too */
@@ -126,12 +125,8 @@ MUST_CHECK int profile_init(struct profile *profile, const struct kperf_session_
 /* Gives the waits that have no stack a series of their own, so that they dilute no ranking. */
 MUST_CHECK int profile_split_already_waiting(struct profile *profile);
 void profile_deinit(struct profile *profile);
-/*
- * At first the reader's stacks become nodes with no lookup, so a few nodes may be equal. After this
- * call a new stack shares the node of an equal one. The profile makes the call itself when equal
- * stacks become common: in a second generation, or with kernel addresses hidden.
- */
-MUST_CHECK int profile_merge_stacks(struct profile *profile);
+/* Frees what only adding needs. Nothing may be added afterwards. */
+void profile_end(struct profile *profile);
 /* Ignores switch records. */
 MUST_CHECK int profile_add(struct profile *profile, const struct kperf_sample *sample);
 /* The profile's id for a frame of the latest sample added; 0 if out of memory. */
@@ -196,7 +191,7 @@ static inline const struct sample_context *profile_context(const struct profile 
 }
 
 static inline const struct stack_node *profile_node(const struct profile *profile, uint32_t id) {
-    return &profile->nodes.items[id - 1];
+    return stack_tree_node(&profile->stacks, id);
 }
 
 static inline uint32_t profile_node_function(const struct profile *profile, uint32_t node) {

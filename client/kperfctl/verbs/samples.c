@@ -270,6 +270,8 @@ static int record_samples(struct run *run) {
     if (filter_needs_end(run->filter))
         r = run_fit_filter(run);
     r = r ?: read_to_end(run);
+    /* Its tables make room for those of the formats. */
+    kperf_reader_free(TAKE_PTR(run->reader));
     return r < 0 ? r : finish_report(run);
 }
 

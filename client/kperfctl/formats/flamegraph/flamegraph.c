@@ -3,7 +3,6 @@
 
 #include "client/kperfctl/formats/flamegraph/timeline.h"
 #include "client/kperfctl/formats/json.h"
-#include "client/kperfctl/profile/tree.h"
 #include "lib/profile/wall_clock.h"
 #include "proto/enum_names.h"
 
@@ -39,8 +38,8 @@ struct page_entry {
 /* One profile, or the two of a diff, in one tree of functions. */
 struct page {
     bool diff;
-    struct tree tree;
-    struct intern labels; /* what tells two functions apart */
+    struct stack_tree tree; /* with labels for frames */
+    struct intern labels;   /* what tells two functions apart */
     struct buffer key;
     struct buffer functions, contexts; /* as JSON elements */
     uint32_t context_count;
@@ -49,7 +48,7 @@ struct page {
 };
 
 static void page_deinit(struct page *page) {
-    tree_deinit(&page->tree);
+    stack_tree_deinit(&page->tree);
     intern_deinit(&page->labels);
     buffer_deinit(&page->key);
     buffer_deinit(&page->functions);
@@ -115,7 +114,7 @@ static int page_add_entry(struct page *page, const struct profile *profile,
     if (!page->diff && page_push(page, page_label(page, comm, NULL, "command", NULL)) < 0)
         return -ENOMEM;
     while (page->path.count)
-        if (!(tree_id = tree_add(&page->tree, tree_id, page->path.items[--page->path.count], 0)))
+        if (!(tree_id = stack_tree_add(&page->tree, tree_id, page->path.items[--page->path.count])))
             return -ENOMEM;
     return array_push(&page->entries,
                       (struct page_entry){tree_id, page->context_count + entry->context - 1});
@@ -161,8 +160,8 @@ static void write_numbers(struct output *output, const struct page *page,
 
     put_number(out, page->tree.nodes.count);
     for (uint32_t id = 1; id <= page->tree.nodes.count; id++) {
-        put_number(out, id - tree_node(&page->tree, id)->parent);
-        put_number(out, tree_node(&page->tree, id)->label - 1);
+        put_number(out, id - stack_tree_node(&page->tree, id)->caller);
+        put_number(out, stack_tree_node(&page->tree, id)->frame - 1);
         output_spill(output);
     }
     put_number(out, page->entries.count);
