@@ -27,6 +27,7 @@ symbolizer_sources = files(
   'probe/match.c',
   'request.c',
   'runtime/cpython.c',
+  'runtime/cpython_chains.c',
   'runtime/cpython_code.c',
   'runtime/functions.c',
   'runtime/hotspot.c',

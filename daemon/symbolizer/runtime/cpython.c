@@ -5,13 +5,9 @@
  * such frame was running come from the sample, and memory is read only to name the code object.
  *
  * Before 3.11 that is every Python frame. From 3.11, one native frame runs a whole chain of calls
- * from Python to Python, of which the sample shows only the last. For the rest, the thread's frames
- * are read soon after each sample, and remembered. A chain is used for a sample only if it ended in
- * the same code, in a frame at the same address, under a native frame at the same address. As
- * frames are allocated end to end, that address stands for the sizes of all the callers. So where
- * an outer native frame has not kept those two pointers, the chain of its callee goes on in it.
+ * from Python to Python, of which the sample shows only the last: see cpython_chains.h.
  */
-#include "daemon/symbolizer/runtime/cpython_code.h"
+#include "daemon/symbolizer/runtime/cpython_chains.h"
 
 #include "lib/base/clock.h"
 
@@ -21,17 +17,9 @@
 #define MINOR_FIRST 9
 #define MINOR_LAST 14
 #define TYPE_NAME 24
-#define THREAD_INTERPRETER 16
-#define FRAME_STACK_TOP 64 /* 3.11 to 3.13: -1 while the frame is the last of its chain */
-#define OWNED_BY_NATIVE_CODE 3
 #define DEBUG_OFFSETS_COOKIE "xdebugpy"
 
-#define WORDS_MAX 160 /* of a native frame, with its registers */
 #define CANDIDATES_MAX 8
-#define INTERPRETERS_MAX 64
-#define WALK_DEPTH_MAX 2048
-#define REREADS_MAX 256 /* in one request, of all processes */
-#define STILL_READS 4
 #define ENTRIES_MAX 100000 /* in any one table; then all are cleared */
 #define CODE_BYTES_MAX (32 * MIB)
 #define MISSES_KEPT_NS (100 * NS_PER_MS)
@@ -55,46 +43,13 @@ static const struct cpython_layout layouts[MINOR_LAST + 1] = {
     [14] = {320, 336, 352, 344, 384, 640, 0, 40, 64, 208, 256, 264, 272, 288},
 };
 
-/* A frame that was seen as a caller. */
-struct chain_node {
-    uint64_t function, code_serial;
-    uint64_t anchor; /* as below */
-    uint64_t caller; /* the number of a node, or 0 */
-};
-
-/* A Python frame that was seen, under the hash of its code and address. */
-struct seen_frame {
-    uint64_t anchor; /* an address within the native frame that ran its chain */
-    uint64_t caller;
-};
-
-struct read_frame {
-    uint64_t address, position, anchor, code_address;
-    const struct python_code *code;
-    bool is_running;
-};
-
 struct cpython {
     struct python_codes codes;
     uint64_t eval_size;  /* of a native frame of the interpreter; 0 until one has been seen */
     uint64_t unknown;    /* the id that stands in for rejected frames */
     struct table misses; /* words that were found to lead to no code */
     uint64_t misses_since;
-
-    struct table threads;  /* a tid to its PyThreadState */
-    struct table read_in;  /* a tid to the request in which it was last read */
-    struct table still_in; /* a tid to the request in which it was found not to move */
-    struct intern nodes;
-    struct table seen;
-    struct arena arena;
-};
-
-/* What a native frame of the interpreter holds. Registers come first: they are never stale. */
-struct eval_words {
-    uint64_t words[WORDS_MAX];
-    size_t registers, own, count; /* the words from `own` on are its caller's too */
-    uint64_t bottom, top;         /* of the frame */
-    uint64_t trampoline; /* its return address in one of -X perf, which inlines no call; or 0 */
+    struct python_chains chains;
 };
 
 struct running_code {
@@ -110,12 +65,7 @@ struct code_candidates {
 static void cpython_clear(struct cpython *python) {
     python_codes_clear(&python->codes);
     table_deinit(&python->misses);
-    table_deinit(&python->threads);
-    table_deinit(&python->read_in);
-    table_deinit(&python->still_in);
-    intern_deinit(&python->nodes);
-    table_deinit(&python->seen);
-    arena_deinit(&python->arena);
+    python_chains_clear(&python->chains);
 }
 
 static void cpython_detach(void *state) {
@@ -171,6 +121,8 @@ static int cpython_attach(struct runtime_process *process) {
     if (!python)
         return -ENOMEM;
     python->codes = (struct python_codes){.minor = minor, .layout = layout, .type = type};
+    python->chains = (struct python_chains){.codes = &python->codes,
+                                            .runtime = process->symbols[SYMBOL_RUNTIME].address};
     python->unknown = function_table_add(
         process->functions,
         &(struct runtime_function){"[unknown Python frames]", "[python]", .file = "[python]"});
@@ -286,170 +238,6 @@ static void find_candidates(struct runtime_process *process, const struct eval_w
     }
 }
 
-static uint64_t seen_key(const struct python_code *code, uint64_t address) {
-    return hash_bytes(code->serial, &address, sizeof(address));
-}
-
-static bool has_anchor(uint64_t value, const void *anchor) {
-    return ((const struct seen_frame *)table_pointer(value))->anchor == *(const uint64_t *)anchor;
-}
-
-static bool is_anchored_in(uint64_t value, const void *context) {
-    const struct seen_frame *seen = table_pointer(value);
-    const struct eval_words *eval = context;
-
-    return seen->anchor >= eval->bottom && seen->anchor < eval->top;
-}
-
-/* Reads a thread's frames, innermost first. Those of a chain that does not end well are left out.
- */
-static size_t read_frames(struct runtime_process *process, uint64_t thread,
-                          struct read_frame frames[static WALK_DEPTH_MAX]) {
-    struct cpython *python = process->state;
-    const struct cpython_layout *layout = &python->codes.layout;
-    struct target_memory *memory = process->memory;
-    unsigned minor = python->codes.minor;
-    uint64_t address = memory_word(memory, thread + layout->thread_frame);
-    uint64_t cframe = address; /* 3.11 and 3.12 go by way of this struct on the native stack */
-    size_t count = 0, anchored = 0;
-
-    if (minor <= 12)
-        address = memory_word(memory, cframe + (minor == 11 ? 8 : 0));
-    for (size_t steps = 0; address && steps < WALK_DEPTH_MAX; steps++) {
-        uint64_t owner = memory_number(memory, address + layout->frame_owner, 1);
-        bool is_boundary = minor > 11 && owner >= OWNED_BY_NATIVE_CODE;
-        uint64_t anchor = is_boundary ? address : 0;
-
-        if (!is_boundary) {
-            uint64_t code = memory_word(memory, address + layout->frame_code) & ~UINT64_C(3);
-            struct read_frame *frame = &frames[count++];
-
-            *frame = (struct read_frame){
-                .address = address,
-                .position = memory_word(memory, address + layout->frame_position),
-                .code_address = code,
-                .is_running = minor < 14 && memory_int(memory, address + FRAME_STACK_TOP) < 0,
-            };
-        }
-        if (minor == 11 && owner) { /* is_entry */
-            anchor = cframe;
-            cframe = memory_word(memory, cframe + 16);
-        }
-        while (anchor && anchored < count)
-            frames[anchored++].anchor = anchor;
-        address = memory_word(memory, address + layout->frame_caller);
-    }
-    /* Only now, since a new one drops the blocks that show the frames at one instant. */
-    for (size_t i = 0; i < anchored; i++)
-        frames[i].code = python_code_get(&python->codes, process, frames[i].code_address);
-    return anchored;
-}
-
-static bool remember_frame(struct cpython *python, const struct read_frame *frame,
-                           uint64_t caller) {
-    uint64_t key = seen_key(frame->code, frame->address);
-    struct seen_frame *seen =
-        table_pointer(table_find(&python->seen, key, has_anchor, &frame->anchor));
-
-    if (!seen) {
-        seen = arena_alloc(&python->arena, 1, sizeof(*seen));
-        if (!seen || table_add(&python->seen, key, (uintptr_t)seen) < 0)
-            return false;
-    }
-    *seen = (struct seen_frame){frame->anchor, caller};
-    return true;
-}
-
-/* The thread runs on while it is read, so a chain holds only as far as it is consistent. */
-static void remember_frames(struct runtime_process *process, const struct read_frame *frames,
-                            size_t count) {
-    struct cpython *python = process->state;
-    uint64_t caller = 0;
-    bool holds = true;
-
-    for (size_t i = count; i-- > 0;) {
-        const struct read_frame *frame = &frames[i];
-
-        if (i + 1 == count || frame->anchor != frames[i + 1].anchor) {
-            caller = holds ? caller : 0;
-            holds = true;
-        }
-        holds = holds && frame->code && python_code_holds(frame->code, frame->position + 2) &&
-                remember_frame(python, frame, caller);
-        if (!holds || !i)
-            continue;
-
-        struct chain_node node = {
-            python_code_function(&python->codes, process, frame->code, frame->position),
-            frame->code->serial, frame->anchor, caller};
-
-        caller = intern_add(&python->nodes, &node, sizeof(node));
-        holds = caller && (!frame->is_running || frames[i - 1].anchor != frame->anchor);
-    }
-}
-
-static bool is_thread_state(struct runtime_process *process, uint64_t address) {
-    const struct cpython_layout *layout = &((struct cpython *)process->state)->codes.layout;
-    struct target_memory *memory = process->memory;
-    uint64_t own = address % 8 ? 0 : memory_word(memory, address + THREAD_INTERPRETER);
-    uint64_t each =
-        memory_word(memory, process->symbols[SYMBOL_RUNTIME].address + layout->interpreters);
-
-    for (size_t i = 0; own && each && i < INTERPRETERS_MAX; i++) {
-        if (each == own)
-            return true;
-        each = memory_word(memory, each + layout->interpreter_next);
-    }
-    return false;
-}
-
-/*
- * The interpreter keeps its PyThreadState at hand, which spares matching threads by their ids.
- * Returns the instruction that the thread is at, or 0.
- */
-static uint64_t read_thread(struct runtime_process *process, int32_t tid,
-                            const struct eval_words *eval) {
-    static struct read_frame frames[WALK_DEPTH_MAX];
-    struct cpython *python = process->state;
-    uint64_t known = table_get(&python->threads, (uint32_t)tid);
-    bool is_known = false;
-
-    for (size_t i = 0; i < eval->count; i++)
-        is_known |= eval->words[i] == known;
-    for (size_t i = 0; i < eval->count; i++) {
-        uint64_t thread = eval->words[i];
-
-        if (is_known ? thread != known : !is_thread_state(process, thread))
-            continue;
-        memory_forget(process->memory);
-
-        size_t count = read_frames(process, thread, frames);
-
-        /* Its outermost chain is on this stack, or this is another thread's. */
-        if (!count || frames[count - 1].anchor - eval->bottom > 8 * MIB) {
-            table_remove(&python->threads, (uint32_t)tid, 0);
-            if (is_known)
-                return 0;
-            continue;
-        }
-        remember_frames(process, frames, count);
-        if (table_put(&python->threads, (uint32_t)tid, thread) >= 0)
-            (void)!table_put(&python->read_in, (uint32_t)tid, process->request);
-        return frames[0].position;
-    }
-    return 0;
-}
-
-static const struct seen_frame *find_seen(const struct cpython *python,
-                                          const struct python_code *code,
-                                          const struct eval_words *eval) {
-    uint64_t value = 0;
-
-    for (size_t i = 0; i < eval->count && !value; i++)
-        value = table_find(&python->seen, seen_key(code, eval->words[i]), is_anchored_in, eval);
-    return table_pointer(value);
-}
-
 /* A trampoline belongs to one code object, which tells it from what older calls left in the frame.
  */
 static struct running_code identify_by_trampoline(struct runtime_process *process,
@@ -478,8 +266,9 @@ static struct running_code identify(struct runtime_process *process, const struc
     find_candidates(process, eval, eval->registers, &found);
     if (!found.count)
         find_candidates(process, eval, eval->own, &found);
-    for (size_t i = 0; i < found.count && python->seen.count; i++) {
-        const struct seen_frame *frame = find_seen(python, found.items[i].code, eval);
+    for (size_t i = 0; i < found.count && python->chains.seen.count; i++) {
+        const struct seen_frame *frame =
+            python_chains_find(&python->chains, found.items[i].code, eval);
 
         if (frame) {
             running = found.items[i];
@@ -496,9 +285,8 @@ static struct running_code identify(struct runtime_process *process, const struc
 static void cpython_trim(struct runtime_process *process) {
     struct cpython *python = process->state;
 
-    if (MAX(MAX(python->seen.count, python->nodes.entries.count),
-            MAX(MAX(python->codes.ids.count, python->codes.by_cell.count),
-                python->read_in.count + python->still_in.count)) > ENTRIES_MAX ||
+    if (MAX(python_chains_size(&python->chains),
+            MAX(python->codes.ids.count, python->codes.by_cell.count)) > ENTRIES_MAX ||
         python->codes.arena.bytes > CODE_BYTES_MAX)
         cpython_clear(python);
     if (process->now - python->misses_since > MISSES_KEPT_NS ||
@@ -506,45 +294,6 @@ static void cpython_trim(struct runtime_process *process) {
         table_clear(&python->misses);
         python->misses_since = process->now;
     }
-}
-
-/* The node with that number, if this native frame ran it; else NULL. */
-static const struct chain_node *node_in(const struct cpython *python, uint64_t number,
-                                        const struct eval_words *eval) {
-    const struct chain_node *node =
-        number ? (const void *)intern_get(&python->nodes, (uint32_t)number)->bytes : NULL;
-
-    return node && node->anchor >= eval->bottom && node->anchor < eval->top ? node : NULL;
-}
-
-/*
- * A thread that is still running has moved on since it was read, and may be there again. One that
- * sleeps, or that waits for this very CPU, shows nothing new.
- */
-static const struct seen_frame *reread_for(struct runtime_process *process, int32_t tid,
-                                           const struct python_code *code,
-                                           const struct eval_words *eval) {
-    static uint64_t request, rereads;
-    struct cpython *python = process->state;
-    const struct seen_frame *seen = NULL;
-
-    if (request != process->request)
-        rereads = 0;
-    request = process->request;
-    if (table_get(&python->still_in, (uint32_t)tid) == request)
-        return NULL;
-    for (uint64_t last = 0, still = 0; !seen && rereads < REREADS_MAX; rereads++) {
-        uint64_t position = read_thread(process, tid, eval);
-
-        seen = find_seen(python, code, eval);
-        still = position == last ? still + 1 : 0;
-        last = position;
-        if (still == STILL_READS) {
-            (void)!table_put(&python->still_in, (uint32_t)tid, request);
-            break;
-        }
-    }
-    return seen;
 }
 
 /* False unless all that the frame was running is known. `carry` is the node of its callee's caller.
@@ -564,16 +313,16 @@ static bool describe_eval(struct runtime_process *process, struct runtime_sample
         sample->carry = 0;
         return true;
     }
-    if (has_chains && table_get(&python->read_in, (uint32_t)sample->tid) != process->request)
-        read_thread(process, sample->tid, eval);
+    if (has_chains)
+        python_chains_read(&python->chains, process, sample->tid, eval);
     running = identify(process, eval, &seen);
 
-    const struct chain_node *node = node_in(python, sample->carry, eval);
+    const struct chain_node *node = python_chains_node(&python->chains, sample->carry, eval);
 
     if (node && running.code && node->code_serial != running.code->serial)
         node = NULL;
     if (has_chains && running.code && !seen && !node)
-        seen = reread_for(process, sample->tid, running.code, eval);
+        seen = python_chains_reread(&python->chains, process, sample->tid, running.code, eval);
     if (running.code)
         runtime_sample_add(
             sample, python_code_function(&python->codes, process, running.code, running.next - 2));
@@ -582,7 +331,8 @@ static bool describe_eval(struct runtime_process *process, struct runtime_sample
 
     bool is_known = seen || node || (running.code && !has_chains);
 
-    for (; (node = node_in(python, sample->carry, eval)); sample->carry = node->caller) {
+    for (; (node = python_chains_node(&python->chains, sample->carry, eval));
+         sample->carry = node->caller) {
         runtime_sample_add(sample, node->function);
         sample->approximate = true;
     }
