@@ -61,6 +61,19 @@ def test_a_running_python_has_its_functions_lines_and_shares(daemon, alice, spec
 
 
 @pytest.mark.parametrize("spec", PYTHONS)
+def test_what_an_earlier_call_left_in_a_native_frame_hides_no_python_function(daemon, alice, spec):
+    profile = recording(alice, python(alice, spec, "highlighting"))
+    assert profile.share("[unknown Python frames]") < 0.1, profile.folded
+    assert profile.share("get_tokens_unprocessed") > 0.7, profile.folded
+
+
+def test_a_python_is_read_at_a_low_rate_too(daemon, alice):
+    target = python(alice)
+    profile = Recording(alice, target.pid, lambda: [target.work() for _ in range(2)], "-F", "99")
+    assert profile.share("<module>;main;repeat;split;") > 0.9, profile.folded
+
+
+@pytest.mark.parametrize("spec", PYTHONS)
 def test_python_functions_are_in_their_place_among_native_frames_in_every_thread(daemon, alice, spec):
     profile = recording(alice, python(alice, spec, "threads"))
     assert (

@@ -46,6 +46,17 @@ def extension():
     json.loads("[" + "1.5," * 20000 + "1]")
 
 
+def highlighting():
+    """Its generators take turns on the native stack with functions that C calls."""
+    sys.path.append("/usr/lib/python3/dist-packages")
+    from pygments import formatters, highlight, lexers
+
+    with open(random.__file__) as source:
+        text, lexer, formatter = source.read(), lexers.PythonLexer(), formatters.HtmlFormatter()
+    highlight(text, lexer, formatter)
+    return lambda: highlight(text, lexer, formatter)
+
+
 def unloading():
     scope = {"burn": burn}
     number = random.randrange(10**6)
@@ -128,6 +139,8 @@ def main(shape="split"):
     step = globals()[shape]
     if shape in ("scribbling", "hanging"):
         step = step().__next__
+    if shape == "highlighting":
+        step = step()
     if "LEFT" in os.environ:
         execs()
     print("done" if "LEFT" in os.environ else "ready", flush=True)

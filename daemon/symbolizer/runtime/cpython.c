@@ -57,6 +57,11 @@ struct running_code {
     uint64_t next; /* the pointer to its next instruction */
 };
 
+enum code_lookup {
+    LOOKUP_KNOWN,  /* from 3.11, among the code objects that have been read */
+    LOOKUP_MEMORY, /* which takes up to two reads for every word */
+};
+
 struct code_candidates {
     struct running_code items[CANDIDATES_MAX];
     size_t count;
@@ -155,6 +160,7 @@ static void gather_words(const struct arch_regs *arch, const struct native_frame
     uint64_t saved = callee_saved(arch), theirs[ARCH_REGS_MAX] = {0}, word;
 
     out->count = 0;
+    out->state = &frame->state;
     out->bottom = frame->sp;
     out->top = frame->sp + size;
     out->trampoline = caller && caller->code == CODE_GENERATED ? caller->pc : 0;
@@ -186,13 +192,15 @@ static void gather_words(const struct arch_regs *arch, const struct native_frame
 }
 
 /* The code object that a word leads to: from 3.11 by its bytecode, and before by its address. */
-static const struct python_code *code_of_word(struct runtime_process *process, uint64_t word) {
+static const struct python_code *code_of_word(struct runtime_process *process, uint64_t word,
+                                              enum code_lookup lookup) {
     struct cpython *python = process->state;
     struct python_codes *codes = &python->codes;
     bool by_bytecode = codes->minor >= 11;
     const struct python_code *code = by_bytecode ? python_code_holding(codes, process, word) : NULL;
 
-    if (code || (table_get(&python->misses, word) && !table_get(&codes->by_address, word)))
+    if (code || lookup == LOOKUP_KNOWN ||
+        (table_get(&python->misses, word) && !table_get(&codes->by_address, word)))
         return code;
     code = (by_bytecode ? python_code_search : python_code_get)(codes, process, word);
     if (!code && table_put(&python->misses, word, 1) < 0)
@@ -222,7 +230,7 @@ static void add_candidate(struct code_candidates *found, const struct python_cod
 
 /* The code objects that the first `limit` words point into. */
 static void find_candidates(struct runtime_process *process, const struct eval_words *eval,
-                            size_t limit, struct code_candidates *found) {
+                            size_t limit, enum code_lookup lookup, struct code_candidates *found) {
     const struct cpython *python = process->state;
     /* Before 3.11, code objects can share their bytecode, so the object has to be seen too. */
     size_t leads = python->codes.minor >= 11 ? limit : eval->count;
@@ -231,7 +239,8 @@ static void find_candidates(struct runtime_process *process, const struct eval_w
     for (size_t i = 0; i < leads; i++) {
         /* Not further: the heap may begin just above a thread's stack. */
         bool on_stack = eval->words[i] >= eval->bottom && eval->words[i] < eval->top;
-        const struct python_code *code = on_stack ? NULL : code_of_word(process, eval->words[i]);
+        const struct python_code *code =
+            on_stack ? NULL : code_of_word(process, eval->words[i], lookup);
 
         if (code)
             add_candidate(found, code, eval, limit);
@@ -246,39 +255,57 @@ static struct running_code identify_by_trampoline(struct runtime_process *proces
     struct code_candidates found;
 
     /* Not past registers that hold other code: 3.13.0 still inlines a call of __init__. */
-    find_candidates(process, eval, eval->registers, &found);
+    find_candidates(process, eval, eval->registers, LOOKUP_MEMORY, &found);
     if (!found.count)
-        find_candidates(process, eval, eval->count, &found);
+        find_candidates(process, eval, eval->count, LOOKUP_MEMORY, &found);
     for (size_t i = 0; i < found.count; i++)
         if (python_code_has_trampoline(codes, process, found.items[i].code, eval->trampoline))
             return found.items[i];
     return (struct running_code){0};
 }
 
-/* What was running, if the sample leaves no doubt; and its frame, if that has been seen. */
-static struct running_code identify(struct runtime_process *process, const struct eval_words *eval,
-                                    const struct seen_frame **seen) {
-    const struct cpython *python = process->state;
+/* The only candidate whose frame has been seen; else `seen` is NULL. */
+static struct running_code confirm(const struct cpython *python, const struct eval_words *eval,
+                                   const struct code_candidates *found,
+                                   const struct seen_frame **seen) {
     struct running_code running = {0};
-    struct code_candidates found;
     size_t confirmed = 0;
 
-    find_candidates(process, eval, eval->registers, &found);
-    if (!found.count)
-        find_candidates(process, eval, eval->own, &found);
-    for (size_t i = 0; i < found.count && python->chains.seen.count; i++) {
+    for (size_t i = 0; i < found->count && python->chains.seen.count; i++) {
         const struct seen_frame *frame =
-            python_chains_find(&python->chains, found.items[i].code, eval);
+            python_chains_find(&python->chains, found->items[i].code, eval);
 
         if (frame) {
-            running = found.items[i];
+            running = found->items[i];
             *seen = frame;
             confirmed++;
         }
     }
-    if (confirmed == 1)
+    if (confirmed != 1)
+        *seen = NULL;
+    return running;
+}
+
+/* What was running, if the sample leaves no doubt; and its frame, if that has been seen. */
+static struct running_code identify(struct runtime_process *process, const struct eval_words *eval,
+                                    const struct seen_frame **seen) {
+    const struct cpython *python = process->state;
+    struct code_candidates found;
+
+    find_candidates(process, eval, eval->registers, LOOKUP_MEMORY, &found);
+
+    bool in_registers = found.count;
+
+    if (!in_registers)
+        find_candidates(process, eval, eval->own, LOOKUP_KNOWN, &found);
+
+    struct running_code running = confirm(python, eval, &found, seen);
+
+    if (*seen)
         return running;
-    *seen = NULL;
+    /* Code that has not been read has no frame that was seen, but may be what was running. */
+    if (!in_registers)
+        find_candidates(process, eval, eval->own, LOOKUP_MEMORY, &found);
     return found.count == 1 ? found.items[0] : (struct running_code){0};
 }
 
@@ -352,7 +379,7 @@ static bool cpython_describe(struct runtime_process *process, struct runtime_sam
     bool in_eval = is_in_eval(process, frame);
     const struct native_frame *caller = index + 1 < sample->depth && frame[1].sp ? frame + 1 : NULL;
     uint64_t size = caller ? caller->sp - frame->sp : python->eval_size;
-    struct eval_words eval = {.count = 0};
+    struct eval_words eval;
 
     /* The trampolines of -X perf would repeat the function that the interpreter below them runs. */
     if (frame->code == CODE_GENERATED)
@@ -360,7 +387,7 @@ static bool cpython_describe(struct runtime_process *process, struct runtime_sam
     if (in_eval && frame->is_return && caller)
         python->eval_size = size;
     /* The compiler moves cold parts away, where no exported symbol covers them. */
-    if (!in_eval && (!caller || size != python->eval_size))
+    if (!in_eval && (!frame->sp || !caller || size != python->eval_size))
         return false;
     /* In its prologue or epilogue, it runs nothing. */
     if (frame->sp && size < python->eval_size)
@@ -372,7 +399,7 @@ static bool cpython_describe(struct runtime_process *process, struct runtime_sam
     if (!in_eval) {
         struct code_candidates found;
 
-        find_candidates(process, &eval, eval.registers, &found);
+        find_candidates(process, &eval, eval.registers, LOOKUP_MEMORY, &found);
         if (!found.count)
             return false;
     }

@@ -2,10 +2,16 @@
 
 #define THREAD_INTERPRETER 16
 #define FRAME_STACK_TOP 64 /* 3.11 to 3.13: -1 while the frame is the last of its chain */
+/* 3.11 and 3.12 keep a _PyCFrame in each native frame. */
+#define CFRAME_CURRENT(minor) ((minor) == 11 ? 8U : 0U)
+#define CFRAME_PREVIOUS(minor) (CFRAME_CURRENT(minor) + 8)
 #define OWNED_BY_NATIVE_CODE 3
 #define INTERPRETERS_MAX 64
 #define WALK_DEPTH_MAX 2048
 #define REREADS_MAX 256 /* in one request, of all processes */
+/* Rare chains are seldom found again. So a process has this many in hand, and earns few more. */
+#define REREADS_IN_HAND 1024
+#define REREADS_PER_READ 1
 #define STILL_READS 4
 
 struct read_frame {
@@ -51,15 +57,15 @@ static size_t read_frames(struct python_chains *chains, struct runtime_process *
     struct target_memory *memory = process->memory;
     unsigned minor = chains->codes->minor;
     uint64_t address = memory_word(memory, thread + layout->thread_frame);
-    uint64_t cframe = address; /* 3.11 and 3.12 go by way of this struct on the native stack */
+    uint64_t cframe = address;
     size_t count = 0, anchored = 0;
 
     if (minor <= 12)
-        address = memory_word(memory, cframe + (minor == 11 ? 8 : 0));
+        address = memory_word(memory, cframe + CFRAME_CURRENT(minor));
     for (size_t steps = 0; address && steps < WALK_DEPTH_MAX; steps++) {
         uint64_t owner = memory_number(memory, address + layout->frame_owner, 1);
         bool is_boundary = minor > 11 && owner >= OWNED_BY_NATIVE_CODE;
-        uint64_t anchor = is_boundary ? address : 0;
+        uint64_t anchor = is_boundary && minor > 12 ? address : 0;
 
         if (!is_boundary) {
             uint64_t code = memory_word(memory, address + layout->frame_code) & ~UINT64_C(3);
@@ -72,9 +78,9 @@ static size_t read_frames(struct python_chains *chains, struct runtime_process *
                 .is_running = minor < 14 && memory_int(memory, address + FRAME_STACK_TOP) < 0,
             };
         }
-        if (minor == 11 && owner) { /* is_entry */
+        if (minor == 11 ? owner /* is_entry */ : minor == 12 && is_boundary) {
             anchor = cframe;
-            cframe = memory_word(memory, cframe + 16);
+            cframe = memory_word(memory, cframe + CFRAME_PREVIOUS(minor));
         }
         while (anchor && anchored < count)
             frames[anchored++].anchor = anchor;
@@ -181,18 +187,29 @@ static uint64_t read_thread(struct python_chains *chains, struct runtime_process
 
 void python_chains_read(struct python_chains *chains, struct runtime_process *process, int32_t tid,
                         const struct eval_words *eval) {
-    if (table_get(&chains->read_in, (uint32_t)tid) != process->request)
+    if (table_get(&chains->read_in, (uint32_t)tid) != process->request) {
+        chains->rereads -= MIN(chains->rereads, REREADS_PER_READ);
         read_thread(chains, process, tid, eval);
+    }
 }
 
 const struct seen_frame *python_chains_find(const struct python_chains *chains,
                                             const struct python_code *code,
                                             const struct eval_words *eval) {
-    uint64_t value = 0;
+    unsigned minor = chains->codes->minor;
 
-    for (size_t i = 0; i < eval->count && !value; i++)
-        value = table_find(&chains->seen, seen_key(code, eval->words[i]), is_anchored_in, eval);
-    return table_pointer(value);
+    for (size_t i = 0; i < eval->count; i++) {
+        const struct seen_frame *seen = table_pointer(
+            table_find(&chains->seen, seen_key(code, eval->words[i]), is_anchored_in, eval));
+        uint64_t current;
+
+        /* Earlier calls leave their frames' addresses too, but not in the _PyCFrame. */
+        if (seen && (minor > 12 ||
+                     (frame_read(eval->state, seen->anchor + CFRAME_CURRENT(minor), &current) &&
+                      current == eval->words[i])))
+            return seen;
+    }
+    return NULL;
 }
 
 const struct chain_node *python_chains_node(const struct python_chains *chains, uint64_t number,
@@ -219,7 +236,9 @@ const struct seen_frame *python_chains_reread(struct python_chains *chains,
     request = process->request;
     if (table_get(&chains->still_in, (uint32_t)tid) == request)
         return NULL;
-    for (uint64_t last = 0, still = 0; !seen && rereads < REREADS_MAX; rereads++) {
+    for (uint64_t last = 0, still = 0;
+         !seen && rereads < REREADS_MAX && chains->rereads < REREADS_IN_HAND;
+         rereads++, chains->rereads++) {
         uint64_t position = read_thread(chains, process, tid, eval);
 
         seen = python_chains_find(chains, code, eval);

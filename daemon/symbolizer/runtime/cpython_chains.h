@@ -40,6 +40,7 @@ struct python_chains {
     struct table threads;       /* a tid to its PyThreadState */
     struct table read_in;       /* a tid to the request in which it was last read */
     struct table still_in;      /* a tid to the request in which it was found not to move */
+    unsigned rereads;           /* not yet earned back */
     struct intern nodes;
     struct table seen;
     struct arena arena;
