@@ -190,7 +190,7 @@ struct runtime_note runtime_stack_unwind(struct runtime_stack *stack, struct unw
     } else if (stack->error != -EAGAIN) {
         note.outcome |= RUNTIME_UNREAD;
         note.text = explain(stack->tracked, stack->error);
-        note.interval_ms = stack->error == -ESRCH ? runtime->interval_ms : 0;
+        note.interval_ms = stack->error == -ESRCH ? runtime->rejections_ms : 0;
     }
     return note;
 }

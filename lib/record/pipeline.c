@@ -2,6 +2,7 @@
 
 #include "lib/base/clock.h"
 #include "lib/record/late_names.h"
+#include "lib/record/sampling_plan.h"
 
 #include <limits.h>
 
@@ -12,12 +13,16 @@
 #define STOP_TIMEOUT_NS (15 * NS_PER_S)
 /*
  * A runtime's memory must be read soon after a sample, and before its process exits. So samples are
- * passed on promptly at the start, to find out whether there is one, and long after each of its
- * own.
+ * passed on promptly at the start, until enough of each program's have shown whether it has one,
+ * and long after each of its own.
  */
 #define PROMPT_AT_START_NS (2 * NS_PER_S)
 #define PROMPT_AT_START_MS 10
+#define PROMPT_AT_START_SAMPLES 200
 #define PROMPT_AFTER_RUNTIME_NS (10 * NS_PER_S)
+/* The rate that a runtime's intervals are for. At a lower one they stretch, to take as many
+ * samples. */
+#define PROMPT_RATE 1000
 
 /* What crosses between the threads: a block, or raw samples that are yet to be unwound. */
 struct pipeline_item {
@@ -50,6 +55,7 @@ struct pipeline {
     /* The reader thread's. */
     struct pipeline_item *filling;
     bool has_hurried; /* since the last send */
+    uint64_t hurried_at, starting_until, samples_since_exec;
     struct kperf_summary totals;
     struct coverage coverage;
 
@@ -184,7 +190,10 @@ static void pipeline_note_runtimes(struct pipeline *pipeline, const struct unwin
     }
     if (interval_ms == UINT_MAX)
         return;
-    pipeline->prompt_ms = interval_ms;
+
+    uint64_t rate = event_rate(pipeline->config.events->events.items);
+
+    pipeline->prompt_ms = interval_ms * (unsigned)MAX(PROMPT_RATE / rate, 1);
     pipeline->prompt_until = clock_now_ns() + PROMPT_AFTER_RUNTIME_NS;
 }
 
@@ -326,8 +335,8 @@ void pipeline_await_late_names(struct pipeline *pipeline) {
 int pipeline_start(struct pipeline *pipeline) {
     pipeline->stopping = false;
     pipeline->deadline = UINT64_MAX;
-    pipeline->prompt_ms = PROMPT_AT_START_MS;
-    pipeline->prompt_until = pipeline->unwinds ? clock_now_ns() + PROMPT_AT_START_NS : 0;
+    pipeline->prompt_until = pipeline->samples_since_exec = 0;
+    pipeline->starting_until = pipeline->unwinds ? clock_now_ns() + PROMPT_AT_START_NS : 0;
     return thread_start(&pipeline->thread, "kperfd-store", pipeline_main, pipeline);
 }
 
@@ -440,6 +449,7 @@ static bool pipeline_queue_for_unwinding(struct pipeline *pipeline, struct raw_s
 
     raw_sample_copy(unwind_queue->data + unwind_queue->size, &raw);
     unwind_queue->size += size;
+    pipeline->samples_since_exec++;
     return true;
 }
 
@@ -460,15 +470,29 @@ void pipeline_add(struct pipeline *pipeline, const struct raw_sample *raw) {
         pipeline->totals.dropped += !sample_kind_is_switch(raw->kind);
 }
 
+void pipeline_note_exec(struct pipeline *pipeline) {
+    pipeline->samples_since_exec = 0;
+}
+
 unsigned pipeline_hurry(struct pipeline *pipeline, uint64_t now) {
-    if (now >= pipeline->prompt_until)
+    unsigned interval_ms = now < pipeline->prompt_until ? pipeline->prompt_ms : UINT_MAX;
+
+    if (now < pipeline->starting_until && pipeline->samples_since_exec < PROMPT_AT_START_SAMPLES)
+        interval_ms = MIN(interval_ms, PROMPT_AT_START_MS);
+    if (interval_ms == UINT_MAX)
         return 0;
+
+    uint64_t passed_ms = (now - pipeline->hurried_at) / NS_PER_MS;
+
+    if (passed_ms < interval_ms)
+        return interval_ms - (unsigned)passed_ms;
     /* Behind other items it would gain nothing, and each takes as much room as a full one. */
     if (!pipeline->queued && pipeline->filling) {
         pipeline_send_item(pipeline);
         pipeline->has_hurried = true;
+        pipeline->hurried_at = now;
     }
-    return pipeline->prompt_ms;
+    return interval_ms;
 }
 
 struct kperf_summary *pipeline_totals(struct pipeline *pipeline) {
@@ -491,6 +515,7 @@ void pipeline_send(struct pipeline *pipeline, uint64_t until, uint64_t flush_seq
 
     pipeline_send_item(pipeline);
     pipeline->has_hurried = false;
+    pipeline->hurried_at = until;
 
     LOCK_SCOPE(&pipeline->lock);
 

@@ -35,6 +35,8 @@ void pipeline_wait(struct pipeline *pipeline, uint64_t flush_seq, uint64_t deadl
 
 /* The rest is for the reader thread. */
 void pipeline_add(struct pipeline *pipeline, const struct raw_sample *raw);
+/* A target has begun another program, which may have a runtime. */
+void pipeline_note_exec(struct pipeline *pipeline);
 /*
  * Where a runtime needs it, passes on what has gathered to be unwound, and returns in how many
  * milliseconds to do so again. Else 0.

@@ -148,6 +148,8 @@ static void process_switch(struct record_processor *processor, const struct orde
 
 static void process_task(struct record_processor *processor, const struct perf_event_header *header,
                          const struct record_sideband *sideband) {
+    bool is_exec = header->type == PERF_RECORD_COMM && header->misc & PERF_RECORD_MISC_COMM_EXEC;
+
     if (header->type == PERF_RECORD_FORK && sideband->pid != sideband->parent.pid &&
         processor->probes_may_miss)
         warnings_add(processor->tasks.warnings, WARNING_PROBES_MAY_MISS);
@@ -155,13 +157,15 @@ static void process_task(struct record_processor *processor, const struct perf_e
         processor->sampled.tasks += processor->tasks.target->kind == TARGET_TASKS;
     processor->recent.exits += header->type == PERF_RECORD_EXIT;
     task_table_apply(&processor->tasks, header, sideband);
+    if (is_exec)
+        pipeline_note_exec(processor->pipeline);
 
     struct sampled_task *task =
         processor->balances_clock ? task_table_find(&processor->tasks, sideband->tid) : NULL;
 
     if (task && header->type == PERF_RECORD_EXIT)
         offcpu_exit(processor, task, sideband->time);
-    else if (task && header->type == PERF_RECORD_COMM && header->misc & PERF_RECORD_MISC_COMM_EXEC)
+    else if (task && is_exec)
         offcpu_assume_running(processor, task, sideband->time);
 }
 

@@ -17,6 +17,10 @@
 
 /* A default ring holds this much of a busy CPU's samples. Setting one up is not free. */
 #define RING_HOLDS_MS 120
+/* Each time that it is a quarter full costs a wakeup, which a small machine has few samples to
+ * share. */
+#define RING_HOLDS_RECORDS 64
+#define RINGS_FOR_RECORDS_MAX (32 * MIB)
 #define RING_MIN (256 * KIB)
 #define RING_MIN_WITH_BRANCHES (2 * MIB)
 #define RING_MAX (16 * MIB)
@@ -315,8 +319,12 @@ static uint64_t default_ring_size(const struct sampler_config *config) {
         if (!event->frequency && !event_is_clock(event))
             least = options->call_graph == KPERF_CALL_GRAPH_DWARF ? RING_MAX : RING_FOR_OCCURRENCES;
     }
-    return ring_size_for(
-        MAX(MIN(rate * record_bytes(config, 32) * RING_HOLDS_MS / 1000, RING_MAX), least));
+
+    uint64_t record = record_bytes(config, 32);
+
+    least = MAX(least, MIN(RING_HOLDS_RECORDS * record,
+                           RINGS_FOR_RECORDS_MAX / cpus_count(&config->topology->present)));
+    return ring_size_for(MAX(MIN(rate * record * RING_HOLDS_MS / 1000, RING_MAX), least));
 }
 
 static uint64_t shrink_to_fit(uint64_t size, uint64_t room, uint64_t least) {

@@ -75,8 +75,8 @@ struct runtime {
     const char *symbols[RUNTIME_SYMBOLS_MAX];
     const char *remedy;     /* where its memory or version cannot be read */
     const char *caveat;     /* what is approximate, and what is shown in place of the rejected */
-    unsigned interval_ms;   /* how soon after a sample its memory should be read */
-    unsigned rejections_ms; /* the same, while frames are being rejected */
+    unsigned interval_ms;   /* how soon after a sample its memory should be read, at 1 kHz */
+    unsigned rejections_ms; /* the same, while frames are rejected or processes gone */
 
     /* Sets `state`. -EOPNOTSUPP with a `version`; after any other error it is tried again. */
     int (*attach)(struct runtime_process *process);
