@@ -75,7 +75,7 @@ static int compaction_emit(struct compaction *compaction, size_t *next, struct b
 
         if (key->generation != block.generation)
             break;
-        row_write(&compaction->bytes, &before, &row, (struct cursor){0});
+        row_write(&compaction->bytes, &before, &row, NULL, 0);
         block.samples += row.count;
     }
     block.size = (uint32_t)compaction->bytes.size;

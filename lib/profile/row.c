@@ -3,8 +3,8 @@
 #define RAW_COMMON_BYTES 8
 
 void row_write(struct buffer *out, struct sample *before, const struct sample *row,
-               struct cursor detail) {
-    uint8_t *start = buffer_reserve(out, ROW_BYTES_MAX + detail.left);
+               const void *detail, size_t detail_size) {
+    uint8_t *start = buffer_reserve(out, ROW_BYTES_MAX + detail_size);
 
     if (!start)
         return;
@@ -25,9 +25,9 @@ void row_write(struct buffer *out, struct sample *before, const struct sample *r
         flags |= ROW_HAS_COUNT;
         at = varint_put(at, row->count);
     }
-    if (detail.left) {
+    if (detail_size) {
         flags |= ROW_HAS_DETAIL;
-        at = mempcpy(varint_put(at, detail.left), detail.at, detail.left);
+        at = mempcpy(varint_put(at, detail_size), detail, detail_size);
     }
     *start = (uint8_t)flags;
     out->size += (size_t)(at - start);

@@ -22,7 +22,7 @@ enum {
 
 /* `before` is the block's previous row, all zeros at its start, and is updated. */
 void row_write(struct buffer *out, struct sample *before, const struct sample *row,
-               struct cursor detail);
+               const void *detail, size_t detail_size);
 
 /* `row` holds the block's previous row. False at the end, or with in->failed if malformed. */
 static inline bool row_read(struct cursor *in, struct sample *row, struct cursor *detail) {
@@ -44,7 +44,9 @@ static inline bool row_read(struct cursor *in, struct sample *row, struct cursor
         row->period = cursor_varint(in);
     }
     row->count = flags & ROW_HAS_COUNT ? cursor_varint(in) : 1;
-    *detail = flags & ROW_HAS_DETAIL ? cursor_section(in) : (struct cursor){0};
+    detail->left = flags & ROW_HAS_DETAIL ? cursor_varint(in) : 0;
+    detail->at = cursor_take(in, detail->left);
+    detail->failed = false;
     return !in->failed;
 }
 

@@ -29,7 +29,7 @@ enum dso_kind {
 
 /* One version of one mapped file. Refcounted; the resolver embeds it in its own struct. */
 struct dso {
-    uint64_t id; /* never reused */
+    uint64_t id; /* shared only by DSOs of the same path and version of a file */
     enum dso_kind kind;
     const char *path;
     /* Incremented by the resolver when names that it gave for this JIT DSO have become wrong. */

@@ -41,8 +41,7 @@ void sample_encoder_init(struct sample_encoder *encoder, const struct sampler_co
         .weight_limit = MAX(MIN(BLOCK_WEIGHT_MAX, room / 16), KIB),
     };
     stack_table_init(&encoder->stack_table, kernel,
-                     options->call_graph == KPERF_CALL_GRAPH_NONE ? 0 : chain_limit,
-                     options->retention.aggregate);
+                     options->call_graph == KPERF_CALL_GRAPH_NONE ? 0 : chain_limit);
 }
 
 void sample_encoder_deinit(struct sample_encoder *encoder) {
@@ -165,8 +164,7 @@ static void sample_encoder_append(struct sample_encoder *encoder, const struct r
         block->stacks.items[block->stacks.count++] = row->stack;
     row->truncated = row->stack & STACK_TRUNCATED;
     row->stack &= ~STACK_TRUNCATED;
-    row_write(&block->rows, &encoder->previous, row,
-              cursor_over(encoder->detail.data, encoder->detail.size));
+    row_write(&block->rows, &encoder->previous, row, encoder->detail.data, encoder->detail.size);
     for (size_t i = 0; i < raw->sample.branch_count; i++)
         block->location_slots.items[block->location_slots.count++] +=
             (uint32_t)(block->rows.size - encoder->detail.size);

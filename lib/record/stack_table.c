@@ -1,7 +1,6 @@
 #include "lib/record/stack_table.h"
 
 #define CACHE_ENTRIES_MAX 160000
-#define FILES_HELD_MAX 512 /* each keeps an fd */
 #define LOCATION_WEIGHT 64
 #define NODE_WEIGHT 8
 #define TASK_WEIGHT 48
@@ -12,31 +11,26 @@ struct location_key {
     uint16_t is_return, in_kernel;
 };
 
-void stack_table_init(struct stack_table *table, struct dso *kernel, size_t chain_limit,
-                      bool holds_files) {
+void stack_table_init(struct stack_table *table, struct dso *kernel, size_t chain_limit) {
     *table = (struct stack_table){
         .kernel = kernel,
         .chain_limit = chain_limit,
         .seed = random_u64(),
-        .holds_files = holds_files,
     };
 }
 
 void stack_table_clear(struct stack_table *table) {
-    intern_deinit(&table->locations);
+    table_deinit(&table->locations);
     intern_deinit(&table->tasks);
     stack_tree_deinit(&table->stacks);
     table_deinit(&table->cache);
-    TABLE_FOREACH (slot, &table->files)
-        dso_unref(table_pointer(slot->value));
-    table_deinit(&table->files);
     memset(table->recent_tasks, 0, sizeof(table->recent_tasks));
     table->weight = 0;
 }
 
 size_t stack_table_footprint(const struct stack_table *table) {
-    return intern_footprint(&table->locations) + intern_footprint(&table->tasks) +
-           stack_tree_footprint(&table->stacks) + table->cache.capacity * sizeof(struct table_slot);
+    return intern_footprint(&table->tasks) + stack_tree_footprint(&table->stacks) +
+           (table->locations.capacity + table->cache.capacity) * sizeof(struct table_slot);
 }
 
 static uint64_t hash_addresses(uint64_t seed, const uint64_t *addresses, const uint8_t *is_return,
@@ -69,16 +63,8 @@ int stack_table_add_task(struct stack_table *table, struct sample_block *block,
     return *id ? 0 : -ENOMEM;
 }
 
-static void stack_table_ref_dso(struct stack_table *table, struct dso *dso) {
-    if (table->holds_files && dso->kind != DSO_JIT && table->files.count < FILES_HELD_MAX &&
-        !table_get(&table->files, dso->id) &&
-        table_add(&table->files, dso->id, (uintptr_t)dso) >= 0)
-        dso_ref(dso);
-}
-
 static int stack_table_intern_location(struct stack_table *table, struct sample_block *block,
                                        struct location location, uint32_t *id) {
-    size_t known = table->locations.entries.count;
     struct location_key key = {
         .dso = location.dso ? location.dso->id + 1 : 0,
         .offset = location.offset,
@@ -86,18 +72,21 @@ static int stack_table_intern_location(struct stack_table *table, struct sample_
         .is_return = location.is_return,
         .in_kernel = location.in_kernel,
     };
+    uint64_t hash = hash_bytes(table->seed, &key, sizeof(key));
 
-    if (array_reserve(&block->locations, 1) < 0)
+    *id = (uint32_t)table_get(&table->locations, hash);
+    if (*id)
+        return 0;
+    if (array_reserve(&block->locations, 1) < 0 ||
+        table_add(&table->locations, hash, table->locations.count + 1) < 0)
         return -ENOMEM;
-    *id = intern_add(&table->locations, &key, sizeof(key));
-    if (*id > known) {
-        if (location.dso)
-            stack_table_ref_dso(table, dso_ref(location.dso));
-        location.time = table->time;
-        block->locations.items[block->locations.count++] = location;
-        table->weight += LOCATION_WEIGHT;
-    }
-    return *id ? 0 : -ENOMEM;
+    *id = (uint32_t)table->locations.count;
+    if (location.dso)
+        dso_ref(location.dso);
+    location.time = table->time;
+    block->locations.items[block->locations.count++] = location;
+    table->weight += LOCATION_WEIGHT;
+    return 0;
 }
 
 static struct location kernel_location(const struct stack_table *table, uint64_t address,

@@ -23,19 +23,17 @@ struct stack_table {
     struct dso *kernel; /* borrowed; NULL reduces the kernel to a single frame */
     size_t chain_limit; /* perf_event_max_stack; 0 without call graphs */
     uint64_t seed;
-    bool holds_files; /* so that a program which is run again and again has the same stacks */
 
-    struct intern locations, tasks;
+    struct table locations; /* by hash, with ids from 1 */
+    struct intern tasks;
     struct stack_tree stacks;
     struct table cache;
-    struct table files; /* referenced dsos, by id */
     struct recent_task recent_tasks[STACK_TABLE_RECENT_TASKS];
     uint64_t time; /* of the latest stack that was added */
     size_t weight; /* roughly what its entries take in the store */
 };
 
-void stack_table_init(struct stack_table *table, struct dso *kernel, size_t chain_limit,
-                      bool holds_files);
+void stack_table_init(struct stack_table *table, struct dso *kernel, size_t chain_limit);
 /* Leaves it empty, and ready for the next generation. */
 void stack_table_clear(struct stack_table *table);
 size_t stack_table_footprint(const struct stack_table *table);

@@ -10,13 +10,17 @@ import signal
 import pytest
 
 from harness import Process, program, wait_until
-from profiles import SAMPLING, Profile, install, paused, record, shell, start, stop
+from profiles import SAMPLING, Profile, install, paused, record, run, shell, start, stop
 
 
 def spinners(profile, module):
     """The spinning functions that were seen, in order, each once."""
     names = (leaf["function"] for leaf in profile.leaves(module))
     return list(dict.fromkeys(name for name in names if name.startswith("spin_")))
+
+
+def holds(pid, path):
+    return str(path) in run("ls", "-l", f"/proc/{pid}/fd")
 
 
 MOUNTS = {
@@ -91,6 +95,28 @@ def test_each_version_of_a_rebuilt_program_has_its_own_names(daemon, alice, home
     assert record(alice, [binary, 30]).top() == "spin_red"
     shutil.copyfile(program("spin-blue"), binary)
     assert record(alice, [binary, 30]).top() == "spin_blue"
+
+
+def test_a_program_that_is_run_again_has_the_same_frames_until_it_is_rebuilt(daemon, alice, home):
+    binary = install("spin-red", home / "spinner")
+    target = alice.workload("sh", "-c", f"echo ready; while read -r _; do {binary} 30; echo done; done")
+    session = start(alice, target)
+
+    def run_until_closed():
+        target.work()
+        alice.kperfctl("read", session)
+        wait_until(lambda: not holds(daemon.worker_pid, binary), "the worker to close the program")
+
+    run_until_closed()
+    run_until_closed()
+    shutil.copyfile(program("spin-blue"), binary)
+    target.work()
+    assert spinners(stop(alice, session), binary) == ["spin_red", "spin_blue"]
+
+    with alice.connect() as connection:
+        frames = connection.call("ReadSamples", session=session)["frames"]
+    places = list(zip(frames["buildId"], frames["offset"], frames["name"]))
+    assert len(places) == len(set(places))
 
 
 def test_a_program_overwritten_before_it_was_seen_gets_no_names(daemon, alice, home):

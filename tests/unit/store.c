@@ -33,7 +33,7 @@ static void append(struct store *store, uint32_t generation, uint64_t number) {
         row_write(&bytes, &before,
                   &(struct sample){
                       .time = number * BLOCK_ROWS + i, .stack = i % 50, .count = 1, .period = 3},
-                  (struct cursor){0});
+                  NULL, 0);
 
     struct log_block block = {0, number * NS_PER_S, BLOCK_ROWS, (uint32_t)bytes.size, generation};
 
@@ -121,7 +121,7 @@ START_TEST(rows_read_back_as_they_were_written) {
     for (int i = 0; i < 20000; i++) {
         struct sample row = random_row(&random, &detail);
 
-        row_write(&bytes, &got, &row, detail);
+        row_write(&bytes, &got, &row, detail.at, detail.left);
     }
 
     struct cursor in = cursor_over(bytes.data, bytes.size);

@@ -50,7 +50,7 @@ static int dso_new(struct dsos *dsos, enum dso_kind kind, const char *path, stru
     else if (charge_set(&dso->bytes, sizeof(*dso) + size, NULL) < 0)
         return -EDQUOT;
     memcpy(dso->path, path, size);
-    dso->public.id = symclient_next_id();
+    dso->public.id = dso->generation = symclient_next_id();
     dso->public.kind = kind;
     dso->public.path = dso->path;
     dso->dsos = dsos;
@@ -192,6 +192,9 @@ static int dso_lookup_file(struct dso_priv *dso, const struct mapping_event *eve
         .ctime = st->ctime,
         .btime = st->btime,
     };
+    /* So a program that is run again and again has the same frames, and is named once. */
+    dso->public.id = hash_bytes(hash_bytes(dsos->seed, &dso->key, sizeof(dso->key)), dso->path,
+                                strlen(dso->path));
     dso->path_hash = hash_path(dso->file.held.fd);
     dso->unchanged_since = MIN(st->ctime, match->time);
     match->device = st->device;

@@ -17,6 +17,7 @@ struct dso_priv {
     struct dso public;
     struct dsos *dsos;
     _Atomic unsigned references;
+    uint64_t generation;
     uint64_t slot;      /* its key in `files` */
     struct dso_key key; /* in the symbolizer's cache */
     int error;          /* why it has no file */
@@ -44,7 +45,8 @@ static inline struct dso_priv *dso_priv(struct dso *dso) {
     return (struct dso_priv *)dso;
 }
 
-/* Increases with each call. The ids of DSOs and of resolvers both serve as generations. */
+/* Increases with each call. It gives the generations of DSOs, and the ids of resolvers, which serve
+ * as such. */
 uint64_t symclient_next_id(void);
 
 void dsos_init(struct dsos *dsos, uid_t uid, struct quota *fds, struct quota *bytes);

@@ -95,7 +95,7 @@ static void put_dso(const struct symclient_request *request, const struct dso_pr
     if (jit)
         buffer_varint(out, absent ? 0 : dso->jit.version);
     else
-        buffer_varint(out, MAX(dso->public.id, request->resolver->id));
+        buffer_varint(out, MAX(dso->generation, request->resolver->id));
     buffer_varint(out, absent ? PHASE_LOAD : dso->denylisted);
 }
 
