@@ -113,6 +113,7 @@ static int store_commit(struct store *store) {
         .coverage = store->header.coverage,
         .complete_until = store->header.complete_until,
         .generation = (uint32_t)store->header.generation,
+        .row_blocks = block_log_next(&store->rows) - store->rows.bounds.first,
     };
     return r;
 }

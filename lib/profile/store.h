@@ -34,6 +34,7 @@ struct store_status {
     struct coverage coverage;
     uint64_t complete_until; /* all that happened before this time is accounted for */
     uint32_t generation;     /* the latest */
+    uint64_t row_blocks;     /* held */
 };
 
 MUST_CHECK int store_new(struct retention retention, const struct quotas *quotas,

@@ -2,6 +2,8 @@
 #include "daemon/worker/symclient/symbolizer_client.h"
 #include "lib/profile/model.h"
 
+#define FEW_BLOCKS 6
+
 _Static_assert(sizeof((struct samples_call){0}.cursor) >= STORE_CURSOR_MAX, "room for a cursor");
 
 static void sampling_finish(void *state) {
@@ -214,6 +216,14 @@ static int sampling_read_counts(void *state, struct count_table *rows, struct er
     return sampling_count_samples(state, rows, error);
 }
 
+/* An aggregating store may be locked for long, while it is compacted. */
+static bool sampling_holds_few_samples(void *state) {
+    struct sampling *sampling = state;
+
+    return !sampling->options.retention.aggregate &&
+           store_status(sampling->store).row_blocks <= FEW_BLOCKS;
+}
+
 static int sampling_read_samples(void *state, struct samples_call *call, struct error *error) {
     struct sampling *sampling = state;
     const struct samples_request *request = call->request;
@@ -351,6 +361,7 @@ const struct session_ops sampling_ops = {
     .cpu_returned = sampling_cpu_returned,
     .describe = sampling_describe,
     .read_counts = sampling_read_counts,
+    .holds_few_samples = sampling_holds_few_samples,
     .read_samples = sampling_read_samples,
     .release = sampling_release,
     .save = sampling_save,

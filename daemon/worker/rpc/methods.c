@@ -174,15 +174,18 @@ static int counts_begin(struct call *call) {
 
 static int release_run(struct call *call) {
     struct session *session = call->session;
+    int r =
+        session->ops->release(session->priv, call->message.request.release.cursor, &call->error);
 
-    int r = session_check_has_samples(session, &call->error);
+    return r < 0 ? r : reply_with(call, NULL);
+}
+
+static int release_begin(struct call *call) {
+    int r = session_check_has_samples(call->session, &call->error);
 
     if (r < 0)
         return r;
-    r = session->ops->release(session->priv, call->message.request.release.cursor, &call->error);
-    if (r < 0)
-        return r;
-    return reply_with(call, NULL);
+    return session_holds_few_samples(call->session) ? release_run(call) : STEP_RUN;
 }
 
 static int host_run(struct call *call) {
@@ -214,7 +217,10 @@ static const struct method_handler method_handlers[METHOD_COUNT] = {
                              .begin = read_samples_begin,
                              .run = read_samples_run,
                              .next = read_samples_next},
-    [METHOD_RELEASE] = {.on_session = true, .uses_data = true, .run = release_run},
+    [METHOD_RELEASE] = {.on_session = true,
+                        .uses_data = true,
+                        .begin = release_begin,
+                        .run = release_run},
     [METHOD_WATCH] = {.begin = watch_begin, .next = watch_next},
     [METHOD_LIST_SESSIONS] = {.run = list_sessions_run, .end = list_sessions_end},
     [METHOD_LIST_EVENTS] = {.run = host_run},

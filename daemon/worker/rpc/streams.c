@@ -59,7 +59,13 @@ int read_samples_next(struct call *call) {
     request->release = false;
     call->samples.first = false;
     call->session = session;
-    return STEP_RUN;
+    if (!request->packed || !session_holds_few_samples(session))
+        return STEP_RUN;
+    r = read_samples_run(call);
+    /* The rest goes at the loop's next turn. */
+    if (r == 0 && !call->samples.end)
+        session_wake(&session->ctx);
+    return r < 0 ? r : STEP_REPLY;
 }
 
 static int subscribe(struct call *call, const char *name, struct subscription *subscription) {

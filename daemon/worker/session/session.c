@@ -15,7 +15,7 @@ void session_notify(struct session_notifier *notifier, bool state_changed) {
     eventfd_write(notifier->fd, 1);
 }
 
-static void session_wake(struct session_ctx *ctx) {
+void session_wake(struct session_ctx *ctx) {
     struct session *session = CONTAINER_OF(ctx, struct session, ctx);
 
     atomic_fetch_add(&session->wakes, 1);
@@ -395,6 +395,10 @@ int session_read_counts(struct session *session, enum kperf_per per, bool quickl
     if (r < 0)
         return r;
     return counts_pages_fill(pages, &session->ctx, &rows, session->monitor.detached, error);
+}
+
+bool session_holds_few_samples(const struct session *session) {
+    return !session->queue.jobs && session->ops->holds_few_samples(session->priv);
 }
 
 int session_read_samples(struct session *session, struct samples_call *call, struct error *error) {

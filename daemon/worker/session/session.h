@@ -87,6 +87,8 @@ struct session {
 
 /* With `state_changed`, watchers are told too. */
 void session_notify(struct session_notifier *notifier, bool state_changed);
+/* Has the streams of the session look for more. From any thread. */
+void session_wake(struct session_ctx *ctx);
 
 /* These two are for the main thread. A session must be released before it is freed. */
 struct session *session_new(struct session_notifier *notifier, struct symbolizer_client *symclient,
@@ -96,6 +98,8 @@ void session_free(struct session *session);
 /* From any thread, without blocking. */
 enum kperf_state session_state(struct session *session);
 MUST_CHECK int session_check_has_samples(const struct session *session, struct error *error);
+/* Whether no job has it, and a thread would cost more than reading or releasing its samples. */
+bool session_holds_few_samples(const struct session *session);
 MUST_CHECK int session_describe(struct session *session, struct kperf_session_info *info,
                                 struct arena *arena);
 MUST_CHECK int session_warnings(struct session *session, const struct kperf_warning *const **out,

@@ -62,7 +62,9 @@ struct session_ops {
     int (*read_counts)(void *priv, struct count_table *rows, struct error *error);
     /* Whether read_counts is now sure to take well under a millisecond. May be NULL. */
     bool (*reads_quickly)(void *priv);
-    /* These two are NULL in a kind without samples. */
+    /* These three are NULL in a kind without samples. */
+    bool (*holds_few_samples)(
+        void *priv); /* so packing or releasing all takes about a millisecond */
     int (*read_samples)(void *priv, struct samples_call *call, struct error *error);
     int (*release)(void *priv, const char *cursor, struct error *error);
 
