@@ -2,6 +2,7 @@
 
 #include <libgen.h>
 #include <limits.h>
+#include <malloc.h>
 #include <stdio.h>
 
 #define SERVE_PROGRAM "kperfctl-serve"
@@ -22,5 +23,7 @@ static int exec_exporter(struct run *run) {
 }
 
 int main(int argc, char **argv) {
+    /* Large arrays then grow in place, and leave no holes in the heap. */
+    mallopt(M_MMAP_THRESHOLD, 256 * KIB);
     return dispatch(argc, argv, exec_exporter);
 }

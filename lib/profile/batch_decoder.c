@@ -133,14 +133,19 @@ static const void *decode_stack(struct batch_decoder *decoder) {
 
     read_row(decoder, TABLE_STACKS, &row);
 
-    struct kperf_stack stack = {
+    /* There can be millions, so not by arena_copy, which adds a word to each. */
+    struct kperf_stack *stack = arena_alloc(&decoder->arena, 1, sizeof(*stack));
+
+    if (!stack)
+        return NULL;
+    *stack = (struct kperf_stack){
         .id = (uint32_t)decoder->entries[TABLE_STACKS].count + 1,
         .frame = lookup(decoder, TABLE_FRAMES, row.frame),
         .caller = lookup(decoder, TABLE_STACKS, row.caller),
     };
-    stack.depth = stack.caller ? stack.caller->depth + 1 : 1;
-    decoder->malformed |= !stack.frame;
-    return arena_copy(&decoder->arena, &stack, sizeof(stack));
+    stack->depth = stack->caller ? stack->caller->depth + 1 : 1;
+    decoder->malformed |= !stack->frame;
+    return stack;
 }
 
 static const void *decode_task(struct batch_decoder *decoder) {

@@ -53,6 +53,7 @@ unit_suites = {
   'coverage': {'dependencies': [on_rig]},
   'maps': {'sources': ['fake_resolver.c'], 'dependencies': [engine, ipc]},
   'spe': {'dependencies': [engine]},
+  'stack_tree': {'dependencies': [engine]},
   'store': {'dependencies': [engine]},
   'snapshot': {'dependencies': [saved_sessions]},
   'batch': {'sources': ['wire_examples.c'], 'dependencies': [proto]},

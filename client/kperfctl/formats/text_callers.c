@@ -86,7 +86,7 @@ int text_callers(struct output *out, const struct profile *profile, uint32_t ser
                                  : (struct tree_glyphs){"|- ", "`- ", "|  "},
     };
 
-    if (tree_of_callers(&callers.tree, profile, series, function) < 0)
+    if (tree_of_callers(&callers.tree, profile, series, function, depth) < 0)
         return -ENOMEM;
     if (callers.tree.nodes.count) {
         draw_line(&callers, tree_node(&callers.tree, 1), "", false);

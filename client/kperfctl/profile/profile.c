@@ -4,7 +4,8 @@
 
 #define UNKNOWN "[unknown]"
 #define INLINE_DEPTH_MAX 256
-#define WAIT_SLICES_MAX 100000 /* the last of them gets the rest of a longer wait */
+#define NO_MODULE ((1U << 30) - 1) /* more than the strings that fit in memory */
+#define WAIT_SLICES_MAX 100000     /* the last of them gets the rest of a longer wait */
 
 static const struct kperf_frame unknown_frame = {.kind = KPERF_FRAME_UNKNOWN, .name = UNKNOWN};
 const struct kperf_stack unknown_stack = {.depth = 1, .frame = &unknown_frame};
@@ -18,9 +19,9 @@ enum go_depth {
 
 struct known_stack {
     uint32_t node;
-    uint32_t entry;   /* of the latest sample with this stack, from 1; or 0 */
-    uint32_t runtime; /* below a function of a runtime, the module of that runtime; else 0 */
-    enum go_depth go;
+    uint32_t entry;        /* of the latest sample with this stack, from 1; or 0 */
+    uint32_t runtime : 30; /* below a function of a runtime, the module of that runtime; else 0 */
+    enum go_depth go : 2;
 };
 
 int array_zero_fill(void *items, size_t *count, size_t *capacity, size_t index, size_t item_size) {
@@ -73,7 +74,8 @@ int profile_split_already_waiting(struct profile *profile) {
 
 void profile_end(struct profile *profile) {
     table_deinit(&profile->stacks.branches);
-    table_deinit(&profile->entry_index);
+    array_deinit(&profile->first_entries);
+    table_deinit(&profile->later_entries);
     array_deinit(&profile->known_stacks);
 }
 
@@ -176,18 +178,17 @@ static uint32_t profile_module_of(const struct profile *profile, const struct kp
  * For the outermost function of a runtime. The runtime is the file that called it, and `known` goes
  * back to before the stack entered that file.
  */
-static int profile_enter_runtime(struct profile *profile, const struct kperf_stack *stack,
-                                 struct known_stack *known) {
-    known->runtime = UINT32_MAX;
+static void profile_enter_runtime(struct profile *profile, const struct kperf_stack *stack,
+                                  struct known_stack *known) {
+    known->runtime = NO_MODULE;
     for (const struct kperf_stack *at = stack->caller; at; at = at->caller) {
         uint32_t module = profile_module_of(profile, at->frame);
 
-        if (at->frame->kind == KPERF_FRAME_USER && known->runtime == UINT32_MAX)
-            known->runtime = module;
+        if (at->frame->kind == KPERF_FRAME_USER && known->runtime == NO_MODULE)
+            known->runtime = module & NO_MODULE;
         if (module == known->runtime || at->frame->kind == KPERF_FRAME_RUNTIME)
             known->node = at->caller ? profile->known_stacks.items[at->caller->id].node : 0;
     }
-    return 0;
 }
 
 static bool is_go_runtime(const struct kperf_frame *frame) {
@@ -199,12 +200,12 @@ static bool is_go_runtime(const struct kperf_frame *frame) {
 }
 
 /* Whether a ranking leaves the frame out. Graphs keep these, as Go's own tools do. */
-static bool is_charged_to_go_caller(const struct kperf_frame *frame, enum go_depth *depth) {
+static bool is_charged_to_go_caller(const struct kperf_frame *frame, struct known_stack *known) {
     bool in_runtime = is_go_runtime(frame);
 
-    if (*depth == (in_runtime ? GO_NONE : GO_RUNTIME))
-        ++*depth;
-    return in_runtime && *depth == GO_PROGRAM;
+    if (known->go == (in_runtime ? GO_NONE : GO_RUNTIME))
+        known->go = in_runtime ? GO_RUNTIME : GO_PROGRAM;
+    return in_runtime && known->go == GO_PROGRAM;
 }
 
 /* Moves `known` from a stack's caller to the stack. */
@@ -213,11 +214,10 @@ static int profile_step(struct profile *profile, const struct kperf_stack *stack
     const struct kperf_frame *frame = stack->frame;
     bool every_frame = profile->keys & (KEY_ALL_FRAMES | KEY_ADDRESS);
 
-    if (!every_frame && profile->keys & KEYS_OF_CODE && is_charged_to_go_caller(frame, &known->go))
+    if (!every_frame && profile->keys & KEYS_OF_CODE && is_charged_to_go_caller(frame, known))
         return profile_add_frame(profile, frame) ? 0 : -ENOMEM;
-    if (UNLIKELY(is_users_function(frame)) && !known->runtime && !every_frame &&
-        profile_enter_runtime(profile, stack, known) < 0)
-        return -ENOMEM;
+    if (UNLIKELY(is_users_function(frame)) && !known->runtime && !every_frame)
+        profile_enter_runtime(profile, stack, known);
     if (UNLIKELY(known->runtime) && !is_users_function(frame)) {
         if (!profile_add_frame(profile, frame))
             return -ENOMEM;
@@ -287,16 +287,21 @@ static uint32_t profile_add_context(struct profile *profile, const struct kperf_
 
 static struct profile_entry *profile_entry_of_node(struct profile *profile, uint32_t node,
                                                    uint32_t context) {
-    uint64_t key = id_pair(node, context), entry = table_get(&profile->entry_index, key);
-
-    if (!node)
+    if (!node || array_reach(&profile->first_entries, node) < 0)
         return NULL;
+
+    uint32_t *first = &profile->first_entries.items[node];
+    uint64_t key = id_pair(node, context), entry = *first;
+
+    if (entry && profile->entries.items[entry - 1].context != context)
+        entry = table_get(&profile->later_entries, key);
     if (!entry) {
         entry = profile->entries.count + 1;
         if (array_push(&profile->entries,
                        (struct profile_entry){.node = node, .context = context}) < 0 ||
-            table_add(&profile->entry_index, key, entry) < 0)
+            (*first && table_add(&profile->later_entries, key, entry) < 0))
             return NULL;
+        *first = *first ?: (uint32_t)entry;
     }
     return &profile->entries.items[entry - 1];
 }

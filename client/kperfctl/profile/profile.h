@@ -99,11 +99,12 @@ struct profile {
     uint32_t last_entry; /* the index of the one that was added to last, and by how much */
     struct sample_sum last_amount;
 
-    struct table entry_index;
-    uint32_t off_cpu_series;     /* an index */
-    uint32_t waiting_series;     /* likewise; the same one unless profile_split_already_waiting */
-    bool has_wall_event;         /* the first event's samples go there too */
-    uint32_t stackless_nodes[2]; /* of time on the CPU, and of waits; or 0 */
+    ARRAY(uint32_t) first_entries; /* by node, from 1; most nodes have no other */
+    struct table later_entries;    /* by node and context */
+    uint32_t off_cpu_series;       /* an index */
+    uint32_t waiting_series;       /* likewise; the same one unless profile_split_already_waiting */
+    bool has_wall_event;           /* the first event's samples go there too */
+    uint32_t stackless_nodes[2];   /* of time on the CPU, and of waits; or 0 */
 
     /* What the reader's ids and pointers stand for, in this generation. */
     uint32_t generation;

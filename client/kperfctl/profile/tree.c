@@ -46,9 +46,10 @@ static int tree_order(struct tree *tree) {
 }
 
 int tree_of_callers(struct tree *tree, const struct profile *profile, uint32_t series,
-                    uint32_t function) {
+                    uint32_t function, size_t depth) {
     ARRAY_FOREACH (entry, &profile->entries) {
         uint32_t tree_id = 0, previous = 0;
+        size_t left = depth;
 
         if (profile_context(profile, entry->context)->series != series)
             continue;
@@ -60,6 +61,9 @@ int tree_of_callers(struct tree *tree, const struct profile *profile, uint32_t s
                 continue;
             if (!(tree_id = tree_add(tree, tree_id, label, entry->amount.weight)))
                 return -ENOMEM;
+            if (!left)
+                break;
+            left -= previous && profile_function(profile, label)->kind != KPERF_FRAME_KERNEL;
             previous = label;
         }
     }

@@ -20,9 +20,12 @@ struct tree {
 void tree_deinit(struct tree *tree);
 /* Finds or adds a child of `parent`, and adds to its weight. 0 if out of memory. */
 uint32_t tree_add(struct tree *tree, uint32_t parent, uint32_t label, uint64_t weight);
-/* Fills an empty tree with the call paths to `function`, which is node 1 if it was sampled. */
+/*
+ * Fills an empty tree with the call paths to `function`, which is node 1 if it was sampled. A path
+ * ends one caller after `depth` of them, not counting the kernel's.
+ */
 MUST_CHECK int tree_of_callers(struct tree *tree, const struct profile *profile, uint32_t series,
-                               uint32_t function);
+                               uint32_t function, size_t depth);
 
 static inline struct tree_node *tree_node(const struct tree *tree, uint32_t id) {
     return &tree->nodes.items[id - 1];
