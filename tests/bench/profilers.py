@@ -79,16 +79,12 @@ def perf(path: str, bench: Bench, job: Job) -> Profile:
     return Profile(figures, stacks)
 
 
-def until_interrupted(job: Job) -> list[Any]:
-    return ["timeout", "--preserve-status", "--signal=INT", job.seconds]
-
-
 def samply(bench: Bench, job: Job) -> Profile:
     # It reads this sysctl for root too, whom it does not bind. Its own namespace shows it another value.
     (bench.home / "paranoid").write_text("1\n")
     shown = 'mount --bind paranoid /proc/sys/kernel/perf_event_paranoid && exec "$@"'
     flags = ["--save-only", "--unstable-presymbolicate", "-r", job.rate, "-o", "samply.json", "-p", job.pid]
-    command = [*until_interrupted(job), from_conda("samply"), "record", *flags]
+    command = ["timeout", "--foreground", "--preserve-status", "--signal=INT", job.seconds, from_conda("samply"), "record", *flags]
     figures = bench.run("unshare", "--mount", "sh", "-c", shown, "sh", *command)
     profile, names = (json.loads((bench.home / name).read_text()) for name in ("samply.json", "samply.syms.json"))
     tables = {each["debug_name"]: each["symbol_table"] for each in names["data"]}
@@ -110,7 +106,7 @@ def samply(bench: Bench, job: Job) -> Profile:
 def bpftrace(bench: Bench, job: Job) -> Profile:
     script = f"profile:hz:{job.rate} /pid == {job.pid}/ {{ @[ustack] = count(); }}"
     stop = f"interval:ms:{int(job.seconds * 1000)} {{ exit(); }}"
-    figures = bench.run("env", "BPFTRACE_MAP_KEYS_MAX=65536", "bpftrace", "-e", f"{script} {stop}")
+    figures = bench.run("env", "BPFTRACE_MAP_KEYS_MAX=65536", "BPFTRACE_CACHE_USER_SYMBOLS=1", "bpftrace", "-e", f"{script} {stop}")
     stacks = Counter()
     for frames, count in re.findall(r"^@\[\n(.*?)^\]: (\d+)$", bench.text, re.M | re.S):
         stacks[";".join(line.strip().partition("+")[0] for line in reversed(frames.splitlines()))] += int(count)

@@ -115,14 +115,18 @@ def java(bench: Bench) -> Iterator[Row]:
 
 
 def python(bench: Bench) -> Iterator[Row]:
-    def totals(stacks: Counter) -> dict[str, float]:
-        wanted = ["get_tokens_unprocessed", "_format_lines", "highlight"]
-        return {name: sum(n for stack, n in stacks.items() if name in stack) / stacks.total() for name in wanted}
+    def innermost(stacks: Counter) -> Counter:
+        """Not whole stacks: py-spy reads a running thread, and loses the callers of a quarter."""
+        found = Counter()
+        for stack, count in stacks.items():
+            names = re.findall("get_tokens_unprocessed|_format_lines|_translate_parts", stack)
+            found[names[-1] if names else "other"] += count
+        return found
 
     def check(name: str, stacks: Counter, ours: Counter) -> None:
-        found, expected = totals(stacks), totals(ours)
-        agree = all(abs(found[function] - expected[function]) < 0.1 for function in found)
-        require(agree and found["highlight"] > 0.8, f"kperf has {expected}, and {name} {found}")
+        found, expected = innermost(stacks), innermost(ours)
+        require(overlap(found, expected) >= LEAST_OVERLAP, f"kperf has {expected}, and {name} {found}")
+        require(found["other"] < 0.2 * found.total(), f"{name} has {found}")
 
     with bench.running(*PYGMENTS) as target:
         time.sleep(1)
@@ -136,7 +140,7 @@ def busy_ns() -> int:
 
 
 def host(bench: Bench) -> Iterator[Row]:
-    """`runs` is the number of five-minute parts."""
+    """Each run, and the cold one, is five minutes of one recording."""
     write_sources(bench)
     flags = "record -a -g -F 99 --rotate 1min --retain 10min -o profiles".split()
     parts = []
@@ -160,7 +164,7 @@ def host(bench: Bench) -> Iterator[Row]:
 
         for _ in range(1 + bench.runs):
             ours, busy, peak = ours_ns(), busy_ns(), 0
-            for _ in range(int(os.environ.get("KPERF_BENCH_PART", 300)) // 10):
+            for _ in range(30):
                 time.sleep(10)
                 peak = max(peak, memory())
             ours, busy = ours_ns() - ours, busy_ns() - busy

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 import profilers
-from measure import Bench, Figures, Row, column, compare, overlap, require, show, tool
+from measure import Bench, Figures, Row, column, compare, overlap, require, show, times_less, tool
 from profilers import PERF_RECORD, Job, Profile
 
 HITS = 3_000_000
@@ -34,16 +34,29 @@ def perfs() -> dict[str, Profiler]:
 def fit(short: Figures, long: Figures) -> Figures:
     """The line through two sizes of run."""
     each = (long["cpu_ns"] - short["cpu_ns"]) / (long["samples"] - short["samples"])
-    return {"each_ns": each, "fixed_ns": short["cpu_ns"] - each * short["samples"], "whole_ns": long["cpu_ns"]}
+    return {
+        "each_ns": each,
+        "fixed_ns": short["cpu_ns"] - each * short["samples"],
+        "short_ns": short["cpu_ns"],
+        "all_ns": long["cpu_ns"] / long["samples"],
+    }
+
+
+def warm_median(runs: list[Figures], key: str) -> float:
+    return statistics.median(column(runs[1:], key))
 
 
 def cost_rows(work: str, sides: dict[str, list[Figures]], factor: float | None, judged: str) -> Iterator[Row]:
     """The target holds against the peers whose names begin with `judged`."""
     ours = sides.pop("kperf")
-    for key, what in ("each_ns", "a sample"), ("fixed_ns", "fixed"):
-        for name, peer in sides.items():
-            target = factor if key == "each_ns" and name.startswith(judged) else None
-            yield compare(f"{work}: CPU {what}, beside {name}", column(ours, key), column(peer, key), target)
+    for name, peer in sides.items():
+        target = factor if name.startswith(judged) else None
+        row = compare(f"{work}, beside {name}", column(ours, "each_ns"), column(peer, "each_ns"), target)
+        row.ours += " + " + show([warm_median(ours, "fixed_ns")], "ns")
+        row.peer += " + " + show([warm_median(peer, "fixed_ns")], "ns")
+        row.ratio += "; in all, " + times_less(warm_median(peer, "all_ns") / warm_median(ours, "all_ns"))
+        row.cold = show([ours[0]["short_ns"]], "ns")
+        yield row
 
 
 def attached(bench: Bench, job: Job, peers: dict[str, Profiler], check: Callable) -> dict[str, list[Figures]]:
