@@ -65,10 +65,10 @@ def modules_of_ours(bench: Bench) -> Counter:
     return modules
 
 
-def modules_of_perf(bench: Bench, ours: Counter) -> Counter:
-    report = bench.output("perf", "report", "-q", "--stdio", "--no-children", "-g", "none", "-F", "sample,dso")
+def modules_of_perf(bench: Bench, path: str, ours: Counter) -> Counter:
+    report = bench.output(path, "report", "-q", "--stdio", "--no-children", "-g", "none", "-n", "-s", "dso")
     modules = Counter()
-    for count, name in re.findall(r"^ *(\d+) +(\S+)", report, re.M):
+    for count, name in re.findall(r"^ *[\d.]+% +(\d+) +(\S+)", report, re.M):
         modules[name if name in ours else module_of(name)] += int(count)
     return modules
 
@@ -85,7 +85,7 @@ def whole_run(bench: Bench, work: str, job: Job, perf_job: Job | None = None) ->
 
     def peer(name: str) -> Figures:
         profile = perfs()[name](bench, perf_job or job)
-        theirs = modules_of_perf(bench, modules)
+        theirs = modules_of_perf(bench, profilers.perfs()[name], modules)
         require(overlap(modules, theirs) >= LEAST_OVERLAP, f"kperf has {modules}, and {name} {theirs}")
         return profile.figures | {"samples": theirs.total()}
 

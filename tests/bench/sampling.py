@@ -52,6 +52,8 @@ def cost_rows(work: str, sides: dict[str, list[Figures]], factor: float | None, 
     for name, peer in sides.items():
         target = factor if name.startswith(judged) else None
         row = compare(f"{work}, beside {name}", column(ours, "each_ns"), column(peer, "each_ns"), target)
+        if warm_median(peer, "each_ns") <= 0:
+            row.peer = "less than the noise"
         row.ours += " + " + show([warm_median(ours, "fixed_ns")], "ns")
         row.peer += " + " + show([warm_median(peer, "fixed_ns")], "ns")
         row.ratio += "; in all, " + times_less(warm_median(peer, "all_ns") / warm_median(ours, "all_ns"))
