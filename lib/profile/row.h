@@ -44,8 +44,12 @@ static inline bool row_read(struct cursor *in, struct sample *row, struct cursor
         row->period = cursor_varint(in);
     }
     row->count = flags & ROW_HAS_COUNT ? cursor_varint(in) : 1;
-    detail->left = flags & ROW_HAS_DETAIL ? cursor_varint(in) : 0;
-    detail->at = cursor_take(in, detail->left);
+
+    /* Member by member: a copy of the struct would wait for these stores. */
+    size_t size = flags & ROW_HAS_DETAIL ? cursor_varint(in) : 0;
+
+    detail->at = cursor_take(in, size);
+    detail->left = in->failed ? 0 : size;
     detail->failed = false;
     return !in->failed;
 }

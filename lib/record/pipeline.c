@@ -13,8 +13,8 @@
 #define STOP_TIMEOUT_NS (15 * NS_PER_S)
 /*
  * A runtime's memory must be read soon after a sample, and before its process exits. So samples are
- * passed on promptly at the start, until enough of each program's have shown whether it has one,
- * and long after each of its own.
+ * passed on promptly at the start, until enough since the last exec have shown whether there is
+ * one, and long after each of its own.
  */
 #define PROMPT_AT_START_NS (2 * NS_PER_S)
 #define PROMPT_AT_START_MS 10
@@ -191,9 +191,11 @@ static void pipeline_note_runtimes(struct pipeline *pipeline, const struct unwin
     if (interval_ms == UINT_MAX)
         return;
 
-    uint64_t rate = event_rate(pipeline->config.events->events.items);
+    uint64_t rate = 0;
 
-    pipeline->prompt_ms = interval_ms * (unsigned)MAX(PROMPT_RATE / rate, 1);
+    ARRAY_FOREACH (event, &pipeline->config.events->events)
+        rate += event_rate(event);
+    pipeline->prompt_ms = interval_ms * (unsigned)MAX(PROMPT_RATE / MAX(rate, 1), 1);
     pipeline->prompt_until = clock_now_ns() + PROMPT_AFTER_RUNTIME_NS;
 }
 

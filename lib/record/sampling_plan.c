@@ -17,10 +17,6 @@
 
 /* A default ring holds this much of a busy CPU's samples. Setting one up is not free. */
 #define RING_HOLDS_MS 120
-/* Each time that it is a quarter full costs a wakeup, which a small machine has few samples to
- * share. */
-#define RING_HOLDS_RECORDS 64
-#define RINGS_FOR_RECORDS_MAX (32 * MIB)
 #define RING_MIN (256 * KIB)
 #define RING_MIN_WITH_BRANCHES (2 * MIB)
 #define RING_MAX (16 * MIB)
@@ -28,6 +24,9 @@
 #define RING_FOR_OCCURRENCES (4 * MIB)
 #define RING_FOR_SPE (8 * MIB)
 #define RINGS_TOTAL_MAX (512 * MIB)
+/* A ring wakes its reader when it is a quarter full. With few CPUs, few samples share that cost. */
+#define ROOMY_RING_RECORDS 64
+#define ROOMY_RINGS_TOTAL_MAX (32 * MIB)
 
 static uint64_t kernel_setting(const char *path, int64_t fallback) {
     int64_t value;
@@ -319,12 +318,8 @@ static uint64_t default_ring_size(const struct sampler_config *config) {
         if (!event->frequency && !event_is_clock(event))
             least = options->call_graph == KPERF_CALL_GRAPH_DWARF ? RING_MAX : RING_FOR_OCCURRENCES;
     }
-
-    uint64_t record = record_bytes(config, 32);
-
-    least = MAX(least, MIN(RING_HOLDS_RECORDS * record,
-                           RINGS_FOR_RECORDS_MAX / cpus_count(&config->topology->present)));
-    return ring_size_for(MAX(MIN(rate * record * RING_HOLDS_MS / 1000, RING_MAX), least));
+    return ring_size_for(
+        MAX(MIN(rate * record_bytes(config, 32) * RING_HOLDS_MS / 1000, RING_MAX), least));
 }
 
 static uint64_t shrink_to_fit(uint64_t size, uint64_t room, uint64_t least) {
@@ -348,6 +343,15 @@ bool sampling_plan_fits_largest_copy(const struct sampler_config *config) {
     return default_ring_size(&largest) <= ring_room(config);
 }
 
+/* Larger than it need be, to be read less often. */
+static uint64_t roomy_ring_size(const struct sampler_config *config) {
+    uint64_t size = ring_size_for(ROOMY_RING_RECORDS * record_bytes(config, 32));
+    uint64_t room = ROOMY_RINGS_TOTAL_MAX / cpus_count(&config->topology->present);
+
+    return MAX(shrink_to_fit(size, MIN(room, ring_room(config) / 4), RING_MIN),
+               default_ring_size(config));
+}
+
 static int plan_size_rings(struct sampling_plan *plan, const struct sampler_config *config,
                            struct error *error) {
     const struct sampling_options *options = config->options;
@@ -357,9 +361,8 @@ static int plan_size_rings(struct sampling_plan *plan, const struct sampler_conf
 
     sizes->largest_record = record + (options->trace ? TRACE_RAW_BYTES_MAX : RAW_BYTES_MAX);
     sizes->sideband = shrink_to_fit(ring_size_for(RING_FOR_SIDEBAND), room / 4, 32 * KIB);
-    sizes->samples = options->ring_bytes
-                         ? ring_size_for(options->ring_bytes)
-                         : shrink_to_fit(default_ring_size(config), room, 4 * record);
+    sizes->samples = options->ring_bytes ? ring_size_for(options->ring_bytes)
+                                         : shrink_to_fit(roomy_ring_size(config), room, 4 * record);
     if (sizes->samples <= record)
         return error_set(error, ERROR_INVALID_ARGUMENT,
                          "Ask for larger rings, or copy less of the stack.",

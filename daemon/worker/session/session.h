@@ -98,7 +98,8 @@ void session_free(struct session *session);
 /* From any thread, without blocking. */
 enum kperf_state session_state(struct session *session);
 MUST_CHECK int session_check_has_samples(const struct session *session, struct error *error);
-/* Whether no job has it, and a thread would cost more than reading or releasing its samples. */
+/* Whether no job has it, and its samples are so few that the loop may pack a reply or release them.
+ */
 bool session_holds_few_samples(const struct session *session);
 MUST_CHECK int session_describe(struct session *session, struct kperf_session_info *info,
                                 struct arena *arena);

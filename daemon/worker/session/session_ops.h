@@ -63,8 +63,7 @@ struct session_ops {
     /* Whether read_counts is now sure to take well under a millisecond. May be NULL. */
     bool (*reads_quickly)(void *priv);
     /* These three are NULL in a kind without samples. */
-    bool (*holds_few_samples)(
-        void *priv); /* so packing or releasing all takes about a millisecond */
+    bool (*holds_few_samples)(void *priv); /* see session_holds_few_samples */
     int (*read_samples)(void *priv, struct samples_call *call, struct error *error);
     int (*release)(void *priv, const char *cursor, struct error *error);
 
