@@ -3,6 +3,7 @@
 import bisect
 import functools
 import json
+import os
 import re
 import subprocess
 from collections import Counter
@@ -25,7 +26,7 @@ def installed(tool: str, *arguments: str) -> str:
 
 
 def from_conda(name: str) -> str:
-    return f"{installed('conda-prefix', 'samply=0.13', 'py-spy=0.4')}/bin/{name}"
+    return f"{os.environ['KPERF_PEERS']}/bin/{name}"
 
 
 def perfs() -> dict[str, str]:

@@ -19,6 +19,8 @@ from sampling import attached, cost_rows, perfs
 
 RATE = 999
 LEAST_OVERLAP = 0.85
+LEAST_WHOLE = 0.95
+LEAST_NAMED = 0.5  # Debian strips its programs of all but their exported names
 COMPILE = ["g++", "-O2", "-c", "-o", "/dev/null", "regex.cc"]
 REGEX_CC = "#include <regex>\nbool f(const char *a, const char *b) { return std::regex_search(a, std::regex(b)); }\n"
 PYGMENTS = [
@@ -59,8 +61,11 @@ def module_of(path: str) -> str:
 
 def modules_of_ours(bench: Bench) -> Counter:
     flags = ["report", "--all-frames", "--sort", "module", "--json"]
-    modules = Counter()
-    for row in json.loads(bench.output(*bench.user.command(program("kperfctl"), *flags)))["top"]:
+    report = json.loads(bench.output(*bench.user.command(program("kperfctl"), *flags)))
+    summary, modules = report["summary"], Counter()
+    require(summary["wholeStacks"] >= LEAST_WHOLE * summary["stacks"] > 0, f"stacks are cut: {summary}")
+    require(summary["namedFrames"] >= LEAST_NAMED * summary["frames"], f"names are missing: {summary}")
+    for row in report["top"]:
         modules[module_of(row["module"])] += row["samples"]
     return modules
 
@@ -87,6 +92,7 @@ def whole_run(bench: Bench, work: str, job: Job, perf_job: Job | None = None) ->
         profile = perfs()[name](bench, perf_job or job)
         theirs = modules_of_perf(bench, profilers.perfs()[name], modules)
         require(overlap(modules, theirs) >= LEAST_OVERLAP, f"kperf has {modules}, and {name} {theirs}")
+        require(0.7 < modules.total() / theirs.total() < 1.4, f"kperf has {modules}, and {name} {theirs}")
         return profile.figures | {"samples": theirs.total()}
 
     our_runs, *peer_runs = bench.in_turn(ours, *(lambda name=name: peer(name) for name in perfs()))
@@ -142,7 +148,7 @@ def busy_ns() -> int:
 def host(bench: Bench) -> Iterator[Row]:
     """Each run, and the cold one, is five minutes of one recording."""
     write_sources(bench)
-    flags = "record -a -g -F 99 --rotate 1min --retain 10min -o profiles".split()
+    flags = "record -a -g -F 99 --rotate 1min --retain 1d -o profiles".split()
     parts = []
     with (
         busy_redis(bench),
@@ -156,11 +162,11 @@ def host(bench: Bench) -> Iterator[Row]:
             return bench.daemon_cpu_ns() + time.clock_gettime_ns(~recorder.pid << 3 | 2)
 
         def memory() -> int:
-            # Rings are not in any process's PSS.
+            # Rings and the store are in no PSS. Their quotas count the worker's tables once more.
             with bench.user.connect() as connection:
                 quotas = {each["name"]: each["used"] for each in connection.call("DescribeHost")["quotas"]}
             pids = [*bench.daemon.pids(), recorder.pid]
-            return quotas["ring-memory"] + sum(status_bytes(pid, "smaps_rollup", "Pss") for pid in pids)
+            return quotas["ring-memory"] + quotas["stored-bytes"] + sum(status_bytes(pid, "smaps_rollup", "Pss") for pid in pids)
 
         for _ in range(1 + bench.runs):
             ours, busy, peak = ours_ns(), busy_ns(), 0

@@ -16,7 +16,8 @@ HITS = 3_000_000
 TRACEPOINT = "syscalls:sys_enter_getppid"
 SECONDS = (1, 5)  # the two sizes of run
 PATHS = 1024
-PAIRS = 40
+PAIRS = 60
+RESOLUTION = 1.01  # of a slowdown
 
 Profiler = Callable[[Bench, Job], Profile]
 
@@ -124,10 +125,14 @@ def our_stream(bench: Bench, hits: int) -> Figures:
     return bench.ours(tool("probe"), "stream", hits, tool("paths"), 1, hits, 0)
 
 
+def samples_in_file(bench: Bench, perf: str) -> int:
+    return int(re.search(r"SAMPLE events: +(\d+)", bench.output(perf, "report", "--stats"))[1])
+
+
 def perf_stream(bench: Bench, path: str, hits: int) -> Figures:
     (bench.home / "perf.data").unlink(missing_ok=True)
     figures = bench.run(path, *PERF_RECORD, "-e", TRACEPOINT, "-m", "32M", "--", tool("paths"), 1, hits, 0)
-    samples = int(re.search(r"SAMPLE events: +(\d+)", bench.output(path, "report", "--stats"))[1])
+    samples = samples_in_file(bench, path)
     require(samples >= 0.99 * hits, f"perf kept only {samples} of {hits}")
     return figures | {"samples": samples}
 
@@ -142,11 +147,18 @@ def tracepoint(bench: Bench) -> Iterator[Row]:
 def slowdown(bench: Bench) -> Iterator[Row]:
     """In pairs, so that a drift of the machine's speed cancels out."""
 
-    def record(perf: bool, flags: str, target: list) -> float:
+    def record(perf: bool, flags: str, target: list) -> Figures:
         (bench.home / "perf.data").unlink(missing_ok=True)
         if perf:
-            return bench.run("perf", *PERF_RECORD, "-m", "32M", *flags.split(), "--", *target)["target_wall_ns"]
-        return bench.kperfctl("record", "-o", "out.folded", *flags.split(), "--", *target)["target_wall_ns"]
+            figures = bench.run("perf", *PERF_RECORD, "-m", "32M", *flags.split(), "--", *target)
+            return figures | {"samples": samples_in_file(bench, "perf")}
+        figures = bench.kperfctl("record", "-o", "out.folded", *flags.split(), "--", *target)
+        return figures | {"samples": profilers.folded((bench.home / "out.folded").read_text()).total()}
+
+    def pair(perf_first: bool, flags: str, target: list) -> dict[bool, float]:
+        sides = {perf: record(perf, flags, target) for perf in (perf_first, not perf_first)}
+        require(0.7 < sides[False]["samples"] / sides[True]["samples"] < 1.4, f"the samples differ: {sides}")
+        return {perf: figures["target_wall_ns"] for perf, figures in sides.items()}
 
     for work, flags, target in [
         ("frame pointers at 20 kHz", "-e cpu-clock -F 20000 --call-graph fp", calibrated(bench, "paths", 0.25)),
@@ -154,10 +166,9 @@ def slowdown(bench: Bench) -> Iterator[Row]:
         ("a tracepoint", f"-e {TRACEPOINT} -c 1", [tool("paths"), 1, HITS // 5, 0]),
     ]:
         alone = statistics.median(bench.run(*target)["target_wall_ns"] for _ in range(5))
-        # Each side goes first in turn.
-        pairs = [{perf: record(perf, flags, target) for perf in (pair % 2 == 0, pair % 2 == 1)} for pair in range(PAIRS)]
-        ratios = [math.log(pair[False] / pair[True]) for pair in pairs]
-        mean, margin = statistics.mean(ratios), 2.02 * statistics.stdev(ratios) / math.sqrt(PAIRS)
-        shown = [show([pair[perf] / alone for pair in pairs], "×") for perf in (False, True)]
-        ratio = f"{math.exp(mean):.3f} ± {margin:.3f}"
-        yield Row(f"The target's time, with {work}, beside perf", *shown, ratio, "no more", mean - margin <= 0)
+        pairs = [pair(turn % 2 == 0, flags, target) for turn in range(PAIRS)]
+        ratios = [math.log(each[False] / each[True]) for each in pairs]
+        mean, margin = statistics.mean(ratios), 2 * statistics.stdev(ratios) / math.sqrt(PAIRS)
+        shown = [show([each[perf] / alone for each in pairs], "×") for perf in (False, True)]
+        ratio, met = f"{math.exp(mean):.3f} ± {margin:.3f}", mean + margin <= math.log(RESOLUTION)
+        yield Row(f"The target's time, with {work}, beside perf", *shown, ratio, "no more, to 1%", met)
