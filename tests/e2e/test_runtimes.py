@@ -78,7 +78,7 @@ def test_python_functions_are_in_their_place_among_native_frames_in_every_thread
     profile = recording(alice, python(alice, spec, "threads"))
     assert (
         profile.share("run;repeat;split;") > 0.35 and profile.share("run;repeat;callback;größe;burn") > 0.35
-    )
+    ), profile.folded
     assert "unnamedFrames" not in profile.warnings
     every = profile.read("folded", "--all-frames")
     assert count(every, ";callback;größe") == 0

@@ -42,11 +42,25 @@ static bool has_anchor(uint64_t value, const void *anchor) {
     return ((const struct seen_frame *)table_pointer(value))->anchor == *(const uint64_t *)anchor;
 }
 
-static bool is_anchored_in(uint64_t value, const void *context) {
-    const struct seen_frame *seen = table_pointer(value);
-    const struct eval_words *eval = context;
+/* That a native frame was running the Python frame at `address`. */
+struct frame_guess {
+    const struct eval_words *eval;
+    uint64_t address;
+    unsigned minor;
+};
 
-    return seen->anchor >= eval->bottom && seen->anchor < eval->top;
+static bool bears_out_guess(uint64_t value, const void *context) {
+    const struct seen_frame *seen = table_pointer(value);
+    const struct frame_guess *guess = context;
+    const struct eval_words *eval = guess->eval;
+    uint64_t current;
+
+    if (seen->anchor < eval->bottom || seen->anchor >= eval->top)
+        return false;
+    /* Earlier calls leave their frames' addresses too, but not in the _PyCFrame. */
+    return guess->minor > 12 ||
+           (frame_read(eval->state, seen->anchor + CFRAME_CURRENT(guess->minor), &current) &&
+            current == guess->address);
 }
 
 /* Reads a thread's frames, innermost first. Those of a chain that does not end well are left out.
@@ -196,20 +210,12 @@ void python_chains_read(struct python_chains *chains, struct runtime_process *pr
 const struct seen_frame *python_chains_find(const struct python_chains *chains,
                                             const struct python_code *code,
                                             const struct eval_words *eval) {
-    unsigned minor = chains->codes->minor;
+    uint64_t value = 0;
 
-    for (size_t i = 0; i < eval->count; i++) {
-        const struct seen_frame *seen = table_pointer(
-            table_find(&chains->seen, seen_key(code, eval->words[i]), is_anchored_in, eval));
-        uint64_t current;
-
-        /* Earlier calls leave their frames' addresses too, but not in the _PyCFrame. */
-        if (seen && (minor > 12 ||
-                     (frame_read(eval->state, seen->anchor + CFRAME_CURRENT(minor), &current) &&
-                      current == eval->words[i])))
-            return seen;
-    }
-    return NULL;
+    for (size_t i = 0; i < eval->count && !value; i++)
+        value = table_find(&chains->seen, seen_key(code, eval->words[i]), bears_out_guess,
+                           &(struct frame_guess){eval, eval->words[i], chains->codes->minor});
+    return table_pointer(value);
 }
 
 const struct chain_node *python_chains_node(const struct python_chains *chains, uint64_t number,
