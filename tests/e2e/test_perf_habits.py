@@ -31,7 +31,8 @@ def test_x_and_json_print_what_perf_does(start_daemon, alice, home, flags):
 
     def both(output):
         words = ["stat", output, "-e", "cpu-clock,page-faults", *flags.split()]
-        run("perf", *words, "-o", home / "perf", "true")
+        # With -I, perf prints nothing for a command that ends before it has begun to wait.
+        run("perf", *words, "-o", home / "perf", "sleep", 0.25 * ("-I" in flags))
         theirs = [line for line in (home / "perf").read_text().splitlines() if line[:1] not in "#"]
         return zip(alice.kperfctl(*words, "true").stderr.splitlines(), theirs, strict=True)
 
