@@ -139,13 +139,13 @@ START_TEST(a_loss_from_a_ring_that_never_held_a_record_is_counted) {
     ck_assert_uint_eq(rig_summary().lost, 3);
 }
 
-START_TEST(an_aggregate_holds_on_to_the_files_that_it_has_frames_in) {
+START_TEST(an_aggregate_holds_no_file_that_is_no_longer_mapped) {
     begin(USER_RIGHTS, "cpu-clock:u", (struct open_request){.aggregate = true});
     rig_sample(0, PARENT, .user = {TEXT});
     rig_sample(1, PARENT, .user = {TEXT});
     rig_map(0, PARENT, TEXT, TEXT_END, "/b");
     rig_expect(USER_RIGHTS, "parent: /a@0\n");
-    ck_assert_int_eq(fake_dsos, 2);
+    ck_assert_int_eq(fake_dsos, 1);
 }
 
 /* Samples whose stacks have never been seen before, or else are among a hundred. */
@@ -321,7 +321,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_wait_has_the_stack_that_it_began_with_and_lasts_until_the_return,
                         0, 2);
     tcase_add_test(tests, a_loss_from_a_ring_that_never_held_a_record_is_counted);
-    tcase_add_test(tests, an_aggregate_holds_on_to_the_files_that_it_has_frames_in);
+    tcase_add_test(tests, an_aggregate_holds_no_file_that_is_no_longer_mapped);
     tcase_add_test(tests, a_wait_whose_end_may_have_been_lost_is_dropped);
     tcase_add_test(tests, a_restored_session_keeps_its_samples_and_names_and_reports_the_gap);
     tcase_add_test(tests, default_rings_shrink_to_fit_the_quota_and_chosen_ones_are_refused);
