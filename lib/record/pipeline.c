@@ -191,10 +191,8 @@ static void pipeline_note_runtimes(struct pipeline *pipeline, const struct unwin
     if (interval_ms == UINT_MAX)
         return;
 
-    uint64_t rate = 0;
+    uint64_t rate = event_list_rate(pipeline->config.events);
 
-    ARRAY_FOREACH (event, &pipeline->config.events->events)
-        rate += event_rate(event);
     pipeline->prompt_ms = interval_ms * (unsigned)MAX(PROMPT_RATE / MAX(rate, 1), 1);
     pipeline->prompt_until = clock_now_ns() + PROMPT_AFTER_RUNTIME_NS;
 }

@@ -24,8 +24,12 @@
 #define RING_FOR_OCCURRENCES (4 * MIB)
 #define RING_FOR_SPE (8 * MIB)
 #define RINGS_TOTAL_MAX (512 * MIB)
-/* A ring wakes its reader when it is a quarter full. With few CPUs, few samples share that cost. */
-#define ROOMY_RING_RECORDS 64
+/*
+ * A ring wakes its reader when it is a quarter full. With few CPUs, few samples share that cost, so
+ * a quarter should last until the reader wakes anyway.
+ */
+#define ROOMY_RING_HOLDS_MS 800
+#define ROOMY_RING_MAX (4 * MIB)
 #define ROOMY_RINGS_TOTAL_MAX (32 * MIB)
 
 static uint64_t kernel_setting(const char *path, int64_t fallback) {
@@ -53,6 +57,14 @@ uint64_t event_rate(const struct event *event) {
         strncmp(event->parts[0].pmu ?: "", "arm_spe", strlen("arm_spe")) == 0)
         return NOMINAL_RATE;
     return MIN(MAX(HARDWARE_EVENTS_PER_S / event->period, 1), KERNEL_SAMPLE_RATE_DEFAULT);
+}
+
+uint64_t event_list_rate(const struct event_list *list) {
+    uint64_t rate = 0;
+
+    ARRAY_FOREACH (event, &list->events)
+        rate += event_rate(event);
+    return rate;
 }
 
 void sampling_plan_deinit(struct sampling_plan *plan) {
@@ -302,24 +314,26 @@ static uint64_t record_bytes(const struct sampler_config *config, size_t frames)
     return MIN(bytes, RING_RECORD_MAX);
 }
 
+/* Of a busy CPU. */
+static uint64_t bytes_per_ms(const struct sampler_config *config) {
+    return event_list_rate(config->events) * record_bytes(config, 32) / 1000;
+}
+
 static uint64_t default_ring_size(const struct sampler_config *config) {
     const struct sampling_options *options = config->options;
     uint64_t least = options->branch_type ? RING_MIN_WITH_BRANCHES : RING_MIN;
-    uint64_t rate = 0;
 
     if (options->spe)
         return RING_FOR_SPE;
     if (options->switches)
         least = RING_FOR_OCCURRENCES;
     ARRAY_FOREACH (event, &config->events->events) {
-        rate += event_rate(event);
         if (event_traits(event)->has_fields || options->trace)
             return RING_FOR_TRACEPOINTS;
         if (!event->frequency && !event_is_clock(event))
             least = options->call_graph == KPERF_CALL_GRAPH_DWARF ? RING_MAX : RING_FOR_OCCURRENCES;
     }
-    return ring_size_for(
-        MAX(MIN(rate * record_bytes(config, 32) * RING_HOLDS_MS / 1000, RING_MAX), least));
+    return ring_size_for(MAX(MIN(bytes_per_ms(config) * RING_HOLDS_MS, RING_MAX), least));
 }
 
 static uint64_t shrink_to_fit(uint64_t size, uint64_t room, uint64_t least) {
@@ -345,7 +359,7 @@ bool sampling_plan_fits_largest_copy(const struct sampler_config *config) {
 
 /* Larger than it need be, to be read less often. */
 static uint64_t roomy_ring_size(const struct sampler_config *config) {
-    uint64_t size = ring_size_for(ROOMY_RING_RECORDS * record_bytes(config, 32));
+    uint64_t size = ring_size_for(MIN(bytes_per_ms(config) * ROOMY_RING_HOLDS_MS, ROOMY_RING_MAX));
     uint64_t room = ROOMY_RINGS_TOTAL_MAX / cpus_count(&config->topology->present);
 
     return MAX(shrink_to_fit(size, MIN(room, ring_room(config) / 4), RING_MIN),

@@ -54,6 +54,7 @@ bool sampling_plan_fits_largest_copy(const struct sampler_config *config);
 
 /* Samples a second on a busy CPU; the most for a hardware period; else a nominal figure. */
 uint64_t event_rate(const struct event *event);
+uint64_t event_list_rate(const struct event_list *list);
 /* The kernel's limits, as they are now. */
 uint64_t kernel_max_sample_rate(void);
 size_t kernel_max_stack(void);
