@@ -45,6 +45,7 @@ class Job:
     pid: int = 0
     seconds: float = 0
     command: Sequence[Any] = ()
+    event: str = "cpu-clock"
 
 
 @dataclass
@@ -63,12 +64,12 @@ def folded(text: str) -> Counter:
 def kperfctl(bench: Bench, job: Job) -> Profile:
     stacks = ["-g"] if job.method == "auto" else ["--call-graph", job.method]
     target = ["-p", job.pid, "--duration", f"{job.seconds}s"] if job.pid else ["--", *job.command]
-    figures = bench.kperfctl("record", "-e", "cpu-clock", "-F", job.rate, *stacks, "-o", "out.folded", *target)
+    figures = bench.kperfctl("record", "-e", job.event, "-F", job.rate, *stacks, "-o", "out.folded", *target)
     return Profile(figures, folded((bench.home / "out.folded").read_text()))
 
 
 def perf(path: str, bench: Bench, job: Job) -> Profile:
-    flags = ["-e", "cpu-clock", "-F", job.rate, "--call-graph", job.method.replace("auto", "dwarf"), "-m", "8M"]
+    flags = ["-e", job.event, "-F", job.rate, "--call-graph", job.method.replace("auto", "dwarf"), "-m", "8M"]
     target = ["-p", job.pid, "--", "sleep", job.seconds] if job.pid else ["--", *bench.user.command(*job.command)]
     # Else it would spend time on keeping the old file.
     (bench.home / "perf.data").unlink(missing_ok=True)

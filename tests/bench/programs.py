@@ -116,6 +116,8 @@ def java(bench: Bench) -> Iterator[Row]:
         return Job(RATE, method, command=[tool("timed"), "--target", "java", *flags, "Loop.java", 100])
 
     write_sources(bench)
+    # In a virtual machine, the first touch of a page can cost many times the next.
+    bench.output(*bench.user.command("java", "Loop.java", 100))
     for_perf = ["-XX:+PreserveFramePointer", "-XX:+UnlockDiagnosticVMOptions", "-XX:+DumpPerfMapAtExit"]
     return whole_run(bench, "javac", job("auto"), job("fp", *for_perf))
 
@@ -145,6 +147,14 @@ def busy_ns() -> int:
     return (user + nice + system + irq + softirq) * 10**9 // os.sysconf("SC_CLK_TCK")
 
 
+def check_host_profiles(bench: Bench) -> dict:
+    report = json.loads(bench.output(program("kperfctl"), "report", "profiles", "--sort", "comm", "--json"))
+    summary, names = report["summary"], {row["comm"] for row in report["top"]}
+    require({"cc1plus", "java", "python3", "redis-check-rdb"} <= names, f"the profile has only {names}")
+    require(summary["lost"] + summary["dropped"] == 0, f"samples are missing: {summary}")
+    return summary
+
+
 def host(bench: Bench) -> Iterator[Row]:
     """Each run, and the cold one, is five minutes of one recording."""
     write_sources(bench)
@@ -168,7 +178,9 @@ def host(bench: Bench) -> Iterator[Row]:
             pids = [*bench.daemon.pids(), recorder.pid]
             return quotas["ring-memory"] + quotas["stored-bytes"] + sum(status_bytes(pid, "smaps_rollup", "Pss") for pid in pids)
 
-        for _ in range(1 + bench.runs):
+        for part in range(1 + bench.runs):
+            if part == 1:
+                check_host_profiles(bench)  # Half an hour is long to wait for a failure.
             ours, busy, peak = ours_ns(), busy_ns(), 0
             for _ in range(30):
                 time.sleep(10)
@@ -176,10 +188,7 @@ def host(bench: Bench) -> Iterator[Row]:
             ours, busy = ours_ns() - ours, busy_ns() - busy
             parts.append({"percent": 100 * ours / (busy - ours), "bytes": peak})
         recorder.send_signal(signal.SIGSTOP)
-    report = json.loads(bench.output(program("kperfctl"), "report", "profiles", "--sort", "comm", "--json"))
-    summary, names = report["summary"], {row["comm"] for row in report["top"]}
-    require({"cc1plus", "java", "python3", "redis-server"} <= names, f"the profile has only {names}")
-    require(summary["lost"] + summary["dropped"] == 0, f"samples are missing: {summary}")
+    summary = check_host_profiles(bench)
 
     work = f"The whole host at 99 Hz for {5 * len(parts)} minutes"
     percents, peaks = column(parts, "percent"), column(parts, "bytes")

@@ -50,7 +50,7 @@ def report(bench: Bench) -> Iterator[Row]:
         return figures
 
     def perf(*flags: str) -> Figures:
-        figures = bench.run("perf", "report", "--stdio", "--no-inline", "-n", "-s", "sym", *flags)
+        figures = bench.run("perf", "report", "-f", "--stdio", "--no-inline", "-n", "-s", "sym", *flags)
         require(re.search(rf" {SAMPLES} +\[\.\] syscall", bench.text), bench.text[:2000])
         return figures
 

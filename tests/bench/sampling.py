@@ -1,5 +1,6 @@
 """What a sample costs, from the kernel to the result."""
 
+import dataclasses
 import functools
 import json
 import math
@@ -67,7 +68,7 @@ def attached(bench: Bench, job: Job, peers: dict[str, Profiler], check: Callable
     latest = {}
 
     def run(name: str, profiler: Profiler, seconds: int) -> Figures:
-        profile = profiler(bench, Job(job.rate, job.method, job.pid, seconds))
+        profile = profiler(bench, dataclasses.replace(job, seconds=seconds))
         samples, due = profile.stacks.total(), job.rate * seconds
         require(0.8 < samples / due < 1.1, f"{name} got {samples} samples where {due} were due")
         if name == "kperf":
@@ -97,7 +98,8 @@ def check_paths(name: str, stacks: Counter, ours: Counter) -> None:
 
 def on_paths(bench: Bench, name: str, rate: int, method: str, peers: dict[str, Profiler]) -> dict[str, list[Figures]]:
     with bench.running(tool(name), PATHS, 10**12, 20_011) as target:
-        return attached(bench, Job(rate, method, target.pid), peers, check_paths)
+        # A stray sample in the kernel would have some runs, and not others, load its symbols.
+        return attached(bench, Job(rate, method, target.pid, event="cpu-clock:u"), peers, check_paths)
 
 
 def frame_pointers(bench: Bench) -> Iterator[Row]:
