@@ -208,7 +208,9 @@ START_TEST(a_long_session_stays_flat_over_ten_times_what_fills_it) {
 START_TEST(a_stalled_resolver_costs_whole_stacks_first_and_then_samples_but_never_the_rings) {
     rig_init(USER_RIGHTS);
     rig.quotas[QUOTA_STORED_BYTES].limit = 4 * MIB;
-    begin(USER_RIGHTS, "cpu-clock:u", (struct open_request){.call_graph = KPERF_CALL_GRAPH_DWARF});
+    /* A larger ring would still hold most of the samples when the stall ends. */
+    begin(USER_RIGHTS, "cpu-clock:u",
+          (struct open_request){.call_graph = KPERF_CALL_GRAPH_DWARF, .ring_bytes = 256 * KIB});
     pthread_mutex_lock(&fake_resolver_gate);
     for (int i = 0; i < 30000; i++)
         rig_sample(0, PARENT, .user = {TEXT, TEXT + 1}, .stack_padding = i < 2000 ? 4000 : 0);
