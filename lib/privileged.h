@@ -41,6 +41,7 @@ enum proc_file {
     PROC_EXE,          /* likewise */
     PROC_ALL,          /* /proc itself, for listing; the task is ignored */
     PROC_PROCESS_STAT, /* of all its threads together */
+    PROC_CHILDREN,     /* of one thread; never given to a worker by the opener */
     PROC_FILE_COUNT,
 };
 

@@ -146,6 +146,12 @@ int proc_read_stat(int32_t tid, struct proc_stat *stat) {
     return fd < 0 ? fd : proc_reread_stat(fd, stat);
 }
 
+bool proc_is_childless(int32_t tid) {
+    CLEANUP(closep) int fd = proc_path_open(tid, PROC_CHILDREN);
+
+    return fd >= 0 && read(fd, &(char){0}, 1) == 0;
+}
+
 static int list_numbers(int directory, struct pid_list *list) {
     CLEANUP(closep) int fd = directory;
     _Alignas(struct dirent64) char entries[32 * KIB];

@@ -49,6 +49,8 @@ MUST_CHECK int proc_read_status(int32_t tid, struct proc_status *status);
 MUST_CHECK int proc_read_stat(int32_t tid, struct proc_stat *stat);
 /* The same from an open stat file, which stays with its task whoever gets the pid next. */
 MUST_CHECK int proc_reread_stat(int fd, struct proc_stat *stat);
+/* False also if that cannot be seen, as under hidepid or without CONFIG_PROC_CHILDREN. */
+bool proc_is_childless(int32_t tid);
 /* These append. A listing can miss tasks if others exit while it is made. */
 MUST_CHECK int proc_list_threads(int32_t pid, struct pid_list *tids);
 MUST_CHECK int proc_list_processes(struct pid_list *pids);

@@ -18,6 +18,7 @@ static const struct {
     [PROC_USER_NAMESPACE] = {"/proc/%1$d/ns/user", O_RDONLY},
     [PROC_ROOT] = {"/proc/%1$d/root", O_PATH},
     [PROC_EXE] = {"/proc/%1$d/exe", O_PATH},
+    [PROC_CHILDREN] = {"/proc/%1$d/task/%1$d/children", O_RDONLY},
     [PROC_ALL] = {"/proc", O_RDONLY | O_DIRECTORY},
 };
 

@@ -1,5 +1,7 @@
 #include "lib/target/thread_map.h"
 
+#define CHILDLESS_THREADS_MAX 256 /* asking more of them would take longer than it spares */
+
 void thread_map_deinit(struct thread_map *thread_map) {
     array_deinit(&thread_map->threads);
     array_deinit(&thread_map->processes);
@@ -69,6 +71,24 @@ static int thread_map_add_descendants(struct thread_map *thread_map, struct tabl
     return 0;
 }
 
+/*
+ * Spares reading the parent of every process on the host. A list of children can miss some, but is
+ * never empty in error. A thread that exits leaves its own to the leader, so that is read last.
+ */
+static bool thread_map_is_childless(const struct thread_map *thread_map) {
+    struct proc_stat stat;
+
+    if (thread_map->threads.count > CHILDLESS_THREADS_MAX)
+        return false;
+    for (size_t i = thread_map->threads.count; i-- > 0;)
+        if (!proc_is_childless(thread_map->threads.items[i].tid))
+            return false;
+    ARRAY_FOREACH (pid, &thread_map->processes)
+        if (proc_read_stat(*pid, &stat) < 0 || stat.exiting)
+            return false;
+    return true;
+}
+
 /* 1 if the task is still the one that was named, and not another with its number. */
 static int task_exists(const struct target_task *task) {
     struct proc_stat stat;
@@ -95,7 +115,7 @@ int thread_map_take(struct thread_map *thread_map, const struct target *target) 
         if (r < 0)
             return r;
     }
-    if (!added_pids.count || target->awaits_exec)
+    if (!added_pids.count || target->awaits_exec || thread_map_is_childless(thread_map))
         return 0;
     return thread_map_add_descendants(thread_map, &added_pids,
                                       target->parents ?: &thread_map->parents);

@@ -84,6 +84,31 @@ def test_threads_and_children_count_whenever_they_were_born(daemon, alice):
     assert session.exact() == 1 + 10 + 2 * (100 + 1000)
 
 
+FORKS_FROM = """
+import ctypes, os, sys, threading, time
+forked = threading.Event()
+def fork(stays):
+    child = os.fork()
+    if not child: os.execvp("sleep", ["sleep", "600"])
+    print(child, flush=True)
+    forked.set()
+    time.sleep(600 * stays)
+threading.Thread(target=time.sleep, args=[600]).start()
+if "thread" in sys.argv[1]: threading.Thread(target=fork, args=["exits" not in sys.argv[1]]).start()
+else: fork(False)
+forked.wait()
+if sys.argv[1] == "leader that exits": ctypes.CDLL(None).pthread_exit(0)
+"""
+
+
+@pytest.mark.parametrize("parent", ["leader", "leader that exits", "thread", "thread that exits"])
+def test_a_child_is_found_whichever_thread_forked_it(daemon, alice, parent):
+    target = alice.spawn("/usr/bin/python3", "-c", FORKS_FROM, parent)
+    child = int(target.read_line())
+    session = Session(alice.connect(), events=["page-faults"], pids=[target.pid], per="process")
+    assert set(session.by("process", "pid")) == {target.pid, child}
+
+
 def test_a_thread_target_leaves_out_its_siblings(daemon, alice):
     target = Puppet(alice)
     tid = target.do("stay", 7)
