@@ -30,10 +30,10 @@ def prefix(spec):
 
 @functools.cache
 def programs():
-    """A folder that every user can read, with split.py and Split.class."""
+    """A folder that every user can read, with split.py and the Java classes."""
     folder = stage.temporary_stage()
     run("cp", WORKLOADS / "split.py", folder)
-    run("/usr/bin/javac", "--release", "11", "-d", folder, WORKLOADS / "Split.java")
+    run("/usr/bin/javac", "--release", "11", "-d", folder, *WORKLOADS.glob("*.java"))
     return folder
 
 

@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ from harness import BUILD, Workload, program, wait_until
 from harness.processes import cleanups
 from profiles import paused, run
 from runtimes import GOS, JAVAS, PYTHONS, Recording, count, go_program, java, line_of, prefix
-from runtimes import programs, python, recording
+from runtimes import programs, python, recording, running
 
 TOLERANCE = 0.04
 FORBIDDEN = "[default]\nallow = own\nruntime-frames = no\n"
@@ -386,6 +387,15 @@ def test_interpreted_and_inlined_methods_have_their_lines(daemon, alice, spec, m
     assert profile.whole >= 0.95 and profile.share("Split.heavy;Split.burn;Split.mix", "Split.main") > 0.02
     assert mostly(profile.lines("Split.mix"), [("Split.java", line_of("Split.java", "mix"))])
     assert profile.count("Split.heavy;Split.mix") <= 0.02 * profile.count()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("spec", ["openjdk=21", "openjdk=25"])  # 17 is slower to reuse the place.
+def test_compiled_code_never_has_the_name_of_what_was_there_before(daemon, alice, spec):
+    flags = ["-Xbatch", "-XX:-TieredCompilation", "-XX:CompileCommand=quiet", "-XX:CompileCommand=compileonly,*::burn"]
+    profile = recording(alice, running(alice, spec, "java", *flags, "-cp", programs(), "Twins"))
+    named = Counter((s["comm"], s["stack"][0]) for s in profile.samples if s["stack"][0].endswith(".burn"))
+    assert set(named) == {("First", "Twins$First.burn"), ("Second", "Twins$Second.burn")}, named
 
 
 @pytest.mark.slow

@@ -292,20 +292,22 @@ static struct running_code identify(struct runtime_process *process, const struc
     const struct cpython *python = process->state;
     struct code_candidates found;
 
-    find_candidates(process, eval, eval->registers, LOOKUP_MEMORY, &found);
-
-    bool in_registers = found.count;
-
-    if (!in_registers)
-        find_candidates(process, eval, eval->own, LOOKUP_KNOWN, &found);
+    /* Code that has not been read has no frame that was seen, so a search could confirm no other.
+     */
+    find_candidates(process, eval, eval->registers, LOOKUP_KNOWN, &found);
 
     struct running_code running = confirm(python, eval, &found, seen);
 
     if (*seen)
         return running;
-    /* Code that has not been read has no frame that was seen, but may be what was running. */
-    if (!in_registers)
+    find_candidates(process, eval, eval->registers, LOOKUP_MEMORY, &found);
+    if (!found.count) {
+        find_candidates(process, eval, eval->own, LOOKUP_KNOWN, &found);
+        running = confirm(python, eval, &found, seen);
+        if (*seen)
+            return running;
         find_candidates(process, eval, eval->own, LOOKUP_MEMORY, &found);
+    }
     return found.count == 1 ? found.items[0] : (struct running_code){0};
 }
 

@@ -42,6 +42,10 @@ static bool has_anchor(uint64_t value, const void *anchor) {
     return ((const struct seen_frame *)table_pointer(value))->anchor == *(const uint64_t *)anchor;
 }
 
+static bool is_anchored_in(const struct eval_words *eval, uint64_t anchor) {
+    return anchor >= eval->bottom && anchor < eval->top;
+}
+
 /* That a native frame was running the Python frame at `address`. */
 struct frame_guess {
     const struct eval_words *eval;
@@ -55,7 +59,7 @@ static bool bears_out_guess(uint64_t value, const void *context) {
     const struct eval_words *eval = guess->eval;
     uint64_t current;
 
-    if (seen->anchor < eval->bottom || seen->anchor >= eval->top)
+    if (!is_anchored_in(eval, seen->anchor))
         return false;
     /* Earlier calls leave their frames' addresses too, but not in the _PyCFrame. */
     return guess->minor > 12 ||
@@ -223,7 +227,7 @@ const struct chain_node *python_chains_node(const struct python_chains *chains, 
     const struct chain_node *node =
         number ? (const void *)intern_get(&chains->nodes, (uint32_t)number)->bytes : NULL;
 
-    return node && node->anchor >= eval->bottom && node->anchor < eval->top ? node : NULL;
+    return node && is_anchored_in(eval, node->anchor) ? node : NULL;
 }
 
 /*

@@ -105,6 +105,10 @@ static const struct java_site *site_get(struct runtime_process *process, uint64_
 
     if (site && process->now - site->checked_at < RECHECK_NS)
         return site;
+    if (site && site->count && hotspot_blob_is_unchanged(&java->vm, &site->blob)) {
+        site->checked_at = process->now;
+        return site;
+    }
 
     bool exists = hotspot_find_blob(&java->vm, pc - is_return, &blob);
 
@@ -112,6 +116,7 @@ static const struct java_site *site_get(struct runtime_process *process, uint64_
         return site;
     if (site && exists && site->count && blob.address == site->blob.address &&
         blob.kind == site->blob.kind && blob.compile_id == site->blob.compile_id) {
+        site->blob = blob;
         site->checked_at = process->now;
         return site;
     }

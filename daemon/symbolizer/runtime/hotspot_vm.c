@@ -11,6 +11,7 @@
 #define SEGMENT_FREE 0xff
 #define FRAME_WORDS_MAX 65536
 #define LINE_ENTRIES_MAX 65536
+#define NMETHOD_BYTES_MAX 512
 #define HAS_LINE_TABLE 1
 
 /* In the order of HOTSPOT_SYMBOLS. */
@@ -291,12 +292,34 @@ bool hotspot_find_blob(const struct hotspot_vm *vm, uint64_t pc, struct code_blo
     blob->kind = kind_by_name(
         memory_string(vm->memory, word_at(vm, at, BLOB_NAME), blob->name, sizeof(blob->name)));
     if (blob->kind == BLOB_METHOD) {
+        memory_read(vm->memory, at - sizeof(blob->heap_block), blob->heap_block,
+                    sizeof(blob->heap_block));
         blob->compile_id = int_at(vm, at, NMETHOD_COMPILE_ID);
         blob->original_pc = int_at(vm, at, NMETHOD_ORIGINAL_PC);
         blob->deoptimizer = is_split(vm) ? past(vm, at, at, NMETHOD_DEOPTIMIZER_OFFSET)
                                          : word_at(vm, at, NMETHOD_DEOPTIMIZER);
     }
     return pc >= blob->code;
+}
+
+/*
+ * The interpreter is never freed. Freeing a method clears `_used` in its HeapBlock, and a method
+ * that takes the very same block has another id.
+ */
+bool hotspot_blob_is_unchanged(const struct hotspot_vm *vm, const struct code_blob *blob) {
+    const size_t header = sizeof(blob->heap_block);
+    uint64_t used_at = header - vm->fields[BLOCK_SIZE] + vm->fields[BLOCK_USED];
+    uint64_t id_at = vm->fields[NMETHOD_COMPILE_ID];
+    uint8_t bytes[sizeof(blob->heap_block) + NMETHOD_BYTES_MAX + sizeof(blob->compile_id)];
+
+    if (blob->kind != BLOB_METHOD)
+        return blob->kind == BLOB_INTERPRETER;
+    return used_at < header && ((const uint8_t *)blob->heap_block)[used_at] &&
+           id_at <= NMETHOD_BYTES_MAX &&
+           memory_read_once(vm->memory, blob->address - header, bytes,
+                            header + id_at + sizeof(blob->compile_id)) &&
+           memcmp(bytes, blob->heap_block, header) == 0 &&
+           memcmp(bytes + header + id_at, &blob->compile_id, sizeof(blob->compile_id)) == 0;
 }
 
 static uint8_t stream_byte(struct vm_stream *in) {

@@ -38,7 +38,8 @@ struct code_blob {
     uint64_t frame_ready; /* the end of its prologue; 0 if that is not known */
     int32_t frame_size;   /* in bytes, with the return address; 0 if it is not fixed */
     int32_t compile_id;
-    uint64_t deoptimizer; /* a frame that returns here keeps its own pc at `sp + original_pc` */
+    uint64_t heap_block[2]; /* the header before it */
+    uint64_t deoptimizer;   /* a frame that returns here keeps its own pc at `sp + original_pc` */
     int32_t original_pc;
     char name[48];
 };
@@ -47,6 +48,8 @@ struct code_blob {
 MUST_CHECK int hotspot_vm_init(struct hotspot_vm *vm, struct runtime_process *process);
 /* False if no blob holds `pc`. */
 bool hotspot_find_blob(const struct hotspot_vm *vm, uint64_t pc, struct code_blob *blob);
+/* True if one small read shows that a blob is still there; else it has to be found again. */
+bool hotspot_blob_is_unchanged(const struct hotspot_vm *vm, const struct code_blob *blob);
 /*
  * The ids of the method at a pc and of those that it is inlined in, innermost first. Returns their
  * number. `exact` says whether the compiler kept a record for that very pc.

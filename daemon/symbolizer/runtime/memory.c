@@ -6,24 +6,37 @@ void memory_forget(struct target_memory *memory) {
     memset(memory->starts, 0, sizeof(memory->starts));
 }
 
+static bool memory_may_read(const struct target_memory *memory, uint64_t address) {
+    return is_user_address(address) && memory->reads_left && !memory->gone;
+}
+
+static bool memory_pread(struct target_memory *memory, uint64_t address, void *out, size_t size) {
+    ssize_t got = pread(memory->fd, out, size, (off_t)address);
+
+    memory->reads_left--;
+    /* An address that is not mapped gives EIO. */
+    memory->gone = got == 0;
+    return got == (ssize_t)size;
+}
+
 static const uint8_t *memory_block(struct target_memory *memory, uint64_t start) {
     size_t slot = start / MEMORY_BLOCK_BYTES % MEMORY_BLOCKS;
 
-    if (!is_user_address(start))
-        return NULL;
-    if (memory->starts[slot] != start) {
-        if (!memory->reads_left || memory->gone)
+    if (!start || memory->starts[slot] != start) {
+        if (!memory_may_read(memory, start))
             return NULL;
-        memory->reads_left--;
-
-        ssize_t got = pread(memory->fd, memory->blocks[slot], MEMORY_BLOCK_BYTES, (off_t)start);
-
-        /* An address that is not mapped gives EIO. */
-        memory->gone = got == 0;
-        memory->readable[slot] = got == MEMORY_BLOCK_BYTES;
+        memory->readable[slot] =
+            memory_pread(memory, start, memory->blocks[slot], MEMORY_BLOCK_BYTES);
         memory->starts[slot] = start;
     }
     return memory->readable[slot] ? memory->blocks[slot] : NULL;
+}
+
+bool memory_read_once(struct target_memory *memory, uint64_t address, void *out, size_t size) {
+    if (memory_may_read(memory, address) && memory_pread(memory, address, out, size))
+        return true;
+    memset(out, 0, size);
+    return false;
 }
 
 bool memory_read(struct target_memory *memory, uint64_t address, void *out, size_t size) {
