@@ -8,6 +8,7 @@
 #include <sys/timerfd.h>
 
 #define TICK_US 200000
+#define SLOW_TICK_US 1000000
 #define CHECKS_PER_TICK 128
 
 static bool session_is_closing(const struct session *session) {
@@ -62,8 +63,20 @@ static int session_on_expiry(sd_event_source *source, uint64_t now, void *contex
     return 0;
 }
 
+/* A sampler of tasks checks access by itself, and has its events on offline CPUs too. */
+static void session_arm_tick(const struct session *session) {
+    sd_event_source *tick = session->maintenance->tick_source;
+    bool is_slow = session->kind != KPERF_KIND_COUNTING && session->ctx.target.kind == TARGET_TASKS;
+    uint64_t due = clock_now_ns() / NS_PER_US + (is_slow ? SLOW_TICK_US : TICK_US), armed;
+
+    if (sd_event_source_get_enabled(tick, NULL) > 0 &&
+        sd_event_source_get_time(tick, &armed) >= 0 && armed <= due)
+        return;
+    sd_event_source_set_time(tick, due);
+    sd_event_source_set_enabled(tick, SD_EVENT_ONESHOT);
+}
+
 static void session_arm(struct session *session) {
-    struct maintenance *maintenance = session->maintenance;
     enum kperf_state state = session_state(session);
     bool live = state == KPERF_STATE_RUNNING || state == KPERF_STATE_STOPPED;
     uint64_t expiry = session_expiry(session);
@@ -76,11 +89,8 @@ static void session_arm(struct session *session) {
                              expiry == UINT64_MAX ? UINT64_MAX : expiry / NS_PER_US + 1);
     sd_event_source_set_enabled(session->expiry_source,
                                 expiry == UINT64_MAX ? SD_EVENT_OFF : SD_EVENT_ONESHOT);
-    if (state == KPERF_STATE_RUNNING &&
-        sd_event_source_get_enabled(maintenance->tick_source, NULL) <= 0) {
-        sd_event_source_set_time_relative(maintenance->tick_source, TICK_US);
-        sd_event_source_set_enabled(maintenance->tick_source, SD_EVENT_ONESHOT);
-    }
+    if (state == KPERF_STATE_RUNNING)
+        session_arm_tick(session);
 }
 
 static void session_log_denial(struct session *session) {
@@ -239,8 +249,10 @@ static int maintenance_on_tick(sd_event_source *source, uint64_t now, void *cont
             session->work_pending |= WORK_CHECK_ACCESS;
         if (step < CHECKS_PER_TICK && target_cgroups_are_gone(&session->ctx.target))
             session->work_pending |= WORK_CHECK_EXIT;
-        if (work || session->work_pending || sd_event_source_get_enabled(source, NULL) <= 0)
+        if (work || session->work_pending)
             session_ask(session, work);
+        else
+            session_arm_tick(session);
     }
     maintenance->tick_position += CHECKS_PER_TICK;
     return 0;
