@@ -71,7 +71,9 @@ PARAMETERS(open_request,
     ITEMS("usdt", usdt, STRING, .doc = "Trace these USDT sites, as [FILE:]PROVIDER:NAME."),
     ITEMS("probeFiles", probe_files, STRING,
           .doc = "Files that the target will map. With onExec, probes look only in these."),
-    OPTIONAL("slowerThanNs", slower_than_ns, UINT64, .doc = "Only such calls keep a stack."));
+    OPTIONAL("slowerThanNs", slower_than_ns, UINT64, .doc = "Only such calls keep a stack."),
+    OPTIONAL("buffered", buffered, BOOL,
+             .doc = "Followers may wait up to 2 s for samples, which costs less."));
 PARAMETERS(open_self_request,
     LIST("events", events.items, events.count, STRING, .doc = "They make one group."),
     LIST("tids", tids.items, tids.count, INT32, .doc = "One thread of the process that connected."));

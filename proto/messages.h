@@ -94,6 +94,8 @@ struct open_request {
     struct string_list usdt;
     struct string_list probe_files;
     uint64_t slower_than_ns;
+
+    bool buffered;
 };
 
 /* In every request that begins with `session`, that is an id or a name. */

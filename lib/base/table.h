@@ -37,6 +37,14 @@ static inline size_t table_first_slot(const struct table *table, uint64_t key) {
     return hash_mix(key ^ table->seed, UINT64_C(0x9e3779b97f4a7c15)) & (table->capacity - 1);
 }
 
+/* For a lookup of `key` that is soon to come. gcc drops a call of a function that only prefetches.
+ */
+__attribute__((always_inline)) static inline void table_prefetch(const struct table *table,
+                                                                 uint64_t key) {
+    if (table->count)
+        __builtin_prefetch(&table->slots[table_first_slot(table, key)]);
+}
+
 /* The first value under `key` that `matches` accepts (any, if it is NULL), or 0. */
 static inline uint64_t table_find(const struct table *table, uint64_t key,
                                   bool (*matches)(uint64_t value, const void *context),

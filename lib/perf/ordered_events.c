@@ -3,6 +3,7 @@
 #include "lib/base/clock.h"
 
 #define LOOKAHEAD 1024 /* records scanned ahead in one ring */
+#define UPCOMING 4     /* records: about as long as a cache miss takes */
 #define PREFETCH_BYTES 512
 #define CACHE_LINE_BYTES 64
 
@@ -57,6 +58,7 @@ static void entry_fill(const struct ordered_events *ordered, const struct perf_e
         entry->time = record_sample_time(&evsel->layout, header);
     } else if (record_decode_sample(&evsel->layout, header, &sample) >= 0) {
         entry->time = sample.time;
+        entry->ip = sample.ip;
         if (sample.chain_length)
             entry->chain_hash = hash_bytes(ordered->seed, sample.chain, sample.chain_length * 8UL);
     }
@@ -268,6 +270,7 @@ void ordered_events_deliver(struct ordered_events *ordered, uint64_t limit,
             .reader = reader,
             .header = reader_record(ordered, reader, entry->position, reader->scanned_to),
             .chain_hash = entry->chain_hash,
+            .upcoming = reader->next + UPCOMING <= reader->ahead.count ? entry + UPCOMING : NULL,
             .lost_until = lost_until,
         };
         uint64_t end = record.header ? entry->position + record.header->size : UINT64_MAX;

@@ -20,7 +20,7 @@
 struct ordered_entry {
     uint64_t time;
     uint64_t position;
-    uint64_t chain_hash;
+    uint64_t chain_hash, ip; /* of a sample with a call chain; else 0 */
 };
 
 /* A ring, and how far it has been read. */
@@ -42,6 +42,7 @@ struct ordered_event {
     struct ring_reader *reader;
     const struct perf_event_header *header; /* until the callback returns */
     uint64_t chain_hash;                    /* of a sample's call chain; 0 without one */
+    const struct ordered_entry *upcoming; /* a little later in its ring, to prefetch for; or NULL */
     /*
      * The end of the latest loss, in any ring, that began before this record; or 0. It can be later
      * than the record. PERF_RECORD_LOST tells too late: a task may by then have run on another CPU.

@@ -57,7 +57,6 @@ static int cpu_wide_connect(struct cpu_wide *wide, size_t spec, int32_t role) {
 static int cpu_wide_open(struct cpu_wide *wide) {
     CLEANUP(sampling_plan_deinit) struct sampling_plan plan = {0};
     const struct sampling_evlist *sampling = wide->sampling;
-    uint64_t rate = 0;
 
     for (size_t i = 0; i < sampling->roles.count; i++) {
         struct event_spec spec = sampling->evlist.specs.items[i];
@@ -70,10 +69,8 @@ static int cpu_wide_open(struct cpu_wide *wide) {
             sampling_plan_add(&plan, spec, sampling->roles.items[i]) < 0)
             return -ENOMEM;
     }
-    ARRAY_FOREACH (event, &wide->config->events->events)
-        rate += event_rate(event);
 
-    int r = charge_set(&wide->rate_charge, rate, NULL);
+    int r = charge_set(&wide->rate_charge, event_list_rate(wide->config->events), NULL);
 
     if (r < 0)
         return r;

@@ -19,4 +19,5 @@ record_sources = files(
   'stack_table.c',
   'store_writer.c',
   'task_table.c',
+  'unwind_schedule.c',
 )

@@ -3,26 +3,14 @@
 #include "lib/base/clock.h"
 #include "lib/record/late_names.h"
 #include "lib/record/sampling_plan.h"
-
-#include <limits.h>
+#include "lib/record/unwind_schedule.h"
 
 #define UNWIND_QUEUE_BYTES (512 * KIB)
 #define FULL_COPY_BYTES (48 * KIB) /* the kernel shortens a copy to keep its record in 64 KiB */
 #define SPARES_MAX 4
-#define BLOCKS_PER_WAKE 4 /* a follower costs less per sample in larger batches */
+#define BLOCKS_PER_WAKE 4             /* a follower costs less per sample in larger batches */
+#define BUFFERED_NS (700 * NS_PER_MS) /* and then until the next totals, which come each second */
 #define STOP_TIMEOUT_NS (15 * NS_PER_S)
-/*
- * A runtime's memory must be read soon after a sample, and before its process exits. So samples are
- * passed on promptly at the start, until enough since the last exec have shown whether there is
- * one, and long after each of its own.
- */
-#define PROMPT_AT_START_NS (2 * NS_PER_S)
-#define PROMPT_AT_START_MS 10
-#define PROMPT_AT_START_SAMPLES 200
-#define PROMPT_AFTER_RUNTIME_NS (10 * NS_PER_S)
-/* The rate that a runtime's intervals are for. At a lower one they stretch, to take as many
- * samples. */
-#define PROMPT_RATE 1000
 
 /* What crosses between the threads: a block, or raw samples that are yet to be unwound. */
 struct pipeline_item {
@@ -49,19 +37,19 @@ struct pipeline {
     struct sample_encoder encoder; /* the store thread's if `unwinds`, else the reader's */
     struct store_writer writer;
     struct late_names late;
+    struct unwind_schedule schedule;
     struct thread thread;
-    unsigned unnotified; /* blocks stored since config.stored was last called */
+    uint64_t notified_at; /* when config.stored was last called */
+    unsigned unnotified;  /* blocks stored since */
 
     /* The reader thread's. */
     struct pipeline_item *filling;
     bool has_hurried; /* since the last send */
-    uint64_t hurried_at, starting_until, samples_since_exec;
+    uint64_t hurried_at;
     struct kperf_summary totals;
     struct coverage coverage;
 
     _Atomic size_t queued;
-    _Atomic uint64_t prompt_until;
-    _Atomic unsigned prompt_ms;
     _Atomic uint64_t deadline; /* after a stop: when to give up symbolizing and unwinding */
 
     pthread_mutex_t lock;
@@ -142,6 +130,7 @@ static void pipeline_notify(struct pipeline *pipeline, unsigned min_blocks) {
     if (pipeline->unnotified < min_blocks)
         return;
     pipeline->unnotified = 0;
+    pipeline->notified_at = clock_now_ns();
     pipeline->config.stored(pipeline->config.context);
 }
 
@@ -178,25 +167,6 @@ static struct raw_sample *unwind_queue_next(const struct buffer *unwind_queue,
     return next < unwind_queue->data + unwind_queue->size ? (struct raw_sample *)next : NULL;
 }
 
-static void pipeline_note_runtimes(struct pipeline *pipeline, const struct unwind_query *queries,
-                                   size_t count) {
-    unsigned interval_ms = UINT_MAX;
-
-    for (const struct unwind_query *query = queries; query < queries + count; query++) {
-        if (query->runtime.outcome)
-            stack_faults_add_runtime(pipeline->config.faults, &query->runtime);
-        if (query->runtime.interval_ms)
-            interval_ms = MIN(interval_ms, query->runtime.interval_ms);
-    }
-    if (interval_ms == UINT_MAX)
-        return;
-
-    uint64_t rate = event_list_rate(pipeline->config.events);
-
-    pipeline->prompt_ms = interval_ms * (unsigned)MAX(PROMPT_RATE / MAX(rate, 1), 1);
-    pipeline->prompt_until = clock_now_ns() + PROMPT_AFTER_RUNTIME_NS;
-}
-
 /* One query for each sample that has registers, in order. NULL if they could not be unwound. */
 static const struct unwind_query *
 pipeline_unwind(struct pipeline *pipeline, const struct buffer *unwind_queue, struct arena *arena) {
@@ -231,11 +201,15 @@ pipeline_unwind(struct pipeline *pipeline, const struct buffer *unwind_queue, st
         };
     }
     resolver_unwind(pipeline->config.resolver, queries, count, arena);
-    for (query = queries; query < queries + count; query++)
+    for (query = queries; query < queries + count; query++) {
         if (query->cut == CUT_COPY &&
             query->stack_size < MIN(pipeline->config.options->stack_bytes, FULL_COPY_BYTES))
             query->cut = CUT_ABSENT_PAGE;
-    pipeline_note_runtimes(pipeline, queries, count);
+        if (query->runtime.outcome)
+            stack_faults_add_runtime(pipeline->config.faults, &query->runtime);
+    }
+    unwind_schedule_note_runtimes(&pipeline->schedule, queries, count,
+                                  event_list_rate(pipeline->config.events));
     return queries;
 }
 
@@ -302,7 +276,9 @@ static void pipeline_store_update(struct pipeline *pipeline) {
     else
         store_set_coverage(pipeline->config.store, &update.coverage);
     store_account(pipeline->config.store, &update.totals, update.until);
-    pipeline_notify(pipeline, 1);
+    if (!pipeline->config.options->buffered ||
+        clock_now_ns() - pipeline->notified_at >= BUFFERED_NS)
+        pipeline_notify(pipeline, 1);
     pthread_mutex_lock(&pipeline->lock);
     pipeline->flushed_seq = MAX(pipeline->flushed_seq, update.flush_seq);
     pthread_cond_broadcast(&pipeline->flushed);
@@ -335,8 +311,8 @@ void pipeline_await_late_names(struct pipeline *pipeline) {
 int pipeline_start(struct pipeline *pipeline) {
     pipeline->stopping = false;
     pipeline->deadline = UINT64_MAX;
-    pipeline->prompt_until = pipeline->samples_since_exec = 0;
-    pipeline->starting_until = pipeline->unwinds ? clock_now_ns() + PROMPT_AT_START_NS : 0;
+    if (pipeline->unwinds)
+        unwind_schedule_start(&pipeline->schedule);
     return thread_start(&pipeline->thread, "kperfd-store", pipeline_main, pipeline);
 }
 
@@ -403,7 +379,8 @@ static int pipeline_open_item(struct pipeline *pipeline) {
     return 0;
 }
 
-static void pipeline_send_item(struct pipeline *pipeline) {
+/* Leaves the store thread asleep. */
+static void pipeline_enqueue_item(struct pipeline *pipeline) {
     struct pipeline_item *item = TAKE_PTR(pipeline->filling);
 
     if (!item)
@@ -421,6 +398,11 @@ static void pipeline_send_item(struct pipeline *pipeline) {
     *(pipeline->first ? &pipeline->last->next : &pipeline->first) = item;
     pipeline->last = item;
     pipeline->items_sent++;
+}
+
+/* Signals with the lock free: the store thread often preempts this one, and would then block. */
+static void pipeline_send_item(struct pipeline *pipeline) {
+    pipeline_enqueue_item(pipeline);
     pthread_cond_signal(&pipeline->sent);
 }
 
@@ -449,7 +431,7 @@ static bool pipeline_queue_for_unwinding(struct pipeline *pipeline, struct raw_s
 
     raw_sample_copy(unwind_queue->data + unwind_queue->size, &raw);
     unwind_queue->size += size;
-    pipeline->samples_since_exec++;
+    pipeline->schedule.samples_since_exec++;
     return true;
 }
 
@@ -470,16 +452,22 @@ void pipeline_add(struct pipeline *pipeline, const struct raw_sample *raw) {
         pipeline->totals.dropped += !sample_kind_is_switch(raw->kind);
 }
 
+void pipeline_prefetch(struct pipeline *pipeline, const struct raw_sample *raw, uint64_t chain_hash,
+                       uint64_t ip) {
+    const struct stack_table *table = &pipeline->encoder.stack_table;
+
+    if (!pipeline->unwinds)
+        table_prefetch(&table->cache, stack_table_key(table, raw, chain_hash, ip));
+}
+
 void pipeline_note_exec(struct pipeline *pipeline) {
-    pipeline->samples_since_exec = 0;
+    pipeline->schedule.samples_since_exec = 0;
 }
 
 unsigned pipeline_hurry(struct pipeline *pipeline, uint64_t now) {
-    unsigned interval_ms = now < pipeline->prompt_until ? pipeline->prompt_ms : UINT_MAX;
+    unsigned interval_ms = unwind_schedule_interval(&pipeline->schedule, now);
 
-    if (now < pipeline->starting_until && pipeline->samples_since_exec < PROMPT_AT_START_SAMPLES)
-        interval_ms = MIN(interval_ms, PROMPT_AT_START_MS);
-    if (interval_ms == UINT_MAX)
+    if (!interval_ms)
         return 0;
 
     uint64_t passed_ms = (now - pipeline->hurried_at) / NS_PER_MS;
@@ -513,12 +501,10 @@ bool pipeline_has_unsent(const struct pipeline *pipeline) {
 void pipeline_send(struct pipeline *pipeline, uint64_t until, uint64_t flush_seq) {
     struct stats_update *update = &pipeline->update;
 
-    pipeline_send_item(pipeline);
+    pipeline_enqueue_item(pipeline);
     pipeline->has_hurried = false;
     pipeline->hurried_at = until;
-
-    LOCK_SCOPE(&pipeline->lock);
-
+    pthread_mutex_lock(&pipeline->lock);
     summary_add(&update->totals, &pipeline->totals);
     pipeline->totals = (struct kperf_summary){0};
     update->coverage = pipeline->coverage;
@@ -529,5 +515,6 @@ void pipeline_send(struct pipeline *pipeline, uint64_t until, uint64_t flush_seq
         update->flush_seq = flush_seq;
         update->after = pipeline->items_sent;
     }
+    pthread_mutex_unlock(&pipeline->lock);
     pthread_cond_signal(&pipeline->sent);
 }

@@ -35,6 +35,9 @@ void pipeline_wait(struct pipeline *pipeline, uint64_t flush_seq, uint64_t deadl
 
 /* The rest is for the reader thread. */
 void pipeline_add(struct pipeline *pipeline, const struct raw_sample *raw);
+/* A sample like `raw`, but for these two, is soon to be added. */
+void pipeline_prefetch(struct pipeline *pipeline, const struct raw_sample *raw, uint64_t chain_hash,
+                       uint64_t ip);
 /* A target has begun another program, which may have a runtime. */
 void pipeline_note_exec(struct pipeline *pipeline);
 /*

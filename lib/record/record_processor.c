@@ -97,6 +97,9 @@ static bool process_sample(struct record_processor *processor, const struct orde
     raw.image = task->process->image;
     raw.chain_hash = record->chain_hash;
     raw.spe = NULL;
+    if (record->chain_hash && record->upcoming)
+        pipeline_prefetch(processor->pipeline, &raw, record->upcoming->chain_hash,
+                          record->upcoming->ip);
     label_if_in_guest(&raw.sample, record->header->misc);
     if (!(evsel->layout.sample_type & PERF_SAMPLE_PERIOD))
         raw.sample.period = evsel->period;

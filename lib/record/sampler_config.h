@@ -21,6 +21,7 @@ struct sampling_options {
     bool off_cpu; /* the last event is context-switches, whose samples begin the waits */
     bool spe;     /* the only event is the SPE PMU */
     bool trace;
+    bool buffered;           /* `stored` is called less often; not kept through a restart */
     uint64_t slower_than_ns; /* in a trace, shorter calls have no stack */
 };
 

@@ -247,7 +247,7 @@ static void send_every_option(void) {
     struct kperf_session *session;
 
     EXPECT_EQ(kperf_config_new(&config), 0);
-    for (enum kperf_option option = 0; option <= KPERF_OPT_SLOWER_THAN_NS; option++) {
+    for (enum kperf_option option = 0; option <= KPERF_OPT_BUFFERED; option++) {
         char text[16];
 
         snprintf(text, sizeof(text), "%u", option);

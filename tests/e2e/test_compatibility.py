@@ -158,6 +158,12 @@ def test_kperfctl_counts_and_samples_exactly(mix, alice):
     }
 
 
+def test_kperfctl_records_a_command_exactly(mix, alice, home):
+    flags = ["-e", GETPPID, "-c", 1, "-o", "out.folded"]
+    mix("own, tracepoints").run("kperfctl", "record", *flags, "--", program("known"), "getppid", 56)
+    assert sum(int(line.split()[-1]) for line in (home / "out.folded").read_text().splitlines()) == 56
+
+
 @pytest.mark.parametrize("version", [OLD, NEW])
 def test_both_kperfctls_report_a_session_alike(start_daemon, alice, version):
     start_daemon(EVERY_RIGHT, executable=daemon_of(version))

@@ -9,6 +9,7 @@ import signal
 
 import pytest
 from harness import ROOT, SANITIZED, program, wait_until
+from harness.scripted import ScriptedDaemon
 
 VERBS = """stat record trace report script annotate diff top start stop resume reset read close sessions
            events metrics doctor serve""".split()
@@ -226,6 +227,14 @@ def test_a_follower_streams_and_consumes_each_sample_once(daemon, alice, home):
     lines = (home / "live").read_text().splitlines()
     assert len(set(lines)) == len(lines) == sessions(alice)[0]["summary"]["samples"] >= 500
     assert held(alice, session) == 0
+
+
+def test_record_asks_for_buffering_unless_an_output_is_written_as_it_goes(alice, home):
+    scripted = ScriptedDaemon(home, lambda call: None)
+    expected = {"x.folded": True, "x.html": True, "x.jsonl": False, "x.kperf": False, "x.html -o x.kperf": False}
+    for outputs, buffered in expected.items():
+        alice.kperfctl("record", "-p", 1, "-o", *outputs.split(), check=False)
+        assert scripted.calls.pop()["parameters"].get("buffered", False) == buffered, outputs
 
 
 def test_record_keeps_what_had_arrived_if_the_daemon_goes_away(daemon, alice, home):

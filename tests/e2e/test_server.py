@@ -92,6 +92,7 @@ def test_each_kind_of_bad_request_has_its_own_error(daemon, alice, bob):
         ({"cpus": "8000", **own}, "InvalidCpu", "does not have"),
         ({"kind": "sampling", "frequency": 10**7, **own}, "InvalidRate", "limit"),
         ({"frequency": 99, **own}, "InvalidArgument", "only for sampling"),
+        ({"buffered": True, **own}, "InvalidArgument", "only for sampling"),
         ({"allCpus": True, **own}, "InvalidArgument", "cannot be combined"),
         ({"name": "two words", **own}, "InvalidArgument", "name"),
         ({"filter": "x == 1", **own}, "InvalidArgument", "tracepoints"),

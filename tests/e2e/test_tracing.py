@@ -3,11 +3,13 @@
 import os
 import re
 import signal
+import time
 from collections import Counter
 from pathlib import Path
 
 import pytest
 from harness import SANITIZED, program, wait_until
+from harness.counting import Session
 from harness.hardware import HAS_BRANCH_STACKS, HAS_SPE
 from samples import (
     GETPPID,
@@ -136,10 +138,26 @@ def test_a_stalled_reader_holds_up_neither_the_target_nor_another_session(start_
 
 
 @pytest.mark.threaded
-def test_a_consuming_follower_gets_more_than_the_quota_holds(start_daemon, alice):
+def test_a_buffered_follower_gets_every_sample_in_fewer_batches(start_daemon, alice):
+    start_daemon(TRACEPOINTS, tracefs=True)
+    workload = alice.known(*["getppid", 10, "sleep", 100] * 15)
+    began = time.monotonic()
+    session = Session(alice.connect(), kind="sampling", events=[GETPPID], pids=[workload.pid], buffered=True)
+    batches = alice.connect().stream("ReadSamples", session=session.id)
+    sizes = [len(next(batches).get("samples", {}).get("time", []))]
+    workload.work()
+    while sum(sizes) < 150:  # The last come with no others to push them out.
+        sizes.append(len(next(batches).get("samples", {}).get("time", [])))
+    assert sum(sizes) == 150
+    assert len(sizes) <= 2 + (time.monotonic() - began) / 0.6
+
+
+@pytest.mark.threaded
+@pytest.mark.parametrize("buffered", [False, True])
+def test_a_consuming_follower_gets_more_than_the_quota_holds(start_daemon, alice, buffered):
     start_daemon(TRACEPOINTS + "stored-bytes = 256K\n", tracefs=True)
     workload = alice.known(*["getppid", 5000, "pause", 0] * 10)
-    session = start(alice, "-e", GETPPID, "--sample", "-p", workload.pid)
+    session = Session(alice.connect(), kind="sampling", events=[GETPPID], pids=[workload.pid], buffered=buffered).id
     batches = alice.connect().stream("ReadSamples", session=session)
     releaser = alice.connect()
     followed = 0

@@ -90,6 +90,7 @@ static int run_complete_config(struct run *run, enum kperf_kind kind) {
          kperf_config_number(config, KPERF_OPT_CALL_GRAPH, KPERF_CALL_GRAPH_AUTO) < 0) ||
         (run->options.all_cpus && kperf_config_number(config, KPERF_OPT_ALL_CPUS, 1) < 0) ||
         (run->options.detached && kperf_config_number(config, KPERF_OPT_DETACHED, 1) < 0) ||
+        (run->buffered && kperf_config_number(config, KPERF_OPT_BUFFERED, 1) < 0) ||
         (lines && kperf_config_number(config, KPERF_OPT_LINES, 1) < 0))
         return -ENOMEM;
     return on_exec && run->options.has_probes ? probe_files_add(config, run->child.program) : 0;
@@ -159,8 +160,8 @@ static int64_t run_sample_rate_left(struct run *run) {
 }
 
 /*
- * Two things are known only by trying: that no process of -u has exited since it was listed, and
- * how many events must share the quota under -F max.
+ * Three things are known only by trying: that no process of -u has exited since it was listed, how
+ * many events must share the quota under -F max, and that the daemon is new enough to buffer.
  */
 int run_open_session(struct run *run, enum kperf_kind kind) {
     struct options *options = &run->options;
@@ -178,9 +179,13 @@ int run_open_session(struct run *run, enum kperf_kind kind) {
 
         bool over_rate = r == -EDQUOT && rate_left > shares &&
                          strstr(kperf_last_error(run->client)->cause, "sample-rate");
+        bool cannot_buffer = r == -EINVAL && run->buffered &&
+                             strstr(kperf_last_error(run->client)->cause, "'buffered'");
 
-        if (attempt == OPEN_ATTEMPTS_MAX || !(over_rate || (r == -ESRCH && options->user)))
+        if (attempt == OPEN_ATTEMPTS_MAX ||
+            !(over_rate || cannot_buffer || (r == -ESRCH && options->user)))
             break;
+        run->buffered &= !cannot_buffer;
         while (over_rate && rate > 1 && rate_left / ++shares >= rate) {
         }
         rate = over_rate ? MAX(rate_left / MAX(shares, 1), 1) : rate;
@@ -408,6 +413,7 @@ int run_launch(struct run *run, enum kperf_kind kind) {
     r = signals_catch();
     if (r < 0)
         return r;
+    run->buffered = kind != KPERF_KIND_COUNTING && !report_any_format(&run->report, FORMAT_STREAMS);
     r = run_open_session(run, kind);
     if (r < 0)
         return r;

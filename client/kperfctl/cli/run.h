@@ -33,6 +33,7 @@ struct run {
     struct rotation rotation;
     struct report_baseline baseline; /* of the current file of `rotation` */
     bool launching;                  /* the session is this run's own */
+    bool buffered;                   /* no output shows its samples before the end */
     char host[HOST_NAME_MAX + 1];
     struct buffer command_line; /* the COMMAND, for a shell */
     struct child child;

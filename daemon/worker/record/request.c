@@ -264,6 +264,7 @@ int sampling_options_parse(struct sampling_options *options, struct session_ctx 
         .switches = request->switch_events,
         .off_cpu = request->off_cpu,
         .spe = request->kind == KPERF_KIND_SPE,
+        .buffered = request->buffered,
     };
 
     int r = request_check_conflicts(request, error);

@@ -53,7 +53,7 @@ static int check_request(const struct open_request *request, struct error *error
                    request->stack_bytes || request->lines || request->switch_events ||
                    request->off_cpu || request->branch_filter || request->ring_bytes ||
                    request->keep_bytes || request->keep_ns || request->aggregate ||
-                   request->spe_flags.count || request->spe_min_latency;
+                   request->spe_flags.count || request->spe_min_latency || request->buffered;
 
     return samples ? error_set(error, ERROR_INVALID_ARGUMENT,
                                "Ask for a sampling session, or leave the option out.",

@@ -89,6 +89,8 @@ enum kperf_option {
     /* String list: paths that the target will map. With ON_EXEC, probes look only in these. */
     KPERF_OPT_PROBE_FILE,
     KPERF_OPT_SLOWER_THAN_NS, /* in a trace with call graphs, only such calls keep a stack */
+
+    KPERF_OPT_BUFFERED, /* flag: followers may wait up to 2 s for samples, which costs less */
 };
 
 /* What to collect. Setters give -EINVAL for an unknown option, or one of the other type. */
