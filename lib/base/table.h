@@ -37,8 +37,7 @@ static inline size_t table_first_slot(const struct table *table, uint64_t key) {
     return hash_mix(key ^ table->seed, UINT64_C(0x9e3779b97f4a7c15)) & (table->capacity - 1);
 }
 
-/* For a lookup of `key` that is soon to come. gcc drops a call of a function that only prefetches.
- */
+/* For a lookup that is soon to come. gcc drops a call of a function that only prefetches. */
 __attribute__((always_inline)) static inline void table_prefetch(const struct table *table,
                                                                  uint64_t key) {
     if (table->count)

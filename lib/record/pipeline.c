@@ -10,6 +10,7 @@
 #define SPARES_MAX 4
 #define BLOCKS_PER_WAKE 4             /* a follower costs less per sample in larger batches */
 #define BUFFERED_NS (700 * NS_PER_MS) /* and then until the next totals, which come each second */
+#define BUFFERED_ROOM (16 * MIB)      /* with less of the quota left, waiting could cost samples */
 #define STOP_TIMEOUT_NS (15 * NS_PER_S)
 
 /* What crosses between the threads: a block, or raw samples that are yet to be unwound. */
@@ -132,6 +133,12 @@ static void pipeline_notify(struct pipeline *pipeline, unsigned min_blocks) {
     pipeline->unnotified = 0;
     pipeline->notified_at = clock_now_ns();
     pipeline->config.stored(pipeline->config.context);
+}
+
+static bool pipeline_may_buffer(const struct pipeline *pipeline) {
+    return pipeline->config.options->buffered &&
+           clock_now_ns() - pipeline->notified_at < BUFFERED_NS &&
+           quota_room(pipeline->config.quotas->stored_bytes) >= BUFFERED_ROOM;
 }
 
 static void pipeline_store_block(struct pipeline *pipeline, struct sample_block *block) {
@@ -276,8 +283,7 @@ static void pipeline_store_update(struct pipeline *pipeline) {
     else
         store_set_coverage(pipeline->config.store, &update.coverage);
     store_account(pipeline->config.store, &update.totals, update.until);
-    if (!pipeline->config.options->buffered ||
-        clock_now_ns() - pipeline->notified_at >= BUFFERED_NS)
+    if (!pipeline_may_buffer(pipeline))
         pipeline_notify(pipeline, 1);
     pthread_mutex_lock(&pipeline->lock);
     pipeline->flushed_seq = MAX(pipeline->flushed_seq, update.flush_seq);

@@ -360,7 +360,9 @@ bool sampling_plan_fits_largest_copy(const struct sampler_config *config) {
 /* Larger than it need be, to be read less often. */
 static uint64_t roomy_ring_size(const struct sampler_config *config) {
     uint64_t size = ring_size_for(MIN(bytes_per_ms(config) * ROOMY_RING_HOLDS_MS, ROOMY_RING_MAX));
-    uint64_t room = ROOMY_RINGS_TOTAL_MAX / cpus_count(&config->topology->present);
+    /* What is read at one wakeup has to fit in the quota on stored bytes too. */
+    uint64_t room = MIN(ROOMY_RINGS_TOTAL_MAX, quota_room(config->quotas->stored_bytes) / 4) /
+                    cpus_count(&config->topology->present);
 
     return MAX(shrink_to_fit(size, MIN(room, ring_room(config) / 4), RING_MIN),
                default_ring_size(config));

@@ -153,11 +153,10 @@ def test_a_buffered_follower_gets_every_sample_in_fewer_batches(start_daemon, al
 
 
 @pytest.mark.threaded
-@pytest.mark.parametrize("buffered", [False, True])
-def test_a_consuming_follower_gets_more_than_the_quota_holds(start_daemon, alice, buffered):
+def test_a_consuming_follower_gets_more_than_the_quota_holds(start_daemon, alice):
     start_daemon(TRACEPOINTS + "stored-bytes = 256K\n", tracefs=True)
     workload = alice.known(*["getppid", 5000, "pause", 0] * 10)
-    session = Session(alice.connect(), kind="sampling", events=[GETPPID], pids=[workload.pid], buffered=buffered).id
+    session = start(alice, "-e", GETPPID, "--sample", "-p", workload.pid)
     batches = alice.connect().stream("ReadSamples", session=session)
     releaser = alice.connect()
     followed = 0

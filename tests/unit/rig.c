@@ -130,7 +130,8 @@ int event_describe(const struct event *event, struct kperf_event_info *info, str
     return 0;
 }
 
-static void ignore_wake(struct session_ctx *ctx) {
+static void count_wake(struct session_ctx *ctx) {
+    rig.wakes++;
 }
 
 void rig_init(unsigned rights) {
@@ -149,7 +150,7 @@ void rig_init(unsigned rights) {
         .access.held = rights,
         .target = {.kind = TARGET_SYSTEM, .cpus_given = true, .any_process = true},
         .warnings = WARNINGS_INIT,
-        .wake = ignore_wake,
+        .wake = count_wake,
     };
     ck_assert_int_eq(topology_init(&rig.ctx.topology, sysfs), 0);
     rig.ctx.target.cpus = rig.ctx.topology.present;

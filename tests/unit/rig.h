@@ -26,7 +26,8 @@ struct rig {
     struct session_ctx ctx;
     void *session;
     struct error error;
-    uint64_t time; /* of the latest record; each is a nanosecond after the one before */
+    _Atomic unsigned wakes; /* of the followers */
+    uint64_t time;          /* of the latest record; each is a nanosecond after the one before */
 
     int cpus; /* before rig_init; 0 for two */
     bool lacks_format_lost, lacks_pmu;

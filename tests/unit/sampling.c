@@ -224,6 +224,26 @@ START_TEST(a_stalled_resolver_costs_whole_stacks_first_and_then_samples_but_neve
     ck_assert(rig_has_warning("unwindingBehind"));
 }
 
+START_TEST(with_little_quota_left_a_buffered_session_wakes_its_followers_at_once) {
+    rig_init(USER_RIGHTS);
+    rig.quotas[QUOTA_STORED_BYTES].limit = MIB;
+    begin(USER_RIGHTS, "cpu-clock:u", (struct open_request){.buffered = true});
+    for (unsigned i = 1; i <= 5; i++) {
+        rig_sample(0, PARENT, .user = {TEXT});
+        ck_assert_uint_eq(rig_read(USER_RIGHTS, true, NULL), 1);
+        ck_assert_uint_ge(rig.wakes, i);
+    }
+}
+
+START_TEST(with_little_quota_left_a_ring_hands_over_no_more_stacks_than_can_wait) {
+    rig_init(USER_RIGHTS);
+    rig.quotas[QUOTA_STORED_BYTES].limit = _i ? 2 * MIB : 256 * MIB;
+    begin(USER_RIGHTS, "cpu-clock:u",
+          (struct open_request){
+              .frequency = 800, .call_graph = KPERF_CALL_GRAPH_DWARF, .stack_bytes = 8192});
+    ck_assert_uint_eq(rig.rings.items[0].size, _i ? MIB : 4 * MIB);
+}
+
 static void leave_cpu(int cpu, int32_t pid, uint64_t address, uint16_t misc) {
     rig_sample(cpu, pid, .spec = 1, .kernel_ip = RIG_KERNEL_TEXT, .user = {address, TEXT + 1});
     rig_record(cpu, pid, PERF_RECORD_SWITCH, PERF_RECORD_MISC_SWITCH_OUT | misc, NULL, 0);
@@ -320,6 +340,9 @@ void add_tests(TCase *tests) {
                         COUNT_OF(long_sessions));
     tcase_add_test(
         tests, a_stalled_resolver_costs_whole_stacks_first_and_then_samples_but_never_the_rings);
+    tcase_add_test(tests, with_little_quota_left_a_buffered_session_wakes_its_followers_at_once);
+    tcase_add_loop_test(
+        tests, with_little_quota_left_a_ring_hands_over_no_more_stacks_than_can_wait, 0, 2);
     tcase_add_loop_test(tests, a_wait_has_the_stack_that_it_began_with_and_lasts_until_the_return,
                         0, 2);
     tcase_add_test(tests, a_loss_from_a_ring_that_never_held_a_record_is_counted);

@@ -292,8 +292,7 @@ static struct running_code identify(struct runtime_process *process, const struc
     const struct cpython *python = process->state;
     struct code_candidates found;
 
-    /* Code that has not been read has no frame that was seen, so a search could confirm no other.
-     */
+    /* Code that has not been read has no frame that was seen, so a search confirms no other. */
     find_candidates(process, eval, eval->registers, LOOKUP_KNOWN, &found);
 
     struct running_code running = confirm(python, eval, &found, seen);

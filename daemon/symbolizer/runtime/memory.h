@@ -22,8 +22,7 @@ struct target_memory {
 void memory_forget(struct target_memory *memory);
 /* False, and zeros, if any of it cannot be read. */
 bool memory_read(struct target_memory *memory, uint64_t address, void *out, size_t size);
-/* The same for a few bytes that have no neighbours of interest: it copies no more, and keeps none.
- */
+/* The same for a few bytes whose neighbours are of no use: it copies no more, and keeps none. */
 bool memory_read_once(struct target_memory *memory, uint64_t address, void *out, size_t size);
 /* An unsigned number of 1 to 8 bytes. */
 uint64_t memory_number(struct target_memory *memory, uint64_t address, size_t size);
