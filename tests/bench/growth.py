@@ -57,20 +57,17 @@ def sessions(bench: Bench) -> Iterator[Row]:
 
 
 def samples(bench: Bench) -> Iterator[Row]:
-    def run(count: int) -> Figures:
-        flags = f"-e {TRACEPOINT} -c 1 --format jsonl -o /dev/null --"
-        return bench.kperfctl("record", *flags.split(), tool("paths"), 1, count, 0)
-
-    def summarised(count: int) -> Figures:
-        flags = f"-e {TRACEPOINT} -c 1 --format json -o out --"
-        figures = bench.kperfctl("record", *flags.split(), tool("paths"), 1, count, 0)
-        summary = json.loads((bench.home / "out").read_text())["summary"]
+    def run(count: int, *outputs: str) -> Figures:
+        flags = f"-e {TRACEPOINT} -c 1 -o out.json".split()
+        figures = bench.kperfctl("record", *flags, *outputs, "--", tool("paths"), 1, count, 0)
+        summary = json.loads((bench.home / "out.json").read_text())["summary"]
         require(summary["samples"] == count, f"of {count} samples: {summary}")
         return figures
 
     bench.runs = 1
-    yield from grow(bench, "samples", 1_000_000, summarised, CPU, WORKER)
-    yield from grow(bench, "samples", 1_000_000, run, ("peak_bytes", "kperfctl, as jsonl", FLAT))
+    yield from grow(bench, "samples", 1_000_000, run, CPU, WORKER)
+    (bench.home / "null.jsonl").symlink_to("/dev/null")
+    yield from grow(bench, "samples", 1_000_000, lambda count: run(count, "-o", "null.jsonl"), ("peak_bytes", "kperfctl, as jsonl", FLAT))
 
 
 def stacks(bench: Bench) -> Iterator[Row]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import profilers
-from measure import POLICY, Bench, Figures, Row, column, compare, show, status_bytes, tool
+from measure import POLICY, Bench, Figures, Row, column, compare, require, show, status_bytes, tool
 
 IDLE_SECONDS = 5
 KEEP_IDLE_SECONDS = 10
@@ -53,7 +53,9 @@ def command(bench: Bench, words: str, factor: float | None, *for_perf: str) -> I
 
 def stat(bench: Bench) -> Iterator[Row]:
     bench.runs *= 8
-    return command(bench, "stat", 3, "stat", "-o", "perf.txt")
+    yield from command(bench, "stat", 3, "stat", "-o", "perf.txt")
+    ours, theirs = (int(re.search(r"^ *(\d+) +page-faults", (bench.home / name).read_text(), re.M)[1]) for name in ("out", "perf.txt"))
+    require(0.8 < ours / theirs < 1.25, f"kperf counted {ours} page faults, and perf {theirs}")
 
 
 def record(bench: Bench) -> Iterator[Row]:

@@ -10,6 +10,7 @@ import io
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -35,6 +36,7 @@ ROWS = {
     "compiler": programs.compiler,
     "redis": programs.redis,
     "python": programs.python,
+    "python-slowdown": programs.python_slowdown,
     "java": programs.java,
     "host": programs.host,
     "rings": growth.rings,
@@ -83,7 +85,7 @@ def measure(name: str, runs: int) -> bool:
                 met = {True: "yes", False: "**no**", None: ""}[row.met]
                 cells = [row.work, row.ours, row.peer, row.ratio, row.target, met, row.cold]
                 print("|", " | ".join(cells), "|", file=table, flush=True)
-        except Mismatch as problem:
+        except (Mismatch, OSError) as problem:
             print(f"{name}: {problem}", file=sys.stderr)
             return False
     return True
@@ -101,6 +103,9 @@ def main() -> int:
     if options.runs < 1:
         parser.error("--runs must be at least 1")
 
+    # The targets have sessions of their own, and only an orderly exit ends them.
+    for number in signal.SIGTERM, signal.SIGHUP:
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
     print(describe_machine(), end="\n\n")
     print(
         "| Work | kperf | Beside | Ratio | Target | Met | Cold |\n" + "| --- " * 7 + "|", flush=True

@@ -100,7 +100,7 @@ class Bench:
     @contextlib.contextmanager
     def running(self, *command: Any) -> Iterator[Process]:
         """A target of the user's, until the block ends."""
-        process = self.user.spawn(*command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        process = self.user.spawn(*command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env={"TMPDIR": str(self.home)})
         try:
             yield process
             require(process.poll() is None, f"{command[0]} ended too soon")

@@ -41,7 +41,7 @@ class Job:
     """Either a process to attach to for so long, or a command."""
 
     rate: int
-    method: str  # fp, dwarf, or auto for each tool's own choice
+    method: str  # as for --call-graph, or auto for each tool's own choice
     pid: int = 0
     seconds: float = 0
     command: Sequence[Any] = ()
@@ -116,6 +116,7 @@ def bpftrace(bench: Bench, job: Job) -> Profile:
 
 
 def py_spy(bench: Bench, job: Job) -> Profile:
-    flags = ["--nonblocking", "--nolineno", "-r", job.rate, "-d", job.seconds, "-f", "raw", "-o", "py-spy.folded"]
-    figures = bench.run(from_conda("py-spy"), "record", *flags, "-p", job.pid)
+    flags = ["--nonblocking", "--nolineno", "-r", job.rate, "-f", "raw", "-o", "py-spy.folded"]
+    target = ["-d", job.seconds, "-p", job.pid] if job.pid else ["--", *job.command]
+    figures = bench.run(from_conda("py-spy"), "record", *flags, *target)
     return Profile(figures, folded(re.sub(r" \([^;\n]*\)", "", (bench.home / "py-spy.folded").read_text())))

@@ -1,11 +1,13 @@
 """Profiles of real programs, and of a whole host that runs them all."""
 
 import contextlib
+import functools
 import json
 import os
 import re
 import signal
 import statistics
+import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -15,9 +17,11 @@ import profilers
 from harness import program, wait_until
 from measure import Bench, Figures, Row, column, compare, overlap, require, show, status_bytes, tool
 from profilers import Job
-from sampling import attached, cost_rows, perfs
+from sampling import attached, cost_rows, perfs, slowed_row, under_kperfctl, under_perf
 
 RATE = 999
+HOST_RATE = 99
+PART_MINUTES = 5
 LEAST_OVERLAP = 0.85
 LEAST_WHOLE = 0.95
 LEAST_NAMED = 0.5  # Debian strips its programs of all but their exported names
@@ -28,6 +32,13 @@ PYGMENTS = [
     "-c",
     "import argparse, pygments.cmdline as c\n"
     "while True: c.main(['', '-f', 'html', '-o', '/dev/null', argparse.__file__])",
+]
+PYGMENTS_TIMED = [
+    *PYGMENTS[:2],
+    "import argparse, time, pygments.cmdline as c\n"
+    "def work(): c.main(['', '-f', 'html', '-o', '/dev/null', argparse.__file__])\n"
+    "work(); start = time.monotonic_ns(); work(); work()\n"
+    "print('\\ntarget_wall_ns', time.monotonic_ns() - start)",
 ]
 JAVAC_LOOP = """
 public class Loop {
@@ -119,7 +130,13 @@ def java(bench: Bench) -> Iterator[Row]:
     # In a virtual machine, the first touch of a page can cost many times the next.
     bench.output(*bench.user.command("java", "Loop.java", 100))
     for_perf = ["-XX:+PreserveFramePointer", "-XX:+UnlockDiagnosticVMOptions", "-XX:+DumpPerfMapAtExit"]
-    return whole_run(bench, "javac", job("auto"), job("fp", *for_perf))
+    others = set(Path("/tmp").glob("perf-*.map"))
+    try:
+        yield from whole_run(bench, "javac", job("auto"), job("fp", *for_perf))
+    finally:
+        for path in set(Path("/tmp").glob("perf-*.map")) - others:
+            if path.stat().st_uid == bench.user.uid:
+                path.unlink()
 
 
 def python(bench: Bench) -> Iterator[Row]:
@@ -142,59 +159,91 @@ def python(bench: Bench) -> Iterator[Row]:
     return cost_rows("Python (Pygments), 999 Hz", sides, 8, "py-spy")
 
 
+def python_slowdown(bench: Bench) -> Iterator[Row]:
+    """With each tool's usual flags. py-spy takes no sample in the kernel, so its target pays for none."""
+
+    def py_spy() -> Figures:
+        profile = profilers.py_spy(bench, Job(RATE, "auto", command=PYGMENTS_TIMED))
+        return profile.figures | {"samples": profile.stacks.total()}
+
+    alone, flags = functools.partial(bench.run, *PYGMENTS_TIMED), f"-e cpu-clock -F {RATE}"
+    ours = functools.partial(under_kperfctl, bench, f"{flags} -g", PYGMENTS_TIMED)
+    perf = functools.partial(under_perf, bench, f"{flags} --call-graph dwarf", PYGMENTS_TIMED)
+    yield slowed_row("a plain `-g` on Python, beside perf's DWARF", alone, ours, perf)
+    yield slowed_row("a plain `-g` on Python, beside py-spy", alone, ours, py_spy, judged=False)
+
+
 def busy_ns() -> int:
     user, nice, system, _, _, irq, softirq = map(int, Path("/proc/stat").read_text().split()[1:8])
     return (user + nice + system + irq + softirq) * 10**9 // os.sysconf("SC_CLK_TCK")
 
 
-def check_host_profiles(bench: Bench) -> dict:
-    report = json.loads(bench.output(program("kperfctl"), "report", "profiles", "--sort", "comm", "--json"))
-    summary, names = report["summary"], {row["comm"] for row in report["top"]}
-    require({"cc1plus", "java", "python3", "redis-check-rdb"} <= names, f"the profile has only {names}")
+def check_host_profiles(bench: Bench, minutes: int, busy: int) -> dict:
+    """A recorder that stalled, or that gave up unwinding, would cost less."""
+    flags = ["report", "profiles", "--sort", "comm", "--limit", 0, "--json"]
+    report = json.loads(bench.output(*bench.user.command(program("kperfctl"), *flags)))
+    summary, samples = report["summary"], {row["comm"]: row["samples"] for row in report["top"]}
+    due = HOST_RATE * busy / 1e9
+    for name in "cc1plus", "java", "python3", "redis-check-rdb":
+        require(samples.get(name, 0) > 0.03 * due, f"{name} is short of samples: {samples}")
+    require(0.9 < summary["samples"] / due < 1.1, f"{due:.0f} samples were due: {summary}")
     require(summary["lost"] + summary["dropped"] == 0, f"samples are missing: {summary}")
+    require(summary["wholeStacks"] >= LEAST_WHOLE * summary["stacks"], f"stacks are cut: {summary}")
+    require(summary["namedFrames"] >= LEAST_NAMED * summary["frames"], f"names are missing: {summary}")
+    require(len(list((bench.home / "profiles").iterdir())) >= minutes, "files are missing")
     return summary
 
 
+def host_memory(bench: Bench, recorder: int) -> int:
+    """Rings and the store are in no PSS. Their quotas count the worker's tables once more."""
+    with bench.user.connect() as connection:
+        quotas = {each["name"]: each["used"] for each in connection.call("DescribeHost")["quotas"]}
+    pss = sum(status_bytes(pid, "smaps_rollup", "Pss") for pid in [*bench.daemon.pids(), recorder])
+    return quotas["ring-memory"] + quotas["stored-bytes"] + pss
+
+
+def host_rows(parts: list[Figures], summary: dict) -> Iterator[Row]:
+    work = f"The whole host at {HOST_RATE} Hz for {PART_MINUTES * len(parts)} minutes"
+    percents, peaks = column(parts, "percent"), column(parts, "bytes")
+    mean, whole = statistics.mean(percents), 100 * summary["wholeStacks"] / summary["stacks"]
+    shown = f"{mean:.2f}% ({min(percents):.2f}–{max(percents):.2f})"
+    yield Row(f"{work}: CPU, of what it watches", shown, "", f"{whole:.1f}% of stacks whole", "under 0.5%", mean < 0.5, f"{percents[0]:.2f}%")
+    yield Row(f"{work}: peak memory", show([max(peaks)], "bytes"), "", "", "150 MiB", max(peaks) <= 150 * 2**20, show(peaks[:1], "bytes"))
+    if len(peaks) >= 4:
+        each, growth = ", ".join(f"{peak / 2**20:.0f}" for peak in peaks), peaks[-1] / peaks[1]
+        yield Row(f"{work}: the peak of each {PART_MINUTES}", f"{each} MiB", "", f"the last is {growth:.2f}× the second", "level, to 10%", growth <= 1.1)
+
+
 def host(bench: Bench) -> Iterator[Row]:
-    """Each run, and the cold one, is five minutes of one recording."""
+    """Each run, and the cold one, is a part of one recording."""
     write_sources(bench)
-    flags = "record -a -g -F 99 --rotate 1min --retain 1d -o profiles".split()
-    parts = []
+    flags = f"record -a -g -F {HOST_RATE} --rotate 1min --retain 1d -o profiles".split()
+    parts, log = [], bench.home / "recorder.log"
     with (
         busy_redis(bench),
-        bench.running(*PYGMENTS),
-        bench.running("java", "Loop.java", -1),
-        bench.running("sh", "-c", f"while :; do {' '.join(COMPILE)}; done"),
-        bench.running(program("kperfctl"), *flags) as recorder,
+        bench.running(*PYGMENTS) as pygments,
+        bench.running("java", "Loop.java", -1) as javac,
+        bench.running("sh", "-c", f"while {' '.join(COMPILE)}; do :; done") as compiler,
+        log.open("w") as errors,
     ):
+        recorder, began = bench.user.spawn(program("kperfctl"), *flags, stderr=errors), busy_ns()
 
         def ours_ns() -> int:
             return bench.daemon_cpu_ns() + time.clock_gettime_ns(~recorder.pid << 3 | 2)
 
-        def memory() -> int:
-            # Rings and the store are in no PSS. Their quotas count the worker's tables once more.
-            with bench.user.connect() as connection:
-                quotas = {each["name"]: each["used"] for each in connection.call("DescribeHost")["quotas"]}
-            pids = [*bench.daemon.pids(), recorder.pid]
-            return quotas["ring-memory"] + quotas["stored-bytes"] + sum(status_bytes(pid, "smaps_rollup", "Pss") for pid in pids)
-
         for part in range(1 + bench.runs):
-            if part == 1:
-                check_host_profiles(bench)  # Half an hour is long to wait for a failure.
             ours, busy, peak = ours_ns(), busy_ns(), 0
-            for _ in range(30):
+            for _ in range(6 * PART_MINUTES):
                 time.sleep(10)
-                peak = max(peak, memory())
+                for process in pygments, javac, compiler, recorder:
+                    require(process.poll() is None, f"{process.args} ended. The recorder said: {log.read_text()}")
+                peak = max(peak, host_memory(bench, recorder.pid))
             ours, busy = ours_ns() - ours, busy_ns() - busy
             parts.append({"percent": 100 * ours / (busy - ours), "bytes": peak})
-        recorder.send_signal(signal.SIGSTOP)
-    summary = check_host_profiles(bench)
-
-    work = f"The whole host at 99 Hz for {5 * len(parts)} minutes"
-    percents, peaks = column(parts, "percent"), column(parts, "bytes")
-    whole = f"{100 * summary['wholeStacks'] / summary['stacks']:.1f}% of stacks whole"
-    met = statistics.mean(percents) < 0.5
-    yield Row(f"{work}: CPU, of what it watches", show(percents, "%"), "", whole, "under 0.5%", met, show(percents[:1], "%"))
-    met = max(peaks) <= 150 * 2**20 and peaks[-1] <= 1.1 * peaks[len(peaks) // 2]
-    trend = f"{peaks[-1] / peaks[len(peaks) // 2]:.2f}× in the second half"
-    yield Row(f"{work}: peak memory", show([max(peaks)], "bytes"), "", trend, "150 MiB, level", met, show(peaks[:1], "bytes"))
+            print(f"host: {parts[-1]}", file=sys.stderr)
+            if not part:
+                check_host_profiles(bench, PART_MINUTES, busy_ns() - began)  # Half an hour is long to wait for a failure.
+        recorder.send_signal(signal.SIGTERM)
+        require(recorder.wait() == 0, f"the recorder failed: {log.read_text()}")
+        busy = busy_ns() - began
+    return host_rows(parts, check_host_profiles(bench, PART_MINUTES * len(parts), busy))

@@ -119,7 +119,8 @@ def fast_frame_pointers(bench: Bench) -> Iterator[Row]:
 
 
 def dwarf(bench: Bench) -> Iterator[Row]:
-    sides = on_paths(bench, "paths-no-fp", 4000, "dwarf", perfs() | {"samply": profilers.samply})
+    # The least that holds these stacks, which suits perf best.
+    sides = on_paths(bench, "paths-no-fp", 4000, "dwarf,1024", perfs() | {"samply": profilers.samply})
     yield from cost_rows("DWARF, 4 kHz", sides, 25, "perf")
 
 
@@ -146,31 +147,41 @@ def tracepoint(bench: Bench) -> Iterator[Row]:
     yield from cost_rows("Tracepoints, all to a library client", dict(zip(sides, bench.in_turn(*runs))), 4, "perf")
 
 
+def slowed_row(work: str, alone: Callable, ours: Callable, peer: Callable, judged: bool = True) -> Row:
+    """Each side gives the target's time and its samples. In pairs, so that a drift of the machine's speed cancels out."""
+
+    def pair(order: tuple[Callable, Callable]) -> dict[Callable, float]:
+        runs = {side: side() for side in order}
+        require(0.7 < runs[ours]["samples"] / runs[peer]["samples"] < 1.4, f"the samples differ: {list(runs.values())}")
+        return {side: figures["target_wall_ns"] for side, figures in runs.items()}
+
+    usual = statistics.median(alone()["target_wall_ns"] for _ in range(5))
+    pairs = [pair((ours, peer) if turn % 2 else (peer, ours)) for turn in range(PAIRS)]
+    ratios = [math.log(each[ours] / each[peer]) for each in pairs]
+    mean, margin = statistics.mean(ratios), 2 * statistics.stdev(ratios) / math.sqrt(PAIRS)
+    shown = [show([each[side] / usual for each in pairs], "×") for side in (ours, peer)]
+    row = Row(f"The target's time, with {work}", *shown, f"{math.exp(mean):.3f} ± {margin:.3f}")
+    if judged:
+        row.target, row.met = "no more, to 1%", mean + margin <= math.log(RESOLUTION)
+    return row
+
+
+def under_kperfctl(bench: Bench, flags: str, target: list) -> Figures:
+    figures = bench.kperfctl("record", "-o", "out.folded", *flags.split(), "--", *target)
+    return figures | {"samples": profilers.folded((bench.home / "out.folded").read_text()).total()}
+
+
+def under_perf(bench: Bench, flags: str, target: list) -> Figures:
+    (bench.home / "perf.data").unlink(missing_ok=True)
+    figures = bench.run("perf", *PERF_RECORD, "-m", "32M", *flags.split(), "--", *target)
+    return figures | {"samples": samples_in_file(bench, "perf")}
+
+
 def slowdown(bench: Bench) -> Iterator[Row]:
-    """In pairs, so that a drift of the machine's speed cancels out."""
-
-    def record(perf: bool, flags: str, target: list) -> Figures:
-        (bench.home / "perf.data").unlink(missing_ok=True)
-        if perf:
-            figures = bench.run("perf", *PERF_RECORD, "-m", "32M", *flags.split(), "--", *target)
-            return figures | {"samples": samples_in_file(bench, "perf")}
-        figures = bench.kperfctl("record", "-o", "out.folded", *flags.split(), "--", *target)
-        return figures | {"samples": profilers.folded((bench.home / "out.folded").read_text()).total()}
-
-    def pair(perf_first: bool, flags: str, target: list) -> dict[bool, float]:
-        sides = {perf: record(perf, flags, target) for perf in (perf_first, not perf_first)}
-        require(0.7 < sides[False]["samples"] / sides[True]["samples"] < 1.4, f"the samples differ: {sides}")
-        return {perf: figures["target_wall_ns"] for perf, figures in sides.items()}
-
     for work, flags, target in [
         ("frame pointers at 20 kHz", "-e cpu-clock -F 20000 --call-graph fp", calibrated(bench, "paths", 0.25)),
         ("DWARF at 4 kHz", "-e cpu-clock -F 4000 --call-graph dwarf", calibrated(bench, "paths-no-fp", 0.25)),
         ("a tracepoint", f"-e {TRACEPOINT} -c 1", [tool("paths"), 1, HITS // 5, 0]),
     ]:
-        alone = statistics.median(bench.run(*target)["target_wall_ns"] for _ in range(5))
-        pairs = [pair(turn % 2 == 0, flags, target) for turn in range(PAIRS)]
-        ratios = [math.log(each[False] / each[True]) for each in pairs]
-        mean, margin = statistics.mean(ratios), 2 * statistics.stdev(ratios) / math.sqrt(PAIRS)
-        shown = [show([each[perf] / alone for each in pairs], "×") for perf in (False, True)]
-        ratio, met = f"{math.exp(mean):.3f} ± {margin:.3f}", mean + margin <= math.log(RESOLUTION)
-        yield Row(f"The target's time, with {work}, beside perf", *shown, ratio, "no more, to 1%", met)
+        sides = (functools.partial(side, bench, flags, target) for side in (under_kperfctl, under_perf))
+        yield slowed_row(f"{work}, beside perf", functools.partial(bench.run, *target), *sides)

@@ -1,4 +1,4 @@
-"""What a summary of system calls costs, beside perf trace -s."""
+"""What a summary of system calls costs, beside perf trace -s and bpftrace."""
 
 import json
 import re
@@ -8,6 +8,10 @@ from growth import FLAT, grow
 from measure import Bench, Figures, Row, column, compare, require, tool
 
 CALLS = 1_000_000
+BPFTRACE = """
+tracepoint:raw_syscalls:sys_enter /pid == cpid/ { @start[tid] = nsecs; }
+tracepoint:raw_syscalls:sys_exit /@start[tid]/ { @calls[args->id] = count(); @ns[args->id] = hist(nsecs - @start[tid]); }
+"""
 
 
 def summarise(bench: Bench, count: int) -> Figures:
@@ -31,10 +35,17 @@ def syscalls(bench: Bench) -> Iterator[Row]:
         require(found >= 0.99 * CALLS, f"perf kept only {found} of {CALLS}")
         return figures
 
-    ours, theirs = bench.in_turn(lambda: summarise(bench, CALLS), perf)
-    work = "CPU: a summary of 1,000,000 system calls, none lost, beside `perf trace -s`"
-    yield compare(work, column(ours, "cpu_ns"), column(theirs, "cpu_ns"), 3)
-    yield compare("The target's time meanwhile", column(ours, "target_wall_ns"), column(theirs, "target_wall_ns"), None)
+    def bpftrace() -> Figures:
+        """It sums in the kernel, so its work is in the target's time."""
+        figures = bench.run("bpftrace", "-e", BPFTRACE, "-c", " ".join(map(str, target)))
+        require(re.search(rf"^@calls\[\d+\]: {CALLS}$", bench.text, re.M), bench.text)
+        return figures
+
+    ours, *peers = bench.in_turn(lambda: summarise(bench, CALLS), perf, bpftrace)
+    for name, factor, theirs in zip(("`perf trace -s`", "bpftrace"), (3, None), peers):
+        work = f"CPU: a summary of 1,000,000 system calls, none lost, beside {name}"
+        yield compare(work, column(ours, "cpu_ns"), column(theirs, "cpu_ns"), factor)
+        yield compare(f"The target's time meanwhile, beside {name}", column(ours, "target_wall_ns"), column(theirs, "target_wall_ns"), None)
 
 
 def growth(bench: Bench) -> Iterator[Row]:
