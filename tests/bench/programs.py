@@ -33,11 +33,15 @@ PYGMENTS = [
     "import argparse, pygments.cmdline as c\n"
     "while True: c.main(['', '-f', 'html', '-o', '/dev/null', argparse.__file__])",
 ]
+# perf adds to the environment, and its size can change Python's speed by more than a profiler does.
 PYGMENTS_TIMED = [
+    "env",
+    "-i",
     *PYGMENTS[:2],
     "import argparse, time, pygments.cmdline as c\n"
     "def work(): c.main(['', '-f', 'html', '-o', '/dev/null', argparse.__file__])\n"
-    "work(); start = time.monotonic_ns(); work(); work()\n"
+    "work(); start = time.monotonic_ns()\n"
+    "for _ in range(6): work()\n"
     "print('\\ntarget_wall_ns', time.monotonic_ns() - start)",
 ]
 JAVAC_LOOP = """
@@ -161,14 +165,15 @@ def python(bench: Bench) -> Iterator[Row]:
 
 def python_slowdown(bench: Bench) -> Iterator[Row]:
     """With each tool's usual flags. py-spy takes no sample in the kernel, so its target pays for none."""
+    as_user = bench.user.command(*PYGMENTS_TIMED)
 
     def py_spy() -> Figures:
-        profile = profilers.py_spy(bench, Job(RATE, "auto", command=PYGMENTS_TIMED))
+        profile = profilers.py_spy(bench, Job(RATE, "auto", command=as_user))
         return profile.figures | {"samples": profile.stacks.total()}
 
-    alone, flags = functools.partial(bench.run, *PYGMENTS_TIMED), f"-e cpu-clock -F {RATE}"
+    alone, flags = functools.partial(bench.run, *as_user), f"-e cpu-clock -F {RATE}"
     ours = functools.partial(under_kperfctl, bench, f"{flags} -g", PYGMENTS_TIMED)
-    perf = functools.partial(under_perf, bench, f"{flags} --call-graph dwarf", PYGMENTS_TIMED)
+    perf = functools.partial(under_perf, bench, f"{flags} --call-graph dwarf", as_user)
     yield slowed_row("a plain `-g` on Python, beside perf's DWARF", alone, ours, perf)
     yield slowed_row("a plain `-g` on Python, beside py-spy", alone, ours, py_spy, judged=False)
 
