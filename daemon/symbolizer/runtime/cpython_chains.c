@@ -9,7 +9,7 @@
 #define INTERPRETERS_MAX 64
 #define WALK_DEPTH_MAX 2048
 #define REREADS_MAX 256 /* in one request, of all processes */
-/* Rare chains are seldom found again. So a process has this many in hand, and earns few more. */
+/* A process has this many in hand after any read that shows a new frame, and earns few more. */
 #define REREADS_IN_HAND 1024
 #define REREADS_PER_READ 1
 #define STILL_READS 4
@@ -195,7 +195,12 @@ static uint64_t read_thread(struct python_chains *chains, struct runtime_process
                 return 0;
             continue;
         }
+
+        size_t seen = chains->seen.count;
+
         remember_frames(chains, process, frames, count);
+        if (chains->seen.count > seen)
+            chains->rereads = 0;
         if (table_put(&chains->threads, (uint32_t)tid, thread) >= 0)
             (void)!table_put(&chains->read_in, (uint32_t)tid, process->request);
         return frames[0].position;
