@@ -155,8 +155,12 @@ def slowed_row(work: str, alone: Callable, ours: Callable, peer: Callable, judge
         require(0.7 < runs[ours]["samples"] / runs[peer]["samples"] < 1.4, f"the samples differ: {list(runs.values())}")
         return {side: figures["target_wall_ns"] for side, figures in runs.items()}
 
-    usual = statistics.median(alone()["target_wall_ns"] for _ in range(5))
-    pairs = [pair((ours, peer) if turn % 2 else (peer, ours)) for turn in range(PAIRS)]
+    pairs, undisturbed = [], []
+    for turn in range(PAIRS):
+        if turn % 3 == 0:
+            undisturbed.append(alone()["target_wall_ns"])
+        pairs.append(pair((ours, peer) if turn % 2 else (peer, ours)))
+    usual = statistics.median(undisturbed)
     ratios = [math.log(each[ours] / each[peer]) for each in pairs]
     mean, margin = statistics.mean(ratios), 2 * statistics.stdev(ratios) / math.sqrt(PAIRS)
     shown = [show([each[side] / usual for each in pairs], "×") for side in (ours, peer)]
