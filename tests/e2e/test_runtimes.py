@@ -68,6 +68,16 @@ def test_what_an_earlier_call_left_in_a_native_frame_hides_no_python_function(da
     assert profile.share("get_tokens_unprocessed") > 0.7, profile.folded
 
 
+@pytest.mark.parametrize("shape", ["shallow", "deep"])
+def test_a_python_whose_frames_are_always_new_gets_a_limited_number_of_reads(daemon, alice, shape):
+    profile = recording(alice, python(alice, shape=shape))
+    (symbolizer,) = daemon.symbolizer_pids
+    reads = int(re.search(r"syscr: (\d+)", Path(f"/proc/{symbolizer}/io").read_text())[1])
+    assert profile.share("made") > 0.5 and profile.count("[unknown Python frames]")
+    # The documented budget, and a little for its code and for the first read after each sample.
+    assert reads < 8192 + 48 * profile.count()
+
+
 def test_a_python_is_read_at_a_low_rate_too(daemon, alice):
     target = python(alice)
     profile = Recording(alice, target.pid, lambda: [target.work() for _ in range(2)], "-F", "99")

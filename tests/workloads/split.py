@@ -57,6 +57,28 @@ def highlighting():
     return lambda: highlight(text, lexer, formatter)
 
 
+def descend(depth, functions):
+    if depth:
+        return descend(depth - 1, functions)
+    for function in random.sample(functions, 20):
+        function()
+
+
+def ever_new(depth):
+    """Calls many functions at many depths, so that few of its frames are seen twice."""
+    source, scope = "def made():\n    for _ in range(1000): pass", {}
+    functions = [exec(source, scope) or scope["made"] for _ in range(500)]
+    return lambda: descend(depth + random.randrange(40), functions)
+
+
+def shallow():
+    return ever_new(0)
+
+
+def deep():
+    return ever_new(900)
+
+
 def unloading():
     scope = {"burn": burn}
     number = random.randrange(10**6)
@@ -139,7 +161,7 @@ def main(shape="split"):
     step = globals()[shape]
     if shape in ("scribbling", "hanging"):
         step = step().__next__
-    if shape == "highlighting":
+    if shape in ("highlighting", "shallow", "deep"):
         step = step()
     if "LEFT" in os.environ:
         execs()

@@ -12,6 +12,10 @@
 /* A process has this many in hand after any read that shows a new frame, and earns few more. */
 #define REREADS_IN_HAND 1024
 #define REREADS_PER_READ 1
+/* New frames may never end, so rereads also have a budget, in frames walked. */
+#define BUDGET_PER_SAMPLE 512
+#define BUDGET_IN_HAND (UINT64_C(256) * BUDGET_PER_SAMPLE)
+#define FRAMES_PER_SYSCALL 16 /* that take as long */
 #define STILL_READS 4
 
 struct read_frame {
@@ -85,6 +89,7 @@ static size_t read_frames(struct python_chains *chains, struct runtime_process *
         bool is_boundary = minor > 11 && owner >= OWNED_BY_NATIVE_CODE;
         uint64_t anchor = is_boundary && minor > 12 ? address : 0;
 
+        chains->frames_walked++;
         if (!is_boundary) {
             uint64_t code = memory_word(memory, address + layout->frame_code) & ~UINT64_C(3);
             struct read_frame *frame = &frames[count++];
@@ -235,6 +240,24 @@ const struct chain_node *python_chains_node(const struct python_chains *chains, 
     return node && is_anchored_in(eval, node->anchor) ? node : NULL;
 }
 
+static bool may_reread(struct python_chains *chains, const struct runtime_process *process) {
+    uint64_t earned = process->samples * BUDGET_PER_SAMPLE;
+
+    chains->budget_used = MAX(chains->budget_used, earned);
+    return chains->budget_used - earned < BUDGET_IN_HAND && chains->rereads < REREADS_IN_HAND;
+}
+
+static uint64_t reread_thread(struct python_chains *chains, struct runtime_process *process,
+                              int32_t tid, const struct eval_words *eval) {
+    uint64_t frames_walked = chains->frames_walked, reads_left = process->memory->reads_left;
+    uint64_t position = read_thread(chains, process, tid, eval);
+
+    chains->rereads++;
+    chains->budget_used += chains->frames_walked - frames_walked +
+                           (reads_left - process->memory->reads_left) * FRAMES_PER_SYSCALL;
+    return position;
+}
+
 /*
  * A thread that is still running has moved on since it was read, and may be there again. One that
  * sleeps, or that waits for this very CPU, shows nothing new.
@@ -252,9 +275,8 @@ const struct seen_frame *python_chains_reread(struct python_chains *chains,
     if (table_get(&chains->still_in, (uint32_t)tid) == request)
         return NULL;
     for (uint64_t last = 0, still = 0;
-         !seen && rereads < REREADS_MAX && chains->rereads < REREADS_IN_HAND;
-         rereads++, chains->rereads++) {
-        uint64_t position = read_thread(chains, process, tid, eval);
+         !seen && rereads < REREADS_MAX && may_reread(chains, process); rereads++) {
+        uint64_t position = reread_thread(chains, process, tid, eval);
 
         seen = python_chains_find(chains, code, eval);
         still = position == last ? still + 1 : 0;

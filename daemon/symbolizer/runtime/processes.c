@@ -119,6 +119,7 @@ int runtime_processes_enter(struct runtime_processes *all, struct tracked_proces
 
     process->now = all->now;
     process->request = all->request;
+    process->samples++;
     if (!tracked->opened_at || all->now - tracked->opened_at > REOPEN_NS) {
         tracked->opened_at = all->now;
         tracked_reopen(tracked, open(context));

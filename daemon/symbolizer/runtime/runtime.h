@@ -36,6 +36,7 @@ struct runtime_process {
     struct runtime_symbol symbols[RUNTIME_SYMBOLS_MAX]; /* at their addresses in the process */
     uint64_t now;                                       /* CLOCK_MONOTONIC */
     uint64_t request;                  /* changes when there may be something new to read */
+    uint64_t samples;                  /* so far */
     char version[RUNTIME_VERSION_MAX]; /* for the warning, if it is not supported */
     void *state;                       /* the runtime's own */
 };
