@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import profilers
@@ -37,10 +37,14 @@ def churn(bench: Bench) -> Iterator[Row]:
     yield probed(bench, work, 10, "churn", number)
 
 
-def command(bench: Bench, words: str, factor: float | None, *for_perf: str) -> Iterator[Row]:
+def command(bench: Bench, words: str, factor: float | None, for_perf: list[str], check: Callable = lambda: None) -> Iterator[Row]:
+    """`check` follows each run of a perf."""
+
     def peer(path: str) -> Figures:
         (bench.home / "perf.data").unlink(missing_ok=True)
-        return bench.run(path, *for_perf, "--", "true")
+        figures = bench.run(path, *for_perf, "--", "true")
+        check()
+        return figures
 
     perfs = profilers.perfs()
     ours, *peers = bench.in_turn(
@@ -52,14 +56,16 @@ def command(bench: Bench, words: str, factor: float | None, *for_perf: str) -> I
 
 
 def stat(bench: Bench) -> Iterator[Row]:
+    def check() -> None:
+        ours, theirs = (int(re.search(r"^ *(\d+) +page-faults", (bench.home / name).read_text(), re.M)[1]) for name in ("out", "perf.txt"))
+        require(0.8 < ours / theirs < 1.25, f"kperf counted {ours} page faults, and perf {theirs}")
+
     bench.runs *= 8
-    yield from command(bench, "stat", 3, "stat", "-o", "perf.txt")
-    ours, theirs = (int(re.search(r"^ *(\d+) +page-faults", (bench.home / name).read_text(), re.M)[1]) for name in ("out", "perf.txt"))
-    require(0.8 < ours / theirs < 1.25, f"kperf counted {ours} page faults, and perf {theirs}")
+    return command(bench, "stat", 3, ["stat", "-o", "perf.txt"], check)
 
 
 def record(bench: Bench) -> Iterator[Row]:
-    return command(bench, "record -g", None, *profilers.PERF_RECORD, "-g")
+    return command(bench, "record -g", None, [*profilers.PERF_RECORD, "-g"])
 
 
 def wakeups(pids: list[int]) -> int:

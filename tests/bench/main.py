@@ -36,6 +36,7 @@ ROWS = {
     "compiler": programs.compiler,
     "redis": programs.redis,
     "python": programs.python,
+    "flask": programs.flask,
     "python-slowdown": programs.python_slowdown,
     "java": programs.java,
     "host": programs.host,

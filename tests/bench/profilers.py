@@ -115,8 +115,8 @@ def bpftrace(bench: Bench, job: Job) -> Profile:
     return Profile(figures, stacks)
 
 
-def py_spy(bench: Bench, job: Job) -> Profile:
-    flags = ["--nonblocking", "--nolineno", "-r", job.rate, "-f", "raw", "-o", "py-spy.folded"]
+def py_spy(bench: Bench, job: Job, pauses: bool = False) -> Profile:
+    flags = [*([] if pauses else ["--nonblocking"]), "--nolineno", "-r", job.rate, "-f", "raw", "-o", "py-spy.folded"]
     target = ["-d", job.seconds, "-p", job.pid] if job.pid else ["--", *job.command]
     figures = bench.run(from_conda("py-spy"), "record", *flags, *target)
     return Profile(figures, folded(re.sub(r" \([^;\n]*\)", "", (bench.home / "py-spy.folded").read_text())))

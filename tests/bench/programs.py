@@ -17,7 +17,7 @@ import profilers
 from harness import program, wait_until
 from measure import Bench, Figures, Row, column, compare, overlap, require, show, status_bytes, tool
 from profilers import Job
-from sampling import attached, cost_rows, perfs, slowed_row, under_kperfctl, under_perf
+from sampling import SECONDS, attached, cost_rows, perfs, slowed_row, under_kperfctl, under_perf
 
 RATE = 999
 HOST_RATE = 99
@@ -32,6 +32,22 @@ PYGMENTS = [
     "-c",
     "import argparse, pygments.cmdline as c\n"
     "while True: c.main(['', '-f', 'html', '-o', '/dev/null', argparse.__file__])",
+]
+FLASK = [
+    *PYGMENTS[:2],
+    """
+import flask, sqlite3
+app, db = flask.Flask("shop"), sqlite3.connect(":memory:")
+db.execute("create table items (id, name)").executemany("insert into items values (?, ?)", enumerate(dir(flask)))
+page = app.jinja_env.from_string("{% for id, name in items %}<a href='{{ url_for('item', id=id) }}'>{{ name|title }}</a>{% endfor %}")
+@app.route("/")
+def listing(): return flask.render_template(page, items=db.execute("select * from items order by name limit 20"))
+@app.route("/<int:id>")
+def item(id): return flask.jsonify(db.execute("select * from items where id = ?", [id]).fetchone())
+client = app.test_client()
+while True:
+    for path in "/", "/1", "/2", "/none": client.get(path)
+""",
 ]
 # perf adds to the environment, and its size can change Python's speed by more than a profiler does.
 PYGMENTS_TIMED = [
@@ -143,12 +159,20 @@ def java(bench: Bench) -> Iterator[Row]:
                 path.unlink()
 
 
-def python(bench: Bench) -> Iterator[Row]:
+def rejected(stacks: Counter) -> int:
+    """Such stacks count as whole, and cost less than ones whose callers are found."""
+    return sum(count for stack, count in stacks.items() if "[unknown Python frames]" in stack)
+
+
+def beside_py_spy(bench: Bench, work: str, command: list, functions: str, most_rejected: float, pauses: bool = False) -> Iterator[Row]:
+    peer = "py-spy, pausing it" if pauses else "py-spy"
+    percents = []
+
     def innermost(stacks: Counter) -> Counter:
         """Not whole stacks: py-spy reads a running thread, and loses the callers of a quarter."""
         found = Counter()
         for stack, count in stacks.items():
-            names = re.findall("get_tokens_unprocessed|_format_lines|_translate_parts", stack)
+            names = re.findall(functions, stack)
             found[names[-1] if names else "other"] += count
         return found
 
@@ -156,11 +180,24 @@ def python(bench: Bench) -> Iterator[Row]:
         found, expected = innermost(stacks), innermost(ours)
         require(overlap(found, expected) >= LEAST_OVERLAP, f"kperf has {expected}, and {name} {found}")
         require(found["other"] < 0.2 * found.total(), f"{name} has {found}")
+        if name == "kperf":
+            percents.append(100 * rejected(stacks) / stacks.total())
+            require(percents[-1] <= most_rejected, f"{percents[-1]:.0f}% of the samples have rejected frames")
 
-    with bench.running(*PYGMENTS) as target:
+    with bench.running(*command) as target:
         time.sleep(1)
-        sides = attached(bench, Job(RATE, "auto", target.pid), {"py-spy": profilers.py_spy}, check)
-    return cost_rows("Python (Pygments), 999 Hz", sides, 8, "py-spy")
+        sides = attached(bench, Job(RATE, "auto", target.pid), {peer: functools.partial(profilers.py_spy, pauses=pauses)}, check)
+    yield from cost_rows(f"Python ({work}), {RATE} Hz", sides, None if pauses else 8, peer)
+    yield Row(f"Python ({work}): samples with rejected frames", show(percents[len(SECONDS):], "%"), cold=show(percents[:1], "%"))
+
+
+def python(bench: Bench) -> Iterator[Row]:
+    return beside_py_spy(bench, "Pygments", PYGMENTS, "get_tokens_unprocessed|_format_lines|_translate_parts", 10)
+
+
+def flask(bench: Bench) -> Iterator[Row]:
+    """With --nonblocking, py-spy loses half of these samples, and misplaces a third of the rest."""
+    return beside_py_spy(bench, "Flask", FLASK, r"\b(?:open|run_wsgi_app|wsgi_app|render|url_for)\b", 40, pauses=True)
 
 
 def python_slowdown(bench: Bench) -> Iterator[Row]:
@@ -196,7 +233,10 @@ def check_host_profiles(bench: Bench, minutes: int, busy: int) -> dict:
     require(summary["wholeStacks"] >= LEAST_WHOLE * summary["stacks"], f"stacks are cut: {summary}")
     require(summary["namedFrames"] >= LEAST_NAMED * summary["frames"], f"names are missing: {summary}")
     require(len(list((bench.home / "profiles").iterdir())) >= minutes, "files are missing")
-    return summary
+    stacks = profilers.folded(bench.output(*bench.user.command(program("kperfctl"), "report", "profiles", "--format", "folded")))
+    share = rejected(stacks) / samples["python3"]
+    require(share <= 0.25, f"{share:.0%} of Python's samples have rejected frames")
+    return summary | {"rejected": share}
 
 
 def host_memory(bench: Bench, recorder: int) -> int:
@@ -213,6 +253,7 @@ def host_rows(parts: list[Figures], summary: dict) -> Iterator[Row]:
     mean, whole = statistics.mean(percents), 100 * summary["wholeStacks"] / summary["stacks"]
     shown = f"{mean:.2f}% ({min(percents):.2f}–{max(percents):.2f})"
     yield Row(f"{work}: CPU, of what it watches", shown, "", f"{whole:.1f}% of stacks whole", "under 0.5%", mean < 0.5, f"{percents[0]:.2f}%")
+    yield Row(f"{work}: Python's samples with rejected frames", f"{summary['rejected']:.1%}")
     yield Row(f"{work}: peak memory", show([max(peaks)], "bytes"), "", "", "150 MiB", max(peaks) <= 150 * 2**20, show(peaks[:1], "bytes"))
     if len(peaks) >= 4:
         each, growth = ", ".join(f"{peak / 2**20:.0f}" for peak in peaks), peaks[-1] / peaks[1]
