@@ -68,14 +68,16 @@ def test_what_an_earlier_call_left_in_a_native_frame_hides_no_python_function(da
     assert profile.share("get_tokens_unprocessed") > 0.7, profile.folded
 
 
-@pytest.mark.parametrize("shape", ["shallow", "deep"])
-def test_a_python_whose_frames_are_always_new_gets_a_limited_number_of_reads(daemon, alice, shape):
+# The documented budget is 32 reads a sample, less the frames walked, with 256 samples' worth saved for a process
+# and 1,024 for all. The rest is for the first read after each sample, and for the code of each process.
+@pytest.mark.parametrize("shape, saved, each", [("shallow", 256, 48), ("deep", 256, 32), ("forking", 1024, 32)])
+def test_a_python_whose_frames_are_always_new_gets_a_limited_number_of_reads(daemon, alice, shape, saved, each):
     profile = recording(alice, python(alice, shape=shape))
     (symbolizer,) = daemon.symbolizer_pids
     reads = int(re.search(r"syscr: (\d+)", Path(f"/proc/{symbolizer}/io").read_text())[1])
-    assert profile.share("made") > 0.5 and profile.count("[unknown Python frames]")
-    # The documented budget, and a little for its code and for the first read after each sample.
-    assert reads < 8192 + 48 * profile.count()
+    # A fork spends much of its life in starting and ending, and may be gone before it is read.
+    assert profile.share("made") > (0.2 if shape == "forking" else 0.5) and profile.count("[unknown Python frames]")
+    assert reads < 32 * saved + each * profile.count()
 
 
 def test_a_python_is_read_at_a_low_rate_too(daemon, alice):

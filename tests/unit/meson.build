@@ -65,6 +65,7 @@ unit_suites = {
   'trace': {'dependencies': [on_trees]},
   'resolver': {'dependencies': [local_resolver]},
   'symbols': {'dependencies': [symbolizer]},
+  'reread_budget': {},
   'unwind': {'dependencies': [symbolizer]},
   'policy': {'sources': policy_sources, 'dependencies': [inih, ipc]},
   'reports': {'dependencies': [kperfctl_parts, json_c]},

@@ -79,6 +79,15 @@ def deep():
     return ever_new(900)
 
 
+def forking():
+    work = deep()
+    for _ in range(40):
+        if os.fork() == 0:
+            repeat(work, 0.025)
+            os._exit(0)
+        os.wait()
+
+
 def unloading():
     scope = {"burn": burn}
     number = random.randrange(10**6)
@@ -167,7 +176,7 @@ def main(shape="split"):
         execs()
     print("done" if "LEFT" in os.environ else "ready", flush=True)
     while sys.stdin.readline():
-        if step in (threads, forks, execs):
+        if step in (threads, forks, forking, execs):
             step()
         else:
             repeat(step, 1)

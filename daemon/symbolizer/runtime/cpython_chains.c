@@ -12,10 +12,6 @@
 /* A process has this many in hand after any read that shows a new frame, and earns few more. */
 #define REREADS_IN_HAND 1024
 #define REREADS_PER_READ 1
-/* New frames may never end, so rereads also have a budget, in frames walked. */
-#define BUDGET_PER_SAMPLE 512
-#define BUDGET_IN_HAND (UINT64_C(256) * BUDGET_PER_SAMPLE)
-#define FRAMES_PER_SYSCALL 16 /* that take as long */
 #define STILL_READS 4
 
 struct read_frame {
@@ -240,11 +236,9 @@ const struct chain_node *python_chains_node(const struct python_chains *chains, 
     return node && is_anchored_in(eval, node->anchor) ? node : NULL;
 }
 
-static bool may_reread(struct python_chains *chains, const struct runtime_process *process) {
-    uint64_t earned = process->samples * BUDGET_PER_SAMPLE;
-
-    chains->budget_used = MAX(chains->budget_used, earned);
-    return chains->budget_used - earned < BUDGET_IN_HAND && chains->rereads < REREADS_IN_HAND;
+/* New frames may never end, so the count alone is no limit. */
+static bool may_reread(const struct python_chains *chains, const struct runtime_process *process) {
+    return chains->rereads < REREADS_IN_HAND && reread_budget_has_room(&process->budget);
 }
 
 static uint64_t reread_thread(struct python_chains *chains, struct runtime_process *process,
@@ -253,8 +247,8 @@ static uint64_t reread_thread(struct python_chains *chains, struct runtime_proce
     uint64_t position = read_thread(chains, process, tid, eval);
 
     chains->rereads++;
-    chains->budget_used += chains->frames_walked - frames_walked +
-                           (reads_left - process->memory->reads_left) * FRAMES_PER_SYSCALL;
+    reread_budget_spend(&process->budget, chains->frames_walked - frames_walked,
+                        reads_left - process->memory->reads_left);
     return position;
 }
 

@@ -42,7 +42,6 @@ struct python_chains {
     struct table still_in;      /* a tid to the request in which it was found not to move */
     unsigned rereads;           /* not yet earned back */
     uint64_t frames_walked;
-    uint64_t budget_used; /* by rereads, or by lapsing: of what all its samples have earned */
     struct intern nodes;
     struct table seen;
     struct arena arena;

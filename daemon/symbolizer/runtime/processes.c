@@ -79,7 +79,8 @@ struct tracked_process *runtime_processes_add(struct runtime_processes *all, uin
         .runtime = file->runtime,
         .process = {.arch = arch_regs_native(),
                     .memory = &all->memory,
-                    .functions = &all->functions},
+                    .functions = &all->functions,
+                    .budget.total_debt = &all->reread_debt},
         .vdso = vdso,
         .fd = -1,
     };
@@ -119,7 +120,7 @@ int runtime_processes_enter(struct runtime_processes *all, struct tracked_proces
 
     process->now = all->now;
     process->request = all->request;
-    process->samples++;
+    reread_budget_earn(&process->budget);
     if (!tracked->opened_at || all->now - tracked->opened_at > REOPEN_NS) {
         tracked->opened_at = all->now;
         tracked_reopen(tracked, open(context));

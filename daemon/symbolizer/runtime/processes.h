@@ -24,6 +24,7 @@ struct runtime_processes {
     struct target_memory memory;     /* of `current` */
     struct tracked_process *current; /* or NULL */
     uint64_t now, request;
+    uint64_t reread_debt;
 };
 
 /* Begins a request. Pointers to processes, and the ids of old functions, may not outlast this. */

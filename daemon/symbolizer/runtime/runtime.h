@@ -9,6 +9,7 @@
 
 #include "daemon/symbolizer/runtime/functions.h"
 #include "daemon/symbolizer/runtime/memory.h"
+#include "daemon/symbolizer/runtime/reread_budget.h"
 #include "daemon/symbolizer/unwind/rules.h"
 #include "lib/record/resolver.h"
 
@@ -33,10 +34,10 @@ struct runtime_process {
     const struct arch_regs *arch;
     struct target_memory *memory;
     struct function_table *functions;
+    struct reread_budget budget;
     struct runtime_symbol symbols[RUNTIME_SYMBOLS_MAX]; /* at their addresses in the process */
     uint64_t now;                                       /* CLOCK_MONOTONIC */
     uint64_t request;                  /* changes when there may be something new to read */
-    uint64_t samples;                  /* so far */
     char version[RUNTIME_VERSION_MAX]; /* for the warning, if it is not supported */
     void *state;                       /* the runtime's own */
 };
