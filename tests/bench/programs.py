@@ -164,8 +164,14 @@ def rejected(stacks: Counter) -> int:
     return sum(count for stack, count in stacks.items() if "[unknown Python frames]" in stack)
 
 
-def beside_py_spy(bench: Bench, work: str, command: list, functions: str, most_rejected: float, pauses: bool = False) -> Iterator[Row]:
-    peer = "py-spy, pausing it" if pauses else "py-spy"
+def rejected_row(work: str, percents: list[float], most: int, cold: str = "") -> Row:
+    shown = show(percents, "%")
+    require(statistics.median(percents) <= most, f"{shown} of Python's samples have rejected frames")
+    return Row(f"{work}: Python samples with rejected frames", shown, "", "", f"{most} % at most", True, cold)
+
+
+def beside_py_spy(bench: Bench, work: str, command: list, functions: str, most_rejected: int, pauses: bool = False) -> Iterator[Row]:
+    peer = "py-spy that pauses the target" if pauses else "py-spy"
     percents = []
 
     def innermost(stacks: Counter) -> Counter:
@@ -182,22 +188,22 @@ def beside_py_spy(bench: Bench, work: str, command: list, functions: str, most_r
         require(found["other"] < 0.2 * found.total(), f"{name} has {found}")
         if name == "kperf":
             percents.append(100 * rejected(stacks) / stacks.total())
-            require(percents[-1] <= most_rejected, f"{percents[-1]:.0f}% of the samples have rejected frames")
 
     with bench.running(*command) as target:
         time.sleep(1)
         sides = attached(bench, Job(RATE, "auto", target.pid), {peer: functools.partial(profilers.py_spy, pauses=pauses)}, check)
+    cold, *warm = percents[len(SECONDS) - 1 :: len(SECONDS)]  # The longest runs.
     yield from cost_rows(f"Python ({work}), {RATE} Hz", sides, None if pauses else 8, peer)
-    yield Row(f"Python ({work}): samples with rejected frames", show(percents[len(SECONDS):], "%"), cold=show(percents[:1], "%"))
+    yield rejected_row(f"Python ({work}), for {SECONDS[-1]} s", warm, most_rejected, show([cold], "%"))
 
 
 def python(bench: Bench) -> Iterator[Row]:
-    return beside_py_spy(bench, "Pygments", PYGMENTS, "get_tokens_unprocessed|_format_lines|_translate_parts", 10)
+    return beside_py_spy(bench, "Pygments", PYGMENTS, "get_tokens_unprocessed|_format_lines|_translate_parts", 5)
 
 
 def flask(bench: Bench) -> Iterator[Row]:
     """With --nonblocking, py-spy loses half of these samples, and misplaces a third of the rest."""
-    return beside_py_spy(bench, "Flask", FLASK, r"\b(?:open|run_wsgi_app|wsgi_app|render|url_for)\b", 40, pauses=True)
+    return beside_py_spy(bench, "Flask", FLASK, r"\b(?:open|run_wsgi_app|wsgi_app|render|url_for)\b", 28, pauses=True)
 
 
 def python_slowdown(bench: Bench) -> Iterator[Row]:
@@ -234,9 +240,7 @@ def check_host_profiles(bench: Bench, minutes: int, busy: int) -> dict:
     require(summary["namedFrames"] >= LEAST_NAMED * summary["frames"], f"names are missing: {summary}")
     require(len(list((bench.home / "profiles").iterdir())) >= minutes, "files are missing")
     stacks = profilers.folded(bench.output(*bench.user.command(program("kperfctl"), "report", "profiles", "--format", "folded")))
-    share = rejected(stacks) / samples["python3"]
-    require(share <= 0.25, f"{share:.0%} of Python's samples have rejected frames")
-    return summary | {"rejected": share}
+    return summary | {"rejected": 100 * rejected(stacks) / samples["python3"]}
 
 
 def host_memory(bench: Bench, recorder: int) -> int:
@@ -253,7 +257,7 @@ def host_rows(parts: list[Figures], summary: dict) -> Iterator[Row]:
     mean, whole = statistics.mean(percents), 100 * summary["wholeStacks"] / summary["stacks"]
     shown = f"{mean:.2f}% ({min(percents):.2f}–{max(percents):.2f})"
     yield Row(f"{work}: CPU, of what it watches", shown, "", f"{whole:.1f}% of stacks whole", "under 0.5%", mean < 0.5, f"{percents[0]:.2f}%")
-    yield Row(f"{work}: Python's samples with rejected frames", f"{summary['rejected']:.1%}")
+    yield rejected_row(work, [summary["rejected"]], 25)
     yield Row(f"{work}: peak memory", show([max(peaks)], "bytes"), "", "", "150 MiB", max(peaks) <= 150 * 2**20, show(peaks[:1], "bytes"))
     if len(peaks) >= 4:
         each, growth = ", ".join(f"{peak / 2**20:.0f}" for peak in peaks), peaks[-1] / peaks[1]
