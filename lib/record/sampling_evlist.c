@@ -264,6 +264,17 @@ void sampling_evlist_save(const struct sampling_evlist *sampling, struct snapsho
     buffer_varint(&out->bytes, sampling->sizes.largest_record);
 }
 
+/* Every plan has both: rings are made for the sideband's CPUs, and read by a sampled evsel. */
+static bool has_samples_and_sideband(const struct sampling_evlist *sampling) {
+    bool samples = false, sideband = false;
+
+    ARRAY_FOREACH (role, &sampling->roles) {
+        samples |= *role >= 0;
+        sideband |= *role == ROLE_SIDEBAND;
+    }
+    return samples && sideband;
+}
+
 int sampling_evlist_restore(struct sampling_evlist *sampling, struct snapshot_reader *in,
                             const struct quotas *quotas) {
     *sampling = (struct sampling_evlist){.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -281,7 +292,7 @@ int sampling_evlist_restore(struct sampling_evlist *sampling, struct snapshot_re
     sampling->sizes.largest_record = cursor_varint(&in->bytes);
     SPEC_FOREACH (spec, sampling)
         in->bytes.failed |= spec->cpu < 0;
-    if (in->bytes.failed)
+    if (in->bytes.failed || !has_samples_and_sideband(sampling))
         return -EBADMSG;
     r = connect_rings(sampling, quotas, NULL);
     if (r < 0)

@@ -1,5 +1,5 @@
 /* Restoring sessions from snapshots, whole and damaged. tests/fuzz/snapshot.c goes further. */
-#include "lib/target/evlist.h"
+#include "lib/record/sampling_evlist.h"
 #include "tests/unit/saved_sessions.h"
 #include "tests/unit/suite.h"
 
@@ -91,9 +91,39 @@ START_TEST(only_groups_whose_members_follow_their_leader_are_restored) {
     buffer_deinit(&out.bytes);
 }
 
+/* Each bit of the case adds a spec with one of the roles. */
+START_TEST(a_sampler_is_restored_only_with_a_sampled_event_and_a_sideband) {
+    static const int32_t roles[] = {0, ROLE_SIDEBAND, ROLE_SWITCHES};
+    struct sampling_evlist saved = {.sizes = {.samples = 64 * KIB, .sideband = 64 * KIB}}, restored;
+    struct attach_point point = {.cgroup = -1, .fds = malloc(COUNT_OF(roles) * sizeof(int))};
+    struct quota room = {.limit = GIB};
+    struct snapshot out = {0};
+
+    for (size_t i = 0; i < COUNT_OF(roles); i++) {
+        point.fds[i] = -1;
+        if (_i & 1 << i) {
+            ck_assert_int_eq(evlist_add_spec(&saved.evlist, (struct event_spec){0}), 0);
+            ck_assert_int_eq(array_push(&saved.roles, roles[i]), 0);
+        }
+    }
+    ck_assert_int_eq(array_push(&saved.evlist.points, point), 0);
+    sampling_evlist_save(&saved, &out);
+
+    struct snapshot_reader in = {.bytes = cursor_over(out.bytes.data, out.bytes.size)};
+    struct quotas quotas = {.fds = &room, .ring_bytes = &room};
+
+    ck_assert_int_eq(sampling_evlist_restore(&restored, &in, &quotas),
+                     (_i & 3) == 3 ? 0 : -EBADMSG);
+    sampling_evlist_deinit(&restored);
+    sampling_evlist_deinit(&saved);
+    buffer_deinit(&out.bytes);
+}
+
 void add_tests(TCase *tests) {
     tcase_add_test(tests, every_kind_comes_back_in_every_state);
     tcase_add_loop_test(tests, a_snapshot_with_any_byte_damaged_is_refused_or_can_be_served, 0,
                         COUNT_OF(damages));
     tcase_add_loop_test(tests, only_groups_whose_members_follow_their_leader_are_restored, 0, 64);
+    tcase_add_loop_test(tests, a_sampler_is_restored_only_with_a_sampled_event_and_a_sideband, 0,
+                        8);
 }
