@@ -160,7 +160,9 @@ def test_kperfctl_counts_and_samples_exactly(mix, alice):
 
 def test_kperfctl_records_a_command_exactly(mix, alice, home):
     flags = ["-e", GETPPID, "-c", 1, "-o", "out.folded"]
-    mix("own, tracepoints").run("kperfctl", "record", *flags, "--", program("known"), "getppid", 56)
+    # A preloaded sanitizer calls getppid too, in its check for leaks.
+    command = ["env", "-u", "LD_PRELOAD", program("known"), "getppid", 56]
+    mix("own, tracepoints").run("kperfctl", "record", *flags, "--", *command)
     assert sum(int(line.split()[-1]) for line in (home / "out.folded").read_text().splitlines()) == 56
 
 
