@@ -57,6 +57,7 @@ void runtime_processes_deinit(struct runtime_processes *all) {
     forget_until(all, UINT64_MAX);
     table_deinit(&all->by_image);
     function_table_deinit(&all->functions);
+    all->reread_debt = 0;
 }
 
 struct tracked_process *runtime_processes_find(const struct runtime_processes *all,
