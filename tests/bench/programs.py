@@ -21,6 +21,7 @@ from sampling import SECONDS, attached, cost_rows, perfs, slowed_row, under_kper
 
 RATE = 999
 HOST_RATE = 99
+HOST_MOST_REJECTED = 25  # percent
 PART_MINUTES = 5
 LEAST_OVERLAP = 0.85
 LEAST_WHOLE = 0.95
@@ -159,18 +160,21 @@ def java(bench: Bench) -> Iterator[Row]:
                 path.unlink()
 
 
-def rejected(stacks: Counter) -> int:
+def rejected_percent(stacks: Counter, samples: int, most: int) -> float:
     """Such stacks count as whole, and cost less than ones whose callers are found."""
-    return sum(count for stack, count in stacks.items() if "[unknown Python frames]" in stack)
+    percent = 100 * sum(count for stack, count in stacks.items() if "[unknown Python frames]" in stack) / samples
+    require(percent <= most, f"{percent:.0f}% of Python's samples have rejected frames")
+    return percent
 
 
-def rejected_row(work: str, percents: list[float], most: int, cold: str = "") -> Row:
+def rejected_row(work: str, percents: list[float], most: int) -> Row:
     shown = show(percents, "%")
     require(statistics.median(percents) <= most, f"{shown} of Python's samples have rejected frames")
-    return Row(f"{work}: Python samples with rejected frames", shown, "", "", f"{most} % at most", True, cold)
+    return Row(f"{work}: Python samples with rejected frames", shown, "", "", f"{most} % at most", True)
 
 
-def beside_py_spy(bench: Bench, work: str, command: list, functions: str, most_rejected: int, pauses: bool = False) -> Iterator[Row]:
+def beside_py_spy(bench: Bench, work: str, command: list, functions: str, most_rejected: tuple[int, int], pauses: bool = False) -> Iterator[Row]:
+    """`most_rejected` has a percentage for the median of the long runs, and one for any run."""
     peer = "py-spy that pauses the target" if pauses else "py-spy"
     percents = []
 
@@ -187,23 +191,24 @@ def beside_py_spy(bench: Bench, work: str, command: list, functions: str, most_r
         require(overlap(found, expected) >= LEAST_OVERLAP, f"kperf has {expected}, and {name} {found}")
         require(found["other"] < 0.2 * found.total(), f"{name} has {found}")
         if name == "kperf":
-            percents.append(100 * rejected(stacks) / stacks.total())
+            percents.append(rejected_percent(stacks, stacks.total(), most_rejected[1]))
 
     with bench.running(*command) as target:
         time.sleep(1)
         sides = attached(bench, Job(RATE, "auto", target.pid), {peer: functools.partial(profilers.py_spy, pauses=pauses)}, check)
-    cold, *warm = percents[len(SECONDS) - 1 :: len(SECONDS)]  # The longest runs.
+    _cold, *warm = percents[len(SECONDS) - 1 :: len(SECONDS)]  # The longest runs.
+    rejected = rejected_row(f"Python ({work}), for {SECONDS[-1]} s", warm, most_rejected[0])
     yield from cost_rows(f"Python ({work}), {RATE} Hz", sides, None if pauses else 8, peer)
-    yield rejected_row(f"Python ({work}), for {SECONDS[-1]} s", warm, most_rejected, show([cold], "%"))
+    yield rejected
 
 
 def python(bench: Bench) -> Iterator[Row]:
-    return beside_py_spy(bench, "Pygments", PYGMENTS, "get_tokens_unprocessed|_format_lines|_translate_parts", 5)
+    return beside_py_spy(bench, "Pygments", PYGMENTS, "get_tokens_unprocessed|_format_lines|_translate_parts", (5, 10))
 
 
 def flask(bench: Bench) -> Iterator[Row]:
     """With --nonblocking, py-spy loses half of these samples, and misplaces a third of the rest."""
-    return beside_py_spy(bench, "Flask", FLASK, r"\b(?:open|run_wsgi_app|wsgi_app|render|url_for)\b", 28, pauses=True)
+    return beside_py_spy(bench, "Flask", FLASK, r"\b(?:open|run_wsgi_app|wsgi_app|render|url_for)\b", (28, 40), pauses=True)
 
 
 def python_slowdown(bench: Bench) -> Iterator[Row]:
@@ -240,7 +245,7 @@ def check_host_profiles(bench: Bench, minutes: int, busy: int) -> dict:
     require(summary["namedFrames"] >= LEAST_NAMED * summary["frames"], f"names are missing: {summary}")
     require(len(list((bench.home / "profiles").iterdir())) >= minutes, "files are missing")
     stacks = profilers.folded(bench.output(*bench.user.command(program("kperfctl"), "report", "profiles", "--format", "folded")))
-    return summary | {"rejected": 100 * rejected(stacks) / samples["python3"]}
+    return summary | {"rejected": rejected_percent(stacks, samples["python3"], HOST_MOST_REJECTED)}
 
 
 def host_memory(bench: Bench, recorder: int) -> int:
@@ -257,7 +262,7 @@ def host_rows(parts: list[Figures], summary: dict) -> Iterator[Row]:
     mean, whole = statistics.mean(percents), 100 * summary["wholeStacks"] / summary["stacks"]
     shown = f"{mean:.2f}% ({min(percents):.2f}–{max(percents):.2f})"
     yield Row(f"{work}: CPU, of what it watches", shown, "", f"{whole:.1f}% of stacks whole", "under 0.5%", mean < 0.5, f"{percents[0]:.2f}%")
-    yield rejected_row(work, [summary["rejected"]], 25)
+    yield rejected_row(work, [summary["rejected"]], HOST_MOST_REJECTED)
     yield Row(f"{work}: peak memory", show([max(peaks)], "bytes"), "", "", "150 MiB", max(peaks) <= 150 * 2**20, show(peaks[:1], "bytes"))
     if len(peaks) >= 4:
         each, growth = ", ".join(f"{peak / 2**20:.0f}" for peak in peaks), peaks[-1] / peaks[1]
