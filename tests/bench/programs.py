@@ -170,7 +170,7 @@ def rejected_percent(stacks: Counter, samples: int, most: int) -> float:
 def rejected_row(work: str, percents: list[float], most: int) -> Row:
     shown = show(percents, "%")
     require(statistics.median(percents) <= most, f"{shown} of Python's samples have rejected frames")
-    return Row(f"{work}: Python samples with rejected frames", shown, "", "", f"{most} % at most", True)
+    return Row(f"{work}: Python samples with rejected frames", shown, "", "", f"none; fails above {most} %", None)
 
 
 def beside_py_spy(bench: Bench, work: str, command: list, functions: str, most_rejected: tuple[int, int], pauses: bool = False) -> Iterator[Row]:
